@@ -1,0 +1,46 @@
+from tests.support import shop
+
+
+def test_a_file_open_elsewhere_is_named_and_loses_nothing(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    transfer.interrupt(sqlite, duck, *shop.CHUNKS)
+    with duck.connect():
+        assert "is open in" in transfer("resume", "job", expect=1).err
+    transfer("resume", "job")
+    assert duck.contents() == sqlite.contents()
+
+
+def test_a_refusal_leaves_the_files_bytes_alone(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    transfer.interrupt(sqlite, duck, *shop.CHUNKS)
+    sqlite.run("DELETE FROM dense WHERE id = 1")
+    before = {path: path.read_bytes() for path in duck.path.parent.glob("*.duckdb*")}
+    transfer("resume", "job", expect=3)
+    assert {path: path.read_bytes() for path in duck.path.parent.glob("*.duckdb*")} == before
+
+
+def test_a_deleted_file_is_refused_and_not_made_again(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    transfer.start(sqlite, duck, fail="after-commit:1:stop", expect=4)
+    duck.path.unlink()
+    assert transfer("resume", "job", "--json", expect=3).codes == ["target-changed"]
+    transfer("remove", "job")
+    assert not duck.path.exists()
+
+
+def test_foreign_keys_in_the_target_are_refused(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    duck.run(
+        "CREATE TABLE dense (id bigint PRIMARY KEY, n bigint, note text)",
+        "CREATE TABLE child (id bigint REFERENCES dense (id))",
+    )
+    before = duck.everything()
+    assert transfer.start(sqlite, duck, "--json", expect=3).codes == ["target-has-rules"]
+    assert duck.everything() == before
+
+
+def test_a_ledger_from_a_newer_release_is_left_alone(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    transfer.interrupt(sqlite, duck, *shop.CHUNKS)
+    duck.run("UPDATE _transfer_runs SET format = 999")
+    assert "newer release" in transfer("resume", "job", expect=1).err

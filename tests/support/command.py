@@ -1,0 +1,158 @@
+"""Running `transfer` in a process of its own, which a test can kill.
+
+Most tests fork it from a process that has done the imports, which saves a second each time.
+`installed=True` runs the console script itself.
+"""
+
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from itertools import count
+from pathlib import Path
+
+from tests.support.servers import wait_for
+
+SCRIPT = Path(sys.executable).with_name("transfer")
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(
+    [
+        __name__,
+        "transfer.cli.main",
+        "transfer.cli.invocation",
+        "transfer.cli.foreground",
+        "transfer.run.operations",
+        "alembic.command",
+        "alembic.config",
+        "sqlalchemy.dialects.sqlite",
+        *(e.module for g in ("sources", "targets") for e in entry_points(group=f"transfer.{g}")),
+    ]
+)
+
+
+def _child(arguments, environment, folder, out, err):
+    from transfer.cli.main import main
+
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for path, descriptor in ((out, 1), (err, 2)):
+        os.dup2(os.open(path, os.O_WRONLY), descriptor)
+    sys.argv = ["transfer", *arguments]
+    main()
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def codes(self):
+        return sorted({reason["code"] for reason in self.json["reasons"]})
+
+
+class Process:
+    def __init__(self, arguments, environment, folder, logs, installed):
+        self._out, self._err = logs.with_suffix(".out"), logs.with_suffix(".err")
+        with self._out.open("w") as out, self._err.open("w") as err:
+            if installed:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+                child = subprocess.Popen(
+                    [SCRIPT, *arguments], env=environment, cwd=folder, **streams
+                )
+                self.poll = child.poll
+            else:
+                setting = (arguments, environment, folder, self._out, self._err)
+                child = _forks.Process(target=_child, args=setting)
+                child.start()
+                self.poll = lambda: child.exitcode
+        self.pid = child.pid
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    def signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def wait_until_frozen(self):
+        state = Path(f"/proc/{self.pid}/stat")
+        wait_for(lambda: state.read_text().rpartition(") ")[2].startswith("T"))
+
+    def wait(self, expect=0):
+        """`expect` is the exit code, several of them, or None for any."""
+        wait_for(lambda: self.poll() is not None, seconds=200, every=0.005)
+        result = Result(self.poll(), self._out.read_text(), self.err)
+        for sign in ("Traceback", "Unexpected ", "Warning:"):
+            assert sign not in result.err, result.err
+        if expect is not None:
+            expected = expect if isinstance(expect, tuple) else (expect,)
+            assert result.code in expected, f"exit {result.code}\n{result.out}\n{result.err}"
+        return result
+
+
+KILLED = -signal.SIGKILL
+
+
+class Transfer:
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / "home"
+        clean = {k: v for k, v in os.environ.items() if not k.startswith(("TRANSFER_", "PG"))}
+        self.environment = clean | {"TRANSFER_HOME": str(self.home), "TRANSFER_DEBUG": "1"}
+        self._numbers, self._processes = count(), []
+        (folder / "logs").mkdir()
+
+    def spawn(self, *arguments, fail=None, env=None, cwd=None, installed=False):
+        environment = self.environment | (env or {})
+        if fail:
+            environment["TRANSFER_FAILPOINT"] = fail
+        logs = self.folder / "logs" / str(next(self._numbers))
+        words = [str(argument) for argument in arguments]
+        self._processes.append(Process(words, environment, cwd or self.folder, logs, installed))
+        return self._processes[-1]
+
+    def __call__(self, *arguments, expect=0, **options):
+        return self.spawn(*arguments, **options).wait(expect)
+
+    def start(self, source, target, *arguments, name="job", **options):
+        return self(*start_line(source, target, *arguments, name=name), **options)
+
+    def start_in_background(self, source, target, *arguments, rows=1, **options):
+        """Returns once it has committed some rows."""
+        runner = self.spawn(*start_line(source, target, *arguments), **options)
+
+        def under_way():
+            assert runner.poll() is None, runner.err
+            return self("status", "job", "--json", expect=None).json.get("rows", 0) >= rows
+
+        wait_for(under_way)
+        return runner
+
+    def interrupt(self, source, target, *arguments, chunks=2, **options):
+        """Start with one worker, and kill it when this many chunks have committed."""
+        fail = f"after-commit:{chunks}"
+        self.start(source, target, "--workers", 1, *arguments, fail=fail, expect=KILLED, **options)
+
+    def status(self, name="job"):
+        return self("status", name, "--json").json
+
+    def close(self):
+        for process in self._processes:
+            process.signal(signal.SIGKILL)
+
+
+def start_line(source, target, *arguments, name="job"):
+    urls = [getattr(side, "url", side) for side in (source, target)]
+    return ["start", name, "--from", urls[0], "--to", urls[1], *arguments]

@@ -1,0 +1,148 @@
+"""Each database as the tests see it: through a plain driver, never through the product."""
+
+import sqlite3
+from collections import Counter
+from contextlib import closing, contextmanager
+from pathlib import Path
+from uuid import UUID, uuid4
+
+import duckdb
+import psycopg
+
+
+class Database:
+    mark = "?"
+    builds_keys = False
+    keeps_update_times = False
+    uuid_type = "uuid"
+
+    def quote(self, name):
+        return '"' + name.replace('"', '""') + '"'
+
+    def run(self, *statements):
+        """Returns the last statement's rows."""
+        with self.connect() as connection:
+            cursor = connection.cursor()
+            for statement in statements:
+                cursor.execute(statement)
+            return [tuple(row) for row in cursor.fetchall()] if cursor.description else None
+
+    def one(self, query):
+        return self.run(query)[0][0]
+
+    def insert(self, table, rows):
+        row = "(" + ", ".join([self.mark] * len(rows[0])) + ")"
+        with self.connect() as connection:
+            for start in range(0, len(rows), 400):
+                part = rows[start : start + 400]
+                sql = f"INSERT INTO {table} VALUES {', '.join([row] * len(part))}"
+                connection.cursor().execute(sql, [value for each in part for value in each])
+
+    def widen(self, table, column, to):
+        self.run(f"ALTER TABLE {table} ALTER COLUMN {column} TYPE {to}")
+
+    def rows(self, table):
+        found = self.run(f"SELECT * FROM {self.quote(table)}")
+        return Counter(tuple(str(v) if isinstance(v, UUID) else v for v in row) for row in found)
+
+    def tables(self):
+        return sorted(name for name in self.all_tables() if not name.startswith("_transfer_"))
+
+    def contents(self):
+        return {table: self.rows(table) for table in self.tables()}
+
+    def everything(self):
+        """The ledger too, to show that a refusal changed nothing."""
+        return {table: self.rows(table) for table in self.all_tables()}
+
+    def ledger_chunks(self):
+        if "_transfer_chunks" not in self.all_tables():
+            return set()
+        return set(self.run("SELECT table_number, chunk, epoch, row_count FROM _transfer_chunks"))
+
+    def close(self):
+        pass
+
+
+class Postgres(Database):
+    mark = "%s"
+    builds_keys = True
+
+    def __init__(self, server, options=""):
+        self.server, self.name = server, f"db_{uuid4().hex[:10]}"
+        self.url = server.url(self.name)
+        with psycopg.connect(server.url("postgres"), autocommit=True) as admin:
+            admin.execute(f"CREATE DATABASE {self.name} {options}")
+
+    def connect(self):
+        return psycopg.connect(self.url, autocommit=True)
+
+    def all_tables(self):
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+        return [name for (name,) in self.run(query)]
+
+    def key(self, table):
+        return [
+            name
+            for (name,) in self.run(
+                "SELECT column_name FROM information_schema.key_column_usage"
+                " JOIN information_schema.table_constraints USING (constraint_name, table_name)"
+                f" WHERE table_name = '{table}' AND constraint_type = 'PRIMARY KEY'"
+                " ORDER BY ordinal_position"
+            )
+        ]
+
+    def role(self, password="secret"):
+        """A new role's name, and the URL that logs in as it."""
+        name = f"role_{uuid4().hex[:10]}"
+        self.run(f"CREATE ROLE {name} LOGIN PASSWORD '{password}'")
+        return name, self.server.url(self.name, f"{name}:{password}")
+
+    def close(self):
+        with psycopg.connect(self.server.url("postgres"), autocommit=True) as admin:
+            admin.execute(f"DROP DATABASE IF EXISTS {self.name} WITH (FORCE)")
+
+
+class Sqlite(Database):
+    def __init__(self, folder):
+        self.path = Path(folder) / f"db_{uuid4().hex[:10]}.sqlite"
+        self.url = f"sqlite:///{self.path}"
+
+    @contextmanager
+    def connect(self):
+        with closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
+            connection.execute("PRAGMA synchronous = OFF")
+            yield connection
+
+    def all_tables(self):
+        if not self.path.exists():
+            return []
+        return [name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")]
+
+
+class Duckdb(Database):
+    def __init__(self, folder):
+        self.path = Path(folder) / f"db_{uuid4().hex[:10]}.duckdb"
+        self.url = f"duckdb:///{self.path}"
+
+    def connect(self):
+        return duckdb.connect(self.path)
+
+    def all_tables(self):
+        if not self.path.exists():
+            return []
+        query = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main'"
+        return [name for (name,) in self.run(query)]
+
+    def contents(self):
+        return self._read(self.tables())
+
+    def everything(self):
+        return self._read(self.all_tables())
+
+    def _read(self, tables):
+        # Holding the file open spares each query the cost of opening it.
+        if not tables:
+            return {}
+        with self.connect():
+            return {table: self.rows(table) for table in tables}

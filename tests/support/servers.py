@@ -1,0 +1,75 @@
+"""Real database servers, started on free loopback ports. The benchmark uses them too."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+
+class MissingServer(Exception):
+    pass
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=60, every=0.02):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out waiting"
+        time.sleep(every)
+    return result
+
+
+def postgres_bin():
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: int(p.parts[-3]))
+    initdb = found[-1] if found else shutil.which("initdb")
+    if not initdb:
+        raise MissingServer("PostgreSQL's server is not installed; scripts/test installs it")
+    return Path(initdb).resolve().parent
+
+
+class PostgresServer:
+    """Trusts `postgres`; every other role must give its password."""
+
+    def __init__(self, durable=False):
+        self.bin, self.port = postgres_bin(), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="transfer-pg-"))
+        self.data = self.folder / "data"
+        # PostgreSQL will not run as root.
+        self.user = "postgres" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "-N")
+        (self.data / "pg_hba.conf").write_text(
+            "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+        )
+        with (self.data / "postgresql.conf").open("a") as settings:
+            settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
+            settings.write("unix_socket_directories = ''\n")
+            if not durable:
+                settings.write("fsync = off\nautovacuum = off\n")
+        self.start()
+
+    def _run(self, program, *arguments, check=True):
+        command = [self.bin / program, "-D", self.data, *arguments]
+        subprocess.run(command, check=check, user=self.user, cwd="/", stdout=subprocess.DEVNULL)
+
+    def start(self):
+        self._run("pg_ctl", "-w", "-l", self.folder / "log", "start")
+
+    def stop(self, mode="fast", check=True):
+        self._run("pg_ctl", "-w", "-s", "-m", mode, "stop", check=check)
+
+    def url(self, database, login="postgres"):
+        return f"postgresql://{login}@127.0.0.1:{self.port}/{database}"
+
+    def close(self):
+        self.stop("immediate", check=False)
+        shutil.rmtree(self.folder)

@@ -1,0 +1,94 @@
+"""Opening the tracking database, and bringing its schema up to date."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.pool import ConnectionPoolEntry
+
+from trackingdb.schema import REVISION
+
+# On PostgreSQL the tables get a schema of their own, clear of the database's other "jobs".
+SCHEMA = "_transfer_tracking"
+
+
+class TrackingError(Exception):
+    def __init__(self, message: str, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+@contextmanager
+def explained(url: URL) -> Iterator[None]:
+    try:
+        yield
+    except (DBAPIError, sqlite3.Error) as error:
+        cause = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
+        on_file = url.get_backend_name() == "sqlite"
+        dropped = not on_file and isinstance(error, OperationalError)
+        place = url.database if on_file else f"{url.database} on {url.host or 'this machine'}"
+        raise TrackingError(
+            f"Cannot use the tracking database {place}: {cause}", dropped
+        ) from error
+
+
+def open_database(url: URL) -> Engine:
+    if url.drivername == "sqlite":
+        engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
+        event.listen(engine, "connect", _set_up_sqlite)
+    else:
+        options = {"options": f"-c search_path={SCHEMA}", "connect_timeout": 15}
+        url = url.set(drivername="postgresql+psycopg2")
+        engine = create_engine(url, connect_args=options, pool_pre_ping=True)
+    with explained(url):
+        with engine.connect() as connection:
+            current = _revision(connection) == REVISION
+        if not current:
+            _migrate(engine)
+    return engine
+
+
+@contextmanager
+def transaction(engine: Engine, write: bool = True) -> Iterator[Connection]:
+    with explained(engine.url), engine.begin() as connection:
+        if engine.name == "sqlite":
+            # A reader that turns writer fails at once if another has written; this one waits.
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        yield connection
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _: ConnectionPoolEntry) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
+
+
+def _migrate(engine: Engine) -> None:
+    # Imported here because Alembic takes longer to import than `status` takes to run.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    folder = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", folder.replace("%", "%%"))
+    with transaction(engine) as connection:
+        if engine.name == "postgresql":
+            connection.execute(text("SELECT pg_advisory_xact_lock(hashtext(:s))"), {"s": SCHEMA})
+            connection.execute(text(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}"))
+        if (found := _revision(connection)) and found > REVISION:
+            raise TrackingError(
+                f"The tracking database has format {found}, from a newer release. Upgrade transfer."
+            )
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+    if engine.name == "sqlite" and found is None:
+        # WAL lets `status` read past a frozen writer. Racing another first open, we do without.
+        with suppress(OperationalError), engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -1,0 +1,45 @@
+"""Everything recorded about one run, read at one moment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Executable, func, select
+
+from trackingdb.database import transaction
+from trackingdb.schema import attempts, chunks, phases, repairs, run_tables
+from trackingdb.store import Store
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class History:
+    tables: Rows
+    attempts: Rows
+    phases: Rows
+    loads: Rows
+    """Committed chunks, summed by table and epoch."""
+    repairs: Rows
+
+
+def read_history(store: Store, run: str) -> History:
+    of_run = select(attempts.c.id).where(attempts.c.run == run)
+    loads = select(
+        chunks.c.table_number,
+        chunks.c.epoch,
+        func.count().label("chunks"),
+        *(func.sum(chunks.c[name]).label(name) for name in ("rows", "bytes", "seconds")),
+        func.max(chunks.c.recorded_at).label("last_at"),
+    )
+    with transaction(store.engine, write=False) as db:
+
+        def rows(query: Executable) -> Rows:
+            return [dict(row) for row in db.execute(query).mappings()]
+
+        return History(
+            rows(select(run_tables).where(run_tables.c.run == run).order_by(run_tables.c.number)),
+            rows(select(attempts).where(attempts.c.run == run).order_by(attempts.c.number)),
+            rows(select(phases).where(phases.c.attempt.in_(of_run)).order_by(phases.c.id)),
+            rows(loads.where(chunks.c.run == run).group_by(chunks.c.table_number, chunks.c.epoch)),
+            rows(select(repairs).where(repairs.c.attempt.in_(of_run))),
+        )

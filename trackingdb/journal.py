@@ -1,0 +1,111 @@
+"""What one attempt writes down as it goes."""
+
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from trackingdb.database import transaction
+from trackingdb.schema import State, attempts, chunks, phases, repairs, run_tables, runs
+from trackingdb.store import Store, now
+
+Values = Mapping[str, Any]
+
+
+class Journal:
+    def __init__(self, store: Store, run: str, command: str) -> None:
+        self._engine, self._run = store.engine, run
+        with transaction(self._engine) as db:
+            last = db.scalar(select(func.max(attempts.c.number)).where(attempts.c.run == run))
+            row = insert(attempts).values(
+                run=run,
+                number=(last or 0) + 1,
+                command=command,
+                runner=f"process {os.getpid()} on {socket.gethostname()}",
+                started_at=now(),
+                state=State.RUNNING,
+            )
+            db.execute(row)
+            # Not RETURNING, which the SQLite of some supported systems lacks.
+            newest = select(func.max(attempts.c.id)).where(attempts.c.run == run)
+            self._attempt = db.scalar(newest)
+            self._update_run(db, state=State.RUNNING)
+
+    def claimed(self, epoch: int, source_transaction: str | None, **described: Any) -> None:
+        """The attempt has the ledger. `described` is the run's definition, source and target."""
+        with transaction(self._engine) as db:
+            self._update_attempt(db, epoch=epoch, source_transaction=source_transaction)
+            self._update_run(db, **described)
+
+    def begin_phase(self, name: str, of_run: bool) -> None:
+        """A phase that is not `of_run` is timed, but does not say how far the run has got."""
+        with transaction(self._engine) as db:
+            self._end_phase(db)
+            db.execute(insert(phases).values(attempt=self._attempt, name=name, started_at=now()))
+            if of_run:
+                self._update_run(db, phase=name)
+
+    def follow_ledger(self, tables: Sequence[Values], committed: Sequence[Values]) -> None:
+        """Make the run's tables and chunks those of the ledger, which may be ahead of them."""
+        mine = chunks.c.run == self._run
+        wanted = {(chunk["table_number"], chunk["number"]): chunk for chunk in committed}
+        with transaction(self._engine) as db:
+            db.execute(delete(run_tables).where(run_tables.c.run == self._run))
+            db.execute(insert(run_tables), [{"run": self._run, **table} for table in tables])
+            keys = db.execute(select(chunks.c.table_number, chunks.c.number).where(mine))
+            known = {(table, number) for table, number in keys}
+            for table, number in known - wanted.keys():
+                gone = (chunks.c.table_number == table, chunks.c.number == number)
+                db.execute(delete(chunks).where(mine, *gone))
+            self._add_chunks(db, [wanted[key] for key in wanted.keys() - known])
+
+    def add_chunk(self, chunk: Values) -> None:
+        with transaction(self._engine) as db:
+            self._add_chunks(db, [chunk])
+
+    def add_repair(self, table_number: int, missing: int, extra: int, different: int) -> None:
+        counts = {"missing": missing, "extra": extra, "different": different}
+        with transaction(self._engine) as db:
+            row = {"attempt": self._attempt, "table_number": table_number, **counts}
+            db.execute(insert(repairs).values(row))
+
+    def end(self, state: State, error: str | None = None, **run: Any) -> None:
+        """`run` holds changes to the run, whose state is otherwise the attempt's."""
+        with transaction(self._engine) as db:
+            self._end_phase(db)
+            self._update_attempt(db, state=state, error=error, ended_at=now())
+            later = select(attempts.c.id).where(
+                attempts.c.run == self._run, attempts.c.id > self._attempt
+            )
+            # A runner that was replaced no longer speaks for the run.
+            if db.scalar(later.limit(1)) is None:
+                self._update_run(db, state=state, **run)
+
+    def retry(self, error: str) -> None:
+        """End this attempt while the run goes on."""
+        with transaction(self._engine) as db:
+            self._end_phase(db)
+            self._update_attempt(db, state=State.FAILED, error=error, ended_at=now())
+
+    def withdraw(self, state: str) -> None:
+        """Forget an attempt that was refused, and put the run's state back."""
+        with transaction(self._engine) as db:
+            db.execute(delete(attempts).where(attempts.c.id == self._attempt))
+            self._update_run(db, state=state)
+
+    def _add_chunks(self, db: Connection, rows: Sequence[Values]) -> None:
+        if rows:
+            common = {"run": self._run, "recorded_at": now()}
+            db.execute(insert(chunks), [{**common, **row} for row in rows])
+
+    def _end_phase(self, db: Connection) -> None:
+        open_phase = (phases.c.attempt == self._attempt, phases.c.ended_at.is_(None))
+        db.execute(update(phases).where(*open_phase).values(ended_at=now()))
+
+    def _update_attempt(self, db: Connection, **values: Any) -> None:
+        db.execute(update(attempts).where(attempts.c.id == self._attempt).values(values))
+
+    def _update_run(self, db: Connection, **values: Any) -> None:
+        db.execute(update(runs).where(runs.c.id == self._run).values(values))

@@ -1,0 +1,1 @@
+"""Copy tables between databases; resume exactly or refuse."""

@@ -1,0 +1,3 @@
+from transfer.cli.main import main
+
+main()

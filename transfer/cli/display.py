@@ -1,0 +1,136 @@
+"""Progress while a command works: live on a terminal, plain lines anywhere else."""
+
+from collections import deque
+from time import monotonic
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from transfer.cli.terminal import count, duration, err, plain, warn
+from transfer.run.control import Control
+
+_RATE_WINDOW_SECONDS = 10
+_LINE_EVERY_SECONDS = 5
+_MOST_TABLES = 10
+
+
+class Pace:
+    """The recent rate of a growing count."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, int]] = deque()
+
+    def note(self, rows: int) -> None:
+        now = monotonic()
+        self._samples.append((now, rows))
+        # Chunks can be minutes apart; the window always keeps the last change in sight.
+        while now - self._samples[0][0] > _RATE_WINDOW_SECONDS and self._samples[1][1] < rows:
+            self._samples.popleft()
+
+    def describe(self, expected: int) -> tuple[str, str]:
+        """The rate, and the time left."""
+        (start, first), (end, last) = self._samples[0], self._samples[-1]
+        if last <= first or last >= expected:
+            return "", ""
+        rate = (last - first) / (end - start)
+        return f"{rate:,.0f}/s", f"{duration((expected - last) / rate)} left"
+
+
+class Display:
+    def __init__(self, job: str, control: Control) -> None:
+        self._job, self._control = job, control
+        self._paces: dict[str | None, Pace] = {}
+        self._phase, self._line_at = control.phase, monotonic()
+        self._live = (
+            Live(console=err, auto_refresh=False, transient=True) if err.is_interactive else None
+        )
+
+    def __enter__(self) -> "Display":
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._print_notes()
+
+    def update(self) -> None:
+        self._print_notes()
+        control = self._control
+        changed, self._phase = self._phase != control.phase, control.phase
+        if changed:
+            self._paces.clear()
+        if self._live:
+            self._live.update(self._board(), refresh=True)
+            return
+        line = self._line()
+        if changed or monotonic() - self._line_at >= _LINE_EVERY_SECONDS:
+            self._line_at = monotonic()
+            warn(line)
+
+    def _print_notes(self) -> None:
+        while self._control.notes:
+            warn(self._control.notes.popleft(), "yellow")
+
+    def _pace(self, name: str | None, rows: int, expected: int) -> tuple[str, str]:
+        pace = self._paces.setdefault(name, Pace())
+        pace.note(rows)
+        return pace.describe(expected)
+
+    def _overall(self) -> tuple[int, int]:
+        tables = self._control.tables
+        return sum(table.rows for table in tables), sum(table.expected_rows for table in tables)
+
+    def _title(self) -> str:
+        control = self._control
+        title = f"{self._job}: {self._phase}"
+        if control.compared_rows and self._phase in ("check", "repair", "compare"):
+            title += f", {count(control.compared_rows, 'row')} compared"
+        return title + (" (stopping)" if control.stop.is_set() else "")
+
+    def _line(self) -> str:
+        if self._phase != "load":
+            return self._title()
+        rows, expected = self._overall()
+        parts = [
+            self._title(),
+            f"{rows:,} of about {expected:,} rows",
+            *self._pace(None, rows, expected),
+        ]
+        active = [t for t in self._control.tables if t.begun and t.chunks_left]
+        tables = "".join(f"\n  {t.name}: {t.rows:,} of about {t.expected_rows:,}" for t in active)
+        return ", ".join(filter(None, parts)) + tables
+
+    def _board(self) -> RenderableType:
+        title = plain(self._title(), "bold")
+        if self._phase != "load":
+            return title
+        grid = Table.grid(padding=(0, 2))
+        grid.add_column(no_wrap=True, max_width=20)
+        grid.add_column()
+        for width in (11, 11, 16):
+            grid.add_column(justify="right", no_wrap=True, min_width=width)
+
+        def add(name: str | None, rows: int, expected: int, moving: bool) -> None:
+            bar = ProgressBar(max(expected, 1), rows if expected else 1, width=14)
+            pace = self._pace(name, rows, expected) if moving else ("", "")
+            grid.add_row(
+                plain(name or "all tables", "" if name else "bold"), bar, f"{rows:,}", *pace
+            )
+
+        tables = self._control.tables
+        ranked = sorted(tables, key=lambda t: (not t.chunks_left, not t.begun, -t.expected_rows))
+        shown = {id(table) for table in ranked[:_MOST_TABLES]}
+        for table in tables:
+            if id(table) in shown:
+                add(table.name, table.rows, table.expected_rows, table.begun)
+        if len(tables) > len(shown):
+            grid.add_row(plain(f"and {len(tables) - len(shown):,} more", "dim"))
+        add(None, *self._overall(), moving=True)
+        return Group(title, grid)

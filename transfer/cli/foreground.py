@@ -1,0 +1,73 @@
+"""Running an operation under the user's eyes: progress, signals and password prompts."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import replace
+from getpass import getpass
+from threading import Thread
+from typing import TypeVar
+
+from transfer.cli.display import Display
+from transfer.cli.terminal import print_json, warn
+from transfer.errors import Exit, LoginFailed
+from transfer.job.definition import Job
+from transfer.run.control import Control
+
+Result = TypeVar("Result")
+
+
+def in_foreground(job: Job, as_json: bool, operation: Callable[[Job, Control], Result]) -> Result:
+    while True:
+        try:
+            return _watched(job, as_json, operation)
+        except LoginFailed as error:
+            if error.role in job.passwords or not (sys.stdin and sys.stdin.isatty()):
+                raise
+            password = getpass(f"Password for {getattr(job, error.role)}: ")
+            job = replace(job, passwords={**job.passwords, error.role: password})
+
+
+def _watched(job: Job, as_json: bool, operation: Callable[[Job, Control], Result]) -> Result:
+    control, interrupts = Control(), []
+
+    def on_signal(number: int, _: object) -> None:
+        interrupts.append(number)
+        control.stop.set()
+        if len(interrupts) == 1:
+            control.notes.append(
+                "Stopping once the chunks in flight commit. Ctrl-C again abandons them."
+            )
+
+    signals = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(number, on_signal) for number in signals]
+    try:
+        # In a thread, because Python runs no signal handler while this one waits in a driver.
+        with ThreadPoolExecutor(1) as executor, Display(job.name, control) as display:
+            future = executor.submit(operation, job, control)
+            while not wait([future], 0.1).done:
+                if signal.SIGINT in interrupts[1:]:
+                    display.close()
+                    _abandon(job, control, as_json)
+                # A closed terminal or pipe is no reason to give up the copy.
+                with suppress(OSError, SystemExit):
+                    display.update()
+        return future.result()
+    finally:
+        for number, handler in zip(signals, handlers, strict=True):
+            signal.signal(number, handler)
+
+
+def _abandon(job: Job, control: Control, as_json: bool) -> None:
+    """Exit at once. That is as safe as any crash: the target rolls back what was in flight."""
+    recorder = Thread(target=control.abandon, daemon=True)
+    recorder.start()
+    recorder.join(2)
+    warn(f"Abandoned the chunks in flight. To go on:  transfer resume {job.name}")
+    if as_json:
+        print_json({"name": job.name, "state": "stopped"})
+    sys.stdout.flush()
+    os._exit(Exit.STOPPED)

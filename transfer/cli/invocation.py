@@ -1,0 +1,115 @@
+"""What every command does first and last: find its job, and turn an error into words."""
+
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+from trackingdb.database import TrackingError
+from trackingdb.store import Store
+from transfer.cli import render
+from transfer.cli.terminal import print_json
+from transfer.errors import BadUsage, Failed, Stopped, TransferError
+from transfer.job.file import is_job_file, job_name
+from transfer.job.home import open_store
+from transfer.job.urls import without_password
+from transfer.reports.status import Report, find_run, status
+
+if TYPE_CHECKING:
+    from transfer.job.definition import Job
+    from transfer.run.control import Control
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Invocation:
+    store: Store
+    argument: str
+    name: str
+    as_json: bool
+    start_line: str
+
+    def job(self, flags: Mapping[str, Any], new: bool = False) -> "Job":
+        """With `new`, a file or two URLs define the job afresh. Otherwise it is the one remembered."""
+        # Imported here so that `status` and `stop` do not wait for pydantic.
+        from transfer.job.definition import define, recall
+
+        flags = {key: value for key, value in flags.items() if value is not None}
+        file = Path(self.argument) if is_job_file(self.argument) else None
+        if new:
+            self.start_line = shlex.join(["transfer", "start", self.argument, *_words(flags)])
+        if new and file:
+            return define(flags, file)
+        if new and {"from", "to"} <= flags.keys():
+            return define({"name": self.name, **flags})
+        if new and not self.store.latest_run(self.name):
+            raise BadUsage(
+                f'There is no job named "{self.name}", and a new one needs both --from and --to.',
+                "For example:  transfer start shop --from shop.sqlite --to shop.duckdb",
+            )
+        return recall(find_run(self.store, self.name).definition, flags, file)
+
+    def watch(self, job: "Job", operation: "Callable[[Job, Control], Result]") -> Result:
+        from transfer.cli.foreground import in_foreground
+
+        return in_foreground(job, self.as_json, operation)
+
+    def show(self, report: Any, in_words: Callable[[Any], None]) -> None:
+        (print_json if self.as_json else in_words)(report)
+
+    def summarise(self, **more: Any) -> None:
+        report: Report = status(self.store, self.name) | more
+        self.show(report, render.status)
+
+
+def _words(flags: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in flags.items():
+        for each in value if isinstance(value, list) else [value]:
+            yield "--" + key.replace("_", "-")
+            yield without_password(each) if key in ("from", "to") else str(each)
+
+
+@contextmanager
+def invoked(verb: str, argument: str, as_json: bool) -> Iterator[Invocation]:
+    call = None
+    try:
+        with _expected():
+            name = job_name(argument)
+            with closing(open_store()) as store:
+                call = Invocation(store, argument, name, as_json, f"transfer start {name}")
+                try:
+                    yield call
+                except Stopped as stopped:
+                    if verb in ("start", "resume", "sync") and store.latest_run(name):
+                        call.summarise()
+                        raise typer.Exit(stopped.exit_code) from None
+                    raise
+    except TransferError as error:
+        name, start_line = (call.name, call.start_line) if call else (argument, "")
+        render.error(error, verb, name, start_line, as_json)
+        raise typer.Exit(error.exit_code) from None
+
+
+@contextmanager
+def _expected() -> Iterator[None]:
+    try:
+        yield
+    except (TransferError, typer.Exit, BrokenPipeError):
+        raise
+    except TrackingError as error:
+        raise Failed(str(error)) from None
+    except OSError as error:
+        raise Failed(
+            f"{error.strerror or error}{f': {error.filename}' * bool(error.filename)}."
+        ) from None
+    except Exception as error:
+        if os.environ.get("TRANSFER_DEBUG"):
+            raise
+        remedy = "What was committed is kept. This is a bug; TRANSFER_DEBUG=1 shows where it is."
+        raise Failed(f"Unexpected {type(error).__name__}: {error}", remedy) from None

@@ -1,0 +1,246 @@
+"""The commands. Each imports what it needs, so that --help and `status` load no engine."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from transfer.cli import options as o
+from transfer.errors import BadUsage, Exit
+
+app = typer.Typer(
+    help="Copy tables between databases. Stop or kill the copy at any instant; it resumes with no"
+    " row repeated or lost, or refuses and says why.",
+    epilog="Exit codes: 0 done, 1 failed, 2 bad usage, 3 refused, 4 stopped, 5 differences found.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"transfer {metadata.version('bulk-transfer')}")
+        raise typer.Exit
+    if not context.invoked_subcommand:
+        print(context.get_help(), end="")
+
+
+@app.command()
+def demo(as_json: o.Json = False) -> None:
+    """See a copy killed, resumed, refused and repaired. Needs no server."""
+    from transfer.cli.demo import show_demo
+
+    raise typer.Exit(show_demo(as_json))
+
+
+@app.command()
+def start(
+    name: o.Name,
+    source: o.Source = None,
+    target: o.Target = None,
+    table: o.Tables = None,
+    exclude: o.Excludes = None,
+    locking: o.Locking = None,
+    clear_target: Annotated[
+        bool, typer.Option("--clear-target", help="Empty the job's tables in the target first.")
+    ] = False,
+    workers: o.Workers = None,
+    chunk_rows: o.ChunkRows = None,
+    max_rows_per_second: o.MaxRate = None,
+    lock_timeout: o.LockTimeout = None,
+    retry_seconds: o.RetrySeconds = None,
+    as_json: o.Json = False,
+) -> None:
+    """Begin a copy."""
+    flags = _settings(locals())
+    from transfer.cli.invocation import invoked
+
+    with invoked("start", name, as_json) as call:
+        job = call.job(flags, new=True)
+        from transfer.run import operations
+
+        call.watch(
+            job, lambda job, control: operations.start(call.store, job, control, clear_target)
+        )
+        call.summarise()
+
+
+@app.command()
+def resume(
+    name: o.Name,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only say whether it is safe; change nothing.")
+    ] = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Copy again the rows that have changed, then go on.")
+    ] = False,
+    source: o.Source = None,
+    target: o.Target = None,
+    workers: o.Workers = None,
+    chunk_rows: o.ChunkRows = None,
+    max_rows_per_second: o.MaxRate = None,
+    lock_timeout: o.LockTimeout = None,
+    retry_seconds: o.RetrySeconds = None,
+    as_json: o.Json = False,
+) -> None:
+    """Go on with a copy that stopped, failed or crashed, if that is provably safe."""
+    flags = _settings(locals())
+    from transfer.cli import render
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import say
+
+    with invoked("resume", name, as_json) as call:
+        if check and repair:
+            raise BadUsage("Give --check or --repair, not both.")
+        job = call.job(flags)
+        from transfer.run import operations
+
+        if check:
+            seconds = call.watch(job, lambda job, c: operations.check_resume(call.store, job, c))
+            verdict = {"safe": True, "reasons": [], "seconds": round(seconds, 3)}
+            call.show(verdict, lambda _: say(f'"{call.name}" is safe to resume.', "green"))
+            return
+        repaired = call.watch(job, lambda job, c: operations.resume(call.store, job, c, repair))
+        if repaired and any(repaired) and not as_json:
+            render.repaired(repaired)
+        call.summarise(repaired=render.differences_json(repaired))
+
+
+@app.command()
+def stop(name: o.Name, as_json: o.Json = False) -> None:
+    """Let the chunks in flight commit, then end the runner. Waits until it has."""
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import warn
+    from transfer.reports.status import find_run
+    from transfer.run import stop as stopping
+
+    with invoked("stop", name, as_json) as call:
+        find_run(call.store, call.name)
+        if not stopping.stop(call.store, call.name):
+            warn(f'"{call.name}" was not running.')
+        call.summarise()
+
+
+@app.command()
+def verify(
+    name: o.Name,
+    repair: Annotated[bool, typer.Option("--repair", help="Write the differences.")] = False,
+    workers: o.Workers = None,
+    as_json: o.Json = False,
+) -> None:
+    """Compare every row of the target with the source as it is now."""
+    from transfer.cli import render
+    from transfer.cli.invocation import invoked
+
+    with invoked("verify", name, as_json) as call:
+        job = call.job({"workers": workers})
+        from transfer.run import operations
+
+        if repair:
+            found = call.watch(job, lambda job, c: operations.sync(call.store, job, c, True))
+        else:
+            found = call.watch(job, lambda job, c: operations.verify(call.store, job, c))
+        equal = repair or not any(found)
+        report = {"equal": equal, "repaired": repair and any(found)}
+        report_json = {**report, "tables": render.differences_json(found)}
+        call.show(report_json, lambda _: render.verified(call.name, found, repair))
+        raise typer.Exit(Exit.DONE if equal else Exit.DIFFERENT)
+
+
+@app.command()
+def sync(name: o.Name, workers: o.Workers = None, as_json: o.Json = False) -> None:
+    """Bring a completed job's target up to date, once."""
+    from transfer.cli import render
+    from transfer.cli.invocation import invoked
+
+    with invoked("sync", name, as_json) as call:
+        job = call.job({"workers": workers})
+        from transfer.run import operations
+
+        repaired = call.watch(job, lambda job, control: operations.sync(call.store, job, control))
+        if not as_json:
+            render.repaired(repaired)
+        call.summarise(repaired=render.differences_json(repaired))
+
+
+@app.command()
+def status(name: o.Name, as_json: o.Json = False) -> None:
+    """Show a job's state and the rows of its whole run."""
+    from transfer.cli.invocation import invoked
+
+    with invoked("show", name, as_json) as call:
+        call.summarise()
+
+
+@app.command("list")
+def list_jobs(as_json: o.Json = False) -> None:
+    """Show every job."""
+    from transfer.cli import render
+    from transfer.cli.invocation import invoked
+    from transfer.reports import status as reports
+
+    with invoked("list", "", as_json) as call:
+        call.show([reports.status(call.store, job) for job in call.store.job_names()], render.jobs)
+
+
+@app.command()
+def stats(name: o.Name, as_json: o.Json = False) -> None:
+    """Show what the latest attempt wrote, and the attempts before it."""
+    from transfer.cli import render
+    from transfer.cli.invocation import invoked
+    from transfer.reports import stats as reports
+
+    with invoked("show", name, as_json) as call:
+        call.show(reports.stats(call.store, call.name), render.stats)
+
+
+@app.command()
+def remove(
+    name: o.Name,
+    force: Annotated[
+        bool, typer.Option("--force", help="Forget it even if the target cannot be reached.")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Forget a job and release its tables. The copied rows stay."""
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import say
+
+    with invoked("remove", name, as_json) as call:
+        job = call.job({})
+        from transfer.run import operations
+
+        call.watch(job, lambda job, control: operations.remove(call.store, job, control, force))
+        done = f'Removed "{call.name}". The rows that it copied stay in the target.'
+        call.show({"name": call.name, "removed": True}, lambda _: say(done))
+
+
+def _settings(arguments: dict[str, object]) -> dict[str, object]:
+    """A command's arguments that are job settings, under the job file's keys."""
+    keys, others = (
+        {"source": "from", "target": "to"},
+        ("name", "as_json", "clear_target", "check", "repair"),
+    )
+    return {keys.get(key, key): value for key, value in arguments.items() if key not in others}
+
+
+def main() -> None:
+    try:
+        code = app(prog_name="transfer", standalone_mode=False)
+    except typer.TyperException as error:
+        from transfer.cli import render
+
+        problem = BadUsage(error.format_message(), "For the commands and options:  transfer --help")
+        render.error(problem, "", "", "", "--json" in sys.argv)
+        code = problem.exit_code
+    except typer.Abort:
+        code = Exit.STOPPED
+    # Typer turns a Ctrl-C that comes before or after the runner's own handler into 130.
+    sys.exit(int(Exit.STOPPED if code == 130 else code or Exit.DONE))

@@ -1,0 +1,51 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+_TUNING = "Tuning"
+
+Name = Annotated[str, Argument(metavar="NAME", help="The job's name, or its .toml file.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
+Source = Annotated[
+    str | None,
+    Option("--from", metavar="URL", help="The source: a URL, or the path of a database file."),
+]
+Target = Annotated[
+    str | None,
+    Option("--to", metavar="URL", help="The target: a URL, or the path of a database file."),
+]
+Tables = Annotated[
+    list[str] | None,
+    Option(
+        "--table", metavar="PATTERN", help="Copy only these; * and ? are wildcards. Repeatable."
+    ),
+]
+Excludes = Annotated[
+    list[str] | None, Option("--exclude", metavar="PATTERN", help="Leave these out. Repeatable.")
+]
+Locking = Annotated[
+    str | None, Option(metavar="MODE", help="snapshot (the default), update-lock or no-lock.")
+]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Chunks copied at once.", rich_help_panel=_TUNING)
+]
+ChunkRows = Annotated[
+    int | None,
+    Option(
+        metavar="N", help="Rows per chunk, fixed when a table is planned.", rich_help_panel=_TUNING
+    ),
+]
+MaxRate = Annotated[
+    int | None,
+    Option(metavar="N", help="Limit the load; 0 lifts the limit.", rich_help_panel=_TUNING),
+]
+LockTimeout = Annotated[
+    int | None,
+    Option(metavar="SECONDS", help="How long to wait for a lock.", rich_help_panel=_TUNING),
+]
+RetrySeconds = Annotated[
+    int | None,
+    Option(metavar="SECONDS", help="How long to retry through an outage.", rich_help_panel=_TUNING),
+]

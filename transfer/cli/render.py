@@ -1,0 +1,163 @@
+"""Reports and errors, in words."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from rich.filesize import decimal
+
+from transfer.cli.terminal import count, duration, print_json, print_table, say, scrubbed, warn
+from transfer.compare.difference import Difference
+from transfer.errors import TransferError
+from transfer.reports.status import Report
+from transfer.safety.reasons import Refused
+
+_STYLES = {"completed": "green", "running": "cyan", "stopped": "yellow"}
+_NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
+
+
+def status(report: Report) -> None:
+    _heading(report)
+    say(f"  from {report['from']}\n  to   {report['to']}", "dim")
+    if report["tables"]:
+        say()
+        rows = [
+            (t["name"], f"{t['rows']:,}", decimal(t["bytes"]), f"{t['chunks_done']}/{t['chunks']}")
+            for t in report["tables"]
+        ]
+        total = (
+            "total",
+            f"{report['rows']:,}",
+            decimal(sum(t["bytes"] for t in report["tables"])),
+            "",
+        )
+        print_table(("table", "rows", "size", "chunks"), [*rows, total])
+    _phases(report)
+    attempt = report["attempt"]
+    if attempt["number"] > 1:
+        say(f"  attempt {attempt['number']} wrote {count(attempt['rows'], 'row')}")
+    for table in report["tables"]:
+        for note in table["notes"]:
+            say(f"  note: {table['name']} {note}", "yellow")
+    if report["locking"] == "no-lock":
+        say(f"  {_NO_LOCK}", "yellow")
+    if attempt["error"] and report["state"] == "failed":
+        say(f"\n{attempt['error']}", "red")
+    if report["state"] in ("stopped", "crashed", "failed"):
+        command = {"sync": "sync {}", "verify": "verify {} --repair"}.get(attempt.get("command"))
+        say(f"\nTo go on:  transfer {(command or 'resume {}').format(report['name'])}")
+
+
+def _heading(report: Report) -> None:
+    where = "" if report["state"] == "completed" else f" in {report['phase']}"
+    line = f"{report['name']}: {report['state']}{where}, {count(report['rows'], 'row')}"
+    say(line, f"bold {_STYLES.get(report['state'], 'red')}")
+
+
+def _phases(report: Report) -> None:
+    if report["phases"]:
+        times = (f"{phase['name']} {duration(phase['seconds'])}" for phase in report["phases"])
+        say("\n  " + ", ".join(times))
+
+
+def stats(report: Report) -> None:
+    attempt = report["attempt"]
+    say(
+        f"{report['name']}: attempt {attempt['number']} wrote {count(attempt['rows'], 'row')}\n",
+        "bold",
+    )
+    rows = [
+        (t["name"], f"{t['rows']:,}", decimal(t["bytes"]), str(t["chunks"]))
+        for t in report["tables"]
+    ]
+    print_table(("table", "rows", "size", "chunks"), rows)
+    _phases(report)
+    say()
+    print_table(
+        ("attempt", "by", "started (UTC)", "ended as", "time", "rows/s"),
+        [
+            (
+                str(a["number"]),
+                a["command"],
+                a["started_at"].replace("T", " ").rstrip("Z"),
+                a["state"],
+                duration(a["seconds"]),
+                f"{a['rows'] / a['seconds']:,.0f}" if a["seconds"] else "",
+            )
+            for a in report["attempts"]
+        ],
+        left=(0, 1, 2, 3),
+    )
+
+
+def jobs(reports: Sequence[Report]) -> None:
+    if not reports:
+        say("There are no jobs yet. To see one at work:  transfer demo")
+        return
+    rows = [(r["name"], r["state"], r["phase"], f"{r['rows']:,}", r["to"]) for r in reports]
+    print_table(("job", "state", "phase", "rows", "to"), rows, left=(0, 1, 2, 4))
+
+
+def differences(found: Sequence[Difference]) -> None:
+    rows = [(d.name, f"{d.missing:,}", f"{d.extra:,}", f"{d.different:,}") for d in found if d]
+    print_table(("table", "missing", "extra", "different"), rows)
+    for difference in found:
+        for example in difference.examples:
+            say(f"  {difference.name} {example}", "dim")
+
+
+def differences_json(found: Sequence[Difference]) -> list[Report]:
+    return [asdict(difference) for difference in found]
+
+
+def error(problem: TransferError, verb: str, job: str, start: str, as_json: bool) -> None:
+    """`start` is the command line that would start this job."""
+    if not isinstance(problem, Refused):
+        warn(problem.message, "red")
+        if problem.remedy:
+            warn(problem.remedy)
+        if as_json:
+            print_json({"error": scrubbed(problem.message), "remedy": problem.remedy})
+        return
+    remedies = [
+        problem.remedy_for(reason).replace("{job}", job).replace("{start}", start)
+        for reason in problem.reasons
+    ]
+    for reason in problem.reasons:
+        warn(f'Cannot {verb} "{job}": {reason.summary}.  [{reason.code}]', "red")
+        for line in reason.evidence:
+            warn(f"  {line}")
+    warn("Nothing was changed." if problem.untouched else "What was committed is kept.")
+    for line in dict.fromkeys(line for remedy in remedies for line in remedy.splitlines()):
+        warn(line)
+    if as_json:
+        reasons = [
+            {
+                "code": r.code,
+                "table": r.table,
+                "evidence": "\n".join((r.summary, *r.evidence)),
+                "remedy": remedy,
+            }
+            for r, remedy in zip(problem.reasons, remedies, strict=True)
+        ]
+        print_json({"safe": False, "reasons": reasons})
+
+
+def repaired(found: Sequence[Difference]) -> None:
+    if any(found):
+        say("Repaired:", "bold")
+        differences(found)
+    else:
+        say("No copied row had changed.")
+    say()
+
+
+def verified(job: str, found: Sequence[Difference], was_repaired: bool) -> None:
+    if not any(found):
+        say(f"{job}: the target equals the source, in {count(len(found), 'table')}.", "bold green")
+    elif was_repaired:
+        repaired(found)
+        say(f"{job}: the target now equals the source.", "bold green")
+    else:
+        say(f"{job}: the target differs from the source.", "bold red")
+        differences(found)
+        say(f"To write the differences:  transfer verify {job} --repair")

@@ -1,0 +1,64 @@
+"""Putting text on the screen. Names and messages come from databases, so none is ever markup."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+out = Console(highlight=False, soft_wrap=True)
+err = Console(highlight=False, soft_wrap=True, stderr=True)
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# For whatever echoes a mistyped command line.
+_PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(?=@)|(\b(?:password|pwd)=)[^&;\s]*", re.I)
+
+
+def scrubbed(text: str) -> str:
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda found: repr(found[0])[1:-1], text), style)
+
+
+def say(text: str = "", style: str = "") -> None:
+    out.print(plain(text, style))
+
+
+def warn(text: str, style: str = "") -> None:
+    err.print(plain(scrubbed(text), style))
+
+
+def print_json(document: object) -> None:
+    sys.stdout.write(json.dumps(document, indent=2) + "\n")
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)
+) -> None:
+    """Columns are right-aligned unless in `left`. Nothing is cut to fit, so it can be piped."""
+    lines = [[plain(cell.replace("\n", "\\n")).plain for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = [
+            c + g if i in left else g + c for i, (c, g) in enumerate(zip(line, gaps, strict=True))
+        ]
+        say(("  " + "   ".join(cells)).rstrip(), "" if number else "dim")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+    )

@@ -1,0 +1,1 @@
+"""Find the differences between source and target, and write them."""

@@ -1,0 +1,195 @@
+"""Match the source's rows against the target's as multisets, and write the differences.
+
+Each side is reduced to a digest per row in a scratch DuckDB, which spills to disk. Only the source
+is ever filtered, so the two databases need not sort alike.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from transfer.compare.difference import Difference
+from transfer.crew import Crew, hire
+from transfer.engines import embedded, values
+from transfer.engines.embedded import INCOMING
+from transfer.engines.protocols import Batches, Options, Reader, Session, View
+from transfer.errors import Failed
+from transfer.model.plan import TablePlan
+from transfer.model.types import Kind
+
+_WHAT = "the scratch space for comparing"
+_EXAMPLES = 5
+# In the scratch tables, a row that came from the target has this in place of a chunk's number.
+_TARGET = -1
+
+_UNEQUAL = f"""
+    CREATE OR REPLACE TABLE unequal AS
+    SELECT digest, sum(IF(chunk = {_TARGET}, -1, 1))::BIGINT AS surplus
+    FROM seen GROUP BY digest HAVING surplus <> 0"""
+
+# One row for each key that differs, or for each distinct row of a table with no key.
+_WRONG = """
+    CREATE OR REPLACE TABLE wrong AS
+    SELECT id, sum(greatest(surplus, 0))::BIGINT AS lacking, sum(greatest(-surplus, 0))::BIGINT AS spare
+    FROM (SELECT DISTINCT digest, {id} AS id, surplus FROM seen JOIN unequal USING (digest))
+    GROUP BY id"""
+
+
+class Comparer:
+    def __init__(
+        self, database: embedded.Database, crew: Crew[Reader], tick: Callable[[int], None]
+    ) -> None:
+        self._database, self._crew, self._tick = database, crew, tick
+
+    def compare(self, plan: TablePlan, chunks: Sequence[int], target: Session | None) -> Difference:
+        """These chunks of the source against the whole target table, or against nothing."""
+        layout = _Layout(plan)
+        empty = values.arrow_schema(plan.read).empty_table()
+        with embedded.explained(_WHAT), embedded.incoming(self._database, empty):
+            self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
+
+        def take(reader: Reader, chunk: int) -> None:
+            if chunk != _TARGET:
+                self._digest(layout, chunk, reader.read(plan.read, plan.split.span(chunk)))
+            elif target:
+                self._digest(layout, chunk, target.read(plan.written))
+
+        for _ in self._crew.run(take, [_TARGET, *chunks], lambda _: True):
+            pass
+        self._sql(_UNEQUAL)
+        if not self._sql("SELECT 1 FROM unequal LIMIT 1"):
+            return Difference(plan.name)
+        self._sql(_WRONG.format(id=layout.stored_id))
+        both = "least(lacking, spare)"
+        [(missing, extra, different)] = self._sql(
+            f"SELECT sum(lacking - {both}), sum(spare - {both}), sum({both}) FROM wrong"
+        )
+        return Difference(plan.name, missing, extra, different, self._examples(plan, layout))
+
+    def _digest(self, layout: "_Layout", chunk: int, batches: Batches) -> None:
+        with (
+            embedded.explained(_WHAT),
+            closing(self._database.cursor()) as cursor,
+            closing(batches),
+        ):
+            for piece in embedded.pieces(batches):
+                with embedded.incoming(cursor, piece):
+                    cursor.execute(f"INSERT INTO seen {layout.digests(chunk)}")
+                self._tick(0 if chunk == _TARGET else len(piece))
+
+    def _examples(self, plan: TablePlan, layout: "_Layout") -> tuple[str, ...]:
+        if not layout.key:
+            return ()
+        key = ", ".join(f"c{index}::VARCHAR" for index in layout.key)
+        rows = self._sql(f"""
+            SELECT DISTINCT ON (id)
+                CASE WHEN spare = 0 THEN 'missing' WHEN lacking = 0 THEN 'extra' ELSE 'different' END, {key}
+            FROM seen JOIN (FROM wrong ORDER BY id LIMIT {_EXAMPLES}) ON id = {layout.stored_id}
+            ORDER BY id""")
+        return tuple(
+            f"{what}: " + ", ".join(f"{n} = {v}" for n, v in zip(plan.source.key, row, strict=True))
+            for what, *row in rows
+        )
+
+    def repair(self, plan: TablePlan, target: Session) -> None:
+        """Write what `compare` has just found, within the target's open transaction.
+
+        Every row of a key that differs is deleted, and the source's are read again in its place.
+        """
+        layout = _Layout(plan)
+        self._sql(
+            "CREATE OR REPLACE TABLE redo AS SELECT * FROM"
+            f" (SELECT *, {layout.stored_id} AS id FROM seen) SEMI JOIN wrong USING (id)"
+        )
+        counts = dict(self._sql("SELECT chunk, count(*) FROM redo GROUP BY chunk ORDER BY chunk"))
+        if doomed := counts.pop(_TARGET, 0):
+            deleted = self._delete(plan, layout, target)
+            if deleted != doomed:
+                raise Failed(
+                    f"Repairing {plan.name} should have deleted {doomed:,} rows, not {deleted:,}.",
+                    "Nothing was changed. Is something else writing to the target?",
+                )
+
+        def insert(reader: Reader, chunks: list[int]) -> None:
+            def batches() -> Batches:
+                for chunk in chunks:
+                    rows = reader.read(plan.read, plan.split.span(chunk))
+                    for batch in self._only(layout, chunk, rows):
+                        values.check_fits(plan.read, plan.target, target.dialect, batch)
+                        yield batch
+
+            with closing(batches()) as rows:
+                target.write(plan.written, rows)
+
+        for _ in self._crew.run(insert, [list(counts)], lambda _: True):
+            pass
+
+    def _delete(self, plan: TablePlan, layout: "_Layout", target: Session) -> int:
+        table = plan.written
+        if not layout.key:
+            # No room was spent on whole rows, so they are fetched again to say which must go.
+            with closing(self._only(layout, _TARGET, target.read(table))) as rows:
+                return target.delete(table, rows)
+        table = replace(table, columns=tuple(table.columns[index] for index in layout.key))
+        key = ", ".join(
+            f"c{index}{'::BLOB' * (column.type.kind is Kind.UUID)}"
+            for index, column in zip(layout.key, table.columns, strict=True)
+        )
+        with embedded.explained(_WHAT), closing(self._database.cursor()) as cursor:
+            found = cursor.sql(f"SELECT {key} FROM redo WHERE chunk = {_TARGET}")
+            keys = (values.conform(table, batch.columns) for batch in found.to_arrow_reader(65_536))
+            return target.delete(table, keys)
+
+    def _only(self, layout: "_Layout", chunk: int, batches: Batches) -> Batches:
+        """The rows that are to be redone. DuckDB only picks them; their values never enter it."""
+        picks = (
+            f"SELECT position FROM {INCOMING} WHERE {layout.incoming_id}"
+            f" IN (SELECT id FROM redo WHERE chunk = {chunk}) ORDER BY position"
+        )
+        with (
+            embedded.explained(_WHAT),
+            closing(self._database.cursor()) as cursor,
+            closing(batches),
+        ):
+            for piece in embedded.pieces(batches):
+                with embedded.incoming(
+                    cursor, piece.append_column("position", pa.arange(0, len(piece)))
+                ):
+                    positions = cursor.sql(picks).to_arrow_table().column(0)
+                self._tick(0)
+                yield from piece.take(positions).to_batches()
+
+    def _sql(self, statement: str) -> list[Any]:
+        with embedded.explained(_WHAT):
+            return self._database.execute(statement).fetchall()
+
+
+class _Layout:
+    """The SQL for one table's digests and identities."""
+
+    def __init__(self, plan: TablePlan) -> None:
+        columns = [(f"c{index}", column) for index, column in enumerate(plan.read.columns)]
+        names = [column.name for column in plan.source.columns]
+        self.key = [names.index(name) for name in plan.source.key]
+        self._digest = f"md5_number({embedded.exact_bytes(columns)})"
+        key_bytes = embedded.exact_bytes(columns[index] for index in self.key)
+        self.stored_id = key_bytes if self.key else "digest"
+        self.incoming_id = key_bytes if self.key else self._digest
+
+    def digests(self, chunk: int) -> str:
+        key = "".join(f", c{index}" for index in self.key)
+        return f"SELECT {chunk} AS chunk, {self._digest} AS digest{key} FROM {INCOMING}"
+
+
+@contextmanager
+def comparing(view: View, options: Options, tick: Callable[[int], None]) -> Iterator[Comparer]:
+    """`tick` hears how many source rows were just read, and may raise to end the comparison."""
+    spill = str(options.scratch / "compare")
+    database = embedded.open_database(
+        ":memory:", False, temp_directory=spill, memory_limit="384MiB"
+    )
+    with closing(database), hire(options.workers, lambda: closing(view.reader(False))) as crew:
+        yield Comparer(database, crew, tick)

@@ -1,0 +1,73 @@
+"""Worker threads, each task borrowing one set of open connections."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from queue import SimpleQueue
+from typing import Generic, TypeVar
+
+Tools = TypeVar("Tools")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.02
+
+
+class Crew(Generic[Tools]):
+    def __init__(self, executor: ThreadPoolExecutor, tools: list[Tools]) -> None:
+        self._executor, self._size = executor, len(tools)
+        self._idle: SimpleQueue[Tools] = SimpleQueue()
+        for each in tools:
+            self._idle.put(each)
+
+    def run(
+        self,
+        work: Callable[[Tools, Task], Result],
+        tasks: Iterable[Task],
+        admit: Callable[[Task], bool],
+    ) -> Iterator[Result]:
+        """Results as they come. A task waits while `admit` says no.
+
+        Once a task or `admit` raises, no more begin; those in flight finish and are yielded,
+        and then the error is raised.
+        """
+        waiting, error = deque(tasks), None
+        flying: set[Future[Result]] = set()
+        done: list[Result] = []
+        while flying or done or (waiting and not error):
+            try:
+                while waiting and not error and len(flying) < self._size and admit(waiting[0]):
+                    flying.add(self._executor.submit(self._do, work, waiting.popleft()))
+            except Exception as refused:
+                error = refused
+            # Only now, so that no worker stands idle while the caller deals with a result.
+            while done:
+                yield done.pop()
+            held_back = waiting and not error and len(flying) < self._size
+            if flying or held_back:
+                timeout = _POLL_SECONDS if held_back else None
+                finished = wait(flying or [Future()], timeout, FIRST_COMPLETED).done
+                flying -= finished
+                for future in finished:
+                    try:
+                        done.append(future.result())
+                    except Exception as failure:
+                        error = error or failure
+        if error:
+            raise error
+
+    def _do(self, work: Callable[[Tools, Task], Result], task: Task) -> Result:
+        tools = self._idle.get()
+        try:
+            return work(tools, task)
+        finally:
+            self._idle.put(tools)
+
+
+@contextmanager
+def hire(size: int, equip: Callable[[], AbstractContextManager[Tools]]) -> Iterator[Crew[Tools]]:
+    # The executor is left first, so no connection closes under a task.
+    with ExitStack() as opened, ThreadPoolExecutor(size, "worker") as executor:
+        tools = list(executor.map(lambda _: opened.enter_context(equip()), range(size)))
+        yield Crew(executor, tools)

@@ -1,0 +1,1 @@
+"""The Source and Target protocols, and one folder per database."""

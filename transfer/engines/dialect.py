@@ -1,0 +1,70 @@
+"""The SQL that differs between targets. The defaults are the standard's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from transfer.model.tables import Table, TableName
+from transfer.model.types import DataType, Kind
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def qualified(name: TableName) -> str:
+    return f"{quote(name.schema)}.{quote(name.name)}"
+
+
+class Dialect(ABC):
+    max_name_bytes = 1024
+    ignores_case = False
+    reserved_columns: frozenset[str] = frozenset()
+    text_holds_nul = True
+    builds_keys = True
+    has_checksum = False
+    """Whether `Session.tally` notices a row that something else has rewritten."""
+    exact_only_as_text: frozenset[Kind] = frozenset()
+    """Kinds of which this engine holds more values than Arrow does."""
+
+    find_schema = "SELECT 1 FROM information_schema.schemata WHERE schema_name = ?"
+    ledger_name = "VARCHAR(512)"
+    ledger_document = "TEXT"
+    read_epoch = "SELECT epoch FROM _transfer_runs WHERE run = ?"
+    """Must take a shared lock on the row, wherever two processes can write at once."""
+    lock_ledger: str | None = None
+    """Makes other runners wait to create the ledger or claim tables until this one commits."""
+
+    @abstractmethod
+    def choose(self, wanted: DataType) -> tuple[str, DataType]:
+        """The type that holds all such values, else text: spelled as `Session.inspect` does."""
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def qualified(self, name: TableName) -> str:
+        return f"{self.quote(name.schema)}.{self.quote(name.name)}"
+
+    def fold(self, name: str) -> str:
+        """Equal for two names that the target cannot tell apart."""
+        return name.lower() if self.ignores_case else name
+
+    def names(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.quote, names))
+
+    def create_schema(self, schema: str) -> str:
+        return f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}"
+
+    def create_table(self, table: Table) -> str:
+        columns = ", ".join(
+            f"{self.quote(column.name)} {column.declared}{'' if column.nullable else ' NOT NULL'}"
+            for column in table.columns
+        )
+        return f"CREATE TABLE {self.qualified(table.name)} ({columns})"
+
+    def empty(self, relations: Sequence[str]) -> list[str]:
+        return [f"DELETE FROM {relation}" for relation in relations]
+
+    def add_key(self, table: Table) -> list[str]:
+        return [
+            f"ALTER TABLE {self.qualified(table.name)} ADD PRIMARY KEY ({self.names(table.key)})"
+        ]

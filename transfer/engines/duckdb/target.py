@@ -1,0 +1,195 @@
+"""DuckDB as a target. Its file lock keeps a second runner out; workers are threads of the first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from transfer.engines import embedded, values
+from transfer.engines.dialect import Dialect, qualified, quote
+from transfer.engines.duckdb import types
+from transfer.engines.protocols import BATCH_BYTES, Batches, Existing, Options, Written
+from transfer.errors import Blocked, Failed
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Tally
+from transfer.model.tables import Column, Table, TableName
+from transfer.model.types import DataType, Kind
+
+_NAMED = (
+    "database_name = current_database() AND lower(schema_name) = lower(?) AND lower({}) = lower(?)"
+)
+_RULES = f"""
+    SELECT 'trigger ' || trigger_name FROM duckdb_triggers() WHERE {_NAMED.format("table_name")}
+    UNION ALL
+    SELECT 'foreign key ' || constraint_name FROM duckdb_constraints()
+    WHERE constraint_type = 'FOREIGN KEY'
+      AND ({_NAMED.format("table_name")} OR {_NAMED.format("referenced_table")})"""
+
+
+class DuckdbDialect(Dialect):
+    ignores_case = True
+    # Its index would have to fit in memory, and adds about 40% to a load.
+    builds_keys = False
+    has_checksum = True
+    find_schema = Dialect.find_schema + " AND catalog_name = current_database()"
+
+    def __init__(self, catalog: str) -> None:
+        self._catalog = quote(catalog)
+
+    def choose(self, wanted: DataType) -> tuple[str, DataType]:
+        spelled = types.from_model(wanted)
+        return spelled, types.to_model(spelled)
+
+    def qualified(self, name: TableName) -> str:
+        # A schema may share its name with the file, which makes two-part names ambiguous.
+        return f"{self._catalog}.{qualified(name)}"
+
+    def create_schema(self, schema: str) -> str:
+        return f"CREATE SCHEMA IF NOT EXISTS {self._catalog}.{quote(schema)}"
+
+
+class DuckdbTarget:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._path, self._options = endpoint.path, options
+
+    def connect(self, run: str, write: bool) -> "DuckdbSession":
+        if not self._path.parent.is_dir():
+            raise Failed(f"The target's folder {self._path.parent} does not exist.")
+        if not write and not self._path.exists():
+            return DuckdbSession(self._path, embedded.open_database(":memory:", False))
+        # Left alone, DuckDB would keep all that it writes in memory, up to most of the machine's.
+        memory = f"{192 + 64 * self._options.workers}MiB"
+        with embedded.explained(f"the target {self._path}"):
+            try:
+                database = embedded.open_database(str(self._path), not write, memory_limit=memory)
+            except duckdb.IOException as error:
+                if "lock" not in str(error).replace(str(self._path), ""):
+                    raise
+                holder = str(error).partition(" is held in ")[2].partition(". ")[0]
+                message = f"The target {self._path} is open in {holder or 'another process'}."
+                raise Blocked(message, "Close it there and try again.") from None
+        return DuckdbSession(self._path, database)
+
+    def evict(self, run: str) -> None:
+        """Whoever can open the file is its only writer."""
+
+
+class DuckdbSession:
+    default_schema = "main"
+
+    def __init__(self, path: Path, database: embedded.Database) -> None:
+        self._database, self._what, self.place = database, f"the target {path}", str(path)
+        self.dialect: Dialect = DuckdbDialect(self.execute("SELECT current_database()")[0][0])
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        with embedded.explained(self._what):
+            return self._database.execute(sql, parameters).fetchall()
+
+    def _over(self, rows: pa.Table, sql: str) -> Any:
+        """The one value that `sql` gives with the rows as `embedded.INCOMING`."""
+        with embedded.explained(self._what), embedded.incoming(self._database, rows):
+            return self.execute(sql)[0][0]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN")
+        try:
+            yield
+        except BaseException:
+            with suppress(Failed):
+                self.execute("ROLLBACK")
+            raise
+        self.execute("COMMIT")
+
+    def inspect(self, name: TableName) -> Existing | None:
+        place, relation = [name.schema, name.name], self.dialect.qualified(name)
+        named = _NAMED.format("table_name")
+        kind = self.execute(
+            f"SELECT 'table' FROM duckdb_tables() WHERE {named}"
+            f" UNION ALL SELECT 'view' FROM duckdb_views() WHERE {_NAMED.format('view_name')}",
+            place * 2,
+        )
+        if not kind:
+            return None
+        if kind != [("table",)]:
+            return Existing(Table(name, ()), relation, unfit="it is a view")
+        columns = tuple(
+            Column(column, types.to_model(declared), declared, nullable == "YES")
+            for column, declared, nullable, *_ in self.execute(f"DESCRIBE {relation}")
+        )
+        rules = ", ".join(rule for (rule,) in self.execute(_RULES, place * 3))
+        return Existing(Table(name, columns), relation, rules or None)
+
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        names = self.dialect.names(column.name for column in table.columns)
+        insert = (
+            f"INSERT INTO {self.dialect.qualified(table.name)} ({names}) FROM {embedded.INCOMING}"
+        )
+        stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
+        tally, size = Tally(), 0
+        for piece in embedded.pieces(batches):
+            try:
+                checksum = (
+                    self._over(piece, f"SELECT sum(hash({stored})) FROM {embedded.INCOMING}") or 0
+                )
+            except Failed:
+                self._name_the_value(table, piece)
+                raise
+            tally += Tally(self._over(piece, insert), checksum)
+            size += piece.get_total_buffer_size()
+        return Written(tally, size, str(self.execute("SELECT txid_current()")[0][0]))
+
+    def _name_the_value(self, table: Table, piece: pa.Table) -> None:
+        """DuckDB's JSON, for one, is stricter than other engines', and its error names no row."""
+        with closing(embedded.open_database(":memory:", False, threads=1)) as apart:
+            for index, column in enumerate(table.columns):
+                lost = f"c{index} IS NOT NULL AND TRY_CAST(c{index} AS {column.declared}) IS NULL"
+                with embedded.explained(self._what), embedded.incoming(apart, piece):
+                    flags = apart.execute(f"SELECT {lost} FROM {embedded.INCOMING}").fetchall()
+                if (True,) in flags:
+                    why = f"DuckDB's {column.declared} cannot hold the value"
+                    raise values.bad_value(table, piece.columns, column, flags.index((True,)), why)
+
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+        ours = embedded.exact_bytes((quote(column.name), column) for column in table.columns)
+        given = ((f"c{i}::{column.declared}", column) for i, column in enumerate(table.columns))
+        relation, doomed = self.dialect.qualified(table.name), embedded.exact_bytes(given)
+        statement = (
+            f"DELETE FROM {relation} WHERE {ours} IN (SELECT {doomed} FROM {embedded.INCOMING})"
+        )
+        return sum(self._over(piece, statement) for piece in embedded.pieces(batches))
+
+    def read(self, table: Table) -> Batches:
+        relation = self.dialect.qualified(table.name)
+        selected = ", ".join(
+            quote(c.name)
+            + ("::BLOB" if c.type.kind is Kind.UUID else f"::{types.from_model(c.type)}")
+            for c in table.columns
+        )
+        lengths = [
+            f"coalesce(max({'octet_length' if c.type.kind is Kind.BINARY else 'strlen'}({quote(c.name)})), 0)"
+            for c in table.columns
+            if c.declared in ("VARCHAR", "JSON", "BLOB")
+        ]
+        with embedded.explained(self._what), closing(self._database.cursor()) as database:
+            widths = database.execute(
+                f"SELECT {', '.join(['0', *lengths])} FROM {relation} LIMIT 1"
+            ).fetchall()
+            widest = 8 * len(table.columns) + sum(widths[0] if widths else ())
+            rows = database.sql(f"SELECT {selected} FROM {relation}")
+            for batch in rows.to_arrow_reader(max(1, 4 * BATCH_BYTES // widest)):
+                yield values.conform(table, batch.columns)
+
+    def tally(self, table: Table, checksum: bool) -> Tally:
+        names = self.dialect.names(column.name for column in table.columns)
+        total = f"coalesce(sum(hash({names})), 0)" if checksum else "0"
+        relation = self.dialect.qualified(table.name)
+        return Tally(*self.execute(f"SELECT count(*), {total} FROM {relation}")[0])
+
+    def close(self) -> None:
+        # All is committed. If the closing checkpoint fails, the next open replays the log.
+        with suppress(duckdb.Error):
+            self._database.close()

@@ -1,0 +1,37 @@
+"""DuckDB's types, to and from the common model."""
+
+import re
+
+from transfer.model.types import OTHER, TEXT, DataType, Kind
+
+_INTEGERS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
+_FIXED = {
+    **{name: DataType(Kind.INTEGER, bits) for name, bits in _INTEGERS.items()},
+    **{f"U{name}": DataType(Kind.INTEGER, bits, unsigned=True) for name, bits in _INTEGERS.items()},
+    "FLOAT": DataType(Kind.FLOAT, 32),
+    "DOUBLE": DataType(Kind.FLOAT, 64),
+    "BOOLEAN": DataType(Kind.BOOLEAN),
+    "VARCHAR": TEXT,
+    "BLOB": DataType(Kind.BINARY),
+    "DATE": DataType(Kind.DATE),
+    "TIME": DataType(Kind.TIME, scale=6),
+    "TIMESTAMP": DataType(Kind.TIMESTAMP, scale=6),
+    "TIMESTAMP WITH TIME ZONE": DataType(Kind.TIMESTAMPTZ, scale=6),
+    "INTERVAL": DataType(Kind.INTERVAL, scale=6),
+    "UUID": DataType(Kind.UUID),
+    "JSON": DataType(Kind.JSON),
+}
+_BY_TYPE = {data_type: name for name, data_type in _FIXED.items()}
+_BY_KIND = {data_type.kind: name for name, data_type in _FIXED.items()}
+
+
+def to_model(spelled: str) -> DataType:
+    if decimal := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", spelled):
+        return DataType(Kind.DECIMAL, int(decimal[1]), int(decimal[2]))
+    return _FIXED.get(spelled, OTHER)
+
+
+def from_model(wanted: DataType) -> str:
+    if wanted.kind is Kind.DECIMAL:
+        return f"DECIMAL({wanted.size},{wanted.scale})"
+    return _BY_TYPE.get(wanted) or _BY_KIND.get(wanted.kind, "VARCHAR")

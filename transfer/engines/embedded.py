@@ -1,0 +1,79 @@
+"""DuckDB as a library: for the DuckDB engine, and for comparing any two databases."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from transfer.errors import Failed
+from transfer.model.tables import Column
+from transfer.model.types import Kind
+
+Database = duckdb.DuckDBPyConnection
+
+INCOMING = "_transfer_incoming"
+_PIECE_BYTES = 32 << 20
+
+
+def open_database(path: str, read_only: bool, **settings: Any) -> Database:
+    config = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "preserve_insertion_order": False,
+    }
+    return duckdb.connect(path, read_only, config | settings)
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        message = " ".join(str(error).partition("\n\n")[0].split())
+        if "No space left" in message or "File too large" in message:
+            raise Failed(
+                f"The disk is full under {what}: {message}", "Make room, then resume."
+            ) from None
+        raise Failed(f"DuckDB reports, for {what}: {message}") from None
+
+
+@contextmanager
+def incoming(database: Database, rows: pa.Table | pa.RecordBatch) -> Iterator[None]:
+    """Let one statement read the rows as `INCOMING`."""
+    # As a bare stream, or DuckDB would scan it through pyarrow.dataset, which is slow to import.
+    database.register(INCOMING, rows.__arrow_c_stream__())
+    yield
+    database.unregister(INCOMING)
+
+
+def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Batches gathered up to a bounded size, since each statement has a cost of its own."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= _PIECE_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def exact_bytes(columns: Iterable[tuple[str, Column]]) -> str:
+    """SQL for a blob that is equal for two rows only if these expressions are identical in both."""
+    parts = []
+    for name, column in columns:
+        match column.type.kind:
+            case Kind.FLOAT:
+                # Zero and minus zero sort alike. A NaN's sign, though, is not part of its value.
+                parts += [name, f"{name} = 0 AND signbit({name})"]
+            case Kind.INTERVAL | Kind.TEXT | Kind.JSON | Kind.OTHER:
+                # As bytes, clear of any collation, and of a month being thirty days.
+                parts.append(f"encode({name}::VARCHAR)")
+            case _:
+                parts.append(name)
+    return "create_sort_key(" + ", ".join(f"{part}, 'ASC NULLS LAST'" for part in parts) + ")"

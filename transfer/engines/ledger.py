@@ -1,0 +1,241 @@
+"""The ledger: tables in the target that say what has been committed there.
+
+It is written once, in SQL that every target understands, and always in the same transaction as
+the rows that it describes.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from transfer.engines.protocols import Session, Written
+from transfer.errors import Blocked, Failed
+from transfer.model.plan import Phase, Selection, TablePlan, Tally
+from transfer.model.tables import TableName
+from transfer.safety.evidence import SourceEvidence
+from transfer.safety.reasons import already_running
+
+FORMAT = 1
+
+_TABLES = {
+    "_transfer_runs": """
+        run VARCHAR(32) NOT NULL PRIMARY KEY, job {name} NOT NULL, format INTEGER NOT NULL,
+        epoch INTEGER NOT NULL, holder VARCHAR(32) NOT NULL, phase VARCHAR(16) NOT NULL,
+        selection {document} NOT NULL, evidence {document} NOT NULL""",
+    "_transfer_tables": """
+        run VARCHAR(32) NOT NULL, table_number INTEGER NOT NULL, table_plan {document} NOT NULL,
+        repaired_rows BIGINT NOT NULL, repaired_checksum BIGINT NOT NULL,
+        PRIMARY KEY (run, table_number)""",
+    "_transfer_chunks": """
+        run VARCHAR(32) NOT NULL, table_number INTEGER NOT NULL, chunk INTEGER NOT NULL,
+        epoch INTEGER NOT NULL, row_count BIGINT NOT NULL, row_checksum BIGINT NOT NULL,
+        byte_count BIGINT NOT NULL, target_transaction VARCHAR(64),
+        PRIMARY KEY (run, table_number, chunk)""",
+}
+_PLAN = TypeAdapter(TablePlan)
+_SELECTION = TypeAdapter(Selection)
+_EVIDENCE = TypeAdapter(SourceEvidence)
+
+
+@dataclass(frozen=True)
+class Entry:
+    table: int
+    chunk: int
+    epoch: int
+    written: Written
+
+
+@dataclass(frozen=True)
+class Account:
+    """One table's part of the ledger."""
+
+    plan: TablePlan
+    entries: tuple[Entry, ...]
+    repaired: Tally
+    """What repairs have added to the chunks' own tallies."""
+
+    @property
+    def loaded(self) -> Tally:
+        return sum((entry.written.tally for entry in self.entries), Tally())
+
+    @property
+    def tally(self) -> Tally:
+        return self.loaded + self.repaired
+
+    @property
+    def committed(self) -> list[int]:
+        return sorted(entry.chunk for entry in self.entries)
+
+    @property
+    def pending(self) -> list[int]:
+        return sorted(set(range(self.plan.split.chunks)).difference(self.committed))
+
+
+@dataclass(frozen=True)
+class Books:
+    """All that the ledger holds about one run."""
+
+    run: str
+    job: str
+    epoch: int
+    holder: str
+    """The runner that raised the epoch."""
+    phase: Phase
+    selection: Selection
+    evidence: SourceEvidence
+    accounts: tuple[Account, ...]
+
+    @property
+    def loading(self) -> bool:
+        return any(account.pending for account in self.accounts)
+
+
+@dataclass(frozen=True)
+class Claim:
+    run: str
+    job: str
+    plan: TablePlan
+
+
+class Ledger:
+    """One run's ledger, through one session."""
+
+    def __init__(self, session: Session, run: str) -> None:
+        self._session, self._run, self._sql = session, run, session.execute
+
+    def books(self) -> Books | None:
+        if not self._exists():
+            return None
+        columns = "job, epoch, holder, phase, selection, evidence"
+        found = self._sql(f"SELECT {columns} FROM _transfer_runs WHERE run = ?", [self._run])
+        if not found:
+            return None
+        job, epoch, holder, phase, selection, evidence = found[0]
+        settings = _SELECTION.validate_json(selection), _EVIDENCE.validate_json(evidence)
+        return Books(self._run, job, epoch, holder, Phase(phase), *settings, self._accounts())
+
+    def _accounts(self) -> tuple[Account, ...]:
+        entries: dict[int, list[Entry]] = {}
+        for table, chunk, epoch, rows, checksum, size, transaction in self._sql(
+            "SELECT table_number, chunk, epoch, row_count, row_checksum, byte_count,"
+            " target_transaction FROM _transfer_chunks WHERE run = ? ORDER BY table_number, chunk",
+            [self._run],
+        ):
+            written = Written(Tally(rows, checksum), size, transaction)
+            entries.setdefault(table, []).append(Entry(table, chunk, epoch, written))
+        return tuple(
+            Account(_PLAN.validate_json(plan), tuple(entries.get(number, ())), Tally(*repaired))
+            for number, plan, *repaired in self._sql(
+                "SELECT table_number, table_plan, repaired_rows, repaired_checksum"
+                " FROM _transfer_tables WHERE run = ? ORDER BY table_number",
+                [self._run],
+            )
+        )
+
+    def claims(self) -> dict[tuple[str, str], Claim]:
+        """Every table that any run has claimed in this target, by `place_of` its name."""
+        if not self._exists():
+            return {}
+        rows = self._sql(
+            "SELECT r.run, r.job, t.table_plan"
+            " FROM _transfer_runs r JOIN _transfer_tables t ON t.run = r.run"
+        )
+        claims = [Claim(run, job, _PLAN.validate_json(plan)) for run, job, plan in rows]
+        return {self.place_of(claim.plan.target.name): claim for claim in claims}
+
+    def place_of(self, name: TableName) -> tuple[str, str]:
+        return self._session.dialect.fold(name.schema), self._session.dialect.fold(name.name)
+
+    def _exists(self) -> bool:
+        if self._missing():
+            return False
+        newest = self._sql("SELECT max(format) FROM _transfer_runs")[0][0] or FORMAT
+        if newest > FORMAT:
+            raise Failed(f"The target's ledger has format {newest}, from a newer release.")
+        return True
+
+    def _missing(self) -> list[str]:
+        schema = self._session.default_schema
+        return [name for name in _TABLES if not self._session.inspect(TableName(schema, name))]
+
+    def lock(self) -> None:
+        """Keep other runners from claiming tables until this transaction ends."""
+        dialect = self._session.dialect
+        if dialect.lock_ledger:
+            self._sql(dialect.lock_ledger)
+        for name in self._missing():
+            types = {"name": dialect.ledger_name, "document": dialect.ledger_document}
+            self._sql(f"CREATE TABLE {name} ({_TABLES[name].format(**types)})")
+
+    def open(self, job: str, holder: str, selection: Selection, evidence: SourceEvidence) -> int:
+        """Begin the run. Returns its first epoch."""
+        documents = _SELECTION.dump_json(selection).decode(), _EVIDENCE.dump_json(evidence).decode()
+        row = [self._run, job, FORMAT, 1, holder, Phase.PREPARE.value, *documents]
+        self._sql("INSERT INTO _transfer_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        return 1
+
+    def take_over(self, judged: Books, holder: str) -> int:
+        """Raise the epoch, provided that the ledger is still the one that was judged."""
+        try:
+            with self._session.transaction():
+                self._sql(
+                    "UPDATE _transfer_runs SET epoch = epoch + 1, holder = ?"
+                    " WHERE run = ? AND epoch = ?",
+                    [holder, self._run, judged.epoch],
+                )
+                now = self.books()
+                if not now or (now.holder, now.epoch) != (holder, judged.epoch + 1):
+                    raise already_running("it took over the target's ledger first")
+                if (now.accounts, now.evidence) != (judged.accounts, judged.evidence):
+                    raise already_running("it is still committing to the target")
+        except Blocked:
+            raise already_running("it holds a lock on the target's ledger") from None
+        return now.epoch
+
+    @contextmanager
+    def fenced(self, epoch: int, checked: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """A transaction that commits only if no later attempt has taken over."""
+        with self._session.transaction():
+            yield
+            # Last, so that the shared lock, which a takeover must wait for, is held only briefly.
+            if self._sql(self._session.dialect.read_epoch, [self._run]) != [(epoch,)]:
+                raise already_running("a later attempt has taken over the target's ledger")
+            checked()
+
+    def add_tables(self, plans: Iterable[TablePlan]) -> None:
+        for plan in plans:
+            row = [self._run, plan.number, _PLAN.dump_json(plan).decode()]
+            self._sql("INSERT INTO _transfer_tables VALUES (?, ?, ?, 0, 0)", row)
+
+    def add_chunk(self, entry: Entry) -> None:
+        written = entry.written
+        row = [self._run, entry.table, entry.chunk, entry.epoch, written.tally.rows]
+        row += [written.tally.checksum, written.bytes, written.transaction]
+        self._sql("INSERT INTO _transfer_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def set_repaired(self, plan: TablePlan, repaired: Tally) -> None:
+        document = _PLAN.dump_json(plan).decode()
+        self._sql(
+            "UPDATE _transfer_tables SET table_plan = ?, repaired_rows = ?, repaired_checksum = ?"
+            " WHERE run = ? AND table_number = ?",
+            [document, repaired.rows, repaired.checksum, self._run, plan.number],
+        )
+
+    def set_phase(self, phase: Phase) -> None:
+        self._sql("UPDATE _transfer_runs SET phase = ? WHERE run = ?", [phase.value, self._run])
+
+    def set_evidence(self, evidence: SourceEvidence) -> None:
+        document = _EVIDENCE.dump_json(evidence).decode()
+        self._sql("UPDATE _transfer_runs SET evidence = ? WHERE run = ?", [document, self._run])
+
+    def forget(self, runs: Sequence[str]) -> None:
+        for run in runs:
+            for name in _TABLES:
+                self._sql(f"DELETE FROM {name} WHERE run = ?", [run])
+
+    def drop_if_unused(self) -> None:
+        if not self._sql("SELECT run FROM _transfer_runs"):
+            for name in _TABLES:
+                self._sql(f"DROP TABLE {name}")

@@ -1,0 +1,1 @@
+"""PostgreSQL: ADBC reads Arrow; psycopg2 runs statements and COPY."""

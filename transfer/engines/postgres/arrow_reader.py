@@ -1,0 +1,119 @@
+"""Reading rows as Arrow through ADBC, and undoing what ADBC does to extreme values."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from adbc_driver_postgresql import StatementOptions, dbapi
+
+from transfer.engines import values
+from transfer.engines.dialect import quote
+from transfer.engines.postgres.connection import Server
+from transfer.engines.protocols import BATCH_BYTES, Batches
+from transfer.model.tables import Column, Table
+from transfer.model.types import Kind
+
+# ADBC moves dates from PostgreSQL's epoch (2000) to Arrow's (1970) and lets the sum wrap around.
+# Infinities, and the last thirty years before 294277, so land below the earliest real value.
+_DAYS_APART = 10_957
+_EARLIEST_DAY = -2_440_588
+_DAY = 86_400_000_000
+_EPOCHS = {
+    Kind.DATE: (pa.int32(), 1, values.INFINITE_DAYS),
+    Kind.TIMESTAMP: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
+    Kind.TIMESTAMPTZ: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
+}
+# Arrow counts an interval's time in 64-bit nanoseconds.
+_MOST_HOURS = 2_562_046
+
+
+class ArrowReader:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        try:
+            self._connection = dbapi.connect(server.dsn, autocommit=True)
+        except dbapi.Error as error:
+            raise server.explain_connect(error) from None
+        self.execute(server.set_up)
+
+    @contextmanager
+    def _cursor(self) -> Iterator[dbapi.Cursor]:
+        try:
+            with self._connection.cursor() as cursor:
+                yield cursor
+        except (dbapi.Error, OSError, pa.ArrowException) as error:
+            message = " ".join(str(error).partition("Query was:")[0].split())
+            message = message.rpartition("ERROR: ")[2].partition(" SQLSTATE")[0]
+            raise self._server.explain(getattr(error, "sqlstate", None), message) from None
+
+    def execute(self, sql: str) -> None:
+        with self._cursor() as cursor:
+            cursor.executescript(sql)
+
+    def read(self, table: Table, rows: str) -> Batches:
+        """`rows` is what follows FROM."""
+        selected = [expression(column) for column in table.columns]
+        guards = []
+        for index, column in enumerate(table.columns):
+            if column.type.kind is Kind.INTERVAL:
+                bad = f"abs(date_part('hour', {quote(column.name)})) > {_MOST_HOURS}"
+                selected[index] = f"CASE WHEN NOT {bad} THEN {selected[index]} END"
+                guards.append(f"WHEN {bad} THEN {index}")
+        if guards:
+            selected.append(f"CASE {' '.join(guards)} END")
+        with self._cursor() as cursor:
+            cursor.adbc_statement.set_options(
+                **{StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(BATCH_BYTES)}
+            )
+            cursor.execute(f"SELECT {', '.join(selected)} FROM {rows}")
+            for batch in cursor.fetch_record_batch():
+                arrays = batch.columns
+                if guards:
+                    why = "an {type} that is infinite, or has over 292 years of hours, cannot be copied"
+                    values.raise_flagged(table, arrays, arrays.pop(), why)
+                for index, column in enumerate(table.columns):
+                    if column.type.kind in _EPOCHS:
+                        arrays[index] = _unwrapped(table, arrays, index)
+                yield values.conform(table, arrays)
+
+    def close(self) -> None:
+        with suppress(dbapi.Error):
+            self._connection.close()
+
+
+def expression(column: Column) -> str:
+    name = quote(column.name)
+    match column.type.kind:
+        case Kind.DECIMAL:
+            # ADBC would make text of it anyway, and more slowly than the server does.
+            return f"{name}::text" if column.native else f"{name}::numeric::text"
+        case Kind.TEXT | Kind.JSON | Kind.OTHER:
+            # A cast to text would strip the padding of a char(n).
+            padded = column.native == "bpchar" or (column.native or "").startswith("character(")
+            if padded and not (column.native or "").endswith("]"):
+                return f"textin(bpcharout({name}))"
+            return f"{name}::text"
+        case Kind.INTEGER if column.type.size == 64 and column.type.unsigned:
+            return f"{name}::text"
+        case Kind.INTEGER if (column.native or "").startswith("numeric"):
+            return f"{name}::bigint"
+    return name if column.native == column.declared else f"{name}::{column.native}"
+
+
+def _unwrapped(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
+    column, array = table.columns[index], arrays[index]
+    integer, day, infinite = _EPOCHS[column.type.kind]
+    numbers = array.view(integer)
+    least, most = (extreme.as_py() for extreme in pc.min_max(numbers).values())
+    if least is None or (least >= _EARLIEST_DAY * day and most < infinite):
+        return array
+    minus = -infinite - 1 + _DAYS_APART * day
+    is_minus, is_plus = pc.equal(numbers, minus), pc.equal(numbers, minus - 1)
+    outside = pc.or_(pc.less(numbers, _EARLIEST_DAY * day), pc.equal(numbers, infinite))
+    too_late = pc.and_not(outside, pc.or_(is_minus, is_plus))
+    if (row := pc.index(too_late, True).as_py()) >= 0:
+        why = "the target's timestamps end in the year 294247"
+        raise values.bad_value(table, arrays, column, row, why)
+    numbers = pc.if_else(is_minus, pa.scalar(-infinite, integer), numbers)
+    return pc.if_else(is_plus, pa.scalar(infinite, integer), numbers).view(array.type)

@@ -1,0 +1,87 @@
+"""What the system catalogs say about tables. Sources and targets ask the same questions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from transfer.engines.dialect import qualified
+from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.types import to_model
+from transfer.model.tables import Column, Table, TableName
+from transfer.model.types import OTHER, DataType, Kind
+
+# A partitioned table stands for its partitions. An extension's tables belong to the extension.
+_TABLES = r"""
+    SELECT n.nspname, c.relname, n.nspname IS NOT DISTINCT FROM current_schema()
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
+      AND n.nspname !~ '^(pg_|_transfer_|information_schema$)'
+      AND NOT EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass
+                      AND d.objid = c.oid AND d.deptype = 'e')"""
+
+_RELATIONS = """
+    SELECT w.position, c.oid, c.relkind,
+           ARRAY(SELECT a.attname::text
+                 FROM pg_constraint k, unnest(k.conkey) WITH ORDINALITY u (attnum, position)
+                 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum
+                 WHERE k.conrelid = c.oid AND k.contype = 'p' ORDER BY u.position),
+           CASE c.relkind WHEN 'p'
+                THEN ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid) WHERE isleaf ORDER BY 1)
+                ELSE ARRAY[c.oid] END::int8[]
+    FROM unnest(?::text[], ?::text[]) WITH ORDINALITY w (schema, name, position)
+    JOIN pg_namespace n ON n.nspname = w.schema::name
+    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = w.name::name"""
+
+# A domain is followed down to its base type. A type is portable if every server has it, sends it
+# in binary, and means the same by it; the reg* types, for one, hold this server's own OIDs.
+_COLUMNS = """
+    WITH RECURSIVE columns AS (
+        SELECT attrelid, attnum, attname, attnotnull, format_type(atttypid, atttypmod) AS declared,
+               atttypid AS type, atttypmod AS modifier
+        FROM pg_attribute WHERE attrelid = ANY(?::oid[]) AND attnum > 0 AND NOT attisdropped
+      UNION ALL
+        SELECT attrelid, attnum, attname, attnotnull, declared, t.typbasetype, t.typtypmod
+        FROM columns JOIN pg_type t ON t.oid = type AND t.typtype = 'd')
+    SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier),
+           t.oid < 10000 AND t.typname !~ '^_?(reg|aclitem|pg_[^l]|gtsvector)'
+    FROM columns JOIN pg_type t ON t.oid = type AND t.typtype <> 'd'
+    ORDER BY attrelid, attnum"""
+
+
+@dataclass(frozen=True)
+class Relation:
+    table: Table
+    oid: int
+    kind: str
+    leaves: tuple[int, ...]
+    """The tables that hold its rows: its partitions, or itself."""
+
+    @property
+    def sql(self) -> str:
+        """Without ONLY, a table would include the rows of those that inherit from it."""
+        return ("" if self.kind == "p" else "ONLY ") + qualified(self.table.name)
+
+
+def table_names(connection: Connection) -> list[TableName]:
+    return [TableName(*row) for row in connection.execute(_TABLES)]
+
+
+def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableName, Relation]:
+    """Those of `names` that exist."""
+    wanted = [name.schema for name in names], [name.name for name in names]
+    found = connection.execute(_RELATIONS, wanted)
+    if not found:
+        return {}
+    columns: dict[int, list[Column]] = {row[1]: [] for row in found}
+    for oid, name, declared, nullable, base, portable in connection.execute(_COLUMNS, [[*columns]]):
+        data_type, native = (to_model(base), base) if portable else (OTHER, None)
+        if base == "money":
+            # Stored as a count of the server's smallest coin, so it crosses as its amount.
+            scale = connection.execute("SELECT scale(0::money::numeric)")[0][0]
+            data_type, native = DataType(Kind.DECIMAL, 19, scale), None
+        columns[oid].append(Column(name, data_type, declared, nullable, native))
+    return {
+        (name := names[position - 1]): Relation(
+            Table(name, tuple(columns[oid]), tuple(key)), oid, kind, tuple(leaves)
+        )
+        for position, oid, kind, key, leaves in found
+    }

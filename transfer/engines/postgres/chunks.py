@@ -1,0 +1,90 @@
+"""Cutting a table into chunks, and naming a chunk's rows in SQL."""
+
+from collections.abc import Sequence
+
+from transfer.engines.dialect import quote
+from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.connection import Connection, literal
+from transfer.engines.splitting import even_bounds
+from transfer.model.tables import Bound, Size, Span, Split
+from transfer.model.types import Kind
+
+_SAMPLE_PAGES = 300
+_PAGES = """
+    SELECT coalesce(sum(pages), 0)::int8, coalesce(max(pages), 0), coalesce(sum(bytes), 0)::int8,
+           sum(reltuples / nullif(relpages, 0) * pages) FILTER (WHERE pages > 0),
+           bool_and(reltuples > 0 AND relpages * 2 > pages) FILTER (WHERE pages > 0)
+    FROM (SELECT reltuples, relpages, pg_table_size(oid) AS bytes,
+                 pg_relation_size(oid) / current_setting('block_size')::int AS pages
+          FROM pg_class WHERE oid = ANY(?::oid[])) leaves"""
+
+
+def rows_of(relation: Relation, spans: Sequence[Span]) -> str:
+    """What follows FROM. It always ends in a condition, so that more can be added with AND."""
+    either = " OR ".join(_condition(relation, span) for span in spans)
+    if relation.kind != "p":
+        return f"{relation.sql} WHERE ({either})"
+    # ATTACH PARTITION is not held off by our lock, and would bring rows that the snapshot can see.
+    leaves = ",".join(map(str, relation.leaves))
+    return f"{relation.sql} WHERE ({either}) AND tableoid = ANY('{{{leaves}}}')"
+
+
+def _condition(relation: Relation, span: Span) -> str:
+    key = ", ".join(map(quote, span.by)) or "ctid"
+    types = [relation.table.column(name).native for name in span.by] or ["tid"]
+
+    def value(bound: Bound) -> str:
+        return ", ".join(f"{literal(text)}::{t}" for text, t in zip(bound, types, strict=True))
+
+    sides = ((">=", span.low), ("<", span.high))
+    return " AND ".join(f"({key}) {op} ({value(bound)})" for op, bound in sides if bound) or "true"
+
+
+def estimate(connection: Connection, relation: Relation) -> Size:
+    pages, _, size, rows, analyzed = connection.execute(_PAGES, [list(relation.leaves)])[0]
+    if not analyzed or pages <= _SAMPLE_PAGES:
+        share = min(1, _SAMPLE_PAGES / max(pages, 1))
+        sample = f"SELECT count(*) FROM {relation.sql} TABLESAMPLE SYSTEM ({share * 100})"
+        rows = connection.execute(sample)[0][0] / share
+    return Size(round(rows), size)
+
+
+def split(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
+    table = relation.table
+    # Other types' operators depend on the search path, and an enum's labels can be renamed.
+    if not table.key or not all(table.column(name).native for name in table.key):
+        return _by_page(connection, relation, size, chunk_rows)
+    key = ", ".join(map(quote, table.key))
+    if len(table.key) == 1 and table.column(table.key[0]).type.kind is Kind.INTEGER:
+        low, high = connection.execute(f"SELECT min({key}), max({key}) FROM {relation.sql}")[0]
+        bounds = even_bounds(low or 0, high or 0, size.rows, chunk_rows)
+        if bounds is not None:
+            return Split(table.key, bounds)
+    # The whole walk along the index is one query, so a slow link does not multiply it.
+    parts = [f"k{i}" for i in range(len(table.key))]
+    step = f"ORDER BY {key} OFFSET {chunk_rows} LIMIT 1"
+    rows = connection.execute(f"""
+        WITH RECURSIVE bounds (n, {", ".join(parts)}) AS (
+            (SELECT 1, {key} FROM {relation.sql} {step})
+          UNION ALL
+            SELECT b.n + 1, next.* FROM bounds b, LATERAL (
+                SELECT {key} FROM {relation.sql} t
+                WHERE ({key}) >= ({", ".join(f"b.{part}" for part in parts)}) {step}) next)
+        SELECT {", ".join(f"{part}::text" for part in parts)} FROM bounds ORDER BY n""")
+    return Split(table.key, tuple(rows))
+
+
+def _by_page(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
+    longest = connection.execute(_PAGES, [list(relation.leaves)])[0][1]
+    return page_split(longest, max(1, longest * chunk_rows // max(size.rows, 1)))
+
+
+def page_split(pages: int, step: int) -> Split:
+    return Split((), tuple((f"({page},0)",) for page in range(step, pages, step)))
+
+
+def page_slices(connection: Connection, relation: Relation, most: int) -> list[str]:
+    """Conditions that share a scan of the table between at most this many connections."""
+    longest = connection.execute(_PAGES, [list(relation.leaves)])[0][1]
+    slices = page_split(longest, max(4096, -(-longest // most)))
+    return [_condition(relation, slices.span(number)) for number in range(slices.chunks)]

@@ -1,0 +1,239 @@
+"""PostgreSQL as a source: one exported snapshot, shared by every worker."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import cached_property
+from uuid import uuid4
+
+from transfer.engines.dialect import qualified, quote
+from transfer.engines.postgres import catalog, chunks
+from transfer.engines.postgres.arrow_reader import ArrowReader
+from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.connection import IDENTITY, Connection, Server, literal
+from transfer.engines.postgres.copy_stream import copy_out
+from transfer.engines.protocols import Batches, Blocks, Choose, Options
+from transfer.errors import Failed, TransferError, ViewLost
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Locking
+from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.model.types import Kind
+from transfer.safety.evidence import SourceEvidence, TableEvidence
+
+_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# Past this many tables, workers that each locked them all could fill the server's lock table.
+_MOST_LOCKS_PER_WORKER = 200
+
+_ACCESS = """
+    SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT'),
+           has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE'), row_security_active(oid),
+           EXISTS (SELECT FROM pg_partition_tree(oid) JOIN pg_class p ON p.oid = relid
+                   WHERE p.relkind = 'f'),
+           current_user
+    FROM unnest(?::oid[]) WITH ORDINALITY w (oid, position) JOIN pg_class USING (oid)
+    ORDER BY position"""
+
+# What can change how a row reads, or which chunk it is in, without giving it a new xmin.
+_LAYOUTS = """
+    SELECT md5(concat(
+        ARRAY(SELECT (oid, relfilenode) FROM pg_class WHERE oid = w.oid
+              OR oid IN (SELECT relid FROM pg_partition_tree(w.oid)) ORDER BY oid),
+        ARRAY(SELECT (attnum, attname, atttypid, attcollation, attgenerated,
+                      (SELECT adbin::text FROM pg_attrdef
+                       WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''))
+              FROM pg_attribute WHERE attrelid = w.oid AND attnum > 0 ORDER BY attnum),
+        (SELECT md5(concat(
+            ARRAY(SELECT (oid, enumlabel) FROM pg_enum ORDER BY oid),
+            ARRAY(SELECT (attrelid, attnum, atttypid) FROM pg_attribute JOIN pg_class c
+                  ON c.oid = attrelid AND relkind = 'c' ORDER BY attrelid, attnum),
+            current_setting('lc_monetary'),
+            -- A crash or a restore can hand out the same transaction IDs a second time.
+            -- Recovery from a crash keeps the start time, but resets the statistics.
+            extract(epoch FROM pg_postmaster_start_time()),
+            (SELECT timeline_id FROM pg_control_checkpoint()),
+            (SELECT stats_reset FROM pg_stat_archiver))))))
+    FROM unnest(?::oid[]) WITH ORDINALITY w (oid, position) ORDER BY position"""
+
+# A standby's position can step back when it restarts.
+_MOMENT = """
+    SELECT pg_current_snapshot()::text,
+           CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_flush_lsn() - '0/0')::int8 END"""
+
+
+class PostgresSource:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._server = Server(endpoint, options)
+
+    def open_view(self, choose: Choose, locking: Locking) -> "PostgresView":
+        with ExitStack() as on_error:
+            connection = on_error.enter_context(closing(Connection(self._server)))
+            names = choose(catalog.table_names(connection))
+            while True:
+                relations = catalog.relations(connection, names)
+                _check_access(connection, list(relations.values()), locking)
+                if locking is Locking.NO_LOCK:
+                    break
+                # Locked before the snapshot is taken, which a TRUNCATE would otherwise outrun.
+                mode = "SHARE" if locking is Locking.UPDATE_LOCK else "ACCESS SHARE"
+                connection.execute(f"{_BEGIN}; {_lock(list(relations.values()), mode)}")
+                listed, names = names, choose(catalog.table_names(connection))
+                if listed == names and relations == catalog.relations(connection, names):
+                    break
+                connection.execute("ROLLBACK")
+            view = PostgresView(connection, relations, locking)
+            on_error.pop_all()
+        return view
+
+
+def _lock(relations: Sequence[Relation], mode: str) -> str:
+    tables = ", ".join(relation.sql for relation in relations)
+    return f"LOCK TABLE {tables} IN {mode} MODE" if relations else ""
+
+
+def _check_access(connection: Connection, relations: list[Relation], locking: Locking) -> None:
+    problems: list[str] = []
+    remedies: list[str] = []
+    rows = connection.execute(_ACCESS, [[relation.oid for relation in relations]])
+    for relation, (readable, lockable, filtered, foreign, user) in zip(
+        relations, rows, strict=True
+    ):
+        name, role = relation.table.name, quote(user)
+        if not readable:
+            problems.append(f"{user} may not read {name}")
+            remedies.append(f"GRANT USAGE ON SCHEMA {quote(name.schema)} TO {role};")
+            remedies.append(f"GRANT SELECT ON {qualified(name)} TO {role};")
+        elif locking is Locking.UPDATE_LOCK and not lockable:
+            problems.append(f"{user} may not lock {name} against writers")
+            remedies.append(f"GRANT UPDATE ON {qualified(name)} TO {role};")
+        if filtered:
+            problems.append(f"row-level security on {name} would hide rows from {user}")
+            remedies.append(f"ALTER ROLE {role} BYPASSRLS;")
+        if foreign:
+            problems.append(f"{name} has a foreign partition, which no snapshot covers")
+    if problems:
+        statements = "".join(f"\n  {remedy}" for remedy in dict.fromkeys(remedies))
+        raise Failed(
+            f"In the source, {'; '.join(problems)}.",
+            "Leave such tables out with --exclude"
+            + (f", or run:{statements}" if remedies else "."),
+        )
+
+
+class PostgresView:
+    def __init__(
+        self, connection: Connection, relations: dict[TableName, Relation], locking: Locking
+    ) -> None:
+        self._connection, self.server, self.relations = connection, connection.server, relations
+        identity, started = connection.execute(IDENTITY)[0]
+        self.place = f"{identity}/{started}"
+        snapshot, position = connection.execute(_MOMENT)[0]
+        layouts = connection.execute(_LAYOUTS, [[r.oid for r in relations.values()]])
+        tables = tuple(
+            TableEvidence(name, relation.table.shape, relation.table.key, layout)
+            for (name, relation), (layout,) in zip(relations.items(), layouts, strict=True)
+        )
+        self.evidence = SourceEvidence(uuid4().hex, identity, tables, position, snapshot)
+        self._exported: str | None = None
+        if locking is not Locking.NO_LOCK:
+            self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        return self.relations[name].table, chunks.estimate(self._connection, self.relations[name])
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        return chunks.split(self._connection, self.relations[table.name], size, chunk_rows)
+
+    def reader(self, raw: bool) -> "PostgresReader":
+        return PostgresReader(self, raw)
+
+    def join(self, connection: Connection | ArrowReader) -> bool:
+        """Put a connection under this view. Returns whether it must let go of locks as it reads."""
+        if self._exported is None:
+            return False
+        few = len(self.relations) <= _MOST_LOCKS_PER_WORKER
+        try:
+            connection.execute(_BEGIN)
+            connection.execute(f"SET TRANSACTION SNAPSHOT {literal(self._exported)}")
+            # Taken now: later they could queue behind DDL that is itself waiting for this view.
+            locks = _lock(list(self.relations.values()), "ACCESS SHARE")
+            connection.execute(locks if few and locks else "SAVEPOINT unlocked")
+        except TransferError as error:
+            connection.close()
+            raise ViewLost(f"The source's snapshot is gone. {error.message}") from None
+        return not few
+
+    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
+        then, now = since.table(table.name), self.evidence.table(table.name)
+        if not (then and now and since.transaction and self.evidence.transaction):
+            return False
+        xmin = int(since.transaction.split(":")[0])
+        elapsed = int(self.evidence.transaction.split(":")[1]) - xmin
+        # A type of the user's own may print what another catalog holds, as regclass does.
+        opaque = any(c.declared.startswith("reg") and not c.native for c in table.columns)
+        if then.layout != now.layout or not 0 <= elapsed < 2**30 or opaque:
+            return False
+        # A row that is visible now and older than every transaction then running was visible then.
+        # Frozen rows keep their xmin, which after a wraparound can look like the future.
+        relation = self.relations[table.name]
+        recent = f"age(xmin) BETWEEN 0 AND (SELECT age('{xmin % 2**32}'::xid))"
+        query = f"SELECT count(*), count(*) FILTER (WHERE {recent})"
+        query += f" FROM {chunks.rows_of(relation, spans)} AND "
+        first, *others = chunks.page_slices(self._connection, relation, self.server.options.workers)
+        with ThreadPoolExecutor(len(others) or 1) as pool:
+            counts = pool.map(self._ask_apart, [query + pages for pages in others])
+            found = [self._connection.execute(query + first)[0], *counts]
+        return sum(total for total, _ in found) == rows and not any(new for _, new in found)
+
+    def _ask_apart(self, query: str) -> tuple[int, ...]:
+        with closing(Connection(self.server)) as connection:
+            self.join(connection)
+            return connection.execute(query)[0]
+
+    def alive(self) -> bool:
+        try:
+            self._connection.execute("SELECT 1")
+        except TransferError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class PostgresReader:
+    def __init__(self, view: PostgresView, raw: bool) -> None:
+        self._view, self._open, self._unlocks = view, ExitStack(), False
+        # Connected at once, so that its locks are taken before anything can queue for them.
+        _ = self._bytes if raw else self._arrow
+
+    @cached_property
+    def _bytes(self) -> Connection:
+        connection = self._open.enter_context(closing(Connection(self._view.server)))
+        self._unlocks = self._view.join(connection)
+        return connection
+
+    @cached_property
+    def _arrow(self) -> ArrowReader:
+        connection = self._open.enter_context(closing(ArrowReader(self._view.server)))
+        self._unlocks = self._view.join(connection)
+        return connection
+
+    def read(self, table: Table, span: Span) -> Batches:
+        yield from self._arrow.read(table, chunks.rows_of(self._view.relations[table.name], [span]))
+        if self._unlocks:
+            self._arrow.execute("ROLLBACK TO unlocked")
+
+    def read_raw(self, table: Table, span: Span) -> Blocks:
+        casts = {Kind.DECIMAL: "::numeric", Kind.OTHER: "::text"}
+        found = self._view.relations[table.name]
+        columns = [found.table.column(column.name) for column in table.columns]
+        selected = ", ".join(
+            quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns
+        )
+        query = f"SELECT {selected} FROM {chunks.rows_of(found, [span])}"
+        yield from copy_out(self._bytes, f"COPY ({query}) TO STDOUT (FORMAT binary)")
+        if self._unlocks:
+            self._bytes.execute("ROLLBACK TO unlocked")
+
+    def close(self) -> None:
+        self._open.close()

@@ -1,0 +1,210 @@
+"""PostgreSQL as a target."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from transfer.engines.dialect import Dialect, qualified, quote
+from transfer.engines.postgres import catalog, types
+from transfer.engines.postgres.arrow_reader import ArrowReader
+from transfer.engines.postgres.connection import IDENTITY, Connection, Server
+from transfer.engines.postgres.copy_stream import copy_in
+from transfer.engines.postgres.csv_rows import to_csv
+from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.errors import Failed, TransferError
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Tally
+from transfer.model.tables import Table, TableName
+from transfer.model.types import DataType, Kind
+
+_HOLD_OFF = "SET LOCAL session_replication_role = replica"
+_HOLD_OFF_IF_ALLOWED = (
+    f"DO $$ BEGIN {_HOLD_OFF}; EXCEPTION WHEN insufficient_privilege THEN NULL; END $$"
+)
+
+# Foreign keys are triggers too. As a replica, a session fires only those marked ALWAYS or REPLICA.
+_RULES = """
+    SELECT coalesce('foreign key ' || k.conname, 'trigger ' || t.tgname), t.tgenabled
+    FROM pg_trigger t LEFT JOIN pg_constraint k ON k.oid = t.tgconstraint AND k.contype = 'f'
+    WHERE t.tgrelid = ANY(?::oid[]) AND t.tgenabled <> 'D' AND (k.oid > 0 OR NOT t.tgisinternal)
+    UNION SELECT 'rule ' || rulename, ev_enabled FROM pg_rewrite
+    WHERE ev_class = ANY(?::oid[]) AND ev_enabled <> 'D' ORDER BY 1"""
+
+# Copying a schema that is named after the role would move current_schema() away from the ledger.
+_FIRST_LOOK = """
+    SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                     WHERE c.oid = to_regclass('_transfer_runs')
+                       AND relowner = quote_ident(current_user)::regrole), current_schema()),
+           current_setting('synchronous_commit'),
+           current_setting('session_replication_role') = 'replica'"""
+
+
+class PostgresDialect(Dialect):
+    max_name_bytes = 63
+    reserved_columns = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
+    text_holds_nul = False
+    has_checksum = True
+    exact_only_as_text = frozenset(
+        {Kind.DECIMAL, Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL}
+    )
+    read_epoch = Dialect.read_epoch + " FOR SHARE"
+    lock_ledger = "SELECT pg_advisory_xact_lock(hashtext('_transfer_ledger'))"
+
+    def choose(self, wanted: DataType) -> tuple[str, DataType]:
+        spelled = types.from_model(wanted)
+        return spelled, types.to_model(spelled)
+
+    def add_key(self, table: Table) -> list[str]:
+        # The default 64 MB sorts all but small tables on disk.
+        memory = "greatest(pg_size_bytes(current_setting('maintenance_work_mem')) >> 10, 262144)"
+        roomy = f"SELECT set_config('maintenance_work_mem', {memory}::text, true)"
+        return [roomy, *super().add_key(table)]
+
+    def empty(self, relations: Sequence[str]) -> list[str]:
+        return [_HOLD_OFF_IF_ALLOWED, f"TRUNCATE {', '.join(relations)}"]
+
+
+class PostgresTarget:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._endpoint, self._options = endpoint, options
+
+    def connect(self, run: str, write: bool) -> "PostgresSession":
+        tag = _tag(run) if write else "transfer"
+        return PostgresSession(Server(self._endpoint, self._options, tag), write)
+
+    def evict(self, run: str) -> None:
+        end = "SELECT pg_terminate_backend(pid, ?) FROM pg_stat_activity WHERE application_name = ?"
+        server = Server(self._endpoint, self._options)
+        # Another role's connections may not be ours to end; the epoch still keeps them out.
+        with closing(Connection(server)) as connection, suppress(Failed):
+            for milliseconds in (0, self._options.lock_timeout * 1000):
+                connection.execute(end, [milliseconds, _tag(run)])
+
+
+def _tag(run: str) -> str:
+    return f"transfer {run}"
+
+
+class PostgresSession:
+    dialect: Dialect = PostgresDialect()
+
+    def __init__(self, server: Server, write: bool) -> None:
+        self._connection = Connection(server)
+        self._relations: dict[TableName, catalog.Relation] = {}
+        self._ruled: dict[TableName, bool] = {}
+        self.place = "/".join(self.execute(IDENTITY)[0])
+        # Statements sent together are one transaction, so the SET LOCAL ends with them.
+        first_look = self.execute(f"{_HOLD_OFF_IF_ALLOWED}; {_FIRST_LOOK}")
+        self.default_schema, durability, self._may_hold_off = first_look[0]
+        if self.default_schema is None:
+            raise Failed("The target has no default schema: nothing in its search_path exists.")
+        if durability == "off":
+            # Otherwise a run could be called complete and then lose its last chunks in a crash.
+            self.execute("SET synchronous_commit = on")
+        if not write:
+            self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql, parameters)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        try:
+            yield
+        except BaseException:
+            with suppress(TransferError):
+                self.execute("ROLLBACK")
+            raise
+        self.execute("COMMIT")
+
+    def inspect(self, name: TableName) -> Existing | None:
+        relation = catalog.relations(self._connection, [name]).get(name)
+        if relation is None:
+            return None
+        self._relations[name] = relation
+        if relation.kind not in "rp":
+            return Existing(relation.table, relation.sql, unfit="it is not a table")
+        oids = [relation.oid, *relation.leaves]
+        rules = self.execute(_RULES, [oids, oids])
+        self._ruled[name] = bool(rules)
+        firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
+        evidence = ", ".join(firing)
+        if firing and not self._may_hold_off:
+            evidence += "; this role may not SET session_replication_role to hold them off"
+        owned = self.execute(
+            "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?", [relation.oid]
+        )[0][0]
+        alterable = owned and relation.kind == "r"
+        return Existing(relation.table, relation.sql, evidence or None, alterable=alterable)
+
+    def _relation(self, table: Table) -> str:
+        if table.name not in self._relations and not self.inspect(table.name):
+            raise Failed(f"The target's table {table.name} has been dropped.")
+        return self._relations[table.name].sql
+
+    def _hold_rules_off(self, table: Table) -> None:
+        self._relation(table)
+        if self._ruled.get(table.name) and self._may_hold_off:
+            self.execute(_HOLD_OFF)
+
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        return self._copy(table, "csv", map(to_csv, batches))
+
+    def write_raw(self, table: Table, blocks: Iterable[bytes]) -> Written:
+        return self._copy(table, "binary", blocks)
+
+    def _copy(self, table: Table, form: str, blocks: Iterable[bytes]) -> Written:
+        self._hold_rules_off(table)
+        into = f"{qualified(table.name)} ({self._names(table)})"
+        rows, size = copy_in(self._connection, f"COPY {into} FROM STDIN (FORMAT {form})", blocks)
+        transaction = self.execute("SELECT pg_current_xact_id()::text")[0][0]
+        # The checksum is the sum of the rows' xmin, which any later write to a row replaces.
+        return Written(Tally(rows, rows * (int(transaction) % 2**32)), size, transaction)
+
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+        self._hold_rules_off(table)
+        relation, names = self._relation(table), self._names(table)
+        self.execute(
+            f"CREATE TEMPORARY TABLE _transfer_doomed AS SELECT {names} FROM {relation} LIMIT 0"
+        )
+        load = "COPY pg_temp._transfer_doomed FROM STDIN (FORMAT csv)"
+        copy_in(self._connection, load, map(to_csv, batches))
+        # As text, every type has an equality, and it is exact. A key's own lets its index be used.
+        ours, theirs = (", ".join(f"{t}.{quote(c.name)}" for c in table.columns) for t in "td")
+        same = [f'ROW({ours})::text COLLATE "C" = ROW({theirs})::text COLLATE "C"']
+        indexed = self._relations[table.name].table.key
+        same += [f"t.{quote(name)} = d.{quote(name)}" for name in table.key if name in indexed]
+        self.execute("ANALYZE pg_temp._transfer_doomed")
+        with self._connection.cursor() as cursor:
+            cursor.execute(
+                f"DELETE FROM {relation} t USING pg_temp._transfer_doomed d WHERE {' AND '.join(same)}"
+            )
+            deleted: int = cursor.rowcount
+        self.execute("DROP TABLE pg_temp._transfer_doomed")
+        return deleted
+
+    def read(self, table: Table) -> Batches:
+        relation, found = self._relation(table), self._relations[table.name].table
+        columns = tuple(replace(found.column(c.name), type=c.type) for c in table.columns)
+        with closing(ArrowReader(self._connection.server)) as reader:
+            yield from reader.read(replace(table, columns=columns), relation)
+
+    def tally(self, table: Table, checksum: bool) -> Tally:
+        relation = self._relation(table)
+        if not checksum:
+            return Tally(self.execute(f"SELECT count(*) FROM {relation}")[0][0])
+        rows, total = self.execute(
+            "SELECT sum(n), sum(n * writer::text::numeric)"
+            f" FROM (SELECT xmin AS writer, count(*) AS n FROM {relation} GROUP BY xmin) writers"
+        )[0]
+        return Tally(int(rows or 0), int(total or 0))
+
+    def _names(self, table: Table) -> str:
+        return self.dialect.names(column.name for column in table.columns)
+
+    def close(self) -> None:
+        self._connection.close()

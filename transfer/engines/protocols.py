@@ -1,0 +1,148 @@
+"""What a database must offer. Engines gather evidence and move rows; they decide nothing.
+
+Every method raises a `TransferError`, never its driver's own exceptions.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import pyarrow as pa
+
+from transfer.engines.dialect import Dialect
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Locking, Tally
+from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.safety.evidence import SourceEvidence
+
+BATCH_BYTES = 4 << 20
+"""About how large a reader lets one batch grow."""
+
+# Generators, so that a read that is given up can be closed.
+Batches = Generator[pa.RecordBatch, None, None]
+Blocks = Generator[bytes, None, None]
+Choose = Callable[[Sequence[TableName]], list[TableName]]
+
+
+@dataclass(frozen=True)
+class Options:
+    workers: int
+    lock_timeout: int
+    scratch: Path
+    """A private folder that is emptied when the runner starts and when it ends."""
+
+
+class Reader(Protocol):
+    """One worker's way into a view."""
+
+    def read(self, table: Table, span: Span) -> Batches:
+        """Batches with the schema `values.arrow_schema(table)`.
+
+        Any column but a binary one may be asked for as text. A value that its type cannot
+        hold exactly raises `BadValue`.
+        """
+
+    def close(self) -> None: ...
+
+
+class View(Protocol):
+    """The chosen tables at one moment, safe from DDL. It never reconnects."""
+
+    evidence: SourceEvidence
+    place: str
+    """Equal to a session's `place` only if the two are one database."""
+
+    def describe(self, name: TableName) -> tuple[Table, Size]: ...
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split: ...
+
+    def reader(self, raw: bool) -> Reader:
+        """`raw` says that it will be used as a `RawReader`."""
+
+    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
+        """A cheap proof that these `rows` read as they did `since`. False means "cannot tell"."""
+
+    def alive(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+class Source(Protocol):
+    def __init__(self, endpoint: Endpoint, options: Options) -> None: ...
+
+    def open_view(self, choose: Choose, locking: Locking) -> View:
+        """`choose` is given all the source's tables and returns those that the view covers."""
+
+
+@dataclass(frozen=True)
+class Existing:
+    """A table that the target already has."""
+
+    table: Table
+    relation: str
+    """SQL that means this table's rows and no others."""
+    rules: str | None = None
+    """Triggers or cascades that a write would fire and that this session cannot hold off."""
+    unfit: str | None = None
+    """Why no rows can be written to it at all."""
+    alterable: bool = True
+
+
+@dataclass(frozen=True)
+class Written:
+    tally: Tally
+    bytes: int
+    transaction: str | None
+
+
+class Session(Protocol):
+    """One connection to a target."""
+
+    dialect: Dialect
+    default_schema: str
+    place: str
+
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        """With `parameters`, every ? in `sql` stands for one."""
+
+    def inspect(self, name: TableName) -> Existing | None: ...
+
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        """Append within the open transaction, with the table's rules held off."""
+
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+        """Delete every row that exactly equals a given one in `table`'s columns, NULLs included."""
+
+    def read(self, table: Table) -> Batches:
+        """The committed rows, as `Reader.read` gives them."""
+
+    def tally(self, table: Table, checksum: bool) -> Tally:
+        """With `checksum`, the sum of the tallies that `write` returned, if nothing else wrote."""
+
+    def close(self) -> None: ...
+
+
+class Target(Protocol):
+    def __init__(self, endpoint: Endpoint, options: Options) -> None: ...
+
+    def connect(self, run: str, write: bool) -> Session:
+        """Without `write`, nothing is created or changed, and all reads are of one moment."""
+
+    def evict(self, run: str) -> None:
+        """End every connection that was opened to write for `run`, and wait for them to go."""
+
+
+@runtime_checkable
+class RawReader(Protocol):
+    """For two servers of one engine, which can skip Arrow."""
+
+    def read_raw(self, table: Table, span: Span) -> Blocks: ...
+
+
+@runtime_checkable
+class RawWriter(Protocol):
+    def write_raw(self, table: Table, blocks: Iterable[bytes]) -> Written: ...

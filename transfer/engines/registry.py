@@ -1,0 +1,28 @@
+"""Engines are found through entry points, and imported only when a job uses them."""
+
+from importlib.metadata import entry_points
+from typing import Any
+
+from transfer.engines.protocols import Options, Source, Target
+from transfer.errors import BadUsage
+from transfer.job.urls import Endpoint
+
+
+def source_for(endpoint: Endpoint, options: Options) -> Source:
+    source: Source = _engine("transfer.sources", endpoint)(endpoint, options)
+    return source
+
+
+def target_for(endpoint: Endpoint, options: Options) -> Target:
+    target: Target = _engine("transfer.targets", endpoint)(endpoint, options)
+    return target
+
+
+def _engine(group: str, endpoint: Endpoint) -> Any:
+    known = entry_points(group=group)
+    if endpoint.engine not in known.names:
+        raise BadUsage(
+            f"{endpoint.engine}:// cannot be a {endpoint.role}.",
+            f"A {endpoint.role} can be {', '.join(f'{name}://' for name in sorted(known.names))}.",
+        )
+    return known[endpoint.engine].load()

@@ -1,0 +1,100 @@
+"""A SQLite column holds whatever was put in it, so its type is chosen by looking at its values."""
+
+import re
+from dataclasses import dataclass
+
+from transfer.engines.dialect import quote
+from transfer.model.tables import Column
+from transfer.model.types import BIGINT, DOUBLE, MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind
+
+_BINARY = DataType(Kind.BINARY)
+_DATE = DataType(Kind.DATE)
+_TIMESTAMP = DataType(Kind.TIMESTAMP, scale=6)
+_DECIMAL = re.compile(r"(?:DECIMAL|NUMERIC) *\( *(\d+) *(?:, *(\d+) *)?\)")
+
+
+def candidates(declared: str) -> list[DataType]:
+    """The types to try, best first. The last is SQL literals, which can spell any mixture."""
+    declared = declared.upper()
+    numbers = [BIGINT, DOUBLE, TEXT, _BINARY, OTHER]
+    if decimal := _DECIMAL.fullmatch(declared):
+        digits, scale = int(decimal[1]), int(decimal[2] or 0)
+        if scale <= digits and 0 < digits <= MAX_DECIMAL_DIGITS:
+            return [DataType(Kind.DECIMAL, digits, scale), *numbers]
+    if declared in ("BOOL", "BOOLEAN"):
+        return [DataType(Kind.BOOLEAN), *numbers]
+    if declared == "DATE":
+        return [_DATE, _TIMESTAMP, *numbers]
+    if re.fullmatch(r"(DATETIME|TIMESTAMP) *(\(\d+\))?", declared):
+        return [_TIMESTAMP, _DATE, *numbers]
+    if "INT" in declared:
+        return numbers
+    if "BLOB" in declared or "BINARY" in declared:
+        return [_BINARY, TEXT, BIGINT, DOUBLE, OTHER]
+    if re.search("REAL|FLOA|DOUB|NUM|DEC", declared):
+        return [DOUBLE, BIGINT, TEXT, _BINARY, OTHER]
+    return [TEXT, BIGINT, DOUBLE, _BINARY, OTHER]
+
+
+@dataclass(frozen=True)
+class Reading:
+    fits: str
+    """SQL that is true of a value, not NULL, that `value` gives exactly."""
+    value: str
+    sample: str
+    """A constant of `value`'s storage class."""
+
+
+def reading(column: Column, in_key: bool) -> Reading:
+    name, wanted = quote(column.name), column.type
+    integer, real, text, blob = (
+        f"typeof({name}) = '{t}'" for t in ("integer", "real", "text", "blob")
+    )
+    match wanted.kind:
+        case Kind.BOOLEAN:
+            return Reading(f"{integer} AND {name} IN (0, 1)", name, "0")
+        case Kind.INTEGER:
+            return Reading(integer, name, "0")
+        case Kind.FLOAT:
+            exact = f"{real} OR {integer} AND CAST({name} AS REAL) = {name}"
+            return Reading(exact, f"CAST({name} AS REAL)", "0.5")
+        case Kind.DECIMAL:
+            printed, whole = (
+                f"printf('%.{wanted.scale}f', {name})",
+                (wanted.size or 0) - (wanted.scale or 0),
+            )
+            exact = f"({integer} OR {real} AND CAST({printed} AS REAL) = {name})"
+            within = f"{name} > -1e{whole} AND {name} < 1e{whole}"
+            return Reading(
+                f"{exact} AND {within}", f"iif({integer}, {name} || '', {printed})", "''"
+            )
+        case Kind.DATE:
+            valid = f"date({name}, '+0 days') IS {name} COLLATE BINARY AND {name} >= '0001-'"
+            return Reading(f"{text} AND {valid}", name, "''")
+        case Kind.TIMESTAMP:
+            return Reading(f"{text} AND {_is_timestamp(name, in_key)}", name, "''")
+        case Kind.BINARY:
+            return Reading(blob, name, "x''")
+        case Kind.TEXT if _converts_numbers(column.declared):
+            return Reading(f"NOT {blob}", f"iif({text}, {name}, quote({name}))", "''")
+        case Kind.TEXT:
+            return Reading(text, name, "''")
+    return Reading(f"NOT ({text} AND instr({name}, char(0)))", f"quote({name})", "''")
+
+
+def _is_timestamp(name: str, in_key: bool) -> str:
+    seconds = f"substr({name}, 1, 19)"
+    valid = f"{name} >= '0001-' AND datetime({seconds}, '+0 days') IS"
+    if in_key:
+        # Two spellings of one instant are two keys here, and would be one in the target.
+        return f"{valid} {name} COLLATE BINARY"
+    fraction = f"substr({name}, 20) GLOB '.[0-9]*' AND substr({name}, 21) NOT GLOB '*[^0-9]*'"
+    length = f"octet_length({name})"
+    plain = f"length({name}) = {length} AND ({length} = 19 OR {length} <= 26 AND {fraction})"
+    return f"{valid} replace({seconds}, 'T', ' ') AND {plain}"
+
+
+def _converts_numbers(declared: str) -> bool:
+    """With numeric affinity, '1' is stored as 1; so printing a number cannot make it look like text."""
+    declared = declared.upper()
+    return "INT" in declared or not re.search("CHAR|CLOB|TEXT|BLOB|^ANY$|^$", declared)

@@ -1,0 +1,148 @@
+"""The Arrow form in which each type travels, and the checks that keep a value from changing."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transfer.engines.dialect import Dialect
+from transfer.errors import BadValue
+from transfer.model.tables import Column, Table
+from transfer.model.types import DataType, Kind
+
+# Infinite dates and timestamps travel as plus or minus these, which is how DuckDB stores them.
+INFINITE_DAYS = 2**31 - 1
+INFINITE_MICROSECONDS = 2**63 - 1
+
+_ARROW = {
+    Kind.BOOLEAN: pa.bool_(),
+    Kind.BINARY: pa.binary(),
+    Kind.DATE: pa.date32(),
+    Kind.TIME: pa.time64("us"),
+    Kind.TIMESTAMP: pa.timestamp("us"),
+    Kind.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
+    Kind.INTERVAL: pa.month_day_nano_interval(),
+    Kind.UUID: pa.uuid(),
+}
+
+
+def arrow_type(data_type: DataType) -> pa.DataType:
+    match data_type.kind:
+        case Kind.INTEGER:
+            return pa.type_for_alias(f"{'u' * data_type.unsigned}int{data_type.size}")
+        case Kind.FLOAT:
+            return pa.float32() if data_type.size == 32 else pa.float64()
+        case Kind.DECIMAL:
+            return pa.decimal128(data_type.size, data_type.scale)
+        case kind:
+            return _ARROW.get(kind, pa.string())
+
+
+def arrow_schema(table: Table) -> pa.Schema:
+    """Columns go by position, so no user's name has to suit Arrow or DuckDB."""
+    return pa.schema([(f"c{i}", arrow_type(c.type)) for i, c in enumerate(table.columns)])
+
+
+def storage(array: pa.Array) -> pa.Array:
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def conform(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
+    """Cast what a driver returned to the types that travel. A cast that would lose anything fails."""
+    schema = arrow_schema(table)
+    cast = []
+    for column, array, field in zip(table.columns, arrays, schema, strict=True):
+        try:
+            cast.append(_cast(array, field.type))
+        except pa.ArrowInvalid:
+            row = next(i for i in range(len(array)) if not _castable(array[i : i + 1], field.type))
+            why = f"its value is not a valid {column.declared}"
+            if column.type.kind is Kind.DECIMAL:
+                why = f"{array[row]} does not fit a decimal of {column.type.size} digits"
+            raise bad_value(table, arrays, column, row, why) from None
+    return pa.RecordBatch.from_arrays(cast, schema=schema)
+
+
+def _cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+    if array.type == wanted:
+        return array
+    if wanted == pa.uuid():
+        return pa.ExtensionArray.from_storage(wanted, storage(array).cast(pa.binary(16)))
+    return storage(array).cast(wanted)
+
+
+def _castable(array: pa.Array, wanted: pa.DataType) -> bool:
+    try:
+        _cast(array, wanted)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def bad_value(table: Table, arrays: list[pa.Array], column: Column, row: int, why: str) -> BadValue:
+    names = [column.name for column in table.columns]
+    key = ", ".join(f"{name} = {_shown(arrays[names.index(name)][row])}" for name in table.key)
+    return BadValue(table.name, column.name, f"key {key}" if key else "in a row with no key", why)
+
+
+def _shown(value: pa.Scalar) -> str:
+    try:
+        plain = value.as_py()
+    except (ValueError, OverflowError):
+        return "(unprintable)"
+    return (
+        repr(plain)
+        if isinstance(plain, str)
+        else plain.hex()
+        if isinstance(plain, bytes)
+        else str(plain)
+    )
+
+
+def raise_flagged(table: Table, arrays: list[pa.Array], flags: pa.Array, why: str) -> None:
+    """For guards written into a query: `flags` holds the position of a row's first bad column."""
+    if flags.null_count < len(flags):
+        row = pc.index(flags.is_valid(), True).as_py()
+        column = table.columns[flags[row].as_py()]
+        raise bad_value(table, arrays, column, row, why.format(type=column.type.kind))
+
+
+def check_fits(source: Table, target: Table, dialect: Dialect, batch: pa.RecordBatch) -> None:
+    """Stop at a value that the target would reject without naming its row, or would trim."""
+    for index, (ours, theirs) in enumerate(zip(source.columns, target.columns, strict=True)):
+        for misfits, why in _misfits(ours.type, theirs, dialect, batch.column(index)):
+            if (row := pc.index(misfits, True).as_py()) >= 0:
+                raise bad_value(source, batch.columns, ours, row, why)
+
+
+def _misfits(
+    ours: DataType, theirs: Column, dialect: Dialect, array: pa.Array
+) -> Iterator[tuple[Any, str]]:
+    if not theirs.nullable and array.null_count:
+        yield array.is_null(), "the target's column does not allow NULL"
+    too_large = f"the value does not fit the target's {theirs.declared}"
+    if ours.kind in (Kind.INTEGER, Kind.DECIMAL) and ours != theirs.type:
+        low, high = _range(theirs.type)
+        least, most = (extreme.as_py() for extreme in pc.min_max(array).values())
+        for extreme in (least, most):
+            if extreme is not None and not low < extreme < high:
+                yield pc.equal(array, pa.scalar(extreme, array.type)), too_large
+    if array.type == pa.string():
+        if theirs.type.kind is Kind.TEXT and theirs.type.size and ours != theirs.type:
+            yield pc.greater(pc.utf8_length(array), theirs.type.size), too_large
+        if (
+            not dialect.text_holds_nul
+            and b"\0" in (array.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        ):
+            yield pc.match_substring(array, "\0"), "the target's text cannot hold a NUL character"
+
+
+def _range(numeric: DataType) -> tuple[int | Decimal, int | Decimal]:
+    """The nearest values, below and above, that it cannot hold."""
+    if numeric.kind is Kind.INTEGER:
+        low, high = numeric.integer_range
+        return low - 1, high + 1
+    limit = 10 ** ((numeric.size or 0) - (numeric.scale or 0))
+    return -limit, limit

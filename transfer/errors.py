@@ -1,0 +1,69 @@
+"""Every way a command can end other than by doing what was asked."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    USAGE = 2
+    REFUSED = 3
+    STOPPED = 4
+    DIFFERENT = 5
+
+
+class TransferError(Exception):
+    """An ending that the user is told about in words: the cause, and what to do next."""
+
+    exit_code = Exit.FAILED
+
+    def __init__(self, message: str, remedy: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+
+class Failed(TransferError):
+    """Trying again will not help until something is put right. Committed work is kept."""
+
+
+class LoginFailed(Failed):
+    def __init__(self, role: str, message: str) -> None:
+        super().__init__(
+            f"The {role} refused the login: {message}",
+            f"Passwords are never stored. Set TRANSFER_{role.upper()}_PASSWORD and try again.",
+        )
+        self.role = role
+
+
+class BadValue(Failed):
+    """A value that cannot arrive exactly."""
+
+    def __init__(self, table: object, column: str, row: str, why: str) -> None:
+        super().__init__(
+            f'Table {table}, column "{column}", {row}: {why}.',
+            "Its chunk was not written. Correct the value or the column, then resume.",
+        )
+
+
+class Transient(TransferError):
+    """A dropped connection, a deadlock, a restart: worth another attempt."""
+
+
+class ViewLost(Transient):
+    """The next attempt must not go on under the same view."""
+
+
+class Blocked(Transient):
+    """A lock in the target was not granted in time."""
+
+
+class BadUsage(TransferError):
+    exit_code = Exit.USAGE
+
+
+class Stopped(TransferError):
+    exit_code = Exit.STOPPED
+
+    def __init__(self) -> None:
+        super().__init__("Stopped on request.")

@@ -1,0 +1,115 @@
+"""From the URL that a user typed to one that an engine can open, and one that may be stored."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from transfer.errors import BadUsage
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_LOGIN = re.compile(r"(?P<scheme>[\w+]+://)(?P<user>[^:/]*):(?P<password>.*)@(?P<rest>[^@]*)", re.S)
+_SECRET_OPTION = re.compile(r"(?<=[?&])(?:\w*password|passwd|pwd)=([^&]*)&?", re.I)
+_ALIASES = {"postgres": "postgresql", "sqlite3": "sqlite"}
+_FILE_ENGINES = ("sqlite", "duckdb")
+_SUFFIXES = {".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb", ".ddb": "duckdb"}
+_EXAMPLES = "Write postgresql://user@host/database, sqlite:///file or duckdb:///file."
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    role: str
+    """Either "source" or "target"."""
+    url: URL = field(repr=False)
+
+    @property
+    def engine(self) -> str:
+        return self.url.drivername
+
+    @property
+    def path(self) -> Path:
+        return Path(self.url.database or "")
+
+    def __str__(self) -> str:
+        if self.engine in _FILE_ENGINES:
+            return f"{self.engine}:///{self.path}"
+        return without_password(self.url.render_as_string(hide_password=False))
+
+
+def without_password(text: str) -> str:
+    """A URL as typed, less its secrets. A ${VARIABLE} only refers to one, so it stays."""
+    if (login := _LOGIN.fullmatch(text)) and not _VARIABLE.fullmatch(login["password"]):
+        text = f"{login['scheme']}{login['user']}@{login['rest']}"
+    text = _SECRET_OPTION.sub(lambda found: found[0] if _VARIABLE.fullmatch(found[1]) else "", text)
+    return text.rstrip("?&")
+
+
+def resolve(role: str, text: str, folder: Path, password: str | None = None) -> Endpoint:
+    """Relative paths start at `folder`. A `password` given here beats every other."""
+    text = _expand(role, text)
+    url = _parse(role, text) if "://" in text else _bare_path(role, text, folder)
+    if url.drivername in _FILE_ENGINES:
+        if url.host or url.username or url.query or url.database in (None, "", ":memory:"):
+            raise BadUsage(
+                f"The {role} URL must name a file and nothing else.",
+                f"Write {url.drivername}:///relative/path or {url.drivername}:////absolute/path.",
+            )
+        path = (folder / Path(url.database or "").expanduser()).resolve()
+        return Endpoint(role, url.set(database=str(path)))
+    password = password or url.password or os.environ.get(f"TRANSFER_{role.upper()}_PASSWORD")
+    return Endpoint(role, url.set(password=password))
+
+
+def _expand(role: str, text: str) -> str:
+    login = _LOGIN.fullmatch(text)
+
+    def value(variable: re.Match[str]) -> str:
+        if variable[1] not in os.environ:
+            raise BadUsage(f"The {role} URL uses {variable[0]}, which is not set.")
+        in_login = login is not None and variable.start() < login.end("password")
+        in_option = text[: variable.start()].endswith("=")
+        found = os.environ[variable[1]]
+        return quote(found, safe="") if in_login or in_option else found
+
+    return _VARIABLE.sub(value, text)
+
+
+def _parse(role: str, text: str) -> URL:
+    # No message here repeats the URL: one that does not parse may have its password anywhere.
+    if login := _LOGIN.fullmatch(text):
+        if re.search(r"@.*[/?]", login["password"], re.S):
+            raise BadUsage(
+                f"The {role} URL has more than one @, so it is unclear where the host begins.",
+                f"Write @ as %40, or put the password in TRANSFER_{role.upper()}_PASSWORD.",
+            )
+        user, password = (login[part].replace("@", "%40") for part in ("user", "password"))
+        text = f"{login['scheme']}{user}:{password}@{login['rest']}"
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise BadUsage(f"The {role} is not a valid URL; check its port.", _EXAMPLES) from None
+    engine = url.get_backend_name().lower()
+    return url.set(drivername=_ALIASES.get(engine, engine))
+
+
+def _bare_path(role: str, text: str, folder: Path) -> URL:
+    if re.search(r":.*@|password|pwd=", text, re.I) and Path(text).suffix not in _SUFFIXES:
+        raise BadUsage(f"The {role} is neither a URL nor a database file.", _EXAMPLES)
+    path = folder / Path(text).expanduser()
+    engine = _engine_of(path) or _SUFFIXES.get(path.suffix.lower())
+    if engine is None:
+        state = "is not a SQLite or DuckDB file" if path.exists() else "does not exist"
+        raise BadUsage(f"The {role} is not a URL, and {path} {state}.", _EXAMPLES)
+    return URL.create(engine, database=str(path))
+
+
+def _engine_of(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        header = file.read(16)
+    return "sqlite" if header == b"SQLite format 3\0" else "duckdb" if b"DUCK" in header else None

@@ -1,0 +1,89 @@
+"""Tables, and ranges of their rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from transfer.model.types import DataType
+
+LEDGER_PREFIX = "_transfer_"
+
+
+@dataclass(frozen=True, order=True)
+class TableName:
+    schema: str
+    name: str
+    in_default_schema: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return self.name if self.in_default_schema else f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: DataType
+    declared: str
+    """The type as the column's own database spells it."""
+    nullable: bool = True
+    native: str | None = None
+    """A type that holds the same values on any other server of the same engine."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: TableName
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    @property
+    def shape(self) -> tuple[str, ...]:
+        return tuple(f"{column.name} {column.declared}" for column in self.columns)
+
+
+Bound = tuple[str, ...]
+"""One value per key column, as text that only the source parses and compares."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """The rows from `low` up to but not including `high`. None is open-ended."""
+
+    by: tuple[str, ...] = ()
+    """The key columns. With none, a bound is the engine's physical row address."""
+    low: Bound | None = None
+    high: Bound | None = None
+
+
+@dataclass(frozen=True)
+class Split:
+    """A table cut into chunks that between them cover every row it could ever hold."""
+
+    by: tuple[str, ...] = ()
+    bounds: tuple[Bound, ...] = ()
+
+    @property
+    def chunks(self) -> int:
+        return len(self.bounds) + 1
+
+    def span(self, first: int, last: int | None = None) -> Span:
+        last = first if last is None else last
+        low = self.bounds[first - 1] if first else None
+        return Span(self.by, low, self.bounds[last] if last < len(self.bounds) else None)
+
+    def spans(self, chunks: Iterable[int]) -> list[Span]:
+        """The given chunks, with neighbours joined."""
+        numbers = set(chunks)
+        firsts = sorted(n for n in numbers if n - 1 not in numbers)
+        lasts = sorted(n for n in numbers if n + 1 not in numbers)
+        return [self.span(first, last) for first, last in zip(firsts, lasts, strict=True)]
+
+
+@dataclass(frozen=True)
+class Size:
+    """An estimate."""
+
+    rows: int
+    bytes: int

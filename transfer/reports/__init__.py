@@ -1,0 +1,1 @@
+"""Status and statistics, read from the tracking database alone."""

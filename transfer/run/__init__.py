@@ -1,0 +1,1 @@
+"""The runner, and one module per phase."""

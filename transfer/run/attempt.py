@@ -1,0 +1,88 @@
+"""One attempt: from wherever the ledger says the run has got, to its end."""
+
+from transfer.compare.difference import Difference
+from transfer.engines.ledger import Books, Ledger
+from transfer.engines.protocols import Session, View
+from transfer.job.patterns import select_strictly
+from transfer.model.plan import Phase
+from transfer.run.adopt import adopt_view
+from transfer.run.check import Goal, check
+from transfer.run.context import Context
+from transfer.run.failpoints import failpoint
+from transfer.run.finalize import finalize
+from transfer.run.load import load
+from transfer.run.plan import Plan, plan
+from transfer.run.prepare import begin_run, create_tables
+from transfer.run.verify import verify_counts
+from transfer.safety.reasons import ledger_gone
+
+
+def attempt(context: Context, goal: Goal, clear: bool, reached: Phase) -> list[Difference]:
+    """`reached` is the run's phase in the tracking database. Returns what was repaired."""
+    if reached is not Phase.PLAN:
+        context.target.evict(context.run)
+    with context.session(write=False) as (session, ledger):
+        if books := ledger.books():
+            context.enter("check")
+            finding = check(context, session, books, goal)
+        else:
+            view, new = first_plan(context, session, reached, clear)
+
+    repaired = []
+    if not books:
+        context.enter(Phase.PREPARE)
+    with context.session(write=True) as (session, ledger):
+        if books:
+            context.claimed(ledger.take_over(books, context.holder))
+            failpoint("take-over")
+            if context.view:
+                books = _books(context, ledger)
+                repaired = adopt_view(context, context.view, session, ledger, books, finding)
+        else:
+            context.claimed(begin_run(context, view, session, ledger, new))
+        _go_on(context, session, ledger)
+    return repaired
+
+
+def first_plan(
+    context: Context, session: Session, reached: Phase, clear: bool
+) -> tuple[View, Plan]:
+    """For a run that has no ledger, which is in order only before its first chunk."""
+    if reached not in (Phase.PLAN, Phase.PREPARE):
+        raise ledger_gone()
+    context.enter(Phase.PLAN)
+    selection = context.job.settings.selection
+    view = context.open_view(lambda names: select_strictly(names, selection), session)
+    new = plan(context, view, session, clear=clear)
+    failpoint("plan")
+    return view, new
+
+
+def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
+    books = _books(context, ledger)
+
+    def enter(phase: Phase) -> None:
+        context.enter(phase)
+        with ledger.fenced(books.epoch):
+            ledger.set_phase(phase)
+
+    if books.phase is Phase.PREPARE:
+        create_tables(context, session, ledger, books)
+    if context.view and books.loading:
+        enter(Phase.LOAD)
+        load(context, context.view, books)
+    context.release_view()
+    books = _books(context, ledger)
+    enter(Phase.FINALIZE)
+    finalize(context, session, books)
+    enter(Phase.VERIFY)
+    verify_counts(context, session, books)
+
+
+def _books(context: Context, ledger: Ledger) -> Books:
+    books = ledger.books()
+    if books is None:
+        raise ledger_gone()
+    context.still_holds(books)
+    context.follow(books)
+    return books

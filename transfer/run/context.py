@@ -1,0 +1,116 @@
+"""What the phases share while one process works on a run."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from trackingdb.journal import Journal
+from trackingdb.store import Store
+from transfer.engines.ledger import Books, Entry, Ledger
+from transfer.engines.protocols import Choose, Options, Session, Source, Target, View
+from transfer.errors import BadUsage
+from transfer.job.definition import Job
+from transfer.model.plan import Phase, TablePlan
+from transfer.run.control import Control, TableProgress
+from transfer.run.fitting import remarks
+from transfer.safety.reasons import already_running
+
+
+@dataclass
+class Context:
+    job: Job
+    run: str
+    store: Store
+    source: Source
+    target: Target
+    options: Options
+    control: Control
+    holder: str = field(default_factory=lambda: uuid4().hex)
+    """This runner's name in the ledger."""
+    journal: Journal | None = None
+    """The current attempt's, unless the command only looks."""
+    view: View | None = None
+    epoch: int | None = None
+    """The last that this runner raised."""
+    reached: bool = False
+    """Both databases have answered once, so a failure to connect is an outage and not a typo."""
+
+    def open_view(self, choose: Choose, target: Session) -> View:
+        """The view outlives a failed attempt, so trouble in the target costs no proof."""
+        if self.view and not self.view.alive():
+            self.release_view()
+        if not self.view:
+            self.view = self.source.open_view(choose, self.job.settings.locking)
+        if self.view.place == target.place:
+            raise BadUsage("The source and the target are the same database.")
+        self.reached = True
+        return self.view
+
+    def release_view(self) -> None:
+        if self.view:
+            self.view.close()
+            self.view = None
+
+    @contextmanager
+    def session(self, write: bool) -> Iterator[tuple[Session, Ledger]]:
+        with closing(self.target.connect(self.run, write)) as session:
+            yield session, Ledger(session, self.run)
+
+    def enter(self, phase: Phase | str) -> None:
+        """A plain string names a step that is timed but does not move the run on."""
+        self.control.checkpoint()
+        self.control.phase = str(phase)
+        if self.journal:
+            self.journal.begin_phase(str(phase), of_run=isinstance(phase, Phase))
+
+    def claimed(self, epoch: int) -> None:
+        self.epoch, self.reached = epoch, True
+        if self.journal:
+            transaction = self.view.evidence.transaction if self.view else None
+            self.journal.claimed(epoch, transaction, **described(self.job))
+
+    def still_holds(self, books: Books) -> None:
+        if books.holder != self.holder:
+            raise already_running("a later attempt has taken over the target's ledger")
+
+    def follow(self, books: Books) -> None:
+        """Bring the tracking database and the display into line with the ledger."""
+        self.control.tables = [
+            TableProgress(a.plan.name, a.tally.rows, a.plan.size.rows, len(a.pending))
+            for a in books.accounts
+        ]
+        tables = [
+            {
+                "number": account.plan.number,
+                "name": account.plan.name,
+                "chunks": account.plan.split.chunks,
+                "estimated_rows": account.plan.size.rows,
+                "repaired_rows": account.repaired.rows,
+                "notes": remarks(account.plan),
+            }
+            for account in books.accounts
+        ]
+        chunks = [chunk_row(a.plan, entry, 0) for a in books.accounts for entry in a.entries]
+        if self.journal:
+            self.journal.follow_ledger(tables, chunks)
+
+
+def described(job: Job) -> dict[str, Any]:
+    return {"definition": job.stored(), "source": str(job.source), "target": str(job.target)}
+
+
+def chunk_row(plan: TablePlan, entry: Entry, seconds: float) -> dict[str, Any]:
+    span = plan.split.span(entry.chunk)
+    return {
+        "table_number": entry.table,
+        "number": entry.chunk,
+        "epoch": entry.epoch,
+        "low": span.low,
+        "high": span.high,
+        "rows": entry.written.tally.rows,
+        "bytes": entry.written.bytes,
+        "seconds": seconds,
+        "target_transaction": entry.written.transaction,
+    }

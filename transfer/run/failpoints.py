@@ -1,0 +1,40 @@
+"""Named points at which a test, or a doubting user, can make the runner fail.
+
+TRANSFER_FAILPOINT=after-commit:3 kills the process the third time it passes `after-commit`.
+A third part chooses another fault: `freeze`, `disconnect` or `stop`.
+"""
+
+import os
+import signal
+from itertools import count
+from typing import Literal
+
+from transfer.errors import Stopped, Transient
+
+Point = Literal[
+    "plan",
+    "prepare",
+    "create-tables",
+    "take-over",
+    "repair",
+    "before-fence",
+    "before-commit",
+    "after-commit",
+    "before-tracking",
+    "finalize",
+    "verify",
+]
+
+_passes = count(1)
+
+
+def failpoint(point: Point) -> None:
+    name, _, rest = os.environ.get("TRANSFER_FAILPOINT", "").partition(":")
+    number, _, fault = rest.partition(":")
+    if name != point or next(_passes) != int(number or 1):
+        return
+    if fault == "disconnect":
+        raise Transient(f"The connection was dropped at the failure point {point}.")
+    if fault == "stop":
+        raise Stopped
+    signal.raise_signal(signal.SIGSTOP if fault == "freeze" else signal.SIGKILL)

@@ -1,0 +1,86 @@
+"""Choosing each column's type in the target, or checking the one that it already has."""
+
+from dataclasses import replace
+
+from transfer.engines.dialect import Dialect
+from transfer.model.plan import Fit, TablePlan
+from transfer.model.tables import Column, Table, TableName
+from transfer.model.types import TEXT, DataType, Kind, carried_as
+from transfer.run.naming import column_names
+
+
+class Unfit(Exception):
+    """An existing table cannot take the source's values unchanged."""
+
+
+def fit(
+    source: Table,
+    name: TableName,
+    existing: Table | None,
+    dialect: Dialect,
+    same_engine: bool,
+    takes_raw: bool,
+) -> Fit:
+    names = column_names([column.name for column in source.columns], dialect)
+    renamed = dict(zip((column.name for column in source.columns), names, strict=True))
+    pairs = [_new(column, renamed[column.name], dialect, same_engine) for column in source.columns]
+    if existing:
+        present = {dialect.fold(column.name): column for column in existing.columns}
+        pairs = [
+            _existing(column, ideal, present.get(dialect.fold(ideal[0].name)), same_engine)
+            for column, ideal in zip(source.columns, pairs, strict=True)
+        ]
+    columns = tuple(column for column, _ in pairs)
+    key = tuple(columns[list(renamed).index(part)].name for part in source.key)
+    target = Table(name, columns, key)
+    raw = (
+        same_engine
+        and takes_raw
+        and all(
+            theirs.native == _new(ours, "", dialect, True)[0].native
+            for ours, theirs in zip(source.columns, columns, strict=True)
+        )
+    )
+    return Fit(target, tuple(carried for _, carried in pairs), (existing or target).shape, raw)
+
+
+def _new(column: Column, name: str, dialect: Dialect, same_engine: bool) -> tuple[Column, DataType]:
+    if same_engine and column.native:
+        carried = TEXT if column.type.kind in dialect.exact_only_as_text else column.type
+        return replace(column, name=name, declared=column.native), carried
+    declared, chosen = dialect.choose(column.type)
+    as_text = chosen.kind is Kind.TEXT and column.type.kind not in (Kind.TEXT, Kind.OTHER)
+    return Column(
+        name, chosen, declared, column.nullable, declared
+    ), TEXT if as_text else column.type
+
+
+def _existing(
+    source: Column, ideal: tuple[Column, DataType], found: Column | None, same_engine: bool
+) -> tuple[Column, DataType]:
+    wanted, carried = ideal
+    if found is None:
+        raise Unfit(f'it has no column "{wanted.name}"')
+    if wanted.declared in (found.declared, found.native):
+        return found, carried
+    if same_engine and found.declared == source.declared:
+        return found, carried
+    if other := carried_as(source.type, found.type):
+        return found, other
+    raise Unfit(
+        f'its column "{found.name}" is {found.declared}, which could change values of'
+        f" {source.declared or 'the source'}; {wanted.declared} would not"
+    )
+
+
+def remarks(plan: TablePlan) -> list[str]:
+    """Whatever is not in the target as a user would assume."""
+    notes = []
+    if plan.source.name.name != plan.target.name.name:
+        notes.append(f"is named {plan.target.name} in the target")
+    for ours, theirs in zip(plan.source.columns, plan.target.columns, strict=True):
+        if ours.name.lower() != theirs.name.lower():
+            notes.append(f'column "{ours.name}" is named "{theirs.name}" in the target')
+        if theirs.type.kind is Kind.TEXT and ours.type.kind is not Kind.TEXT and not ours.type.size:
+            notes.append(f'column "{ours.name}" ({ours.declared or "no type"}) arrives as text')
+    return notes

@@ -1,0 +1,96 @@
+"""The load phase: each chunk's rows and its ledger entry, in one target transaction."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from time import monotonic
+
+from transfer.crew import hire
+from transfer.engines.ledger import Books, Entry, Ledger
+from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, View, Written
+from transfer.engines.values import check_fits
+from transfer.errors import BadValue, Failed
+from transfer.model.plan import TablePlan
+from transfer.run.context import Context, chunk_row
+from transfer.run.failpoints import failpoint
+from transfer.run.throttle import Throttle
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Plain data: whoever holds connections to the view and the target can copy it."""
+
+    plan: TablePlan
+    number: int
+    epoch: int
+
+    @property
+    def expected_rows(self) -> int:
+        return self.plan.size.rows // self.plan.split.chunks
+
+
+@dataclass(frozen=True)
+class Connections:
+    reader: Reader
+    session: Session
+    ledger: Ledger
+
+
+def load(context: Context, view: View, books: Books) -> None:
+    # Largest first, so that the last chunks in flight are small ones.
+    accounts = sorted(books.accounts, key=lambda account: -account.plan.size.bytes)
+    chunks = [Chunk(a.plan, number, books.epoch) for a in accounts for number in a.pending]
+    raw = all(chunk.plan.fit.raw for chunk in chunks)
+    control = context.control
+
+    @contextmanager
+    def connect() -> Iterator[Connections]:
+        with closing(view.reader(raw)) as reader, context.session(write=True) as (session, ledger):
+            yield Connections(reader, session, ledger)
+
+    def admit(chunk: Chunk) -> bool:
+        control.checkpoint()
+        control.tables[chunk.plan.number].begun = True
+        return throttle.admit(chunk.expected_rows)
+
+    with hire(min(context.options.workers, len(chunks)), connect) as crew:
+        throttle = Throttle(context.job.settings.max_rows_per_second)
+        for chunk, entry, seconds in crew.run(copy_chunk, chunks, admit):
+            throttle.settle(chunk.expected_rows, entry.written.tally.rows)
+            control.tables[entry.table].rows += entry.written.tally.rows
+            control.tables[entry.table].chunks_left -= 1
+            failpoint("before-tracking")
+            if context.journal:
+                context.journal.add_chunk(chunk_row(chunk.plan, entry, seconds))
+
+
+def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, float]:
+    began = monotonic()
+    try:
+        with connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")):
+            written = _copy_rows(connections.reader, connections.session, chunk)
+            entry = Entry(chunk.plan.number, chunk.number, chunk.epoch, written)
+            connections.ledger.add_chunk(entry)
+            failpoint("before-fence")
+    except BadValue:
+        raise
+    except Failed as error:
+        raise Failed(f"Table {chunk.plan.name}: {error.message}", error.remedy) from None
+    failpoint("after-commit")
+    return chunk, entry, monotonic() - began
+
+
+def _copy_rows(reader: Reader, session: Session, chunk: Chunk) -> Written:
+    plan, span = chunk.plan, chunk.plan.split.span(chunk.number)
+    table = plan.read
+    if plan.fit.raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
+        with closing(reader.read_raw(table, span)) as blocks:
+            return session.write_raw(plan.written, blocks)
+
+    def checked(batches: Batches) -> Batches:
+        for batch in batches:
+            check_fits(table, plan.target, session.dialect, batch)
+            yield batch
+
+    with closing(reader.read(table, span)) as batches:
+        return session.write(plan.written, checked(batches))

@@ -1,0 +1,63 @@
+"""The prepare phase: claim the tables in the ledger, then create them."""
+
+from transfer.engines.ledger import Books, Ledger
+from transfer.engines.protocols import Session, View
+from transfer.model.plan import Phase, Tally
+from transfer.run.context import Context
+from transfer.run.failpoints import failpoint
+from transfer.run.plan import Plan
+from transfer.safety.evidence import TargetState
+from transfer.safety.reasons import Refused
+from transfer.safety.verdict import judge_start
+
+# Each new table holds several of the server's locks until its transaction ends.
+_TABLES_PER_TRANSACTION = 100
+
+
+def begin_run(context: Context, view: View, session: Session, ledger: Ledger, plan: Plan) -> int:
+    """Returns the run's first epoch."""
+    earlier = plan.supersedes | set(context.store.run_ids(context.job.name))
+    for run in plan.supersedes:
+        context.target.evict(run)
+    with session.transaction():
+        ledger.lock()
+        ledger.forget(sorted(earlier))
+        selection = context.job.settings.selection
+        epoch = ledger.open(context.job.name, context.holder, selection, view.evidence)
+        claim(context, session, ledger, plan)
+        failpoint("prepare")
+    return epoch
+
+
+def claim(context: Context, session: Session, ledger: Ledger, plan: Plan) -> None:
+    """Within a transaction that has locked the ledger."""
+    # Asked again under the lock, because another job may have started since the plan was made.
+    claims = ledger.claims()
+    owned = [
+        TargetState(table.target.name, None, Tally(), owner=taken.job)
+        for table in plan.tables
+        if (taken := claims.get(ledger.place_of(table.target.name)))
+    ]
+    if reasons := judge_start(context.job.name, owned, clear=False):
+        raise Refused(reasons)
+    for name in plan.drop:
+        session.execute(f"DROP TABLE {session.dialect.qualified(name)}")
+    for statement in session.dialect.empty(plan.empty) if plan.empty else ():
+        session.execute(statement)
+    ledger.add_tables(plan.tables)
+    ledger.set_phase(Phase.PREPARE)
+
+
+def create_tables(context: Context, session: Session, ledger: Ledger, books: Books) -> None:
+    """Those that are missing, so it can be run again."""
+    missing = [a.plan.target for a in books.accounts if not session.inspect(a.plan.target.name)]
+    for start in range(0, len(missing), _TABLES_PER_TRANSACTION):
+        context.control.checkpoint()
+        tables = missing[start : start + _TABLES_PER_TRANSACTION]
+        with ledger.fenced(books.epoch):
+            for schema in sorted({table.name.schema for table in tables}):
+                if not session.execute(session.dialect.find_schema, [schema]):
+                    session.execute(session.dialect.create_schema(schema))
+            for table in tables:
+                session.execute(session.dialect.create_table(table))
+            failpoint("create-tables")

@@ -1,0 +1,1 @@
+"""Evidence and the verdict on it. Pure: nothing here touches a database."""

@@ -1,0 +1,70 @@
+"""What engines report and the verdict weighs."""
+
+from dataclasses import dataclass
+
+from transfer.model.plan import Selection, Tally
+from transfer.model.tables import TableName
+
+
+@dataclass(frozen=True)
+class TableEvidence:
+    name: TableName
+    shape: tuple[str, ...]
+    key: tuple[str, ...]
+    layout: str = ""
+    """Whatever else the engine's cheap proof needs to find unchanged."""
+    updated: str | None = None
+    """The last-update timestamp, where the engine keeps one."""
+
+
+@dataclass(frozen=True)
+class SourceEvidence:
+    """The source as one view saw it."""
+
+    view: str
+    """Unique to the view."""
+    identity: str
+    """The server and database."""
+    tables: tuple[TableEvidence, ...]
+    position: int | None = None
+    """A log position that goes back only when the database is restored."""
+    transaction: str | None = None
+    """The snapshot's transaction IDs."""
+    started: str | None = None
+    """When the server started, on engines that forget `updated` at a restart."""
+
+    def table(self, name: TableName) -> TableEvidence | None:
+        return next((table for table in self.tables if table.name == name), None)
+
+
+@dataclass(frozen=True)
+class TargetState:
+    name: TableName
+    shape: tuple[str, ...] | None
+    """None where the table does not exist."""
+    tally: Tally
+    unfit: str | None = None
+    """Why the table cannot take the source's rows."""
+    rules: str | None = None
+    """Triggers or cascades that would fire and cannot be held off."""
+    owner: str | None = None
+    """The job whose ledger claims the table."""
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What the ledger says was left behind."""
+
+    selection: Selection
+    source: SourceEvidence
+    targets: tuple[TargetState, ...]
+    loading: bool
+    """Some chunks are still to be copied."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    selection: Selection
+    source: SourceEvidence | None
+    """None where the source's rows are no longer needed."""
+    targets: tuple[TargetState, ...]

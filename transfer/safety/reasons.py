@@ -1,0 +1,70 @@
+"""Why a command is refused, and what the user can do about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from transfer.errors import Exit, TransferError
+
+
+class Code(StrEnum):
+    NO_LOCK = "no-lock"
+    SOURCE_CHANGED = "source-changed"
+    SOURCE_RESTARTED = "source-restarted"
+    SOURCE_REPLACED = "source-replaced"
+    SCHEMA_CHANGED = "schema-changed"
+    TARGET_CHANGED = "target-changed"
+    JOB_CHANGED = "job-changed"
+    ALREADY_RUNNING = "already-running"
+    TARGET_NOT_EMPTY = "target-not-empty"
+    TABLE_OWNED = "table-owned"
+    TARGET_HAS_RULES = "target-has-rules"
+
+
+# In a remedy, {job} stands for the job's name and {start} for the command that starts it.
+REPAIR = "To copy just the differences and go on:  transfer resume {job} --repair"
+START_OVER = "To empty the job's tables and start again:  {start} --clear-target"
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: Code
+    summary: str
+    evidence: tuple[str, ...]
+    remedy: str
+    table: str | None = None
+
+    @property
+    def repairable(self) -> bool:
+        return self.remedy == REPAIR
+
+
+class Refused(TransferError):
+    exit_code = Exit.REFUSED
+
+    def __init__(self, reasons: Sequence[Reason]) -> None:
+        super().__init__("; ".join(f"{reason.summary} [{reason.code}]" for reason in reasons))
+        self.reasons = tuple(reasons)
+        self.untouched = True
+        """False if the command had already written to the target when it met these reasons."""
+
+    def remedy_for(self, reason: Reason) -> str:
+        """A repair is not offered beside a reason that would refuse it."""
+        blockers = [other for other in self.reasons if not other.repairable]
+        return blockers[0].remedy if reason.repairable and blockers else reason.remedy
+
+
+def already_running(evidence: str) -> Refused:
+    remedy = "Wait for it, or stop it:  transfer stop {job}"
+    summary = "another runner holds the job"
+    return Refused([Reason(Code.ALREADY_RUNNING, summary, (evidence,), remedy)])
+
+
+def ledger_gone() -> Refused:
+    summary = "the target has no ledger for this run"
+    evidence = "its _transfer_* tables were removed or taken over, or this is another database"
+    return Refused([Reason(Code.TARGET_CHANGED, summary, (evidence,), START_OVER)])
+
+
+def then_and_now(label: str, then: object, now: object) -> tuple[str, str]:
+    return f"{label} when stopped   {then}", f"{label} now            {now}"

@@ -1,0 +1,136 @@
+"""The cheap refusals. Passing them proves nothing yet: the committed rows are proved after."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from transfer.model.plan import Locking, Selection
+from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
+from transfer.safety.reasons import REPAIR, START_OVER, Code, Reason, then_and_now
+
+
+def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
+    """Every reason against going on with a run."""
+    reasons = list(judge_selection(recorded.selection, observed.selection))
+    if recorded.loading and recorded.selection.locking is Locking.NO_LOCK:
+        summary = "rows were read with no-lock, so changes to them could not be tracked"
+        reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
+    if observed.source is not None and observed.source.view != recorded.source.view:
+        reasons += _source(recorded.source, observed.source, recorded.loading)
+    for left, found in zip(recorded.targets, observed.targets, strict=True):
+        reasons += judge_target(left, found)
+    return reasons
+
+
+def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[Reason]:
+    """Every reason against beginning to fill these tables."""
+    reasons: list[Reason] = []
+    for state in targets:
+        table = str(state.name)
+        if state.owner not in (None, job):
+            summary = f"{table} in the target belongs to another job"
+            remedy = (
+                f"To release that job's tables, keeping their rows:  transfer remove {state.owner}"
+            )
+            evidence = (f'the ledger gives it to "{state.owner}"',)
+            reasons.append(Reason(Code.TABLE_OWNED, summary, evidence, remedy, table))
+        elif state.tally.rows and not clear:
+            remedy = START_OVER
+            if state.owner == job:
+                remedy = (
+                    "To finish the last run:  transfer resume {job}\n"
+                    "To bring a finished one up to date:  transfer sync {job}\n" + START_OVER
+                )
+            summary = f"{table} in the target already holds rows"
+            evidence = (f"rows   {state.tally.rows:,}",)
+            reasons.append(Reason(Code.TARGET_NOT_EMPTY, summary, evidence, remedy, table))
+        reasons += _rules(state)
+    return reasons
+
+
+def judge_selection(then: Selection, now: Selection) -> Iterator[Reason]:
+    before, after = asdict(then), asdict(now)
+    evidence = [
+        line
+        for key in before
+        if before[key] != after[key]
+        for line in then_and_now(key, _setting(before[key]), _setting(after[key]))
+    ]
+    if evidence:
+        remedy = "Put the settings back as they were, or:\n" + START_OVER
+        yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), remedy)
+
+
+def _setting(value: object) -> str:
+    return (", ".join(value) or "(not set)") if isinstance(value, tuple) else str(value)
+
+
+def _source(then: SourceEvidence, now: SourceEvidence, loading: bool) -> Iterator[Reason]:
+    if then.identity != now.identity:
+        evidence = then_and_now("source", then.identity, now.identity)
+        yield Reason(Code.SOURCE_REPLACED, "the source is another database", evidence, START_OVER)
+        return
+    if then.position is not None and now.position is not None and now.position < then.position:
+        summary = "the source was restored to an earlier point"
+        evidence = then_and_now("log position", then.position, now.position)
+        yield Reason(Code.SOURCE_REPLACED, summary, evidence, START_OVER)
+        return
+    restarted = then.started != now.started
+    if loading and restarted:
+        summary = "the source restarted, and has forgotten when its tables were last updated"
+        evidence = then_and_now("server start", then.started, now.started)
+        yield Reason(Code.SOURCE_RESTARTED, summary, evidence, REPAIR)
+    tables_now = {table.name: table for table in now.tables}
+    for old in then.tables:
+        table, new = str(old.name), tables_now.get(old.name)
+        if new is None:
+            summary, gone = f"{table} was dropped or renamed", ("the source has no such table",)
+            yield Reason(Code.SCHEMA_CHANGED, summary, gone, START_OVER, table)
+        elif old.shape != new.shape:
+            summary, changes = f"the columns of {table} changed", _changes(old.shape, new.shape)
+            yield Reason(Code.SCHEMA_CHANGED, summary, changes, START_OVER, table)
+        elif old.key != new.key:
+            evidence = then_and_now("key", _setting(old.key), _setting(new.key))
+            summary = f"the key of {table} changed"
+            yield Reason(Code.SCHEMA_CHANGED, summary, evidence, START_OVER, table)
+        elif loading and not restarted and old.updated != new.updated:
+            summary = f"{table} was written to after the transfer stopped"
+            evidence = then_and_now("last update", old.updated, new.updated)
+            yield Reason(Code.SOURCE_CHANGED, summary, evidence, REPAIR, table)
+
+
+def _changes(then: tuple[str, ...], now: tuple[str, ...]) -> tuple[str, ...]:
+    gone = [f"no longer   {column}" for column in then if column not in now]
+    new = [f"now         {column}" for column in now if column not in then]
+    return (*gone, *new) or ("their order changed",)
+
+
+def judge_target(left: TargetState, found: TargetState) -> Iterator[Reason]:
+    yield from _rules(found)
+    evidence: tuple[str, ...]
+    if found.shape is None and left.shape is not None:
+        what, evidence = "was dropped", (f"rows in the ledger   {left.tally.rows:,}",)
+    elif found.unfit:
+        what, evidence = "can no longer take the rows", (found.unfit,)
+    elif left.shape is not None and found.shape is not None and left.shape != found.shape:
+        what, evidence = "has other columns", _changes(left.shape, found.shape)
+    elif left.tally.rows != found.tally.rows:
+        what = "has gained or lost rows"
+        evidence = (
+            f"rows in the ledger   {left.tally.rows:,}",
+            f"rows in the table    {found.tally.rows:,}",
+        )
+    elif left.tally != found.tally:
+        what = "was written to by something else"
+        evidence = then_and_now("checksum", f"{left.tally.checksum:x}", f"{found.tally.checksum:x}")
+    else:
+        return
+    table, remedy = str(found.name), START_OVER if found.unfit else REPAIR
+    yield Reason(Code.TARGET_CHANGED, f"{table} in the target {what}", evidence, remedy, table)
+
+
+def _rules(state: TargetState) -> Iterator[Reason]:
+    if state.rules:
+        table = str(state.name)
+        summary = f"writing to {table} in the target would fire its triggers or foreign keys"
+        remedy = "Drop or disable them until the copy is done, then run the command again."
+        yield Reason(Code.TARGET_HAS_RULES, summary, (state.rules,), remedy, table)
