@@ -27,7 +27,7 @@ def shop_file(sqlite):
         ("start j --from ${{NOPE}} --to out.duckdb", 2, "${NOPE}, which is not set"),
         ("start j --from notes.txt --to out.duckdb", 2, "not a SQLite or DuckDB file"),
         ("start j --from sqlite:///notes.txt --to out.duckdb", 1, "not a database"),
-        ("start j --from shop.db --to duckdb:///notes.txt", 1, "not a valid DuckDB"),
+        ("start j --from shop.db --to duckdb:///notes.txt", 1, "not a DuckDB file"),
         ("start j --from shop.db --to nowhere/out.duckdb", 1, "nowhere does not exist"),
         ("start j --from shop.db --to duckdb:///./shop.db", 2, "same database"),
         ("start j --from shop.db --to out.duckdb --table dnese", 2, "Did you mean dense?"),

@@ -49,7 +49,7 @@ def test_sync_writes_only_what_changed_and_loads_new_tables(transfer, source, ta
         "UPDATE dense SET id = 9000 WHERE id = 1",
         "UPDATE sparse SET x = 1e-300 WHERE x IS NULL",
         "INSERT INTO keyless VALUES (NULL, NULL)",
-        "INSERT INTO nothing VALUES (1)",
+        "INSERT INTO vacant VALUES (1)",
         "CREATE TABLE later (id integer PRIMARY KEY)",
         "INSERT INTO later VALUES (1), (2)",
     )

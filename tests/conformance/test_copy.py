@@ -9,7 +9,7 @@ def test_every_kind_of_table_arrives_in_several_chunks(transfer, source, target)
     assert source.everything() == before
     assert report["state"] == "completed"
     assert report["rows"] == sum(rows.total() for rows in before.values())
-    assert all(table["chunks"] > 3 for table in report["tables"] if table["name"] != "nothing")
+    assert all(table["chunks"] > 3 for table in report["tables"] if table["name"] != "vacant")
     assert max(rows for *_, rows in target.ledger_chunks()) <= 200
     if target.builds_keys:
         assert {table: target.key(table) for table in shop.KEYS} == shop.KEYS

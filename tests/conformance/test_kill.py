@@ -54,7 +54,7 @@ def test_every_kind_of_table_resumes_in_the_middle(transfer, source, target):
         halfway |= {table for table, rows in copied.items() if rows and rows != everything[table]}
         if transfer("resume", "job", fail="after-commit:4", expect=(0, KILLED)).code == 0:
             break
-    assert halfway == set(shop.KEYS) - {"nothing"}
+    assert halfway == set(shop.KEYS) - {"vacant"}
     assert target.contents() == everything
 
 

@@ -23,7 +23,7 @@ def test_a_role_with_only_select_can_copy_and_resume(transfer, postgres, duck):
 
 def test_an_unreadable_table_is_named_with_the_grant(transfer, postgres, duck):
     shop.fill_dense(postgres)
-    role, url = postgres.role()
+    _, url = postgres.role()
     failed = transfer.start(url, duck, expect=1)
     assert "may not read dense" in failed.err
     assert not duck.path.exists()

@@ -96,7 +96,7 @@ def test_changes_that_write_no_row_are_seen(transfer, postgres, duck, change):
     refused_then_repaired(transfer, postgres, duck)
 
 
-@pytest.mark.parametrize("move", ["VACUUM FULL t", "UPDATE t SET id = id WHERE id = 600"])
+@pytest.mark.parametrize("move", ["VACUUM FULL t", "UPDATE t SET id = id WHERE id = 800"])
 @pytest.mark.parametrize("into", ["duckdb", "postgres"])
 def test_rows_that_move_between_physical_chunks_are_seen(transfer, postgres, database, into, move):
     """Trap A7."""

@@ -156,4 +156,4 @@ def test_damage_met_in_mid_read_is_an_error_not_a_short_table(transfer, sqlite, 
     with sqlite.path.open("r+b") as file:
         file.seek(-4096 * 3, 2)
         file.write(b"\xff" * 4096)
-    assert "malformed" in transfer("resume", "job", expect=1).err
+    assert "damaged" in transfer("resume", "job", expect=1).err

@@ -12,7 +12,7 @@ KEYS = {
     "uuids": ["id"],
     "pairs": ["region", "n"],
     "keyless": [],
-    "nothing": ["id"],
+    "vacant": ["id"],
 }
 
 
@@ -31,7 +31,7 @@ def fill(database):
         f"CREATE TABLE uuids (id {database.uuid_type} PRIMARY KEY, n integer)",
         "CREATE TABLE pairs (n integer, region varchar(8), v integer, PRIMARY KEY (region, n))",
         "CREATE TABLE keyless (a integer, b varchar(200))",
-        "CREATE TABLE nothing (id integer PRIMARY KEY)",
+        "CREATE TABLE vacant (id integer PRIMARY KEY)",
     )
     extremes = [(-(2**63), 0.1), (2**63 - 1, None)]
     database.insert("sparse", [((i - 300) ** 5, i / 3) for i in numbers] + extremes)

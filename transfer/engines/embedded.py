@@ -65,7 +65,8 @@ def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 def exact_bytes(columns: Iterable[tuple[str, Column]]) -> str:
     """SQL for a blob that is equal for two rows only if these expressions are identical in both."""
-    parts = []
+    # The empty blob keeps the result a blob: a short sort key would come back as an integer.
+    parts = ["''::BLOB"]
     for name, column in columns:
         match column.type.kind:
             case Kind.FLOAT:

@@ -34,6 +34,10 @@ class Endpoint:
     def path(self) -> Path:
         return Path(self.url.database or "")
 
+    def is_same_file(self, other: "Endpoint") -> bool:
+        on_file = self.engine in _FILE_ENGINES and other.engine in _FILE_ENGINES
+        return on_file and self.path == other.path
+
     def __str__(self) -> str:
         if self.engine in _FILE_ENGINES:
             return f"{self.engine}:///{self.path}"
@@ -100,14 +104,14 @@ def _bare_path(role: str, text: str, folder: Path) -> URL:
     if re.search(r":.*@|password|pwd=", text, re.I) and Path(text).suffix not in _SUFFIXES:
         raise BadUsage(f"The {role} is neither a URL nor a database file.", _EXAMPLES)
     path = folder / Path(text).expanduser()
-    engine = _engine_of(path) or _SUFFIXES.get(path.suffix.lower())
+    engine = engine_of(path) or _SUFFIXES.get(path.suffix.lower())
     if engine is None:
         state = "is not a SQLite or DuckDB file" if path.exists() else "does not exist"
         raise BadUsage(f"The {role} is not a URL, and {path} {state}.", _EXAMPLES)
     return URL.create(engine, database=str(path))
 
 
-def _engine_of(path: Path) -> str | None:
+def engine_of(path: Path) -> str | None:
     if not path.is_file():
         return None
     with path.open("rb") as file:

@@ -49,6 +49,8 @@ class Runner:
 
     @contextmanager
     def context(self, job: Job, run: str) -> Iterator[Context]:
+        if job.source.is_same_file(job.target):
+            raise BadUsage("The source and the target are the same database.")
         owner = f"{self.store.engine.url} {job.name}"
         scratch = home() / "scratch" / hashlib.sha256(owner.encode()).hexdigest()[:16]
         settings = job.settings

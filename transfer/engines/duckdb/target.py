@@ -13,7 +13,7 @@ from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines.duckdb import types
 from transfer.engines.protocols import BATCH_BYTES, Batches, Existing, Options, Written
 from transfer.errors import Blocked, Failed
-from transfer.job.urls import Endpoint
+from transfer.job.urls import Endpoint, engine_of
 from transfer.model.plan import Tally
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
@@ -58,6 +58,9 @@ class DuckdbTarget:
     def connect(self, run: str, write: bool) -> "DuckdbSession":
         if not self._path.parent.is_dir():
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
+        # DuckDB would open some other kinds of file through an extension, and write to them.
+        if self._path.exists() and engine_of(self._path) != "duckdb":
+            raise Failed(f"The target {self._path} is not a DuckDB file.")
         if not write and not self._path.exists():
             return DuckdbSession(self._path, embedded.open_database(":memory:", False))
         # Left alone, DuckDB would keep all that it writes in memory, up to most of the machine's.

@@ -42,7 +42,7 @@ _COLUMNS = """
         SELECT attrelid, attnum, attname, attnotnull, declared, t.typbasetype, t.typtypmod
         FROM columns JOIN pg_type t ON t.oid = type AND t.typtype = 'd')
     SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier),
-           t.oid < 10000 AND t.typname !~ '^_?(reg|aclitem|pg_[^l]|gtsvector)'
+           t.oid < 10000 AND t.typname !~ '^_*(reg|aclitem|pg_[^l]|gtsvector)'
     FROM columns JOIN pg_type t ON t.oid = type AND t.typtype <> 'd'
     ORDER BY attrelid, attnum"""
 

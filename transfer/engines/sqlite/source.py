@@ -80,6 +80,10 @@ def _explained(path: Path) -> Iterator[None]:
         if "database is locked" in message:
             remedy = "Try again when it has committed, or raise --lock-timeout."
             raise ViewLost(f"A writer keeps {path} locked.", remedy) from None
+        if "Failed to step" in message:
+            message = (
+                "a read failed midway, so the file may be damaged. Try PRAGMA integrity_check."
+            )
         raise Failed(f"SQLite cannot use {path}: {message}") from None
 
 

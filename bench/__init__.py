@@ -1,0 +1,1 @@
+"""Times transfer beside its peers. Run it with scripts/bench."""

@@ -1,0 +1,139 @@
+import argparse
+import json
+import shutil
+import tempfile
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from bench import orders
+from bench.timing import Timing, race, timed
+from tests.support.command import KILLED, SCRIPT
+from tests.support.databases import Duckdb, Postgres
+from tests.support.servers import PostgresServer
+
+HERE = Path(__file__).parent
+PEERS = HERE / ".work/peers/bin/python"
+
+
+class Bench:
+    def __init__(self, stack, rows, repeats):
+        self.stack, self.rows, self.repeats = stack, rows, repeats
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=HERE / ".work")))
+        self.server = stack.enter_context(closing(PostgresServer(durable=True)))
+        # As on any machine that has run it before, the tracking database exists.
+        self.transfer("list")
+
+    @cached_property
+    def source(self):
+        source = Postgres(self.server)
+        orders.create(source, self.rows)
+        return source
+
+    @cached_property
+    def expected(self):
+        return orders.fingerprint(self.source)
+
+    def transfer(self, *arguments, expect=0, **environment):
+        home = str(self.folder / "home")
+        return timed([SCRIPT, *arguments], expect, TRANSFER_HOME=home, **environment)
+
+    @contextmanager
+    def target(self, engine, table="orders"):
+        """A new database, whose copy of the table is checked at the end."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        target = Postgres(self.server) if engine == "postgres" else Duckdb(folder)
+        self.source.run("CHECKPOINT")
+        yield target
+        if orders.fingerprint(target, table) != self.expected:
+            raise SystemExit("The copy differs from the source.")
+        if target.builds_keys and target.key("orders") != ["id"]:
+            raise SystemExit("The copy has no primary key.")
+        target.close()
+        shutil.rmtree(folder)
+
+    def start(self, target, **options):
+        name = Path(target.url).stem
+        line = ("start", name, "--from", self.source.url, "--to", target.url)
+        return name, self.transfer(*line, **options)
+
+    def ours(self, engine):
+        with self.target(engine) as target:
+            return self.start(target)[1]
+
+    def dlt(self):
+        with self.target("duckdb", "copied.orders") as target:
+            script = HERE / "dlt_copy.py"
+            return timed([PEERS, script, self.source.url, target.path, target.path.parent])
+
+    def pg_dump(self):
+        with self.target("postgres") as target:
+            pipe = '"$0/pg_dump" "$1" | "$0/psql" -qX -v ON_ERROR_STOP=1 "$2"'
+            return timed(["sh", "-c", pipe, self.server.bin, self.source.url, target.url])
+
+
+def to_duckdb(bench):
+    contestants = {"transfer": lambda: bench.ours("duckdb"), "dlt": bench.dlt}
+    race("PostgreSQL to DuckDB", contestants, bench.repeats)
+
+
+def to_postgres(bench):
+    contestants = {"transfer": lambda: bench.ours("postgres"), "pg_dump into psql": bench.pg_dump}
+    race("PostgreSQL to PostgreSQL", contestants, bench.repeats)
+
+
+def resume(bench):
+    """Killed near the end. The load that a resume saves, beside the time it takes to decide."""
+    for engine in ("duckdb", "postgres"):
+        race(f"Resume into {engine}", _resume_steps(bench, engine), bench.repeats)
+
+
+def _resume_steps(bench, engine):
+    last = {}
+
+    def load():
+        with bench.target(engine) as target:
+            point = f"after-commit:{max(1, bench.rows // 122_880)}"
+            name, killed = bench.start(target, expect=KILLED, TRANSFER_FAILPOINT=point)
+            phases = json.loads(bench.transfer("status", name, "--json").output)["phases"]
+            last["check"] = bench.transfer("resume", name, "--check", "--json")
+            bench.transfer("resume", name)
+        return Timing(phases[-1]["seconds"], killed.peak_mb)
+
+    def decision():
+        return Timing(json.loads(last["check"].output)["seconds"], last["check"].peak_mb)
+
+    whole = "resume --check, whole process"
+    return {"load before the kill": load, "deciding": decision, whole: lambda: last["check"]}
+
+
+def verify(bench):
+    for engine in ("duckdb", "postgres"):
+        race(f"Verify in {engine}", _verify_steps(bench, engine), bench.repeats)
+
+
+def _verify_steps(bench, engine):
+    last = {}
+
+    def copy():
+        with bench.target(engine) as target:
+            name, timing = bench.start(target)
+            last["verify"] = bench.transfer("verify", name)
+        return timing
+
+    return {"start": copy, "verify": lambda: last["verify"]}
+
+
+CASES = {case.__name__.replace("_", "-"): case for case in (to_duckdb, to_postgres, resume, verify)}
+
+parser = argparse.ArgumentParser("scripts/bench", description="Time transfer beside its peers.")
+parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+parser.add_argument("--rows", type=int, default=5_000_000)
+parser.add_argument("--repeats", type=int, default=3)
+arguments = parser.parse_args()
+if unknown := set(arguments.cases) - set(CASES):
+    parser.error(f"no such case: {', '.join(unknown)}")
+with ExitStack() as cleanup:
+    setting = Bench(cleanup, arguments.rows, arguments.repeats)
+    for chosen in arguments.cases or CASES:
+        CASES[chosen](setting)
