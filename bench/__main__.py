@@ -1,5 +1,6 @@
 import argparse
 import json
+import os
 import shutil
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
@@ -21,6 +22,7 @@ class Bench:
         self.stack, self.rows, self.repeats = stack, rows, repeats
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=HERE / ".work")))
         self.server = stack.enter_context(closing(PostgresServer(durable=True)))
+        self.target_server = stack.enter_context(closing(PostgresServer(durable=True)))
         # As on any machine that has run it before, the tracking database exists.
         self.transfer("list")
 
@@ -42,8 +44,10 @@ class Bench:
     def target(self, engine, table="orders"):
         """A new database, whose copy of the table is checked at the end."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        target = Postgres(self.server) if engine == "postgres" else Duckdb(folder)
+        target = Postgres(self.target_server) if engine == "postgres" else Duckdb(folder)
+        # No contestant pays for writing out what the one before it left.
         self.source.run("CHECKPOINT")
+        os.sync()
         yield target
         if orders.fingerprint(target, table) != self.expected:
             raise SystemExit("The copy differs from the source.")
@@ -97,14 +101,20 @@ def _resume_steps(bench, engine):
             name, killed = bench.start(target, expect=KILLED, TRANSFER_FAILPOINT=point)
             phases = json.loads(bench.transfer("status", name, "--json").output)["phases"]
             last["check"] = bench.transfer("resume", name, "--check", "--json")
+            bench.source.run("CREATE TEMPORARY TABLE elsewhere AS SELECT 1")
+            last["busy"] = bench.transfer("resume", name, "--check", "--json")
             bench.transfer("resume", name)
         return Timing(phases[-1]["seconds"], killed.peak_mb)
 
-    def decision():
-        return Timing(json.loads(last["check"].output)["seconds"], last["check"].peak_mb)
+    def decision(which):
+        return Timing(json.loads(last[which].output)["seconds"], last[which].peak_mb)
 
-    whole = "resume --check, whole process"
-    return {"load before the kill": load, "deciding": decision, whole: lambda: last["check"]}
+    return {
+        "load before the kill": load,
+        "deciding, idle server": lambda: decision("check"),
+        "deciding, other tables written": lambda: decision("busy"),
+        "resume --check, idle server, whole process": lambda: last["check"],
+    }
 
 
 def verify(bench):

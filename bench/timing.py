@@ -3,8 +3,7 @@
 import os
 import statistics
 import subprocess
-import tempfile
-import time
+import sys
 from dataclasses import dataclass
 
 
@@ -15,17 +14,23 @@ class Timing:
     output: str = ""
 
 
+# A child's peak memory starts from its parent's, so it is given a very small parent.
+_LAUNCHER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - began} {usage.ru_maxrss} {os.waitstatus_to_exitcode(status)}", end="")
+"""
+
+
 def timed(command, expect=0, **environment):
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        began = time.perf_counter()
-        process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        out.seek(0), err.seek(0)
-        if process.returncode != expect:
-            raise SystemExit(f"{command[0]} exited {process.returncode}:\n{err.read()}")
-        return Timing(seconds, usage.ru_maxrss // 1024, out.read())
+    line = [sys.executable, "-S", "-c", _LAUNCHER, *command]
+    done = subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
+    output, _, measures = done.stdout.rpartition("\n")
+    seconds, kilobytes, code = measures.split()
+    if int(code) != expect:
+        raise SystemExit(f"{command[0]} exited {code}:\n{done.stderr}")
+    return Timing(float(seconds), int(kilobytes) // 1024, output)
 
 
 def race(title, contestants, repeats):

@@ -27,6 +27,7 @@ def refused_then_repaired(transfer, source, target, table="t"):
     ("change", "proved"),
     [
         ("SELECT 1", True),
+        ("CREATE TEMPORARY TABLE elsewhere AS SELECT 1", True),
         ("VACUUM FREEZE dense", True),
         ("UPDATE dense SET n = 0 WHERE id = 500", True),
         ("BEGIN; DELETE FROM dense; ROLLBACK", True),

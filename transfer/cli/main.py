@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs, so that --help and `status` load no engine."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -232,6 +233,8 @@ def _settings(arguments: dict[str, object]) -> dict[str, object]:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage; collecting during them adds a tenth to start-up.
+    gc.set_threshold(200_000)
     try:
         code = app(prog_name="transfer", standalone_mode=False)
     except typer.TyperException as error:
@@ -242,5 +245,7 @@ def main() -> None:
         code = problem.exit_code
     except typer.Abort:
         code = Exit.STOPPED
+    # Nor need the interpreter go through them all on its way out.
+    gc.freeze()
     # Typer turns a Ctrl-C that comes before or after the runner's own handler into 130.
     sys.exit(int(Exit.STOPPED if code == 130 else code or Exit.DONE))

@@ -15,7 +15,7 @@ from transfer.engines.protocols import BATCH_BYTES, Batches, Existing, Options, 
 from transfer.errors import Blocked, Failed
 from transfer.job.urls import Endpoint, engine_of
 from transfer.model.plan import Tally
-from transfer.model.tables import Column, Table, TableName
+from transfer.model.tables import LEDGER_PREFIX, Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
 _NAMED = (
@@ -64,10 +64,12 @@ class DuckdbTarget:
         if not write and not self._path.exists():
             return DuckdbSession(self._path, embedded.open_database(":memory:", False))
         # Left alone, DuckDB would keep all that it writes in memory, up to most of the machine's.
-        memory = f"{192 + 64 * self._options.workers}MiB"
+        settings = {"memory_limit": f"{192 + 64 * self._options.workers}MiB"}
+        # For a new file: older DuckDBs can then read it, and it is a little faster to write.
+        settings["storage_compatibility_version"] = "v1.2.0"
         with embedded.explained(f"the target {self._path}"):
             try:
-                database = embedded.open_database(str(self._path), not write, memory_limit=memory)
+                database = embedded.open_database(str(self._path), not write, **settings)
             except duckdb.IOException as error:
                 if "lock" not in str(error).replace(str(self._path), ""):
                     raise
@@ -109,16 +111,12 @@ class DuckdbSession:
 
     def inspect(self, name: TableName) -> Existing | None:
         place, relation = [name.schema, name.name], self.dialect.qualified(name)
-        named = _NAMED.format("table_name")
-        kind = self.execute(
-            f"SELECT 'table' FROM duckdb_tables() WHERE {named}"
-            f" UNION ALL SELECT 'view' FROM duckdb_views() WHERE {_NAMED.format('view_name')}",
-            place * 2,
-        )
-        if not kind:
+        if not self.execute(f"FROM duckdb_tables() WHERE {_NAMED.format('table_name')}", place):
+            # Listing the views is slow the first time, and the ledger is never one.
+            views = f"FROM duckdb_views() WHERE {_NAMED.format('view_name')}"
+            if not name.name.startswith(LEDGER_PREFIX) and self.execute(views, place):
+                return Existing(Table(name, ()), relation, unfit="it is a view")
             return None
-        if kind != [("table",)]:
-            return Existing(Table(name, ()), relation, unfit="it is a view")
         columns = tuple(
             Column(column, types.to_model(declared), declared, nullable == "YES")
             for column, declared, nullable, *_ in self.execute(f"DESCRIBE {relation}")

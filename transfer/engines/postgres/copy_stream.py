@@ -13,6 +13,9 @@ _BLOCK_BYTES = 1 << 20
 
 
 class _Outlet(io.RawIOBase):
+    # Looked up for every row, and much faster as a constant than as the inherited property.
+    closed = False
+
     def __init__(self) -> None:
         self.blocks: Queue[bytes | BaseException | None] = Queue(maxsize=4)
         self.abandoned = False

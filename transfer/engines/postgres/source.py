@@ -172,6 +172,8 @@ class PostgresView:
         opaque = any(c.declared.startswith("reg") and not c.native for c in table.columns)
         if then.layout != now.layout or not 0 <= elapsed < 2**30 or opaque:
             return False
+        if elapsed == 0:
+            return True  # Nothing on the whole server has written since.
         # A row that is visible now and older than every transaction then running was visible then.
         # Frozen rows keep their xmin, which after a wraparound can look like the future.
         relation = self.relations[table.name]
