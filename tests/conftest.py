@@ -1,26 +1,28 @@
 import os
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import pytest
 from hypothesis import settings
 
 from tests.support.command import Transfer
 from tests.support.databases import Duckdb, Postgres, Sqlite
-from tests.support.servers import MissingServer, PostgresServer
+from tests.support.servers import PostgresServer, started
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+# Each gives a `make_<engine>` fixture, and the PAIRS in which the conformance suite runs it.
+ENGINE_PLUGINS = [
+    f"tests.engines.{m.name}" for m in iter_modules([Path(__file__).parent / "engines"])
+]
+pytest.register_assert_rewrite(*ENGINE_PLUGINS)
+pytest_plugins = ENGINE_PLUGINS
+
 PAIRS = [(source, target) for source in ("postgres", "sqlite") for target in ("duckdb", "postgres")]
-
-
-def started(kind):
-    try:
-        server = kind()
-    except MissingServer as missing:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
-    yield server
-    server.close()
+PAIRS += [pair for plugin in ENGINE_PLUGINS for pair in import_module(plugin).PAIRS]
 
 
 @pytest.fixture(scope="session")
@@ -42,15 +44,27 @@ def transfer(tmp_path):
 
 
 @pytest.fixture
-def database(request, tmp_path):
+def make_postgres(postgres_server):
+    return partial(Postgres, postgres_server)
+
+
+@pytest.fixture
+def make_sqlite(tmp_path):
+    return partial(Sqlite, tmp_path)
+
+
+@pytest.fixture
+def make_duckdb(tmp_path):
+    return partial(Duckdb, tmp_path)
+
+
+@pytest.fixture
+def database(request):
     """Makes an empty database of the named engine."""
     made = []
 
     def make(engine, **options):
-        if engine == "postgres":
-            made.append(Postgres(request.getfixturevalue("postgres_server"), **options))
-        else:
-            made.append({"sqlite": Sqlite, "duckdb": Duckdb}[engine](tmp_path))
+        made.append(request.getfixturevalue(f"make_{engine}")(**options))
         return made[-1]
 
     yield make

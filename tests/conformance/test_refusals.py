@@ -118,7 +118,8 @@ def test_a_changed_target_is_refused_then_repaired(
     transfer, source, target, halted, refused, change
 ):
     target.run(change)
-    refused("target-changed")
+    blamed = "source" if change.startswith("UPDATE") and not target.notices_rewrites else "target"
+    refused(f"{blamed}-changed")
     transfer("resume", "job", "--repair")
     query = "SELECT id, n, note FROM dense ORDER BY id"
     assert target.run(query) == source.run(query)

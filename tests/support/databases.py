@@ -14,6 +14,8 @@ class Database:
     mark = "?"
     builds_keys = False
     keeps_update_times = False
+    # Without a checksum, a rewritten row in the target is found by comparing, and blamed on the source.
+    notices_rewrites = True
     uuid_type = "uuid"
 
     def quote(self, name):

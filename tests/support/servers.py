@@ -8,9 +8,21 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 
 class MissingServer(Exception):
     pass
+
+
+def started(kind):
+    """The body of a fixture. A missing server is a skip, except in CI."""
+    try:
+        server = kind()
+    except MissingServer as missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+    yield server
+    server.close()
 
 
 def free_port():

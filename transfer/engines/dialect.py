@@ -35,7 +35,7 @@ class Dialect(ABC):
     """Makes other runners wait to create the ledger or claim tables until this one commits."""
 
     @abstractmethod
-    def choose(self, wanted: DataType) -> tuple[str, DataType]:
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         """The type that holds all such values, else text: spelled as `Session.inspect` does."""
 
     def quote(self, name: str) -> str:

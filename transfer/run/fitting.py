@@ -23,12 +23,16 @@ def fit(
 ) -> Fit:
     names = column_names([column.name for column in source.columns], dialect)
     renamed = dict(zip((column.name for column in source.columns), names, strict=True))
-    pairs = [_new(column, renamed[column.name], dialect, same_engine) for column in source.columns]
+    pairs = [
+        _new(column, renamed[column.name], column.name in source.key, dialect, same_engine)
+        for column in source.columns
+    ]
+    ideal = [column for column, _ in pairs]
     if existing:
         present = {dialect.fold(column.name): column for column in existing.columns}
         pairs = [
-            _existing(column, ideal, present.get(dialect.fold(ideal[0].name)), same_engine)
-            for column, ideal in zip(source.columns, pairs, strict=True)
+            _existing(column, pair, present.get(dialect.fold(pair[0].name)), same_engine)
+            for column, pair in zip(source.columns, pairs, strict=True)
         ]
     columns = tuple(column for column, _ in pairs)
     key = tuple(columns[list(renamed).index(part)].name for part in source.key)
@@ -44,11 +48,13 @@ def fit(
     return Fit(target, tuple(carried for _, carried in pairs), (existing or target).shape, raw)
 
 
-def _new(column: Column, name: str, dialect: Dialect, same_engine: bool) -> tuple[Column, DataType]:
+def _new(
+    column: Column, name: str, in_key: bool, dialect: Dialect, same_engine: bool
+) -> tuple[Column, DataType]:
     if same_engine and column.native:
         carried = TEXT if column.type.kind in dialect.exact_only_as_text else column.type
         return replace(column, name=name, declared=column.native), carried
-    declared, chosen = dialect.choose(column.type)
+    declared, chosen = dialect.choose(column.type, in_key)
     as_text = chosen.kind is Kind.TEXT and column.type.kind not in (Kind.TEXT, Kind.OTHER)
     return Column(
         name, chosen, declared, column.nullable, declared

@@ -39,7 +39,7 @@ class DuckdbDialect(Dialect):
     def __init__(self, catalog: str) -> None:
         self._catalog = quote(catalog)
 
-    def choose(self, wanted: DataType) -> tuple[str, DataType]:
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         spelled = types.from_model(wanted)
         return spelled, types.to_model(spelled)
 

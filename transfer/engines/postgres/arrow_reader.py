@@ -9,6 +9,7 @@ from adbc_driver_postgresql import StatementOptions, dbapi
 
 from transfer.engines import values
 from transfer.engines.dialect import quote
+from transfer.engines.postgres import columnar
 from transfer.engines.postgres.connection import Server
 from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.model.tables import Column, Table
@@ -16,7 +17,6 @@ from transfer.model.types import Kind
 
 # ADBC moves dates from PostgreSQL's epoch (2000) to Arrow's (1970) and lets the sum wrap around.
 # Infinities, and the last thirty years before 294277, so land below the earliest real value.
-_DAYS_APART = 10_957
 _EARLIEST_DAY = -2_440_588
 _DAY = 86_400_000_000
 _EPOCHS = {
@@ -62,24 +62,39 @@ class ArrowReader:
                 guards.append(f"WHEN {bad} THEN {index}")
         if guards:
             selected.append(f"CASE {' '.join(guards)} END")
+        for arrays in self._fetch(f"SELECT {', '.join(selected)} FROM {rows}"):
+            if guards:
+                why = "the {type} is infinite, or has over 292 years in its hours"
+                values.raise_flagged(table, arrays, arrays.pop(), why)
+            yield _batch(table, arrays)
+
+    def read_packed(self, table: Table, rows: str) -> pa.RecordBatch | None:
+        """All the rows at once, or None if they are too many, too wide or of the wrong types."""
+        query = columnar.query(table, [expression(column) for column in table.columns], rows)
+        if query is None:
+            return None
+        [result] = [arrays for arrays in self._fetch(query) if len(arrays[0])]
+        arrays = columnar.unpack(table, result)
+        return None if arrays is None else _batch(table, arrays)
+
+    def _fetch(self, query: str) -> Iterator[list[pa.Array]]:
         with self._cursor() as cursor:
-            cursor.adbc_statement.set_options(
-                **{StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(BATCH_BYTES)}
-            )
-            cursor.execute(f"SELECT {', '.join(selected)} FROM {rows}")
+            size = {StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(BATCH_BYTES)}
+            cursor.adbc_statement.set_options(**size)
+            cursor.execute(query)
             for batch in cursor.fetch_record_batch():
-                arrays = batch.columns
-                if guards:
-                    why = "an {type} that is infinite, or has over 292 years of hours, cannot be copied"
-                    values.raise_flagged(table, arrays, arrays.pop(), why)
-                for index, column in enumerate(table.columns):
-                    if column.type.kind in _EPOCHS:
-                        arrays[index] = _unwrapped(table, arrays, index)
-                yield values.conform(table, arrays)
+                yield batch.columns
 
     def close(self) -> None:
         with suppress(dbapi.Error):
             self._connection.close()
+
+
+def _batch(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
+    for index, column in enumerate(table.columns):
+        if column.type.kind in _EPOCHS:
+            arrays[index] = _unwrapped(table, arrays, index)
+    return values.conform(table, arrays)
 
 
 def expression(column: Column) -> str:
@@ -108,7 +123,7 @@ def _unwrapped(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
     least, most = (extreme.as_py() for extreme in pc.min_max(numbers).values())
     if least is None or (least >= _EARLIEST_DAY * day and most < infinite):
         return array
-    minus = -infinite - 1 + _DAYS_APART * day
+    minus = -infinite - 1 + columnar.DAYS_APART * day
     is_minus, is_plus = pc.equal(numbers, minus), pc.equal(numbers, minus - 1)
     outside = pc.or_(pc.less(numbers, _EARLIEST_DAY * day), pc.equal(numbers, infinite))
     too_late = pc.and_not(outside, pc.or_(is_minus, is_plus))

@@ -34,6 +34,7 @@ _SETTINGS = {
     "xmloption": "content",
     "row_security": "off",
     "jit": "off",
+    "standard_conforming_strings": "on",
     "statement_timeout": "0",
     "transaction_timeout": "0",
     "idle_session_timeout": "0",

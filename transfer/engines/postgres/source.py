@@ -133,6 +133,8 @@ class PostgresView:
             for (name, relation), (layout,) in zip(relations.items(), layouts, strict=True)
         )
         self.evidence = SourceEvidence(uuid4().hex, identity, tables, position, snapshot)
+        self.unpackable: set[TableName] = set()
+        """Once a chunk has had to be read twice, the table's others go straight to the slow way."""
         self._exported: str | None = None
         if locking is not Locking.NO_LOCK:
             self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
@@ -221,7 +223,15 @@ class PostgresReader:
         return connection
 
     def read(self, table: Table, span: Span) -> Batches:
-        yield from self._arrow.read(table, chunks.rows_of(self._view.relations[table.name], [span]))
+        rows, declined = (
+            chunks.rows_of(self._view.relations[table.name], [span]),
+            self._view.unpackable,
+        )
+        if table.name in declined or (batch := self._arrow.read_packed(table, rows)) is None:
+            declined.add(table.name)
+            yield from self._arrow.read(table, rows)
+        else:
+            yield batch
         if self._unlocks:
             self._arrow.execute("ROLLBACK TO unlocked")
 

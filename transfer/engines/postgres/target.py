@@ -53,7 +53,7 @@ class PostgresDialect(Dialect):
     read_epoch = Dialect.read_epoch + " FOR SHARE"
     lock_ledger = "SELECT pg_advisory_xact_lock(hashtext('_transfer_ledger'))"
 
-    def choose(self, wanted: DataType) -> tuple[str, DataType]:
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         spelled = types.from_model(wanted)
         return spelled, types.to_model(spelled)
 
