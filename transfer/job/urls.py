@@ -14,7 +14,7 @@ from transfer.errors import BadUsage
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _LOGIN = re.compile(r"(?P<scheme>[\w+]+://)(?P<user>[^:/]*):(?P<password>.*)@(?P<rest>[^@]*)", re.S)
 _SECRET_OPTION = re.compile(r"(?<=[?&])(?:\w*password|passwd|pwd)=([^&]*)&?", re.I)
-_ALIASES = {"postgres": "postgresql", "sqlserver": "mssql", "sqlite3": "sqlite"}
+_ALIASES = {"postgres": "postgresql", "sqlserver": "mssql", "mariadb": "mysql", "sqlite3": "sqlite"}
 _FILE_ENGINES = ("sqlite", "duckdb")
 _SUFFIXES = {".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb", ".ddb": "duckdb"}
 _EXAMPLES = "Write postgresql://user@host/database, sqlite:///file or duckdb:///file."

@@ -40,10 +40,7 @@ def fit(
     raw = (
         same_engine
         and takes_raw
-        and all(
-            theirs.native == _new(ours, "", dialect, True)[0].native
-            for ours, theirs in zip(source.columns, columns, strict=True)
-        )
+        and all(ours.native == theirs.native for ours, theirs in zip(ideal, columns, strict=True))
     )
     return Fit(target, tuple(carried for _, carried in pairs), (existing or target).shape, raw)
 
@@ -56,9 +53,8 @@ def _new(
         return replace(column, name=name, declared=column.native), carried
     declared, chosen = dialect.choose(column.type, in_key)
     as_text = chosen.kind is Kind.TEXT and column.type.kind not in (Kind.TEXT, Kind.OTHER)
-    return Column(
-        name, chosen, declared, column.nullable, declared
-    ), TEXT if as_text else column.type
+    carried = TEXT if as_text else column.type
+    return Column(name, chosen, declared, column.nullable, declared), carried
 
 
 def _existing(
