@@ -72,9 +72,12 @@ def database(request):
         each.close()
 
 
-@pytest.fixture(params=PAIRS, ids="-to-".join)
-def pair(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    """A test marked `bare` is about reading the source on a resume, which a staged job never does."""
+    if "pair" in metafunc.fixturenames:
+        bare = metafunc.definition.get_closest_marker("bare")
+        pairs = [pair for pair in PAIRS if not (bare and pair[0].startswith("odbc"))]
+        metafunc.parametrize("pair", pairs, ids="-to-".join)
 
 
 @pytest.fixture

@@ -48,9 +48,18 @@ class Store:
             row = db.execute(query).mappings().first()
         return RunRecord(**row) if row else None
 
-    def run_ids(self, job: str) -> list[str]:
+    def all_runs(self, job: str) -> list[RunRecord]:
         with transaction(self.engine, write=False) as db:
-            return list(db.scalars(select(runs.c.id).where(runs.c.job == job)))
+            found = db.execute(select(runs).where(runs.c.job == job).order_by(runs.c.number))
+            return [RunRecord(**row) for row in found.mappings()]
+
+    def last_command(self, run: str) -> str | None:
+        """What the user last asked of the run."""
+        asked = select(attempts.c.command).where(
+            attempts.c.run == run, attempts.c.command != "retry"
+        )
+        with transaction(self.engine, write=False) as db:
+            return db.scalar(asked.order_by(attempts.c.number.desc()).limit(1))
 
     @contextmanager
     def hold(self, job: str) -> Iterator[bool]:
@@ -70,6 +79,10 @@ class Store:
     def _note_crash(self, job: str) -> None:
         run = self.latest_run(job)
         if run is None or run.state != State.RUNNING:
+            return
+        if run.number > 1 and run.phase == "plan":
+            # It wrote nothing, and must not hide the run before it, which may be resumable.
+            self.discard_run(run)
             return
         with transaction(self.engine) as db:
             db.execute(update(runs).where(runs.c.id == run.id).values(state=State.CRASHED))

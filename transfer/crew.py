@@ -57,6 +57,18 @@ class Crew(Generic[Tools]):
         if error:
             raise error
 
+    def finish(
+        self,
+        work: Callable[[Tools, Task], None],
+        tasks: Iterable[Task],
+        before_each: Callable[[], None] = lambda: None,
+    ) -> None:
+        def admit(_: Task) -> bool:
+            before_each()
+            return True
+
+        deque(self.run(work, tasks, admit), maxlen=0)
+
     def _do(self, work: Callable[[Tools, Task], Result], task: Task) -> Result:
         tools = self._idle.get()
         try:

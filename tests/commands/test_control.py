@@ -124,3 +124,44 @@ def test_remove_needs_force_when_the_target_cannot_be_reached(transfer, sqlite, 
     assert "--force" in transfer("remove", "job", expect=1).err
     transfer("remove", "job", "--force")
     transfer("status", "job", expect=2)
+
+
+@pytest.mark.parametrize("point", ["plan", "prepare"])
+def test_a_second_start_that_is_killed_early_does_not_hide_the_first(transfer, sqlite, duck, point):
+    shop.fill_dense(sqlite)
+    transfer.interrupt(sqlite, duck, *shop.CHUNKS)
+    transfer("start", "job", "--clear-target", fail=point, expect=KILLED)
+    if point == "prepare":
+        assert "repeat this command" in transfer("resume", "job", expect=1).err
+    assert transfer("resume", "job", "--json").json["attempt"]["rows"] == 400
+    assert duck.contents() == sqlite.contents()
+
+
+def test_an_interrupted_sync_is_resumed_as_a_sync(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    transfer.start(sqlite, duck)
+    sqlite.run("UPDATE dense SET n = -1 WHERE id < 9")
+    transfer("sync", "job", fail="repair:1:stop", expect=4)
+    transfer("resume", "job", fail="repair", expect=KILLED)
+    transfer("resume", "job")
+    assert duck.contents() == sqlite.contents()
+
+
+def test_remove_releases_every_target_even_with_a_broken_job_file(transfer, sqlite, duck, postgres):
+    shop.fill_dense(sqlite)
+    file = transfer.folder / "job.toml"
+    for target in (duck, postgres):
+        file.write_text(f"from = '{sqlite.url}'\nto = '{target.url}'")
+        transfer("start", file, "--clear-target")
+    file.write_text("typo")
+    transfer("remove", "job")
+    assert duck.everything() == postgres.everything() == sqlite.contents()
+
+
+def test_the_claim_of_a_job_that_is_not_known_here_can_be_released(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    transfer.start(sqlite, duck, name="lost", env={"TRANSFER_HOME": str(transfer.folder / "gone")})
+    refused = transfer.start(sqlite, duck, "--clear-target", "--json", expect=3)
+    transfer(*refused.json["reasons"][0]["remedy"].partition("  transfer ")[2].split())
+    transfer.start(sqlite, duck, "--clear-target")
+    assert duck.contents() == sqlite.contents()

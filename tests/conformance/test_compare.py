@@ -37,7 +37,7 @@ def test_verify_counts_each_kind_of_difference_and_repair_writes_them(
         "pairs": (0, 0, 1),
         "keyless": (4, 5, 0),
     }
-    assert "different: region = South, n = 2" in transfer("verify", "job", expect=5).out
+    assert "different: id = 3" in transfer("verify", "job", expect=5).out
     assert target.everything() == before
     assert transfer("verify", "job", "--repair", "--json").json["repaired"] is True
     assert target.contents() == source.contents()
@@ -68,6 +68,12 @@ def test_sync_writes_only_what_changed_and_loads_new_tables(transfer, source, ta
 def test_a_repeated_row_and_a_second_row_under_one_key_are_repaired(transfer, source, target):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS)
+    if target.keyed_from_the_start:
+        target.run(
+            "ALTER TABLE dense RENAME TO old",
+            "CREATE TABLE dense (id INTEGER, n INTEGER, note TEXT)",
+        )
+        target.run("INSERT INTO dense SELECT * FROM old", "DROP TABLE old")
     target.run("INSERT INTO dense VALUES (1, 1, 'row 1'), (2, 0, 'impostor')")
     report = transfer("verify", "job", "--json", expect=5).json
     assert counts(report["tables"]) == {"dense": (400, 2, 0)}

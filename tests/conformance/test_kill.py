@@ -75,6 +75,7 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(transfer, source, targe
 
 
 @pytest.mark.parametrize("point", ["take-over", "repair"])
+@pytest.mark.bare
 def test_a_kill_while_taking_over_or_repairing_leaves_the_rows_as_they_were(
     transfer, source, target, point
 ):

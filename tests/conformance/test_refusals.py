@@ -45,6 +45,7 @@ def test_check_says_safe_and_changes_nothing(transfer, target, halted):
         "UPDATE dense SET id = 5000 WHERE id = 150",
     ],
 )
+@pytest.mark.bare
 def test_a_change_to_copied_rows_is_refused_then_repaired(
     transfer, source, target, halted, refused, change
 ):
@@ -60,6 +61,7 @@ def test_a_change_to_copied_rows_is_refused_then_repaired(
     assert report["attempt"]["rows"] <= 402
 
 
+@pytest.mark.bare
 def test_changes_to_rows_and_tables_not_yet_copied_are_taken_up(transfer, source, target, halted):
     source.run(
         "UPDATE dense SET n = 99 WHERE id = 450",
@@ -73,6 +75,7 @@ def test_changes_to_rows_and_tables_not_yet_copied_are_taken_up(transfer, source
     assert target.contents() == source.contents()
 
 
+@pytest.mark.bare
 def test_no_lock_is_never_resumed(transfer, source, target, refused):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS, "--locking", "no-lock")
@@ -82,6 +85,7 @@ def test_no_lock_is_never_resumed(transfer, source, target, refused):
     assert target.contents() == source.contents()
 
 
+@pytest.mark.bare
 def test_update_lock_resumes(transfer, source, target):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS, "--locking", "update-lock")
@@ -90,12 +94,14 @@ def test_update_lock_resumes(transfer, source, target):
 
 
 @pytest.mark.parametrize("change", ["ALTER TABLE dense ADD extra integer", "DROP TABLE dense"])
+@pytest.mark.bare
 def test_a_schema_change_is_refused_with_or_without_repair(source, halted, refused, change):
     source.run(change)
     refused("schema-changed")
     assert "--clear-target" in refused("schema-changed", "resume", "job", "--repair").err
 
 
+@pytest.mark.bare
 def test_another_source_is_refused_even_with_the_same_rows(database, pair, halted, refused):
     twin = database(pair[0])
     shop.fill_dense(twin)
@@ -117,8 +123,11 @@ def test_another_source_is_refused_even_with_the_same_rows(database, pair, halte
 def test_a_changed_target_is_refused_then_repaired(
     transfer, source, target, halted, refused, change
 ):
+    if target.keyed_from_the_start:
+        change = change.replace("VALUES (7,", "VALUES (-7,")
     target.run(change)
-    blamed = "source" if change.startswith("UPDATE") and not target.notices_rewrites else "target"
+    compared = change.startswith("UPDATE") and not (target.notices_rewrites or source.staged)
+    blamed = "source" if compared else "target"
     refused(f"{blamed}-changed")
     transfer("resume", "job", "--repair")
     query = "SELECT id, n, note FROM dense ORDER BY id"
@@ -154,6 +163,7 @@ def test_a_job_file_may_change_its_tuning_but_not_its_data(transfer, source, tar
     assert target.contents() == source.contents()
 
 
+@pytest.mark.bare
 def test_all_the_cheap_reasons_come_together(transfer, source, target):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS, "--locking", "no-lock")

@@ -1,5 +1,6 @@
 """Logins, privileges, passwords, and the target's own rules."""
 
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -7,6 +8,8 @@ import pytest
 
 from tests.support import shop
 from tests.support.command import KILLED, start_line
+from tests.support.databases import Postgres
+from tests.support.servers import PostgresServer
 
 
 def test_a_role_with_only_select_can_copy_and_resume(transfer, postgres, duck):
@@ -151,3 +154,18 @@ def test_a_role_that_may_only_create_tables_is_enough_for_a_target(transfer, sql
     sqlite.run("UPDATE dense SET n = 0")
     transfer("resume", "job", "--repair")
     assert (postgres.contents(), postgres.key("dense")) == (sqlite.contents(), ["id"])
+
+
+def test_a_standby_is_a_source_for_anything_but_its_own_primary(
+    transfer, own_postgres_server, duck
+):
+    primary = Postgres(own_postgres_server)
+    shop.fill_dense(primary)
+    with closing(PostgresServer(standby_of=own_postgres_server)) as standby:
+        url = standby.url(primary.name)
+        assert (
+            "replica of the target" in transfer.start(url, primary, "--clear-target", expect=2).err
+        )
+        transfer.interrupt(url, duck, *shop.CHUNKS)
+        transfer("resume", "job")
+    assert duck.contents() == primary.contents() != {}

@@ -206,3 +206,33 @@ def test_values_that_look_like_the_packing_arrive_as_themselves(
         postgres.run("INSERT INTO t VALUES (NULL)")
     transfer.start(postgres, duck)
     assert duck.contents() == postgres.contents()
+
+
+@pytest.mark.parametrize("kind", ["price", "price[]", "pair"])
+def test_a_type_of_the_same_name_that_would_round_is_turned_down(
+    transfer, postgres, other_postgres, kind
+):
+    for side, scale in ((postgres, 4), (other_postgres, 2)):
+        side.run(
+            f"CREATE DOMAIN price AS numeric(10,{scale}); CREATE TYPE pair AS (a price)",
+            f"CREATE TABLE t (p {kind})",
+        )
+    assert 'column "p"' in transfer.start(postgres, other_postgres, expect=1).err
+
+
+def test_a_wider_existing_column_takes_the_extremes(transfer, postgres, other_postgres):
+    postgres.run("CREATE TABLE t AS SELECT '294276-01-01'::timestamp(3) a, '24:00'::time(3) b")
+    other_postgres.run("CREATE TABLE t (a timestamp, b time)")
+    transfer.start(postgres, other_postgres)
+    assert other_postgres.one("SELECT t::text FROM t") == postgres.one("SELECT t::text FROM t")
+
+
+def test_a_renamed_table_changes_a_regclass_value(transfer, postgres, duck):
+    postgres.run(
+        "CREATE DOMAIN ref AS regclass; CREATE VIEW old AS SELECT 1",
+        "CREATE TABLE t AS SELECT 'old'::regclass::ref AS r",
+    )
+    transfer.start(postgres, duck)
+    postgres.run("ALTER VIEW old RENAME TO new")
+    transfer("sync", "job")
+    assert duck.run("FROM t") == [("new",)]

@@ -87,6 +87,9 @@ class Process:
         if self.poll() is None:
             os.kill(self.pid, number)
 
+    def thaw(self):
+        self.signal(signal.SIGCONT)
+
     def wait_until_frozen(self):
         state = Path(f"/proc/{self.pid}/stat")
         wait_for(lambda: state.read_text().rpartition(") ")[2].startswith("T"))

@@ -1,5 +1,6 @@
 """Each database as the tests see it: through a plain driver, never through the product."""
 
+import re
 import sqlite3
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -14,6 +15,8 @@ class Database:
     mark = "?"
     builds_keys = False
     keeps_update_times = False
+    staged = False
+    keyed_from_the_start = False
     # Without a checksum, a rewritten row in the target is found by comparing, and blamed on the source.
     notices_rewrites = True
     uuid_type = "uuid"
@@ -44,7 +47,9 @@ class Database:
         self.run(f"ALTER TABLE {table} ALTER COLUMN {column} TYPE {to}")
 
     def rows(self, table):
-        found = self.run(f"SELECT * FROM {self.quote(table)}")
+        return self.counted(self.run(f"SELECT * FROM {self.quote(table)}"))
+
+    def counted(self, found):
         return Counter(tuple(str(v) if isinstance(v, UUID) else v for v in row) for row in found)
 
     def tables(self):
@@ -77,7 +82,7 @@ class Postgres(Database):
             admin.execute(f"CREATE DATABASE {self.name} {options}")
 
     def connect(self):
-        return psycopg.connect(self.url, autocommit=True)
+        return psycopg.connect(self.server.url(self.name), autocommit=True)
 
     def all_tables(self):
         query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
@@ -106,6 +111,19 @@ class Postgres(Database):
 
 
 class Sqlite(Database):
+    notices_rewrites = False
+    keyed_from_the_start = True
+
+    def widen(self, table, column, to):
+        definition = self.one(f"SELECT sql FROM sqlite_master WHERE name = '{table}'")
+        wider = re.sub(rf"\b{column} \w+", f"{column} {to}", definition)
+        self.run(
+            f"ALTER TABLE {table} RENAME TO old",
+            wider,
+            f"INSERT INTO {table} SELECT * FROM old",
+            "DROP TABLE old",
+        )
+
     def __init__(self, folder):
         self.path = Path(folder) / f"db_{uuid4().hex[:10]}.sqlite"
         self.url = f"sqlite:///{self.path}"

@@ -15,12 +15,16 @@ class MissingServer(Exception):
     pass
 
 
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
 def started(kind):
     """The body of a fixture. A missing server is a skip, except in CI."""
     try:
         server = kind()
-    except MissingServer as missing:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+    except MissingServer as error:
+        missing(str(error))
     yield server
     server.close()
 
@@ -50,7 +54,7 @@ def postgres_bin():
 class PostgresServer:
     """Trusts `postgres`; every other role must give its password."""
 
-    def __init__(self, durable=False):
+    def __init__(self, durable=False, standby_of=None):
         self.bin, self.port = postgres_bin(), free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="transfer-pg-"))
         self.data = self.folder / "data"
@@ -58,9 +62,14 @@ class PostgresServer:
         self.user = "postgres" if os.geteuid() == 0 else None
         if self.user:
             shutil.chown(self.folder, self.user)
-        self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "-N")
+        if standby_of:
+            self._run("pg_basebackup", "-d", standby_of.url("postgres"), "-R", "-N", "-c", "fast")
+        else:
+            self._run(
+                "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "-N"
+            )
         (self.data / "pg_hba.conf").write_text(
-            "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+            "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         )
         with (self.data / "postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")

@@ -98,3 +98,23 @@ def test_binary_values_are_written_as_hex_from_any_slice(values, skip):
     batch = pa.record_batch([pa.array(values, pa.binary())], ["c0"]).slice(skip)
     expected = ["" if value is None else f'"\\x{value.hex()}"' for value in values[skip:]]
     assert to_csv(batch).decode().splitlines() == expected
+
+
+@pytest.mark.parametrize("login", ["", "me@"])
+def test_an_at_sign_in_an_option_is_not_taken_for_a_login(login):
+    typed = f"postgresql://{login}db:5432/shop?password=top@secret"
+    url = resolve("source", typed, Path()).url
+    assert (url.host, url.port, url.query["password"]) == ("db", 5432, "top@secret")
+    assert without_password(typed) == f"postgresql://{login}db:5432/shop"
+
+
+@pytest.mark.parametrize(
+    "connect",
+    ["DSN=x;PWD={a;b}}+&c};UID=me", quote("DSN=x;PWD={a;b}}+&c};UID=me"), "DSN=x;PWD=${PW};UID=me"],
+)
+def test_an_odbc_password_reaches_the_driver_and_nothing_else(monkeypatch, connect):
+    monkeypatch.setenv("PW", "a;b}+&c")
+    endpoint = resolve("source", f"odbc:///?odbc_connect={connect}", Path())
+    assert endpoint.odbc_connect == "DSN=x;PWD={a;b}}+&c};UID=me"
+    assert str(endpoint) == "odbc:///?odbc_connect=DSN=x;UID=me"
+    assert "&c" not in without_password(f"odbc:///?odbc_connect={connect}")

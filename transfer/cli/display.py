@@ -95,7 +95,7 @@ class Display:
         return title + (" (stopping)" if control.stop.is_set() else "")
 
     def _line(self) -> str:
-        if self._phase != "load":
+        if self._phase not in ("extract", "load"):
             return self._title()
         rows, expected = self._overall()
         parts = [
@@ -109,7 +109,7 @@ class Display:
 
     def _board(self) -> RenderableType:
         title = plain(self._title(), "bold")
-        if self._phase != "load":
+        if self._phase not in ("extract", "load"):
             return title
         grid = Table.grid(padding=(0, 2))
         grid.add_column(no_wrap=True, max_width=20)

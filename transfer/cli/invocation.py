@@ -18,7 +18,7 @@ from transfer.errors import BadUsage, Failed, Stopped, TransferError
 from transfer.job.file import is_job_file, job_name
 from transfer.job.home import open_store
 from transfer.job.urls import without_password
-from transfer.reports.status import Report, find_run, status
+from transfer.reports.status import Report, look_up, status
 
 if TYPE_CHECKING:
     from transfer.job.definition import Job
@@ -33,7 +33,8 @@ class Invocation:
     argument: str
     name: str
     as_json: bool
-    start_line: str
+    words: dict[str, str]
+    """For the remedies of refusals."""
 
     def job(self, flags: Mapping[str, Any], new: bool = False) -> "Job":
         """With `new`, a file or two URLs define the job afresh. Otherwise it is the one remembered."""
@@ -43,7 +44,7 @@ class Invocation:
         flags = {key: value for key, value in flags.items() if value is not None}
         file = Path(self.argument) if is_job_file(self.argument) else None
         if new:
-            self.start_line = shlex.join(["transfer", "start", self.argument, *_words(flags)])
+            self.words["start"] = shlex.join(["transfer", "start", self.argument, *_words(flags)])
         if new and file:
             return define(flags, file)
         if new and {"from", "to"} <= flags.keys():
@@ -53,11 +54,12 @@ class Invocation:
                 f'There is no job named "{self.name}", and a new one needs both --from and --to.',
                 "For example:  transfer start shop --from shop.sqlite --to shop.duckdb",
             )
-        return recall(find_run(self.store, self.name).definition, flags, file)
+        return recall(look_up(self.store, self.name)[0].definition, flags, file)
 
     def watch(self, job: "Job", operation: "Callable[[Job, Control], Result]") -> Result:
         from transfer.cli.foreground import in_foreground
 
+        self.words["to"] = shlex.quote(str(job.target))
         return in_foreground(job, self.as_json, operation)
 
     def show(self, report: Any, in_words: Callable[[Any], None]) -> None:
@@ -72,7 +74,8 @@ def _words(flags: Mapping[str, Any]) -> Iterator[str]:
     for key, value in flags.items():
         for each in value if isinstance(value, list) else [value]:
             yield "--" + key.replace("_", "-")
-            yield without_password(each) if key in ("from", "to") else str(each)
+            if each is not True:
+                yield without_password(each) if key in ("from", "to") else str(each)
 
 
 @contextmanager
@@ -82,7 +85,9 @@ def invoked(verb: str, argument: str, as_json: bool) -> Iterator[Invocation]:
         with _expected():
             name = job_name(argument)
             with closing(open_store()) as store:
-                call = Invocation(store, argument, name, as_json, f"transfer start {name}")
+                call = Invocation(
+                    store, argument, name, as_json, {"start": f"transfer start {name}"}
+                )
                 try:
                     yield call
                 except Stopped as stopped:
@@ -91,8 +96,8 @@ def invoked(verb: str, argument: str, as_json: bool) -> Iterator[Invocation]:
                         raise typer.Exit(stopped.exit_code) from None
                     raise
     except TransferError as error:
-        name, start_line = (call.name, call.start_line) if call else (argument, "")
-        render.error(error, verb, name, start_line, as_json)
+        name, words = (call.name, call.words) if call else (argument, {})
+        render.error(error, verb, name, words, as_json)
         raise typer.Exit(error.exit_code) from None
 
 

@@ -49,6 +49,7 @@ def start(
     table: o.Tables = None,
     exclude: o.Excludes = None,
     locking: o.Locking = None,
+    staged: o.Staged = None,
     clear_target: Annotated[
         bool, typer.Option("--clear-target", help="Empty the job's tables in the target first.")
     ] = False,
@@ -139,6 +140,7 @@ def verify(
     """Compare every row of the target with the source as it is now."""
     from transfer.cli import render
     from transfer.cli.invocation import invoked
+    from transfer.reports.status import find_run
 
     with invoked("verify", name, as_json) as call:
         job = call.job({"workers": workers})
@@ -148,10 +150,11 @@ def verify(
             found = call.watch(job, lambda job, c: operations.sync(call.store, job, c, True))
         else:
             found = call.watch(job, lambda job, c: operations.verify(call.store, job, c))
+        finished = operations.has_loaded(find_run(call.store, call.name))
         equal = repair or not any(found)
         report = {"equal": equal, "repaired": repair and any(found)}
         report_json = {**report, "tables": render.differences_json(found)}
-        call.show(report_json, lambda _: render.verified(call.name, found, repair))
+        call.show(report_json, lambda _: render.verified(call.name, found, repair, finished))
         raise typer.Exit(Exit.DONE if equal else Exit.DIFFERENT)
 
 
@@ -208,17 +211,21 @@ def remove(
     force: Annotated[
         bool, typer.Option("--force", help="Forget it even if the target cannot be reached.")
     ] = False,
+    target: Annotated[
+        str | None,
+        typer.Option("--to", metavar="URL", help="Release the tables that this name holds there."),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Forget a job and release its tables. The copied rows stay."""
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import say
+    from transfer.cli.terminal import say, warn
 
     with invoked("remove", name, as_json) as call:
-        job = call.job({})
-        from transfer.run import operations
+        from transfer.run import removal
 
-        call.watch(job, lambda job, control: operations.remove(call.store, job, control, force))
+        for note in removal.remove(call.store, call.name, target, force):
+            warn(note, "yellow")
         done = f'Removed "{call.name}". The rows that it copied stay in the target.'
         call.show({"name": call.name, "removed": True}, lambda _: say(done))
 
@@ -241,7 +248,7 @@ def main() -> None:
         from transfer.cli import render
 
         problem = BadUsage(error.format_message(), "For the commands and options:  transfer --help")
-        render.error(problem, "", "", "", "--json" in sys.argv)
+        render.error(problem, "", "", {}, "--json" in sys.argv)
         code = problem.exit_code
     except typer.Abort:
         code = Exit.STOPPED

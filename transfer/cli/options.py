@@ -28,6 +28,12 @@ Excludes = Annotated[
 Locking = Annotated[
     str | None, Option(metavar="MODE", help="snapshot (the default), update-lock or no-lock.")
 ]
+Staged = Annotated[
+    bool | None,
+    Option(
+        "--staged", help="Extract to files first, then let go of the source and load from them."
+    ),
+]
 Workers = Annotated[
     int | None, Option(metavar="N", help="Chunks copied at once.", rich_help_panel=_TUNING)
 ]

@@ -1,6 +1,7 @@
 """Reports and errors, in words."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from rich.filesize import decimal
@@ -43,8 +44,8 @@ def status(report: Report) -> None:
     if attempt["error"] and report["state"] == "failed":
         say(f"\n{attempt['error']}", "red")
     if report["state"] in ("stopped", "crashed", "failed"):
-        command = {"sync": "sync {}", "verify": "verify {} --repair"}.get(attempt.get("command"))
-        say(f"\nTo go on:  transfer {(command or 'resume {}').format(report['name'])}")
+        command = "start" if report["phase"] == "extract" else "resume"
+        say(f"\nTo go on:  transfer {command} {report['name']}")
 
 
 def _heading(report: Report) -> None:
@@ -109,8 +110,10 @@ def differences_json(found: Sequence[Difference]) -> list[Report]:
     return [asdict(difference) for difference in found]
 
 
-def error(problem: TransferError, verb: str, job: str, start: str, as_json: bool) -> None:
-    """`start` is the command line that would start this job."""
+def error(
+    problem: TransferError, verb: str, job: str, words: Mapping[str, str], as_json: bool
+) -> None:
+    """`words` fills the gaps in a refusal's remedy."""
     if not isinstance(problem, Refused):
         warn(problem.message, "red")
         if problem.remedy:
@@ -119,7 +122,9 @@ def error(problem: TransferError, verb: str, job: str, start: str, as_json: bool
             print_json({"error": scrubbed(problem.message), "remedy": problem.remedy})
         return
     remedies = [
-        problem.remedy_for(reason).replace("{job}", job).replace("{start}", start)
+        re.sub(
+            r"\{(job|to|start)\}", lambda gap: words.get(gap[1], job), problem.remedy_for(reason)
+        )
         for reason in problem.reasons
     ]
     for reason in problem.reasons:
@@ -151,7 +156,7 @@ def repaired(found: Sequence[Difference]) -> None:
     say()
 
 
-def verified(job: str, found: Sequence[Difference], was_repaired: bool) -> None:
+def verified(job: str, found: Sequence[Difference], was_repaired: bool, finished: bool) -> None:
     if not any(found):
         say(f"{job}: the target equals the source, in {count(len(found), 'table')}.", "bold green")
     elif was_repaired:
@@ -160,4 +165,5 @@ def verified(job: str, found: Sequence[Difference], was_repaired: bool) -> None:
     else:
         say(f"{job}: the target differs from the source.", "bold red")
         differences(found)
-        say(f"To write the differences:  transfer verify {job} --repair")
+        command = "verify" if finished else "resume"
+        say(f"To write the differences:  transfer {command} {job} --repair")

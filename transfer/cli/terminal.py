@@ -42,7 +42,8 @@ def print_table(
 ) -> None:
     """Columns are right-aligned unless in `left`. Nothing is cut to fit, so it can be piped."""
     lines = [[plain(cell.replace("\n", "\\n")).plain for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    # One long name should not push every row past the edge of the screen.
+    widths = [min(max(map(cell_len, column)), 36) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = [

@@ -9,13 +9,11 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from transfer.compare.difference import Difference
 from transfer.crew import Crew, hire
 from transfer.engines import embedded, values
 from transfer.engines.embedded import INCOMING
-from transfer.engines.protocols import Batches, Options, Reader, Session, View
+from transfer.engines.protocols import Batches, Options, Reader, Readers, Session
 from transfer.errors import Failed
 from transfer.model.plan import TablePlan
 from transfer.model.types import Kind
@@ -57,8 +55,7 @@ class Comparer:
             elif target:
                 self._digest(layout, chunk, target.read(plan.written))
 
-        for _ in self._crew.run(take, [_TARGET, *chunks], lambda _: True):
-            pass
+        self._crew.finish(take, [_TARGET, *chunks])
         self._sql(_UNEQUAL)
         if not self._sql("SELECT 1 FROM unequal LIMIT 1"):
             return Difference(plan.name)
@@ -124,8 +121,7 @@ class Comparer:
             with closing(batches()) as rows:
                 target.write(plan.written, rows)
 
-        for _ in self._crew.run(insert, [list(counts)], lambda _: True):
-            pass
+        self._crew.finish(insert, [list(counts)])
 
     def _delete(self, plan: TablePlan, layout: "_Layout", target: Session) -> int:
         table = plan.written
@@ -144,23 +140,16 @@ class Comparer:
             return target.delete(table, keys)
 
     def _only(self, layout: "_Layout", chunk: int, batches: Batches) -> Batches:
-        """The rows that are to be redone. DuckDB only picks them; their values never enter it."""
-        picks = (
-            f"SELECT position FROM {INCOMING} WHERE {layout.incoming_id}"
-            f" IN (SELECT id FROM redo WHERE chunk = {chunk}) ORDER BY position"
-        )
+        """The rows that are to be redone."""
+        wanted = f"{layout.incoming_id} IN (SELECT id FROM redo WHERE chunk = {chunk})"
         with (
             embedded.explained(_WHAT),
             closing(self._database.cursor()) as cursor,
             closing(batches),
         ):
             for piece in embedded.pieces(batches):
-                with embedded.incoming(
-                    cursor, piece.append_column("position", pa.arange(0, len(piece)))
-                ):
-                    positions = cursor.sql(picks).to_arrow_table().column(0)
                 self._tick(0)
-                yield from piece.take(positions).to_batches()
+                yield from piece.take(embedded.positions(cursor, piece, wanted)).to_batches()
 
     def _sql(self, statement: str) -> list[Any]:
         with embedded.explained(_WHAT):
@@ -185,11 +174,13 @@ class _Layout:
 
 
 @contextmanager
-def comparing(view: View, options: Options, tick: Callable[[int], None]) -> Iterator[Comparer]:
+def comparing(
+    readers: Readers, options: Options, tick: Callable[[int], None]
+) -> Iterator[Comparer]:
     """`tick` hears how many source rows were just read, and may raise to end the comparison."""
     spill = str(options.scratch / "compare")
     database = embedded.open_database(
         ":memory:", False, temp_directory=spill, memory_limit="384MiB"
     )
-    with closing(database), hire(options.workers, lambda: closing(view.reader(False))) as crew:
+    with closing(database), hire(options.workers, lambda: closing(readers(False))) as crew:
         yield Comparer(database, crew, tick)

@@ -19,7 +19,10 @@ class Dialect(ABC):
     max_name_bytes = 1024
     ignores_case = False
     reserved_columns: frozenset[str] = frozenset()
+    has_schemas = True
     text_holds_nul = True
+    floats_are_ieee = True
+    """Whether a float column keeps NaN and minus zero."""
     builds_keys = True
     has_checksum = False
     """Whether `Session.tally` notices a row that something else has rewritten."""

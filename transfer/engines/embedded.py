@@ -49,6 +49,13 @@ def incoming(database: Database, rows: pa.Table | pa.RecordBatch) -> Iterator[No
     database.unregister(INCOMING)
 
 
+def positions(database: Database, rows: pa.Table | pa.RecordBatch, where: str) -> pa.Array:
+    """Which rows meet a condition. DuckDB only picks them; their values never come back from it."""
+    with incoming(database, rows.append_column("position", pa.arange(0, len(rows)))):
+        picked = database.sql(f"SELECT position FROM {INCOMING} WHERE {where} ORDER BY position")
+        return picked.to_arrow_table().column(0).combine_chunks()
+
+
 def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     """Batches gathered up to a bounded size, since each statement has a cost of its own."""
     held: list[pa.RecordBatch] = []

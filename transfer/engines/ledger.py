@@ -91,6 +91,14 @@ class Books:
     def loading(self) -> bool:
         return any(account.pending for account in self.accounts)
 
+    @property
+    def to_extract(self) -> bool:
+        return self.selection.staged and not any(account.plan.files for account in self.accounts)
+
+    @property
+    def loading_from_files(self) -> bool:
+        return any(account.pending and account.plan.files for account in self.accounts)
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -215,12 +223,18 @@ class Ledger:
         row += [written.tally.checksum, written.bytes, written.transaction]
         self._sql("INSERT INTO _transfer_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def set_repaired(self, plan: TablePlan, repaired: Tally) -> None:
-        document = _PLAN.dump_json(plan).decode()
+    def replan(self, account: Account) -> None:
+        plan, repaired = account.plan, account.repaired
         self._sql(
             "UPDATE _transfer_tables SET table_plan = ?, repaired_rows = ?, repaired_checksum = ?"
             " WHERE run = ? AND table_number = ?",
-            [document, repaired.rows, repaired.checksum, self._run, plan.number],
+            [
+                _PLAN.dump_json(plan).decode(),
+                repaired.rows,
+                repaired.checksum,
+                self._run,
+                plan.number,
+            ],
         )
 
     def set_phase(self, phase: Phase) -> None:

@@ -47,12 +47,16 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
+Readers = Callable[[bool], Reader]
+"""`View.reader`, or anything else that gives the same rows."""
+
+
 class View(Protocol):
     """The chosen tables at one moment, safe from DDL. It never reconnects."""
 
     evidence: SourceEvidence
     place: str
-    """Equal to a session's `place` only if the two are one database."""
+    """A session's `place` if the two are one database. A replica gives just the part before any @."""
 
     def describe(self, name: TableName) -> tuple[Table, Size]: ...
 
@@ -70,6 +74,8 @@ class View(Protocol):
 
 
 class Source(Protocol):
+    """One that has `always_staged = True` is only ever read by a staged job."""
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None: ...
 
     def open_view(self, choose: Choose, locking: Locking) -> View:
@@ -88,6 +94,8 @@ class Existing:
     unfit: str | None = None
     """Why no rows can be written to it at all."""
     alterable: bool = True
+    required: tuple[str, ...] = ()
+    """Columns that an INSERT must fill."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +118,12 @@ class Session(Protocol):
         """With `parameters`, every ? in `sql` stands for one."""
 
     def inspect(self, name: TableName) -> Existing | None: ...
+
+    def create(self, table: Table) -> None:
+        """With its schema, if that is missing. `SqlTables` has this and `clear`, given a dialect."""
+
+    def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
+        """`empty` holds the `relation` of each table that is to be kept, without its rows."""
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         """Append within the open transaction, with the table's rules held off."""

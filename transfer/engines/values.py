@@ -15,6 +15,9 @@ from transfer.model.types import DataType, Kind
 # Infinite dates and timestamps travel as plus or minus these, which is how DuckDB stores them.
 INFINITE_DAYS = 2**31 - 1
 INFINITE_MICROSECONDS = 2**63 - 1
+# Arrow counts an interval's time in 64-bit nanoseconds.
+MOST_INTERVAL_HOURS = 2_562_046
+INTERVAL_TOO_LONG = "the interval is infinite, or has over 292 years in its hours"
 
 _ARROW = {
     Kind.BOOLEAN: pa.bool_(),
@@ -52,22 +55,24 @@ def storage(array: pa.Array) -> pa.Array:
 def conform(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
     """Cast what a driver returned to the types that travel. A cast that would lose anything fails."""
     schema = arrow_schema(table)
-    cast = []
+    conformed = []
     for column, array, field in zip(table.columns, arrays, schema, strict=True):
         try:
-            cast.append(_cast(array, field.type))
+            conformed.append(cast(array, field.type))
         except pa.ArrowInvalid:
             row = next(i for i in range(len(array)) if not _castable(array[i : i + 1], field.type))
             why = f"its value is not a valid {column.declared}"
             if column.type.kind is Kind.DECIMAL:
                 why = f"{array[row]} does not fit a decimal of {column.type.size} digits"
             raise bad_value(table, arrays, column, row, why) from None
-    return pa.RecordBatch.from_arrays(cast, schema=schema)
+    return pa.RecordBatch.from_arrays(conformed, schema=schema)
 
 
-def _cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+def cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:
     if array.type == wanted:
         return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), wanted)
     if wanted == pa.uuid():
         return pa.ExtensionArray.from_storage(wanted, storage(array).cast(pa.binary(16)))
     return storage(array).cast(wanted)
@@ -75,7 +80,7 @@ def _cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:
 
 def _castable(array: pa.Array, wanted: pa.DataType) -> bool:
     try:
-        _cast(array, wanted)
+        cast(array, wanted)
     except pa.ArrowInvalid:
         return False
     return True
@@ -129,6 +134,10 @@ def _misfits(
         for extreme in (least, most):
             if extreme is not None and not low < extreme < high:
                 yield pc.equal(array, pa.scalar(extreme, array.type)), too_large
+    if ours.kind is Kind.FLOAT and not dialect.floats_are_ieee:
+        yield pc.is_nan(array), "the target cannot hold NaN"
+        sign_only = pa.scalar(-(2 ** (array.type.bit_width - 1)), f"int{array.type.bit_width}")
+        yield pc.equal(array.view(sign_only.type), sign_only), "the target cannot hold minus zero"
     if array.type == pa.string():
         if theirs.type.kind is Kind.TEXT and theirs.type.size and ours != theirs.type:
             yield pc.greater(pc.utf8_length(array), theirs.type.size), too_large

@@ -45,6 +45,7 @@ class Settings(BaseModel):
     table: _Patterns = ()
     exclude: _Patterns = ()
     locking: Annotated[Locking, BeforeValidator(_loosely)] = Locking.SNAPSHOT
+    staged: bool = False
     workers: _Whole | None = Field(None, ge=1, le=64)
     chunk_rows: _Whole | None = Field(None, ge=1, le=10**12)
     max_rows_per_second: _Whole = Field(0, ge=0, le=10**12)
@@ -54,7 +55,10 @@ class Settings(BaseModel):
     @property
     def selection(self) -> Selection:
         return Selection(
-            tuple(sorted(set(self.table))), tuple(sorted(set(self.exclude))), self.locking
+            tuple(sorted(set(self.table))),
+            tuple(sorted(set(self.exclude))),
+            self.locking,
+            self.staged,
         )
 
     @property

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote_plus
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -12,10 +12,18 @@ from sqlalchemy.exc import ArgumentError
 from transfer.errors import BadUsage
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_LOGIN = re.compile(r"(?P<scheme>[\w+]+://)(?P<user>[^:/]*):(?P<password>.*)@(?P<rest>[^@]*)", re.S)
+# What follows the colon is a port, not a password, if it is digits and the @ is in an option.
+_LOGIN = re.compile(
+    r"(?P<scheme>[\w+]+://)(?P<user>[^:/]*):(?!\d+[/?].*[?&]?\w+=.*@)(?P<password>.*)@(?P<rest>[^@]*)",
+    re.S,
+)
 _SECRET_OPTION = re.compile(r"(?<=[?&])(?:\w*password|passwd|pwd)=([^&]*)&?", re.I)
 _ALIASES = {"postgres": "postgresql", "sqlserver": "mssql", "mariadb": "mysql", "sqlite3": "sqlite"}
-_FILE_ENGINES = ("sqlite", "duckdb")
+_FILE_ENGINES = ("sqlite", "duckdb", "parquet")
+_ODBC = re.compile(r"(?P<head>[\w+]+:///?\?odbc_connect=)(?P<connect>.*)", re.S)
+_ODBC_SECRET = re.compile(
+    r"(?<![^;]) *(?:pwd|password) *= *(\$\{\w+\}|\{(?:[^}]|\}\})*\}|[^;]*);?", re.I
+)
 _SUFFIXES = {".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb", ".ddb": "duckdb"}
 _EXAMPLES = "Write postgresql://user@host/database, sqlite:///file or duckdb:///file."
 
@@ -34,6 +42,14 @@ class Endpoint:
     def path(self) -> Path:
         return Path(self.url.database or "")
 
+    @property
+    def odbc_connect(self) -> str:
+        """The connection string, with a password from elsewhere added to it."""
+        text = "".join(self.url.normalized_query.get("odbc_connect", ()))
+        if text and self.url.password and not _ODBC_SECRET.search(text):
+            return f"{text.rstrip(';')};PWD={_braced(self.url.password)}"
+        return text
+
     def is_same_file(self, other: "Endpoint") -> bool:
         on_file = self.engine in _FILE_ENGINES and other.engine in _FILE_ENGINES
         return on_file and self.path == other.path
@@ -41,15 +57,33 @@ class Endpoint:
     def __str__(self) -> str:
         if self.engine in _FILE_ENGINES:
             return f"{self.engine}:///{self.path}"
+        if self.odbc_connect:
+            return without_password(f"{self.engine}:///?odbc_connect={self.odbc_connect}")
         return without_password(self.url.render_as_string(hide_password=False))
 
 
 def without_password(text: str) -> str:
     """A URL as typed, less its secrets. A ${VARIABLE} only refers to one, so it stays."""
+    if odbc := _ODBC.fullmatch(text):
+        connect = _ODBC_SECRET.sub(_unless_variable, _decoded(odbc["connect"]))
+        return odbc["head"] + connect.rstrip(";")
     if (login := _LOGIN.fullmatch(text)) and not _VARIABLE.fullmatch(login["password"]):
         text = f"{login['scheme']}{login['user']}@{login['rest']}"
-    text = _SECRET_OPTION.sub(lambda found: found[0] if _VARIABLE.fullmatch(found[1]) else "", text)
+    text = _SECRET_OPTION.sub(_unless_variable, text)
     return text.rstrip("?&")
+
+
+def _unless_variable(secret: re.Match[str]) -> str:
+    return secret[0] if _VARIABLE.fullmatch(secret[1]) else ""
+
+
+def _decoded(connect: str) -> str:
+    """An ODBC connection string may be given as it is, or percent-encoded as a whole."""
+    return connect if "=" in connect else unquote_plus(connect)
+
+
+def _braced(value: str) -> str:
+    return "{" + value.replace("}", "}}") + "}" if re.search(r"\W", value) else value
 
 
 def resolve(role: str, text: str, folder: Path, password: str | None = None) -> Endpoint:
@@ -70,6 +104,8 @@ def resolve(role: str, text: str, folder: Path, password: str | None = None) -> 
 
 def _expand(role: str, text: str) -> str:
     login = _LOGIN.fullmatch(text)
+    if odbc := _ODBC.fullmatch(text):
+        text = odbc["head"] + _decoded(odbc["connect"])
 
     def value(variable: re.Match[str]) -> str:
         if variable[1] not in os.environ:
@@ -77,6 +113,9 @@ def _expand(role: str, text: str) -> str:
         in_login = login is not None and variable.start() < login.end("password")
         in_option = text[: variable.start()].endswith("=")
         found = os.environ[variable[1]]
+        if odbc:
+            is_secret = re.search(r"(?i)(pwd|password) *= *$", text[: variable.start()])
+            return _braced(found) if is_secret else found
         return quote(found, safe="") if in_login or in_option else found
 
     return _VARIABLE.sub(value, text)
@@ -84,6 +123,8 @@ def _expand(role: str, text: str) -> str:
 
 def _parse(role: str, text: str) -> URL:
     # No message here repeats the URL: one that does not parse may have its password anywhere.
+    if odbc := _ODBC.fullmatch(text):
+        text = odbc["head"] + quote(_decoded(odbc["connect"]), safe="")
     if login := _LOGIN.fullmatch(text):
         if re.search(r"@.*[/?]", login["password"], re.S):
             raise BadUsage(
@@ -92,6 +133,9 @@ def _parse(role: str, text: str) -> URL:
             )
         user, password = (login[part].replace("@", "%40") for part in ("user", "password"))
         text = f"{login['scheme']}{user}:{password}@{login['rest']}"
+    elif "?" in text:
+        place, _, options = text.partition("?")
+        text = f"{place}?{options.replace('@', '%40')}"
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):

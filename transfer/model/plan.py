@@ -16,6 +16,7 @@ class Locking(StrEnum):
 class Phase(StrEnum):
     PLAN = "plan"
     PREPARE = "prepare"
+    EXTRACT = "extract"
     LOAD = "load"
     FINALIZE = "finalize"
     VERIFY = "verify"
@@ -28,6 +29,7 @@ class Selection:
     tables: tuple[str, ...]
     exclude: tuple[str, ...]
     locking: Locking
+    staged: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class DataFile:
+    name: str
+    rows: int
+    sha256: str
+
+
+@dataclass(frozen=True)
 class TablePlan:
     number: int
     source: Table
@@ -53,6 +62,8 @@ class TablePlan:
     size: Size
     created: bool
     """Whether this job made the target table, and so may make it anew on --clear-target."""
+    files: tuple[DataFile, ...] = ()
+    """Once it is staged: the file of each chunk. `split` then no longer refers to the source."""
 
     @property
     def name(self) -> str:

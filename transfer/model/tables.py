@@ -27,6 +27,8 @@ class Column:
     nullable: bool = True
     native: str | None = None
     """A type that holds the same values on any other server of the same engine."""
+    parts: str | None = None
+    """What a type of the user's own is made of. Two types of one name may differ in this."""
 
 
 @dataclass(frozen=True)

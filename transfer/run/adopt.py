@@ -1,47 +1,55 @@
 """Bring the ledger, and any rows that differ, up to the new view: all of it or none."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 
 from transfer.compare.comparer import comparing
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Books, Ledger
-from transfer.engines.protocols import Session, View
-from transfer.run.check import Finding
+from transfer.engines.protocols import Session
+from transfer.run.check import Finding, Suspect
 from transfer.run.context import Context
 from transfer.run.failpoints import failpoint
 from transfer.run.prepare import claim, create_tables
 
 
-def adopt_view(
-    context: Context, view: View, session: Session, ledger: Ledger, books: Books, finding: Finding
+def adopt(
+    context: Context, session: Session, ledger: Ledger, books: Books, finding: Finding
 ) -> list[Difference]:
     """Returns what was repaired."""
     differences = []
+    accounts = tuple(suspect.account for suspect in finding.suspects)
     for run in finding.added.supersedes:
         context.target.evict(run)
-    if finding.suspects:
+    if accounts:
         context.enter("repair")
-        create_tables(context, session, ledger, replace(books, accounts=tuple(finding.suspects)))
-    with ledger.fenced(books.epoch), ExitStack() as stack:
-        if finding.suspects:
-            tick = context.control.compared
-            comparer = stack.enter_context(comparing(view, context.options, tick))
-        for account in finding.suspects:
-            differences.append(comparer.compare(account.plan, account.committed, session))
-            if differences[-1]:
-                comparer.repair(account.plan, session)
-            tally = session.tally(account.plan.target, checksum=True)
-            ledger.set_repaired(account.plan, tally - account.loaded)
-            failpoint("repair")
+        create_tables(context, session, ledger, replace(books, accounts=accounts))
+    with ledger.fenced(books.epoch):
+        if accounts:
+            differences = _repair(context, session, ledger, books, finding.suspects)
         if finding.added.tables:
             ledger.lock()
             ledger.forget(sorted(finding.added.supersedes))
             claim(context, session, ledger, finding.added)
-        ledger.set_evidence(view.evidence)
-    for account, found in zip(finding.suspects, differences, strict=True):
+        if context.view:
+            ledger.set_evidence(context.view.evidence)
+    for account, found in zip(accounts, differences, strict=True):
         if found and context.journal:
             context.journal.add_repair(
                 account.plan.number, found.missing, found.extra, found.different
             )
+    return differences
+
+
+def _repair(
+    context: Context, session: Session, ledger: Ledger, books: Books, suspects: list[Suspect]
+) -> list[Difference]:
+    differences = []
+    with comparing(context.readers(books), context.options, context.control.compared) as comparer:
+        for suspect in suspects:
+            differences.append(comparer.compare(suspect.plan, suspect.chunks, session))
+            if differences[-1]:
+                comparer.repair(suspect.plan, session)
+            tally = session.tally(suspect.plan.target, checksum=True)
+            ledger.replan(replace(suspect.account, repaired=tally - suspect.account.loaded))
+            failpoint("repair")
     return differences

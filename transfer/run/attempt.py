@@ -5,9 +5,10 @@ from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session, View
 from transfer.job.patterns import select_strictly
 from transfer.model.plan import Phase
-from transfer.run.adopt import adopt_view
+from transfer.run.adopt import adopt
 from transfer.run.check import Goal, check
 from transfer.run.context import Context
+from transfer.run.extract import extract
 from transfer.run.failpoints import failpoint
 from transfer.run.finalize import finalize
 from transfer.run.load import load
@@ -35,9 +36,7 @@ def attempt(context: Context, goal: Goal, clear: bool, reached: Phase) -> list[D
         if books:
             context.claimed(ledger.take_over(books, context.holder))
             failpoint("take-over")
-            if context.view:
-                books = _books(context, ledger)
-                repaired = adopt_view(context, context.view, session, ledger, books, finding)
+            repaired = adopt(context, session, ledger, _books(context, ledger), finding)
         else:
             context.claimed(begin_run(context, view, session, ledger, new))
         _go_on(context, session, ledger)
@@ -51,7 +50,7 @@ def first_plan(
     if reached not in (Phase.PLAN, Phase.PREPARE):
         raise ledger_gone()
     context.enter(Phase.PLAN)
-    selection = context.job.settings.selection
+    selection = context.selection
     view = context.open_view(lambda names: select_strictly(names, selection), session)
     new = plan(context, view, session, clear=clear)
     failpoint("plan")
@@ -68,15 +67,21 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
 
     if books.phase is Phase.PREPARE:
         create_tables(context, session, ledger, books)
-    if context.view and books.loading:
+    if context.view and books.to_extract:
+        enter(Phase.EXTRACT)
+        extract(context, context.view, ledger, books)
+        context.release_view()
+        books = _books(context, ledger)
+    if books.loading:
         enter(Phase.LOAD)
-        load(context, context.view, books)
+        load(context, books)
     context.release_view()
     books = _books(context, ledger)
     enter(Phase.FINALIZE)
     finalize(context, session, books)
     enter(Phase.VERIFY)
     verify_counts(context, session, books)
+    context.staging.remove()
 
 
 def _books(context: Context, ledger: Ledger) -> Books:

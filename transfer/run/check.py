@@ -10,10 +10,10 @@ from transfer.engines.ledger import Account, Books
 from transfer.engines.protocols import Session, View
 from transfer.job.patterns import select
 from transfer.model.plan import Locking, Phase, TablePlan, Tally
-from transfer.model.tables import TableName
+from transfer.model.tables import Span, TableName
 from transfer.run.context import Context
 from transfer.run.fitting import Unfit
-from transfer.run.plan import Plan, fit_to, plan
+from transfer.run.plan import Plan, chunk_rows, fit_to, plan
 from transfer.safety.evidence import Observed, Recorded, TargetState
 from transfer.safety.reasons import REPAIR, Code, Reason, Refused
 from transfer.safety.verdict import judge
@@ -31,9 +31,19 @@ class Goal(Enum):
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """A table whose committed rows must be compared."""
+
+    account: Account
+    """Fitted to its target table as that is now."""
+    plan: TablePlan
+    chunks: Sequence[int]
+    """Those of `plan` that hold the committed rows."""
+
+
+@dataclass(frozen=True)
 class Finding:
-    suspects: list[Account] = field(default_factory=list)
-    """To compare and repair, each with a plan that fits its target table as that is now."""
+    suspects: list[Suspect] = field(default_factory=list)
     added: Plan = field(default_factory=Plan)
     """For tables that the source has gained."""
 
@@ -42,31 +52,47 @@ def check(context: Context, session: Session, books: Books, goal: Goal) -> Findi
     """Raises `Refused` unless the run can go on."""
     left, found, accounts = observe_targets(context, session, books, checksum=True)
     changed = [then != now for then, now in zip(left, found, strict=True)]
-    needs_source = books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
+    wanted = books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
+    wanted |= goal is Goal.REPAIR and any(changed)
     view = None
-    if needs_source or (goal is Goal.REPAIR and any(changed)):
+    if wanted and not books.loading_from_files and not _cut_off_in_extract(context, books):
         view = view_for(context, session, books)
     reasons = verdict(context, books, view, left, found)
     if any(goal is Goal.RESUME or not reason.repairable for reason in reasons):
         raise Refused(reasons)
-    if view is None:
+    if not wanted:
         return Finding()
 
-    added = plan(context, view, session, [account.plan for account in accounts])
-    distrust = goal is Goal.REPAIR_ALL
+    added = plan(context, view, session, [a.plan for a in accounts]) if view else Plan()
     suspects = [
-        account
+        suspect(context, view, account)
         for account, touched in zip(accounts, changed, strict=True)
-        if distrust or touched or not _proved_cheaply(context, view, session, books, account)
+        if goal is Goal.REPAIR_ALL or touched or not _proved(context, view, session, books, account)
     ]
     if goal is not Goal.RESUME:
         return Finding(suspects, added)
     if suspects:
-        with comparing(view, context.options, context.control.compared) as comparer:
-            differences = [comparer.compare(a.plan, a.committed, session) for a in suspects]
+        with comparing(
+            context.readers(books), context.options, context.control.compared
+        ) as comparer:
+            differences = [comparer.compare(s.plan, s.chunks, session) for s in suspects]
         if any(differences):
-            raise Refused([_source_changed(each) for each in differences if each])
+            raise Refused([_differs(each, staged=view is None) for each in differences if each])
     return Finding(added=added)
+
+
+def suspect(context: Context, view: View | None, account: Account) -> Suspect:
+    planned = account.plan
+    if view is None or not planned.files:
+        return Suspect(account, planned, account.committed)
+    # Its chunks were files. All of them are loaded, so any way of cutting the source will do.
+    split = view.split(planned.source, planned.size, chunk_rows(context.job.settings, planned.size))
+    return Suspect(account, replace(planned, split=split), range(split.chunks))
+
+
+def _cut_off_in_extract(context: Context, books: Books) -> bool:
+    """A runner that is only retrying just extracts again, since nothing has been loaded."""
+    return books.phase is Phase.EXTRACT and books.holder != context.holder
 
 
 def view_for(context: Context, session: Session, books: Books) -> View:
@@ -86,9 +112,13 @@ def verdict(
     found: Sequence[TargetState],
 ) -> list[Reason]:
     begun = books.phase is not Phase.PREPARE or any(a.entries for a in books.accounts)
-    recorded = Recorded(books.selection, books.evidence, tuple(left), books.loading and begun)
-    selection = context.job.settings.selection
-    return judge(recorded, Observed(selection, view.evidence if view else None, tuple(found)))
+    bare = begun and books.loading and not (books.to_extract or books.loading_from_files)
+    extracting = _cut_off_in_extract(context, books)
+    recorded = Recorded(books.selection, books.evidence, tuple(left), bare, extracting)
+    files = [file for a in books.accounts for file in a.plan.files if books.loading_from_files]
+    problems = tuple(context.staging.problems(files))
+    evidence = view.evidence if view else None
+    return judge(recorded, Observed(context.selection, evidence, tuple(found), problems))
 
 
 def observe_targets(
@@ -99,6 +129,8 @@ def observe_targets(
     for account in books.accounts:
         context.control.checkpoint()
         state, table_plan = _observe(context, session, account.plan, checksum)
+        if books.loading_from_files and table_plan.fit.carried != account.plan.fit.carried:
+            state = replace(state, unfit="its types no longer suit the staged files")
         not_yet_made = books.phase is Phase.PREPARE and not account.entries and not state.shape
         shape = None if not_yet_made else account.plan.fit.shape
         left.append(TargetState(state.name, shape, account.tally))
@@ -123,19 +155,26 @@ def _observe(
     return TargetState(name, fitted.shape, tally, rules=present.rules), planned
 
 
-def _proved_cheaply(
-    context: Context, view: View, session: Session, books: Books, account: Account
+def _proved(
+    context: Context, view: View | None, session: Session, books: Books, account: Account
 ) -> bool:
+    """Without comparing. With no view the rows are staged, and their checksums have been checked."""
     context.control.checkpoint()
-    if not account.entries or view.evidence.view == books.evidence.view:
+    if not account.entries or (view and view.evidence.view == books.evidence.view):
         return True
-    if books.selection.locking is Locking.NO_LOCK or not session.dialect.has_checksum:
+    if view is None or not session.dialect.has_checksum:
+        return session.dialect.has_checksum
+    if books.selection.locking is Locking.NO_LOCK:
         return False
-    spans = account.plan.split.spans(account.committed)
-    return view.unchanged(account.plan.source, spans, account.tally.rows, books.evidence)
+    planned = account.plan
+    spans = [Span()] if planned.files else planned.split.spans(account.committed)
+    return view.unchanged(planned.source, spans, account.tally.rows, books.evidence)
 
 
-def _source_changed(difference: Difference) -> Reason:
-    summary = f"rows of {difference.name} that were already copied have changed in the source"
-    evidence = (f"in the target: {difference}", *difference.examples)
-    return Reason(Code.SOURCE_CHANGED, summary, evidence, REPAIR, difference.name)
+def _differs(difference: Difference, staged: bool) -> Reason:
+    name, evidence = difference.name, (f"in the target: {difference}", *difference.examples)
+    if staged:
+        summary = f"{name} in the target no longer matches the staged files"
+        return Reason(Code.TARGET_CHANGED, summary, evidence, REPAIR, name)
+    summary = f"rows of {name} that were already copied have changed in the source"
+    return Reason(Code.SOURCE_CHANGED, summary, evidence, REPAIR, name)

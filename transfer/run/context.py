@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
 from trackingdb.journal import Journal
 from trackingdb.store import Store
 from transfer.engines.ledger import Books, Entry, Ledger
-from transfer.engines.protocols import Choose, Options, Session, Source, Target, View
+from transfer.engines.protocols import Choose, Options, Readers, Session, Source, Target, View
+from transfer.engines.staging import StagedReader, Staging
 from transfer.errors import BadUsage
 from transfer.job.definition import Job
-from transfer.model.plan import Phase, TablePlan
+from transfer.job.home import home
+from transfer.model.plan import Phase, Selection, TablePlan
 from transfer.run.control import Control, TableProgress
 from transfer.run.fitting import remarks
 from transfer.safety.reasons import already_running
@@ -37,6 +39,22 @@ class Context:
     reached: bool = False
     """Both databases have answered once, so a failure to connect is an outage and not a typo."""
 
+    @property
+    def selection(self) -> Selection:
+        chosen = self.job.settings.selection
+        return replace(chosen, staged=chosen.staged or getattr(self.source, "always_staged", False))
+
+    @property
+    def staging(self) -> Staging:
+        return staging_of(self.run)
+
+    def readers(self, books: Books) -> Readers:
+        """Where the rows come from: the staged files while any is still to load, else the view."""
+        if self.view is None or books.loading_from_files:
+            plans = [account.plan for account in books.accounts]
+            return lambda _: StagedReader(self.staging, plans)
+        return self.view.reader
+
     def open_view(self, choose: Choose, target: Session) -> View:
         """The view outlives a failed attempt, so trouble in the target costs no proof."""
         if self.view and not self.view.alive():
@@ -45,6 +63,8 @@ class Context:
             self.view = self.source.open_view(choose, self.job.settings.locking)
         if self.view.place == target.place:
             raise BadUsage("The source and the target are the same database.")
+        if target.place.startswith(f"{self.view.place}@"):
+            raise BadUsage("The source is a replica of the target, so they are the same database.")
         self.reached = True
         return self.view
 
@@ -95,6 +115,10 @@ class Context:
         chunks = [chunk_row(a.plan, entry, 0) for a in books.accounts for entry in a.entries]
         if self.journal:
             self.journal.follow_ledger(tables, chunks)
+
+
+def staging_of(run: str) -> Staging:
+    return Staging(home() / "staging" / run)
 
 
 def described(job: Job) -> dict[str, Any]:

@@ -15,6 +15,7 @@ Point = Literal[
     "plan",
     "prepare",
     "create-tables",
+    "extract",
     "take-over",
     "repair",
     "before-fence",

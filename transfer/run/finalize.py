@@ -6,6 +6,7 @@ from transfer.engines.protocols import Session
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context
 from transfer.run.failpoints import failpoint
+from transfer.run.load import about
 
 
 def finalize(context: Context, session: Session, books: Books) -> None:
@@ -16,19 +17,14 @@ def finalize(context: Context, session: Session, books: Books) -> None:
 
     def build(connection: tuple[Session, Ledger], plan: TablePlan) -> None:
         session, ledger = connection
-        with ledger.fenced(books.epoch):
+        with about(plan), ledger.fenced(books.epoch):
             for statement in session.dialect.add_key(plan.target):
                 session.execute(statement)
             failpoint("finalize")
 
-    def admit(_: TablePlan) -> bool:
-        context.control.checkpoint()
-        return True
-
     plans.sort(key=lambda plan: -plan.size.rows)
     with hire(min(context.options.workers, len(plans)), lambda: context.session(True)) as crew:
-        for _ in crew.run(build, plans, admit):
-            pass
+        crew.finish(build, plans, context.control.checkpoint)
 
 
 def _lacks_key(session: Session, plan: TablePlan) -> bool:

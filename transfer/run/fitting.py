@@ -63,14 +63,15 @@ def _existing(
     wanted, carried = ideal
     if found is None:
         raise Unfit(f'it has no column "{wanted.name}"')
-    if wanted.declared in (found.declared, found.native):
+    if wanted.declared == (found.native or found.declared):
         return found, carried
-    if same_engine and found.declared == source.declared:
+    if same_engine and replace(found, name=source.name, nullable=source.nullable) == source:
         return found, carried
     if other := carried_as(source.type, found.type):
-        return found, other
+        # Text between two servers of one kind holds the values that Arrow does not.
+        return found, carried if same_engine and other == source.type else other
     raise Unfit(
-        f'its column "{found.name}" is {found.declared}, which could change values of'
+        f'its column "{found.name}" is {found.native or found.declared}, which could change values of'
         f" {source.declared or 'the source'}; {wanted.declared} would not"
     )
 

@@ -7,7 +7,7 @@ from time import monotonic
 
 from transfer.crew import hire
 from transfer.engines.ledger import Books, Entry, Ledger
-from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, View, Written
+from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
 from transfer.engines.values import check_fits
 from transfer.errors import BadValue, Failed
 from transfer.model.plan import TablePlan
@@ -36,16 +36,16 @@ class Connections:
     ledger: Ledger
 
 
-def load(context: Context, view: View, books: Books) -> None:
+def load(context: Context, books: Books) -> None:
     # Largest first, so that the last chunks in flight are small ones.
     accounts = sorted(books.accounts, key=lambda account: -account.plan.size.bytes)
     chunks = [Chunk(a.plan, number, books.epoch) for a in accounts for number in a.pending]
     raw = all(chunk.plan.fit.raw for chunk in chunks)
-    control = context.control
+    control, readers = context.control, context.readers(books)
 
     @contextmanager
     def connect() -> Iterator[Connections]:
-        with closing(view.reader(raw)) as reader, context.session(write=True) as (session, ledger):
+        with closing(readers(raw)) as reader, context.session(write=True) as (session, ledger):
             yield Connections(reader, session, ledger)
 
     def admit(chunk: Chunk) -> bool:
@@ -64,18 +64,27 @@ def load(context: Context, view: View, books: Books) -> None:
                 context.journal.add_chunk(chunk_row(chunk.plan, entry, seconds))
 
 
-def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, float]:
-    began = monotonic()
+@contextmanager
+def about(plan: TablePlan) -> Iterator[None]:
+    """Name the table in whatever a database reports."""
     try:
-        with connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")):
-            written = _copy_rows(connections.reader, connections.session, chunk)
-            entry = Entry(chunk.plan.number, chunk.number, chunk.epoch, written)
-            connections.ledger.add_chunk(entry)
-            failpoint("before-fence")
+        yield
     except BadValue:
         raise
     except Failed as error:
-        raise Failed(f"Table {chunk.plan.name}: {error.message}", error.remedy) from None
+        raise Failed(f"Table {plan.name}: {error.message}", error.remedy) from None
+
+
+def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, float]:
+    began = monotonic()
+    with (
+        about(chunk.plan),
+        connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")),
+    ):
+        written = _copy_rows(connections.reader, connections.session, chunk)
+        entry = Entry(chunk.plan.number, chunk.number, chunk.epoch, written)
+        connections.ledger.add_chunk(entry)
+        failpoint("before-fence")
     failpoint("after-commit")
     return chunk, entry, monotonic() - began
 

@@ -22,8 +22,12 @@ def table_names(
     chosen = {}
     for name in sorted(names, key=lambda name: (not name.in_default_schema, name)):
         schema = default_schema if name.in_default_schema else name.schema
-        schema = _free(schema, schema, set(), dialect)
-        free = _free(name.name, str(name), taken.setdefault(dialect.fold(schema), set()), dialect)
+        own = name.name
+        if not dialect.has_schemas:
+            schema, own = default_schema, own if name.in_default_schema else f"{name.schema}_{own}"
+        elif schema != default_schema:
+            schema = _free(schema, schema, set(), dialect)
+        free = _free(own, str(name), taken.setdefault(dialect.fold(schema), set()), dialect)
         chosen[name] = TableName(schema, free, schema == default_schema)
     return chosen
 

@@ -12,7 +12,7 @@ from transfer.model.plan import Phase, TablePlan
 from transfer.model.tables import Split
 from transfer.reports.status import find_run
 from transfer.run.attempt import first_plan
-from transfer.run.check import Goal, check, observe_targets, verdict, view_for
+from transfer.run.check import Goal, check, observe_targets, suspect, verdict, view_for
 from transfer.run.context import described
 from transfer.run.control import Control
 from transfer.run.plan import fit_to
@@ -76,16 +76,36 @@ def _refuse_another_job(earlier: RunRecord, job: Job) -> None:
 def resume(store: Store, job: Job, control: Control, repair: bool) -> list[Difference]:
     """Returns what was repaired."""
     with Runner(store, job.name, control) as runner:
-        record = find_run(store, job.name)
-        if record.state == State.COMPLETED:
-            return runner.run(job, record, "resume", Goal.SYNC) if repair else []
+        record = _current_run(runner, job)
+        if record.state == State.COMPLETED and not repair:
+            control.notes.append(
+                f'"{job.name}" had already completed; nothing was checked or copied.'
+            )
+            return []
+        # An unfinished sync is resumed as one, or it would be called complete without being done.
+        command = store.last_command(record.id)
+        if command == "verify" and record.state != State.COMPLETED:
+            return runner.run(job, record, "verify", Goal.REPAIR_ALL)
+        if command == "sync" or record.state == State.COMPLETED:
+            return runner.run(job, record, "sync", Goal.SYNC)
         return runner.run(job, record, "resume", Goal.REPAIR if repair else Goal.RESUME)
+
+
+def _current_run(runner: Runner, job: Job) -> RunRecord:
+    record = find_run(runner.store, job.name)
+    if record.number > 1 and record.phase == Phase.PREPARE and not _has_ledger(runner, job, record):
+        runner.store.discard_run(record)
+        raise Failed(
+            f'The last start of "{job.name}" ended before it had changed anything, and is forgotten.',
+            "Start it again, or repeat this command to go on with the run before it.",
+        )
+    return record
 
 
 def check_resume(store: Store, job: Job, control: Control) -> float:
     """Raises `Refused` if `resume` would. Returns the seconds that it took to decide."""
     with Runner(store, job.name, control) as runner:
-        record = find_run(store, job.name)
+        record = _current_run(runner, job)
         with runner.context(job, record.id) as context:
             began = monotonic()
             with context.session(write=False) as (session, ledger):
@@ -97,10 +117,14 @@ def check_resume(store: Store, job: Job, control: Control) -> float:
             return monotonic() - began
 
 
+def has_loaded(record: RunRecord) -> bool:
+    return record.phase in (Phase.FINALIZE, Phase.VERIFY)
+
+
 def sync(store: Store, job: Job, control: Control, every_row: bool = False) -> list[Difference]:
     with Runner(store, job.name, control) as runner:
-        record = find_run(store, job.name)
-        if record.phase not in (Phase.FINALIZE, Phase.VERIFY):
+        record = _current_run(runner, job)
+        if not has_loaded(record):
             raise BadUsage(
                 f'"{job.name}" has not finished copying.',
                 f"To bring it up to date and finish:  transfer resume {job.name} --repair",
@@ -113,7 +137,7 @@ def sync(store: Store, job: Job, control: Control, every_row: bool = False) -> l
 def verify(store: Store, job: Job, control: Control) -> list[Difference]:
     """Every row of every selected table, as the source is now."""
     with Runner(store, job.name, control) as runner:
-        record = find_run(store, job.name)
+        record = _current_run(runner, job)
         with runner.context(job, record.id) as context, context.session(False) as (session, ledger):
             if not (books := ledger.books()):
                 if record.phase in (Phase.PLAN, Phase.PREPARE):
@@ -122,44 +146,18 @@ def verify(store: Store, job: Job, control: Control) -> list[Difference]:
             context.enter("compare")
             left, found, accounts = observe_targets(context, session, books, checksum=False)
             view = view_for(context, session, books)
-            harmless = (Code.NO_LOCK, Code.TARGET_HAS_RULES)
+            harmless = (Code.NO_LOCK, Code.TARGET_HAS_RULES, Code.WRONG_PHASE, Code.STAGING_GONE)
             reasons = verdict(context, books, view, left, found)
             if fatal := [r for r in reasons if not r.repairable and r.code not in harmless]:
                 raise Refused(fatal)
             sides = [
-                (a.plan, session if s.shape else None) for a, s in zip(accounts, found, strict=True)
+                (suspect(context, view, account).plan, session if state.shape else None)
+                for account, state in zip(accounts, found, strict=True)
             ]
             planned = {plan.source.name for plan, _ in sides}
             for name in (t.name for t in view.evidence.tables if t.name not in planned):
                 table, size = view.describe(name)
                 fitted = fit_to(context, session, table, name, None)
                 sides.append((TablePlan(-1, table, fitted, Split(), size, False), None))
-            with comparing(view, context.options, control.compared) as comparer:
+            with comparing(view.reader, context.options, control.compared) as comparer:
                 return [comparer.compare(p, range(p.split.chunks), target) for p, target in sides]
-
-
-def remove(store: Store, job: Job, control: Control, force: bool) -> None:
-    with Runner(store, job.name, control) as runner:
-        record = find_run(store, job.name)
-        try:
-            if record.phase != Phase.PLAN or record.number > 1:
-                _release_tables(runner, job, record)
-        except TransferError as error:
-            if not force:
-                remedy = f"To forget the job anyway:  transfer remove {job.name} --force"
-                raise Failed(error.message, remedy) from None
-            control.notes.append(f"The target's ledger was left as it is. {error.message}")
-        store.remove(job.name)
-
-
-def _release_tables(runner: Runner, job: Job, record: RunRecord) -> None:
-    runs = runner.store.run_ids(job.name)
-    with runner.context(job, record.id) as context:
-        # Looked at first, so that a target file that has been deleted is not made again.
-        with context.session(write=False) as (_, ledger):
-            if not any(claim.run in runs for claim in ledger.claims().values()):
-                return
-        with context.session(write=True) as (session, ledger), session.transaction():
-            ledger.lock()
-            ledger.forget(runs)
-            ledger.drop_if_unused()

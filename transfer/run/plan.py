@@ -72,13 +72,13 @@ def plan(
         except Unfit as why:
             problems.append(f"{targets[name]}: {why}")
             continue
-        split = view.split(source, size, _chunk_rows(context.job.settings, size))
+        split = view.split(source, size, chunk_rows(context.job.settings, size))
         number = len(planned) + len(result.tables)
         result.tables.append(TablePlan(number, source, fitted, split, size, created))
     if problems:
         raise Failed(
             "These tables cannot be filled exactly:\n  " + "\n  ".join(problems),
-            "Alter or drop them in the target, or leave them out with --exclude.",
+            "Alter them, or leave them out with --exclude.",
         )
     return result
 
@@ -92,7 +92,20 @@ def fit_to(
         raise Unfit(present.unfit)
     same_engine = context.job.source.engine == context.job.target.engine
     table = present.table if present else None
-    return fit(source, name, table, session.dialect, same_engine, isinstance(session, RawWriter))
+    fitted = fit(
+        source,
+        name,
+        table,
+        session.dialect,
+        same_engine,
+        isinstance(session, RawWriter) and not context.selection.staged,
+    )
+    filled = {column.name for column in fitted.target.columns}
+    if unfilled := [
+        column for column in (present.required if present else ()) if column not in filled
+    ]:
+        raise Unfit(f'its column "{unfilled[0]}" needs a value, and the source has none for it')
+    return fitted
 
 
 def _state(
@@ -116,7 +129,7 @@ def _outdated(
     return claim.plan.source != source
 
 
-def _chunk_rows(settings: Settings, size: Size) -> int:
+def chunk_rows(settings: Settings, size: Size) -> int:
     if settings.chunk_rows:
         return settings.chunk_rows
     rows = min(_ROW_GROUP, _CHUNK_BYTES * max(size.rows, 1) // max(size.bytes, 1))

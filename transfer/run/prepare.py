@@ -3,7 +3,7 @@
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session, View
 from transfer.model.plan import Phase, Tally
-from transfer.run.context import Context
+from transfer.run.context import Context, staging_of
 from transfer.run.failpoints import failpoint
 from transfer.run.plan import Plan
 from transfer.safety.evidence import TargetState
@@ -16,16 +16,17 @@ _TABLES_PER_TRANSACTION = 100
 
 def begin_run(context: Context, view: View, session: Session, ledger: Ledger, plan: Plan) -> int:
     """Returns the run's first epoch."""
-    earlier = plan.supersedes | set(context.store.run_ids(context.job.name))
+    earlier = plan.supersedes | {run.id for run in context.store.all_runs(context.job.name)}
     for run in plan.supersedes:
         context.target.evict(run)
     with session.transaction():
         ledger.lock()
         ledger.forget(sorted(earlier))
-        selection = context.job.settings.selection
-        epoch = ledger.open(context.job.name, context.holder, selection, view.evidence)
+        epoch = ledger.open(context.job.name, context.holder, context.selection, view.evidence)
         claim(context, session, ledger, plan)
         failpoint("prepare")
+    for run in earlier - {context.run}:
+        staging_of(run).remove()
     return epoch
 
 
@@ -40,10 +41,7 @@ def claim(context: Context, session: Session, ledger: Ledger, plan: Plan) -> Non
     ]
     if reasons := judge_start(context.job.name, owned, clear=False):
         raise Refused(reasons)
-    for name in plan.drop:
-        session.execute(f"DROP TABLE {session.dialect.qualified(name)}")
-    for statement in session.dialect.empty(plan.empty) if plan.empty else ():
-        session.execute(statement)
+    session.clear(plan.drop, plan.empty)
     ledger.add_tables(plan.tables)
     ledger.set_phase(Phase.PREPARE)
 
@@ -55,9 +53,6 @@ def create_tables(context: Context, session: Session, ledger: Ledger, books: Boo
         context.control.checkpoint()
         tables = missing[start : start + _TABLES_PER_TRANSACTION]
         with ledger.fenced(books.epoch):
-            for schema in sorted({table.name.schema for table in tables}):
-                if not session.execute(session.dialect.find_schema, [schema]):
-                    session.execute(session.dialect.create_schema(schema))
             for table in tables:
-                session.execute(session.dialect.create_table(table))
+                session.create(table)
             failpoint("create-tables")

@@ -8,6 +8,8 @@ from transfer.run.control import STOP
 
 def stop(store: Store, job: str) -> bool:
     """Wait until the job's runner has gone. Returns whether there was one."""
+    # Asked even if the lock is free: a runner may have lost it for a moment, and be taking it back.
+    store.request(job, STOP)
     was_running = False
     while store.is_held(job):
         was_running = True

@@ -17,7 +17,8 @@ class Throttle:
         most = expected_rows + self._rate / 4
         self._allowance = min(self._allowance + (now - self._at) * self._rate, most)
         self._at = now
-        if self._allowance < expected_rows:
+        # A chunk far larger than the limit is paid for mostly afterwards, or the run would look hung.
+        if self._allowance < min(expected_rows, self._rate):
             return False
         self._allowance -= expected_rows
         return True

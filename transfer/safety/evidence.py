@@ -59,7 +59,8 @@ class Recorded:
     source: SourceEvidence
     targets: tuple[TargetState, ...]
     loading: bool
-    """Some chunks are still to be copied."""
+    """Some chunks are still to be read from the source."""
+    extracting: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,4 @@ class Observed:
     source: SourceEvidence | None
     """None where the source's rows are no longer needed."""
     targets: tuple[TargetState, ...]
+    staging_problems: tuple[str, ...] = ()

@@ -9,6 +9,8 @@ from transfer.errors import Exit, TransferError
 
 class Code(StrEnum):
     NO_LOCK = "no-lock"
+    WRONG_PHASE = "wrong-phase"
+    STAGING_GONE = "staging-gone"
     SOURCE_CHANGED = "source-changed"
     SOURCE_RESTARTED = "source-restarted"
     SOURCE_REPLACED = "source-replaced"
@@ -21,7 +23,7 @@ class Code(StrEnum):
     TARGET_HAS_RULES = "target-has-rules"
 
 
-# In a remedy, {job} stands for the job's name and {start} for the command that starts it.
+# In a remedy, {job} stands for the job's name, {to} for its target and {start} for its start command.
 REPAIR = "To copy just the differences and go on:  transfer resume {job} --repair"
 START_OVER = "To empty the job's tables and start again:  {start} --clear-target"
 
@@ -64,6 +66,12 @@ def ledger_gone() -> Refused:
     summary = "the target has no ledger for this run"
     evidence = "its _transfer_* tables were removed or taken over, or this is another database"
     return Refused([Reason(Code.TARGET_CHANGED, summary, (evidence,), START_OVER)])
+
+
+def staging_gone(problems: Sequence[str]) -> Reason:
+    more = (f"and {len(problems) - 5} more",) if len(problems) > 5 else ()
+    summary = "staged files are missing or altered"
+    return Reason(Code.STAGING_GONE, summary, (*problems[:5], *more), START_OVER)
 
 
 def then_and_now(label: str, then: object, now: object) -> tuple[str, str]:

@@ -5,12 +5,18 @@ from dataclasses import asdict
 
 from transfer.model.plan import Locking, Selection
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
-from transfer.safety.reasons import REPAIR, START_OVER, Code, Reason, then_and_now
+from transfer.safety.reasons import REPAIR, START_OVER, Code, Reason, staging_gone, then_and_now
 
 
 def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
     """Every reason against going on with a run."""
     reasons = list(judge_selection(recorded.selection, observed.selection))
+    if recorded.extracting:
+        summary = "it ended during extract, and a staged job resumes only from load on"
+        evidence = ("the files hold part of a view that no longer exists",)
+        reasons.append(Reason(Code.WRONG_PHASE, summary, evidence, "To extract again:  {start}"))
+    if observed.staging_problems:
+        reasons.append(staging_gone(observed.staging_problems))
     if recorded.loading and recorded.selection.locking is Locking.NO_LOCK:
         summary = "rows were read with no-lock, so changes to them could not be tracked"
         reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
@@ -28,9 +34,7 @@ def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[R
         table = str(state.name)
         if state.owner not in (None, job):
             summary = f"{table} in the target belongs to another job"
-            remedy = (
-                f"To release that job's tables, keeping their rows:  transfer remove {state.owner}"
-            )
+            remedy = f"To release that job's tables, keeping their rows:  transfer remove {state.owner} --to {{to}}"
             evidence = (f'the ledger gives it to "{state.owner}"',)
             reasons.append(Reason(Code.TABLE_OWNED, summary, evidence, remedy, table))
         elif state.tally.rows and not clear:

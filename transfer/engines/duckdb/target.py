@@ -11,22 +11,21 @@ import pyarrow as pa
 from transfer.engines import embedded, values
 from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines.duckdb import types
-from transfer.engines.protocols import BATCH_BYTES, Batches, Existing, Options, Written
-from transfer.errors import Blocked, Failed
-from transfer.job.urls import Endpoint, engine_of
+from transfer.engines.duckdb.database import NAMED, Connection
+from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.sql_tables import SqlTables
+from transfer.errors import Failed
+from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
-from transfer.model.tables import LEDGER_PREFIX, Column, Table, TableName
-from transfer.model.types import DataType, Kind
+from transfer.model.tables import LEDGER_PREFIX, Table, TableName
+from transfer.model.types import DataType
 
-_NAMED = (
-    "database_name = current_database() AND lower(schema_name) = lower(?) AND lower({}) = lower(?)"
-)
 _RULES = f"""
-    SELECT 'trigger ' || trigger_name FROM duckdb_triggers() WHERE {_NAMED.format("table_name")}
+    SELECT 'trigger ' || trigger_name FROM duckdb_triggers() WHERE {NAMED.format("table_name")}
     UNION ALL
     SELECT 'foreign key ' || constraint_name FROM duckdb_constraints()
     WHERE constraint_type = 'FOREIGN KEY'
-      AND ({_NAMED.format("table_name")} OR {_NAMED.format("referenced_table")})"""
+      AND ({NAMED.format("table_name")} OR {NAMED.format("referenced_table")})"""
 
 
 class DuckdbDialect(Dialect):
@@ -58,40 +57,27 @@ class DuckdbTarget:
     def connect(self, run: str, write: bool) -> "DuckdbSession":
         if not self._path.parent.is_dir():
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
-        # DuckDB would open some other kinds of file through an extension, and write to them.
-        if self._path.exists() and engine_of(self._path) != "duckdb":
-            raise Failed(f"The target {self._path} is not a DuckDB file.")
         if not write and not self._path.exists():
-            return DuckdbSession(self._path, embedded.open_database(":memory:", False))
-        # Left alone, DuckDB would keep all that it writes in memory, up to most of the machine's.
-        settings = {"memory_limit": f"{192 + 64 * self._options.workers}MiB"}
-        # For a new file: older DuckDBs can then read it, and it is a little faster to write.
-        settings["storage_compatibility_version"] = "v1.2.0"
-        with embedded.explained(f"the target {self._path}"):
-            try:
-                database = embedded.open_database(str(self._path), not write, **settings)
-            except duckdb.IOException as error:
-                if "lock" not in str(error).replace(str(self._path), ""):
-                    raise
-                holder = str(error).partition(" is held in ")[2].partition(". ")[0]
-                message = f"The target {self._path} is open in {holder or 'another process'}."
-                raise Blocked(message, "Close it there and try again.") from None
-        return DuckdbSession(self._path, database)
+            nothing = embedded.open_database(":memory:", False)
+            return DuckdbSession(self._path, Connection(nothing, "the target"))
+        return DuckdbSession(
+            self._path, Connection.open("target", self._path, write, self._options)
+        )
 
     def evict(self, run: str) -> None:
         """Whoever can open the file is its only writer."""
 
 
-class DuckdbSession:
+class DuckdbSession(SqlTables):
     default_schema = "main"
 
-    def __init__(self, path: Path, database: embedded.Database) -> None:
-        self._database, self._what, self.place = database, f"the target {path}", str(path)
-        self.dialect: Dialect = DuckdbDialect(self.execute("SELECT current_database()")[0][0])
+    def __init__(self, path: Path, connection: Connection) -> None:
+        self._connection, self.place = connection, str(path)
+        self._database, self._what = connection.database, connection.what
+        self.dialect: Dialect = DuckdbDialect(connection.catalog)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        with embedded.explained(self._what):
-            return self._database.execute(sql, parameters).fetchall()
+        return self._connection.execute(sql, parameters)
 
     def _over(self, rows: pa.Table, sql: str) -> Any:
         """The one value that `sql` gives with the rows as `embedded.INCOMING`."""
@@ -111,18 +97,14 @@ class DuckdbSession:
 
     def inspect(self, name: TableName) -> Existing | None:
         place, relation = [name.schema, name.name], self.dialect.qualified(name)
-        if not self.execute(f"FROM duckdb_tables() WHERE {_NAMED.format('table_name')}", place):
+        if not self.execute(f"FROM duckdb_tables() WHERE {NAMED.format('table_name')}", place):
             # Listing the views is slow the first time, and the ledger is never one.
-            views = f"FROM duckdb_views() WHERE {_NAMED.format('view_name')}"
+            views = f"FROM duckdb_views() WHERE {NAMED.format('view_name')}"
             if not name.name.startswith(LEDGER_PREFIX) and self.execute(views, place):
                 return Existing(Table(name, ()), relation, unfit="it is a view")
             return None
-        columns = tuple(
-            Column(column, types.to_model(declared), declared, nullable == "YES")
-            for column, declared, nullable, *_ in self.execute(f"DESCRIBE {relation}")
-        )
         rules = ", ".join(rule for (rule,) in self.execute(_RULES, place * 3))
-        return Existing(Table(name, columns), relation, rules or None)
+        return Existing(self._connection.table(name), relation, rules or None)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         names = self.dialect.names(column.name for column in table.columns)
@@ -164,25 +146,7 @@ class DuckdbSession:
         return sum(self._over(piece, statement) for piece in embedded.pieces(batches))
 
     def read(self, table: Table) -> Batches:
-        relation = self.dialect.qualified(table.name)
-        selected = ", ".join(
-            quote(c.name)
-            + ("::BLOB" if c.type.kind is Kind.UUID else f"::{types.from_model(c.type)}")
-            for c in table.columns
-        )
-        lengths = [
-            f"coalesce(max({'octet_length' if c.type.kind is Kind.BINARY else 'strlen'}({quote(c.name)})), 0)"
-            for c in table.columns
-            if c.declared in ("VARCHAR", "JSON", "BLOB")
-        ]
-        with embedded.explained(self._what), closing(self._database.cursor()) as database:
-            widths = database.execute(
-                f"SELECT {', '.join(['0', *lengths])} FROM {relation} LIMIT 1"
-            ).fetchall()
-            widest = 8 * len(table.columns) + sum(widths[0] if widths else ())
-            rows = database.sql(f"SELECT {selected} FROM {relation}")
-            for batch in rows.to_arrow_reader(max(1, 4 * BATCH_BYTES // widest)):
-                yield values.conform(table, batch.columns)
+        return self._connection.read(table)
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         names = self.dialect.names(column.name for column in table.columns)

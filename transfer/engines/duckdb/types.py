@@ -21,6 +21,10 @@ _FIXED = {
     "UUID": DataType(Kind.UUID),
     "JSON": DataType(Kind.JSON),
 }
+_COARSE = {
+    "TIMESTAMP_S": DataType(Kind.TIMESTAMP, scale=0),
+    "TIMESTAMP_MS": DataType(Kind.TIMESTAMP, scale=3),
+}
 _BY_TYPE = {data_type: name for name, data_type in _FIXED.items()}
 _BY_KIND = {data_type.kind: name for name, data_type in _FIXED.items()}
 
@@ -28,7 +32,12 @@ _BY_KIND = {data_type.kind: name for name, data_type in _FIXED.items()}
 def to_model(spelled: str) -> DataType:
     if decimal := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", spelled):
         return DataType(Kind.DECIMAL, int(decimal[1]), int(decimal[2]))
-    return _FIXED.get(spelled, OTHER)
+    return _FIXED.get(spelled) or _COARSE.get(spelled, OTHER)
+
+
+def native(spelled: str) -> str | None:
+    """Between two files values travel as text, which does not say which member of a union it is."""
+    return None if re.search(r"\b(UNION|VARIANT)\b", spelled) else spelled
 
 
 def from_model(wanted: DataType) -> str:

@@ -24,8 +24,6 @@ _EPOCHS = {
     Kind.TIMESTAMP: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
     Kind.TIMESTAMPTZ: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
 }
-# Arrow counts an interval's time in 64-bit nanoseconds.
-_MOST_HOURS = 2_562_046
 
 
 class ArrowReader:
@@ -57,15 +55,14 @@ class ArrowReader:
         guards = []
         for index, column in enumerate(table.columns):
             if column.type.kind is Kind.INTERVAL:
-                bad = f"abs(date_part('hour', {quote(column.name)})) > {_MOST_HOURS}"
+                bad = f"abs(date_part('hour', {quote(column.name)})) > {values.MOST_INTERVAL_HOURS}"
                 selected[index] = f"CASE WHEN NOT {bad} THEN {selected[index]} END"
                 guards.append(f"WHEN {bad} THEN {index}")
         if guards:
             selected.append(f"CASE {' '.join(guards)} END")
         for arrays in self._fetch(f"SELECT {', '.join(selected)} FROM {rows}"):
             if guards:
-                why = "the {type} is infinite, or has over 292 years in its hours"
-                values.raise_flagged(table, arrays, arrays.pop(), why)
+                values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
             yield _batch(table, arrays)
 
     def read_packed(self, table: Table, rows: str) -> pa.RecordBatch | None:

@@ -41,10 +41,24 @@ _COLUMNS = """
       UNION ALL
         SELECT attrelid, attnum, attname, attnotnull, declared, t.typbasetype, t.typtypmod
         FROM columns JOIN pg_type t ON t.oid = type AND t.typtype = 'd')
-    SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier),
+    SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier), t.oid,
            t.oid < 10000 AND t.typname !~ '^_*(reg|aclitem|pg_[^l]|gtsvector)'
     FROM columns JOIN pg_type t ON t.oid = type AND t.typtype <> 'd'
     ORDER BY attrelid, attnum"""
+
+_PARTS = """
+    WITH RECURSIVE parts (type, modifier, path) AS (
+        SELECT ?::oid, -1, ''
+      UNION ALL
+        SELECT inner_.type, inner_.modifier, path || '/' || inner_.step
+        FROM parts JOIN pg_type t ON t.oid = parts.type, LATERAL (
+            SELECT t.typbasetype, t.typtypmod, 0 WHERE t.typtype = 'd'
+            UNION ALL SELECT t.typelem, parts.modifier, 0 WHERE t.typelem > 0 AND t.typlen = -1
+            UNION ALL SELECT rngsubtype, -1, 0 FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+            UNION ALL SELECT atttypid, atttypmod, attnum FROM pg_attribute
+                      WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped
+        ) inner_ (type, modifier, step))
+    SELECT string_agg(format_type(type, modifier), ', ' ORDER BY path) FROM parts"""
 
 
 @dataclass(frozen=True)
@@ -72,13 +86,16 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
     if not found:
         return {}
     columns: dict[int, list[Column]] = {row[1]: [] for row in found}
-    for oid, name, declared, nullable, base, portable in connection.execute(_COLUMNS, [[*columns]]):
+    for oid, name, declared, nullable, base, type_oid, portable in connection.execute(
+        _COLUMNS, [[*columns]]
+    ):
         data_type, native = (to_model(base), base) if portable else (OTHER, None)
+        parts = None if portable else connection.execute(_PARTS, [type_oid])[0][0]
         if base == "money":
             # Stored as a count of the server's smallest coin, so it crosses as its amount.
             scale = connection.execute("SELECT scale(0::money::numeric)")[0][0]
             data_type, native = DataType(Kind.DECIMAL, 19, scale), None
-        columns[oid].append(Column(name, data_type, declared, nullable, native))
+        columns[oid].append(Column(name, data_type, declared, nullable, native, parts))
     return {
         (name := names[position - 1]): Relation(
             Table(name, tuple(columns[oid]), tuple(key)), oid, kind, tuple(leaves)

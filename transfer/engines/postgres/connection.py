@@ -94,7 +94,7 @@ class Server:
 
     def explain_connect(self, error: Exception) -> TransferError:
         message = _one_line(error)
-        if "password" in message:
+        if "password authentication" in message or "no password supplied" in message:
             return LoginFailed(self.role, message.rpartition("failed: ")[2])
         kind = Failed if _FATAL_AT_CONNECT.search(message) else Transient
         return kind(f"Cannot connect to the {self.role}: {message}")

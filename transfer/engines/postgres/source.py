@@ -1,5 +1,6 @@
 """PostgreSQL as a source: one exported snapshot, shared by every worker."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -125,8 +126,8 @@ class PostgresView:
     ) -> None:
         self._connection, self.server, self.relations = connection, connection.server, relations
         identity, started = connection.execute(IDENTITY)[0]
-        self.place = f"{identity}/{started}"
         snapshot, position = connection.execute(_MOMENT)[0]
+        self.place = identity if position is None else f"{identity}@{started}"
         layouts = connection.execute(_LAYOUTS, [[r.oid for r in relations.values()]])
         tables = tuple(
             TableEvidence(name, relation.table.shape, relation.table.key, layout)
@@ -170,8 +171,8 @@ class PostgresView:
             return False
         xmin = int(since.transaction.split(":")[0])
         elapsed = int(self.evidence.transaction.split(":")[1]) - xmin
-        # A type of the user's own may print what another catalog holds, as regclass does.
-        opaque = any(c.declared.startswith("reg") and not c.native for c in table.columns)
+        # These print names from the catalogs, which can change under an untouched row.
+        opaque = any(re.search(r"\b(reg[a-z]+|aclitem)\b", c.parts or "") for c in table.columns)
         if then.layout != now.layout or not 0 <= elapsed < 2**30 or opaque:
             return False
         if elapsed == 0:

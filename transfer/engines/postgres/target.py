@@ -14,6 +14,7 @@ from transfer.engines.postgres.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.copy_stream import copy_in
 from transfer.engines.postgres.csv_rows import to_csv
 from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
@@ -88,14 +89,14 @@ def _tag(run: str) -> str:
     return f"transfer {run}"
 
 
-class PostgresSession:
+class PostgresSession(SqlTables):
     dialect: Dialect = PostgresDialect()
 
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         self._relations: dict[TableName, catalog.Relation] = {}
         self._ruled: dict[TableName, bool] = {}
-        self.place = "/".join(self.execute(IDENTITY)[0])
+        self.place = "@".join(self.execute(IDENTITY)[0])
         # Statements sent together are one transaction, so the SET LOCAL ends with them.
         first_look = self.execute(f"{_HOLD_OFF_IF_ALLOWED}; {_FIRST_LOOK}")
         self.default_schema, durability, self._may_hold_off = first_look[0]

@@ -1,36 +1,29 @@
 """SQLite as a source: one connection, in one transaction, feeds every worker."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import pyarrow as pa
-from adbc_driver_sqlite import StatementOptions, dbapi
-
-from transfer.engines import values
 from transfer.engines.dialect import quote
 from transfer.engines.one_reader import OneReader
-from transfer.engines.protocols import BATCH_BYTES, Batches, Choose, Options
+from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.splitting import even_bounds, walk_bounds
 from transfer.engines.sqlite import types
-from transfer.errors import Failed, ViewLost
+from transfer.engines.sqlite.database import Connection, explained, groups, width
+from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.tables import Bound, Column, Size, Span, Split, Table, TableName
-from transfer.model.types import DataType, Kind
+from transfer.model.types import DataType
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
 # A virtual table's rows are kept in its shadow tables, or outside the file.
 _TABLES = """
     SELECT name, wr FROM pragma_table_list
     WHERE schema = 'main' AND type = 'table' AND substr(name, 1, 7) <> 'sqlite_'"""
-_COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_xinfo(?) ORDER BY cid'
-# SQLite limits a result's width and an expression's depth.
-_COLUMNS_PER_QUERY = 200
 
 
 class SqliteSource:
@@ -40,17 +33,15 @@ class SqliteSource:
     def open_view(self, choose: Choose, locking: Locking) -> "SqliteView":
         if not self._path.is_file():
             raise Failed(f"The source file {self._path} does not exist.")
-        with ExitStack() as cleanup, _explained(self._path):
+        with ExitStack() as cleanup, explained(self._path):
             path = self._path
             if locking is Locking.SNAPSHOT and (copy := self._copy_unless_wal(cleanup)):
                 path = copy
             mode = "rw" if locking is Locking.UPDATE_LOCK else "ro"
-            connection = dbapi.connect(f"{path.as_uri()}?mode={mode}", autocommit=True)
+            connection = Connection(path, mode, self._options.lock_timeout)
             cleanup.callback(connection.close)
-            with connection.cursor() as cursor:
-                cursor.executescript(f"PRAGMA busy_timeout = {self._options.lock_timeout * 1000}")
-                if locking is not Locking.NO_LOCK:
-                    cursor.executescript("BEGIN IMMEDIATE" if mode == "rw" else "BEGIN")
+            if locking is not Locking.NO_LOCK:
+                connection.script("BEGIN IMMEDIATE" if mode == "rw" else "BEGIN")
             view = SqliteView(self._path, connection, choose)
             view.cleanup = cleanup.pop_all()
         return view
@@ -65,54 +56,24 @@ class SqliteSource:
                 return None
             path = self._options.scratch / f"snapshot-{uuid4().hex}.sqlite"
             cleanup.callback(path.unlink, missing_ok=True)
-            with _explained(path), closing(sqlite3.connect(path)) as copy:
+            with explained(path), closing(sqlite3.connect(path)) as copy:
                 copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
                 original.backup(copy)
         return path
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (dbapi.Error, sqlite3.Error, OSError, pa.ArrowException, UnicodeError) as error:
-        message = " ".join(str(error).partition("query:")[0].split()).rpartition("] ")[2]
-        if "database is locked" in message:
-            remedy = "Try again when it has committed, or raise --lock-timeout."
-            raise ViewLost(f"A writer keeps {path} locked.", remedy) from None
-        if "Failed to step" in message:
-            message = (
-                "a read failed midway, so the file may be damaged. Try PRAGMA integrity_check."
-            )
-        raise Failed(f"SQLite cannot use {path}: {message}") from None
-
-
 class SqliteView:
     cleanup: ExitStack
 
-    def __init__(self, path: Path, connection: dbapi.Connection, choose: Choose) -> None:
-        self._path, self._connection = path, connection
+    def __init__(self, path: Path, connection: Connection, choose: Choose) -> None:
+        self._connection, self._query = connection, connection.query
         self._without_rowid = dict(self._query(_TABLES))
         names = choose([TableName("main", name, True) for name in self._without_rowid])
-        self._tables = {name: self._declared(name) for name in names}
+        self._tables = {name: connection.table(name) for name in names}
         self._reader = OneReader(self._read)
         tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
         self.place = str(path)
         self.evidence = SourceEvidence(uuid4().hex, str(path), tables)
-
-    def _query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        with _explained(self._path), self._connection.cursor() as cursor:
-            cursor.execute(sql, parameters or None)
-            return cursor.fetchall()
-
-    def _declared(self, name: TableName) -> Table:
-        rows = self._query(_COLUMNS, [name.name])
-        columns = tuple(
-            Column(column, types.candidates(declared)[0], declared, not (required or in_key))
-            for column, declared, required, in_key in rows
-        )
-        key = sorted((position, column) for column, _, _, position in rows if position)
-        return Table(name, columns, tuple(column for _, column in key))
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         table, relation = self._tables[name], f"main.{quote(name.name)}"
@@ -123,9 +84,9 @@ class SqliteView:
             table = Table(name, tuple(loose))
         columns: list[Column] = []
         rows = size = 0
-        for group in _groups(table.columns):
+        for group in groups(table.columns):
             tests = ", ".join(_all_fit(table, column) for column in group)
-            query = f"SELECT count(*), total({_width(group)}), {tests} FROM {relation}"
+            query = f"SELECT count(*), total({width(group)}), {tests} FROM {relation}"
             rows, group_bytes, *fitting = self._query(query)[0]
             size += int(group_bytes)
             for column, fits in zip(group, fitting, strict=True):
@@ -175,42 +136,8 @@ class SqliteView:
         order = self._order(table, span.by)
         sides = [(op, bound) for op, bound in ((">=", span.low), ("<", span.high)) if bound]
         where = " AND ".join(f"({order}) {op} ({_marks(bound)})" for op, bound in sides) or "1"
-        rows = f"FROM main.{quote(table.name.name)} WHERE {where}"
         parameters = [value for _, bound in sides for value in _values(bound)]
-        widths = " + ".join(f"max({_width(group)})" for group in _groups(table.columns))
-        widest = self._query(f"SELECT {widths} {rows}", parameters)[0][0] or 1
-
-        readings = [(quote(c.name), _reading(table, c)) for c in table.columns]
-        selected = [
-            f"iif({name} IS NOT NULL AND ({r.fits}), {r.value}, NULL)" for name, r in readings
-        ]
-        misfits = " ".join(
-            f"WHEN {name} IS NOT NULL AND NOT ({r.fits}) THEN {index}"
-            for index, (name, r) in enumerate(readings)
-        )
-        # ADBC takes each column's type from its first values, so a row of samples goes first.
-        samples = ", ".join(r.sample for _, r in readings)
-        query = (
-            f"SELECT {samples}, 0 UNION ALL SELECT {', '.join(selected)}, CASE {misfits} END {rows}"
-        )
-        with _explained(self._path), self._connection.cursor() as cursor:
-            batch_rows = str(max(1, min(BATCH_BYTES // widest, 65_536)))
-            cursor.adbc_statement.set_options(**{StatementOptions.BATCH_ROWS.value: batch_rows})
-            cursor.execute(query, parameters or None)
-            for number, batch in enumerate(cursor.fetch_record_batch()):
-                *arrays, flags = batch.slice(0 if number else 1).columns
-                why = (
-                    "the value cannot be read exactly as {type}, the type chosen when the run began"
-                )
-                values.raise_flagged(table, arrays, flags, why)
-                # SQLite does not check that text is UTF-8. Casting it from bytes does.
-                arrays = [
-                    array.view(pa.binary())
-                    if values.arrow_type(column.type) == pa.string()
-                    else array
-                    for column, array in zip(table.columns, arrays, strict=True)
-                ]
-                yield values.conform(table, arrays)
+        return self._connection.read(table, where, parameters)
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         """SQLite's change counters do not survive a connection, or do not move in WAL mode."""
@@ -229,16 +156,6 @@ def _reading(table: Table, column: Column) -> types.Reading:
 
 def _all_fit(table: Table, column: Column) -> str:
     return f"coalesce(min({quote(column.name)} IS NULL OR ({_reading(table, column).fits})), 1)"
-
-
-def _groups(columns: Sequence[Column]) -> list[Sequence[Column]]:
-    return [columns[i : i + _COLUMNS_PER_QUERY] for i in range(0, len(columns), _COLUMNS_PER_QUERY)]
-
-
-def _width(columns: Sequence[Column]) -> str:
-    strings = [c for c in columns if c.type.kind in (Kind.TEXT, Kind.BINARY, Kind.OTHER)]
-    lengths = [f"ifnull(octet_length({quote(column.name)}), 0)" for column in strings]
-    return " + ".join([str(8 * len(columns)), *lengths])
 
 
 # A bound keeps its storage class, because SQLite orders 1, '1' and x'31' apart.

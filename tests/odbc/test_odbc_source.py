@@ -1,0 +1,90 @@
+from datetime import date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+
+from tests.support import shop
+
+
+def test_what_the_sqlite_driver_would_cut_arrives_whole(transfer, database, duck):
+    source = database("odbc_sqlite")
+    source.run(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, r REAL, s TEXT, b BLOB, d DATETIME, f BOOLEAN)"
+    )
+    row = (
+        2**53 + 1,
+        0.1 + 0.2,
+        "é😀" * 40_000,
+        bytes(range(256)) * 9,
+        "2020-01-01 01:02:03.123456",
+        1,
+    )
+    source.insert("t", [row, (0, *[None] * 5)])
+    transfer.start(source, duck)
+    expected = (*row[:4], datetime(2020, 1, 1, 1, 2, 3, 123456), True)
+    assert duck.run("FROM t ORDER BY id DESC") == [expected, (0, *[None] * 5)]
+
+
+def test_postgres_types_arrive_exactly(transfer, database, duck):
+    source = database("odbc_postgres")
+    source.run(
+        "CREATE TABLE t AS SELECT 0.1::float8 + 0.2 a, 1.25::numeric(20,10) b, true c, date '0044-03-15' d,"
+        " timestamptz '2020-01-01 00:00:00.000001+00' e, time '24:00' f, '\\x00ff'::bytea g,"
+        " repeat('0a', 16)::uuid h, '{{1},{2}}'::int[] i",
+        f"ALTER DATABASE {source.name} SET TimeZone = 'Asia/Kolkata'",
+    )
+    transfer.start(source, duck)
+    times = (date(44, 3, 15), "2020-01-01 05:30:00.000001+05:30", "24:00:00")
+    others = (b"\x00\xff", UUID("0a" * 16), "{{1},{2}}")
+    assert duck.run("FROM t") == [(0.1 + 0.2, Decimal("1.25"), True, *times, *others)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["date '0044-03-15 BC'", "timestamp 'infinity'", "'NaN'::numeric(5,1)", "1e-30::numeric"],
+)
+def test_a_value_that_the_driver_would_alter_stops_the_run_by_name(transfer, database, duck, value):
+    source = database("odbc_postgres")
+    source.run(
+        f"CREATE TABLE t AS SELECT 7 AS id, {value} AS v", "ALTER TABLE t ADD PRIMARY KEY (id)"
+    )
+    assert 'Table t, column "v", key id = 7' in transfer.start(source, duck, expect=1).err
+
+
+def test_all_tables_are_read_at_one_moment(transfer, database, duck):
+    source = database("odbc_postgres")
+    shop.fill_dense(source, 5)
+    source.run("CREATE TABLE second AS SELECT 1 AS n")
+    moment = source.contents()
+    line = ("start", "job", "--from", source.url, "--to", duck.url, "--workers", 1)
+    runner = transfer.spawn(*line, fail="extract:1:freeze")
+    runner.wait_until_frozen()
+    source.run("DELETE FROM dense", "DELETE FROM second")
+    runner.thaw()
+    runner.wait()
+    assert duck.contents() == moment
+
+
+def test_a_missing_driver_or_file_is_named(transfer, database, duck):
+    source = database("odbc_sqlite")
+    failed = transfer.start(source.url.replace("SQLite3", "Nope"), duck, expect=1)
+    assert "The installed drivers are" in failed.err
+    transfer.start(source, duck, expect=1)
+    assert not source.path.exists()
+    assert "update-lock" in transfer.start(source, duck, "--locking", "update-lock", expect=2).err
+
+
+def test_the_password_is_not_stored_and_can_come_from_the_environment(transfer, database, duck):
+    source = database("odbc_postgres")
+    shop.fill_dense(source, 5)
+    role, _ = source.role("hush123")
+    source.run(f"GRANT SELECT ON dense TO {role}")
+    transfer.start(source.url.replace("Uid=postgres", f"Uid={role};Pwd=hush123"), duck)
+    assert b"hush123" not in b"".join(
+        path.read_bytes() for path in transfer.home.glob("*.sqlite*") if path.is_file()
+    )
+    assert "TRANSFER_SOURCE_PASSWORD" in transfer("verify", "job", expect=1).err
+    assert transfer("verify", "job", "--json", env={"TRANSFER_SOURCE_PASSWORD": "hush123"}).json[
+        "equal"
+    ]

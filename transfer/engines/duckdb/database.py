@@ -1,0 +1,109 @@
+"""Opening a DuckDB file and reading its tables, as a source or as a target."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from transfer.engines import embedded, values
+from transfer.engines.dialect import qualified, quote
+from transfer.engines.duckdb import types
+from transfer.engines.protocols import BATCH_BYTES, Batches, Options
+from transfer.errors import Blocked, Failed
+from transfer.job.urls import engine_of
+from transfer.model.tables import Column, Table, TableName
+from transfer.model.types import Kind
+
+NAMED = (
+    "database_name = current_database() AND lower(schema_name) = lower(?) AND lower({}) = lower(?)"
+)
+_KEY = f"""
+    SELECT constraint_column_names FROM duckdb_constraints()
+    WHERE constraint_type = 'PRIMARY KEY' AND {NAMED.format("table_name")}"""
+
+
+class Connection:
+    def __init__(self, database: embedded.Database, what: str) -> None:
+        self.database, self.what = database, what
+        # Whatever is printed as text must not depend on this machine's zone.
+        self.execute("SET TimeZone = 'UTC'")
+        self.catalog: str = self.execute("SELECT current_database()")[0][0]
+
+    @classmethod
+    def open(cls, role: str, path: Path, write: bool, options: Options) -> "Connection":
+        # DuckDB would open some other kinds of file through an extension, and write to them.
+        if path.exists() and engine_of(path) != "duckdb":
+            raise Failed(f"The {role} {path} is not a DuckDB file.")
+        settings = {
+            # Left alone, DuckDB would keep all that it touches in memory, up to most of the machine's.
+            "memory_limit": f"{192 + 64 * options.workers}MiB",
+            "temp_directory": str(options.scratch / role),
+            # For a new file: older DuckDBs can then read it, and it is a little faster to write.
+            "storage_compatibility_version": "v1.2.0",
+        }
+        what = f"the {role} {path}"
+        with embedded.explained(what):
+            try:
+                return cls(embedded.open_database(str(path), not write, **settings), what)
+            except duckdb.IOException as error:
+                if "lock" not in str(error).replace(str(path), ""):
+                    raise
+                holder = str(error).partition(" is held in ")[2].partition(". ")[0]
+                message = f"The {role} {path} is open in {holder or 'another process'}."
+                raise Blocked(message, "Close it there and try again.") from None
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        with embedded.explained(self.what):
+            return self.database.execute(sql, parameters).fetchall()
+
+    def relation(self, name: TableName) -> str:
+        # A schema may share its name with the file, which makes two-part names ambiguous.
+        return f"{quote(self.catalog)}.{qualified(name)}"
+
+    def table(self, name: TableName) -> Table:
+        columns = tuple(
+            Column(
+                column,
+                types.to_model(declared),
+                declared,
+                nullable == "YES",
+                types.native(declared),
+            )
+            for column, declared, nullable, *_ in self.execute(f"DESCRIBE {self.relation(name)}")
+        )
+        key = self.execute(_KEY, [name.schema, name.name])
+        return Table(name, columns, tuple(key[0][0]) if key else ())
+
+    def read(self, table: Table, where: str = "true") -> Batches:
+        """On a connection of its own, so any thread may call it."""
+        rows = f"FROM {self.relation(table.name)} WHERE {where}"
+        selected = [_expression(column) for column in table.columns]
+        lengths = [
+            f"coalesce(max({'octet_length' if c.type.kind is Kind.BINARY else 'strlen'}({sql})), 0)"
+            for c, sql in zip(table.columns, selected, strict=True)
+            if c.type.kind in (Kind.TEXT, Kind.JSON, Kind.OTHER, Kind.BINARY)
+        ]
+        # DuckDB lets the nanoseconds of Arrow's interval overflow.
+        guards = [
+            f"WHEN abs(hour({quote(column.name)})) > {values.MOST_INTERVAL_HOURS} THEN {index}"
+            for index, column in enumerate(table.columns)
+            if column.type.kind is Kind.INTERVAL
+        ]
+        selected.append(f"CASE {' '.join(guards)} END" if guards else "NULL")
+        with embedded.explained(self.what), closing(self.database.cursor()) as cursor:
+            own = Connection(cursor, self.what)
+            widest = 8 * len(table.columns)
+            if lengths:
+                widest += sum(own.execute(f"SELECT {', '.join(lengths)} {rows}")[0])
+            found = cursor.sql(f"SELECT {', '.join(selected)} {rows}")
+            for batch in found.to_arrow_reader(max(1, 4 * BATCH_BYTES // widest)):
+                *arrays, flags = batch.columns
+                values.raise_flagged(table, arrays, flags, values.INTERVAL_TOO_LONG)
+                yield values.conform(table, arrays)
+
+
+def _expression(column: Column) -> str:
+    wanted = "BLOB" if column.type.kind is Kind.UUID else types.from_model(column.type)
+    return f"{quote(column.name)}::{wanted}"

@@ -1,0 +1,92 @@
+"""DuckDB as a source. While any process reads the file none can write it: that is the view."""
+
+from contextlib import ExitStack, closing
+from uuid import uuid4
+
+from transfer.engines.dialect import quote
+from transfer.engines.duckdb.database import Connection
+from transfer.engines.protocols import Batches, Choose, Options
+from transfer.engines.splitting import even_bounds
+from transfer.errors import Failed
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Locking
+from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.model.types import Kind
+from transfer.safety.evidence import SourceEvidence, TableEvidence
+
+_TABLES = """
+    SELECT schema_name, table_name, schema_name = 'main' FROM duckdb_tables()
+    WHERE database_name = current_database()"""
+
+
+class DuckdbSource:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._path, self._options = endpoint.path, options
+
+    def open_view(self, choose: Choose, locking: Locking) -> "DuckdbView":
+        if not self._path.is_file():
+            raise Failed(f"The source file {self._path} does not exist.")
+        with ExitStack() as on_error:
+            connection = Connection.open("source", self._path, False, self._options)
+            on_error.enter_context(closing(connection.database))
+            view = DuckdbView(connection, str(self._path), choose)
+            on_error.pop_all()
+        return view
+
+
+class DuckdbView:
+    def __init__(self, connection: Connection, place: str, choose: Choose) -> None:
+        self._connection, self.place = connection, place
+        names = choose([TableName(*row) for row in connection.execute(_TABLES)])
+        self._tables = {name: connection.table(name) for name in names}
+        tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
+        self.evidence = SourceEvidence(uuid4().hex, place, tables)
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        relation = self._connection.relation(name)
+        [(rows,)] = self._connection.execute(f"SELECT count(*) FROM {relation}")
+        widths = self._connection.execute(
+            f"SELECT coalesce(avg(strlen(COLUMNS(*)::VARCHAR)), 0) FROM (FROM {relation} LIMIT 200)"
+        )
+        return self._tables[name], Size(rows, round(rows * sum(widths[0])))
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        if any(column.name.lower() == "rowid" for column in self._tables[table.name].columns):
+            return Split()
+        relation = self._connection.relation(table.name)
+        # A range of a key is found quickly only if the rows are stored in about that order.
+        if len(table.key) == 1 and table.column(table.key[0]).type.kind is Kind.INTEGER:
+            key = quote(table.key[0])
+            [(low, high, ordered)] = self._connection.execute(
+                f"SELECT min({key}), max({key}), corr({key}, rowid) > 0.9 FROM {relation}"
+            )
+            if ordered and (bounds := even_bounds(low, high, size.rows, chunk_rows)) is not None:
+                return Split(table.key, bounds)
+        [(last,)] = self._connection.execute(f"SELECT coalesce(max(rowid), 0) FROM {relation}")
+        return Split((), even_bounds(0, last, last, chunk_rows) or ())
+
+    def reader(self, raw: bool) -> "DuckdbReader":
+        return DuckdbReader(self._connection)
+
+    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
+        return False
+
+    def alive(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._connection.database.close()
+
+
+class DuckdbReader:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def read(self, table: Table, span: Span) -> Batches:
+        key = quote(span.by[0]) if span.by else "rowid"
+        sides = ((">=", span.low), ("<", span.high))
+        where = " AND ".join(f"{key} {op} {int(bound[0])}" for op, bound in sides if bound)
+        return self._connection.read(table, where or "true")
+
+    def close(self) -> None:
+        """Each read has a connection of its own."""

@@ -1,0 +1,1 @@
+"""Any database with an ODBC driver, through catalog calls and plain SELECT."""

@@ -1,0 +1,188 @@
+"""Plain ODBC as a source. It offers no evidence about changes, so its jobs are always staged."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+from uuid import uuid4
+
+from transfer.engines import values
+from transfer.engines.odbc import types
+from transfer.engines.one_reader import OneReader
+from transfer.engines.protocols import BATCH_BYTES, Batches, Choose, Options
+from transfer.errors import BadUsage, Failed, LoginFailed, ViewLost
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Locking
+from transfer.model.tables import Column, Size, Span, Split, Table, TableName
+from transfer.safety.evidence import SourceEvidence, TableEvidence
+
+try:
+    import pyodbc
+except ImportError as missing:
+    raise Failed(
+        f"ODBC cannot be loaded: {missing}.", "On Debian or Ubuntu:  sudo apt-get install unixodbc"
+    ) from None
+
+# A pooled connection could carry an old transaction or isolation level.
+pyodbc.pooling = False
+
+_MOST_ROWS = 4096
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise Failed(f"The source's driver sent text that is not {error}") from None
+    except pyodbc.Error as error:
+        state, message = str(error.args[0]), " ".join(str(error.args[-1]).split())
+        message = re.sub(r"^(\[[^]]*\] ?)+| \(-?\d+\) \(SQL\w+\)", "", message)
+        if state == "28000" or "password" in message:
+            raise LoginFailed("source", message) from None
+        if state == "IM002" or "Can't open lib" in message:
+            known = ", ".join(pyodbc.drivers()) or "none"
+            remedy = f"The installed drivers are: {known}. To see where they are set:  odbcinst -j"
+            raise Failed(
+                f"There is no such ODBC driver or data source: {message}", remedy
+            ) from None
+        if state.startswith(("08", "40", "57P", "HYT")):
+            raise ViewLost(f"The source broke off: {message}") from None
+        raise Failed(f"The source reports: {message}") from None
+
+
+class OdbcSource:
+    always_staged = True
+
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._connect = endpoint.odbc_connect
+        if not self._connect:
+            raise BadUsage("An ODBC source is written odbc:///?odbc_connect=DSN=name;UID=user")
+
+    def open_view(self, choose: Choose, locking: Locking) -> "OdbcView":
+        if locking is Locking.UPDATE_LOCK:
+            raise BadUsage(
+                "Plain ODBC has no way to lock a table, so update-lock cannot be kept.",
+                "The default asks the driver for its strongest isolation.",
+            )
+        # SQLite's driver would otherwise make a missing file.
+        extra = ";NoCreat=1" if re.search("(?i)driver=[^;]*sqlite", self._connect) else ""
+        with ExitStack() as on_error, _explained():
+            connection = pyodbc.connect(self._connect + extra, autocommit=True, timeout=15)
+            on_error.enter_context(closing(connection))
+            if locking is Locking.SNAPSHOT:
+                _isolate(connection)
+            view = OdbcView(connection, choose)
+            on_error.pop_all()
+        return view
+
+
+def _isolate(connection: pyodbc.Connection) -> None:
+    offered = connection.getinfo(pyodbc.SQL_TXN_ISOLATION_OPTION)
+    levels = (pyodbc.SQL_TXN_SERIALIZABLE, pyodbc.SQL_TXN_REPEATABLE_READ)
+    strongest = next((level for level in levels if offered & level), None)
+    if not strongest or not connection.getinfo(pyodbc.SQL_TXN_CAPABLE):
+        raise BadUsage(
+            "The source's driver offers no isolation that keeps its tables at one moment.",
+            "If nothing writes to it during the extract, use:  --locking no-lock",
+        )
+    connection.set_attr(pyodbc.SQL_ATTR_TXN_ISOLATION, strongest)
+    connection.autocommit = False
+
+
+class OdbcView:
+    def __init__(self, connection: pyodbc.Connection, choose: Choose) -> None:
+        self._connection, info = connection, connection.getinfo
+        self._dbms, self._mark = info(pyodbc.SQL_DBMS_NAME), info(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR)
+        database = info(pyodbc.SQL_DATABASE_NAME)
+        listed = connection.cursor().tables(tableType="TABLE").fetchall()
+        # Some drivers list the tables of every database on the server.
+        listed = [row for row in listed if row[0] == database] or listed
+        self._catalog = listed[0][0] if listed else None
+        default = _default_schema({row[1] or "" for row in listed}, info(pyodbc.SQL_USER_NAME))
+        names = [TableName(row[1] or "", row[2], (row[1] or "") == default) for row in listed]
+        self._fetches: dict[tuple[TableName, str], str] = {}
+        self._tables = {name: self._declared(name) for name in choose(names)}
+        self._reader = OneReader(self._read)
+        self.place = f"{self._dbms} {info(pyodbc.SQL_SERVER_NAME)} {database}"
+        tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
+        self.evidence = SourceEvidence(uuid4().hex, self.place, tables)
+        # Touched at once: that fixes a snapshot, and on most engines holds off DDL.
+        for name in self._tables:
+            connection.execute(f"SELECT * FROM {self._relation(name)} WHERE 1 = 0").fetchall()
+
+    def _quote(self, name: str) -> str:
+        if self._mark.strip():
+            return f"{self._mark}{name.replace(self._mark, self._mark * 2)}{self._mark}"
+        if not re.fullmatch(r"\w+", name):
+            raise Failed(f'The source\'s driver cannot quote names, so it cannot read "{name}".')
+        return name
+
+    def _relation(self, name: TableName) -> str:
+        return ".".join(self._quote(part) for part in (name.schema, name.name) if part)
+
+    def _declared(self, name: TableName) -> Table:
+        cursor = self._connection.cursor()
+        place: dict[str, Any] = {"catalog": self._catalog, "schema": name.schema or None}
+        # These take patterns, in which _ is a wildcard, so other tables' columns may come too.
+        escape = self._connection.getinfo(pyodbc.SQL_SEARCH_PATTERN_ESCAPE)
+        pattern = name.name.replace(escape, escape * 2) if escape else name.name
+        rows = cursor.columns(pattern, **place).fetchall()
+        columns = []
+        for row in (row for row in rows if (row[1] or "", row[2]) == (name.schema, name.name)):
+            column, code, spelled, size, _, scale, _, nullable = row[3:11]
+            found, fetch = types.reading(self._dbms, code, spelled, size or 0, scale or 0)
+            self._fetches[name, column] = fetch.replace("{}", self._quote(column))
+            declared = f"{spelled}({size},{scale})" if code in (2, 3) else spelled
+            columns.append(Column(column, found, declared, nullable != pyodbc.SQL_NO_NULLS))
+        key: list[Any] = []
+        # Not every driver has this call. The table is then copied as one with no key.
+        with suppress(pyodbc.Error):
+            key = sorted(cursor.primaryKeys(name.name, **place), key=lambda row: row[4])
+        return Table(name, tuple(columns), tuple(row[3] for row in key))
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        table = self._tables[name]
+        with _explained():
+            count = self._connection.execute(f"SELECT COUNT(*) FROM {self._relation(name)}")
+            rows = int(count.fetchval())
+        return table, Size(rows, rows * 16 * len(table.columns))
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        """Nothing is known of how the source orders values. The staged files are the chunks."""
+        return Split()
+
+    def reader(self, raw: bool) -> OneReader:
+        return self._reader
+
+    def _read(self, table: Table, span: Span) -> Batches:
+        selected = ", ".join(self._fetches[table.name, column.name] for column in table.columns)
+        own = [self._tables[table.name].column(column.name).type.kind for column in table.columns]
+        with _explained(), closing(self._connection.cursor()) as cursor:
+            cursor.execute(f"SELECT {selected} FROM {self._relation(table.name)}")
+            count = 1
+            while rows := cursor.fetchmany(count):
+                columns = zip(zip(*rows, strict=True), own, table.columns, strict=True)
+                arrays = [types.to_array(found, kind, c.type) for found, kind, c in columns]
+                batch = values.conform(table, arrays)
+                yield batch
+                fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
+                count = max(1, min(count * 4, fitting, _MOST_ROWS))
+
+    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
+        return False
+
+    def alive(self) -> bool:
+        """No statement is known to work on every engine, so a retry opens a new view."""
+        return False
+
+    def close(self) -> None:
+        with suppress(pyodbc.Error):
+            self._connection.close()
+
+
+def _default_schema(schemas: set[str], user: str) -> str | None:
+    """ODBC cannot say. The user's own, a well-known one, or the only one there is."""
+    spelled = {schema.lower(): schema for schema in schemas}
+    known = (spelled[name] for name in (user.lower(), "public", "dbo", "") if name in spelled)
+    return next(known, next(iter(schemas)) if len(schemas) == 1 else None)

@@ -1,0 +1,134 @@
+"""Transactions over a folder, so that no reader sees a half-written or repeated file.
+
+A file is written out of sight. The move that publishes it is recorded with the ledger entry, in a
+SQLite file beside the tables, and carried out after that commits: at once, or after a crash by
+whoever writes next. Until then readers see the folder as it was.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from transfer.engines.parquet_files import explained, sync_folder
+from transfer.errors import Blocked, Failed, Transient
+
+# Readers of Parquet folders skip names that begin with an underscore.
+_LEDGER, _PENDING = "_transfer_ledger.sqlite", "_transfer_pending"
+_MOVES = (
+    "CREATE TABLE IF NOT EXISTS moves (n INTEGER PRIMARY KEY, pending TEXT, path TEXT NOT NULL)"
+)
+
+
+class Folder:
+    def __init__(self, root: Path, run: str, write: bool, lock_timeout: int) -> None:
+        self.root, self._pending, self._run = root, root / _PENDING, run
+        self._moves: list[tuple[str | None, str]] = []
+        self._open = False
+        if write:
+            with explained(root):
+                self._pending.mkdir(parents=True, exist_ok=True)
+        ledger = root / _LEDGER if write or (root / _LEDGER).exists() else ":memory:"
+        with self._explained():
+            self._ledger = sqlite3.connect(
+                ledger, lock_timeout, isolation_level=None, check_same_thread=False
+            )
+        self._sql(_MOVES)
+        if write:
+            self._publish()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            kind = Blocked if "locked" in str(error) else Failed
+            raise kind(f"Cannot use {self.root / _LEDGER}: {error}.") from None
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        # The write lock is taken as late as can be, so that workers write their files at once.
+        if self._open and not self._ledger.in_transaction:
+            self._sql("BEGIN IMMEDIATE")
+        return self._sql(sql, parameters)
+
+    def _sql(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        with self._explained():
+            return self._ledger.execute(sql, parameters).fetchall()
+
+    def files(self, folder: Path) -> dict[Path, Path]:
+        """Each file's published path, and where its bytes are while its move is outstanding."""
+        found = {path: path for path in sorted(folder.glob("[!._]*.parquet"))}
+        for pending, name in [
+            *self._sql("SELECT pending, path FROM moves ORDER BY n"),
+            *self._moves,
+        ]:
+            if (path := self.root / name).parent != folder:
+                continue
+            if pending is None:
+                found.pop(path, None)
+            elif (self._pending / pending).exists():
+                found[path] = self._pending / pending
+        return found
+
+    def new_file(self) -> Path:
+        return self._pending / f"{self._run}-{uuid4().hex}"
+
+    def put(self, pending: Path | None, path: Path) -> None:
+        """On commit, the file at `path` is replaced by `pending`, or with None is deleted."""
+        self._moves.append((pending.name if pending else None, str(path.relative_to(self.root))))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._open = True
+        try:
+            yield
+            if self._moves:
+                sync_folder(self._pending)
+            for move in self._moves:
+                self.execute("INSERT INTO moves (pending, path) VALUES (?, ?)", move)
+            # Looked for under the write lock, which a sweep needs too.
+            if not all((self._pending / name).exists() for name, _ in self._moves if name):
+                raise Transient(
+                    "Another runner has deleted the files that were about to be committed."
+                )
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(Failed):
+                self._sql("ROLLBACK")
+            raise
+        finally:
+            self._open, self._moves = False, []
+        self._publish()
+
+    def _publish(self) -> None:
+        """Safe to repeat after a crash at any point, since no name is ever used for two files."""
+        if not self._sql("SELECT 1 FROM moves LIMIT 1"):
+            return
+        self._sql("BEGIN IMMEDIATE")
+        with self._explained(), self._ledger, explained(self.root):
+            folders = {self.root}
+            for pending, name in self._sql("SELECT pending, path FROM moves ORDER BY n"):
+                path = self.root / name
+                path.parent.mkdir(exist_ok=True)
+                folders.add(path.parent)
+                if pending is None:
+                    path.unlink(missing_ok=True)
+                elif (self._pending / pending).exists():
+                    (self._pending / pending).replace(path)
+            for folder in folders:
+                sync_folder(folder)
+            self._sql("DELETE FROM moves")
+
+    def sweep(self) -> None:
+        """Delete the files that this run wrote but never committed."""
+        self._sql("BEGIN IMMEDIATE")
+        with self._explained(), self._ledger, explained(self.root):
+            committed = {name for (name,) in self._sql("SELECT pending FROM moves")}
+            for path in self._pending.glob(f"{self._run}-*"):
+                if path.name not in committed:
+                    path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._ledger.close()

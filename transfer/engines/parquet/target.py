@@ -1,0 +1,188 @@
+"""A folder as a target: one folder of Parquet files for each table."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, closing
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from transfer.engines import embedded, parquet_files, values
+from transfer.engines.dialect import Dialect
+from transfer.engines.embedded import INCOMING
+from transfer.engines.parquet import types
+from transfer.engines.parquet.folder import Folder
+from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.errors import Failed
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Tally
+from transfer.model.tables import LEDGER_PREFIX, Column, Table, TableName
+from transfer.model.types import DataType
+
+# What a file system, a glob or a reader of partitions would take for more than a name.
+_UNSAFE = set('/\\:*?"<>|[]=%')
+
+
+class ParquetDialect(Dialect):
+    max_name_bytes = 80
+    ignores_case = True
+    has_schemas = False
+    builds_keys = False
+    has_checksum = True
+
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
+        stored = types.from_model(wanted)
+        return str(stored), types.to_model(stored)
+
+
+class ParquetTarget:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._root, self._options = endpoint.path, options
+
+    def connect(self, run: str, write: bool) -> "ParquetSession":
+        if not self._root.parent.is_dir() or self._root.is_file():
+            raise Failed(f"The target {self._root} must be a folder, in one that exists.")
+        return ParquetSession(Folder(self._root, run, write, self._options.lock_timeout))
+
+    def evict(self, run: str) -> None:
+        """A replaced runner can only write files out of sight; the epoch stops it publishing them."""
+        with closing(Folder(self._root, run, False, self._options.lock_timeout)) as folder:
+            folder.sweep()
+
+
+class ParquetSession:
+    dialect: Dialect = ParquetDialect()
+    default_schema = ""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self.place = folder, str(folder.root)
+        self._schemas: dict[str, pa.Schema] = {}
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self._folder.transaction()
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        return self._folder.execute(sql, parameters)
+
+    def _path(self, name: str) -> Path:
+        safe = "".join(
+            f"%{ord(c):02X}" if c in _UNSAFE or c < " " or (i == 0 and c in "._") else c
+            for i, c in enumerate(name)
+        )
+        return self._folder.root / safe
+
+    def _files(self, name: str) -> dict[Path, Path]:
+        return self._folder.files(self._path(name))
+
+    def _schema(self, name: str) -> pa.Schema | None:
+        for path in self._files(name).values():
+            with parquet_files.explained(path):
+                return pq.read_schema(path).remove_metadata()
+        return None
+
+    def inspect(self, name: TableName) -> Existing | None:
+        if name.name.startswith(LEDGER_PREFIX):
+            found = self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name.name])
+            return Existing(Table(name, ()), name.name) if found else None
+        if (schema := self._schema(name.name)) is None:
+            return None
+        columns = tuple(
+            Column(f.name, types.to_model(f.type), str(f.type), f.nullable) for f in schema
+        )
+        required = tuple(column.name for column in columns if not column.nullable)
+        return Existing(Table(name, columns), name.name, required=required)
+
+    def create(self, table: Table) -> None:
+        """A file with no rows holds the columns, so that a table without any can be read too."""
+        fields = [(c.name, types.from_model(c.type), c.nullable) for c in table.columns]
+        self._add(table.name.name, pa.schema(fields), [], keep_empty=True)
+
+    def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
+        for name in [*(name.name for name in drop), *empty]:
+            schema = self._schema(name)
+            for path in self._files(name):
+                self._folder.put(None, path)
+            if name in empty:
+                self._add(name, schema, [], keep_empty=True)
+
+    def _add(
+        self,
+        name: str,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        keep_empty: bool = False,
+    ) -> Written:
+        pending = self._folder.new_file()
+        file = parquet_files.write_file(pending, schema, batches)
+        size = pending.stat().st_size
+        if file.rows or keep_empty:
+            self._folder.put(pending, self._path(name) / f"part-{uuid4().hex}.parquet")
+        else:
+            pending.unlink()
+        return Written(_tally(file.rows, file.sha256), size, None)
+
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        name = table.name.name
+        schema = self._schemas[name] = self._schemas.get(name) or self._schema(name)
+        if schema is None:
+            raise Failed(f"The target's folder {self._path(table.name.name)} has been emptied.")
+        positions = {column.name: index for index, column in enumerate(table.columns)}
+
+        def stored(batch: pa.RecordBatch) -> pa.RecordBatch:
+            arrays = [
+                values.cast(batch[positions[f.name]], f.type)
+                if f.name in positions
+                else pa.nulls(len(batch), f.type)
+                for f in schema
+            ]
+            return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+        return self._add(table.name.name, schema, map(stored, batches))
+
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+        """Each file that loses rows is replaced under its own name, so never seen twice."""
+        row = embedded.exact_bytes((f"c{index}", c) for index, c in enumerate(table.columns))
+        deleted = 0
+        with (
+            embedded.explained("the target"),
+            closing(embedded.open_database(":memory:", False)) as db,
+        ):
+            db.execute("CREATE TABLE doomed (id BLOB)")
+            for piece in embedded.pieces(batches):
+                with embedded.incoming(db, piece):
+                    db.execute(f"INSERT INTO doomed SELECT {row} FROM {INCOMING}")
+
+            def kept(batch: pa.RecordBatch) -> pa.RecordBatch:
+                ours = values.conform(table, [batch[column.name] for column in table.columns])
+                return batch.take(embedded.positions(db, ours, f"{row} NOT IN (FROM doomed)"))
+
+            for path, held in self._files(table.name.name).items():
+                if lost := sum(len(b) - len(kept(b)) for b in parquet_files.read_file(held)):
+                    deleted, pending = deleted + lost, self._folder.new_file()
+                    rest = map(kept, parquet_files.read_file(held))
+                    parquet_files.write_file(pending, pq.read_schema(held), rest)
+                    self._folder.put(pending, path)
+        return deleted
+
+    def read(self, table: Table) -> Batches:
+        names = [column.name for column in table.columns]
+        for path in self._files(table.name.name).values():
+            for batch in parquet_files.read_file(path):
+                yield values.conform(table, [batch[name] for name in names])
+
+    def tally(self, table: Table, checksum: bool) -> Tally:
+        total = Tally()
+        for path in self._files(table.name.name).values():
+            with parquet_files.explained(path):
+                rows = pq.read_metadata(path).num_rows
+            total += _tally(rows, parquet_files.checksum(path) if checksum else "0")
+        return total
+
+    def close(self) -> None:
+        self._folder.close()
+
+
+def _tally(rows: int, sha256: str) -> Tally:
+    return Tally(rows, int(sha256, 16) if rows else 0)

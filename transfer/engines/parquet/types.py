@@ -1,0 +1,30 @@
+"""Parquet's types, as Arrow reads them, to the common model."""
+
+import pyarrow as pa
+
+from transfer.engines.values import arrow_type
+from transfer.model.types import OTHER, TEXT, DataType, Kind
+
+_PLAIN = [
+    TEXT,
+    *(DataType(kind) for kind in (Kind.BOOLEAN, Kind.BINARY, Kind.DATE, Kind.UUID)),
+    *(DataType(kind, scale=6) for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)),
+    *(DataType(Kind.FLOAT, bits) for bits in (32, 64)),
+    *(
+        DataType(Kind.INTEGER, bits, unsigned=sign)
+        for bits in (8, 16, 32, 64)
+        for sign in (False, True)
+    ),
+]
+_BY_ARROW = {str(arrow_type(each)): each for each in _PLAIN}
+
+
+def to_model(stored: pa.DataType) -> DataType:
+    if pa.types.is_decimal128(stored):
+        return DataType(Kind.DECIMAL, stored.precision, stored.scale)
+    return _BY_ARROW.get(str(stored), OTHER)
+
+
+def from_model(wanted: DataType) -> pa.DataType:
+    # Parquet's own interval is unsigned, and stops at the millisecond.
+    return pa.string() if wanted.kind is Kind.INTERVAL else arrow_type(wanted)

@@ -1,0 +1,123 @@
+"""A SQLite file through ADBC, as a source or as a target."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from adbc_driver_sqlite import StatementOptions, dbapi
+
+from transfer.engines import values
+from transfer.engines.dialect import quote
+from transfer.engines.protocols import BATCH_BYTES, Batches
+from transfer.engines.sqlite import types
+from transfer.errors import Blocked, Failed, ViewLost
+from transfer.model.tables import Column, Table, TableName
+from transfer.model.types import Kind
+
+_COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_xinfo(?) ORDER BY cid'
+# SQLite limits a result's width and an expression's depth.
+_COLUMNS_PER_QUERY = 200
+
+
+@contextmanager
+def explained(path: Path, role: str = "source") -> Iterator[None]:
+    try:
+        yield
+    except (dbapi.Error, sqlite3.Error, OSError, pa.ArrowException, UnicodeError) as error:
+        message = " ".join(str(error).partition("query:")[0].split()).rpartition("] ")[2]
+        if "database is locked" in message:
+            remedy = "Try again when it has finished, or raise --lock-timeout."
+            kind = ViewLost if role == "source" else Blocked
+            raise kind(f"Another process keeps {path} locked.", remedy) from None
+        if "Failed to step" in message:
+            message = (
+                "a read failed midway, so the file may be damaged. Try PRAGMA integrity_check."
+            )
+        raise Failed(f"SQLite cannot use {path}: {message}") from None
+
+
+class Connection:
+    def __init__(self, path: Path, mode: str, lock_timeout: int, role: str = "source") -> None:
+        self.path, self._role = path, role
+        with self._explained():
+            self._connection = dbapi.connect(f"{path.as_uri()}?mode={mode}", autocommit=True)
+        self.script(f"PRAGMA busy_timeout = {lock_timeout * 1000}")
+
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(self.path, self._role)
+
+    def script(self, sql: str) -> None:
+        for statement in sql.split(";"):
+            self.query(statement)
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with self._explained(), self._connection.cursor() as cursor:
+            cursor.execute(sql, parameters or None)
+            return cursor.fetchall()
+
+    def insert(self, sql: str, rows: pa.Table) -> None:
+        with self._explained(), self._connection.cursor() as cursor:
+            cursor.executemany(sql, rows)
+
+    def table(self, name: TableName) -> Table:
+        rows = self.query(_COLUMNS, [name.name])
+        columns = tuple(
+            Column(column, types.candidates(declared)[0], declared, not (required or in_key))
+            for column, declared, required, in_key in rows
+        )
+        key = sorted((position, column) for column, _, _, position in rows if position)
+        return Table(name, columns, tuple(column for _, column in key))
+
+    def read(self, table: Table, where: str, parameters: Sequence[object]) -> Batches:
+        rows = f"FROM main.{quote(table.name.name)} WHERE {where}"
+        widths = " + ".join(f"max({width(group)})" for group in groups(table.columns))
+        widest = self.query(f"SELECT {widths} {rows}", parameters)[0][0] or 1
+
+        readings = [(quote(c.name), types.reading(c, c.name in table.key)) for c in table.columns]
+        selected = [
+            f"iif({name} IS NOT NULL AND ({r.fits}), {r.value}, NULL)" for name, r in readings
+        ]
+        misfits = " ".join(
+            f"WHEN {name} IS NOT NULL AND NOT ({r.fits}) THEN {index}"
+            for index, (name, r) in enumerate(readings)
+        )
+        # ADBC takes each column's type from its first values, so a row of samples goes first.
+        samples = ", ".join(r.sample for _, r in readings)
+        query = (
+            f"SELECT {samples}, 0 UNION ALL SELECT {', '.join(selected)}, CASE {misfits} END {rows}"
+        )
+        with self._explained(), self._connection.cursor() as cursor:
+            batch_rows = str(max(1, min(BATCH_BYTES // widest, 65_536)))
+            cursor.adbc_statement.set_options(**{StatementOptions.BATCH_ROWS.value: batch_rows})
+            cursor.execute(query, parameters or None)
+            for number, batch in enumerate(cursor.fetch_record_batch()):
+                *arrays, flags = batch.slice(0 if number else 1).columns
+                why = (
+                    "the value cannot be read exactly as {type}, the type chosen when the run began"
+                )
+                values.raise_flagged(table, arrays, flags, why)
+                # SQLite does not check that text is UTF-8. Casting it from bytes does.
+                arrays = [
+                    array.view(pa.binary())
+                    if values.arrow_type(column.type) == pa.string()
+                    else array
+                    for column, array in zip(table.columns, arrays, strict=True)
+                ]
+                yield values.conform(table, arrays)
+
+    def close(self) -> None:
+        with suppress(dbapi.Error):
+            self._connection.close()
+
+
+def groups(columns: Sequence[Column]) -> list[Sequence[Column]]:
+    return [columns[i : i + _COLUMNS_PER_QUERY] for i in range(0, len(columns), _COLUMNS_PER_QUERY)]
+
+
+def width(columns: Sequence[Column]) -> str:
+    strings = [c for c in columns if c.type.kind in (Kind.TEXT, Kind.BINARY, Kind.OTHER)]
+    lengths = [f"ifnull(octet_length({quote(column.name)}), 0)" for column in strings]
+    return " + ".join([str(8 * len(columns)), *lengths])

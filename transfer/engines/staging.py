@@ -1,0 +1,101 @@
+"""A view that has been extracted to files. It reads like any other, with a file for each chunk."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from transfer.engines import parquet_files, values
+from transfer.engines.protocols import Batches
+from transfer.model.plan import DataFile, TablePlan
+from transfer.model.tables import Span, Table
+from transfer.safety.reasons import Refused, staging_gone
+
+FORMAT = 1
+# Parquet has no type for an interval's nanoseconds, so the three fields are kept as their bytes.
+_INTERVAL, _INTERVAL_BYTES = pa.month_day_nano_interval(), pa.binary(16)
+
+
+class Staging:
+    """One run's files."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def begin(self) -> None:
+        self.remove()
+        self.folder.parent.mkdir(mode=0o700, exist_ok=True)
+        self.folder.mkdir(mode=0o700)
+
+    def write(self, stem: str, table: Table, batches: Batches, most_rows: int) -> list[DataFile]:
+        """At least one file, and as many more as keep each to `most_rows`."""
+        types = [_INTERVAL_BYTES if t == _INTERVAL else t for t in values.arrow_schema(table).types]
+        fields = [(f"c{index}", kind) for index, kind in enumerate(types)]
+        schema = pa.schema(fields, {"transfer.format": str(FORMAT)})
+        files = []
+        for number, part in enumerate(_cut((_viewed(b, schema) for b in batches), most_rows)):
+            path = self.folder / f"{stem}-{number}.parquet"
+            files.append(parquet_files.write_file(path, schema, part, mode=0o600))
+        return files
+
+    def seal(self) -> None:
+        for folder in (self.folder, self.folder.parent):
+            parquet_files.sync_folder(folder)
+
+    def problems(self, files: Iterable[DataFile]) -> list[str]:
+        found = []
+        for file in files:
+            path = self.folder / file.name
+            if not path.is_file():
+                found.append(f"missing   {path}")
+            elif parquet_files.checksum(path) != file.sha256:
+                found.append(f"altered   {path}")
+        return found
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class StagedReader:
+    def __init__(self, staging: Staging, plans: Sequence[TablePlan]) -> None:
+        self._staging, self._plans = staging, {plan.source.name: plan for plan in plans}
+
+    def read(self, table: Table, span: Span) -> Batches:
+        plan = self._plans[table.name]
+        first, last = (int(bound[0]) if bound else None for bound in (span.low, span.high))
+        for file in plan.files[first:last]:
+            if problems := self._staging.problems([file]):
+                raise Refused([staging_gone(problems)])
+            schema = values.arrow_schema(table)
+            for batch in parquet_files.read_file(self._staging.folder / file.name):
+                yield values.conform(table, _viewed(batch, schema).columns)
+
+    def close(self) -> None:
+        """Each read closes its own files."""
+
+
+def _viewed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    arrays = [
+        array.view(kind) if _INTERVAL in (kind, array.type) else array
+        for array, kind in zip(batch.columns, schema.types, strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema.names)
+
+
+def _cut(batches: Iterator[pa.RecordBatch], most_rows: int) -> Iterator[Iterator[pa.RecordBatch]]:
+    """Each part must be used up before the next is asked for."""
+    batches = filter(len, batches)
+    ahead = next(batches, None)
+
+    def part() -> Iterator[pa.RecordBatch]:
+        nonlocal ahead
+        room = most_rows
+        while ahead is not None and room:
+            taken, ahead = ahead[:room], ahead[room:] or next(batches, None)
+            room -= len(taken)
+            yield taken
+
+    yield part()
+    while ahead is not None:
+        yield part()

@@ -1,0 +1,70 @@
+"""The extract phase of a staged job: write the whole view to files, so that it can be let go."""
+
+from contextlib import closing
+from dataclasses import replace
+from threading import Lock
+
+from transfer.crew import hire
+from transfer.engines.ledger import Account, Books, Ledger
+from transfer.engines.protocols import Batches, Reader, View
+from transfer.model.plan import DataFile, Phase
+from transfer.model.tables import Split
+from transfer.run.context import Context
+from transfer.run.failpoints import failpoint
+from transfer.run.load import Chunk
+from transfer.run.plan import chunk_rows
+from transfer.run.throttle import Throttle
+
+
+def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
+    staging, control = context.staging, context.control
+    staging.begin()
+    spans = [Chunk(a.plan, number, books.epoch) for a in books.accounts for number in a.pending]
+    files: dict[tuple[int, int], list[DataFile]] = {}
+
+    throttle, turn = Throttle(context.job.settings.max_rows_per_second), Lock()
+
+    def write(reader: Reader, chunk: Chunk) -> None:
+        plan, progress = chunk.plan, control.tables[chunk.plan.number]
+        progress.begun = True
+
+        def counted(batches: Batches) -> Batches:
+            for batch in batches:
+                with turn:
+                    while not throttle.admit(len(batch)):
+                        control.stop.wait(0.02)
+                        control.checkpoint()
+                control.checkpoint()
+                progress.rows += len(batch)
+                yield batch
+
+        # A span is cut again in case the source could not cut it, as plain ODBC cannot.
+        most_rows = chunk_rows(context.job.settings, plan.size)
+        most_rows *= 1 if plan.split.chunks == 1 else 2
+        with closing(reader.read(plan.read, plan.split.span(chunk.number))) as batches:
+            stem = f"{plan.number}-{chunk.number}"
+            files[plan.number, chunk.number] = staging.write(
+                stem, plan.read, counted(batches), most_rows
+            )
+        progress.chunks_left -= 1
+        failpoint("extract")
+
+    with hire(
+        min(context.options.workers, len(spans)), lambda: closing(view.reader(False))
+    ) as crew:
+        crew.finish(write, spans, control.checkpoint)
+    staging.seal()
+    with ledger.fenced(books.epoch):
+        for account in books.accounts:
+            ledger.replan(_staged(account, files))
+        ledger.set_evidence(view.evidence)
+        ledger.set_phase(Phase.LOAD)
+
+
+def _staged(account: Account, files: dict[tuple[int, int], list[DataFile]]) -> Account:
+    """From here on a chunk is a file."""
+    plan = account.plan
+    mine = tuple(file for n in range(plan.split.chunks) for file in files[plan.number, n])
+    split = Split((), tuple((str(number),) for number in range(1, len(mine))))
+    size = replace(plan.size, rows=sum(file.rows for file in mine))
+    return replace(account, plan=replace(plan, files=mine, split=split, size=size))

@@ -1,0 +1,71 @@
+"""Forgetting a job, and giving up its claim on the target's tables."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from trackingdb.store import Store
+from transfer.engines.ledger import Claim, Ledger
+from transfer.engines.protocols import Options
+from transfer.engines.registry import target_for
+from transfer.errors import Failed, TransferError
+from transfer.job.definition import recall
+from transfer.job.home import home
+from transfer.job.urls import Endpoint, resolve
+from transfer.model.plan import Phase
+from transfer.reports.status import find_run
+from transfer.run.context import staging_of
+from transfer.run.control import Control
+from transfer.run.runner import Runner
+
+
+def remove(store: Store, name: str, target: str | None, force: bool) -> list[str]:
+    """With `target`, the name's tables there are released even if the job is not known here.
+
+    Returns a note for each ledger that had to be left.
+    """
+    notes = []
+    with Runner(store, name, Control()):
+        runs = store.all_runs(name)
+        ids = {run.id for run in runs}
+        named = resolve("target", target, Path.cwd()) if target else None
+        if not (named and _release(named, lambda claim: claim.job == name)):
+            find_run(store, name)
+        for run in {run.target: run for run in runs if run.phase != Phase.PLAN}.values():
+            try:
+                if run.target != str(named):
+                    _release(_target_of(run.definition, run.target), lambda claim: claim.run in ids)
+            except TransferError as error:
+                if not force:
+                    remedy = f"To forget the job anyway:  transfer remove {name} --force"
+                    raise Failed(error.message, remedy) from None
+                notes.append(f"The ledger in {run.target} was left as it is. {error.message}")
+        for run_id in ids:
+            staging_of(run_id).remove()
+        store.remove(name)
+    return notes
+
+
+def _target_of(definition: dict[str, object], shown: str) -> Endpoint:
+    """The job's file may hold the password, but may also be broken or point elsewhere by now."""
+    for stored in (definition, {**definition, "file": None}):
+        try:
+            if str(found := recall(stored, {}).target) == shown:
+                return found
+        except TransferError:
+            continue
+    return resolve("target", shown, Path.cwd())
+
+
+def _release(endpoint: Endpoint, mine: Callable[[Claim], bool]) -> bool:
+    target = target_for(endpoint, Options(1, 30, home() / "scratch"))
+    # Looked at first, so that a target file that has been deleted is not made again.
+    with closing(target.connect("", write=False)) as session:
+        runs = sorted({claim.run for claim in Ledger(session, "").claims().values() if mine(claim)})
+    if runs:
+        with closing(target.connect("", write=True)) as session, session.transaction():
+            ledger = Ledger(session, "")
+            ledger.lock()
+            ledger.forget(runs)
+            ledger.drop_if_unused()
+    return bool(runs)
