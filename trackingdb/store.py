@@ -59,7 +59,8 @@ class Store:
             attempts.c.run == run, attempts.c.command != "retry"
         )
         with transaction(self.engine, write=False) as db:
-            return db.scalar(asked.order_by(attempts.c.number.desc()).limit(1))
+            command: str | None = db.scalar(asked.order_by(attempts.c.number.desc()).limit(1))
+        return command
 
     @contextmanager
     def hold(self, job: str) -> Iterator[bool]:

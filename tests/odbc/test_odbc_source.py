@@ -15,7 +15,7 @@ def test_what_the_sqlite_driver_would_cut_arrives_whole(transfer, database, duck
     row = (
         2**53 + 1,
         0.1 + 0.2,
-        "é😀" * 40_000,
+        "é\0😀",
         bytes(range(256)) * 9,
         "2020-01-01 01:02:03.123456",
         1,

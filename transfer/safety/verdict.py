@@ -34,7 +34,7 @@ def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[R
         table = str(state.name)
         if state.owner not in (None, job):
             summary = f"{table} in the target belongs to another job"
-            remedy = f"To release that job's tables, keeping their rows:  transfer remove {state.owner} --to {{to}}"
+            remedy = f"To release its tables and keep the rows:  transfer remove {state.owner} --to {{to}}"
             evidence = (f'the ledger gives it to "{state.owner}"',)
             reasons.append(Reason(Code.TABLE_OWNED, summary, evidence, remedy, table))
         elif state.tally.rows and not clear:

@@ -46,6 +46,9 @@ def _explained() -> Iterator[None]:
             raise Failed(
                 f"There is no such ODBC driver or data source: {message}", remedy
             ) from None
+        if state == "08001":
+            remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
+            raise ViewLost(f"Cannot connect to the source: {message}", remedy) from None
         if state.startswith(("08", "40", "57P", "HYT")):
             raise ViewLost(f"The source broke off: {message}") from None
         raise Failed(f"The source reports: {message}") from None
@@ -132,7 +135,7 @@ class OdbcView:
         for row in (row for row in rows if (row[1] or "", row[2]) == (name.schema, name.name)):
             column, code, spelled, size, _, scale, _, nullable = row[3:11]
             found, fetch = types.reading(self._dbms, code, spelled, size or 0, scale or 0)
-            self._fetches[name, column] = fetch.replace("{}", self._quote(column))
+            self._fetches[name, column] = fetch
             declared = f"{spelled}({size},{scale})" if code in (2, 3) else spelled
             columns.append(Column(column, found, declared, nullable != pyodbc.SQL_NO_NULLS))
         key: list[Any] = []
@@ -156,14 +159,21 @@ class OdbcView:
         return self._reader
 
     def _read(self, table: Table, span: Span) -> Batches:
-        selected = ", ".join(self._fetches[table.name, column.name] for column in table.columns)
+        fetches = [self._fetches[table.name, column.name] for column in table.columns]
+        selected = ", ".join(
+            fetch.replace("{}", self._quote(column.name))
+            for fetch, column in zip(fetches, table.columns, strict=True)
+        )
         own = [self._tables[table.name].column(column.name).type.kind for column in table.columns]
         with _explained(), closing(self._connection.cursor()) as cursor:
             cursor.execute(f"SELECT {selected} FROM {self._relation(table.name)}")
             count = 1
             while rows := cursor.fetchmany(count):
-                columns = zip(zip(*rows, strict=True), own, table.columns, strict=True)
-                arrays = [types.to_array(found, kind, c.type) for found, kind, c in columns]
+                columns = zip(zip(*rows, strict=True), own, fetches, table.columns, strict=True)
+                arrays = [
+                    types.to_array(found, kind, fetch == types.AS_HEX, c.type)
+                    for found, kind, fetch, c in columns
+                ]
                 batch = values.conform(table, arrays)
                 yield batch
                 fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)

@@ -28,6 +28,7 @@ _FIXED = {
 }
 _DECIMALS = (2, 3)
 _TIMES = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP)
+AS_HEX = "CASE WHEN {} IS NOT NULL THEN hex({}) END"
 _AS_TEXT = "CAST({} AS VARCHAR(4000))"
 
 
@@ -45,7 +46,9 @@ def reading(dbms: str, code: int, name: str, size: int, scale: int) -> tuple[Dat
     if found.kind is Kind.INTEGER and "unsigned" in name.lower():
         found = DataType(Kind.INTEGER, found.size, unsigned=True)
     if dbms == "SQLite":
-        # Its driver cuts integers to 32 bits and floats to 15 digits, and guesses at dates.
+        # Its driver cuts integers to 32 bits, floats to 15 digits and text at a NUL.
+        if found.kind is Kind.TEXT:
+            return found, AS_HEX
         if found.kind in (Kind.INTEGER, Kind.FLOAT):
             return BIGINT if found.kind is Kind.INTEGER else DOUBLE, "nullif(quote({}), 'NULL')"
         if found.kind in (*_TIMES, Kind.BOOLEAN):
@@ -59,8 +62,10 @@ def reading(dbms: str, code: int, name: str, size: int, scale: int) -> tuple[Dat
     return found, "{}"
 
 
-def to_array(values: Sequence[object], own: Kind, wanted: DataType) -> pa.Array:
+def to_array(values: Sequence[object], own: Kind, hexed: bool, wanted: DataType) -> pa.Array:
     """An array that can be cast to `wanted`, or that fails to be if a value does not fit."""
+    if hexed:
+        return pa.array([None if v is None else bytes.fromhex(str(v)) for v in values], pa.binary())
     if own is Kind.UUID:
         # Drivers differ in the case of their digits.
         values = [None if value is None else UUID(str(value)) for value in values]

@@ -1,0 +1,31 @@
+# Build from the repository's root:  docker build -f docker/Dockerfile --target product -t transfer .
+FROM python:3.12-slim-bookworm AS base
+
+# The last three are what Microsoft's driver, which comes with the mssql extra, links against.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends \
+        unixodbc tdsodbc odbc-postgresql libsqliteodbc libltdl7 libkrb5-3 libgssapi-krb5-2 \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 10001 transfer \
+    && install -d -o transfer -g transfer /state /data
+
+FROM base AS test
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends postgresql mariadb-server git \
+    && rm -rf /var/lib/apt/lists/*
+COPY --chown=transfer . /source
+USER transfer
+WORKDIR /source
+RUN scripts/setup dev
+ENTRYPOINT ["scripts/test"]
+
+FROM base AS product
+COPY . /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[mssql,mysql]" \
+    && rm -rf /source
+USER transfer
+ENV TRANSFER_HOME=/state
+VOLUME /state
+WORKDIR /data
+ENTRYPOINT ["transfer"]
+CMD ["--help"]
