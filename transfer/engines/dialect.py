@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
-from transfer.model.tables import Table, TableName
+from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
 
@@ -37,6 +37,10 @@ class Dialect(ABC):
     @abstractmethod
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         """The type that holds all such values, else text: spelled as `Session.inspect` does."""
+
+    def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
+        """A new table's columns, retyped where together they would outgrow a row or a key."""
+        return list(columns)
 
     def quote(self, name: str) -> str:
         return quote(name)

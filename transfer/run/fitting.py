@@ -27,7 +27,8 @@ def fit(
         _new(column, renamed[column.name], column.name in source.key, dialect, same_engine)
         for column in source.columns
     ]
-    ideal = [column for column, _ in pairs]
+    ideal = dialect.fit_together([c for c, _ in pairs], [renamed[part] for part in source.key])
+    pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
     if existing:
         present = {dialect.fold(column.name): column for column in existing.columns}
         pairs = [
