@@ -1,0 +1,169 @@
+"""MariaDB for the tests: a server of their own, or the one that TRANSFER_TEST_MYSQL_URL names."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from uuid import uuid4
+
+import pymysql
+import pytest
+from sqlalchemy import make_url
+
+from tests.support.databases import Database
+from tests.support.servers import MissingServer, free_port, started, wait_for
+
+PAIRS = [("mariadb", "duckdb"), ("sqlite", "mariadb")]
+
+
+class ExistingServer:
+    """Its user must be able to create databases and users."""
+
+    def __init__(self, url):
+        self.address = make_url(url)
+
+    def url(self, database, **login):
+        return self.address.set(database=database, **login).render_as_string(hide_password=False)
+
+    def connect(self, database=None, **options):
+        address = self.address
+        return pymysql.connect(
+            host=address.host,
+            port=address.port or 3306,
+            user=address.username,
+            password=address.password or "",
+            database=database,
+            autocommit=True,
+            # Setting TLS up costs more than most tests' queries.
+            ssl_disabled=address.host == "127.0.0.1" and not address.password,
+            **options,
+        )
+
+    def close(self):
+        pass
+
+
+class MariadbServer(ExistingServer):
+    def __init__(self, durable=False):
+        path = f"{os.environ.get('PATH', '')}:/usr/sbin"
+        program, install = (shutil.which(n, path=path) for n in ("mariadbd", "mariadb-install-db"))
+        if not (program and install):
+            raise MissingServer("MariaDB's server is not installed; scripts/test installs it")
+        port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="transfer-mariadb-"))
+        super().__init__(f"mariadb://root@127.0.0.1:{port}")
+        common = ["--no-defaults", f"--datadir={self.folder / 'data'}"]
+        common += ["--user=root"] * (os.geteuid() == 0)
+        if durable:
+            common += ["--innodb-buffer-pool-size=512M"]
+        else:
+            common += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2"]
+            common += ["--debug-no-sync", "--innodb-flush-method=nosync"]
+        setup = [install, *common, "--auth-root-authentication-method=normal", "--skip-test-db"]
+        subprocess.run(setup, check=True, capture_output=True)
+        self._command = [program, *common, f"--port={port}", "--bind-address=127.0.0.1"]
+        self._command += [f"--socket={self.folder / 'socket'}", "--skip-name-resolve"]
+        # Not UTC, so that a value which depends on the session's zone shows.
+        self._command += ["--default-time-zone=+05:30", "--max-allowed-packet=64M"]
+        self._command += ["--log-bin=binlog", "--server-id=1"] * (not durable)
+        self.start()
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
+
+        def answers():
+            assert self._process.poll() is None, (self.folder / "log").read_text()
+            with suppress(pymysql.OperationalError), closing(self.connect()):
+                return True
+
+        wait_for(answers)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def close(self):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+
+class Mariadb(Database):
+    mark = "%s"
+    builds_keys = True
+    notices_rewrites = False
+    # MariaDB's own type rejects some random values, and MySQL has none.
+    uuid_type = "char(36)"
+
+    def __init__(self, server):
+        self.server, self.name, self._users = server, f"db_{uuid4().hex[:10]}", []
+        self.url = server.url(self.name)
+        with server.connect() as admin:
+            admin.query(f"CREATE DATABASE {self.name} CHARACTER SET utf8mb4")
+            self.is_mariadb = "MariaDB" in admin.get_server_info()
+
+    def connect(self, **options):
+        return self.server.connect(self.name, **options)
+
+    def quote(self, name):
+        return "`" + name.replace("`", "``") + "`"
+
+    def widen(self, table, column, to):
+        self.run(f"ALTER TABLE {table} MODIFY {column} {to}")
+
+    def all_tables(self):
+        return [name for name, kind in self.run("SHOW FULL TABLES") if kind != "VIEW"]
+
+    def key(self, table):
+        keys = self.run(f"SHOW KEYS FROM {self.quote(table)} WHERE key_name = 'PRIMARY'")
+        return [row[4] for row in keys]
+
+    def user(self, *grants, password="secret"):
+        """A new account as SQL spells it, and the URL that logs in as it."""
+        name = f"user_{uuid4().hex[:10]}"
+        self._users.append(account := f"'{name}'@'%'")
+        self.run(f"CREATE USER {account} IDENTIFIED BY '{password}'")
+        self.run(*(f"GRANT {grant} TO {account}" for grant in grants))
+        return account, self.server.url(self.name, username=name, password=password)
+
+    def cut_connections(self):
+        others = self.run(
+            "SELECT id FROM information_schema.processlist"
+            " WHERE db = DATABASE() AND id <> CONNECTION_ID()"
+        )
+        for (other,) in others:
+            with suppress(pymysql.MySQLError):
+                self.run(f"KILL {other}")
+
+    def close(self):
+        self.cut_connections()
+        self.run(*(f"DROP USER {user}" for user in self._users), f"DROP DATABASE {self.name}")
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    url = os.environ.get("TRANSFER_TEST_MYSQL_URL")
+    yield from started(partial(ExistingServer, url) if url else MariadbServer)
+
+
+@pytest.fixture
+def own_mariadb_server():
+    """For tests that restart it."""
+    yield from started(MariadbServer)
+
+
+@pytest.fixture
+def make_mariadb(mariadb_server):
+    return partial(Mariadb, mariadb_server)
+
+
+@pytest.fixture
+def mariadb(database):
+    return database("mariadb")
+
+
+@pytest.fixture
+def other_mariadb(database):
+    return database("mariadb")

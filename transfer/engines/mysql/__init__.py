@@ -1,0 +1,1 @@
+"""MySQL and MariaDB. Which of the two a server is, it says itself."""

@@ -1,0 +1,76 @@
+"""Cutting a table along its primary key. Only the server ever compares a bound."""
+
+from transfer.engines.mysql import types
+from transfer.engines.mysql.catalog import Relation
+from transfer.engines.mysql.connection import Connection, literal, qualified, quote
+from transfer.engines.mysql.types import Spelling
+from transfer.engines.splitting import even_bounds, walk_bounds
+from transfer.model.tables import Bound, Column, Span, Split, Table
+
+_NUMBERS = (*types.INTEGERS, "decimal", "year")
+_STRINGS = ("char", "varchar", "binary", "varbinary")
+# Not an enum, which sorts by its number yet compares as text, nor a float, which prints inexactly.
+_ORDERED = (*_NUMBERS, *_STRINGS, "date", "datetime", "timestamp", "time", "uuid", "inet4", "inet6")
+
+
+def has_usable_key(relation: Relation) -> bool:
+    table = relation.table
+    names = [Spelling.of(table.column(part).declared).name for part in table.key]
+    return relation.ordered and all(name in _ORDERED for name in names)
+
+
+def rows(table: Table, span: Span, *conditions: str) -> str:
+    """The FROM and WHERE of every query for a table's rows."""
+    sides = [(op, bound) for op, bound in ((">=", span.low), ("<", span.high)) if bound]
+    tests = [*conditions, *(_compared(table, span.by, op, bound) for op, bound in sides)]
+    return f"FROM {qualified(table.name)} WHERE {' AND '.join(tests) or 'TRUE'}"
+
+
+def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound) -> str:
+    """Spelled out, because a comparison of rows would not use the index."""
+    pairs = [(quote(n), _literal(table.column(n), text)) for n, text in zip(by, bound, strict=True)]
+    name, value = pairs.pop()
+    test = f"{name} {op} {value}"
+    for name, value in reversed(pairs):
+        test = f"({name} {op[0]} {value} OR {name} = {value} AND {test})"
+    return test
+
+
+def _printed(column: Column) -> str:
+    # Strings as their own bytes, which no conversion between character sets can alter.
+    name = quote(column.name)
+    return f"HEX({name})" if Spelling.of(column.declared).name in _STRINGS else f"CONCAT({name})"
+
+
+def _literal(column: Column, text: str) -> str:
+    parts = Spelling.of(column.declared)
+    if parts.name in _STRINGS:
+        return f"_{'binary' if 'binary' in parts.name else parts.charset} x{literal(text)}"
+    # A quoted number would be compared as a double.
+    is_number = parts.name in _NUMBERS and not text.strip("-.0123456789")
+    return text if is_number else literal(text)
+
+
+def by_key(connection: Connection, table: Table, count: int, chunk_rows: int) -> Split:
+    key, everything = [table.column(name) for name in table.key], Span(table.key)
+    order = ", ".join(map(quote, table.key))
+    if len(key) == 1 and Spelling.of(key[0].declared).name in types.INTEGERS:
+        ends = f"SELECT MIN({order}), MAX({order}) {rows(table, everything)}"
+        [(low, high)] = connection.execute(ends)
+        if (bounds := even_bounds(low or 0, high or 0, count, chunk_rows)) is not None:
+            return Split(table.key, bounds)
+
+    def following(last: Bound | None) -> Bound | None:
+        after = [_compared(table, table.key, ">", last)] if last else []
+        found = connection.execute(
+            f"SELECT {', '.join(map(_printed, key))} {rows(table, everything, *after)}"
+            f" ORDER BY {order} LIMIT 1 OFFSET {chunk_rows - bool(last)}"
+        )
+        return found[0] if found else None
+
+    return Split(table.key, walk_bounds(following))
+
+
+def by_position(count: int, chunk_rows: int) -> Split:
+    """For `Spool`: a bound is how many rows come before it."""
+    return Split((), tuple((str(start),) for start in range(chunk_rows, count, chunk_rows)))

@@ -1,0 +1,254 @@
+"""Connections, set up alike on both flavours, with their errors put in the product's terms."""
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any
+
+from transfer.engines.mysql import wire
+from transfer.engines.protocols import Options
+from transfer.errors import (
+    BadUsage,
+    Blocked,
+    Failed,
+    LoginFailed,
+    TransferError,
+    Transient,
+    ViewLost,
+)
+from transfer.job.urls import Endpoint
+from transfer.model.tables import TableName
+
+_OLDEST = {"MariaDB": (10, 6, 0), "MySQL": (8, 0, 17)}
+_YEAR = 365 * 86_400
+
+# Text forms must not depend on the server's settings, nor must a result be cut short.
+_SETTINGS = {
+    "time_zone": "'+00:00'",
+    "sql_mode": "'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'",
+    "sql_select_limit": 2**64 - 1,
+    "sql_big_selects": 1,
+    "sql_safe_updates": 0,
+    "sql_auto_is_null": 0,
+    "sql_notes": 1,
+    "completion_type": 0,
+    "wait_timeout": _YEAR,
+    "net_write_timeout": _YEAR,
+}
+_FLAVOUR_SETTINGS = {
+    "MariaDB": (
+        "max_statement_time",
+        "idle_transaction_timeout",
+        "idle_readonly_transaction_timeout",
+        "idle_write_transaction_timeout",
+    ),
+    "MySQL": ("max_execution_time", "information_schema_stats_expiry"),
+}
+
+
+def _flag(text: str) -> bool:
+    return ("false", "true", "0", "1").index(text.lower()) % 2 == 1
+
+
+_URL_OPTIONS: dict[str, Any] = {
+    "connect_timeout": int,
+    **dict.fromkeys(("unix_socket", "read_default_file", "password"), str),
+    **dict.fromkeys(("ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password"), str),
+    **dict.fromkeys(("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"), _flag),
+}
+
+LOCK_TIMEOUT = 1205
+_BAD_LOGIN = (1045, 1698)
+_DISK_FULL = (1021, 1114)
+# Too many connections, a shutdown, a deadlock, a kill, or the network.
+_PASSING = {0, 1040, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1317, 1927, 2003, 2006, 2013, 4031}
+DENIED = (1044, 1142, 1143)
+
+
+class Rejected(Failed):
+    """The server's own "no", for callers that can say more about some of them."""
+
+    def __init__(self, role: str, code: int, said: str, remedy: str | None = None) -> None:
+        super().__init__(f"The {role} reports: {said}", remedy)
+        self.code, self.said = code, said
+
+
+def quote(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def qualified(name: TableName) -> str:
+    return f"{quote(name.schema)}.{quote(name.name)}"
+
+
+def literal(value: object) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, int):
+        return str(value)
+    return "'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+class Server:
+    """How to reach one database."""
+
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self.role, self.options, url = endpoint.role, options, endpoint.url
+        try:
+            self.driver = import_module("pymysql")
+        except ImportError:
+            raise Failed(
+                "The driver for MySQL and MariaDB is not installed.",
+                'In the folder that transfer was installed from, run:  pip install ".[mysql]"',
+            ) from None
+        if not url.database:
+            raise BadUsage(
+                f"The {self.role} URL names no database.", "Write mysql://user@host/database."
+            )
+        self.database = url.database
+        self.parameters: dict[str, Any] = {"host": url.host, "port": url.port or 0}
+        self.parameters |= {"user": url.username, "connect_timeout": 15}
+        for key, values in url.normalized_query.items():
+            try:
+                # Text always travels as utf8mb4, whatever a URL made for another program asks.
+                if key != "charset":
+                    self.parameters[key] = _URL_OPTIONS[key](values[-1])
+            except (KeyError, ValueError):
+                raise BadUsage(
+                    f'The {self.role} URL\'s option "{key}" is unknown or has a wrong value.',
+                    f"The options are {', '.join(_URL_OPTIONS)}.",
+                ) from None
+        # As bytes, because the driver would encode text as Latin-1.
+        self.parameters["password"] = (url.password or self.parameters.get("password", "")).encode()
+
+
+class Connection:
+    """Commits each statement by itself until told otherwise, and never reconnects."""
+
+    def __init__(self, server: Server) -> None:
+        self.server, self.account = server, ""
+        try:
+            self._connection = server.driver.connect(
+                **server.parameters,
+                database=server.database,
+                charset="utf8mb4",
+                autocommit=True,
+                program_name="transfer",
+            )
+        except (server.driver.MySQLError, OSError, RuntimeError, ValueError) as error:
+            code, said = _parts(error)
+            if code in _BAD_LOGIN:
+                raise LoginFailed(server.role, said) from None
+            passing = code in _PASSING and isinstance(error, server.driver.MySQLError)
+            grant = f"Grant the user access:  GRANT {self._needs} ON {quote(server.database)}.* TO "
+            raise (Transient if passing else Failed)(
+                f"Cannot connect to the {server.role}: {said}",
+                grant + f"{said.partition('user ')[2].partition(' to ')[0]};"
+                if code in DENIED
+                else None,
+            ) from None
+        try:
+            self._set_up()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def _needs(self) -> str:
+        if self.server.role == "source":
+            return "SELECT"
+        return (
+            "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, TRIGGER, CREATE TEMPORARY TABLES"
+        )
+
+    def _set_up(self) -> None:
+        [(version, user, self.largest_packet, self.database, *where)] = self.execute(
+            "SELECT VERSION(), CURRENT_USER(), @@max_allowed_packet, DATABASE(),"
+            " @@hostname, @@port, @@server_id, @@datadir"
+        )
+        self.mariadb = "mariadb" in version.lower()
+        self.version = tuple(map(int, re.findall(r"\d+", version)[:3]))
+        flavour = "MariaDB" if self.mariadb else "MySQL"
+        if self.version < _OLDEST[flavour]:
+            oldest = ".".join(map(str, _OLDEST[flavour]))
+            raise Failed(f"The {self.server.role} is older than {flavour} {oldest}.")
+        self.account = "@".join(map(literal, user.rsplit("@", 1)))
+        self.place = "/".join(map(str, [*where, self.database]))
+        waits = ("lock_wait_timeout", "innodb_lock_wait_timeout")
+        settings = _SETTINGS | dict.fromkeys(_FLAVOUR_SETTINGS[flavour], 0)
+        settings |= dict.fromkeys(waits, self.server.options.lock_timeout)
+        self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (self.server.driver.MySQLError, OSError, wire.ServerError) as error:
+            raise self.explain(*_parts(error)) from None
+
+    def explain(self, code: int, said: str) -> TransferError:
+        role = self.server.role
+        if code == LOCK_TIMEOUT:
+            waited = f"Waited {self.server.options.lock_timeout} s for a lock in the {role}."
+            remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
+            return (ViewLost if role == "source" else Blocked)(waited, remedy)
+        if code in _PASSING:
+            kind = ViewLost if role == "source" else Transient
+            return kind(f"The {role} broke off: {said or 'the connection is closed'}")
+        if code in _DISK_FULL:
+            return Failed(f"The {role}'s disk is full: {said}", "Make room, then resume.")
+        grant = f"Run:  GRANT {self._needs} ON {quote(self.server.database)}.* TO {self.account};"
+        return Rejected(role, code, said, grant if code in DENIED else None)
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        if parameters:
+            first, *rest = sql.split("?")
+            sql = first + "".join(literal(p) + s for p, s in zip(parameters, rest, strict=True))
+        with self._explained(), self._connection.cursor() as cursor:
+            cursor.execute(sql)
+            return list(cursor.fetchall())
+
+    def change(self, sql: str | bytes) -> int:
+        """Returns the rows affected. A warning, which is how a value gets altered, is an error."""
+        with self._explained(), self._connection.cursor() as cursor:
+            rows: int = cursor.execute(sql)
+            warned = cursor.warning_count
+        if warned:
+            warnings = self.execute("SHOW WARNINGS") or [
+                ("", 1265, "a warning that it did not keep")
+            ]
+            raise Rejected(self.server.role, *warnings[0][1:])
+        return rows
+
+    def stream(self, sql: str, drain: bool) -> Generator[wire.Rows, None, None]:
+        """If given up midway, it reads on to the end with `drain`, and else closes the connection."""
+        with self._explained():
+            self._connection.query(sql, unbuffered=True)
+            # The driver has read the heading. It would make a Python object of every value, so the
+            # rows are taken from under it.
+            self._connection._result.unbuffered_active = False
+            blocks = wire.blocks(self._connection._rfile.read1)
+            try:
+                for block in blocks:  # noqa: UP028
+                    yield block
+            except GeneratorExit:
+                if drain:
+                    with suppress(OSError, wire.ServerError):
+                        for _ in blocks:
+                            pass
+                else:
+                    self.close()
+                raise
+
+    def close(self) -> None:
+        with suppress(self.server.driver.MySQLError, OSError):
+            self._connection.close()
+
+
+def _parts(error: Exception) -> tuple[int, str]:
+    """The server's code, or 0 where it never answered, and the message."""
+    match error.args:
+        case (int(code), str(said)) if not isinstance(error, OSError):
+            return code, " ".join(said.split())
+    return 0, " ".join(str(error).split())

@@ -1,0 +1,176 @@
+"""MySQL and MariaDB as a source: one connection, in one snapshot, feeds every worker."""
+
+from contextlib import ExitStack, closing
+from uuid import uuid4
+
+from transfer.engines.mysql import catalog, chunks, reading
+from transfer.engines.mysql.catalog import Relation
+from transfer.engines.mysql.connection import DENIED, Connection, Rejected, Server, qualified, quote
+from transfer.engines.mysql.spool import Spool
+from transfer.engines.one_reader import OneReader
+from transfer.engines.protocols import Batches, Choose, Options
+from transfer.errors import Failed, TransferError, ViewLost
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Locking
+from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.safety.evidence import SourceEvidence, TableEvidence
+
+# The table was dropped, or was rebuilt after the snapshot began.
+_OUTRUN = (1146, 1412)
+_TRIES = 5
+# InnoDB's estimate can be far out, most of all for small tables, which are cheap to count.
+_TRUSTED_ESTIMATE = 500_000
+
+
+class MysqlSource:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._server = Server(endpoint, options)
+
+    def open_view(self, choose: Choose, locking: Locking) -> "MysqlView":
+        with ExitStack() as on_error:
+            connection = on_error.enter_context(closing(Connection(self._server)))
+            level = "READ COMMITTED" if locking is Locking.NO_LOCK else "REPEATABLE READ"
+            connection.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
+            for _ in range(_TRIES):
+                relations = _chosen(connection, choose)
+                try:
+                    _check_access(connection, relations)
+                    transaction = _hold(connection, relations, locking)
+                    # The snapshot comes before its locks, so DDL could have slipped in between.
+                    if relations == _chosen(connection, choose):
+                        view = MysqlView(connection, relations, transaction)
+                        on_error.pop_all()
+                        return view
+                except Rejected as error:
+                    if error.code not in _OUTRUN:
+                        raise
+                for statement in ("ROLLBACK", "UNLOCK TABLES", "SET autocommit = 1"):
+                    connection.execute(statement)
+        raise ViewLost("The source's tables kept being altered while the view was opened.")
+
+
+def _chosen(connection: Connection, choose: Choose) -> list[Relation]:
+    found = catalog.relations(connection, connection.database)
+    tables = {relation.table.name: relation for relation in found if relation.is_table}
+    return [tables[name] for name in choose(sorted(tables))]
+
+
+def _check_access(connection: Connection, relations: list[Relation]) -> None:
+    denied = []
+    for name in (relation.table.name for relation in relations):
+        try:
+            # The catalog hides the columns that were not granted, but these two fail over them.
+            connection.execute(f"SELECT * FROM {qualified(name)} LIMIT 0")
+            connection.execute(f"SHOW CREATE TABLE {qualified(name)}")
+        except Rejected as error:
+            if error.code not in DENIED:
+                raise
+            denied.append(name)
+    if denied:
+        account = connection.account
+        raise Failed(
+            f"In the source, {account} may not read all of {', '.join(map(str, denied))}.",
+            "Leave such tables out with --exclude, or run:"
+            + "".join(f"\n  GRANT SELECT ON {qualified(name)} TO {account};" for name in denied),
+        )
+
+
+def _hold(connection: Connection, relations: list[Relation], locking: Locking) -> str | None:
+    """Begin the view. Returns its place in the binary log, where the server has one."""
+    if locking is Locking.NO_LOCK:
+        return None
+    if locking is Locking.UPDATE_LOCK:
+        _lock(connection, [relation.table.name for relation in relations])
+        return catalog.executed_transactions(connection)
+    if uncovered := [f"{r.table.name} ({r.engine})" for r in relations if not r.transactional]:
+        raise Failed(
+            f"In the source, no snapshot covers {', '.join(uncovered)}.",
+            "Use --locking update-lock, which makes writers wait while rows are read,"
+            " or leave such tables out with --exclude.",
+        )
+    before = catalog.executed_transactions(connection)
+    connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+    for relation in relations:
+        # Reading a table holds off DDL on it until the transaction ends.
+        connection.execute(f"SELECT 1 FROM {qualified(relation.table.name)} LIMIT 1")
+    return catalog.snapshot_position(connection) or before
+
+
+def _lock(connection: Connection, names: list[TableName]) -> None:
+    # InnoDB would let go of its own table locks at once if each statement committed.
+    connection.execute("SET autocommit = 0")
+    try:
+        if names:
+            connection.execute("LOCK TABLES " + ", ".join(f"{qualified(n)} READ" for n in names))
+    except Rejected as error:
+        if error.code not in DENIED:
+            raise
+        raise Failed(
+            f"In the source, {connection.account} may not lock tables against writers.",
+            f"Run:  GRANT LOCK TABLES ON {quote(connection.database)}.* TO {connection.account};",
+        ) from None
+
+
+class MysqlView:
+    def __init__(
+        self, connection: Connection, relations: list[Relation], transaction: str | None
+    ) -> None:
+        self._connection, self.place = connection, connection.place
+        self._relations = {relation.table.name: relation for relation in relations}
+        self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
+        self._reader = OneReader(self._read)
+        # No update times: the server caches them, and forgets them when it closes a table.
+        tables = tuple(TableEvidence(r.table.name, r.table.shape, r.table.key) for r in relations)
+        identity = catalog.identity(connection)
+        self.evidence = SourceEvidence(uuid4().hex, identity, tables, transaction=transaction)
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        relation = self._relations[name]
+        table, size = relation.table, relation.estimate
+        if size.rows < _TRUSTED_ESTIMATE or not chunks.has_usable_key(relation):
+            [(rows,)] = self._connection.execute(f"SELECT COUNT(*) {chunks.rows(table, Span())}")
+            size = Size(rows, size.bytes)
+        return table, size
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        if chunks.has_usable_key(self._relations[table.name]):
+            return chunks.by_key(self._connection, table, size.rows, chunk_rows)
+        return chunks.by_position(size.rows, chunk_rows)
+
+    def reader(self, raw: bool) -> OneReader:
+        return self._reader
+
+    def _read(self, table: Table, span: Span) -> Batches:
+        by_position = not span.by and (span.low or span.high)
+        blocks = self._spool(table).read(span) if by_position else self._fetch(table, span)
+        with closing(blocks):
+            for texts in blocks:
+                yield reading.to_batch(table, texts)
+
+    def _fetch(self, table: Table, span: Span) -> reading.Texts:
+        rows = chunks.rows(self._relations[table.name].table, span)
+        # Drained if given up, so that trouble in the target does not cost the snapshot.
+        return reading.fetch(self._connection, table, rows, drain=True)
+
+    def _spool(self, table: Table) -> Spool:
+        which = table.name, table.shape
+        if which not in self._spools:
+            folder = self._connection.server.options.scratch
+            self._spools[which] = Spool(folder, len(table.columns), self._fetch(table, Span()))
+        return self._spools[which]
+
+    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
+        """InnoDB shows no row versions, and a session can keep its writes out of the binary log."""
+        return False
+
+    def alive(self) -> bool:
+        try:
+            self._connection.execute("SELECT 1")
+        except TransferError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._connection.close()
+        for spool in self._spools.values():
+            spool.remove()

@@ -1,0 +1,64 @@
+"""Chunks of a table that has no key to cut along.
+
+The server shows no row address, and skipping rows with OFFSET would read the table once per chunk.
+So a view scans it once, into a scratch file, and a chunk is a range of positions in that file.
+Whatever order a scan comes in, its ranges hold each row once. A resume compares the committed
+ranges under its own scan, so a change of order can cause a refusal but never a wrong copy.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import pyarrow as pa
+
+from transfer.engines.mysql.reading import Texts
+from transfer.errors import Failed
+from transfer.model.tables import Span
+
+
+class Spool:
+    def __init__(self, folder: Path, columns: int, scan: Texts) -> None:
+        self._path = folder / f"spool-{uuid4().hex}.arrow"
+        self._starts = [0]
+        schema = pa.schema([(f"c{index}", pa.binary()) for index in range(columns)])
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        try:
+            with (
+                self._explained(),
+                closing(scan),
+                pa.ipc.new_file(str(self._path), schema, options=options) as file,
+            ):
+                for texts in scan:
+                    file.write_batch(pa.RecordBatch.from_arrays(texts, schema=schema))
+                    self._starts.append(self._starts[-1] + len(texts[0]))
+        except BaseException:
+            self.remove()
+            raise
+
+    def read(self, span: Span) -> Texts:
+        low = int(span.low[0]) if span.low else 0
+        high = min(int(span.high[0]), self._starts[-1]) if span.high else self._starts[-1]
+        with self._explained(), pa.OSFile(str(self._path)) as opened:
+            file = pa.ipc.open_file(opened)
+            while low < high:
+                number = bisect_right(self._starts, low) - 1
+                part = file.get_batch(number).slice(low - self._starts[number], high - low)
+                low += len(part)
+                # Copied, so that a small chunk does not hold on to the whole block.
+                yield [pa.concat_arrays([column]) for column in part.columns]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Failed(
+                f"Cannot use the scratch file {self._path}: {error}",
+                "A table with no key is held there while it is read. Make room, then resume.",
+            ) from None
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)

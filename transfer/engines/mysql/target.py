@@ -1,0 +1,201 @@
+"""MySQL and MariaDB as a target."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from time import monotonic, sleep
+from typing import Any
+
+import pyarrow as pa
+
+from transfer.engines.dialect import Dialect
+from transfer.engines.mysql import catalog, chunks, reading, writing
+from transfer.engines.mysql.connection import (
+    LOCK_TIMEOUT,
+    Connection,
+    Rejected,
+    Server,
+    literal,
+    qualified,
+    quote,
+)
+from transfer.engines.mysql.dialect import MysqlDialect
+from transfer.engines.mysql.types import Spelling
+from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.errors import Failed, TransferError
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Tally
+from transfer.model.tables import Column, Span, Table, TableName
+from transfer.model.types import OTHER, Kind
+
+_TAGS = 256
+_NOT_OURS_TO_KILL = 1095
+# The ledger's own tables are never quoted.
+_DROP_COPIED_TABLE = "DROP TABLE `"
+
+
+class MysqlTarget:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._server = Server(endpoint, options)
+
+    def connect(self, run: str, write: bool) -> "MysqlSession":
+        return MysqlSession(self._server, run, write)
+
+    def evict(self, run: str) -> None:
+        holders = "SELECT " + ", ".join(f"IS_USED_LOCK({tag})" for tag in _tags(run))
+        deadline = monotonic() + self._server.options.lock_timeout
+        # Another user's connections may not be ours to end; the epoch still keeps them out.
+        spared: set[int | None] = {None}
+        with closing(Connection(self._server)) as connection:
+            while (left := set(connection.execute(holders)[0]) - spared) and monotonic() < deadline:
+                for holder in left:
+                    try:
+                        connection.execute(f"KILL CONNECTION {holder}")
+                    except Rejected as error:
+                        if error.code == _NOT_OURS_TO_KILL:
+                            spared.add(holder)
+                sleep(0.02)
+
+
+def _tags(run: str) -> list[str]:
+    """Each writer holds one of these named locks, by which anyone can find it without privileges."""
+    return [literal(f"transfer {run} {number}") for number in range(_TAGS)]
+
+
+class MysqlSession:
+    def __init__(self, server: Server, run: str, write: bool) -> None:
+        self._connection = connection = Connection(server)
+        self._run, self._dialect, self._locked = run, MysqlDialect(connection), False
+        self.dialect: Dialect = self._dialect
+        self.default_schema, self.place = connection.database, connection.place
+        level = "READ COMMITTED" if write else "REPEATABLE READ"
+        self.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
+        if not write:
+            self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+            return
+        free = " ".join(f"WHEN GET_LOCK({tag}, 0) THEN 1" for tag in _tags(run))
+        self.execute(f"SELECT CASE {free} END")
+        self.execute(
+            "SET foreign_key_checks = 0, unique_checks = 1,"
+            " default_storage_engine = InnoDB, default_tmp_storage_engine = InnoDB"
+        )
+        # Either would add to a new table what the plan does not have. Not every server knows them.
+        for setting in (
+            "explicit_defaults_for_timestamp = 1",
+            "sql_generate_invisible_primary_key = 0",
+        ):
+            with suppress(Rejected):
+                self.execute(f"SET {setting}")
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        if sql.startswith(_DROP_COPIED_TABLE):
+            # Here it would commit a half-written ledger. A kill now leaves the old run's ledger
+            # whole, and that sees for itself that its table has gone.
+            with closing(MysqlSession(self._connection.server, self._run, True)) as aside:
+                return aside._connection.execute(sql)
+        rows = self._connection.execute(sql, parameters)
+        if sql == self.dialect.lock_ledger:
+            if rows != [(1,)]:
+                raise self._connection.explain(LOCK_TIMEOUT, "")
+            self._locked = True
+        return rows
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        # Not BEGIN: once DDL had committed that, each later statement would commit by itself.
+        self.execute("SET autocommit = 0")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(TransferError):
+                self.execute("ROLLBACK")
+                self._end_transaction()
+            raise
+        self._end_transaction()
+
+    def _end_transaction(self) -> None:
+        self.execute("SET autocommit = 1")
+        if self._locked:
+            self._locked = False
+            self.execute(self._dialect.unlock_ledger)
+
+    def inspect(self, name: TableName) -> Existing | None:
+        found = catalog.relations(self._connection, name.schema, name.name)
+        if not found:
+            return None
+        relation, unfit = found[0], None
+        table = Table(name, tuple(map(_as_target, relation.table.columns)), relation.table.key)
+        if not relation.is_table:
+            unfit = "it is not a table"
+        elif not relation.transactional:
+            unfit = f"its engine, {relation.engine}, cannot commit rows together with the ledger"
+        rules = ", ".join(f"trigger {each}" for each in catalog.triggers(self._connection, name))
+        return Existing(table, qualified(name), rules or None, unfit)
+
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
+        return Written(Tally(rows), size, None)
+
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+        relation, present = qualified(table.name), self._present(table)
+        names = self.dialect.names(column.name for column in table.columns)
+        self.execute("DROP TEMPORARY TABLE IF EXISTS _transfer_doomed, _transfer_digests")
+        self.execute(
+            f"CREATE TEMPORARY TABLE _transfer_doomed SELECT {names} FROM {relation} LIMIT 0"
+        )
+        writing.insert(self._connection, "_transfer_doomed", table, batches)
+        ours, theirs = _digest(table, "t."), _digest(table, "d.")
+        if table.key and set(table.key) == set(present.key):
+            same = "".join(f"t.{quote(name)} = d.{quote(name)} AND " for name in table.key)
+            join = f"_transfer_doomed d STRAIGHT_JOIN {relation} t ON {same}{ours} = {theirs}"
+        else:
+            # With no index on either side, MariaDB would try every pair of rows.
+            self.execute(
+                "CREATE TEMPORARY TABLE _transfer_digests (digest BINARY(32) PRIMARY KEY)"
+                f" SELECT DISTINCT {theirs} AS digest FROM _transfer_doomed d"
+            )
+            join = f"{relation} t STRAIGHT_JOIN _transfer_digests d ON d.digest = {ours}"
+        return self._connection.change(f"DELETE t FROM {join}")
+
+    def _present(self, table: Table) -> Table:
+        if not (present := self.inspect(table.name)):
+            raise Failed(f"The target's table {table.name} has been dropped.")
+        return present.table
+
+    def read(self, table: Table) -> Batches:
+        # On a connection of its own, because a repair deletes rows while it reads them.
+        with closing(Connection(self._connection.server)) as connection:
+            connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            rows = chunks.rows(table, Span())
+            with closing(reading.fetch(connection, table, rows, drain=False)) as blocks:
+                for texts in blocks:
+                    yield reading.to_batch(table, texts)
+
+    def tally(self, table: Table, checksum: bool) -> Tally:
+        return Tally(self.execute(f"SELECT COUNT(*) FROM {qualified(table.name)}")[0][0])
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _as_target(column: Column) -> Column:
+    """The type that says which values can be written to it unaltered."""
+    parts = Spelling.of(column.declared)
+    if parts.name == "year" or (column.type.kind is Kind.FLOAT and parts.numbers):
+        # The year 1 would become 2001, and a float(7,2) rounds.
+        return replace(column, type=OTHER, native=None)
+    if parts.name == "uuid":
+        return replace(column, type=OTHER)
+    if parts.name == "time":
+        return replace(column, type=replace(column.type, kind=Kind.TIME))
+    return column
+
+
+def _digest(table: Table, prefix: str) -> str:
+    """Equal only for rows that are the same byte for byte, whatever their collation."""
+    parts = (
+        f"IFNULL(SHA2(CAST({reading.expression(column, prefix)} AS BINARY), 256), '-')"
+        for column in table.columns
+    )
+    return f"UNHEX(SHA2(CONCAT({', '.join(parts)}), 256))"

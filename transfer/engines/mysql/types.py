@@ -1,0 +1,126 @@
+"""MySQL's and MariaDB's types, to and from the common model."""
+
+import re
+from dataclasses import dataclass
+
+from transfer.model.tables import Column
+from transfer.model.types import MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind
+
+# The only ones under which no two different strings are equal. The first is MariaDB's.
+EXACT_COLLATIONS = ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
+INTEGERS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 64}
+TEXTS = ("tinytext", "text", "mediumtext", "longtext")
+BLOBS = ("tinyblob", "blob", "mediumblob", "longblob")
+PRINTED = ("enum", "set", "uuid", "inet4", "inet6")
+LONGEST_KEY = 3072
+LONGEST_ROW = 65_535
+_TIMES = {"datetime": Kind.TIMESTAMP, "timestamp": Kind.TIMESTAMPTZ, "time": Kind.INTERVAL}
+_FIXED = {
+    "float": DataType(Kind.FLOAT, 32),
+    "double": DataType(Kind.FLOAT, 64),
+    "date": DataType(Kind.DATE),
+    "year": DataType(Kind.INTEGER, 16),
+    "json": DataType(Kind.JSON),
+    "uuid": DataType(Kind.UUID),
+    **dict.fromkeys(TEXTS, TEXT),
+}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The parts of a `Column.declared`."""
+
+    name: str
+    numbers: tuple[int, ...]
+    unsigned: bool
+    charset: str
+
+    @classmethod
+    def of(cls, declared: str) -> "Spelling":
+        name, numbers = re.findall(r"^(\w+)(?:\(([\d,]+)\))?", declared)[0]
+        collation = re.search(r" COLLATE ([a-z0-9]+)\w*$", declared)
+        return cls(
+            name,
+            tuple(int(number) for number in numbers.split(",") if number),
+            "unsigned" in declared.rpartition(")")[2],
+            collation[1] if collation else "utf8mb4",
+        )
+
+
+def column(name: str, spelled: str, collation: str | None, nullable: bool, json: bool) -> Column:
+    """From what information_schema says, spelled so that both flavours agree."""
+    # A display width means nothing, except that tinyint(1) is how a boolean is written.
+    spelled = re.sub(r"^(?!tinyint\(1\)$)(\w*int|year)\(\d+\)", r"\1", spelled)
+    spelled = re.sub(r" /\*[^']*\*/$", "", spelled).replace("geomcollection", "geometrycollection")
+    declared = spelled
+    if collation and collation not in EXACT_COLLATIONS:
+        declared += f" COLLATE {collation}"
+    model = DataType(Kind.JSON) if json else to_model(declared)
+    return Column(name, model, declared, nullable, _native(spelled, Spelling.of(declared)))
+
+
+def _native(spelled: str, parts: Spelling) -> str | None:
+    if parts.name in ("enum", "set"):
+        # The catalog prints "?" for a character that it cannot hold, such as an emoji.
+        return None if "?" in spelled else spelled
+    if parts.name in TEXTS and not parts.charset.startswith("utf8"):
+        # These count bytes, and the same text may need more of them as UTF-8.
+        return "longtext"
+    if parts.name in ("float", "double"):
+        return parts.name
+    return spelled.removesuffix(" zerofill")
+
+
+def to_model(declared: str) -> DataType:
+    parts = Spelling.of(declared)
+    name, numbers = parts.name, parts.numbers
+    if name in _FIXED:
+        return _FIXED[name]
+    if name in INTEGERS:
+        return DataType(Kind.INTEGER, INTEGERS[name], unsigned=parts.unsigned)
+    if name in _TIMES:
+        return DataType(_TIMES[name], scale=numbers[0] if numbers else 0)
+    if name == "bit":
+        bits = next(bits for bits in (8, 16, 32, 64) if numbers[0] <= bits)
+        return DataType(Kind.INTEGER, bits, unsigned=True)
+    if name == "decimal":
+        digits, scale = numbers
+        return DataType(Kind.DECIMAL, digits, scale) if digits <= MAX_DECIMAL_DIGITS else OTHER
+    if name in ("char", "varchar"):
+        return DataType(Kind.TEXT, numbers[0] or None)
+    if name in PRINTED:
+        return OTHER
+    # Geometry and vectors too: the server takes back the very bytes that it gives.
+    return DataType(Kind.BINARY, numbers[0] if name in ("binary", "varbinary") else None)
+
+
+def from_model(wanted: DataType) -> tuple[str, DataType]:
+    size, precise = wanted.size, (wanted.scale or 0) <= 6
+    match wanted.kind:
+        case Kind.BOOLEAN:
+            return "tinyint(1)", wanted
+        case Kind.INTEGER:
+            name = {8: "tinyint", 16: "smallint", 32: "int"}.get(size or 64, "bigint")
+            return name + " unsigned" * wanted.unsigned, wanted
+        case Kind.FLOAT:
+            return "float" if size == 32 else "double", wanted
+        case Kind.DECIMAL if (wanted.scale or 0) <= 30:
+            return f"decimal({size},{wanted.scale or 0})", wanted
+        case Kind.DATE:
+            return "date", wanted
+        case Kind.TIME if precise:
+            return "time(6)", wanted
+        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ if precise:
+            # Not timestamp, which holds only the years 1970 to 2038.
+            return "datetime(6)", wanted
+        case Kind.UUID:
+            # Not MariaDB's uuid, which rejects some 128-bit values.
+            return "char(36)", DataType(Kind.TEXT, 36)
+        case Kind.BINARY if size and size < LONGEST_ROW:
+            return f"varbinary({size})", wanted
+        case Kind.BINARY:
+            return "longblob", DataType(Kind.BINARY)
+        case Kind.TEXT if size and size * 4 < LONGEST_ROW:
+            return f"varchar({size})", wanted
+    # JSON too: MySQL's own type would reorder keys and drop repeated ones.
+    return "longtext", TEXT

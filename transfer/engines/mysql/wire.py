@@ -1,0 +1,120 @@
+"""Result rows, straight from the protocol's bytes to Arrow columns.
+
+Each row is a packet: three bytes of length, a sequence number, and then each value as a length and
+its text. Python only steps from packet to packet. Arrow finds the values, a column at a time.
+"""
+
+import sys
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from struct import Struct
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transfer.engines.protocols import BATCH_BYTES
+
+_HEADER = Struct("<IB")
+_FULL_PACKET = 0xFFFFFF
+_NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF
+# A first byte above _NULL says that the length is in this many bytes after it.
+_LONG_LENGTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
+
+
+class ServerError(Exception):
+    """The code and message with which the server ended a result."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    data: bytes | bytearray
+    starts: "array[int]"
+
+    def columns(self, count: int) -> list[pa.Array]:
+        """Each as binary."""
+        rows, data = len(self.starts), pa.py_buffer(self.data)
+        octets = pa.Array.from_buffers(pa.uint8(), len(data), [None, data])
+        at = pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(self.starts)])
+        evens, columns = pa.arange(0, 2 * rows, 2), []
+        for _ in range(count):
+            first = octets.take(at).cast(pa.int64())
+            start, length, picks = pc.add(at, _int(1)), first, evens
+            if pc.max(first).as_py() >= _NULL:
+                null = pc.equal(first, _int(_NULL))
+                picks = pc.if_else(null, pa.scalar(None, pa.int64()), evens)
+                start, length = _long_values(octets, first, start, pc.if_else(null, _int(0), first))
+            at = pc.add(start, length)
+            # Seen as 32-bit offsets, these pairs mark out the values and the gaps between them.
+            low, high = (start, at) if sys.byteorder == "little" else (at, start)
+            offsets = pc.add(low, pc.shift_left(high, _int(32))).buffers()[1]
+            pieces = pa.Array.from_buffers(pa.binary(), 2 * rows - 1, [None, offsets, data])
+            columns.append(pieces.take(picks))
+        return columns
+
+
+def _int(value: int) -> pa.Scalar:
+    return pa.scalar(value, pa.int64())
+
+
+def _long_values(
+    octets: pa.Array, first: pa.Array, start: pa.Array, length: pa.Array
+) -> tuple[pa.Array, pa.Array]:
+    for marker, width in _LONG_LENGTHS.items():
+        long = pc.equal(first, _int(marker))
+        if long.true_count:
+            at, total = pc.if_else(long, start, _int(0)), _int(0)
+            # No value is over 1 GB, so four bytes hold any length.
+            for place in range(min(width, 4)):
+                octet = octets.take(pc.add(at, _int(place))).cast(pa.int64())
+                total = pc.add(total, pc.shift_left(octet, _int(8 * place)))
+            length = pc.if_else(long, total, length)
+            start = pc.if_else(long, pc.add(start, _int(width)), start)
+    return start, length
+
+
+def blocks(receive: Callable[[int], bytes]) -> Iterator[Rows]:
+    """The rest of a result, in blocks of about a batch. `receive` gives whatever has arrived."""
+    data, starts, at = bytearray(), array("q"), 0
+    header = _HEADER.unpack_from
+
+    def fill(size: int) -> None:
+        while len(data) < size:
+            if not (more := receive(1 << 20)):
+                raise ConnectionError("the connection closed in the middle of a result")
+            data.extend(more)
+
+    while True:
+        last, note = len(data) - _HEADER.size, starts.append
+        while at <= last:
+            word, first = header(data, at)
+            length = word & _FULL_PACKET
+            if first >= _END or length == _FULL_PACKET:
+                break
+            note(at + 4)
+            at += length + 4
+        else:
+            # A row is always followed by another packet, so this cannot wait in vain.
+            fill(at + _HEADER.size)
+            if at >= BATCH_BYTES:
+                yield Rows(data[:at], starts)
+                del data[:at]
+                starts, at = array("q"), 0
+            continue
+        fill(at + 4 + length)
+        if first == _ERROR:
+            # Its code, then "#" and a five-letter state, then the message.
+            body = data[at + 5 : at + 4 + length]
+            raise ServerError(int.from_bytes(body[:2], "little"), body[8:].decode(errors="replace"))
+        if length < _FULL_PACKET:
+            break
+        # A row of 16 MB or more goes on in further packets, whose headers are cut out.
+        note(at + 4)
+        at += length + 4
+        while length == _FULL_PACKET:
+            fill(at + 4)
+            length = int.from_bytes(data[at : at + 3], "little")
+            del data[at : at + 4]
+            at += length
+    if starts:
+        yield Rows(data, starts)

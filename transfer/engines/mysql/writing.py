@@ -1,0 +1,98 @@
+"""Arrow batches as INSERT statements of many rows each."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transfer.engines import values
+from transfer.engines.mysql.connection import Connection, Rejected, quote
+from transfer.engines.mysql.types import Spelling
+from transfer.errors import Failed
+from transfer.model.tables import Column, Table
+
+_STATEMENT_BYTES = 1 << 20
+
+
+def insert(
+    connection: Connection, into: str, table: Table, batches: Iterable[pa.RecordBatch]
+) -> tuple[int, int]:
+    """Returns the rows and the bytes sent."""
+    names = ", ".join(quote(column.name) for column in table.columns)
+    head, rows, size = f"INSERT INTO {into} ({names}) VALUES (".encode(), 0, 0
+    room = connection.largest_packet - len(head) - 16
+    for batch in batches:
+        for column, array in zip(table.columns, batch.columns, strict=True):
+            for altered, why in _altered(column, array):
+                if (row := pc.index(altered, True).as_py()) >= 0:
+                    raise values.bad_value(table, batch.columns, column, row, why)
+        literals = [_literals(array) for array in batch.columns]
+        lines = pc.binary_join_element_wise(*literals, b",")
+        for first, text in _statements(lines, 0, min(room, _STATEMENT_BYTES)):
+            if len(text) > room:
+                widths = [len(each[first].as_buffer()) for each in literals]
+                widest = table.columns[widths.index(max(widths))]
+                why = f"the row needs a max_allowed_packet of over {len(text):,} in the target"
+                raise values.bad_value(table, batch.columns, widest, first, why)
+            try:
+                rows += connection.change(b"".join((head, text, b")")))
+            except Rejected as error:
+                raise _blamed(table, batch, first, error) from None
+            size += len(text)
+    return rows, size
+
+
+def _statements(lines: pa.Array, first: int, limit: int) -> Iterator[tuple[int, bytes]]:
+    """Runs of rows within the limit, or single rows, each with the position of its first."""
+    if len(lines) > 1 and pc.sum(pc.binary_length(lines)).as_py() + 3 * len(lines) > limit:
+        half = len(lines) // 2
+        yield from _statements(lines[:half], first, limit)
+        yield from _statements(lines[half:], first + half, limit)
+    elif len(lines):
+        whole = pa.ListArray.from_arrays([0, len(lines)], lines)
+        yield first, pc.binary_join(whole, b"),(")[0].as_py()
+
+
+def _altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
+    """Values that the server would change without so much as a warning."""
+    parts = Spelling.of(column.declared)
+    if pa.types.is_floating(array.type):
+        yield pc.invert(pc.is_finite(array)), "the target cannot hold NaN or infinity"
+    elif parts.name == "char" and array.type == pa.string():
+        yield pc.ends_with(array, " "), "the target's char column would drop its trailing spaces"
+    elif parts.name == "binary":
+        short = pc.less(pc.binary_length(array), parts.numbers[0])
+        yield short, f"the target's {column.declared} would pad it"
+
+
+def _literals(array: pa.Array) -> pa.Array:
+    opening = b"_binary'" if array.type == pa.binary() else b"'"
+    if pa.types.is_boolean(array.type):
+        array = array.cast(pa.int8())
+    if pa.types.is_integer(array.type):
+        # Bare, because a bit column would take quoted digits for its bytes.
+        return array.cast(pa.string()).view(pa.binary()).fill_null(b"NULL")
+    if array.type in (pa.string(), pa.binary()):
+        text = pc.replace_substring(array.cast(pa.binary()), b"\\", b"\\\\")
+        text = pc.replace_substring(text, b"'", b"''")
+    else:
+        if array.type == pa.float32():
+            array = array.cast(pa.float64())
+        elif pa.types.is_timestamp(array.type):
+            array = array.view(pa.timestamp("us"))
+        text = array.cast(pa.string()).view(pa.binary())
+    return pc.binary_join_element_wise(opening, text, b"'", b"").fill_null(b"NULL")
+
+
+def _blamed(table: Table, batch: pa.RecordBatch, first: int, error: Rejected) -> Failed:
+    """The server names a column, and counts rows from the start of the statement."""
+    if place := re.search(r"(.*)['`] at row (\d+)$", error.said):
+        for column in table.columns:
+            if place[1].endswith((f"'{column.name}", f"`{column.name}")):
+                why = f"the value does not fit the target's {column.declared}"
+                return values.bad_value(
+                    table, batch.columns, column, first + int(place[2]) - 1, why
+                )
+    return error
