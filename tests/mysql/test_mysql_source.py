@@ -1,0 +1,192 @@
+import signal
+import sys
+
+import pymysql
+import pytest
+
+from tests.engines.mariadb import Mariadb
+from tests.support import shop
+from tests.support.command import KILLED, start_line
+from tests.support.servers import wait_for
+from transfer.engines.mysql.source import MysqlSource
+from transfer.engines.protocols import BATCH_BYTES, Options
+from transfer.errors import Failed, ViewLost
+from transfer.job.urls import resolve
+from transfer.model.plan import Locking
+from transfer.model.tables import Span
+
+IMPATIENT = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1"
+
+
+@pytest.fixture
+def open_view(mariadb, tmp_path):
+    views = []
+
+    def opened(locking=Locking.SNAPSHOT):
+        source = MysqlSource(resolve("source", mariadb.url, tmp_path), Options(1, 5, tmp_path))
+        views.append(source.open_view(list, locking))
+        return views[-1], views[-1].describe(views[-1].evidence.tables[0].name)[0]
+
+    yield opened
+    for view in views:
+        view.close()
+
+
+def frozen_after_a_chunk(transfer, source, target, *arguments):
+    line = start_line(source, target, *shop.CHUNKS, "--workers", 1, "--json", *arguments)
+    runner = transfer.spawn(*line, fail="after-commit:1:freeze")
+    runner.wait_until_frozen()
+    return runner
+
+
+def test_a_snapshot_lets_writers_on_and_holds_off_ddl(transfer, mariadb, duck):
+    shop.fill(mariadb)
+    moment = mariadb.contents()
+    runner = frozen_after_a_chunk(transfer, mariadb, duck)
+    mariadb.run(IMPATIENT, "UPDATE dense SET n = -1", "DELETE FROM keyless")
+    with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
+        mariadb.run(IMPATIENT, "TRUNCATE vacant")
+    runner.signal(signal.SIGCONT)
+    runner.wait()
+    assert duck.contents() == moment
+
+
+def test_myisam_is_refused_by_name_or_locked(transfer, mariadb, duck):
+    shop.fill_dense(mariadb)
+    mariadb.run("CREATE TABLE old ENGINE = MyISAM SELECT * FROM dense")
+    failed = transfer.start(mariadb, duck, name="first", expect=1)
+    assert "old (MyISAM)" in failed.err
+    assert "--locking update-lock" in failed.err
+    runner = frozen_after_a_chunk(transfer, mariadb, duck, "--locking", "update-lock")
+    for table in ("old", "dense"):
+        assert mariadb.one(f"SELECT count(*) FROM {table}") == shop.ROWS
+        with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
+            mariadb.run(IMPATIENT, f"DELETE FROM {table}")
+    runner.signal(signal.SIGCONT)
+    runner.wait()
+    assert duck.contents() == mariadb.contents()
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [
+        ("bigint unsigned", [0, 2**63, 2**64 - 2, 2**64 - 1]),  # Trap C9.
+        ("varchar(4) COLLATE utf8mb4_general_ci", ["a", "B", "c", "D", "é"]),  # Trap C13.
+        ("varchar(4) COLLATE latin1_german2_ci", ["ad", "ä", "af", "Z"]),
+        ("varbinary(4)", [b"", b"\0", b"a", b"\xff"]),
+        ("decimal(30,0)", [10**29, 10**29 + 1, 10**29 + 2]),
+        ("enum('z','m','a')", ["z", "m", "a"]),
+        ("uuid", [f"0000000{9 - i}-0000-1000-8000-00000000000{i}" for i in range(4)]),
+    ],
+)
+def test_bounds_follow_the_keys_own_order(transfer, mariadb, duck, kind, keys):
+    if kind == "uuid" and not mariadb.is_mariadb:
+        pytest.skip("only MariaDB has this type")
+    mariadb.run(f"CREATE TABLE t (k {kind} PRIMARY KEY)")
+    mariadb.insert("t", [(key,) for key in keys])
+    transfer.interrupt(mariadb, duck, "--chunk-rows", 1)
+    transfer("resume", "job")
+    assert duck.contents() == mariadb.contents()
+    assert [rows for *_, rows in duck.ledger_chunks()] == [1] * len(keys)
+
+
+def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mariadb, open_view):
+    mariadb.run("CREATE TABLE t (n int, s longtext)")
+    mariadb.insert("t", [(n, "x") for n in range(500)])
+    mariadb.run("INSERT INTO t SELECT n + 500, REPEAT('x', 1000000) FROM t WHERE n < 20")
+    view, table = open_view()
+    split = view.split(table, view.describe(table.name)[1], 50)
+
+    def scanned():
+        return int(mariadb.run("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
+
+    before, reader = scanned(), view.reader(False)
+    spans = [split.span(chunk) for chunk in reversed(range(split.chunks))]
+    batches = [batch for span in spans for batch in reader.read(table, span)]
+    assert sorted(n for batch in batches for n in batch[0].to_pylist()) == list(range(520))
+    assert max(batch.nbytes for batch in batches) < 2 * BATCH_BYTES
+    assert len(spans) == 11
+    assert scanned() - before < 3 * 520
+
+
+def test_a_keyless_table_whose_rows_have_shifted_is_repaired(transfer, mariadb, duck):
+    mariadb.run("CREATE TABLE t (n int)")
+    mariadb.insert("t", [(n // 2,) for n in range(500)])
+    transfer.interrupt(mariadb, duck, *shop.CHUNKS)
+    mariadb.run("DELETE FROM t WHERE n = 3 LIMIT 1")
+    assert transfer("resume", "job", "--json", expect=3).codes == ["source-changed"]
+    transfer("resume", "job", "--repair", fail="after-commit:1", expect=KILLED)
+    transfer("resume", "job")
+    assert duck.contents() == mariadb.contents()
+
+
+def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mariadb, open_view):
+    mariadb.run("CREATE TABLE t (n int PRIMARY KEY, s longtext)")
+    mariadb.insert("t", [(n, None) for n in range(80)])
+    mariadb.run("UPDATE t SET s = REPEAT('x', 1000000)")
+    view, table = open_view()
+    mariadb.run("INSERT INTO t VALUES (-1, '')")
+    batches = view.reader(False).read(table, Span())
+    next(batches)
+    batches.close()
+    assert view.describe(table.name)[1].rows == 80
+    batches = view.reader(False).read(table, Span())
+    next(batches)
+    mariadb.cut_connections()
+    with pytest.raises(ViewLost):
+        list(batches)
+    assert not view.alive()
+
+
+def test_the_evidence_holds_the_snapshots_place_in_the_log(mariadb, open_view):
+    if not (mariadb.is_mariadb and mariadb.one("SELECT @@log_bin")):
+        pytest.skip("needs MariaDB with a binary log")
+    shop.fill_dense(mariadb, 1)
+    file, offset, *_ = mariadb.run("SHOW MASTER STATUS")[0]
+    gtid = mariadb.one("SELECT @@gtid_binlog_pos")
+    assert open_view()[0].evidence.transaction == f"{file}:{offset} {gtid}"
+
+
+def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mariadb, duck):
+    shop.fill_dense(mariadb)
+    account, url = mariadb.user("SELECT (id, n) ON dense", password="sé@cret")
+    for locking, privilege in (("snapshot", "SELECT"), ("update-lock", "LOCK TABLES")):
+        failed = transfer.start(url, duck, "--locking", locking, name=locking, expect=1)
+        grant = failed.err[failed.err.index(f"GRANT {privilege} ON") :].partition(";")[0]
+        assert grant.endswith(account)
+        assert "cret" not in failed.err
+        mariadb.run(grant)
+    transfer.start(url, duck, "--locking", "update-lock")
+    assert duck.contents() == mariadb.contents()
+    wrong = transfer.start(url.replace("cret", "crex"), duck, name="wrong", expect=1)
+    assert "TRANSFER_SOURCE_PASSWORD" in wrong.err
+    assert "crex" not in wrong.err
+
+
+def test_a_missing_driver_gives_the_command(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pymysql", None)
+    with pytest.raises(Failed) as raised:
+        MysqlSource(resolve("source", "mysql://127.0.0.1/db", tmp_path), Options(1, 1, tmp_path))
+    assert 'pip install ".[mysql]"' in raised.value.remedy
+
+
+def test_a_lost_view_is_never_replaced_silently(transfer, mariadb, duck):
+    shop.fill_dense(mariadb)
+    runner = frozen_after_a_chunk(transfer, mariadb, duck)
+    mariadb.run("UPDATE dense SET n = -1")
+    mariadb.cut_connections()
+    runner.signal(signal.SIGCONT)
+    assert runner.wait(3).codes == ["source-changed"]
+    assert duck.one("SELECT count(*) FROM dense WHERE n = -1") == 0
+
+
+def test_a_crash_of_source_and_target_is_ridden_out(transfer, own_mariadb_server):
+    source, target = Mariadb(own_mariadb_server), Mariadb(own_mariadb_server)
+    shop.fill_dense(source)
+    runner = frozen_after_a_chunk(transfer, source, target)
+    own_mariadb_server.kill()
+    runner.signal(signal.SIGCONT)
+    wait_for(lambda: runner.err.count("Trying again") > 1)
+    own_mariadb_server.start()
+    assert runner.wait().json["rows"] == shop.ROWS
+    assert target.contents() == source.contents()

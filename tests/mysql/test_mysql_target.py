@@ -1,0 +1,157 @@
+import shutil
+import signal
+from contextlib import closing
+
+import pytest
+
+from tests.support import shop
+from tests.support.command import KILLED, start_line
+from tests.support.servers import wait_for
+from transfer.engines.ledger import Ledger
+from transfer.engines.mysql.target import MysqlTarget
+from transfer.engines.protocols import Options
+from transfer.job.urls import resolve
+from transfer.safety.reasons import Refused
+
+
+def test_keys_compare_exactly_and_are_built(transfer, sqlite, mariadb):
+    sqlite.run("CREATE TABLE t (a text, b text, n integer, PRIMARY KEY (a, b))")
+    sqlite.insert("t", [(key, "x" * 384, 0) for key in ("a", "A", "a ", "á")])
+    transfer.start(sqlite, mariadb)
+    assert mariadb.key("t") == ["a", "b"]
+    sqlite.run("DELETE FROM t WHERE a = 'a'")
+    transfer("sync", "job")
+    assert mariadb.contents() == sqlite.contents()
+    sqlite.insert("t", [("long", "x" * 385, 0)])
+    assert 'column "b"' in transfer("sync", "job", expect=1).err
+
+
+@pytest.mark.parametrize("length", [60, 255])
+def test_a_table_too_wide_for_a_row_is_made_to_fit(transfer, postgres, mariadb, length):
+    columns = ", ".join(f"c{i} varchar({length})" for i in range(100))
+    postgres.run(f"CREATE TABLE t (id int PRIMARY KEY, {columns})")
+    postgres.insert("t", [(i, *["😀" * length] * 100) for i in range(3)])
+    transfer.interrupt(postgres, mariadb, "--chunk-rows", 1)
+    transfer("resume", "job")
+    assert mariadb.contents() == postgres.contents()
+
+
+def test_names_over_64_characters_are_cut_apart(transfer, sqlite, mariadb):
+    long = "n" * 64
+    sqlite.run(f"CREATE TABLE {long}t ({long}1 int, {long}2 int)")
+    sqlite.insert(f"{long}t", [(1, 2)])
+    transfer.start(sqlite, mariadb)
+    assert list(mariadb.contents().values()) == list(sqlite.contents().values())
+
+
+def test_foreign_keys_are_held_off_and_zero_stays_zero(transfer, sqlite, mariadb):
+    sqlite.run(
+        "CREATE TABLE parent (id integer PRIMARY KEY, n int)", "INSERT INTO parent VALUES (0, 1)"
+    )
+    mariadb.run(
+        "CREATE TABLE parent (id bigint AUTO_INCREMENT PRIMARY KEY, n int)",
+        "CREATE TABLE child (p bigint, FOREIGN KEY (p) REFERENCES parent (id) ON DELETE CASCADE)",
+    )
+    transfer.start(sqlite, mariadb)
+    mariadb.run("INSERT INTO child VALUES (0)")
+    sqlite.run("UPDATE parent SET n = 2")
+    transfer("sync", "job")
+    transfer("start", "job", "--clear-target")
+    assert mariadb.run("SELECT * FROM parent, child") == [(0, 2, 0)]
+
+
+def test_triggers_and_tables_that_cannot_roll_back_are_refused(transfer, sqlite, mariadb):
+    shop.fill_dense(sqlite)
+    mariadb.run(
+        "CREATE TABLE dense (id bigint, n bigint, note text)",
+        "CREATE TRIGGER meddle BEFORE INSERT ON dense FOR EACH ROW SET NEW.n = 0",
+    )
+    refused = transfer.start(sqlite, mariadb, "--json", expect=3)
+    assert refused.codes == ["target-has-rules"]
+    assert "trigger meddle" in refused.err
+    mariadb.run("DROP TRIGGER meddle", "ALTER TABLE dense ENGINE = MyISAM")
+    assert "MyISAM" in transfer.start(sqlite, mariadb, expect=1).err
+    assert mariadb.all_tables() == ["dense"]
+
+
+def test_the_grant_that_is_asked_for_is_enough(transfer, sqlite, mariadb):
+    shop.fill_dense(sqlite)
+    _, url = mariadb.user(f"SELECT ON {mariadb.name}.*")
+    failed = transfer.start(sqlite, url, expect=1).err
+    mariadb.run(failed[failed.index("GRANT ") :].partition(";")[0])
+    password = {"TRANSFER_TARGET_PASSWORD": "secret"}
+    transfer("start", "job", env=password)
+    sqlite.run("UPDATE dense SET n = 0")
+    transfer("sync", "job", env=password)
+    assert mariadb.contents() == sqlite.contents()
+
+
+@pytest.mark.parametrize("point", ["prepare", "create-tables"])
+def test_a_kill_while_clearing_never_passes_for_a_finished_run(transfer, sqlite, mariadb, point):
+    """One table is dropped, which commits by itself, and the other is emptied."""
+    shop.fill_dense(sqlite)
+    sqlite.run("CREATE TABLE kept (n integer)", "INSERT INTO kept VALUES (1)")
+    transfer.start(sqlite, mariadb)
+    sqlite.run("ALTER TABLE dense ADD extra integer")
+    transfer("start", "job", "--clear-target", fail=point, expect=KILLED)
+    if point == "prepare":
+        assert mariadb.run("SELECT * FROM kept") == [(1,)]
+        assert transfer("resume", "job", "--json", expect=3).codes == ["target-not-empty"]
+        transfer("start", "job", "--clear-target")
+    else:
+        transfer("resume", "job")
+    assert mariadb.contents() == sqlite.contents()
+
+
+@pytest.mark.parametrize("point", ["before-fence:3", "before-commit:3"])
+def test_a_frozen_runner_that_was_replaced_commits_nothing(transfer, sqlite, mariadb, point):
+    shop.fill_dense(sqlite)
+    line = start_line(sqlite, mariadb, *shop.CHUNKS, "--workers", 1, "--json")
+    frozen = transfer.spawn(*line, fail=f"{point}:freeze")
+    frozen.wait_until_frozen()
+    # As if from another machine, which has the job but cannot see this one's lock.
+    elsewhere = transfer.folder / "elsewhere"
+    shutil.copytree(transfer.home, elsewhere, ignore=shutil.ignore_patterns("*-shm"))
+    moved = {"TRANSFER_HOME": str(elsewhere)}
+    transfer("resume", "job", env=moved, fail="after-commit", expect=KILLED)
+    before = mariadb.everything()
+    frozen.signal(signal.SIGCONT)
+    assert frozen.wait(3).codes == ["already-running"]
+    assert mariadb.everything() == before
+    transfer("resume", "job", env=moved)
+    assert mariadb.contents() == sqlite.contents()
+
+
+def test_the_epoch_is_checked_under_a_shared_lock(transfer, sqlite, mariadb, tmp_path):
+    shop.fill_dense(sqlite)
+    transfer.interrupt(sqlite, mariadb, *shop.CHUNKS)
+    run = mariadb.one("SELECT run FROM _transfer_runs")
+    target = MysqlTarget(resolve("target", mariadb.url, tmp_path), Options(1, 1, tmp_path))
+    with closing(target.connect(run, True)) as a, closing(target.connect(run, True)) as b:
+        old, new = Ledger(a, run), Ledger(b, run)
+
+        def between_check_and_commit():
+            with new.fenced(1):
+                b.execute("INSERT INTO dense VALUES (998, 0, 'another worker')")
+            with pytest.raises(Refused, match="already-running"):
+                new.take_over(new.books(), "new")
+
+        with old.fenced(1, between_check_and_commit):
+            pass
+        with pytest.raises(Refused, match="already-running"), old.fenced(1):
+            a.execute("INSERT INTO dense VALUES (999, 0, 'late')")
+            assert new.take_over(new.books(), "new") == 2
+    assert mariadb.run("SELECT id FROM dense WHERE id > 900") == [(998,)]
+
+
+def test_two_jobs_that_start_at_once_cannot_share_a_table(transfer, sqlite, mariadb):
+    shop.fill_dense(sqlite)
+    first = transfer.spawn(*start_line(sqlite, mariadb), fail="prepare:1:freeze")
+    first.wait_until_frozen()
+    second = transfer.spawn(*start_line(sqlite, mariadb, "--json", name="second"))
+    waiting = "SELECT count(*) FROM information_schema.processlist WHERE state = 'User lock'"
+    wait_for(lambda: mariadb.one(waiting))
+    first.signal(signal.SIGCONT)
+    assert second.wait(3).codes == ["table-owned"]
+    first.wait()
+    assert mariadb.contents() == sqlite.contents()
