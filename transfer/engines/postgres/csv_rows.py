@@ -24,7 +24,22 @@ def _printable(array: pa.Array) -> pa.Array:
         return pc.binary_join_element_wise("\\x", _hex(array), "")
     if array.type == pa.uuid():
         return _hex(storage(array).cast(pa.binary()))
+    if array.type == pa.month_day_nano_interval():
+        return _intervals(array)
     return array
+
+
+def _intervals(array: pa.Array) -> pa.Array:
+    """Arrow cannot print them. Each is 32 bits of months, 32 of days and 64 of nanoseconds."""
+    whole = array.view(pa.binary(16)).cast(pa.binary())
+    months, days, nanoseconds = (
+        pc.binary_slice(whole, start, start + size)
+        .cast(pa.binary(size))
+        .view(pa.type_for_alias(f"int{8 * size}"))
+        for start, size in ((0, 4), (4, 4), (8, 8))
+    )
+    words = (months, "months", days, "days", pc.divide(nanoseconds, 1000), "microseconds", " ")
+    return pc.binary_join_element_wise(*(pc.cast(word, pa.string()) for word in words))
 
 
 def _hex(array: pa.Array) -> pa.Array:
