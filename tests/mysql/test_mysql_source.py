@@ -8,6 +8,7 @@ from tests.engines.mariadb import Mariadb
 from tests.support import shop
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
+from transfer.engines.mysql.connection import Connection
 from transfer.engines.mysql.source import MysqlSource
 from transfer.engines.protocols import BATCH_BYTES, Options
 from transfer.errors import Failed, ViewLost
@@ -90,6 +91,27 @@ def test_bounds_follow_the_keys_own_order(transfer, mariadb, duck, kind, keys):
     assert [rows for *_, rows in duck.ledger_chunks()] == [1] * len(keys)
 
 
+def test_unusual_tables_arrive_with_all_their_columns(transfer, mariadb, other_mariadb):
+    versioned = "WITH SYSTEM VERSIONING" * mariadb.is_mariadb
+    tables = {
+        "hidden": "(k varchar(9) PRIMARY KEY, n int, twice int AS (n * 2) VIRTUAL INVISIBLE)",
+        "prefixed": "(k text, n int, PRIMARY KEY (k(5)))",
+        "parted": "(k varchar(9), n int PRIMARY KEY) PARTITION BY HASH (n) PARTITIONS 3",
+        "versioned": f"(k varchar(9) PRIMARY KEY, n int) {versioned}",
+    }
+    for name, definition in tables.items():
+        mariadb.run(f"CREATE TABLE {name} {definition}")
+        mariadb.insert(f"{name} (k, n)", [(f"k{n}", n) for n in range(9)])
+        mariadb.run(f"UPDATE {name} SET n = n + 100")
+    mariadb.run("CREATE VIEW seen AS SELECT 1 AS one")
+    transfer.start(mariadb, other_mariadb, "--chunk-rows", 4)
+    assert other_mariadb.tables() == sorted(tables)
+    for name in tables:
+        query = f"SELECT k, n{', twice' * (name == 'hidden')} FROM {name} ORDER BY n"
+        assert other_mariadb.run(query) == mariadb.run(query)
+        assert other_mariadb.key(name) == ["n" if name == "parted" else "k"]
+
+
 def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mariadb, open_view):
     mariadb.run("CREATE TABLE t (n int, s longtext)")
     mariadb.insert("t", [(n, "x") for n in range(500)])
@@ -161,6 +183,21 @@ def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mariadb,
     wrong = transfer.start(url.replace("cret", "crex"), duck, name="wrong", expect=1)
     assert "TRANSFER_SOURCE_PASSWORD" in wrong.err
     assert "crex" not in wrong.err
+
+
+def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mariadb, open_view, monkeypatch):
+    shop.fill_dense(mariadb)
+    execute, waiting = Connection.execute, ["TRUNCATE dense"]
+
+    def outrun(connection, sql, *parameters):
+        rows = execute(connection, sql, *parameters)
+        if sql.startswith("START TRANSACTION") and waiting:
+            mariadb.run(waiting.pop(), "INSERT INTO dense VALUES (1, 1, 'new')")
+        return rows
+
+    monkeypatch.setattr(Connection, "execute", outrun)
+    view, table = open_view()
+    assert view.describe(table.name)[1].rows == 1
 
 
 def test_a_missing_driver_gives_the_command(monkeypatch, tmp_path):

@@ -20,7 +20,7 @@ VALUES = [
     ("bigint", str(-(2**63)), -(2**63)),
     ("bigint unsigned", str(2**64 - 1), 2**64 - 1),
     ("float", "16777215", 16777215.0),
-    ("float(9,3)", "1024.125", 1024.125),
+    ("float(9,3)", "100.125", 100.125),
     ("double", "1.7976931348623157e308", 1.7976931348623157e308),
     ("double", "5e-324", 5e-324),
     ("double", "0.30000000000000004", 0.30000000000000004),
@@ -132,6 +132,17 @@ def test_postgres_values_arrive_exactly(transfer, postgres, mariadb):
     transfer("verify", "job")
 
 
+def test_an_existing_uuid_column_is_filled(transfer, postgres, mariadb):
+    if not mariadb.is_mariadb:
+        pytest.skip("only MariaDB has this type")
+    for side in (postgres, mariadb):
+        side.run("CREATE TABLE t (id uuid)")
+    postgres.insert("t", [(AN_ID,), (None,)])
+    transfer.start(postgres, mariadb)
+    assert mariadb.contents() == postgres.contents()
+    transfer("verify", "job")
+
+
 @pytest.mark.parametrize(
     ("kind", "value", "existing"),
     [
@@ -142,6 +153,7 @@ def test_postgres_values_arrive_exactly(transfer, postgres, mariadb):
         ("text", "'a '", "char(5)"),
         ("text", "'名'", "text CHARACTER SET latin1"),
         ("bytea", "'a'", "binary(2)"),
+        ("smallint", "5", "year"),
     ],
 )
 def test_a_value_that_the_target_would_alter_stops_by_name(

@@ -21,7 +21,8 @@ from transfer.job.urls import Endpoint
 from transfer.model.tables import TableName
 
 _OLDEST = {"MariaDB": (10, 6, 0), "MySQL": (8, 0, 17)}
-_YEAR = 365 * 86_400
+# The most that a server on Windows allows: nearly 25 days.
+_PATIENCE = 2_147_483
 
 # Text forms must not depend on the server's settings, nor must a result be cut short.
 _SETTINGS = {
@@ -33,8 +34,8 @@ _SETTINGS = {
     "sql_auto_is_null": 0,
     "sql_notes": 1,
     "completion_type": 0,
-    "wait_timeout": _YEAR,
-    "net_write_timeout": _YEAR,
+    "wait_timeout": _PATIENCE,
+    "net_write_timeout": _PATIENCE,
 }
 _FLAVOUR_SETTINGS = {
     "MariaDB": (
@@ -58,7 +59,10 @@ _URL_OPTIONS: dict[str, Any] = {
     **dict.fromkeys(("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"), _flag),
 }
 
+_OFFERS_TLS = 1 << 11
 LOCK_TIMEOUT = 1205
+REBUILT = 1412
+"""A table was made or rebuilt after the snapshot began."""
 _BAD_LOGIN = (1045, 1698)
 _DISK_FULL = (1021, 1114)
 # Too many connections, a shutdown, a deadlock, a kill, or the network.
@@ -148,6 +152,9 @@ class Connection:
                 if code in DENIED
                 else None,
             ) from None
+        if not self._connection.server_capabilities & _OFFERS_TLS:
+            # Getting ready for TLS is most of what a connection costs.
+            server.parameters["ssl_disabled"] = True
         try:
             self._set_up()
         except BaseException:
@@ -193,7 +200,7 @@ class Connection:
             waited = f"Waited {self.server.options.lock_timeout} s for a lock in the {role}."
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
             return (ViewLost if role == "source" else Blocked)(waited, remedy)
-        if code in _PASSING:
+        if code in _PASSING or (code == REBUILT and role == "target"):
             kind = ViewLost if role == "source" else Transient
             return kind(f"The {role} broke off: {said or 'the connection is closed'}")
         if code in _DISK_FULL:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from transfer.engines import values
 from transfer.engines.mysql.connection import Connection, quote
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DAY, Spelling
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
 
@@ -18,7 +18,6 @@ Texts = Generator[list[pa.Array], None, None]
 
 _ALL_UNICODE = ("utf8", "utf8mb3", "utf8mb4", "latin1")
 _TIME = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<fraction>\d*)$"
-_DAY = 86_400_000_000
 
 
 def expression(column: Column, prefix: str = "") -> str:
@@ -91,7 +90,7 @@ def _parse(raw: pa.Array, wanted: DataType) -> pa.Array:
             return _intervals(_microseconds(text))
         case Kind.TIME:
             moments = _microseconds(text)
-            if pc.or_(pc.less(moments, 0), pc.greater(moments, _DAY)).true_count:
+            if pc.or_(pc.less(moments, 0), pc.greater(moments, DAY)).true_count:
                 raise ValueError("not a time of day")
             return moments.view(arrow)
     return text.cast(arrow)

@@ -5,7 +5,15 @@ from uuid import uuid4
 
 from transfer.engines.mysql import catalog, chunks, reading
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.connection import DENIED, Connection, Rejected, Server, qualified, quote
+from transfer.engines.mysql.connection import (
+    DENIED,
+    REBUILT,
+    Connection,
+    Rejected,
+    Server,
+    qualified,
+    quote,
+)
 from transfer.engines.mysql.spool import Spool
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
@@ -15,8 +23,7 @@ from transfer.model.plan import Locking
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-# The table was dropped, or was rebuilt after the snapshot began.
-_OUTRUN = (1146, 1412)
+_DROPPED = 1146
 _TRIES = 5
 # InnoDB's estimate can be far out, most of all for small tables, which are cheap to count.
 _TRUSTED_ESTIMATE = 500_000
@@ -42,7 +49,7 @@ class MysqlSource:
                         on_error.pop_all()
                         return view
                 except Rejected as error:
-                    if error.code not in _OUTRUN:
+                    if error.code not in (_DROPPED, REBUILT):
                         raise
                 for statement in ("ROLLBACK", "UNLOCK TABLES", "SET autocommit = 1"):
                     connection.execute(statement)

@@ -182,11 +182,9 @@ class MysqlSession:
 def _as_target(column: Column) -> Column:
     """The type that says which values can be written to it unaltered."""
     parts = Spelling.of(column.declared)
-    if parts.name == "year" or (column.type.kind is Kind.FLOAT and parts.numbers):
-        # The year 1 would become 2001, and a float(7,2) rounds.
+    if column.type.kind is Kind.FLOAT and parts.numbers:
+        # A float(7,2) rounds.
         return replace(column, type=OTHER, native=None)
-    if parts.name == "uuid":
-        return replace(column, type=OTHER)
     if parts.name == "time":
         return replace(column, type=replace(column.type, kind=Kind.TIME))
     return column

@@ -12,6 +12,7 @@ INTEGERS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 
 TEXTS = ("tinytext", "text", "mediumtext", "longtext")
 BLOBS = ("tinyblob", "blob", "mediumblob", "longblob")
 PRINTED = ("enum", "set", "uuid", "inet4", "inet6")
+DAY = 86_400_000_000
 LONGEST_KEY = 3072
 LONGEST_ROW = 65_535
 _TIMES = {"datetime": Kind.TIMESTAMP, "timestamp": Kind.TIMESTAMPTZ, "time": Kind.INTERVAL}

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from transfer.engines import values
 from transfer.engines.mysql.connection import Connection, Rejected, quote
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DAY, Spelling
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 
@@ -60,14 +60,21 @@ def _altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
     parts = Spelling.of(column.declared)
     if pa.types.is_floating(array.type):
         yield pc.invert(pc.is_finite(array)), "the target cannot hold NaN or infinity"
+        bits = array.cast(pa.float64()).view(pa.int64())
+        yield pc.equal(bits, -(2**63)), "the target would turn minus zero into zero"
     elif parts.name == "char" and array.type == pa.string():
         yield pc.ends_with(array, " "), "the target's char column would drop its trailing spaces"
+    elif parts.name == "year":
+        year = array.cast(pa.int64(), safe=False)
+        yield pc.and_(pc.greater(year, 0), pc.less(year, 100)), "the target would add a century"
     elif parts.name == "binary":
         short = pc.less(pc.binary_length(array), parts.numbers[0])
         yield short, f"the target's {column.declared} would pad it"
 
 
 def _literals(array: pa.Array) -> pa.Array:
+    if array.type == pa.uuid():
+        array = values.storage(array).cast(pa.binary())
     opening = b"_binary'" if array.type == pa.binary() else b"'"
     if pa.types.is_boolean(array.type):
         array = array.cast(pa.int8())
@@ -83,6 +90,9 @@ def _literals(array: pa.Array) -> pa.Array:
         elif pa.types.is_timestamp(array.type):
             array = array.view(pa.timestamp("us"))
         text = array.cast(pa.string()).view(pa.binary())
+        if pa.types.is_time(array.type):
+            # Arrow will not print the end of the day.
+            text = pc.if_else(pc.equal(array.view(pa.int64()), DAY), b"24:00:00", text)
     return pc.binary_join_element_wise(opening, text, b"'", b"").fill_null(b"NULL")
 
 
