@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from bench import orders
+from bench import mariadb, orders
 from bench.timing import Timing, race, timed
 from tests.support.command import KILLED, SCRIPT
 from tests.support.databases import Duckdb, Postgres
@@ -19,7 +19,8 @@ PEERS = HERE / ".work/peers/bin/python"
 
 class Bench:
     def __init__(self, stack, rows, repeats):
-        self.stack, self.rows, self.repeats = stack, rows, repeats
+        self.stack, self.repeats = stack, repeats
+        self.rows, self.mariadb_rows = rows or 5_000_000, rows or 1_000_000
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=HERE / ".work")))
         self.server = stack.enter_context(closing(PostgresServer(durable=True)))
         self.target_server = stack.enter_context(closing(PostgresServer(durable=True)))
@@ -86,6 +87,32 @@ def to_postgres(bench):
     race("PostgreSQL to PostgreSQL", contestants, bench.repeats)
 
 
+def mariadb_to_duckdb(bench):
+    source, expected = mariadb.source(bench.stack, bench.mariadb_rows)
+    url = source.url.replace("mariadb:", "mysql:")
+
+    def checked(copy, table):
+        with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+            target = Duckdb(folder)
+            os.sync()
+            timing = copy(target)
+            if orders.fingerprint(target, table) != expected:
+                raise SystemExit("The copy differs from the source.")
+        return timing
+
+    def ours(target):
+        return bench.transfer("start", target.path.stem, "--from", url, "--to", target.url)
+
+    def dlt(target):
+        return timed([PEERS, HERE / "dlt_copy.py", url, target.path, target.path.parent])
+
+    contestants = {
+        "transfer": lambda: checked(ours, "orders"),
+        "dlt": lambda: checked(dlt, "copied.orders"),
+    }
+    race("MariaDB to DuckDB", contestants, bench.repeats)
+
+
 def resume(bench):
     """Killed near the end. The load that a resume saves, beside the time it takes to decide."""
     for engine in ("duckdb", "postgres"):
@@ -134,11 +161,14 @@ def _verify_steps(bench, engine):
     return {"start": copy, "verify": lambda: last["verify"]}
 
 
-CASES = {case.__name__.replace("_", "-"): case for case in (to_duckdb, to_postgres, resume, verify)}
+CASES = {
+    case.__name__.replace("_", "-"): case
+    for case in (to_duckdb, to_postgres, mariadb_to_duckdb, resume, verify)
+}
 
 parser = argparse.ArgumentParser("scripts/bench", description="Time transfer beside its peers.")
 parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
-parser.add_argument("--rows", type=int, default=5_000_000)
+parser.add_argument("--rows", type=int, help="by default 5 million, and 1 million from MariaDB")
 parser.add_argument("--repeats", type=int, default=3)
 arguments = parser.parse_args()
 if unknown := set(arguments.cases) - set(CASES):
