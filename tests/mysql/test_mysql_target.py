@@ -74,6 +74,16 @@ def test_triggers_and_tables_that_cannot_roll_back_are_refused(transfer, sqlite,
     assert mariadb.all_tables() == ["dense"]
 
 
+def test_a_required_column_that_the_source_lacks_is_named(transfer, sqlite, mariadb):
+    sqlite.run("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1)")
+    mariadb.run("CREATE TABLE t (id serial, n bigint, needed int NOT NULL)")
+    assert "needed" in transfer.start(sqlite, mariadb, expect=1).err
+    assert mariadb.all_tables() == ["t"]
+    mariadb.run("ALTER TABLE t ALTER needed SET DEFAULT 7")
+    transfer.start(sqlite, mariadb, name="again")
+    assert mariadb.run("SELECT * FROM t") == [(1, 1, 7)]
+
+
 def test_the_grant_that_is_asked_for_is_enough(transfer, sqlite, mariadb):
     shop.fill_dense(sqlite)
     _, url = mariadb.user(f"SELECT ON {mariadb.name}.*")

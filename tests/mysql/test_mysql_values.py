@@ -101,7 +101,6 @@ def test_between_two_servers_types_and_zero_dates_stay(
     changed = {b[1] for a, b in zip(ours, theirs, strict=True) if a[1] != b[1]}
     assert {re.sub(r"\(\d+\)", "", kind) for kind in changed} == {
         "int unsigned",
-        "float",
         "longtext",
     }
     # With no key, a repair must find rows by every one of their values.
@@ -110,6 +109,14 @@ def test_between_two_servers_types_and_zero_dates_stay(
     transfer("start", "job", "--clear-target")
     other_mariadb.run("UPDATE t SET id = id + 10")
     transfer("verify", "job", "--repair")
+    assert other_mariadb.contents() == mariadb.contents()
+
+
+def test_a_table_made_with_the_sources_own_definition_is_filled(
+    transfer, mariadb, other_mariadb, every_type
+):
+    other_mariadb.run(mariadb.run("SHOW CREATE TABLE t")[0][1])
+    transfer.start(mariadb, other_mariadb)
     assert other_mariadb.contents() == mariadb.contents()
 
 
@@ -147,6 +154,7 @@ def test_an_existing_uuid_column_is_filled(transfer, postgres, mariadb):
     ("kind", "value", "existing"),
     [
         ("float8", "'NaN'", None),
+        ("float4", "'infinity'", None),
         ("float8", "'-0'", None),
         ("date", "'infinity'", None),
         ("timestamp", "'10000-01-01'", None),

@@ -13,7 +13,9 @@ _TABLES = """
     SELECT table_name, table_type, engine, create_time, table_rows, data_length
     FROM information_schema.tables WHERE table_schema = ?{only}"""
 _COLUMNS = """
-    SELECT table_name, column_name, column_type, collation_name, is_nullable
+    SELECT table_name, column_name, column_type, collation_name, is_nullable,
+           is_nullable = 'NO' AND column_default IS NULL AND data_type <> 'enum'
+           AND extra NOT LIKE '%auto_increment%' AND extra NOT LIKE '%GENERATED%'
     FROM information_schema.columns WHERE table_schema = ?{only} ORDER BY ordinal_position"""
 _KEYS = """
     SELECT table_name, column_name, sub_part FROM information_schema.statistics
@@ -37,6 +39,8 @@ class Relation:
     created: object
     ordered: bool
     """Whether the primary key's index holds whole values, and so can give them in order."""
+    required: tuple[str, ...]
+    """Columns that an INSERT must fill."""
     estimate: Size = field(compare=False)
 
     @property
@@ -70,14 +74,14 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
         table = Table(TableName(schema, name, schema == connection.database), described, key)
         is_table = kind in ("BASE TABLE", "SYSTEM VERSIONED")
         ordered = bool(key) and not any(prefix for _, prefix in keys[name])
-        found.append(
-            Relation(table, is_table, engine, created, ordered, Size(rows or 0, size or 0))
-        )
+        required = tuple(row[0] for row in columns[name] if row[-1])
+        estimate = Size(rows or 0, size or 0)
+        found.append(Relation(table, is_table, engine, created, ordered, required, estimate))
     return found
 
 
 def _column(row: list[Any], checks: list[Any]) -> Column:
-    name, spelled, collation, nullable = row
+    name, spelled, collation, nullable, _ = row
     json = spelled == "longtext" and [f"json_valid({quote(name)})"] in checks
     return types.column(name, spelled, collation, nullable == "YES", json)
 

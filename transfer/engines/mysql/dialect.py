@@ -14,6 +14,7 @@ class MysqlDialect(Dialect):
     max_name_bytes = 64
     # Columns always do, and tables do on Windows and macOS.
     ignores_case = True
+    floats_are_ieee = False
     reserved_columns = frozenset({"db_row_id", "db_trx_id", "db_roll_ptr", "fts_doc_id"})
     exact_only_as_text = frozenset(
         {Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL, Kind.UUID}

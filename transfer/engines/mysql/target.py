@@ -22,6 +22,7 @@ from transfer.engines.mysql.connection import (
 from transfer.engines.mysql.dialect import MysqlDialect
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
@@ -30,8 +31,6 @@ from transfer.model.types import OTHER, Kind
 
 _TAGS = 256
 _NOT_OURS_TO_KILL = 1095
-# The ledger's own tables are never quoted.
-_DROP_COPIED_TABLE = "DROP TABLE `"
 
 
 class MysqlTarget:
@@ -62,7 +61,7 @@ def _tags(run: str) -> list[str]:
     return [literal(f"transfer {run} {number}") for number in range(_TAGS)]
 
 
-class MysqlSession:
+class MysqlSession(SqlTables):
     def __init__(self, server: Server, run: str, write: bool) -> None:
         self._connection = connection = Connection(server)
         self._run, self._dialect, self._locked = run, MysqlDialect(connection), False
@@ -88,11 +87,6 @@ class MysqlSession:
                 self.execute(f"SET {setting}")
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        if sql.startswith(_DROP_COPIED_TABLE):
-            # Here it would commit a half-written ledger. A kill now leaves the old run's ledger
-            # whole, and that sees for itself that its table has gone.
-            with closing(MysqlSession(self._connection.server, self._run, True)) as aside:
-                return aside._connection.execute(sql)
         rows = self._connection.execute(sql, parameters)
         if sql == self.dialect.lock_ledger:
             if rows != [(1,)]:
@@ -131,7 +125,15 @@ class MysqlSession:
         elif not relation.transactional:
             unfit = f"its engine, {relation.engine}, cannot commit rows together with the ledger"
         rules = ", ".join(f"trigger {each}" for each in catalog.triggers(self._connection, name))
-        return Existing(table, qualified(name), rules or None, unfit)
+        return Existing(table, qualified(name), rules or None, unfit, required=relation.required)
+
+    def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
+        if drop:
+            # On this connection, DDL would commit a half-written ledger. As it is, a kill leaves
+            # the old run's ledger whole, and that sees for itself that its tables have gone.
+            with closing(MysqlSession(self._connection.server, self._run, True)) as aside:
+                aside.execute(f"DROP TABLE {', '.join(map(qualified, drop))}")
+        super().clear((), empty)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
@@ -184,7 +186,7 @@ def _as_target(column: Column) -> Column:
     parts = Spelling.of(column.declared)
     if column.type.kind is Kind.FLOAT and parts.numbers:
         # A float(7,2) rounds.
-        return replace(column, type=OTHER, native=None)
+        return replace(column, type=OTHER)
     if parts.name == "time":
         return replace(column, type=replace(column.type, kind=Kind.TIME))
     return column

@@ -67,8 +67,6 @@ def _native(spelled: str, parts: Spelling) -> str | None:
     if parts.name in TEXTS and not parts.charset.startswith("utf8"):
         # These count bytes, and the same text may need more of them as UTF-8.
         return "longtext"
-    if parts.name in ("float", "double"):
-        return parts.name
     return spelled.removesuffix(" zerofill")
 
 

@@ -59,9 +59,7 @@ def _altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
     """Values that the server would change without so much as a warning."""
     parts = Spelling.of(column.declared)
     if pa.types.is_floating(array.type):
-        yield pc.invert(pc.is_finite(array)), "the target cannot hold NaN or infinity"
-        bits = array.cast(pa.float64()).view(pa.int64())
-        yield pc.equal(bits, -(2**63)), "the target would turn minus zero into zero"
+        yield pc.is_inf(array), "the target cannot hold infinity"
     elif parts.name == "char" and array.type == pa.string():
         yield pc.ends_with(array, " "), "the target's char column would drop its trailing spaces"
     elif parts.name == "year":
