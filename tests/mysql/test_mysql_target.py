@@ -106,7 +106,8 @@ def test_a_kill_while_clearing_never_passes_for_a_finished_run(transfer, sqlite,
     transfer("start", "job", "--clear-target", fail=point, expect=KILLED)
     if point == "prepare":
         assert mariadb.run("SELECT * FROM kept") == [(1,)]
-        assert transfer("resume", "job", "--json", expect=3).codes == ["target-not-empty"]
+        assert "is forgotten" in transfer("resume", "job", expect=1).err
+        assert "target-changed" in transfer("resume", "job", "--check", "--json", expect=3).codes
         transfer("start", "job", "--clear-target")
     else:
         transfer("resume", "job")
