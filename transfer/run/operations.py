@@ -96,7 +96,7 @@ def _current_run(runner: Runner, job: Job) -> RunRecord:
     if record.number > 1 and record.phase == Phase.PREPARE and not _has_ledger(runner, job, record):
         runner.store.discard_run(record)
         raise Failed(
-            f'The last start of "{job.name}" ended before it had changed anything, and is forgotten.',
+            f'The last start of "{job.name}" ended before it had copied anything, and is forgotten.',
             "Start it again, or repeat this command to go on with the run before it.",
         )
     return record

@@ -46,11 +46,10 @@ def _explained() -> Iterator[None]:
             raise Failed(
                 f"There is no such ODBC driver or data source: {message}", remedy
             ) from None
-        if state == "08001":
-            remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
-            raise ViewLost(f"Cannot connect to the source: {message}", remedy) from None
         if state.startswith(("08", "40", "57P", "HYT")):
-            raise ViewLost(f"The source broke off: {message}") from None
+            # Some drivers report a missing password as a broken connection.
+            remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
+            raise ViewLost(f"The source broke off: {message}", remedy) from None
         raise Failed(f"The source reports: {message}") from None
 
 

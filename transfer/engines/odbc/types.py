@@ -51,8 +51,8 @@ def reading(dbms: str, code: int, name: str, size: int, scale: int) -> tuple[Dat
             return found, AS_HEX
         if found.kind in (Kind.INTEGER, Kind.FLOAT):
             return BIGINT if found.kind is Kind.INTEGER else DOUBLE, "nullif(quote({}), 'NULL')"
-        if found.kind in (*_TIMES, Kind.BOOLEAN):
-            return TEXT if found.kind is Kind.TIME else found, _AS_TEXT
+        if found.kind is Kind.BOOLEAN:
+            return found, _AS_TEXT
     if dbms == "PostgreSQL":
         # Its driver drops "BC", and gives infinity as today.
         if found.kind in _TIMES:
