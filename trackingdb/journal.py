@@ -47,11 +47,12 @@ class Journal:
             if of_run:
                 self._update_run(db, phase=name)
 
-    def follow_ledger(self, tables: Sequence[Values], committed: Sequence[Values]) -> None:
+    def follow_ledger(self, tables: Sequence[Values], committed: Sequence[Values], left_behind: Sequence[str]) -> None:
         """Make the run's tables and chunks those of the ledger, which may be ahead of them."""
         mine = chunks.c.run == self._run
         wanted = {(chunk["table_number"], chunk["number"]): chunk for chunk in committed}
         with transaction(self._engine) as db:
+            self._update_run(db, left_behind=left_behind)
             db.execute(delete(run_tables).where(run_tables.c.run == self._run))
             db.execute(insert(run_tables), [{"run": self._run, **table} for table in tables])
             keys = db.execute(select(chunks.c.table_number, chunks.c.number).where(mine))
@@ -61,9 +62,13 @@ class Journal:
                 db.execute(delete(chunks).where(mine, *gone))
             self._add_chunks(db, [wanted[key] for key in wanted.keys() - known])
 
-    def add_chunk(self, chunk: Values) -> None:
+    def add_chunk(self, chunk: Values, rejected: int, replaced: int) -> None:
         with transaction(self._engine) as db:
             self._add_chunks(db, [chunk])
+            if rejected or replaced:
+                table = run_tables.c
+                mine = update(run_tables).where(table.run == self._run, table.number == chunk["table_number"])
+                db.execute(mine.values(rejected=table.rejected + rejected, replaced=table.replaced + replaced))
 
     def add_repair(self, table_number: int, missing: int, extra: int, different: int) -> None:
         counts = {"missing": missing, "extra": extra, "different": different}

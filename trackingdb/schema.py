@@ -59,6 +59,7 @@ runs = Table(
     Column("state", Text, nullable=False),
     Column("phase", Text, nullable=False),
     Column("started_at", DateTime, nullable=False),
+    Column("left_behind", JSON, nullable=False),
     UniqueConstraint("job", "number"),
 )
 
@@ -71,7 +72,10 @@ run_tables = Table(
     Column("chunks", Integer, nullable=False),
     Column("estimated_rows", BigInteger, nullable=False),
     Column("repaired_rows", BigInteger, nullable=False),
+    Column("rejected", BigInteger, nullable=False),
+    Column("replaced", BigInteger, nullable=False),
     Column("notes", JSON, nullable=False),
+    Column("left_behind", JSON, nullable=False),
 )
 
 attempts = Table(

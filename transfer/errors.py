@@ -1,5 +1,6 @@
 """Every way a command can end other than by doing what was asked."""
 
+import json
 from enum import IntEnum
 
 
@@ -27,6 +28,10 @@ class Failed(TransferError):
     """Trying again will not help until something is put right. Committed work is kept."""
 
 
+class Declined(Failed):
+    """The target will not have a key, index or constraint. The rows are none the worse for that."""
+
+
 class LoginFailed(Failed):
     def __init__(self, role: str, message: str) -> None:
         super().__init__(
@@ -42,7 +47,11 @@ class BadValue(Failed):
     def __init__(self, table: object, column: str, row: str, why: str) -> None:
         super().__init__(
             f'Table {table}, column "{column}", {row}: {why}.',
-            "Its chunk was not written. Correct the value or the column, then resume.",
+            "Its chunk was not written. Correct the value and resume, or tell the job what to do:\n"
+            "  to set such rows aside:  resume --on-bad-value reject\n"
+            f"  to replace such values, in the job file under [map.{json.dumps(str(table))}]:"
+            f'  replace.{json.dumps(column)} = "EXPRESSION"\n'
+            f'  to keep them as text, there too, then start --clear-target:  types.{json.dumps(column)} = "text"',
         )
 
 

@@ -42,6 +42,67 @@ def demo(as_json: o.Json = False) -> None:
 
 
 @app.command()
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Writes NAME.toml.")] = "job",
+    source: o.Source = None,
+    target: o.Target = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a commented job file to start from."""
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import say
+    from transfer.job.template import write_template
+
+    with invoked("write", "", as_json) as call:
+        path = write_template(name, source, target)
+        call.show({"file": str(path)}, lambda _: say(f"Wrote {path}. Next:  transfer plan {path}"))
+
+
+@app.command()
+def schema(as_json: o.Json = True) -> None:
+    """Print the JSON Schema of job files, for an editor to check them by."""
+    from transfer.cli.terminal import print_json
+    from transfer.job.settings import json_schema
+
+    print_json(json_schema())
+
+
+@app.command()
+def plan(
+    name: o.Name,
+    source: o.Source = None,
+    target: o.Target = None,
+    table: o.Tables = None,
+    exclude: o.Excludes = None,
+    locking: o.Locking = None,
+    staged: o.Staged = None,
+    snake_case: o.SnakeCase = None,
+    on_bad_value: o.OnBadValue = None,
+    max_rejects: o.MaxRejects = None,
+    clear_target: o.Clear = False,
+    workers: o.Workers = None,
+    chunk_rows: o.ChunkRows = None,
+    max_rows_per_second: o.MaxRate = None,
+    lock_timeout: o.LockTimeout = None,
+    retry_seconds: o.RetrySeconds = None,
+    ddl: Annotated[bool, typer.Option("--ddl", help="Show the statements too.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Show what start would do, and all that would stop it. Writes nothing."""
+    flags = _settings(locals())
+    from transfer.cli import render
+    from transfer.cli.invocation import invoked
+    from transfer.run.preview import preview
+
+    with invoked("plan", name, as_json) as call:
+        job = call.job(flags, new=True)
+        report, found = call.watch(job, lambda job, c: preview(call.store, job, c, clear_target, ddl))
+        failures = render.failures(found.reasons, found.problems, {**call.words, "job": call.name})
+        call.show({**report, "failures": failures}, render.plan)
+        raise typer.Exit(max([Exit.REFUSED * bool(found.reasons), *(p.exit_code for p in found.problems)]))
+
+
+@app.command()
 def start(
     name: o.Name,
     source: o.Source = None,
@@ -50,9 +111,10 @@ def start(
     exclude: o.Excludes = None,
     locking: o.Locking = None,
     staged: o.Staged = None,
-    clear_target: Annotated[
-        bool, typer.Option("--clear-target", help="Empty the job's tables in the target first.")
-    ] = False,
+    snake_case: o.SnakeCase = None,
+    on_bad_value: o.OnBadValue = None,
+    max_rejects: o.MaxRejects = None,
+    clear_target: o.Clear = False,
     workers: o.Workers = None,
     chunk_rows: o.ChunkRows = None,
     max_rows_per_second: o.MaxRate = None,
@@ -85,6 +147,8 @@ def resume(
     ] = False,
     source: o.Source = None,
     target: o.Target = None,
+    on_bad_value: o.OnBadValue = None,
+    max_rejects: o.MaxRejects = None,
     workers: o.Workers = None,
     chunk_rows: o.ChunkRows = None,
     max_rows_per_second: o.MaxRate = None,
@@ -234,7 +298,7 @@ def _settings(arguments: dict[str, object]) -> dict[str, object]:
     """A command's arguments that are job settings, under the job file's keys."""
     keys, others = (
         {"source": "from", "target": "to"},
-        ("name", "as_json", "clear_target", "check", "repair"),
+        ("name", "as_json", "clear_target", "check", "repair", "ddl"),
     )
     return {keys.get(key, key): value for key, value in arguments.items() if key not in others}
 

@@ -34,6 +34,12 @@ Staged = Annotated[
         "--staged", help="Extract to files first, then let go of the source and load from them."
     ),
 ]
+SnakeCase = Annotated[bool | None, Option("--snake-case", help="Turn all names to snake_case.")]
+Clear = Annotated[bool, Option("--clear-target", help="Empty the job's tables in the target first.")]
+OnBadValue = Annotated[
+    str | None, Option(metavar="ACTION", help="stop (the default), or reject to set the row aside.")
+]
+MaxRejects = Annotated[int | None, Option(metavar="N", help="The most rows to set aside.")]
 Workers = Annotated[
     int | None, Option(metavar="N", help="Chunks copied at once.", rich_help_panel=_TUNING)
 ]

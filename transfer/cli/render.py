@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from textwrap import fill, indent
 
 from rich.filesize import decimal
 
@@ -10,9 +11,10 @@ from transfer.cli.terminal import count, duration, print_json, print_table, say,
 from transfer.compare.difference import Difference
 from transfer.errors import TransferError
 from transfer.reports.status import Report
-from transfer.safety.reasons import Refused
+from transfer.safety.reasons import Reason, Refused
 
 _STYLES = {"completed": "green", "running": "cyan", "stopped": "yellow"}
+_MOST_REMARKS = 12
 _NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
 
 
@@ -37,8 +39,12 @@ def status(report: Report) -> None:
     if attempt["number"] > 1:
         say(f"  attempt {attempt['number']} wrote {count(attempt['rows'], 'row')}")
     for table in report["tables"]:
-        for note in table["notes"]:
-            say(f"  note: {table['name']} {note}", "yellow")
+        if table["rejected"]:
+            rows_aside = count(table["rejected"], "row")
+            say(f"  {table['name']}: {rows_aside} set aside, in the target's _transfer_rejects", "yellow")
+        if table["replaced"]:
+            say(f"  {table['name']}: {count(table['replaced'], 'value')} replaced", "yellow")
+    _remarks(report, most=_MOST_REMARKS)
     if report["locking"] == "no-lock":
         say(f"  {_NO_LOCK}", "yellow")
     if attempt["error"] and report["state"] == "failed":
@@ -46,6 +52,68 @@ def status(report: Report) -> None:
     if report["state"] in ("stopped", "crashed", "failed"):
         command = "start" if report["phase"] == "extract" else "resume"
         say(f"\nTo go on:  transfer {command} {report['name']}")
+
+
+def _remarks(report: Report, most: int | None) -> None:
+    for table in report["tables"]:
+        for note in table["notes"]:
+            say(f"  note: {table['name']} {note}", "yellow")
+    lines = [f"{t['name']}: {', '.join(t['left_behind'])}" for t in report["tables"] if t["left_behind"]]
+    lines += [", ".join(report["left_behind"])] * bool(report["left_behind"])
+    if lines:
+        say("\nNot carried over:")
+    for line in lines[:most]:
+        say(fill(line, 80, initial_indent="  ", subsequent_indent="    ", break_long_words=False), "dim")
+    if most and len(lines) > most:
+        say(f"  and more, all in:  transfer status {report['name']} --json", "dim")
+
+
+def plan(report: Report) -> None:
+    say(f"{report['name']}: plan", "bold")
+    say(f"  from {report['from']}\n  to   {report['to']}\n", "dim")
+    if tables := report["tables"]:
+        rows = [
+            (
+                t["name"] + f" -> {t['target']}" * (t["target"] != t["name"]),
+                f"{'under ' * t['filtered']}{t['estimated_rows']:,}",
+                decimal(t["estimated_bytes"]),
+                str(t["chunks"]),
+                "existing" if t["exists"] else "new",
+            )
+            for t in tables
+        ]
+        sums = [sum(t[f"estimated_{key}"] for t in tables) for key in ("rows", "bytes")]
+        total = ("total", f"{sums[0]:,}", decimal(sums[1]), "", "")
+        print_table(("table", "about rows", "size", "chunks", "target"), [*rows, total], (0, 4))
+        say()
+    if types := [(f"{t['target']}.{c['column']}", c["from"], c["to"]) for t in tables for c in t["types"]]:
+        print_table(("column", "source type", "target type"), types, (0, 1, 2))
+        say()
+    for title in ("locks", "resume"):
+        say(fill(report[title], 80, initial_indent=f"{title.title() + ':':8}", subsequent_indent=" " * 8))
+    _remarks(report, most=None)
+    for table in tables:
+        if "ddl" in table:
+            say("\n" + "".join(f"{statement};\n" for statement in table["ddl"]).rstrip())
+    say()
+    for failure in report["failures"]:
+        say(failure["error"] + (f"  [{failure['code']}]" if failure["code"] else ""), "red")
+        if failure["remedy"]:
+            say(indent(failure["remedy"], "  "))
+    if report["ok"]:
+        say("Nothing was written. Every check passed.", "green")
+
+
+def failures(reasons: Sequence[Reason], problems: Sequence[TransferError], words: Mapping[str, str]) -> list[Report]:
+    refusals = [
+        {"code": r.code, "error": f"{r.summary} ({'; '.join(r.evidence)})", "remedy": _filled(r.remedy, words)}
+        for r in reasons
+    ]
+    return [*refusals, *({"code": None, "error": p.message, "remedy": p.remedy} for p in problems)]
+
+
+def _filled(remedy: str, words: Mapping[str, str]) -> str:
+    return re.sub(r"\{(job|to|start)\}", lambda gap: words.get(gap[1], ""), remedy)
 
 
 def _heading(report: Report) -> None:
@@ -121,12 +189,7 @@ def error(
         if as_json:
             print_json({"error": scrubbed(problem.message), "remedy": problem.remedy})
         return
-    remedies = [
-        re.sub(
-            r"\{(job|to|start)\}", lambda gap: words.get(gap[1], job), problem.remedy_for(reason)
-        )
-        for reason in problem.reasons
-    ]
+    remedies = [_filled(problem.remedy_for(reason), {**words, "job": job}) for reason in problem.reasons]
     for reason in problem.reasons:
         warn(f'Cannot {verb} "{job}": {reason.summary}.  [{reason.code}]', "red")
         for line in reason.evidence:
@@ -159,6 +222,8 @@ def repaired(found: Sequence[Difference]) -> None:
 def verified(job: str, found: Sequence[Difference], was_repaired: bool, finished: bool) -> None:
     if not any(found):
         say(f"{job}: the target equals the source, in {count(len(found), 'table')}.", "bold green")
+        if rejected := sum(difference.rejected for difference in found):
+            say(f"  That is apart from {count(rejected, 'row')} set aside, all on record.", "yellow")
     elif was_repaired:
         repaired(found)
         say(f"{job}: the target now equals the source.", "bold green")

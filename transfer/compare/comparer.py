@@ -4,9 +4,10 @@ Each side is reduced to a digest per row in a scratch DuckDB, which spills to di
 is ever filtered, so the two databases need not sort alike.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 from transfer.compare.difference import Difference
@@ -15,7 +16,9 @@ from transfer.engines import embedded, values
 from transfer.engines.embedded import INCOMING
 from transfer.engines.protocols import Batches, Options, Reader, Readers, Session
 from transfer.errors import Failed
-from transfer.model.plan import TablePlan
+from transfer.model.plan import Handled, TablePlan
+from transfer.engines.rejects import Rejects
+from transfer.shaping.shaper import Shaper, too_many, write
 from transfer.model.types import Kind
 
 _WHAT = "the scratch space for comparing"
@@ -36,35 +39,65 @@ _WRONG = """
     GROUP BY id"""
 
 
-class Comparer:
-    def __init__(
-        self, database: embedded.Database, crew: Crew[Reader], tick: Callable[[int], None]
-    ) -> None:
-        self._database, self._crew, self._tick = database, crew, tick
+@dataclass(frozen=True)
+class Sides:
+    readers: Readers
+    target: Session
+    rejects: Rejects
+    most_rejects: int
 
-    def compare(self, plan: TablePlan, chunks: Sequence[int], target: Session | None) -> Difference:
+
+class Comparer:
+    """After `compare`, `source_rows` and `handled` say what that table's source gave."""
+
+    def __init__(
+        self, database: embedded.Database, crew: Crew[Reader], sides: Sides, tick: Callable[[int], None]
+    ) -> None:
+        self._database, self._crew, self._sides, self._tick = database, crew, sides, tick
+
+    def compare(self, plan: TablePlan, chunks: Sequence[int], in_target: bool = True) -> Difference:
         """These chunks of the source against the whole target table, or against nothing."""
-        layout = _Layout(plan)
-        empty = values.arrow_schema(plan.read).empty_table()
+        self._plan, self._layout = plan, _Layout(plan)
+        layout, shapers = self._layout, []
+        empty = values.arrow_schema(plan.written).empty_table()
         with embedded.explained(_WHAT), embedded.incoming(self._database, empty):
             self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
 
         def take(reader: Reader, chunk: int) -> None:
             if chunk != _TARGET:
-                self._digest(layout, chunk, reader.read(plan.read, plan.split.span(chunk)))
-            elif target:
-                self._digest(layout, chunk, target.read(plan.written))
+                shaper = self._shaper()
+                self._digest(layout, chunk, shaper.read(reader, plan.split.span(chunk)))
+                shapers.append((shaper.rejects, shaper.handled))
+                if sum(len(rejects) for rejects, _ in shapers) > self._sides.most_rejects:
+                    raise too_many(plan.name, self._sides.most_rejects)
+            elif in_target:
+                self._digest(layout, chunk, self._sides.target.read(plan.written))
 
         self._crew.finish(take, [_TARGET, *chunks])
+        self._rejects = [reject for rejects, _ in shapers for reject in rejects]
+        self.handled = sum((handled for _, handled in shapers), Handled())
+        [(self.source_rows,)] = self._sql(f"SELECT count(*) FROM seen WHERE chunk <> {_TARGET}")
+        return self._difference()
+
+    def _shaper(self) -> Shaper:
+        return Shaper(self._plan, self._sides.target.dialect, self._sides.most_rejects)
+
+    def _difference(self) -> Difference:
+        """A reject that is not on record counts as missing, and a record of no reject as extra."""
+        plan, layout, both = self._plan, self._layout, "least(lacking, spare)"
+        due = Counter(reject.row for reject in self._rejects)
+        recorded = Counter(self._sides.rejects.rows(plan.name) if plan.fit.policy.set_aside else ())
+        found = Difference(plan.name, (due - recorded).total(), (recorded - due).total(), rejected=(due & recorded).total())
         self._sql(_UNEQUAL)
-        if not self._sql("SELECT 1 FROM unequal LIMIT 1"):
-            return Difference(plan.name)
+        self._rows_differ = bool(self._sql("SELECT 1 FROM unequal LIMIT 1"))
+        if not self._rows_differ:
+            return found
         self._sql(_WRONG.format(id=layout.stored_id))
-        both = "least(lacking, spare)"
         [(missing, extra, different)] = self._sql(
             f"SELECT sum(lacking - {both}), sum(spare - {both}), sum({both}) FROM wrong"
         )
-        return Difference(plan.name, missing, extra, different, self._examples(plan, layout))
+        counts = found.missing + missing, found.extra + extra, different
+        return Difference(plan.name, *counts, self._examples(plan, layout), found.rejected)
 
     def _digest(self, layout: "_Layout", chunk: int, batches: Batches) -> None:
         with (
@@ -87,16 +120,20 @@ class Comparer:
             FROM seen JOIN (FROM wrong ORDER BY id LIMIT {_EXAMPLES}) ON id = {layout.stored_id}
             ORDER BY id""")
         return tuple(
-            f"{what}: " + ", ".join(f"{n} = {v}" for n, v in zip(plan.source.key, row, strict=True))
+            f"{what}: " + ", ".join(f"{n} = {v}" for n, v in zip(plan.fit.shaped.key, row, strict=True))
             for what, *row in rows
         )
 
-    def repair(self, plan: TablePlan, target: Session) -> None:
+    def repair(self) -> None:
         """Write what `compare` has just found, within the target's open transaction.
 
         Every row of a key that differs is deleted, and the source's are read again in its place.
         """
-        layout = _Layout(plan)
+        plan, layout, target = self._plan, self._layout, self._sides.target
+        if plan.fit.policy.set_aside:
+            self._sides.rejects.replace(plan.name, self._rejects)
+        if not self._rows_differ:
+            return
         self._sql(
             "CREATE OR REPLACE TABLE redo AS SELECT * FROM"
             f" (SELECT *, {layout.stored_id} AS id FROM seen) SEMI JOIN wrong USING (id)"
@@ -113,13 +150,11 @@ class Comparer:
         def insert(reader: Reader, chunks: list[int]) -> None:
             def batches() -> Batches:
                 for chunk in chunks:
-                    rows = reader.read(plan.read, plan.split.span(chunk))
-                    for batch in self._only(layout, chunk, rows):
-                        values.check_fits(plan.read, plan.target, target.dialect, batch)
-                        yield batch
+                    rows = self._shaper().read(reader, plan.split.span(chunk))
+                    yield from self._only(layout, chunk, rows)
 
             with closing(batches()) as rows:
-                target.write(plan.written, rows)
+                write(target, plan, rows)
 
         self._crew.finish(insert, [list(counts)])
 
@@ -129,7 +164,7 @@ class Comparer:
             # No room was spent on whole rows, so they are fetched again to say which must go.
             with closing(self._only(layout, _TARGET, target.read(table))) as rows:
                 return target.delete(table, rows)
-        table = replace(table, columns=tuple(table.columns[index] for index in layout.key))
+        table = table.only(layout.key)
         key = ", ".join(
             f"c{index}{'::BLOB' * (column.type.kind is Kind.UUID)}"
             for index, column in zip(layout.key, table.columns, strict=True)
@@ -160,9 +195,9 @@ class _Layout:
     """The SQL for one table's digests and identities."""
 
     def __init__(self, plan: TablePlan) -> None:
-        columns = [(f"c{index}", column) for index, column in enumerate(plan.read.columns)]
-        names = [column.name for column in plan.source.columns]
-        self.key = [names.index(name) for name in plan.source.key]
+        columns = [(f"c{index}", column) for index, column in enumerate(plan.written.columns)]
+        names = [column.name for column in plan.target.columns]
+        self.key = [names.index(name) for name in plan.target.key]
         self._digest = f"md5_number({embedded.exact_bytes(columns)})"
         key_bytes = embedded.exact_bytes(columns[index] for index in self.key)
         self.stored_id = key_bytes if self.key else "digest"
@@ -175,12 +210,12 @@ class _Layout:
 
 @contextmanager
 def comparing(
-    readers: Readers, options: Options, tick: Callable[[int], None]
+    sides: Sides, options: Options, tick: Callable[[int], None]
 ) -> Iterator[Comparer]:
     """`tick` hears how many source rows were just read, and may raise to end the comparison."""
     spill = str(options.scratch / "compare")
     database = embedded.open_database(
         ":memory:", False, temp_directory=spill, memory_limit="384MiB"
     )
-    with closing(database), hire(options.workers, lambda: closing(readers(False))) as crew:
-        yield Comparer(database, crew, tick)
+    with closing(database), hire(options.workers, lambda: closing(sides.readers(False))) as crew:
+        yield Comparer(database, crew, sides, tick)

@@ -11,6 +11,8 @@ class Difference:
     different: int = 0
     """Rows whose key both sides have. In a table with no key they count as missing and extra."""
     examples: tuple[str, ...] = ()
+    rejected: int = 0
+    """Rows that are rightly in the rejects table instead. They are no difference."""
 
     def __bool__(self) -> bool:
         return bool(self.missing or self.extra or self.different)

@@ -3,6 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+from functools import cached_property
+
+from transfer.engines.builder import Builder
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
@@ -24,6 +27,9 @@ class Dialect(ABC):
     floats_are_ieee = True
     """Whether a float column keeps NaN and minus zero."""
     builds_keys = True
+    declares_keys = False
+    """For a target that takes a primary key only when its table is made."""
+    builder_class = Builder
     has_checksum = False
     """Whether `Session.tally` notices a row that something else has rewritten."""
     exact_only_as_text: frozenset[Kind] = frozenset()
@@ -40,6 +46,14 @@ class Dialect(ABC):
     @abstractmethod
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         """The type that holds all such values, else text: spelled as `Session.inspect` does."""
+
+    @cached_property
+    def builder(self) -> Builder:
+        return self.builder_class(self)
+
+    def definition(self, table: Table) -> list[str]:
+        """All that makes the table, for `plan` to show."""
+        return [self.create_table(table)]
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
         """A new table's columns, retyped where together they would outgrow a row or a key."""
@@ -62,11 +76,12 @@ class Dialect(ABC):
         return f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}"
 
     def create_table(self, table: Table) -> str:
-        columns = ", ".join(
-            f"{self.quote(column.name)} {column.declared}{'' if column.nullable else ' NOT NULL'}"
-            for column in table.columns
-        )
+        columns = ", ".join(self.column(table, column) for column in table.columns)
         return f"CREATE TABLE {self.qualified(table.name)} ({columns})"
+
+    def column(self, table: Table, column: Column) -> str:
+        parts = self.quote(column.name), column.declared, column.generated, "NOT NULL" * (not column.nullable)
+        return " ".join(filter(None, parts))
 
     def empty(self, relations: Sequence[str]) -> list[str]:
         return [f"DELETE FROM {relation}" for relation in relations]

@@ -6,13 +6,13 @@ the rows that it describes.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from pydantic import TypeAdapter
 
 from transfer.engines.protocols import Session, Written
 from transfer.errors import Blocked, Failed
-from transfer.model.plan import Phase, Selection, TablePlan, Tally
+from transfer.model.plan import Handled, Phase, Selection, TablePlan, Tally
 from transfer.model.tables import TableName
 from transfer.safety.evidence import SourceEvidence
 from transfer.safety.reasons import already_running
@@ -27,11 +27,13 @@ _TABLES = {
     "_transfer_tables": """
         run VARCHAR(32) NOT NULL, table_number INTEGER NOT NULL, table_plan {document} NOT NULL,
         repaired_rows BIGINT NOT NULL, repaired_checksum BIGINT NOT NULL,
+        repaired_rejects BIGINT NOT NULL, repaired_replacements BIGINT NOT NULL,
         PRIMARY KEY (run, table_number)""",
     "_transfer_chunks": """
         run VARCHAR(32) NOT NULL, table_number INTEGER NOT NULL, chunk INTEGER NOT NULL,
         epoch INTEGER NOT NULL, row_count BIGINT NOT NULL, row_checksum BIGINT NOT NULL,
         byte_count BIGINT NOT NULL, target_transaction VARCHAR(64),
+        rejects BIGINT NOT NULL, replacements BIGINT NOT NULL,
         PRIMARY KEY (run, table_number, chunk)""",
 }
 _PLAN = TypeAdapter(TablePlan)
@@ -45,6 +47,7 @@ class Entry:
     chunk: int
     epoch: int
     written: Written
+    handled: Handled
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class Account:
     entries: tuple[Entry, ...]
     repaired: Tally
     """What repairs have added to the chunks' own tallies."""
+    rehandled: Handled
+
+    @property
+    def handled(self) -> Handled:
+        return sum((entry.handled for entry in self.entries), self.rehandled)
 
     @property
     def loaded(self) -> Tally:
@@ -126,18 +134,19 @@ class Ledger:
 
     def _accounts(self) -> tuple[Account, ...]:
         entries: dict[int, list[Entry]] = {}
-        for table, chunk, epoch, rows, checksum, size, transaction in self._sql(
+        for table, chunk, epoch, rows, checksum, size, transaction, *handled in self._sql(
             "SELECT table_number, chunk, epoch, row_count, row_checksum, byte_count,"
-            " target_transaction FROM _transfer_chunks WHERE run = ? ORDER BY table_number, chunk",
+            " target_transaction, rejects, replacements"
+            " FROM _transfer_chunks WHERE run = ? ORDER BY table_number, chunk",
             [self._run],
         ):
             written = Written(Tally(rows, checksum), size, transaction)
-            entries.setdefault(table, []).append(Entry(table, chunk, epoch, written))
+            entries.setdefault(table, []).append(Entry(table, chunk, epoch, written, Handled(*handled)))
         return tuple(
-            Account(_PLAN.validate_json(plan), tuple(entries.get(number, ())), Tally(*repaired))
-            for number, plan, *repaired in self._sql(
-                "SELECT table_number, table_plan, repaired_rows, repaired_checksum"
-                " FROM _transfer_tables WHERE run = ? ORDER BY table_number",
+            Account(_PLAN.validate_json(plan), tuple(entries.get(number, ())), Tally(*sums[:2]), Handled(*sums[2:]))
+            for number, plan, *sums in self._sql(
+                "SELECT table_number, table_plan, repaired_rows, repaired_checksum,"
+                " repaired_rejects, repaired_replacements FROM _transfer_tables WHERE run = ? ORDER BY table_number",
                 [self._run],
             )
         )
@@ -215,26 +224,20 @@ class Ledger:
     def add_tables(self, plans: Iterable[TablePlan]) -> None:
         for plan in plans:
             row = [self._run, plan.number, _PLAN.dump_json(plan).decode()]
-            self._sql("INSERT INTO _transfer_tables VALUES (?, ?, ?, 0, 0)", row)
+            self._sql("INSERT INTO _transfer_tables VALUES (?, ?, ?, 0, 0, 0, 0)", row)
 
     def add_chunk(self, entry: Entry) -> None:
         written = entry.written
         row = [self._run, entry.table, entry.chunk, entry.epoch, written.tally.rows]
-        row += [written.tally.checksum, written.bytes, written.transaction]
-        self._sql("INSERT INTO _transfer_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        row += [written.tally.checksum, written.bytes, written.transaction, *astuple(entry.handled)]
+        self._sql("INSERT INTO _transfer_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def replan(self, account: Account) -> None:
-        plan, repaired = account.plan, account.repaired
+        plan, sums = account.plan, (*astuple(account.repaired), *astuple(account.rehandled))
         self._sql(
-            "UPDATE _transfer_tables SET table_plan = ?, repaired_rows = ?, repaired_checksum = ?"
-            " WHERE run = ? AND table_number = ?",
-            [
-                _PLAN.dump_json(plan).decode(),
-                repaired.rows,
-                repaired.checksum,
-                self._run,
-                plan.number,
-            ],
+            "UPDATE _transfer_tables SET table_plan = ?, repaired_rows = ?, repaired_checksum = ?,"
+            " repaired_rejects = ?, repaired_replacements = ? WHERE run = ? AND table_number = ?",
+            [_PLAN.dump_json(plan).decode(), *sums, self._run, plan.number],
         )
 
     def set_phase(self, phase: Phase) -> None:

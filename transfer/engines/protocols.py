@@ -14,7 +14,8 @@ import pyarrow as pa
 from transfer.engines.dialect import Dialect
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking, Tally
-from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.model.structure import Structure
+from transfer.model.tables import Column, Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence
 
 BATCH_BYTES = 4 << 20
@@ -74,12 +75,15 @@ class View(Protocol):
 
 
 class Source(Protocol):
-    """One that has `always_staged = True` is only ever read by a staged job."""
+    """One that has `always_staged = True` is only ever read by a staged job.
+
+    It may have `locks`, which says by `Locking` what is held, where that is not the usual.
+    """
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None: ...
 
     def open_view(self, choose: Choose, locking: Locking) -> View:
-        """`choose` is given all the source's tables and returns those that the view covers."""
+        """`choose` is given all the source's tables and views, and returns those that the view covers."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,10 @@ class Existing:
     alterable: bool = True
     required: tuple[str, ...] = ()
     """Columns that an INSERT must fill."""
+    foreign_keys: tuple[str, ...] = ()
+    """The names of those, from or to it, that cannot be held off. They are not among `rules`."""
+    referenced_by: tuple[TableName, ...] = ()
+    """Tables whose foreign keys keep it from being emptied without them."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +156,20 @@ class Target(Protocol):
 
     def evict(self, run: str) -> None:
         """End every connection that was opened to write for `run`, and wait for them to go."""
+
+
+@runtime_checkable
+class Structured(Protocol):
+    """A view that can tell what its tables have besides columns and a key."""
+
+    def structure(self, name: TableName) -> Structure: ...
+
+
+@runtime_checkable
+class OwnTypes(Protocol):
+    """A session that can be given the `definitions` of another server of its engine."""
+
+    def can_define(self, column: Column) -> bool: ...
 
 
 @runtime_checkable

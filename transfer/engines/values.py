@@ -87,23 +87,25 @@ def _castable(array: pa.Array, wanted: pa.DataType) -> bool:
 
 
 def bad_value(table: Table, arrays: list[pa.Array], column: Column, row: int, why: str) -> BadValue:
-    names = [column.name for column in table.columns]
-    key = ", ".join(f"{name} = {_shown(arrays[names.index(name)][row])}" for name in table.key)
+    key = key_of(table, arrays, row)
     return BadValue(table.name, column.name, f"key {key}" if key else "in a row with no key", why)
 
 
-def _shown(value: pa.Scalar) -> str:
+def key_of(table: Table, arrays: list[pa.Array], row: int) -> str:
+    names = [column.name for column in table.columns]
+    cells = ((name, plain(arrays[names.index(name)][row])) for name in table.key if name in names)
+    return ", ".join(f"{name} = {value!r}" for name, value in cells)
+
+
+def plain(value: pa.Scalar) -> object:
+    """As JSON can hold it."""
     try:
-        plain = value.as_py()
+        found = value.as_py()
     except (ValueError, OverflowError):
-        return "(unprintable)"
-    return (
-        repr(plain)
-        if isinstance(plain, str)
-        else plain.hex()
-        if isinstance(plain, bytes)
-        else str(plain)
-    )
+        return f"{value.type} {value.value}"
+    if isinstance(found, bytes):
+        return found.hex()
+    return found if found is None or isinstance(found, int | str) else str(found)
 
 
 def raise_flagged(table: Table, arrays: list[pa.Array], flags: pa.Array, why: str) -> None:
@@ -114,26 +116,20 @@ def raise_flagged(table: Table, arrays: list[pa.Array], flags: pa.Array, why: st
         raise bad_value(table, arrays, column, row, why.format(type=column.type.kind))
 
 
-def check_fits(source: Table, target: Table, dialect: Dialect, batch: pa.RecordBatch) -> None:
-    """Stop at a value that the target would reject without naming its row, or would trim."""
-    for index, (ours, theirs) in enumerate(zip(source.columns, target.columns, strict=True)):
-        for misfits, why in _misfits(ours.type, theirs, dialect, batch.column(index)):
-            if (row := pc.index(misfits, True).as_py()) >= 0:
-                raise bad_value(source, batch.columns, ours, row, why)
-
-
-def _misfits(
+def misfits(
     ours: DataType, theirs: Column, dialect: Dialect, array: pa.Array
 ) -> Iterator[tuple[Any, str]]:
+    """Masks of the values that the target would trim, or reject without naming their row."""
     if not theirs.nullable and array.null_count:
         yield array.is_null(), "the target's column does not allow NULL"
     too_large = f"the value does not fit the target's {theirs.declared}"
     if ours.kind in (Kind.INTEGER, Kind.DECIMAL) and ours != theirs.type:
         low, high = _range(theirs.type)
         least, most = (extreme.as_py() for extreme in pc.min_max(array).values())
-        for extreme in (least, most):
-            if extreme is not None and not low < extreme < high:
-                yield pc.equal(array, pa.scalar(extreme, array.type)), too_large
+        if least is not None and least <= low:
+            yield pc.less_equal(array, pa.scalar(low, array.type)), too_large
+        if most is not None and most >= high:
+            yield pc.greater_equal(array, pa.scalar(high, array.type)), too_large
     if ours.kind is Kind.FLOAT and not dialect.floats_are_ieee:
         yield pc.is_nan(array), "the target cannot hold NaN"
         sign_only = pa.scalar(-(2 ** (array.type.bit_width - 1)), f"int{array.type.bit_width}")

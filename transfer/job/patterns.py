@@ -1,10 +1,12 @@
-"""Which of the source's tables a job selects."""
+"""Which of the source's tables a job selects, and what it says about each."""
 
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
 from transfer.errors import BadUsage
+from transfer.job.settings import Settings, TableSettings
+from transfer.model.mapping import Mapping, Policy
 from transfer.model.plan import Selection
 from transfer.model.tables import LEDGER_PREFIX, TableName
 
@@ -20,24 +22,51 @@ def select_strictly(names: Sequence[TableName], selection: Selection) -> list[Ta
     for option, patterns in (("table", selection.tables), ("exclude", selection.exclude)):
         for pattern in patterns:
             if not _matches(names, pattern):
-                guesses = get_close_matches(pattern, [str(name) for name in names], 3, 0.5)
-                raise BadUsage(
-                    f'The {option} pattern "{pattern}" matches no table in the source.',
-                    f"Did you mean {' or '.join(guesses)}?" if guesses else None,
-                )
-    if chosen := select(names, selection):
-        return chosen
-    raise BadUsage("Every table is excluded." if selection.exclude else "The source has no tables.")
+                raise _no_match(f'The {option} pattern "{pattern}" matches no table in the source.', pattern, names)
+    chosen = select(names, selection)
+    if not chosen:
+        raise BadUsage("Every table is excluded." if selection.exclude else "The source has no tables.")
+    check_sections(chosen, selection)
+    return chosen
+
+
+def check_sections(chosen: Sequence[TableName], selection: Selection) -> None:
+    """A section that fits no table could be a mask that would silently not be applied."""
+    for section in selection.sections:
+        if not any(_is_named(name, section) for name in chosen):
+            raise _no_match(f'The job has a mapping for "{section}", but copies no such table.', section, chosen)
+
+
+def entry_for(settings: Settings, name: TableName) -> tuple[Mapping, Policy]:
+    sections = [section for section in settings.map if _is_named(name, section)]
+    sections = [section for section in sections if section in _spellings(name)] or sections
+    if len(sections) > 1:
+        raise BadUsage(f"The job maps {name} twice: as {' and as '.join(sections)}.")
+    entry = settings.map[sections[0]] if sections else TableSettings.model_construct()
+    return entry.mapping, Policy(entry.replace, (entry.on_bad_value or settings.on_bad_value) == "reject")
+
+
+def _no_match(message: str, pattern: str, names: Sequence[TableName]) -> BadUsage:
+    guesses = get_close_matches(pattern, [str(name) for name in names], 3, 0.5)
+    return BadUsage(message, f"Did you mean {' or '.join(guesses)}?" if guesses else None)
+
+
+def _spellings(name: TableName) -> tuple[str, str]:
+    return str(name), f"{name.schema}.{name.name}"
+
+
+def _is_named(name: TableName, text: str) -> bool:
+    return text.lower() in map(str.lower, _spellings(name))
 
 
 def _matches(names: Sequence[TableName], pattern: str) -> list[TableName]:
-    spellings = {
-        name: (str(name), f"{name.schema}.{name.name}")
-        for name in names
-        if not name.name.startswith(LEDGER_PREFIX)
-    }
-    if exact := [name for name, spelled in spellings.items() if pattern in spelled]:
+    """A view is matched only by its whole name, never by a wildcard."""
+    names = [name for name in names if not name.name.startswith(LEDGER_PREFIX)]
+    if exact := [name for name in names if pattern in _spellings(name)]:
         return exact
-    wildcards = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
-    regex = re.compile(wildcards, re.I | re.S)
-    return [name for name, spelled in spellings.items() if any(map(regex.fullmatch, spelled))]
+    regex = re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), re.I | re.S)
+    return [
+        name
+        for name in names
+        if (_is_named(name, pattern) if name.is_view else any(map(regex.fullmatch, _spellings(name))))
+    ]

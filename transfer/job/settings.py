@@ -1,16 +1,26 @@
 """A job's settings, whether they come from flags or from a file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping as AnyMapping
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from transfer.errors import BadUsage
+from transfer.model.mapping import Mapping
 from transfer.model.plan import Locking, Selection
 
-_OTHER_WORDS = {"source": "from", "target": "to", "destination": "to", "include": "table"}
+_OTHER_WORDS = {
+    "source": "from",
+    "target": "to",
+    "destination": "to",
+    "include": "table",
+    "keep": "columns",
+    "filter": "where",
+    "mask": "compute",
+    "name": "to",
+}
 
 
 def _printable(text: str) -> str:
@@ -29,37 +39,76 @@ def _number(value: object) -> object:
     return value
 
 
+def _keys_loosely(value: object) -> object:
+    if not isinstance(value, dict):
+        raise ValueError("must be a section, such as [map.orders]")
+    return {key.lower().replace("-", "_"): each for key, each in value.items()}
+
+
 _Text = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
-_Patterns = Annotated[
-    tuple[_Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+_Sql = Annotated[str, Field(min_length=1)]
+_Names = Annotated[
+    tuple[_Text, ...],
+    BeforeValidator(lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=str | list[str]),
 ]
 _Whole = Annotated[int, BeforeValidator(_number)]
+_OnBadValue = Annotated[Literal["stop", "reject"], BeforeValidator(_loosely)]
+_STRICT = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class TableSettings(BaseModel):
+    """How one table differs from its source. Columns go by their names in the source."""
+
+    model_config = _STRICT
+
+    schema_: _Text | None = Field(None, alias="schema", description="Its schema in the target.")
+    to: _Text | None = Field(None, description="Its name in the target.")
+    columns: _Names = Field((), description="The only columns to keep, in this order.")
+    drop: _Names = Field((), description="Columns to leave out.")
+    rename: dict[str, _Text] = Field({}, description="New names, by column.")
+    types: dict[str, _Text] = Field({}, description="Types such as decimal(18,2), by column.")
+    compute: dict[str, _Sql] = Field({}, description="DuckDB expressions for new or masked columns.")
+    where: _Sql | None = Field(None, description="A row filter in the source's SQL.")
+    key: _Names = Field((), description="A key, for a table or view that has none.")
+    replace: dict[str, _Sql] = Field({}, description="DuckDB expressions for unstorable values.")
+    on_bad_value: _OnBadValue | None = Field(None, description="As for the job, for this table.")
+
+    @property
+    def mapping(self) -> Mapping:
+        return Mapping(self.schema_, **self.model_dump(exclude={"schema_", "replace", "on_bad_value"}))
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+    """A transfer job."""
 
-    name: str = Field(pattern=r"^\w[\w.-]*$", max_length=100)
-    source: _Text = Field(alias="from", repr=False)
-    target: _Text = Field(alias="to", repr=False)
-    table: _Patterns = ()
-    exclude: _Patterns = ()
+    model_config = _STRICT | ConfigDict(str_strip_whitespace=True, title="transfer job")
+
+    name: str = Field(pattern=r"^\w[\w.-]*$", max_length=100, description="By default, the file's.")
+    source: _Text = Field(alias="from", repr=False, description="The source's URL or file.")
+    target: _Text = Field(alias="to", repr=False, description="The target's URL or file.")
+    table: _Names = Field((), description="Patterns of the tables to copy; by default all.")
+    exclude: _Names = Field((), description="Patterns of tables to leave out.")
     locking: Annotated[Locking, BeforeValidator(_loosely)] = Locking.SNAPSHOT
-    staged: bool = False
-    workers: _Whole | None = Field(None, ge=1, le=64)
-    chunk_rows: _Whole | None = Field(None, ge=1, le=10**12)
-    max_rows_per_second: _Whole = Field(0, ge=0, le=10**12)
-    lock_timeout: _Whole = Field(30, ge=1, le=86_400)
-    retry_seconds: _Whole = Field(300, ge=0)
+    staged: bool = Field(False, description="Extract to files first, then load from them.")
+    snake_case: bool = Field(False, description="Turn all names to snake_case.")
+    map: dict[str, Annotated[TableSettings, BeforeValidator(_keys_loosely)]] = {}
+    on_bad_value: _OnBadValue = Field("stop", description="For a value that cannot be stored.")
+    max_rejects: _Whole = Field(1000, ge=0, le=10**6, description="The most rows to set aside.")
+    workers: _Whole | None = Field(None, ge=1, le=64, description="Chunks copied at once.")
+    chunk_rows: _Whole | None = Field(None, ge=1, le=10**12, description="Rows per chunk.")
+    max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 is no limit.")
+    lock_timeout: _Whole = Field(30, ge=1, le=86_400, description="Seconds to wait for a lock.")
+    retry_seconds: _Whole = Field(300, ge=0, description="How long to retry through an outage.")
 
     @property
     def selection(self) -> Selection:
-        return Selection(
-            tuple(sorted(set(self.table))),
-            tuple(sorted(set(self.exclude))),
-            self.locking,
-            self.staged,
-        )
+        mappings = {name: entry.mapping for name, entry in self.map.items() if entry.mapping != Mapping()}
+        patterns = tuple(sorted(set(self.table))), tuple(sorted(set(self.exclude)))
+        return Selection(*patterns, self.locking, self.staged, self.snake_case, mappings, tuple(self.map))
+
+    @property
+    def names_asked_for(self) -> set[str]:
+        return {name for entry in self.map.values() for name in (entry.to or "", *entry.rename.values())}
 
     @property
     def worker_count(self) -> int:
@@ -67,10 +116,13 @@ class Settings(BaseModel):
         return self.workers or min((os.cpu_count() or 1) + 1, 6)
 
 
-KEYS = tuple(field.alias or name for name, field in Settings.model_fields.items())
+def json_schema() -> dict[str, Any]:
+    schema = Settings.model_json_schema()
+    schema["required"].remove("name")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def validate(values: Mapping[str, Any], origin: str) -> Settings:
+def validate(values: AnyMapping[str, Any], origin: str) -> Settings:
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
@@ -78,16 +130,27 @@ def validate(values: Mapping[str, Any], origin: str) -> Settings:
         raise BadUsage(f"{origin}: " + "\n  and ".join(problems)) from None
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
-    key = str(problem["loc"][0])
+def _explain(problem: AnyMapping[str, Any]) -> str:
+    path = [part for part in problem["loc"] if isinstance(part, str)]
+    key = ".".join(path)
     if problem["type"] == "extra_forbidden":
-        guess = _OTHER_WORDS.get(key) or next(iter(get_close_matches(key, KEYS, 1)), None)
-        hint = f'did you mean "{guess}"?' if guess else f"the keys are {', '.join(KEYS)}."
-        return f'unknown key "{key}"; {hint}'
+        return f'unknown key "{key}"; {_hint(path)}'
     if problem["type"] == "missing":
         return f'"{key}" is missing.'
     if problem["type"] == "string_pattern_mismatch":
         return "a job's name is made of letters, digits, _, . and -."
     if problem["type"] == "tuple_type":
-        return f'"{key}" must be a pattern or a list of patterns.'
+        return f'"{key}" must be a name or a list of them, in quotes.'
     return f'"{key}" {problem["msg"].removeprefix("Value error, ").removeprefix("Input ")}.'
+
+
+def _hint(path: list[str]) -> str:
+    own, of_job = ([f.alias or n for n, f in m.model_fields.items()] for m in (TableSettings, Settings))
+    key, keys = path[-1], own if len(path) > 1 else of_job
+    if len(path) > 1 and key in of_job and key not in _OTHER_WORDS:
+        return "it belongs to the whole job, so move it above the first [section]."
+    guesses = [_OTHER_WORDS.get(key), *get_close_matches(key, keys, 1)]
+    if guess := next((guess for guess in guesses if guess in keys), None):
+        return f'did you mean "{guess}"?'
+    dotted = ' A table in a schema is written [map."schema.table"].' if len(path) > 1 else ""
+    return f"the keys are {', '.join(keys)}.{dotted}"

@@ -1,9 +1,10 @@
 """What a run decided to do. Stored in the ledger and never worked out again."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from transfer.model.tables import Size, Split, Table
+from transfer.model.mapping import Mapping, Policy
+from transfer.model.tables import Column, Size, Split, Table
 from transfer.model.types import DataType
 
 
@@ -30,18 +31,29 @@ class Selection:
     exclude: tuple[str, ...]
     locking: Locking
     staged: bool = False
+    snake_case: bool = False
+    mappings: dict[str, Mapping] = field(default_factory=dict)
+    sections: tuple[str, ...] = field(default=(), compare=False)
+    """Every table that the job has a section for, even one that only handles bad values."""
 
 
 @dataclass(frozen=True)
 class Fit:
     """How a source table's columns go into a target table."""
 
-    target: Table
-    """The matching columns, in the source's order, each with the target's own type."""
+    shaped: Table
+    """The source's table as the job maps it. The rest match its columns one for one."""
+    inputs: tuple[Column, ...]
+    """Source columns that are read as well, for expressions and to name a row."""
+    fetched: tuple[DataType, ...]
+    """The type in which each column is read or computed."""
     carried: tuple[DataType, ...]
-    """The type in which each column's values travel."""
+    """The type in which it is written. Where the two differ, the first is text."""
+    target: Table
+    """With the target's own names and types."""
     shape: tuple[str, ...]
     """All the target table's columns, which may be more than the job fills."""
+    policy: Policy
     raw: bool
     """Whether rows can go from server to server as untouched bytes."""
 
@@ -64,6 +76,10 @@ class TablePlan:
     """Whether this job made the target table, and so may make it anew on --clear-target."""
     files: tuple[DataFile, ...] = ()
     """Once it is staged: the file of each chunk. `split` then no longer refers to the source."""
+    finished: bool = False
+    """Whether finalize has built its keys, indexes and the rest."""
+    declined: tuple[str, ...] = ()
+    """Those that the target would not have, and why."""
 
     @property
     def name(self) -> str:
@@ -75,15 +91,40 @@ class TablePlan:
 
     @property
     def read(self) -> Table:
-        return self._carried(self.source)
+        """What a reader is asked for."""
+        shaped = _typed(self.fit.shaped, self.fit.fetched)
+        own = [column for column in shaped.columns if not column.expression]
+        # A reader counts rows by their columns, so it needs one even if all are computed.
+        return replace(shaped, columns=(*own, *self.fit.inputs) or self.source.columns[:1])
 
     @property
     def written(self) -> Table:
-        return self._carried(self.target)
+        """What is compared with the target."""
+        return _typed(self.target, self.fit.carried)
 
-    def _carried(self, table: Table) -> Table:
-        pairs = zip(table.columns, self.fit.carried, strict=True)
-        return replace(table, columns=tuple(replace(column, type=t) for column, t in pairs))
+    @property
+    def stored(self) -> list[int]:
+        """The positions of the columns that the target does not compute for itself."""
+        return [index for index, column in enumerate(self.target.columns) if not column.generated]
+
+
+def _typed(table: Table, types: tuple[DataType, ...]) -> Table:
+    pairs = zip(table.columns, types, strict=True)
+    return replace(table, columns=tuple(replace(column, type=kind) for column, kind in pairs))
+
+
+@dataclass(frozen=True)
+class Handled:
+    """What was done about values that could not be stored."""
+
+    rejected: int = 0
+    replaced: int = 0
+
+    def __add__(self, other: "Handled") -> "Handled":
+        return Handled(self.rejected + other.rejected, self.replaced + other.replaced)
+
+    def __sub__(self, other: "Handled") -> "Handled":
+        return Handled(self.rejected - other.rejected, self.replaced - other.replaced)
 
 
 _CHECKSUMS = 2**63

@@ -1,8 +1,9 @@
 """Tables, and ranges of their rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from transfer.model.structure import Structure
 from transfer.model.types import DataType
 
 LEDGER_PREFIX = "_transfer_"
@@ -13,6 +14,7 @@ class TableName:
     schema: str
     name: str
     in_default_schema: bool = field(default=False, compare=False)
+    is_view: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return self.name if self.in_default_schema else f"{self.schema}.{self.name}"
@@ -29,6 +31,12 @@ class Column:
     """A type that holds the same values on any other server of the same engine."""
     parts: str | None = None
     """What a type of the user's own is made of. Two types of one name may differ in this."""
+    definitions: tuple[tuple[str, str], ...] = ()
+    """The types that `declared` needs, each with the SQL that makes it; none for an extension's."""
+    generated: str | None = None
+    """The clause by which its own database computes it."""
+    expression: str | None = None
+    """The DuckDB expression by which the job computes it."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +44,16 @@ class Table:
     name: TableName
     columns: tuple[Column, ...]
     key: tuple[str, ...] = ()
+    where: str | None = None
+    """A filter in brackets, in the source's SQL. A reader gives only the rows that meet it."""
+    structure: Structure = field(default_factory=Structure)
+    """Set on the tables that are to be made in a target."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
+
+    def only(self, positions: Iterable[int]) -> "Table":
+        return replace(self, columns=tuple(self.columns[index] for index in positions))
 
     @property
     def shape(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The common model of column types. Each engine maps to and from it, never to another engine."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -43,6 +44,32 @@ TEXT = DataType(Kind.TEXT)
 OTHER = DataType(Kind.OTHER)
 BIGINT = DataType(Kind.INTEGER, 64)
 DOUBLE = DataType(Kind.FLOAT, 64)
+
+
+_NAMED = {
+    **{kind.value: DataType(kind) for kind in (Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Kind.UUID, Kind.JSON, Kind.BINARY)},
+    **{kind.value: DataType(kind, scale=6) for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL)},
+    "smallint": DataType(Kind.INTEGER, 16),
+    "integer": DataType(Kind.INTEGER, 32),
+    "bigint": BIGINT,
+    "real": DataType(Kind.FLOAT, 32),
+    "double": DOUBLE,
+}
+_SYNONYMS = {"int": "integer", "bool": "boolean", "varchar": "text", "doubleprecision": "double", "datetime": "timestamp"}
+
+
+def named_type(name: str) -> DataType:
+    """A type as a job names it: the same for every target."""
+    bare = "".join(name.lower().split())
+    if found := re.fullmatch(r"varchar\(([1-9]\d*)\)", bare):
+        return DataType(Kind.TEXT, int(found[1]))
+    if found := re.fullmatch(r"(?:decimal|numeric)\(([1-9]\d*)(?:,(\d+))?\)", bare):
+        digits, scale = int(found[1]), int(found[2] or 0)
+        if scale <= digits <= MAX_DECIMAL_DIGITS:
+            return DataType(Kind.DECIMAL, digits, scale)
+    if known := _NAMED.get(_SYNONYMS.get(bare, bare)):
+        return known
+    raise ValueError(f'"{name}" is not one of {", ".join(_NAMED)}, varchar(n) or decimal(p,s) to 38 digits')
 
 
 def carried_as(source: DataType, target: DataType) -> DataType | None:

@@ -39,13 +39,14 @@ def status(store: Store, job: str) -> Report:
             "bytes": loaded["bytes"][table["number"]],
             "chunks": table["chunks"],
             "chunks_done": loaded["chunks"][table["number"]],
-            "notes": table["notes"],
+            **{key: table[key] for key in ("rejected", "replaced", "notes", "left_behind")},
         }
         for table in history.tables
     ]
     return {
         **heading(record),
-        "rows": sum(table["rows"] for table in tables),
+        **{key: sum(table[key] for table in tables) for key in ("rows", "rejected", "replaced")},
+        "left_behind": record.left_behind,
         "attempt": attempt_report(history, history.attempts[-1])
         if history.attempts
         else NO_ATTEMPT,

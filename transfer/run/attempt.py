@@ -52,7 +52,7 @@ def first_plan(
     context.enter(Phase.PLAN)
     selection = context.selection
     view = context.open_view(lambda names: select_strictly(names, selection), session)
-    new = plan(context, view, session, clear=clear)
+    new = plan(context, view, session, clear=clear).or_raise()
     failpoint("plan")
     return view, new
 
@@ -78,7 +78,8 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
     context.release_view()
     books = _books(context, ledger)
     enter(Phase.FINALIZE)
-    finalize(context, session, books)
+    finalize(context, session, ledger, books)
+    books = _books(context, ledger)
     enter(Phase.VERIFY)
     verify_counts(context, session, books)
     context.staging.remove()

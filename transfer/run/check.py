@@ -8,12 +8,14 @@ from transfer.compare.comparer import comparing
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Account, Books
 from transfer.engines.protocols import Session, View
-from transfer.job.patterns import select
-from transfer.model.plan import Locking, Phase, TablePlan, Tally
+from transfer.errors import BadUsage
+from transfer.job.patterns import check_sections, select
+from transfer.model.mapping import Policy
+from transfer.model.plan import Handled, Locking, Phase, TablePlan, Tally
 from transfer.model.tables import Span, TableName
 from transfer.run.context import Context
 from transfer.run.fitting import Unfit
-from transfer.run.plan import Plan, chunk_rows, fit_to, plan
+from transfer.run.plan import Plan, chunk_rows, firing, fit_to, plan, with_structures
 from transfer.safety.evidence import Observed, Recorded, TargetState
 from transfer.safety.reasons import REPAIR, Code, Reason, Refused
 from transfer.safety.verdict import judge
@@ -46,39 +48,46 @@ class Finding:
     suspects: list[Suspect] = field(default_factory=list)
     added: Plan = field(default_factory=Plan)
     """For tables that the source has gained."""
+    accounts: list[Account] = field(default_factory=list)
+    """All of them, fitted to the job, the source's structure and the target as they are now."""
 
 
 def check(context: Context, session: Session, books: Books, goal: Goal) -> Finding:
     """Raises `Refused` unless the run can go on."""
     left, found, accounts = observe_targets(context, session, books, checksum=True)
-    changed = [then != now for then, now in zip(left, found, strict=True)]
+    changed = [(then.shape, then.tally) != (now.shape, now.tally) for then, now in zip(left, found, strict=True)]
     wanted = books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
     wanted |= goal is Goal.REPAIR and any(changed)
     view = None
     if wanted and not books.loading_from_files and not _cut_off_in_extract(context, books):
         view = view_for(context, session, books)
     reasons = verdict(context, books, view, left, found)
+    if not wanted:
+        reasons = [reason for reason in reasons if reason.code is not Code.TARGET_HAS_RULES]
     if any(goal is Goal.RESUME or not reason.repairable for reason in reasons):
         raise Refused(reasons)
     if not wanted:
         return Finding()
 
-    added = plan(context, view, session, [a.plan for a in accounts]) if view else Plan()
+    added = Plan()
+    if view:
+        check_sections([table.name for table in view.evidence.tables], context.selection)
+        added = plan(context, view, session, [account.plan for account in accounts]).or_raise()
+        plans = with_structures(context, view, session, [*(a.plan for a in accounts), *added.tables])
+        accounts = [replace(a, plan=fresh) for a, fresh in zip(accounts, plans, strict=False)]
     suspects = [
         suspect(context, view, account)
         for account, touched in zip(accounts, changed, strict=True)
         if goal is Goal.REPAIR_ALL or touched or not _proved(context, view, session, books, account)
     ]
     if goal is not Goal.RESUME:
-        return Finding(suspects, added)
+        return Finding(suspects, added, accounts)
     if suspects:
-        with comparing(
-            context.readers(books), context.options, context.control.compared
-        ) as comparer:
-            differences = [comparer.compare(s.plan, s.chunks, session) for s in suspects]
+        with context.comparer(books, session) as comparer:
+            differences = [comparer.compare(s.plan, s.chunks) for s in suspects]
         if any(differences):
             raise Refused([_differs(each, staged=view is None) for each in differences if each])
-    return Finding(added=added)
+    return Finding([], added, accounts)
 
 
 def suspect(context: Context, view: View | None, account: Account) -> Suspect:
@@ -128,31 +137,38 @@ def observe_targets(
     left, found, accounts = [], [], []
     for account in books.accounts:
         context.control.checkpoint()
-        state, table_plan = _observe(context, session, account.plan, checksum)
+        state, table_plan = _observe(context, session, books, account.plan, checksum)
         if books.loading_from_files and table_plan.fit.carried != account.plan.fit.carried:
             state = replace(state, unfit="its types no longer suit the staged files")
         not_yet_made = books.phase is Phase.PREPARE and not account.entries and not state.shape
         shape = None if not_yet_made else account.plan.fit.shape
-        left.append(TargetState(state.name, shape, account.tally))
+        policy = account.plan.fit.policy if account.handled != Handled() else Policy()
+        left.append(TargetState(state.name, shape, account.tally, policy=policy))
         found.append(state)
         accounts.append(replace(account, plan=table_plan))
     return left, found, accounts
 
 
 def _observe(
-    context: Context, session: Session, planned: TablePlan, checksum: bool
+    context: Context, session: Session, books: Books, planned: TablePlan, checksum: bool
 ) -> tuple[TargetState, TablePlan]:
     name = planned.target.name
     present = session.inspect(name)
     try:
         fitted = fit_to(context, session, planned.source, name, present)
-    except Unfit as why:
-        return TargetState(name, (), Tally(), unfit=str(why)), planned
-    planned = replace(planned, fit=fitted, created=planned.created or not present)
+    except (Unfit, BadUsage) as why:
+        if isinstance(why, BadUsage) and books.selection == context.selection:
+            raise
+        return TargetState(name, (), Tally(), unfit=str(why), policy=planned.fit.policy), planned
+    target = replace(fitted.target, structure=planned.target.structure)
+    # Staged files hold the values as they were fetched then.
+    fetched = planned.fit.fetched if books.loading_from_files else fitted.fetched
+    planned = replace(planned, fit=replace(fitted, target=target, fetched=fetched))
     if not present:
-        return TargetState(name, None, Tally()), planned
-    tally = session.tally(fitted.target, checksum)
-    return TargetState(name, fitted.shape, tally, rules=present.rules), planned
+        state = TargetState(name, None, Tally(), policy=fitted.policy)
+        return state, replace(planned, created=True, finished=False)
+    tally, rules = session.tally(fitted.target, checksum), firing(present, [a.plan for a in books.accounts])
+    return TargetState(name, fitted.shape, tally, rules=rules, policy=fitted.policy), planned
 
 
 def _proved(
@@ -164,9 +180,11 @@ def _proved(
         return True
     if view is None or not session.dialect.has_checksum:
         return session.dialect.has_checksum
-    if books.selection.locking is Locking.NO_LOCK:
-        return False
     planned = account.plan
+    # A filter or a view can depend on other tables. Rejects are rows that no checksum covers.
+    indirect = planned.fit.shaped.where or planned.source.name.is_view or account.handled.rejected
+    if indirect or books.selection.locking is Locking.NO_LOCK:
+        return False
     spans = [Span()] if planned.files else planned.split.spans(account.committed)
     return view.unchanged(planned.source, spans, account.tally.rows, books.evidence)
 

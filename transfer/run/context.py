@@ -1,13 +1,15 @@
 """What the phases share while one process works on a run."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
 from trackingdb.journal import Journal
 from trackingdb.store import Store
+from transfer.compare.comparer import Comparer, Sides, comparing
+from transfer.engines.rejects import Rejects
 from transfer.engines.ledger import Books, Entry, Ledger
 from transfer.engines.protocols import Choose, Options, Readers, Session, Source, Target, View
 from transfer.engines.staging import StagedReader, Staging
@@ -16,7 +18,7 @@ from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.plan import Phase, Selection, TablePlan
 from transfer.run.control import Control, TableProgress
-from transfer.run.fitting import remarks
+from transfer.run import remarks
 from transfer.safety.reasons import already_running
 
 
@@ -45,15 +47,24 @@ class Context:
         return replace(chosen, staged=chosen.staged or getattr(self.source, "always_staged", False))
 
     @property
+    def same_engine(self) -> bool:
+        return self.job.source.engine == self.job.target.engine
+
+    @property
     def staging(self) -> Staging:
         return staging_of(self.run)
 
-    def readers(self, books: Books) -> Readers:
+    def readers(self, books: Books | None) -> Readers:
         """Where the rows come from: the staged files while any is still to load, else the view."""
-        if self.view is None or books.loading_from_files:
-            plans = [account.plan for account in books.accounts]
-            return lambda _: StagedReader(self.staging, plans)
-        return self.view.reader
+        if self.view and not (books and books.loading_from_files):
+            return self.view.reader
+        plans = [account.plan for account in books.accounts] if books else []
+        return lambda _: StagedReader(self.staging, plans)
+
+    def comparer(self, books: Books | None, session: Session) -> AbstractContextManager[Comparer]:
+        """Against the view, unless `books` are given and are being loaded from files."""
+        sides = Sides(self.readers(books), session, Rejects(session, self.run), self.job.settings.max_rejects)
+        return comparing(sides, self.options, self.control.compared)
 
     def open_view(self, choose: Choose, target: Session) -> View:
         """The view outlives a failed attempt, so trouble in the target costs no proof."""
@@ -108,13 +119,16 @@ class Context:
                 "chunks": account.plan.split.chunks,
                 "estimated_rows": account.plan.size.rows,
                 "repaired_rows": account.repaired.rows,
-                "notes": remarks(account.plan),
+                "rejected": account.handled.rejected,
+                "replaced": account.handled.replaced,
+                "notes": remarks.notes(account.plan, self.job.settings.names_asked_for),
+                "left_behind": account.plan.target.structure.left_behind,
             }
             for account in books.accounts
         ]
         chunks = [chunk_row(a.plan, entry, 0) for a in books.accounts for entry in a.entries]
         if self.journal:
-            self.journal.follow_ledger(tables, chunks)
+            self.journal.follow_ledger(tables, chunks, books.evidence.left_behind)
 
 
 def staging_of(run: str) -> Staging:

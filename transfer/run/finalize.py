@@ -1,34 +1,85 @@
 """The finalize phase: build what would have slowed the load. Each step can be run again."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
 from transfer.crew import hire
+from transfer.engines.builder import Stage, Step
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session
+from transfer.errors import Declined
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context
 from transfer.run.failpoints import failpoint
 from transfer.run.load import about
 
+Task = list[tuple[TablePlan, Step]]
 
-def finalize(context: Context, session: Session, books: Books) -> None:
+
+def finalize(context: Context, session: Session, ledger: Ledger, books: Books) -> None:
     failpoint("finalize")
-    plans = [account.plan for account in books.accounts if _lacks_key(session, account.plan)]
-    if not plans:
-        return
+    plans = sorted((account.plan for account in books.accounts), key=lambda plan: -plan.size.rows)
+    steps = [(plan, step) for plan in plans for step in steps_for(session, plan)]
+    declined: dict[int, list[str]] = {plan.number: [] for plan in plans}
 
-    def build(connection: tuple[Session, Ledger], plan: TablePlan) -> None:
+    def build(connection: tuple[Session, Ledger], task: Task) -> None:
         session, ledger = connection
-        with about(plan), ledger.fenced(books.epoch):
-            for statement in session.dialect.add_key(plan.target):
-                session.execute(statement)
-            failpoint("finalize")
+        for plan, step in task:
+            context.control.checkpoint()
+            with about(plan, step.label):
+                try:
+                    with ledger.fenced(books.epoch):
+                        if not (step.done and session.execute(*step.done)):
+                            _run(session, step)
+                        failpoint("finalize")
+                except Declined as error:
+                    declined[plan.number].append(f"{step.label} ({error.message})")
 
-    plans.sort(key=lambda plan: -plan.size.rows)
-    with hire(min(context.options.workers, len(plans)), lambda: context.session(True)) as crew:
-        crew.finish(build, plans, context.control.checkpoint)
+    if stages := [tasks for stage in Stage if (tasks := _tasks(stage, steps))]:
+        size = min(context.options.workers, max(map(len, stages)))
+        with hire(size, lambda: context.session(True)) as crew:
+            for tasks in stages:
+                crew.finish(build, tasks)
+    with ledger.fenced(books.epoch):
+        for account in books.accounts:
+            if not account.plan.finished:
+                built = replace(account.plan, finished=True, declined=tuple(declined[account.plan.number]))
+                ledger.replan(replace(account, plan=built))
 
 
-def _lacks_key(session: Session, plan: TablePlan) -> bool:
-    if not (plan.target.key and session.dialect.builds_keys):
-        return False
-    present = session.inspect(plan.target.name)
-    return bool(present and present.alterable and not present.table.key)
+def _run(session: Session, step: Step) -> None:
+    number = int(session.execute(step.number)[0][0]) if step.number else None
+    for statement in step.spelled(number):
+        session.execute(statement)
+
+
+def steps_for(session: Session, plan: TablePlan) -> Iterator[Step]:
+    """Counters are moved on after every sync. The rest is built once, and is then the user's."""
+    dialect, table = session.dialect, plan.target
+    if not plan.finished:
+        if table.key and dialect.builds_keys:
+            present = session.inspect(table.name)
+            if not present or (present.alterable and not present.table.key):
+                yield Step(Stage.KEY, "primary key", tuple(dialect.add_key(table)))
+        yield from dialect.builder.steps(table)
+        yield from dialect.builder.statistics(table)
+    for counter in table.structure.counters:
+        yield from dialect.builder.counter(table, counter, plan.created and not plan.finished)
+
+
+def _tasks(stage: Stage, steps: Task) -> list[Task]:
+    groups: dict[int, Task] = {}
+    for number, (plan, step) in enumerate(steps):
+        if step.stage is stage:
+            group = {Stage.INDEXES: number, Stage.LINKS: 0}.get(stage, plan.number)
+            groups.setdefault(group, []).append((plan, step))
+    return list(groups.values())
+
+
+def drop_foreign_keys(session: Session, plans: Sequence[TablePlan]) -> None:
+    """Those that the job built, so that emptying or repairing a table fires none of them."""
+    builder = session.dialect.builder
+    for table in (plan.target for plan in plans):
+        for key in table.structure.foreign_keys:
+            if (query := builder.has(table, key)) and session.execute(*query):
+                session.execute(builder.drop(table, key))

@@ -1,90 +1,120 @@
 """Choosing each column's type in the target, or checking the one that it already has."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
+from transfer.engines.builder import Part
 from transfer.engines.dialect import Dialect
-from transfer.model.plan import Fit, TablePlan
+from transfer.engines.meanings import mentioned
+from transfer.engines.protocols import Existing
+from transfer.model.plan import Fit
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import TEXT, DataType, Kind, carried_as
 from transfer.run.naming import column_names
+from transfer.shaping.mapping import Mapped
+
+# Readers stop at the odd values of these, such as zero dates. As text, every value gets through.
+_MAY_BE_ODD = (Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
+_TEXTS = (Kind.TEXT, Kind.OTHER, Kind.JSON)
 
 
 class Unfit(Exception):
-    """An existing table cannot take the source's values unchanged."""
+    """A table cannot take the source's values unchanged."""
 
 
-def fit(
-    source: Table,
-    name: TableName,
-    existing: Table | None,
-    dialect: Dialect,
-    same_engine: bool,
-    takes_raw: bool,
-) -> Fit:
-    names = column_names([column.name for column in source.columns], dialect)
-    renamed = dict(zip((column.name for column in source.columns), names, strict=True))
-    pairs = [
-        _new(column, renamed[column.name], column.name in source.key, dialect, same_engine)
-        for column in source.columns
-    ]
-    ideal = dialect.fit_together([c for c, _ in pairs], [renamed[part] for part in source.key])
-    pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
-    if existing:
-        present = {dialect.fold(column.name): column for column in existing.columns}
-        pairs = [
-            _existing(column, pair, present.get(dialect.fold(pair[0].name)), same_engine)
-            for column, pair in zip(source.columns, pairs, strict=True)
-        ]
-    columns = tuple(column for column, _ in pairs)
-    key = tuple(columns[list(renamed).index(part)].name for part in source.key)
-    target = Table(name, columns, key)
-    raw = (
-        same_engine
-        and takes_raw
-        and all(ours.native == theirs.native for ours, theirs in zip(ideal, columns, strict=True))
-    )
-    return Fit(target, tuple(carried for _, carried in pairs), (existing or target).shape, raw)
+@dataclass(frozen=True)
+class Fitter:
+    dialect: Dialect
+    same_engine: bool
+    takes_raw: bool
+    snake_case: bool
+    can_define: Callable[[Column], bool]
+    """Whether the target has, or can be given, a column's type of the user's own."""
+
+    def fit(self, mapped: Mapped, name: TableName, existing: Existing | None) -> Fit:
+        source = mapped.table
+        if not source.columns:
+            raise Unfit("the source's table has no columns")
+        if existing and existing.unfit:
+            raise Unfit(existing.unfit)
+        names = column_names(source.columns, mapped.rename, self.snake_case, self.dialect)
+        pairs = [self._new(mapped, column, names) for column in source.columns]
+        ideal = self.dialect.fit_together([c for c, _ in pairs], [names[part] for part in source.key])
+        pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
+        if existing:
+            pairs = self._into(existing, mapped, pairs)
+        columns, carried = (tuple(side) for side in zip(*pairs, strict=True))
+        target = Table(name, columns, tuple(columns[list(names).index(n)].name for n in source.key))
+        fetched = tuple(_fetched(mapped, *each) for each in zip(source.columns, carried, strict=True))
+        untouched = not (mapped.types or mapped.inputs or mapped.policy.replace or mapped.policy.set_aside)
+        raw = self.takes_raw and self.same_engine and untouched and all(
+            not column.expression and ours.native and ours.native == theirs.native
+            for column, ours, theirs in zip(source.columns, ideal, columns, strict=True)
+        )  # fmt: skip
+        shape = (existing.table if existing else target).shape
+        return Fit(source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw)
+
+    def _new(self, mapped: Mapped, column: Column, names: dict[str, str]) -> tuple[Column, DataType]:
+        name, wanted = names[column.name], mapped.types.get(column.name)
+        if wanted and Kind.BINARY in (wanted.kind, column.type.kind) and wanted.kind != column.type.kind:
+            raise Unfit(f'"{column.name}" cannot be converted to or from binary; compute it instead')
+        generated = column.generated if self._still_holds(mapped, column, names) else None
+        if self.same_engine and not wanted:
+            own = bool(column.definitions) and self.can_define(column)
+            if own or column.native:
+                carried = TEXT if column.type.kind in self.dialect.exact_only_as_text else column.type
+                kept = replace(column, name=name, generated=generated)
+                return kept if own else replace(kept, declared=column.native or "", definitions=()), carried
+        declared, chosen = self.dialect.choose(wanted or column.type, column.name in mapped.table.key)
+        carried = carried_as(column.type, wanted) or wanted if wanted else column.type
+        if chosen.kind is Kind.TEXT and carried.kind not in (Kind.TEXT, Kind.OTHER):
+            carried = TEXT
+        if column.name in mapped.table.key and wanted and not carried_as(column.type, wanted):
+            raise Unfit(f'"{column.name}" is in the key, and two of its values could become one')
+        return Column(name, chosen, declared, column.nullable, declared, generated=generated), carried
+
+    def _still_holds(self, mapped: Mapped, column: Column, names: dict[str, str]) -> bool:
+        """Whether a generated column's expression would give the same values in the target."""
+        if not (column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries):
+            return False
+        used = (column.name, *mentioned(column.generated, mapped.source_names))
+        changed = {*mapped.types, *mapped.policy.replace, *(c.name for c in mapped.table.columns if c.expression)}
+        return all(names.get(name) == name and name not in changed for name in used)
+
+    def _into(
+        self, existing: Existing, mapped: Mapped, pairs: list[tuple[Column, DataType]]
+    ) -> list[tuple[Column, DataType]]:
+        present = {self.dialect.fold(column.name): column for column in existing.table.columns}
+        fitted = []
+        for source, (wanted, carried) in zip(mapped.table.columns, pairs, strict=True):
+            if (found := present.get(self.dialect.fold(wanted.name))) is None:
+                raise Unfit(f'it has no column "{wanted.name}"')
+            if found.generated and found.generated != wanted.generated:
+                raise Unfit(f'its column "{found.name}" is generated, and might not equal the source\'s')
+            source = replace(source, type=mapped.types.get(source.name, source.type))
+            fitted.append((found, self._carried(source, wanted, carried, found)))
+        if unfilled := set(existing.required) - {column.name for column, _ in fitted}:
+            raise Unfit(f'its column "{min(unfilled)}" needs a value, and the source has none for it')
+        return fitted
+
+    def _carried(self, source: Column, wanted: Column, carried: DataType, found: Column) -> DataType:
+        if wanted.native and wanted.native == (found.native or found.declared):
+            return carried
+        spelling = [(c.declared, c.native, c.parts) for c in (source, found)]
+        if self.same_engine and spelling[0] == spelling[1] and not source.expression:
+            return carried
+        if other := carried_as(source.type, found.type):
+            # Text between two servers of one kind holds the values that Arrow does not.
+            return carried if self.same_engine and other == source.type else other
+        raise Unfit(
+            f'its column "{found.name}" is {found.native or found.declared}, which could change'
+            f" values of {source.declared or 'the source'}; {wanted.declared} would not"
+        )
 
 
-def _new(
-    column: Column, name: str, in_key: bool, dialect: Dialect, same_engine: bool
-) -> tuple[Column, DataType]:
-    if same_engine and column.native:
-        carried = TEXT if column.type.kind in dialect.exact_only_as_text else column.type
-        return replace(column, name=name, declared=column.native), carried
-    declared, chosen = dialect.choose(column.type, in_key)
-    as_text = chosen.kind is Kind.TEXT and column.type.kind not in (Kind.TEXT, Kind.OTHER)
-    carried = TEXT if as_text else column.type
-    return Column(name, chosen, declared, column.nullable, declared), carried
-
-
-def _existing(
-    source: Column, ideal: tuple[Column, DataType], found: Column | None, same_engine: bool
-) -> tuple[Column, DataType]:
-    wanted, carried = ideal
-    if found is None:
-        raise Unfit(f'it has no column "{wanted.name}"')
-    if wanted.declared == (found.native or found.declared):
-        return found, carried
-    if same_engine and replace(found, name=source.name, nullable=source.nullable) == source:
-        return found, carried
-    if other := carried_as(source.type, found.type):
-        # Text between two servers of one kind holds the values that Arrow does not.
-        return found, carried if same_engine and other == source.type else other
-    raise Unfit(
-        f'its column "{found.name}" is {found.native or found.declared}, which could change values of'
-        f" {source.declared or 'the source'}; {wanted.declared} would not"
-    )
-
-
-def remarks(plan: TablePlan) -> list[str]:
-    """Whatever is not in the target as a user would assume."""
-    notes = []
-    if plan.source.name.name != plan.target.name.name:
-        notes.append(f"is named {plan.target.name} in the target")
-    for ours, theirs in zip(plan.source.columns, plan.target.columns, strict=True):
-        if ours.name.lower() != theirs.name.lower():
-            notes.append(f'column "{ours.name}" is named "{theirs.name}" in the target')
-        if theirs.type.kind is Kind.TEXT and ours.type.kind is not Kind.TEXT and not ours.type.size:
-            notes.append(f'column "{ours.name}" ({ours.declared or "no type"}) arrives as text')
-    return notes
+def _fetched(mapped: Mapped, column: Column, carried: DataType) -> DataType:
+    """What is asked of the reader. If that is not what travels, it is text, and is then parsed."""
+    if carried.kind in _TEXTS:
+        return carried if column.type.kind in _TEXTS else TEXT
+    odd = mapped.policy.set_aside and column.type.kind in _MAY_BE_ODD and column.name not in mapped.table.key
+    return TEXT if odd or carried != column.type or column.name in mapped.policy.replace else carried

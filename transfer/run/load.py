@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from threading import Lock
 from time import monotonic
 
 from transfer.crew import hire
 from transfer.engines.ledger import Books, Entry, Ledger
 from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
-from transfer.engines.values import check_fits
+from transfer.engines.rejects import Rejects
+from transfer.shaping.shaper import Shaper, too_many, write
 from transfer.errors import BadValue, Failed
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context, chunk_row
@@ -29,11 +31,26 @@ class Chunk:
         return self.plan.size.rows // self.plan.split.chunks
 
 
+class Allowance:
+    """How many more rows the whole run may set aside."""
+
+    def __init__(self, most: int, used: int) -> None:
+        self.most, self._used, self._lock = most, used, Lock()
+
+    def take(self, table: str, rows: int) -> None:
+        with self._lock:
+            if rows and self._used + rows > self.most:
+                raise too_many(table, self.most)
+            self._used += rows
+
+
 @dataclass(frozen=True)
 class Connections:
     reader: Reader
     session: Session
     ledger: Ledger
+    rejects: Rejects
+    allowance: Allowance
 
 
 def load(context: Context, books: Books) -> None:
@@ -42,11 +59,13 @@ def load(context: Context, books: Books) -> None:
     chunks = [Chunk(a.plan, number, books.epoch) for a in accounts for number in a.pending]
     raw = all(chunk.plan.fit.raw for chunk in chunks)
     control, readers = context.control, context.readers(books)
+    rejected = sum(account.handled.rejected for account in accounts)
+    allowance = Allowance(context.job.settings.max_rejects, rejected)
 
     @contextmanager
     def connect() -> Iterator[Connections]:
         with closing(readers(raw)) as reader, context.session(write=True) as (session, ledger):
-            yield Connections(reader, session, ledger)
+            yield Connections(reader, session, ledger, Rejects(session, context.run), allowance)
 
     def admit(chunk: Chunk) -> bool:
         control.checkpoint()
@@ -61,45 +80,38 @@ def load(context: Context, books: Books) -> None:
             control.tables[entry.table].chunks_left -= 1
             failpoint("before-tracking")
             if context.journal:
-                context.journal.add_chunk(chunk_row(chunk.plan, entry, seconds))
+                context.journal.add_chunk(chunk_row(chunk.plan, entry, seconds), **asdict(entry.handled))
 
 
 @contextmanager
-def about(plan: TablePlan) -> Iterator[None]:
+def about(plan: TablePlan, part: str = "") -> Iterator[None]:
     """Name the table in whatever a database reports."""
     try:
         yield
     except BadValue:
         raise
     except Failed as error:
-        raise Failed(f"Table {plan.name}: {error.message}", error.remedy) from None
+        raise Failed(f"Table {plan.name}{f', {part}' * bool(part)}: {error.message}", error.remedy) from None
 
 
 def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, float]:
-    began = monotonic()
-    with (
-        about(chunk.plan),
-        connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")),
-    ):
-        written = _copy_rows(connections.reader, connections.session, chunk)
-        entry = Entry(chunk.plan.number, chunk.number, chunk.epoch, written)
+    began, plan, session = monotonic(), chunk.plan, connections.session
+    shaper = Shaper(plan, session.dialect, connections.allowance.most)
+    with about(plan), connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")):
+        written = _copy_rows(connections.reader, session, chunk, shaper)
+        connections.allowance.take(plan.name, len(shaper.rejects))
+        connections.rejects.add(plan.name, shaper.rejects)
+        entry = Entry(plan.number, chunk.number, chunk.epoch, written, shaper.handled)
         connections.ledger.add_chunk(entry)
         failpoint("before-fence")
     failpoint("after-commit")
     return chunk, entry, monotonic() - began
 
 
-def _copy_rows(reader: Reader, session: Session, chunk: Chunk) -> Written:
-    plan, span = chunk.plan, chunk.plan.split.span(chunk.number)
-    table = plan.read
+def _copy_rows(reader: Reader, session: Session, chunk: Chunk, shaper: Shaper) -> Written:
+    plan, span, stored = chunk.plan, chunk.plan.split.span(chunk.number), chunk.plan.stored
     if plan.fit.raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
-        with closing(reader.read_raw(table, span)) as blocks:
-            return session.write_raw(plan.written, blocks)
-
-    def checked(batches: Batches) -> Batches:
-        for batch in batches:
-            check_fits(table, plan.target, session.dialect, batch)
-            yield batch
-
-    with closing(reader.read(table, span)) as batches:
-        return session.write(plan.written, checked(batches))
+        with closing(reader.read_raw(plan.read.only(stored), span)) as blocks:
+            return session.write_raw(plan.written.only(stored), blocks)
+    with closing(shaper.read(reader, span)) as batches:
+        return write(session, plan, batches)

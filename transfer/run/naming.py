@@ -1,43 +1,69 @@
-"""Names in the target. They stay as they are, unless the target could not hold or tell them apart."""
+"""Names in the target: as the job maps them, unless the target could not hold or tell them apart."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 
 from transfer.engines.dialect import Dialect
-from transfer.model.tables import TableName
+from transfer.errors import BadUsage
+from transfer.model.mapping import Mapping
+from transfer.model.tables import LEDGER_PREFIX, Column, TableName
 
 
-def column_names(names: Sequence[str], dialect: Dialect) -> list[str]:
+def snake(name: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name)
+    return re.sub(r"\W+", "_", re.sub(r"^\W+|\W+$", "", words)).lower()
+
+
+def column_names(
+    columns: Sequence[Column], rename: dict[str, str], snake_case: bool, dialect: Dialect
+) -> dict[str, str]:
+    """By the source's names, in their order."""
     taken = set(dialect.reserved_columns)
-    return [_free(name, name, taken, dialect) for name in names]
+    chosen = {old: _asked_for(new, taken, dialect) for old, new in rename.items()}
+    return {
+        name: chosen.get(name) or free(snake(name) if snake_case else name, name, taken, dialect)
+        for name in (column.name for column in columns)
+    }
 
 
 def table_names(
-    names: Sequence[TableName], default_schema: str, dialect: Dialect, planned: Iterable[TableName]
+    mappings: dict[TableName, Mapping],
+    snake_case: bool,
+    default_schema: str,
+    dialect: Dialect,
+    planned: Iterable[TableName],
 ) -> dict[TableName, TableName]:
     """`planned` holds the target names that the run has already given out."""
     taken: dict[str, set[str]] = {}
     for name in planned:
         taken.setdefault(dialect.fold(name.schema), set()).add(dialect.fold(name.name))
-    chosen = {}
-    for name in sorted(names, key=lambda name: (not name.in_default_schema, name)):
-        schema = default_schema if name.in_default_schema else name.schema
-        own = name.name
-        if not dialect.has_schemas:
-            schema, own = default_schema, own if name.in_default_schema else f"{name.schema}_{own}"
+    spell, chosen = snake if snake_case else str, {}
+    for name in sorted(mappings, key=lambda n: (not mappings[n].to, not n.in_default_schema, n)):
+        mapping = mappings[name]
+        schema = mapping.schema or (default_schema if name.in_default_schema else spell(name.schema))
+        own = mapping.to or spell(name.name)
+        if not dialect.has_schemas and schema != default_schema:
+            schema, own = default_schema, f"{schema}_{own}"
         elif schema != default_schema:
-            schema = _free(schema, schema, set(), dialect)
-        free = _free(own, str(name), taken.setdefault(dialect.fold(schema), set()), dialect)
-        chosen[name] = TableName(schema, free, schema == default_schema)
+            schema = free(schema, schema, set(), dialect)
+        others = taken.setdefault(dialect.fold(schema), set())
+        own = _asked_for(own, others, dialect) if mapping.to else free(own, str(name), others, dialect)
+        chosen[name] = TableName(schema, own, schema == default_schema)
     return chosen
 
 
-def _free(name: str, whole: str, taken: set[str], dialect: Dialect) -> str:
+def free(name: str, whole: str, taken: set[str], dialect: Dialect) -> str:
+    """`name` if it will do, and it is then taken. `whole` is what tells it from its rivals."""
     if not name or len(name.encode()) > dialect.max_name_bytes or dialect.fold(name) in taken:
         # From the name alone, so that it comes out the same on every run.
         suffix = "_" + hashlib.sha256(whole.encode()).hexdigest()[:8]
-        name = (
-            name.encode()[: dialect.max_name_bytes - len(suffix)].decode(errors="ignore") + suffix
-        )
+        name = name.encode()[: dialect.max_name_bytes - len(suffix)].decode(errors="ignore") + suffix
     taken.add(dialect.fold(name))
+    return name
+
+
+def _asked_for(name: str, taken: set[str], dialect: Dialect) -> str:
+    if name.startswith(LEDGER_PREFIX) or free(name, name, taken, dialect) != name:
+        raise BadUsage(f'The job maps to the name "{name}", which is used twice, reserved or too long.')
     return name

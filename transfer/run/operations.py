@@ -151,13 +151,13 @@ def verify(store: Store, job: Job, control: Control) -> list[Difference]:
             if fatal := [r for r in reasons if not r.repairable and r.code not in harmless]:
                 raise Refused(fatal)
             sides = [
-                (suspect(context, view, account).plan, session if state.shape else None)
+                (suspect(context, view, account).plan, bool(state.shape))
                 for account, state in zip(accounts, found, strict=True)
             ]
             planned = {plan.source.name for plan, _ in sides}
             for name in (t.name for t in view.evidence.tables if t.name not in planned):
                 table, size = view.describe(name)
                 fitted = fit_to(context, session, table, name, None)
-                sides.append((TablePlan(-1, table, fitted, Split(), size, False), None))
-            with comparing(view.reader, context.options, control.compared) as comparer:
-                return [comparer.compare(p, range(p.split.chunks), target) for p, target in sides]
+                sides.append((TablePlan(-1, table, fitted, Split(), size, False), False))
+            with context.comparer(None, session) as comparer:
+                return [comparer.compare(p, range(p.split.chunks), there) for p, there in sides]

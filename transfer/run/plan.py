@@ -1,20 +1,25 @@
 """The plan phase: decide everything, write nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
 from transfer.engines.ledger import Claim, Ledger
-from transfer.engines.protocols import Existing, RawWriter, Session, View
-from transfer.errors import Failed
+from transfer.engines.protocols import Existing, OwnTypes, RawWriter, Session, Structured, View
+from transfer.errors import BadUsage, Failed, TransferError
+from transfer.job.patterns import entry_for
 from transfer.job.settings import Settings
 from transfer.model.plan import Fit, TablePlan, Tally
-from transfer.model.tables import Size, Table, TableName
+from transfer.model.structure import Structure
+from transfer.model.tables import Size, Span, Table, TableName
+from transfer.run.carrying import carry
 from transfer.run.context import Context
-from transfer.run.fitting import Unfit, fit
+from transfer.run.fitting import Fitter, Unfit
 from transfer.run.naming import table_names
 from transfer.safety.evidence import TargetState
-from transfer.safety.reasons import Refused
+from transfer.safety.reasons import Reason, Refused
 from transfer.safety.verdict import judge_start
+from transfer.shaping.mapping import mapped
 
 # DuckDB writes a whole row group straight to its file; anything less goes through its log first.
 _ROW_GROUP = 122_880
@@ -26,107 +31,145 @@ _MOST_CHUNKS = 20_000
 class Plan:
     tables: list[TablePlan] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)
-    """Relations to empty, and below, to drop and make anew."""
+    """Relations to empty."""
     drop: list[TableName] = field(default_factory=list)
-    supersedes: set[str] = field(default_factory=set)
-    """Earlier runs of this job that hold some of the tables."""
+    """Tables to make anew."""
+    supersedes: list[Claim] = field(default_factory=list)
+    """What earlier runs of this job hold of the tables."""
+    reasons: list[Reason] = field(default_factory=list)
+    problems: list[TransferError] = field(default_factory=list)
+
+    @property
+    def earlier_runs(self) -> list[str]:
+        return sorted({claim.run for claim in self.supersedes})
+
+    def or_raise(self) -> "Plan":
+        if self.reasons:
+            raise Refused(self.reasons)
+        if self.problems:
+            remedies = dict.fromkeys(problem.remedy for problem in self.problems if problem.remedy)
+            kind = BadUsage if any(isinstance(p, BadUsage) for p in self.problems) else Failed
+            raise kind("\n".join(p.message for p in self.problems), "\n".join(remedies) or None)
+        return self
 
 
 def plan(
-    context: Context,
-    view: View,
-    session: Session,
-    planned: Sequence[TablePlan] = (),
-    clear: bool = False,
+    context: Context, view: View, session: Session, planned: Sequence[TablePlan] = (), clear: bool = False
 ) -> Plan:
-    """For every table of the view that is not yet `planned`."""
+    """For every table of the view that is not yet `planned`. All that is wrong is gathered at once."""
     known = {table.source.name for table in planned}
     names = [table.name for table in view.evidence.tables if table.name not in known]
-    result = Plan()
+    result, settings = Plan(), context.job.settings
     if not names:
         return result
-    ledger, job = Ledger(session, context.run), context.job.name
+    ledger = Ledger(session, context.run)
+    mappings = {name: entry_for(settings, name)[0] for name in names}
     taken = [table.target.name for table in planned]
-    targets = table_names(names, session.default_schema, session.dialect, taken)
+    targets = table_names(mappings, settings.snake_case, session.default_schema, session.dialect, taken)
     claims = ledger.claims()
-    found = [(name, claims.get(ledger.place_of(targets[name]))) for name in names]
-    existing = {name: session.inspect(targets[name]) for name in names}
-    states = [_state(session, targets[name], existing[name], claim) for name, claim in found]
-    if reasons := judge_start(job, states, clear):
-        raise Refused(reasons)
-
-    problems = []
-    for (name, claim), state in zip(found, states, strict=True):
+    ours = {*targets.values(), *taken}
+    for name in names:
         context.control.checkpoint()
-        source, size = view.describe(name)
-        present, created = existing[name], not existing[name] or bool(claim and claim.plan.created)
-        if claim:
-            result.supersedes.add(claim.run)
-        if present and claim and created and _outdated(context, session, source, present, claim):
-            result.drop.append(targets[name])
-            present = None
-        elif present and state.tally.rows:
-            result.empty.append(present.relation)
+        present, claim = session.inspect(targets[name]), claims.get(ledger.place_of(targets[name]))
+        state = _state(session, targets[name], present, claim)
+        if present and state.tally.rows and (outside := set(present.referenced_by) - ours):
+            state = replace(state, rules=f"{min(outside)}, which is not in the job, refers to its rows")
+        elif present:
+            own = [c.plan for c in claims.values() if c.job == context.job.name]
+            state = replace(state, rules=firing(present, own))
+        result.reasons += judge_start(context.job.name, [state], clear)
         try:
-            fitted = fit_to(context, session, source, targets[name], present)
+            _add(context, view, session, result, _Place(name, state, present, claim), len(planned))
         except Unfit as why:
-            problems.append(f"{targets[name]}: {why}")
-            continue
-        split = view.split(source, size, chunk_rows(context.job.settings, size))
-        number = len(planned) + len(result.tables)
-        result.tables.append(TablePlan(number, source, fitted, split, size, created))
-    if problems:
-        raise Failed(
-            "These tables cannot be filled exactly:\n  " + "\n  ".join(problems),
-            "Alter them, or leave them out with --exclude.",
-        )
+            remedy = "Alter such tables, map them otherwise, or leave them out with --exclude."
+            result.problems.append(Failed(f"{targets[name]} cannot be filled exactly: {why}.", remedy))
+        except (BadUsage, Failed) as error:
+            result.problems.append(error)
+    result.tables = with_structures(context, view, session, [*planned, *result.tables])[len(planned) :]
     return result
 
 
-def fit_to(
-    context: Context, session: Session, source: Table, name: TableName, present: Existing | None
-) -> Fit:
-    if not source.columns:
-        raise Unfit("the source's table has no columns")
-    if present and present.unfit:
-        raise Unfit(present.unfit)
-    same_engine = context.job.source.engine == context.job.target.engine
-    table = present.table if present else None
-    fitted = fit(
-        source,
-        name,
-        table,
+@dataclass(frozen=True)
+class _Place:
+    source: TableName
+    state: TargetState
+    present: Existing | None
+    claim: Claim | None
+
+
+def _add(context: Context, view: View, session: Session, result: Plan, place: _Place, first: int) -> None:
+    source, size = view.describe(place.source)
+    name, present, claim = place.state.name, place.present, place.claim
+    created = not present or bool(claim and claim.plan.created)
+    if claim:
+        result.supersedes.append(claim)
+    if present and claim and created and _outdated(context, session, source, present, claim):
+        result.drop.append(name)
+        present = None
+    fitted = fit_to(context, session, source, name, present)
+    if present and (place.state.tally.rows or claim):
+        result.empty.append(present.relation)
+    split = view.split(source, size, chunk_rows(context.job.settings, size))
+    table = TablePlan(first + len(result.tables), source, fitted, split, size, created)
+    if fitted.shaped.where:
+        _try_filter(view, table)
+    result.tables.append(table)
+
+
+def _try_filter(view: View, table: TablePlan) -> None:
+    """Now, so that a slip in it is found before the target has been emptied."""
+    nothing = replace(table.read, where=f"({table.read.where} AND 1 = 0)")
+    try:
+        with closing(view.reader(False)) as reader:
+            list(reader.read(nothing, Span()))
+    except Failed as error:
+        raise BadUsage(f"The filter of {table.name} cannot be used. {error.message}") from None
+
+
+def fit_to(context: Context, session: Session, source: Table, name: TableName, present: Existing | None) -> Fit:
+    settings = context.job.settings
+    fitter = Fitter(
         session.dialect,
-        same_engine,
+        context.same_engine,
         isinstance(session, RawWriter) and not context.selection.staged,
+        settings.snake_case,
+        session.can_define if isinstance(session, OwnTypes) else lambda _: False,
     )
-    filled = {column.name for column in fitted.target.columns}
-    if unfilled := [
-        column for column in (present.required if present else ()) if column not in filled
-    ]:
-        raise Unfit(f'its column "{unfilled[0]}" needs a value, and the source has none for it')
-    return fitted
+    return fitter.fit(mapped(source, *entry_for(settings, source.name)), name, present)
 
 
-def _state(
-    session: Session, name: TableName, present: Existing | None, claim: Claim | None
-) -> TargetState:
+def with_structures(context: Context, view: View, session: Session, plans: Sequence[TablePlan]) -> list[TablePlan]:
+    structures = {
+        plan.number: view.structure(plan.source.name) if isinstance(view, Structured) else Structure()
+        for plan in plans
+    }
+    return carry(plans, structures, session.dialect, context.same_engine, context.job.settings.snake_case)
+
+
+def firing(present: Existing, own: Sequence[TablePlan]) -> str | None:
+    """The job's own foreign keys do not count: it drops them before it writes, and builds them again."""
+    mine = {key.name for plan in own for key in plan.target.structure.foreign_keys}
+    others = [f"foreign key {name}" for name in present.foreign_keys if name not in mine]
+    return ", ".join(filter(None, [present.rules, *others])) or None
+
+
+def _state(session: Session, name: TableName, present: Existing | None, claim: Claim | None) -> TargetState:
     owner = claim.job if claim else None
     if not present or present.unfit:
         return TargetState(name, None, Tally(), owner=owner)
-    tally = session.tally(present.table, checksum=False)
-    return TargetState(name, present.table.shape, tally, rules=present.rules, owner=owner)
+    return TargetState(name, present.table.shape, session.tally(present.table, checksum=False), owner=owner)
 
 
-def _outdated(
-    context: Context, session: Session, source: Table, present: Existing, claim: Claim
-) -> bool:
+def _outdated(context: Context, session: Session, source: Table, present: Existing, claim: Claim) -> bool:
     """A table of our own making is kept, with the user's indexes and grants, while it will do."""
     try:
-        fit_to(context, session, source, present.table.name, present)
+        kept = fit_to(context, session, source, present.table.name, present)
     except Unfit:
         return not present.unfit
-    return claim.plan.source != source
+    before = claim.plan
+    return (before.source, before.fit.shaped.columns, before.target.key, before.fit.carried) != (
+        source, kept.shaped.columns, kept.target.key, kept.carried,
+    )  # fmt: skip
 
 
 def chunk_rows(settings: Settings, size: Size) -> int:

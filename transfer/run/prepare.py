@@ -5,6 +5,8 @@ from transfer.engines.protocols import Session, View
 from transfer.model.plan import Phase, Tally
 from transfer.run.context import Context, staging_of
 from transfer.run.failpoints import failpoint
+from transfer.engines.rejects import Rejects
+from transfer.run.finalize import drop_foreign_keys
 from transfer.run.plan import Plan
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Refused
@@ -16,12 +18,17 @@ _TABLES_PER_TRANSACTION = 100
 
 def begin_run(context: Context, view: View, session: Session, ledger: Ledger, plan: Plan) -> int:
     """Returns the run's first epoch."""
-    earlier = plan.supersedes | {run.id for run in context.store.all_runs(context.job.name)}
-    for run in plan.supersedes:
+    earlier = {*plan.earlier_runs} | {run.id for run in context.store.all_runs(context.job.name)}
+    for run in plan.earlier_runs:
         context.target.evict(run)
     with session.transaction():
         ledger.lock()
+        # Before any row is touched, since some engines commit whatever is open when they meet DDL.
+        drop_foreign_keys(session, [claim.plan for claim in ledger.claims().values() if claim.run in earlier])
+        if any(table.fit.policy.set_aside for table in plan.tables):
+            Rejects(session, context.run).create()
         ledger.forget(sorted(earlier))
+        Rejects(session, context.run).forget(sorted(earlier))
         epoch = ledger.open(context.job.name, context.holder, context.selection, view.evidence)
         claim(context, session, ledger, plan)
         failpoint("prepare")

@@ -62,6 +62,8 @@ def _release(endpoint: Endpoint, mine: Callable[[Claim], bool]) -> bool:
     # Looked at first, so that a target file that has been deleted is not made again.
     with closing(target.connect("", write=False)) as session:
         runs = sorted({claim.run for claim in Ledger(session, "").claims().values() if mine(claim)})
+    for run in runs:
+        target.evict(run)
     if runs:
         with closing(target.connect("", write=True)) as session, session.transaction():
             ledger = Ledger(session, "")

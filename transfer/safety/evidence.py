@@ -1,7 +1,8 @@
 """What engines report and the verdict weighs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from transfer.model.mapping import Policy
 from transfer.model.plan import Selection, Tally
 from transfer.model.tables import TableName
 
@@ -32,6 +33,8 @@ class SourceEvidence:
     """The snapshot's transaction IDs."""
     started: str | None = None
     """When the server started, on engines that forget `updated` at a restart."""
+    left_behind: tuple[str, ...] = ()
+    """For the report: what the database has beside its tables, such as "view totals"."""
 
     def table(self, name: TableName) -> TableEvidence | None:
         return next((table for table in self.tables if table.name == name), None)
@@ -47,6 +50,8 @@ class TargetState:
     """Why the table cannot take the source's rows."""
     rules: str | None = None
     """Triggers or cascades that would fire and cannot be held off."""
+    policy: Policy = field(default_factory=Policy)
+    """Left empty while no value of the table has been replaced or set aside."""
     owner: str | None = None
     """The job whose ledger claims the table."""
 

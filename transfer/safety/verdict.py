@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from zlib import crc32
 
 from transfer.model.plan import Locking, Selection
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
@@ -22,8 +23,10 @@ def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
         reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
     if observed.source is not None and observed.source.view != recorded.source.view:
         reasons += _source(recorded.source, observed.source, recorded.loading)
+    # Under another mapping the tables are bound to look wrong, which would only confuse.
     for left, found in zip(recorded.targets, observed.targets, strict=True):
-        reasons += judge_target(left, found)
+        if recorded.selection == observed.selection:
+            reasons += [*_policy(left, found), *judge_target(left, found)]
     return reasons
 
 
@@ -52,16 +55,37 @@ def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[R
 
 
 def judge_selection(then: Selection, now: Selection) -> Iterator[Reason]:
-    before, after = asdict(then), asdict(now)
+    before, after = _flat(then), _flat(now)
     evidence = [
         line
-        for key in before
-        if before[key] != after[key]
-        for line in then_and_now(key, _setting(before[key]), _setting(after[key]))
+        for key in before | after
+        if before.get(key) != after.get(key)
+        for line in then_and_now(key, _setting(before.get(key, ())), _setting(after.get(key, ())))
     ]
     if evidence:
         remedy = "Put the settings back as they were, or:\n" + START_OVER
         yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), remedy)
+
+
+def _flat(selection: Selection) -> dict[str, object]:
+    settings = asdict(selection)
+    del settings["sections"]
+    for table, mapping in settings.pop("mappings").items():
+        # Expressions are not shown, since a mask may hold a secret.
+        mapping["compute"] = {name: f"{crc32(sql.encode()):08x}" for name, sql in mapping["compute"].items()}
+        settings |= {f"map.{table}.{key}": value for key, value in mapping.items() if value}
+    return settings
+
+
+def _policy(left: TargetState, found: TargetState) -> Iterator[Reason]:
+    """A job may come to say more about bad values, but not take back what it has acted on."""
+    then, now = left.policy, found.policy
+    changes = [f"replace.{name}" for name, sql in then.replace.items() if now.replace.get(name) != sql]
+    changes += ["on_bad_value"] * (then.set_aside and not now.set_aside)
+    if changes:
+        summary = f"the job now treats the bad values of {left.name} otherwise"
+        remedy = "Put the settings back as they were, or:\n" + START_OVER
+        yield Reason(Code.JOB_CHANGED, summary, tuple(f"changed   {c}" for c in changes), remedy, str(left.name))
 
 
 def _setting(value: object) -> str:

@@ -31,6 +31,7 @@ def upgrade() -> None:
         _required("definition", sa.JSON),
         *(_required(name, sa.Text) for name in ("source", "target", "state", "phase")),
         _required("started_at", sa.DateTime),
+        _required("left_behind", sa.JSON),
         sa.UniqueConstraint("job", "number"),
     )
     op.create_table(
@@ -41,7 +42,8 @@ def upgrade() -> None:
         _required("chunks", sa.Integer),
         _required("estimated_rows", sa.BigInteger),
         _required("repaired_rows", sa.BigInteger),
-        _required("notes", sa.JSON),
+        *(_required(name, sa.BigInteger) for name in ("rejected", "replaced")),
+        *(_required(name, sa.JSON) for name in ("notes", "left_behind")),
     )
     op.create_table(
         "attempts",

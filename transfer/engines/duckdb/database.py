@@ -9,7 +9,7 @@ import duckdb
 
 from transfer.engines import embedded, values
 from transfer.engines.dialect import qualified, quote
-from transfer.engines.duckdb import types
+from transfer.engines import embedded_types as types
 from transfer.engines.protocols import BATCH_BYTES, Batches, Options
 from transfer.errors import Blocked, Failed
 from transfer.job.urls import engine_of

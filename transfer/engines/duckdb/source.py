@@ -1,25 +1,32 @@
 """DuckDB as a source. While any process reads the file none can write it: that is the view."""
 
 from contextlib import ExitStack, closing
+from typing import ClassVar
 from uuid import uuid4
 
 from transfer.engines.dialect import quote
+from transfer.engines.duckdb import structure
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.splitting import even_bounds
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
+from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.model.types import Kind
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
 _TABLES = """
-    SELECT schema_name, table_name, schema_name = 'main' FROM duckdb_tables()
+    SELECT schema_name, table_name, schema_name = 'main', false FROM duckdb_tables()
+    WHERE database_name = current_database()
+    UNION ALL SELECT schema_name, view_name, schema_name = 'main', true FROM duckdb_views()
     WHERE database_name = current_database()"""
 
 
 class DuckdbSource:
+    locks: ClassVar = dict.fromkeys(Locking, "No other process can write to the file while it is read.")
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
 
@@ -40,7 +47,11 @@ class DuckdbView:
         names = choose([TableName(*row) for row in connection.execute(_TABLES)])
         self._tables = {name: connection.table(name) for name in names}
         tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
-        self.evidence = SourceEvidence(uuid4().hex, place, tables)
+        others = structure.other_objects(connection, {name.name for name in names})
+        self.evidence = SourceEvidence(uuid4().hex, place, tables, left_behind=others)
+
+    def structure(self, name: TableName) -> Structure:
+        return structure.structure(self._connection, self._tables[name])
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         relation = self._connection.relation(name)
@@ -51,7 +62,7 @@ class DuckdbView:
         return self._tables[name], Size(rows, round(rows * sum(widths[0])))
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        if any(column.name.lower() == "rowid" for column in self._tables[table.name].columns):
+        if table.name.is_view or any(column.name.lower() == "rowid" for column in self._tables[table.name].columns):
             return Split()
         relation = self._connection.relation(table.name)
         # A range of a key is found quickly only if the rows are stored in about that order.
@@ -86,7 +97,7 @@ class DuckdbReader:
         key = quote(span.by[0]) if span.by else "rowid"
         sides = ((">=", span.low), ("<", span.high))
         where = " AND ".join(f"{key} {op} {int(bound[0])}" for op, bound in sides if bound)
-        return self._connection.read(table, where or "true")
+        return self._connection.read(table, f"{where or True} AND {table.where or True}")
 
     def close(self) -> None:
         """Each read has a connection of its own."""

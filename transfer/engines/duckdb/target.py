@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from transfer.engines import embedded, values
 from transfer.engines.dialect import Dialect, qualified, quote
-from transfer.engines.duckdb import types
+from transfer.engines import embedded_types as types
+from transfer.engines.duckdb.builder import DuckdbBuilder
 from transfer.engines.duckdb.database import NAMED, Connection
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
@@ -33,6 +34,7 @@ class DuckdbDialect(Dialect):
     # Its index would have to fit in memory, and adds about 40% to a load.
     builds_keys = False
     has_checksum = True
+    builder_class = DuckdbBuilder
     find_schema = Dialect.find_schema + " AND catalog_name = current_database()"
 
     def __init__(self, catalog: str) -> None:

@@ -155,12 +155,12 @@ class MysqlView:
                 yield reading.to_batch(table, texts)
 
     def _fetch(self, table: Table, span: Span) -> reading.Texts:
-        rows = chunks.rows(self._relations[table.name].table, span)
+        rows = chunks.rows(self._relations[table.name].table, span, *filter(None, [table.where]))
         # Drained if given up, so that trouble in the target does not cost the snapshot.
         return reading.fetch(self._connection, table, rows, drain=True)
 
     def _spool(self, table: Table) -> Spool:
-        which = table.name, table.shape
+        which = table.name, (*table.shape, table.where or "")
         if which not in self._spools:
             folder = self._connection.server.options.scratch
             self._spools[which] = Spool(folder, len(table.columns), self._fetch(table, Span()))

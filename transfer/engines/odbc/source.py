@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
+from typing import Any, ClassVar
 from uuid import uuid4
 
 from transfer.engines import values
@@ -27,6 +27,7 @@ except ImportError as missing:
 pyodbc.pooling = False
 
 _MOST_ROWS = 4096
+_LEFT = ("everything but columns and primary keys, since plain ODBC is not asked for more",)
 
 
 @contextmanager
@@ -55,6 +56,10 @@ def _explained() -> Iterator[None]:
 
 class OdbcSource:
     always_staged = True
+    locks: ClassVar = {
+        Locking.SNAPSHOT: "One transaction at the driver's strongest isolation, until the extract"
+        " ends. On some databases writers wait for it."
+    }
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._connect = endpoint.odbc_connect
@@ -97,18 +102,18 @@ class OdbcView:
         self._connection, info = connection, connection.getinfo
         self._dbms, self._mark = info(pyodbc.SQL_DBMS_NAME), info(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR)
         database = info(pyodbc.SQL_DATABASE_NAME)
-        listed = connection.cursor().tables(tableType="TABLE").fetchall()
+        listed = connection.cursor().tables(tableType="TABLE,VIEW").fetchall()
         # Some drivers list the tables of every database on the server.
         listed = [row for row in listed if row[0] == database] or listed
         self._catalog = listed[0][0] if listed else None
-        default = _default_schema({row[1] or "" for row in listed}, info(pyodbc.SQL_USER_NAME))
-        names = [TableName(row[1] or "", row[2], (row[1] or "") == default) for row in listed]
+        default = _default_schema({row[1] or "" for row in listed if row[3] == "TABLE"}, info(pyodbc.SQL_USER_NAME))
+        names = [TableName(row[1] or "", row[2], (row[1] or "") == default, row[3] == "VIEW") for row in listed]
         self._fetches: dict[tuple[TableName, str], str] = {}
         self._tables = {name: self._declared(name) for name in choose(names)}
         self._reader = OneReader(self._read)
         self.place = f"{self._dbms} {info(pyodbc.SQL_SERVER_NAME)} {database}"
         tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
-        self.evidence = SourceEvidence(uuid4().hex, self.place, tables)
+        self.evidence = SourceEvidence(uuid4().hex, self.place, tables, left_behind=_LEFT)
         # Touched at once: that fixes a snapshot, and on most engines holds off DDL.
         for name in self._tables:
             connection.execute(f"SELECT * FROM {self._relation(name)} WHERE 1 = 0").fetchall()
@@ -163,9 +168,10 @@ class OdbcView:
             fetch.replace("{}", self._quote(column.name))
             for fetch, column in zip(fetches, table.columns, strict=True)
         )
+        where = f" WHERE {table.where}" if table.where else ""
         own = [self._tables[table.name].column(column.name).type.kind for column in table.columns]
         with _explained(), closing(self._connection.cursor()) as cursor:
-            cursor.execute(f"SELECT {selected} FROM {self._relation(table.name)}")
+            cursor.execute(f"SELECT {selected} FROM {self._relation(table.name)}{where}")
             count = 1
             while rows := cursor.fetchmany(count):
                 columns = zip(zip(*rows, strict=True), own, fetches, table.columns, strict=True)

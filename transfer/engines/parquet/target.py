@@ -32,6 +32,9 @@ class ParquetDialect(Dialect):
     builds_keys = False
     has_checksum = True
 
+    def definition(self, table: Table) -> list[str]:
+        return []
+
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         stored = types.from_model(wanted)
         return str(stored), types.to_model(stored)

@@ -12,7 +12,7 @@ from transfer.engines.dialect import quote
 from transfer.engines.postgres import columnar
 from transfer.engines.postgres.connection import Server
 from transfer.engines.protocols import BATCH_BYTES, Batches
-from transfer.model.tables import Column, Table
+from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
 # ADBC moves dates from PostgreSQL's epoch (2000) to Arrow's (1970) and lets the sum wrap around.
@@ -64,6 +64,14 @@ class ArrowReader:
             if guards:
                 values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
             yield _batch(table, arrays)
+
+    def read_fast(self, table: Table, rows: str, declined: set[TableName]) -> Batches:
+        """Once a chunk has had to be read twice, its table is `declined` and goes the slow way."""
+        if table.name in declined or (batch := self.read_packed(table, rows)) is None:
+            declined.add(table.name)
+            yield from self.read(table, rows)
+        else:
+            yield batch
 
     def read_packed(self, table: Table, rows: str) -> pa.RecordBatch | None:
         """All the rows at once, or None if they are too many, too wide or of the wrong types."""

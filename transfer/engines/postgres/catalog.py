@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from transfer.engines.dialect import qualified
+from transfer.engines.postgres import own_types
 from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.types import to_model
 from transfer.model.tables import Column, Table, TableName
@@ -11,9 +13,10 @@ from transfer.model.types import OTHER, DataType, Kind
 
 # A partitioned table stands for its partitions. An extension's tables belong to the extension.
 _TABLES = r"""
-    SELECT n.nspname, c.relname, n.nspname IS NOT DISTINCT FROM current_schema()
+    SELECT n.nspname, c.relname, n.nspname IS NOT DISTINCT FROM current_schema(),
+           c.relkind IN ('v', 'm')
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
+    WHERE c.relkind IN ('r', 'p', 'v', 'm') AND NOT c.relispartition AND c.relpersistence <> 't'
       AND n.nspname !~ '^(pg_|_transfer_|information_schema$)'
       AND NOT EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass
                       AND d.objid = c.oid AND d.deptype = 'e')"""
@@ -36,30 +39,17 @@ _RELATIONS = """
 _COLUMNS = """
     WITH RECURSIVE columns AS (
         SELECT attrelid, attnum, attname, attnotnull, format_type(atttypid, atttypmod) AS declared,
-               atttypid AS type, atttypmod AS modifier
+               atttypid AS own, attgenerated, atttypid AS type, atttypmod AS modifier
         FROM pg_attribute WHERE attrelid = ANY(?::oid[]) AND attnum > 0 AND NOT attisdropped
       UNION ALL
-        SELECT attrelid, attnum, attname, attnotnull, declared, t.typbasetype, t.typtypmod
+        SELECT attrelid, attnum, attname, attnotnull, declared, own, attgenerated, t.typbasetype, t.typtypmod
         FROM columns JOIN pg_type t ON t.oid = type AND t.typtype = 'd')
-    SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier), t.oid,
+    SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier), own,
+           (SELECT format('GENERATED ALWAYS AS (%%s) STORED', pg_get_expr(adbin, adrelid)) FROM pg_attrdef
+            WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''),
            t.oid < 10000 AND t.typname !~ '^_*(reg|aclitem|pg_[^l]|gtsvector)'
     FROM columns JOIN pg_type t ON t.oid = type AND t.typtype <> 'd'
     ORDER BY attrelid, attnum"""
-
-_PARTS = """
-    WITH RECURSIVE parts (type, modifier, path) AS (
-        SELECT ?::oid, -1, ''
-      UNION ALL
-        SELECT inner_.type, inner_.modifier, path || '/' || inner_.step
-        FROM parts JOIN pg_type t ON t.oid = parts.type, LATERAL (
-            SELECT t.typbasetype, t.typtypmod, 0 WHERE t.typtype = 'd'
-            UNION ALL SELECT t.typelem, parts.modifier, 0 WHERE t.typelem > 0 AND t.typlen = -1
-            UNION ALL SELECT rngsubtype, -1, 0 FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
-            UNION ALL SELECT atttypid, atttypmod, attnum FROM pg_attribute
-                      WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped
-        ) inner_ (type, modifier, step))
-    SELECT string_agg(format_type(type, modifier), ', ' ORDER BY path) FROM parts"""
-
 
 @dataclass(frozen=True)
 class Relation:
@@ -72,7 +62,7 @@ class Relation:
     @property
     def sql(self) -> str:
         """Without ONLY, a table would include the rows of those that inherit from it."""
-        return ("" if self.kind == "p" else "ONLY ") + qualified(self.table.name)
+        return ("ONLY " if self.kind == "r" else "") + qualified(self.table.name)
 
 
 def table_names(connection: Connection) -> list[TableName]:
@@ -85,17 +75,24 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
     found = connection.execute(_RELATIONS, wanted)
     if not found:
         return {}
+
+    @cache
+    def described(oid: int) -> tuple[str, tuple[tuple[str, str], ...]]:
+        return own_types.parts(connection, oid), own_types.definitions(connection, oid)
+
     columns: dict[int, list[Column]] = {row[1]: [] for row in found}
-    for oid, name, declared, nullable, base, type_oid, portable in connection.execute(
+    for oid, name, declared, nullable, base, type_oid, generated, portable in connection.execute(
         _COLUMNS, [[*columns]]
     ):
         data_type, native = (to_model(base), base) if portable else (OTHER, None)
-        parts = None if portable else connection.execute(_PARTS, [type_oid])[0][0]
+        parts, definitions = None, tuple[tuple[str, str], ...]()
+        if not portable or base != declared:
+            parts, definitions = described(type_oid)
         if base == "money":
             # Stored as a count of the server's smallest coin, so it crosses as its amount.
             scale = connection.execute("SELECT scale(0::money::numeric)")[0][0]
             data_type, native = DataType(Kind.DECIMAL, 19, scale), None
-        columns[oid].append(Column(name, data_type, declared, nullable, native, parts))
+        columns[oid].append(Column(name, data_type, declared, nullable, native, parts, definitions, generated))
     return {
         (name := names[position - 1]): Relation(
             Table(name, tuple(columns[oid]), tuple(key)), oid, kind, tuple(leaves)

@@ -1,15 +1,25 @@
 """Cutting a table into chunks, and naming a chunk's rows in SQL."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from transfer.engines.dialect import quote
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, literal
 from transfer.engines.splitting import even_bounds
-from transfer.model.tables import Bound, Size, Span, Split
-from transfer.model.types import Kind
+from transfer.engines.values import MOST_INTERVAL_HOURS
+from transfer.model.tables import Bound, Size, Span, Split, Table
+from transfer.model.types import OTHER, Kind
 
 _SAMPLE_PAGES = 300
+_SURVEY_BYTES = 16 << 20
+_TOO_LATE = "{0} >= '294247-01-10' AND isfinite({0})"
+_BEYOND = {
+    Kind.DECIMAL: "{0} = 'NaN'",
+    Kind.TIMESTAMP: _TOO_LATE,
+    Kind.TIMESTAMPTZ: _TOO_LATE,
+    Kind.INTERVAL: f"NOT isfinite({{0}}) OR abs(date_part('hour', {{0}})) > {MOST_INTERVAL_HOURS}",
+}
 _PAGES = """
     SELECT coalesce(sum(pages), 0)::int8, coalesce(max(pages), 0), coalesce(sum(bytes), 0)::int8,
            sum(reltuples / nullif(relpages, 0) * pages) FILTER (WHERE pages > 0),
@@ -19,9 +29,10 @@ _PAGES = """
           FROM pg_class WHERE oid = ANY(?::oid[])) leaves"""
 
 
-def rows_of(relation: Relation, spans: Sequence[Span]) -> str:
+def rows_of(relation: Relation, spans: Sequence[Span], where: str | None = None) -> str:
     """What follows FROM. It always ends in a condition, so that more can be added with AND."""
     either = " OR ".join(_condition(relation, span) for span in spans)
+    either = f"({either}) AND {where}" if where else either
     if relation.kind != "p":
         return f"{relation.sql} WHERE ({either})"
     # ATTACH PARTITION is not held off by our lock, and would bring rows that the snapshot can see.
@@ -40,7 +51,27 @@ def _condition(relation: Relation, span: Span) -> str:
     return " AND ".join(f"({key}) {op} ({value(bound)})" for op, bound in sides if bound) or "true"
 
 
+def surveyed(connection: Connection, relation: Relation, size: Size) -> Table:
+    """With each column that holds a value beyond Arrow's types, such as NaN in a numeric, as text.
+
+    A large table is only sampled: reading it twice would cost more than most such columns do.
+    """
+    table = relation.table
+    tests = {c.name: _BEYOND[c.type.kind].format(quote(c.name)) for c in table.columns if c.native and c.type.kind in _BEYOND}
+    if not tests or relation.kind == "v":
+        return table
+    share = min(100, 100 * _SURVEY_BYTES / max(size.bytes, 1))
+    asked = ", ".join(f"bool_or({test})" for test in tests.values())
+    [found] = connection.execute(f"SELECT {asked} FROM {relation.sql} TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)")
+    odd = {name for name, is_odd in zip(tests, found, strict=True) if is_odd}
+    return replace(table, columns=tuple(replace(c, type=OTHER) if c.name in odd else c for c in table.columns))
+
+
 def estimate(connection: Connection, relation: Relation) -> Size:
+    if relation.kind == "v":
+        [([explained],)] = connection.execute(f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}")
+        guess = explained["Plan"]
+        return Size(int(guess["Plan Rows"]), int(guess["Plan Rows"] * guess["Plan Width"]))
     pages, _, size, rows, analyzed = connection.execute(_PAGES, [list(relation.leaves)])[0]
     if not analyzed or pages <= _SAMPLE_PAGES:
         share = min(1, _SAMPLE_PAGES / max(pages, 1))
@@ -51,9 +82,11 @@ def estimate(connection: Connection, relation: Relation) -> Size:
 
 def split(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
     table = relation.table
+    if relation.kind == "v":
+        return Split()
     # Other types' operators depend on the search path, and an enum's labels can be renamed.
     if not table.key or not all(table.column(name).native for name in table.key):
-        return _by_page(connection, relation, size, chunk_rows)
+        return by_page(connection, relation, size, chunk_rows)
     key = ", ".join(map(quote, table.key))
     if len(table.key) == 1 and table.column(table.key[0]).type.kind is Kind.INTEGER:
         low, high = connection.execute(f"SELECT min({key}), max({key}) FROM {relation.sql}")[0]
@@ -74,9 +107,15 @@ def split(connection: Connection, relation: Relation, size: Size, chunk_rows: in
     return Split(table.key, tuple(rows))
 
 
-def _by_page(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
-    longest = connection.execute(_PAGES, [list(relation.leaves)])[0][1]
+def by_page(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
+    longest = page_count(connection, relation)
     return page_split(longest, max(1, longest * chunk_rows // max(size.rows, 1)))
+
+
+def page_count(connection: Connection, relation: Relation) -> int:
+    """Of its longest partition."""
+    pages: int = connection.execute(_PAGES, [list(relation.leaves)])[0][1]
+    return pages
 
 
 def page_split(pages: int, step: int) -> Split:
@@ -85,6 +124,6 @@ def page_split(pages: int, step: int) -> Split:
 
 def page_slices(connection: Connection, relation: Relation, most: int) -> list[str]:
     """Conditions that share a scan of the table between at most this many connections."""
-    longest = connection.execute(_PAGES, [list(relation.leaves)])[0][1]
+    longest = page_count(connection, relation)
     slices = page_split(longest, max(4096, -(-longest // most)))
     return [_condition(relation, slices.span(number)) for number in range(slices.chunks)]

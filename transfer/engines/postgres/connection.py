@@ -13,6 +13,7 @@ from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
     Blocked,
+    Declined,
     Failed,
     LoginFailed,
     TransferError,
@@ -41,6 +42,8 @@ _SETTINGS = {
     "idle_in_transaction_session_timeout": "0",
 }
 _TRANSIENT_STATES = ("08", "40", "57P", "53300")
+# An object that is missing or not allowed, a limit, or rows that break a foreign key or a check.
+_DECLINED_STATES = ("42", "54", "0A", "3F", "55000", "23503", "23514")
 _FATAL_AT_CONNECT = re.compile(r"does not exist|pg_hba|permission denied|not permitted|invalid")
 
 # Two clones of one cluster share its identifier; only the start time tells them apart.
@@ -90,7 +93,8 @@ class Server:
             return Transient(f"The {self.role} broke off: {message}")
         if state == "53100":
             return Failed(f"The {self.role}'s disk is full: {message}", "Make room, then resume.")
-        return Failed(f"The {self.role} reports: {message}")
+        kind = Declined if state.startswith(_DECLINED_STATES) else Failed
+        return kind(f"The {self.role} reports: {message}")
 
     def explain_connect(self, error: Exception) -> TransferError:
         message = _one_line(error)

@@ -8,7 +8,7 @@ from functools import cached_property
 from uuid import uuid4
 
 from transfer.engines.dialect import qualified, quote
-from transfer.engines.postgres import catalog, chunks
+from transfer.engines.postgres import catalog, chunks, structure
 from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server, literal
@@ -17,6 +17,7 @@ from transfer.engines.protocols import Batches, Blocks, Choose, Options
 from transfer.errors import Failed, TransferError, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
+from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.model.types import Kind
 from transfer.safety.evidence import SourceEvidence, TableEvidence
@@ -77,6 +78,8 @@ class PostgresSource:
                 # Locked before the snapshot is taken, which a TRUNCATE would otherwise outrun.
                 mode = "SHARE" if locking is Locking.UPDATE_LOCK else "ACCESS SHARE"
                 connection.execute(f"{_BEGIN}; {_lock(list(relations.values()), mode)}")
+                for relation in (r for r in relations.values() if r.kind == "m"):
+                    connection.execute(f"SELECT FROM {relation.sql} LIMIT 0")
                 listed, names = names, choose(catalog.table_names(connection))
                 if listed == names and relations == catalog.relations(connection, names):
                     break
@@ -87,8 +90,9 @@ class PostgresSource:
 
 
 def _lock(relations: Sequence[Relation], mode: str) -> str:
-    tables = ", ".join(relation.sql for relation in relations)
-    return f"LOCK TABLE {tables} IN {mode} MODE" if relations else ""
+    # A materialized view cannot be locked by name. Reading from it has to do.
+    tables = ", ".join(relation.sql for relation in relations if relation.kind != "m")
+    return f"LOCK TABLE {tables} IN {mode} MODE" if tables else ""
 
 
 def _check_access(connection: Connection, relations: list[Relation], locking: Locking) -> None:
@@ -133,15 +137,19 @@ class PostgresView:
             TableEvidence(name, relation.table.shape, relation.table.key, layout)
             for (name, relation), (layout,) in zip(relations.items(), layouts, strict=True)
         )
-        self.evidence = SourceEvidence(uuid4().hex, identity, tables, position, snapshot)
+        others = structure.other_objects(connection, [r.oid for r in relations.values()])
+        self.evidence = SourceEvidence(uuid4().hex, identity, tables, position, snapshot, None, others)
         self.unpackable: set[TableName] = set()
-        """Once a chunk has had to be read twice, the table's others go straight to the slow way."""
         self._exported: str | None = None
         if locking is not Locking.NO_LOCK:
             self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        return self.relations[name].table, chunks.estimate(self._connection, self.relations[name])
+        size = chunks.estimate(self._connection, self.relations[name])
+        return chunks.surveyed(self._connection, self.relations[name], size), size
+
+    def structure(self, name: TableName) -> Structure:
+        return structure.structure(self._connection, self.relations[name])
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         return chunks.split(self._connection, self.relations[table.name], size, chunk_rows)
@@ -224,15 +232,8 @@ class PostgresReader:
         return connection
 
     def read(self, table: Table, span: Span) -> Batches:
-        rows, declined = (
-            chunks.rows_of(self._view.relations[table.name], [span]),
-            self._view.unpackable,
-        )
-        if table.name in declined or (batch := self._arrow.read_packed(table, rows)) is None:
-            declined.add(table.name)
-            yield from self._arrow.read(table, rows)
-        else:
-            yield batch
+        rows = chunks.rows_of(self._view.relations[table.name], [span], table.where)
+        yield from self._arrow.read_fast(table, rows, self._view.unpackable)
         if self._unlocks:
             self._arrow.execute("ROLLBACK TO unlocked")
 
@@ -243,7 +244,7 @@ class PostgresReader:
         selected = ", ".join(
             quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns
         )
-        query = f"SELECT {selected} FROM {chunks.rows_of(found, [span])}"
+        query = f"SELECT {selected} FROM {chunks.rows_of(found, [span], table.where)}"
         yield from copy_out(self._bytes, f"COPY ({query}) TO STDOUT (FORMAT binary)")
         if self._unlocks:
             self._bytes.execute("ROLLBACK TO unlocked")

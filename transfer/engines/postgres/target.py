@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from transfer.engines.dialect import Dialect, qualified, quote
-from transfer.engines.postgres import catalog, types
+from transfer.engines.postgres import catalog, chunks, own_types, types
+from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
 from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.copy_stream import copy_in
@@ -18,7 +19,7 @@ from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
-from transfer.model.tables import Table, TableName
+from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
 _HOLD_OFF = "SET LOCAL session_replication_role = replica"
@@ -34,6 +35,18 @@ _RULES = """
     UNION SELECT 'rule ' || rulename, ev_enabled FROM pg_rewrite
     WHERE ev_class = ANY(?::oid[]) AND ev_enabled <> 'D' ORDER BY 1"""
 
+_KEY = "foreign key "
+_WRITING = """
+    SELECT pg_has_role(relowner, 'USAGE'), ARRAY(
+        SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND attnotnull
+        AND NOT (attisdropped OR atthasdef) AND attidentity = '')
+    FROM pg_class c WHERE oid = ?"""
+_REFERRING = """
+    SELECT DISTINCT nspname, relname, nspname = current_schema() FROM pg_constraint
+    JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE confrelid = ? AND conparentid = 0 AND NOT relispartition"""
+_PACKED_ROWS = 60_000
+
 # Copying a schema that is named after the role would move current_schema() away from the ledger.
 _FIRST_LOOK = """
     SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -48,6 +61,7 @@ class PostgresDialect(Dialect):
     reserved_columns = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     text_holds_nul = False
     has_checksum = True
+    builder_class = PostgresBuilder
     exact_only_as_text = frozenset(
         {Kind.DECIMAL, Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL}
     )
@@ -59,10 +73,11 @@ class PostgresDialect(Dialect):
         return spelled, types.to_model(spelled)
 
     def add_key(self, table: Table) -> list[str]:
-        # The default 64 MB sorts all but small tables on disk.
-        memory = "greatest(pg_size_bytes(current_setting('maintenance_work_mem')) >> 10, 262144)"
-        roomy = f"SELECT set_config('maintenance_work_mem', {memory}::text, true)"
-        return [roomy, *super().add_key(table)]
+        return [ROOMY, *super().add_key(table)]
+
+    def definition(self, table: Table) -> list[str]:
+        needed = (sql for column in table.columns for _, sql in column.definitions if sql)
+        return [*dict.fromkeys(needed), self.create_table(table)]
 
     def empty(self, relations: Sequence[str]) -> list[str]:
         return [_HOLD_OFF_IF_ALLOWED, f"TRUNCATE {', '.join(relations)}"]
@@ -133,14 +148,29 @@ class PostgresSession(SqlTables):
         rules = self.execute(_RULES, [oids, oids])
         self._ruled[name] = bool(rules)
         firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
-        evidence = ", ".join(firing)
-        if firing and not self._may_hold_off:
-            evidence += "; this role may not SET session_replication_role to hold them off"
-        owned = self.execute(
-            "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?", [relation.oid]
-        )[0][0]
+        keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
+        others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
+        [(owned, required)] = self.execute(_WRITING, [relation.oid])
+        referring = tuple(TableName(*row) for row in self.execute(_REFERRING, [relation.oid]))
         alterable = owned and relation.kind == "r"
-        return Existing(relation.table, relation.sql, evidence or None, alterable=alterable)
+        return Existing(relation.table, relation.sql, others or None, None, alterable, tuple(required), keys, referring)
+
+    def can_define(self, column: Column) -> bool:
+        """A type of the same name will do only if it is made of the same parts."""
+        for name, sql in column.definitions:
+            if not sql and not own_types.existing(self._connection, name):
+                return False
+        oid = own_types.existing(self._connection, column.declared)
+        return not oid or own_types.parts(self._connection, oid) == column.parts
+
+    def create(self, table: Table) -> None:
+        for name, sql in dict.fromkeys(each for c in table.columns for each in c.definitions):
+            if not own_types.existing(self._connection, name):
+                self.execute(sql)
+        for column in (column for column in table.columns if column.definitions):
+            if not self.can_define(column):
+                raise Failed(f"The target's type {column.declared} is not made as the source's is.")
+        super().create(table)
 
     def _relation(self, table: Table) -> str:
         if table.name not in self._relations and not self.inspect(table.name):
@@ -189,10 +219,17 @@ class PostgresSession(SqlTables):
         return deleted
 
     def read(self, table: Table) -> Batches:
-        relation, found = self._relation(table), self._relations[table.name].table
+        self._relation(table)
+        found = self._relations[table.name].table
         columns = tuple(replace(found.column(c.name), type=c.type) for c in table.columns)
+        table, held = replace(table, columns=columns), self._relations[table.name]
+        # In ranges of pages, each small enough to be packed.
+        pages = chunks.by_page(self._connection, held, chunks.estimate(self._connection, held), _PACKED_ROWS)
         with closing(ArrowReader(self._connection.server)) as reader:
-            yield from reader.read(replace(table, columns=columns), relation)
+            reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            declined: set[TableName] = set()
+            for number in range(pages.chunks):
+                yield from reader.read_fast(table, chunks.rows_of(held, [pages.span(number)]), declined)
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         relation = self._relation(table)

@@ -4,29 +4,35 @@ import sqlite3
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from uuid import uuid4
 
 from transfer.engines.dialect import quote
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.splitting import even_bounds, walk_bounds
-from transfer.engines.sqlite import types
+from transfer.engines.sqlite import structure, types
 from transfer.engines.sqlite.database import Connection, explained, groups, width
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
+from transfer.model.structure import Structure
 from transfer.model.tables import Bound, Column, Size, Span, Split, Table, TableName
 from transfer.model.types import DataType
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
 # A virtual table's rows are kept in its shadow tables, or outside the file.
 _TABLES = """
-    SELECT name, wr FROM pragma_table_list
-    WHERE schema = 'main' AND type = 'table' AND substr(name, 1, 7) <> 'sqlite_'"""
+    SELECT name, wr, type = 'view' FROM pragma_table_list
+    WHERE schema = 'main' AND type IN ('table', 'view') AND substr(name, 1, 7) <> 'sqlite_'"""
 
 
 class SqliteSource:
+    locks: ClassVar = {
+        Locking.SNAPSHOT: "In WAL mode, a read transaction that blocks nobody. Otherwise writers"
+        " wait while the file is copied, and the copy is read."
+    }
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
 
@@ -67,13 +73,15 @@ class SqliteView:
 
     def __init__(self, path: Path, connection: Connection, choose: Choose) -> None:
         self._connection, self._query = connection, connection.query
-        self._without_rowid = dict(self._query(_TABLES))
-        names = choose([TableName("main", name, True) for name in self._without_rowid])
+        listed = self._query(_TABLES)
+        self._without_rowid = {name: without for name, without, _ in listed}
+        names = choose([TableName("main", name, True, bool(view)) for name, _, view in listed])
         self._tables = {name: connection.table(name) for name in names}
         self._reader = OneReader(self._read)
         tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
         self.place = str(path)
-        self.evidence = SourceEvidence(uuid4().hex, str(path), tables)
+        others = structure.other_objects(connection, {name.name for name in names})
+        self.evidence = SourceEvidence(uuid4().hex, str(path), tables, left_behind=others)
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         table, relation = self._tables[name], f"main.{quote(name.name)}"
@@ -95,6 +103,9 @@ class SqliteView:
         self._tables[name] = table = replace(table, columns=tuple(columns))
         return table, Size(rows, size)
 
+    def structure(self, name: TableName) -> Structure:
+        return structure.structure(self._connection, self._tables[name])
+
     def _next_best(self, table: Table, column: Column, relation: str) -> DataType:
         *others, last = types.candidates(column.declared)[1:]
         for candidate in others:
@@ -108,7 +119,7 @@ class SqliteView:
         # The row ID reads the file in order, and unlike a declared key it is never NULL.
         by = table.key if self._without_rowid[table.name.name] else ()
         order, relation = self._order(table, by), f"main.{quote(table.name.name)}"
-        if not order:
+        if not order or table.name.is_view:
             return Split()
         if not by:
             ends = (f"(SELECT {end}({order}) FROM {relation})" for end in ("min", "max"))
@@ -137,6 +148,7 @@ class SqliteView:
         sides = [(op, bound) for op, bound in ((">=", span.low), ("<", span.high)) if bound]
         where = " AND ".join(f"({order}) {op} ({_marks(bound)})" for op, bound in sides) or "1"
         parameters = [value for _, bound in sides for value in _values(bound)]
+        where += f" AND {table.where}" if table.where else ""
         return self._connection.read(table, where, parameters)
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:

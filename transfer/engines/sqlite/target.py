@@ -13,6 +13,7 @@ from transfer.engines import embedded
 from transfer.engines.dialect import Dialect, quote
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
+from transfer.engines.sqlite.builder import SqliteBuilder
 from transfer.engines.sqlite.database import Connection
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
@@ -56,6 +57,8 @@ class SqliteDialect(Dialect):
     has_schemas = False
     # A primary key can only be declared with its table.
     builds_keys = False
+    declares_keys = True
+    builder_class = SqliteBuilder
     floats_are_ieee = False
 
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
@@ -72,8 +75,8 @@ class SqliteDialect(Dialect):
         return f"main.{quote(name.name)}"
 
     def create_table(self, table: Table) -> str:
-        key = f", PRIMARY KEY ({self.names(table.key)})" if table.key else ""
-        return f"{super().create_table(table)[:-1]}{key})"
+        parts = SqliteBuilder(self).definitions(table)
+        return f"CREATE TABLE {self.qualified(table.name)} ({', '.join(parts)})"
 
 
 class SqliteTarget:
@@ -139,7 +142,9 @@ class SqliteSession(SqlTables):
         # Foreign keys are off unless a connection asks for them. Triggers cannot be turned off.
         rules = ", ".join(f"trigger {trigger}" for kind, trigger in objects if kind == "trigger")
         unfit = "it is a view" if any(kind == "view" for kind, _ in objects) else None
-        return Existing(replace(table, columns=columns), relation, rules or None, unfit)
+        needed = 'SELECT name FROM pragma_table_info(?) WHERE "notnull" AND dflt_value IS NULL AND NOT pk'
+        required = tuple(column for (column,) in self.execute(needed, [name.name]))
+        return Existing(replace(table, columns=columns), relation, rules or None, unfit, required=required)
 
     def _insert(self, into: str, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         names = self.dialect.names(column.name for column in table.columns)

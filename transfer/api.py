@@ -1,0 +1,87 @@
+"""The commands as functions, for Airflow, Dagster and scripts. They print nothing and catch no signal."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from trackingdb.database import TrackingError
+from trackingdb.store import Store
+from transfer.compare.difference import Difference
+from transfer.errors import Failed
+from transfer.job import definition
+from transfer.job.file import is_job_file, job_name
+from transfer.job.home import open_store
+from transfer.reports.status import look_up, status
+from transfer.run import operations
+from transfer.run.control import Control
+
+JobSpec = str | os.PathLike[str] | Mapping[str, Any]
+"""A job file, the keys of one, or the name of a job that has been started before."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    rows: int
+    """In the target, from the whole run."""
+    tables: dict[str, int]
+    rejected: int
+    repaired: list[Difference]
+
+
+@dataclass(frozen=True)
+class Verification:
+    equal: bool
+    tables: list[Difference]
+
+
+def start(job: JobSpec, *, clear_target: bool = False, stop: Event | None = None) -> Outcome:
+    """Setting `stop` lets the chunks in flight commit, and then raises `Stopped`."""
+    with _opened(job, new=True) as (store, found):
+        operations.start(store, found, Control(stop or Event()), clear_target)
+        return _outcome(store, found.name, [])
+
+
+def resume(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Outcome:
+    with _opened(job) as (store, found):
+        return _outcome(store, found.name, operations.resume(store, found, Control(stop or Event()), repair))
+
+
+def sync(job: JobSpec, *, stop: Event | None = None) -> Outcome:
+    with _opened(job) as (store, found):
+        return _outcome(store, found.name, operations.sync(store, found, Control(stop or Event())))
+
+
+def verify(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Verification:
+    """With `repair`, `tables` holds what was put right."""
+    with _opened(job) as (store, found):
+        control = Control(stop or Event())
+        if repair:
+            return Verification(True, operations.sync(store, found, control, every_row=True))
+        differences = operations.verify(store, found, control)
+        return Verification(not any(differences), differences)
+
+
+@contextmanager
+def _opened(job: JobSpec, new: bool = False) -> Iterator[tuple[Store, definition.Job]]:
+    keys = dict(job) if isinstance(job, Mapping) else {}
+    argument = str(keys.get("name", "")) if isinstance(job, Mapping) else os.fspath(job)
+    file = Path(argument) if not keys and is_job_file(argument) else None
+    try:
+        with closing(open_store()) as store:
+            if new and (keys or file):
+                yield store, definition.define(keys, file)
+            else:
+                yield store, definition.recall(look_up(store, job_name(argument))[0].definition, keys, file)
+    except TrackingError as error:
+        raise Failed(str(error)) from None
+
+
+def _outcome(store: Store, name: str, repaired: list[Difference]) -> Outcome:
+    report = status(store, name)
+    tables = {table["name"]: table["rows"] for table in report["tables"]}
+    return Outcome(name, report["rows"], tables, report["rejected"], [d for d in repaired if d])

@@ -1,0 +1,60 @@
+"""A table's constraints, defaults and comments, and the file's other objects."""
+
+import re
+
+from transfer.engines import meanings
+from transfer.engines.duckdb.database import NAMED, Connection
+from transfer.model.structure import Comment, Counter, ForeignKey, Index, Structure
+from transfer.model.tables import Table
+
+_OF_TABLE = NAMED.format("table_name")
+_OTHER_OBJECTS = """
+    SELECT 'view ' || view_name, view_name FROM duckdb_views() WHERE NOT internal
+    UNION SELECT 'macro ' || function_name, '' FROM duckdb_functions() WHERE database_name = current_database()
+    ORDER BY 1"""
+_CONSTRAINTS = f"""
+    SELECT constraint_type, constraint_name, constraint_column_names, expression, referenced_table,
+           referenced_column_names
+    FROM duckdb_constraints() WHERE {_OF_TABLE} ORDER BY constraint_index"""
+_SEQUENCE = """
+    SELECT coalesce(last_value + increment_by, start_value), increment_by FROM duckdb_sequences()
+    WHERE database_name = current_database() AND lower(?) IN (lower(sequence_name), lower(schema_name || '.' || sequence_name))"""
+
+
+def other_objects(connection: Connection, copied: set[str]) -> tuple[str, ...]:
+    return tuple(label for label, name in connection.execute(_OTHER_OBJECTS) if name not in copied)
+
+
+def structure(connection: Connection, table: Table) -> Structure:
+    place, names = [table.name.schema, table.name.name], [column.name for column in table.columns]
+    indexes, keys, checks, defaults, counters, left = [], [], [], [], [], []
+    for kind, name, columns, sql, parent, theirs in connection.execute(_CONSTRAINTS, place):
+        if kind == "UNIQUE":
+            indexes.append(Index(name, tuple(columns), unique=True, constraint=True))
+        elif kind == "FOREIGN KEY":
+            keys.append(ForeignKey(name, tuple(columns), table.name.schema, parent, tuple(theirs)))
+        elif kind == "CHECK":
+            checks.append(meanings.check(name, sql, names))
+    listed = f"SELECT index_name, is_unique, expressions::VARCHAR[] FROM duckdb_indexes() WHERE {_OF_TABLE}"
+    for name, unique, parts in connection.execute(listed, place):
+        columns = tuple(part if part in names else part[1:-1].replace('""', '"') for part in parts)
+        if set(columns) <= set(names):
+            indexes.append(Index(name, columns, unique))
+        else:
+            left.append(f"index {name}")
+
+    described = connection.execute(f"SELECT comment FROM duckdb_tables() WHERE {_OF_TABLE}", place)
+    comments = [Comment(None, text) for (text,) in described if text]
+    query = f"SELECT column_name, column_default, comment FROM duckdb_columns() WHERE {_OF_TABLE}"
+    for name, sql, comment in connection.execute(query, place):
+        comments += [Comment(name, comment)] if comment else []
+        counted = re.fullmatch(r"nextval\('(.*)'\)", sql or "")
+        if counted and (found := connection.execute(_SEQUENCE, [counted[1].replace('"', "")])):
+            counters.append(Counter(name, *found[0]))
+        # The catalog shows a generated column's expression as its default.
+        elif sql and any(meanings.mentioned(re.sub(r"'[^']*'", "", sql), names)):
+            left.append(f"the expression that generates {name}")
+        elif sql:
+            defaults.append(meanings.default(name, sql))
+    found_parts = tuple(indexes), tuple(keys), tuple(checks), tuple(defaults), tuple(counters)
+    return Structure(*found_parts, tuple(comments), tuple(left))

@@ -1,0 +1,56 @@
+"""Enums, domains and composites, in the form in which another server can be given them."""
+
+from transfer.engines.postgres.connection import Connection
+
+_TREE = """
+    WITH RECURSIVE parts (type, modifier, path) AS (
+        SELECT ?::oid, -1, ''
+      UNION ALL
+        SELECT inner_.type, inner_.modifier, path || '/' || inner_.step
+        FROM parts JOIN pg_type t ON t.oid = parts.type, LATERAL (
+            SELECT t.typbasetype, t.typtypmod, 0 WHERE t.typtype = 'd'
+            UNION ALL SELECT t.typelem, parts.modifier, 0 WHERE t.typelem > 0 AND t.typlen = -1
+            UNION ALL SELECT rngsubtype, -1, 0 FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+            UNION ALL SELECT atttypid, atttypmod, attnum FROM pg_attribute
+                      WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped
+        ) inner_ (type, modifier, step))"""
+
+_PARTS = f"{_TREE} SELECT string_agg(format_type(type, modifier), ', ' ORDER BY path) FROM parts"
+
+# Innermost first. A type that cannot be made from here, such as an extension's, gets no SQL.
+_DEFINITIONS = f"""{_TREE}
+    SELECT name, CASE
+        WHEN EXISTS (SELECT FROM pg_depend WHERE objid = t.oid AND deptype = 'e') THEN NULL
+        WHEN typtype = 'e' THEN format('CREATE TYPE %%s AS ENUM (%%s)', name, (
+            SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))
+        WHEN typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c' THEN format('CREATE TYPE %%s AS (%%s)', name, (
+            SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum)
+            FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped))
+        WHEN typtype = 'd' AND NOT EXISTS (
+            SELECT FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass) AND (objid = t.oid
+            OR objid IN (SELECT oid FROM pg_constraint WHERE contypid = t.oid)))
+        THEN concat_ws(' ', 'CREATE DOMAIN', name, format_type(typbasetype, typtypmod), 'DEFAULT ' || typdefault,
+            CASE WHEN typnotnull THEN 'NOT NULL' END, (
+            SELECT string_agg(format('CONSTRAINT %%I %%s', conname, pg_get_constraintdef(k.oid)), ' ' ORDER BY conname)
+            FROM pg_constraint k WHERE contypid = t.oid AND contype = 'c' AND convalidated))
+        END, CASE WHEN NOT pg_type_is_visible(t.oid) THEN typnamespace::regnamespace::text END
+    FROM (SELECT type, max(length(path)) AS depth FROM parts GROUP BY type) used
+    JOIN pg_type t ON t.oid = type, format_type(t.oid, NULL) name
+    WHERE t.oid >= 16384 AND NOT (typelem > 0 AND typlen = -1) ORDER BY depth DESC, name"""
+
+
+def parts(connection: Connection, oid: int) -> str:
+    spelled: str = connection.execute(_PARTS, [oid])[0][0]
+    return spelled
+
+
+def definitions(connection: Connection, oid: int) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (name, f"CREATE SCHEMA IF NOT EXISTS {schema}; {sql}" if sql and schema else sql or "")
+        for name, sql, schema in connection.execute(_DEFINITIONS, [oid])
+    )
+
+
+def existing(connection: Connection, name: str) -> int | None:
+    oid: int | None = connection.execute("SELECT to_regtype(?)::oid", [name])[0][0]
+    return oid

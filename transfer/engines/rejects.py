@@ -1,0 +1,57 @@
+"""The table of rows that were set aside. It is the user's, and outlives the job."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+from transfer.engines.protocols import Session
+from transfer.model.tables import TableName
+
+_TABLE = "_transfer_rejects"
+_COLUMNS = """
+    run VARCHAR(32) NOT NULL, table_name {name} NOT NULL, row_key {document} NOT NULL,
+    column_name {name} NOT NULL, reason {document} NOT NULL, row_json {document} NOT NULL"""
+_ROWS_PER_INSERT = 100
+
+
+@dataclass(frozen=True)
+class Reject:
+    key: str
+    column: str
+    reason: str
+    row: str
+    """JSON in plain ASCII, which any target can hold whatever was wrong with the row."""
+
+
+class Rejects:
+    def __init__(self, session: Session, run: str) -> None:
+        self._session, self._run = session, run
+
+    def exists(self) -> bool:
+        return self._session.inspect(TableName(self._session.default_schema, _TABLE)) is not None
+
+    def create(self) -> None:
+        if not self.exists():
+            dialect = self._session.dialect
+            columns = _COLUMNS.format(name=dialect.ledger_name, document=dialect.ledger_document)
+            self._session.execute(f"CREATE TABLE {_TABLE} ({columns})")
+
+    def add(self, table: str, rejects: Sequence[Reject]) -> None:
+        for start in range(0, len(rejects), _ROWS_PER_INSERT):
+            part = rejects[start : start + _ROWS_PER_INSERT]
+            marks = ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(part))
+            values = [value for reject in part for value in (self._run, table, *astuple(reject))]
+            self._session.execute(f"INSERT INTO {_TABLE} VALUES {marks}", values)
+
+    def rows(self, table: str) -> list[str]:
+        if not self.exists():
+            return []
+        query = f"SELECT row_json FROM {_TABLE} WHERE run = ? AND table_name = ?"
+        return [row for (row,) in self._session.execute(query, [self._run, table])]
+
+    def replace(self, table: str, rejects: Sequence[Reject]) -> None:
+        self._session.execute(f"DELETE FROM {_TABLE} WHERE run = ? AND table_name = ?", [self._run, table])
+        self.add(table, rejects)
+
+    def forget(self, runs: Sequence[str]) -> None:
+        for run in runs if self.exists() else ():
+            self._session.execute(f"DELETE FROM {_TABLE} WHERE run = ?", [run])

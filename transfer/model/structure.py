@@ -1,0 +1,99 @@
+"""What a table has besides its columns and key.
+
+Each part says what it means in terms that any engine can follow, where that is certain, and keeps
+its own SQL (`native`) for another server of the same engine.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    columns: tuple[str, ...]
+    """In order if it is `plain`; otherwise just all that it mentions."""
+    unique: bool = False
+    constraint: bool = False
+    """A UNIQUE constraint, not only an index."""
+    plain: bool = True
+    """An ordinary index on whole columns, over every row."""
+    descending: tuple[str, ...] = ()
+    native: str | None = None
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    name: str
+    columns: tuple[str, ...]
+    parent_schema: str
+    parent: str
+    parent_columns: tuple[str, ...]
+    on_delete: str = "NO ACTION"
+    on_update: str = "NO ACTION"
+    native: str | None = None
+    """What follows the actions, such as DEFERRABLE."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    column: str
+    operator: str
+    number: str
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    columns: tuple[str, ...]
+    native: str | None = None
+    comparisons: tuple[Comparison, ...] = ()
+    """Set if the check is just that all of these hold."""
+
+
+class Clock(StrEnum):
+    NOW = "now"
+    UTC_NOW = "utc-now"
+    TODAY = "today"
+
+
+@dataclass(frozen=True)
+class Default:
+    column: str
+    native: str | None = None
+    constant: str | None = None
+    clock: Clock | None = None
+
+
+@dataclass(frozen=True)
+class Counter:
+    """An identity, auto-increment or sequence that fills a column."""
+
+    column: str
+    next: int | None
+    """None if it could not be read. The target's goes past the column's values in any case."""
+    step: int = 1
+    always: bool = False
+    native: str | None = None
+    """The sequence's name, if it is an object of its own."""
+    owned: bool = False
+    """Whether that sequence belongs to the column."""
+
+
+@dataclass(frozen=True)
+class Comment:
+    column: str | None
+    """None for the table's own."""
+    text: str
+
+
+@dataclass(frozen=True)
+class Structure:
+    indexes: tuple[Index, ...] = ()
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    checks: tuple[Check, ...] = ()
+    defaults: tuple[Default, ...] = ()
+    counters: tuple[Counter, ...] = ()
+    comments: tuple[Comment, ...] = ()
+    left_behind: tuple[str, ...] = ()
+    """What is not carried over, in words, such as "trigger audit"."""

@@ -1,0 +1,92 @@
+"""`transfer plan`: all that `start` would do, and all that would stop it. It writes nothing."""
+
+from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from trackingdb.store import Store
+from transfer.engines.protocols import Options, Session
+from transfer.engines.registry import source_for, target_for
+from transfer.errors import BadUsage, TransferError
+from transfer.job.definition import Job
+from transfer.job.patterns import select_strictly
+from transfer.model.plan import Locking, Selection, TablePlan
+from transfer.run import remarks
+from transfer.run.context import Context
+from transfer.run.control import Control
+from transfer.run.finalize import steps_for
+from transfer.run.plan import Plan, plan
+
+_LOCKS = {
+    Locking.SNAPSHOT: "A snapshot is held while rows are read. DDL on the tables waits; writers go on.",
+    Locking.UPDATE_LOCK: "Writers to the tables wait for as long as rows are read. Readers go on.",
+    Locking.NO_LOCK: "Nothing is locked, so the target may match no single moment of the source.",
+}
+
+
+def preview(store: Store, job: Job, control: Control, clear: bool, ddl: bool) -> tuple[dict[str, Any], Plan]:
+    """The report, and the plan with its `reasons` and `problems`."""
+    result, control.phase = Plan(), "plan"
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="transfer-plan-")))
+        options = Options(job.settings.worker_count, job.settings.lock_timeout, scratch)
+        source, target = source_for(job.source, options), target_for(job.target, options)
+        context = Context(job, "", store, source, target, options, control)
+        stack.callback(context.release_view)
+        selection, session = context.selection, None
+        try:
+            session = stack.enter_context(closing(target.connect("", write=False)))
+        except TransferError as error:
+            result.problems.append(error)
+        try:
+            # Only looking is no reason to hold writers off.
+            locking = Locking.NO_LOCK if selection.locking is Locking.UPDATE_LOCK else selection.locking
+            view = context.view = source.open_view(lambda names: select_strictly(names, selection), locking)
+            if session:
+                context.open_view(list, session)
+                result = plan(context, view, session, clear=clear)
+        except TransferError as error:
+            result.problems.append(error)
+        tables = [_table(context, session, table, ddl) for table in result.tables if session]
+        report = {
+            "name": job.name,
+            "from": str(job.source),
+            "to": str(job.target),
+            "ok": not (result.reasons or result.problems),
+            "locks": getattr(source, "locks", {}).get(selection.locking, _LOCKS[selection.locking]),
+            "resume": _resume(selection),
+            "tables": tables,
+            "left_behind": list(context.view.evidence.left_behind) if context.view else [],
+        }
+    return report, result
+
+
+def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> dict[str, Any]:
+    exists = session.inspect(table.target.name) is not None
+    report = {
+        "name": table.name,
+        "target": str(table.target.name),
+        "exists": exists,
+        "estimated_rows": table.size.rows,
+        "estimated_bytes": table.size.bytes,
+        "chunks": table.split.chunks,
+        "filtered": bool(table.fit.shaped.where),
+        "types": [dict(zip(("column", "from", "to"), each, strict=True)) for each in remarks.retyped(table)],
+        "notes": [n for n in remarks.notes(table, context.job.settings.names_asked_for) if "as text" not in n],
+        "left_behind": list(table.target.structure.left_behind),
+    }
+    if ddl:
+        steps = sorted(steps_for(session, table), key=lambda step: step.stage)
+        create = [] if exists else session.dialect.definition(table.target)
+        report["ddl"] = [*create, *(statement for step in steps for statement in step.spelled("<next value>"))]
+    return report
+
+
+def _resume(selection: Selection) -> str:
+    if selection.staged:
+        return "Not during extract. From load on, whatever the source does."
+    if selection.locking is Locking.NO_LOCK:
+        return "Not during load: rows read with no-lock cannot be proved."
+    return "At any point, if the rows already copied are unchanged; otherwise with --repair."

@@ -1,0 +1,35 @@
+"""Text to a type, exactly or not at all. DuckDB's own casts would round, or drop a zone."""
+
+import pyarrow as pa
+
+from transfer.engines import embedded, embedded_types, values
+from transfer.model.types import DataType, Kind
+from transfer.shaping.expressions import evaluate
+
+_DATE = r"(\d{3}[1-9]|\d\d[1-9]\d|\d[1-9]\d\d|[1-9]\d{3,})-\d\d-\d\d"
+
+
+def parse(database: embedded.Database, text: pa.Array, wanted: DataType) -> pa.Array:
+    """NULL wherever the text does not spell a value of that type."""
+    fraction = rf"(\.\d{{0,{wanted.scale or 0}}}0*)?"
+    time = rf"\d\d:\d\d(:\d\d{fraction})?"
+    patterns = {
+        Kind.INTEGER: rf"[+-]?\d+{fraction}",
+        Kind.DECIMAL: rf"[+-]?\d*{fraction}",
+        Kind.DATE: rf"{_DATE}( 00:00:00(\.0+)?)?( BC)?|-?infinity",
+        Kind.TIME: time,
+        Kind.TIMESTAMP: rf"{_DATE}([ T]{time})?( BC)?|-?infinity",
+        Kind.TIMESTAMPTZ: rf"{_DATE}([ T]{time}(Z| ?[+-]\d\d(:\d\d){{0,2}})?)?( BC)?|-?infinity",
+    }
+    value = "c0"
+    if wanted.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+        # PostgreSQL puts the era last; DuckDB puts it after the date.
+        value = r"regexp_replace(c0, '^(\S+)(.*) BC$', '\1 (BC)\2')"
+    value = f"TRY_CAST({value} AS {embedded_types.from_model(wanted)})"
+    if pattern := patterns.get(wanted.kind):
+        value = f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
+    if wanted.kind is Kind.INTERVAL:
+        value = f"CASE WHEN abs(hour({value})) <= {values.MOST_INTERVAL_HOURS} THEN {value} END"
+    as_bytes = "::BLOB" * (wanted.kind is Kind.UUID)
+    [parsed] = evaluate(database, f"SELECT ({value}){as_bytes} FROM {embedded.INCOMING}", [text])
+    return values.cast(parsed, values.arrow_type(wanted))

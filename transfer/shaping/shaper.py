@@ -1,0 +1,137 @@
+"""Compute, convert and check each column; replace or set aside what cannot be stored."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property, reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transfer.engines import embedded, embedded_types, values
+from transfer.engines.dialect import Dialect
+from transfer.engines.protocols import Batches, Reader, Session, Written
+from transfer.engines.rejects import Reject
+from transfer.errors import Failed
+from transfer.model.plan import Handled, TablePlan
+from transfer.model.tables import Span
+from transfer.model.types import TEXT, Kind
+from transfer.shaping import expressions
+from transfer.shaping.parsing import parse
+
+Faults = list[tuple[pa.Array, str]]
+"""Masks of rows, each with what is wrong with them."""
+
+
+class Shaper:
+    """For one read. It gathers the rows that it sets aside, and counts the values it replaces."""
+
+    def __init__(self, plan: TablePlan, dialect: Dialect, most_rejects: int) -> None:
+        self._plan, self._dialect, self._most = plan, dialect, most_rejects
+        self._table, self._schema = plan.fit.shaped, values.arrow_schema(plan.written)
+        self.rejects: list[Reject] = []
+        self._replaced = 0
+
+    @property
+    def handled(self) -> Handled:
+        return Handled(len(self.rejects), self._replaced)
+
+    @cached_property
+    def _database(self) -> embedded.Database:
+        return expressions.sandbox()
+
+    def read(self, reader: Reader, span: Span) -> Batches:
+        """Batches of `plan.written`."""
+        with closing(reader.read(self._plan.read, span)) as batches:
+            for batch in batches:
+                yield self._shape(batch)
+
+    def _shape(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        fetched = self._fetched(batch)
+        arrays, faults = [], []
+        for index, column in enumerate(self._table.columns):
+            array, found = self._convert(index, fetched[index])
+            if found and column.name in self._plan.fit.policy.replace:
+                array, found = self._convert(index, self._replace(index, fetched[index], found))
+            arrays.append(array)
+            faults.append(found)
+        shaped = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+        return shaped.filter(self._set_aside(fetched, faults)) if any(faults) else shaped
+
+    def _fetched(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        fit = self._plan.fit
+        pairs = zip(self._table.columns, fit.fetched, strict=True)
+        casts = [
+            f"(\n{column.expression}\n)::{'BLOB' if kind.kind is Kind.UUID else embedded_types.from_model(kind)}"
+            for column, kind in pairs
+            if column.expression
+        ]
+        own = len(self._table.columns) - len(casts)
+        if not casts:
+            return list(batch.columns[:own])
+        inputs = batch.columns[own:] or [pa.nulls(len(batch))]
+        results = iter(expressions.evaluate(self._database, expressions.select(casts, fit.inputs), inputs))
+        read = iter(batch.columns)
+        return [
+            values.cast(next(results), values.arrow_type(kind)) if column.expression else next(read)
+            for column, kind in zip(self._table.columns, fit.fetched, strict=True)
+        ]
+
+    def _convert(self, index: int, fetched: pa.Array) -> tuple[pa.Array, Faults]:
+        fit = self._plan.fit
+        array, carried, target = fetched, fit.carried[index], fit.target.columns[index]
+        faults: Faults = []
+        if fetched.type != values.arrow_type(carried):
+            array = parse(self._database, fetched, carried)
+            lost = pc.and_(array.is_null(), fetched.is_valid())
+            faults.append((lost, f"the value is not exactly a {target.declared}"))
+        faults += values.misfits(carried, target, self._dialect, array)
+        return array, [(mask.fill_null(False), why) for mask, why in faults if mask.true_count]
+
+    def _replace(self, index: int, text: pa.Array, faults: Faults) -> pa.Array:
+        column, bad = self._table.columns[index], reduce(pc.or_, (mask for mask, _ in faults))
+        sql = f"(\n{self._plan.fit.policy.replace[column.name]}\n)::VARCHAR"
+        query = expressions.select([sql], [replace(column, type=TEXT)])
+        [others] = expressions.evaluate(self._database, query, [text.cast(pa.string()).filter(bad)])
+        self._replaced += bad.true_count
+        return pc.replace_with_mask(text.cast(pa.string()), bad, others)
+
+    def _set_aside(self, fetched: list[pa.Array], faults: list[Faults]) -> pa.Array:
+        """Returns the mask of the rows that stay."""
+        reasons: dict[int, tuple[int, str]] = {}
+        for index, row, why in _each(faults):
+            column = self._table.columns[index]
+            if not self._plan.fit.policy.set_aside:
+                raise values.bad_value(self._table, fetched, column, row, why)
+            reasons.setdefault(row, (index, why))
+            if len(self.rejects) + len(reasons) > self._most:
+                raise too_many(self._plan.name, self._most)
+        for row, (index, why) in sorted(reasons.items()):
+            cells = {c.name: values.plain(a[row]) for c, a in zip(self._table.columns, fetched, strict=True)}
+            key = values.key_of(self._table, fetched, row)
+            self.rejects.append(Reject(key, self._table.columns[index].name, why, json.dumps(cells)))
+        return pc.invert(reduce(pc.or_, (mask for found in faults for mask, _ in found)))
+
+
+def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) -> Written:
+    """Shaped batches, less the columns that the target computes for itself."""
+    stored = plan.stored
+    table = plan.written.only(stored)
+    schema = values.arrow_schema(table)
+    kept = (pa.RecordBatch.from_arrays(batch.select(stored).columns, schema=schema) for batch in batches)
+    return session.write(table, kept)
+
+
+def _each(faults: list[Faults]) -> Iterator[tuple[int, int, str]]:
+    for index, found in enumerate(faults):
+        for mask, why in found:
+            for row in pc.indices_nonzero(mask):
+                yield index, row.as_py(), why
+
+
+def too_many(table: str, most: int) -> Failed:
+    return Failed(
+        f"With those of {table}, more than {most:,} rows would be set aside.",
+        "Those so far are in the target's _transfer_rejects. To allow more, resume with --max-rejects N.",
+    )
