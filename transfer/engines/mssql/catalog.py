@@ -1,0 +1,194 @@
+"""What the system views say about a database and its tables."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from transfer.engines.mssql import types
+from transfer.engines.mssql.connection import Connection, quote
+from transfer.errors import Failed
+from transfer.model.tables import Column, Size, Table, TableName
+
+_OLDEST_VERSION = 13
+_AZURE_EDITIONS = (5, 8)
+
+# tempdb is made anew at each start, and unlike the server's start time any login may see it.
+_DATABASE = """
+    SELECT d.name, SCHEMA_NAME(), USER_NAME(), SUSER_SNAME(), d.collation_name,
+           d.snapshot_isolation_state, d.compatibility_level,
+           CONVERT(nvarchar(128), SERVERPROPERTY('ServerName')),
+           CONVERT(nvarchar(23), d.create_date, 121),
+           (SELECT CONVERT(nvarchar(23), t.create_date, 121)
+            FROM sys.databases t WHERE t.name = 'tempdb'),
+           CONVERT(nvarchar(128), SERVERPROPERTY('ProductVersion')),
+           CONVERT(int, SERVERPROPERTY('EngineEdition'))
+    FROM sys.databases d WHERE d.name = DB_NAME()"""
+_LINEAGE = """
+    SELECT CONVERT(nvarchar(36), database_guid), CONVERT(nvarchar(36), recovery_fork_guid)
+    FROM sys.database_recovery_status WHERE database_id = DB_ID()"""
+_TABLES = """
+    SELECT s.name, t.name FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id
+    WHERE t.is_ms_shipped = 0 AND t.is_external = 0"""
+_COLUMNS = """
+    SELECT o.object_id, o.type, c.name, TYPE_NAME(c.system_type_id), TYPE_NAME(c.user_type_id),
+           c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable, c.is_identity,
+           c.is_computed, c.generated_always_type, c.is_masked, c.encryption_type, k.key_ordinal
+    FROM sys.objects o
+    LEFT JOIN sys.columns c ON c.object_id = o.object_id AND c.is_column_set = 0
+    LEFT JOIN sys.indexes i ON i.object_id = o.object_id AND i.is_primary_key = 1
+    LEFT JOIN sys.index_columns k
+        ON k.object_id = o.object_id AND k.index_id = i.index_id AND k.column_id = c.column_id
+    WHERE o.object_id = OBJECT_ID(?) ORDER BY c.column_id"""
+_SIZE = """
+    SELECT (SELECT SUM(p.rows) FROM sys.partitions p WHERE p.object_id = ? AND p.index_id < 2),
+           (SELECT SUM(a.used_pages)
+            FROM sys.partitions p JOIN sys.allocation_units a ON a.container_id = p.partition_id
+            WHERE p.object_id = ? AND p.index_id < 2)"""
+_UPDATES = """
+    SELECT object_id, CONVERT(nvarchar(23), MAX(last_user_update), 121)
+    FROM sys.dm_db_index_usage_stats WHERE database_id = DB_ID() GROUP BY object_id"""
+_FILTERED = """
+    SELECT f.target_object_id, p.name
+    FROM sys.security_predicates f JOIN sys.security_policies p ON p.object_id = f.object_id
+    WHERE p.is_enabled = 1 AND f.predicate_type = 0"""
+_TRIGGERS = "SELECT name FROM sys.triggers WHERE parent_id = ? AND is_disabled = 0 ORDER BY name"
+_FOREIGN_KEYS = """
+    SELECT k.name, s.name, t.name FROM sys.foreign_keys k
+    JOIN sys.tables t ON t.object_id = k.parent_object_id
+    JOIN sys.schemas s ON s.schema_id = t.schema_id
+    WHERE k.is_disabled = 0 AND ? IN (k.parent_object_id, k.referenced_object_id) ORDER BY k.name"""
+_WRITERS = """
+    SELECT session_id FROM sys.dm_exec_sessions
+    WHERE SUBSTRING(context_info, 1, 32) = {tag} AND session_id <> @@SPID"""
+_OWN_NAMES = ("hierarchyid", "geography", "geometry", "json", "vector")
+
+
+def qualified(name: TableName) -> str:
+    return f"{quote(name.schema)}.{quote(name.name)}"
+
+
+@dataclass(frozen=True)
+class Database:
+    name: str
+    default_schema: str
+    user: str
+    login: str
+    collation: str
+    snapshot_state: int
+    compatibility: int
+    server: str
+    created: str
+    started: str | None
+
+    @property
+    def allows_snapshots(self) -> bool:
+        return self.snapshot_state == 1
+
+    @property
+    def place(self) -> str:
+        return f"{self.server}/{self.name}/{self.created}/{self.started}"
+
+
+@dataclass(frozen=True)
+class Relation:
+    id: int
+    is_table: bool
+    table: Table
+    identity: str | None
+    generated: frozenset[str]
+    """Columns whose values the server works out."""
+    masked: tuple[str, ...]
+    encrypted: tuple[str, ...]
+
+    @property
+    def sql(self) -> str:
+        return qualified(self.table.name)
+
+    def type_of(self, column: str) -> types.SqlType:
+        return types.parse(self.table.column(column).declared)
+
+
+def database(connection: Connection) -> Database:
+    *facts, version, edition = connection.execute(_DATABASE)[0]
+    # Azure calls itself version 12, whatever it can do.
+    if int(version.partition(".")[0]) < _OLDEST_VERSION and edition not in _AZURE_EDITIONS:
+        raise Failed(f"The {connection.server.role} is older than SQL Server 2016.")
+    return Database(*facts)
+
+
+def identity(connection: Connection, known: Database) -> str:
+    """Changes when the database is restored to an earlier point, where the server will say."""
+    with suppress(Failed):
+        for guid, fork in connection.execute(_LINEAGE):
+            return f"database {guid}, recovery fork {fork}"
+    return f"{known.server}/{known.name}, created {known.created}"
+
+
+def table_names(connection: Connection, known: Database) -> list[TableName]:
+    rows = connection.execute(_TABLES)
+    return [TableName(schema, name, schema == known.default_schema) for schema, name in rows]
+
+
+def relation(connection: Connection, name: TableName) -> Relation | None:
+    rows = connection.execute(_COLUMNS, [qualified(name)])
+    if not rows:
+        return None
+    columns, key, generated, masked, encrypted, counter = [], [], [], [], [], None
+    for _, _, column, system, own, size, digits, scale, collation, nullable, *flags in rows:
+        if column is None:
+            continue
+        is_identity, computed, always, is_masked, encryption, position = flags
+        base = own if own in _OWN_NAMES else system or "clr"
+        sql = types.from_catalog(base, size, digits, scale, collation)
+        columns.append(Column(column, types.to_model(sql), str(sql), bool(nullable), sql.native))
+        counter = column if is_identity else counter
+        key += [(position, column)] if position else []
+        generated += [column] if computed or always or base == "timestamp" else []
+        masked += [column] if is_masked else []
+        encrypted += [column] if encryption else []
+    table = Table(name, tuple(columns), tuple(column for _, column in sorted(key)))
+    number, kind = rows[0][:2]
+    is_table = kind.strip() == "U"
+    return Relation(
+        number, is_table, table, counter, frozenset(generated), tuple(masked), tuple(encrypted)
+    )
+
+
+def size(connection: Connection, table: Relation) -> Size:
+    rows, pages = connection.execute(_SIZE, [table.id, table.id])[0]
+    return Size(int(rows or 0), int(pages or 0) * 8192)
+
+
+def last_updates(connection: Connection) -> dict[int, str | None] | None:
+    """By object ID. None if the login may not see them."""
+    with suppress(Failed):
+        return dict(connection.execute(_UPDATES))
+    return None
+
+
+def row_filters(connection: Connection) -> dict[int, str]:
+    """The security policy that hides rows, by object ID."""
+    return dict(connection.execute(_FILTERED))
+
+
+def may(connection: Connection, permission: str, table: Relation | None = None) -> bool:
+    """On the table, or else on the database."""
+    on = "?, 'OBJECT'" if table else "QUOTENAME(DB_NAME()), 'DATABASE'"
+    query = f"SELECT HAS_PERMS_BY_NAME({on}, '{permission}')"
+    return bool(connection.execute(query, [table.sql] if table else [])[0][0])
+
+
+def rules(connection: Connection, table: Relation) -> list[str]:
+    """For each trigger or foreign key that a write could fire, the statement that disables it."""
+    triggers = [
+        f"ALTER TABLE {table.sql} DISABLE TRIGGER {quote(name)};"
+        for (name,) in connection.execute(_TRIGGERS, [table.id])
+    ]
+    return triggers + [
+        f"ALTER TABLE {qualified(TableName(*child))} NOCHECK CONSTRAINT {quote(name)};"
+        for name, *child in connection.execute(_FOREIGN_KEYS, [table.id])
+    ]
+
+
+def sessions_tagged(connection: Connection, tag: str) -> list[int]:
+    """`tag` is a binary literal of 32 bytes."""
+    return [number for (number,) in connection.execute(_WRITERS.format(tag=tag))]

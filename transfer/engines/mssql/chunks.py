@@ -1,0 +1,95 @@
+"""Cutting a table into ranges, and the SQL that means one range's rows."""
+
+from dataclasses import dataclass
+
+from transfer.engines.mssql import types
+from transfer.engines.mssql.catalog import Relation
+from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.splitting import even_bounds, walk_bounds
+from transfer.model.tables import Bound, Size, Span, Split
+from transfer.model.types import Kind
+
+# A table with no key is cut by a hash of each row, so every chunk costs a scan of it.
+_MOST_SCANS = 16
+_BUCKETS = 65_521
+_MOST_HASHED_COLUMNS = 32
+
+
+@dataclass(frozen=True)
+class Rows:
+    sql: str
+    """FROM and WHERE."""
+    parameters: tuple[str, ...]
+
+
+def rows_of(relation: Relation, hints: str, span: Span) -> Rows:
+    conditions: list[str] = []
+    parameters: list[str] = []
+    for bound, is_low in ((span.low, True), (span.high, False)):
+        if bound and span.by:
+            condition, used = _beyond(relation, span.by, bound, is_low)
+            conditions.append(condition)
+            parameters += used
+        elif bound:
+            conditions.append(f"{_bucket(relation)} {'>=' if is_low else '<'} {int(bound[0])}")
+    hinted = f" WITH ({hints})" if hints else ""
+    where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+    return Rows(f"FROM {relation.sql}{hinted}{where}", tuple(parameters))
+
+
+def _beyond(
+    relation: Relation, by: tuple[str, ...], bound: Bound, is_low: bool
+) -> tuple[str, list[str]]:
+    """T-SQL cannot compare tuples. Each part leads with a plain range, which an index can seek."""
+    # A bound of any other type would be compared in another order than the key's own.
+    value = types.from_text(relation.type_of(by[0]), "CONVERT(nvarchar(4000), ?)")
+    column = quote(by[0])
+    if len(by) == 1:
+        return f"{column} {'>=' if is_low else '<'} {value}", [bound[0]]
+    rest, used = _beyond(relation, by[1:], bound[1:], is_low)
+    side = ">" if is_low else "<"
+    condition = f"({column} {side}= {value} AND ({column} {side} {value} OR {rest}))"
+    return condition, [bound[0], bound[0], *used]
+
+
+def _hashed(relation: Relation) -> list[str]:
+    """Not computed columns, which may read differently each time."""
+    names = [c.name for c in relation.table.columns if c.name not in relation.generated]
+    return [name for name in names if _plain(relation.type_of(name))][:_MOST_HASHED_COLUMNS]
+
+
+def _plain(sql: types.SqlType) -> bool:
+    return sql.base != "sql_variant" and (sql.width is not None or sql.bare.endswith("(max)"))
+
+
+def _bucket(relation: Relation) -> str:
+    # Multiplied, because the checksums of small numbers are small.
+    checksum = f"BINARY_CHECKSUM({', '.join(map(quote, _hashed(relation)))})"
+    return f"ABS(CONVERT(bigint, ISNULL({checksum}, 0)) * 40503) % {_BUCKETS}"
+
+
+def split(
+    connection: Connection, relation: Relation, hints: str, size: Size, chunk_rows: int
+) -> Split:
+    by = relation.table.key
+    if not by or not all(_plain(relation.type_of(name)) for name in by):
+        chunks = min(-(-size.rows // chunk_rows), _MOST_SCANS) if _hashed(relation) else 1
+        return Split((), tuple((str(_BUCKETS * n // chunks),) for n in range(1, chunks)))
+
+    order = ", ".join(map(quote, by))
+    if len(by) == 1 and relation.table.column(by[0]).type.kind is Kind.INTEGER:
+        rows = rows_of(relation, hints, Span())
+        ends = f"SELECT MIN({order}), MAX({order}) {rows.sql}"
+        low, high = connection.execute(ends, rows.parameters)[0]
+        if (bounds := even_bounds(low or 0, high or 0, size.rows, chunk_rows)) is not None:
+            return Split(by, bounds)
+
+    texts = ", ".join(types.to_text(relation.type_of(name), quote(name)) for name in by)
+    skip = f"ORDER BY {order} OFFSET {chunk_rows} ROWS FETCH NEXT 1 ROWS ONLY"
+
+    def following(last: Bound | None) -> Bound | None:
+        rows = rows_of(relation, hints, Span(by, last))
+        found = connection.execute(f"SELECT {texts} {rows.sql} {skip}", rows.parameters)
+        return found[0] if found else None
+
+    return Split(by, walk_bounds(following))

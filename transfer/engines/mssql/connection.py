@@ -1,0 +1,178 @@
+"""Connections through either library, set up alike, with their errors put in the product's terms."""
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
+
+from transfer.engines.mssql.drivers import driver_for
+from transfer.engines.protocols import Options
+from transfer.errors import (
+    BadUsage,
+    Blocked,
+    Failed,
+    LoginFailed,
+    TransferError,
+    Transient,
+    ViewLost,
+)
+from transfer.job.urls import Endpoint
+
+APPLICATION_LOCK_TIMED_OUT = 51222
+
+# A server's "user options" could otherwise truncate values or open transactions unasked.
+_SETTINGS = (
+    "SET NOCOUNT ON; SET XACT_ABORT OFF; SET IMPLICIT_TRANSACTIONS OFF; SET ANSI_WARNINGS ON;"
+    " SET ANSI_PADDING ON; SET ANSI_NULLS ON; SET ARITHABORT ON; SET CONCAT_NULL_YIELDS_NULL ON;"
+    " SET QUOTED_IDENTIFIER ON; SET TEXTSIZE 2147483647;"
+    " SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+)
+# Drivers disagree about the class and SQLSTATE of an error, but not about its number.
+_MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE = 601, 596, 1205, 3961, 3958
+_TRANSIENT = {_MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE, 6005}
+_AZURE_BUSY = {10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
+_FREETDS_LINK = {20003, 20004, 20006, 20009, 20017, 20047}
+_NO_ROOM = {1101, 1105, 9002}
+
+
+def quote(name: str) -> str:
+    return "[" + name.replace("]", "]]") + "]"
+
+
+class Complaint:
+    """A driver's exception, taken apart."""
+
+    def __init__(self, error: Exception, password: str | None) -> None:
+        self.state = str(getattr(error, "sqlstate", None) or "")
+        text = str(getattr(error, "ddbc_error", None) or error)
+        if type(error).__module__ == "pyodbc" and len(error.args) == 2:
+            self.state, text = map(str, error.args)
+        # pyodbc has the number only in the text, after a message that may quote a user's value.
+        found = re.findall(r"\((\d+)\)(?= \(SQL\w+\)|; \[|$)", text)
+        self.numbers = {int(number) for number in found} | {getattr(error, "native_error", 0) or 0}
+        text = re.sub(r"(^|(?<=; ))(\[[^\]]*\] ?)+| \(SQL\w+\)", "", text)
+        text = " ".join(text.split())
+        self.text = text.replace(f"={password}", "=***") if password else text
+
+
+class Server:
+    """How to reach one database."""
+
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self.role, self.options, self._url = endpoint.role, options, endpoint.url
+        self.driver = driver_for(endpoint)
+
+    def explain(self, error: Exception) -> TransferError:
+        said = Complaint(error, self._url.password)
+        source = self.role == "source"
+        if said.numbers & {1222, APPLICATION_LOCK_TIMED_OUT}:
+            waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
+            remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
+            return (ViewLost if source else Blocked)(waited, remedy)
+        if said.numbers & (_TRANSIENT | _AZURE_BUSY | _FREETDS_LINK) or said.state[:2] == "08":
+            return (ViewLost if source else Transient)(f"The {self.role} broke off: {said.text}")
+        if said.numbers & _NO_ROOM:
+            return Failed(f"The {self.role} is full: {said.text}", "Make room, then resume.")
+        return Failed(f"The {self.role} reports: {said.text}", self._remedy(said))
+
+    def _remedy(self, said: Complaint) -> str | None:
+        user = quote(self._url.username or "user")
+        on_table = r"The (\w+) permission was denied on .*object '(.*)', database .*, schema '(.*)'"
+        if denied := re.search(on_table, said.text):
+            what, table, schema = denied.groups()
+            return f"GRANT {what} ON {quote(schema)}.{quote(table)} TO {user};"
+        if denied := re.search(r"(CREATE \w+) permission denied", said.text):
+            return f"GRANT {denied[1]} TO {user};"
+        if 2760 in said.numbers and (denied := re.search(r'"(.*)"', said.text)):
+            return f"GRANT ALTER ON SCHEMA::{quote(denied[1])} TO {user};"
+        if 1505 in said.numbers:
+            return (
+                "SQL Server takes keys that differ only in trailing spaces for one key."
+                " Change one in the source, then:  transfer verify NAME --repair"
+            )
+        return None
+
+    def explain_connect(self, error: Exception) -> TransferError:
+        said = Complaint(error, self._url.password)
+        message = f"Cannot connect to the {self.role}: {said.text}"
+        if 4060 in said.numbers or "Cannot open database" in said.text:
+            # Also what a database that is still recovering from a restart says.
+            user = quote(self._url.username or "user")
+            return Transient(message, f"Check its name, or in it:  CREATE USER {user};")
+        if 18456 in said.numbers or said.state == "28000" or "Login failed" in said.text:
+            return LoginFailed(self.role, said.text)
+        if "certificate" in said.text:
+            remedy = "To accept it unchecked, add ?TrustServerCertificate=yes to the URL."
+            return Failed(message, remedy)
+        if not isinstance(error, self.driver.library.Error):
+            return BadUsage(f"The {self.role} URL is wrong: {said.text}")
+        return (Failed if "Can't open lib" in said.text else Transient)(message)
+
+
+class Connection:
+    """One whose transactions are begun and ended by hand."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        try:
+            self._connection = server.driver.connect()
+        except Exception as error:
+            # mssql-python raises ValueError, RuntimeError and classes of its own here.
+            raise server.explain_connect(error) from None
+        self.execute(f"{_SETTINGS}; SET LOCK_TIMEOUT {server.options.lock_timeout * 1000}")
+
+    @contextmanager
+    def cursor(self) -> Iterator[Any]:
+        errors = (self.server.driver.library.Error, RuntimeError)
+        try:
+            cursor = self._connection.cursor()
+            try:
+                yield cursor
+            finally:
+                with suppress(*errors):
+                    cursor.close()
+        except errors as error:
+            raise self.server.explain(error) from None
+
+    def _send(self, cursor: Any, sql: str, parameters: Sequence[object]) -> None:
+        if parameters:
+            cursor.execute(sql, list(parameters))
+        elif self.server.driver.has_arrow:
+            # A SET in a prepared statement would end with it.
+            cursor.execute(sql, use_prepare=False)
+        else:
+            cursor.execute(sql)
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        """The last result's rows."""
+        rows: list[tuple[Any, ...]] = []
+        with self.cursor() as cursor:
+            self._send(cursor, sql, parameters)
+            # An error in a later statement shows only when its result is reached.
+            while True:
+                if cursor.description:
+                    rows = [tuple(row) for row in cursor.fetchall()]
+                if not cursor.nextset():
+                    return rows
+
+    def stream(
+        self, sql: str, parameters: Sequence[object], types: Sequence[pa.DataType], rows: int
+    ) -> Generator[list[pa.Array], None, None]:
+        """A query's columns, `rows` at a time."""
+        with self.cursor() as cursor:
+            self._send(cursor, sql, parameters)
+            if self.server.driver.has_arrow:
+                while len(batch := cursor.arrow_batch(rows)):
+                    yield [array.cast(t) for array, t in zip(batch.columns, types, strict=True)]
+            else:
+                while found := cursor.fetchmany(rows):
+                    columns = zip(*found, strict=True)
+                    yield [pa.array(each, t) for each, t in zip(columns, types, strict=True)]
+            while cursor.nextset():
+                pass
+
+    def close(self) -> None:
+        with suppress(self.server.driver.library.Error, RuntimeError):
+            self._connection.close()

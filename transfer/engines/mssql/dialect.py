@@ -1,0 +1,62 @@
+"""The T-SQL that makes a target's tables and guards its ledger."""
+
+from transfer.engines.dialect import Dialect
+from transfer.engines.mssql import types
+from transfer.engines.mssql.connection import APPLICATION_LOCK_TIMED_OUT, quote
+from transfer.model.tables import Table
+from transfer.model.types import DataType
+
+
+class MssqlDialect(Dialect):
+    max_name_bytes = 128
+    ignores_case = True
+    exact_only_as_text = frozenset(types.TIMES.values())
+
+    find_schema = "SELECT 1 FROM sys.schemas WHERE name = ?"
+    ledger_name = "NVARCHAR(512)"
+    ledger_document = "NVARCHAR(MAX)"
+    read_epoch = (
+        "SELECT epoch FROM _transfer_runs WITH (HOLDLOCK) WHERE run = CONVERT(varchar(32), ?)"
+    )
+    # It reports a time-out only in its return value.
+    lock_ledger = (
+        "DECLARE @granted int;"
+        " EXEC @granted = sp_getapplock @Resource = '_transfer_ledger', @LockMode = 'Exclusive';"
+        f" IF @granted < 0 THROW {APPLICATION_LOCK_TIMED_OUT}, 'The ledger is locked.', 1"
+    )
+
+    def __init__(self, collation: str) -> None:
+        self._collation = collation
+
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
+        chosen = types.from_model(wanted, in_key, self._collation)
+        return str(chosen), types.accepted(chosen)
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def create_schema(self, schema: str) -> str:
+        return f"CREATE SCHEMA {quote(schema)}"
+
+    def create_table(self, table: Table) -> str:
+        columns = ", ".join(
+            f"{quote(c.name)} {c.declared} {'NULL' if c.nullable and c.name not in table.key else 'NOT NULL'}"
+            for c in table.columns
+        )
+        return f"CREATE TABLE {self.qualified(table.name)} ({columns})"
+
+    def add_key(self, table: Table) -> list[str]:
+        columns = [table.column(name) for name in table.key]
+        widths = [types.parse(column.declared).width for column in columns]
+        if None in widths:
+            # A table that was already there has a (max) column, which no index can hold.
+            return []
+        alter = f"ALTER TABLE {self.qualified(table.name)}"
+        required = [
+            f"{alter} ALTER COLUMN {quote(column.name)} {column.declared} NOT NULL"
+            for column in columns
+            if column.nullable
+        ]
+        wide = sum(filter(None, widths)) > types.CLUSTERED_KEY_BYTES
+        kind = " NONCLUSTERED" if wide else ""
+        return [*required, f"{alter} ADD PRIMARY KEY{kind} ({self.names(table.key)})"]

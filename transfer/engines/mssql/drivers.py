@@ -1,0 +1,108 @@
+"""Finding a driver, and putting a URL in its terms."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from transfer.errors import BadUsage, Failed
+from transfer.job.urls import Endpoint
+
+_EXTRA = "pip install 'bulk-transfer[mssql]'"
+_INSTALL = (
+    f"For Microsoft's driver:  {_EXTRA}\n"
+    "For FreeTDS, on Debian or Ubuntu:  sudo apt-get install unixodbc tdsodbc"
+)
+_PREFERRED = ("ODBC Driver 18 for SQL Server", "ODBC Driver 17 for SQL Server", "FreeTDS")
+# Each of these would let a connection be replaced, or its text be recoded, unseen.
+_FIXED = ("connectretrycount", "mars_connection", "clientcharset")
+
+
+@dataclass(frozen=True)
+class Driver:
+    library: Any
+    """The module: mssql_python or pyodbc."""
+    connection_string: str = field(repr=False)
+    bulk_copy: bool
+
+    @property
+    def has_arrow(self) -> bool:
+        return bool(self.library.__name__ == "mssql_python")
+
+    def connect(self) -> Any:
+        return self.library.connect(self.connection_string, autocommit=True)
+
+
+def driver_for(endpoint: Endpoint) -> Driver:
+    url, role = endpoint.url, endpoint.role
+    if not url.host or not url.database:
+        raise BadUsage(
+            f"The {role} URL must name a host and a database.", "Write mssql://user@host/database."
+        )
+    options = {key.lower(): values[-1] for key, values in url.normalized_query.items()}
+    for key in options:
+        if key in _FIXED or not re.fullmatch(r"[\w ]+", key):
+            raise BadUsage(f"The {role} URL cannot set {key}.")
+    name = options.pop("driver", None)
+    bulk_copy = options.pop("bulk_copy", "no").lower()
+    if bulk_copy not in ("yes", "no"):
+        raise BadUsage(f"In the {role} URL, bulk_copy must be yes or no.")
+
+    port = f",{url.port}" if url.port else ""
+    address = {"server": f"tcp:{url.host}{port}", "connectretrycount": "0"}
+    login = {"database": url.database, "uid": url.username, "pwd": url.password}
+    if name is None and find_spec("mssql_python"):
+        return Driver(_mssql_python(), _joined(address | login | options), bulk_copy == "yes")
+    if bulk_copy == "yes":
+        raise BadUsage("bulk_copy needs mssql-python.", f"Leave driver= out, and run:  {_EXTRA}")
+
+    pyodbc = _pyodbc()
+    name = _installed(name, pyodbc.drivers())
+    if re.search("freetds|tdsodbc", name, re.I):
+        address = {"server": url.host, "tds_version": "7.4", "clientcharset": "UTF-8"}
+        address |= {"port": str(url.port or 1433)} if "\\" not in url.host else {}
+        # FreeTDS would ignore Microsoft's keyword, and by default falls back to plain text.
+        plain = options.pop("encrypt", "yes").lower() in ("no", "false", "optional")
+        address["encryption"] = "request" if plain else "require"
+    return Driver(pyodbc, _joined({"driver": name} | address | login | options), False)
+
+
+def _joined(settings: Mapping[str, str | None]) -> str:
+    def braced(value: str) -> str:
+        return value if re.fullmatch(r"[\w.,:\\/-]+", value) else f"{{{value.replace('}', '}}')}}}"
+
+    return ";".join(f"{key}={braced(value)}" for key, value in settings.items() if value)
+
+
+def _mssql_python() -> Any:
+    try:
+        library = import_module("mssql_python")
+    except ImportError as error:
+        raise Failed(
+            f"mssql-python cannot be loaded: {error}",
+            "On Debian or Ubuntu:  sudo apt-get install libltdl7 libkrb5-3 libgssapi-krb5-2",
+        ) from None
+    library.pooling(enabled=False)
+    return library
+
+
+def _pyodbc() -> Any:
+    try:
+        library: Any = import_module("pyodbc")
+    except ImportError as error:
+        raise Failed(f"pyodbc cannot be loaded: {error}", _INSTALL) from None
+    library.pooling = False
+    return library
+
+
+def _installed(wanted: str | None, drivers: list[str]) -> str:
+    if wanted and "/" in wanted:
+        return wanted
+    known = {name.lower(): name for name in drivers}
+    for name in [wanted] if wanted else _PREFERRED:
+        if name.lower() in known:
+            return known[name.lower()]
+    what = f'The ODBC driver "{wanted}" is not' if wanted else "No driver for SQL Server is"
+    raise Failed(f"{what} installed. ODBC knows: {', '.join(drivers) or 'none'}.", _INSTALL)

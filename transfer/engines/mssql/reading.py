@@ -1,0 +1,84 @@
+"""Rows as Arrow batches, the same through every driver.
+
+Times are fetched as text, because each driver drops some digit or offset of its own.
+"""
+
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transfer.engines import values
+from transfer.engines.mssql import types
+from transfer.engines.mssql.chunks import Rows
+from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.protocols import BATCH_BYTES, Batches
+from transfer.errors import Failed
+from transfer.model.tables import Column, Table
+from transfer.model.types import Kind
+
+_AS_THEY_ARE = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
+_MOST_ROWS = 65_536
+
+
+def read(connection: Connection, table: Table, rows: Rows) -> Batches:
+    selected, fetched = zip(*map(_selection, table.columns), strict=True)
+    query = f"SELECT {', '.join(selected)} {rows.sql}"
+    batch_rows = max(1, min(BATCH_BYTES // _widest(connection, table, rows), _MOST_ROWS))
+    try:
+        with closing(connection.stream(query, rows.parameters, fetched, batch_rows)) as stream:
+            for arrays in stream:
+                parsed = [_parsed(table, arrays, index) for index in range(len(arrays))]
+                yield values.conform(table, parsed)
+    except UnicodeError:
+        raise Failed(
+            f"Text in {table.name} holds half of a surrogate pair, which is not Unicode.",
+            "Correct the value, then resume.",
+        ) from None
+
+
+def _selection(column: Column) -> tuple[str, pa.DataType]:
+    sql, name = types.parse(column.declared), quote(column.name)
+    if column.type.kind is Kind.BINARY:
+        return f"CONVERT(varbinary({sql.length or 'max'}), {name})", pa.binary()
+    if column.type.kind in _AS_THEY_ARE:
+        return name, values.arrow_type(types.to_model(sql))
+    return types.to_text(sql, name), pa.string()
+
+
+def _widest(connection: Connection, table: Table, rows: Rows) -> int:
+    widths = {column.name: types.parse(column.declared).width for column in table.columns}
+    widest = sum(max(width or 0, 32) for width in widths.values())
+    large = [f"MAX(DATALENGTH({quote(name)}))" for name, width in widths.items() if width is None]
+    if large:
+        found = connection.execute(f"SELECT {', '.join(large)} {rows.sql}", rows.parameters)
+        widest += sum(length or 0 for length in found[0])
+    return widest
+
+
+def _parsed(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
+    column, array = table.columns[index], arrays[index]
+    kind = column.type.kind
+    if kind is Kind.UUID:
+        texts = pc.replace_substring(array, "-", "").to_pylist()
+        return pa.array([text and bytes.fromhex(text) for text in texts], pa.binary(16))
+    if kind not in types.TIMES.values():
+        return array
+
+    sql = types.parse(column.declared)
+    if types.misfit(sql, column.name):
+        lossy = pc.match_substring_regex(
+            array, r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
+        )
+        if (row := pc.index(lossy, True).as_py()) >= 0:
+            why = (
+                f"{array[row]} has a seventh digit or an offset, which {kind},"
+                " the type chosen when the run began, cannot hold"
+            )
+            raise values.bad_value(table, arrays, column, row, why)
+    if kind is Kind.TIME:
+        array = pc.binary_join_element_wise("1970-01-01", array, " ")
+    if sql.base == "datetimeoffset":
+        array = pc.utf8_slice_codeunits(array, 0, -len(" +00:00"))
+    to_microseconds = pc.utf8_slice_codeunits(array, 0, len("0001-01-01 00:00:00.000000"))
+    return to_microseconds.cast(pa.timestamp("us"))

@@ -1,0 +1,205 @@
+"""SQL Server as a target."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from transfer.engines.dialect import Dialect
+from transfer.engines.mssql import catalog, chunks, encoding, reading, staging, types, writing
+from transfer.engines.mssql.connection import Connection, Server, quote
+from transfer.engines.mssql.dialect import MssqlDialect
+from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.errors import Failed, TransferError
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Tally
+from transfer.model.tables import LEDGER_PREFIX, Span, Table, TableName
+
+_OPENJSON_LEVEL = 130
+_POLL_SECONDS = 0.05
+
+
+class MssqlTarget:
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        self._endpoint, self._options = endpoint, options
+
+    def _connection(self) -> Connection:
+        return Connection(Server(self._endpoint, self._options))
+
+    def connect(self, run: str, write: bool) -> "MssqlSession":
+        with ExitStack() as cleanup:
+            session = MssqlSession(cleanup.enter_context(closing(self._connection())), run, write)
+            cleanup.pop_all()
+        return session
+
+    def evict(self, run: str) -> None:
+        deadline = time.monotonic() + self._options.lock_timeout
+        with closing(self._connection()) as connection:
+            # The login may not be allowed to see or end them; the epoch still keeps them out.
+            with suppress(Failed):
+                while time.monotonic() < deadline and (
+                    found := catalog.sessions_tagged(connection, _tag(run))
+                ):
+                    _kill(connection, found[0], run)
+            staging.sweep(connection, run)
+
+
+def _kill(connection: Connection, session: int, run: str) -> None:
+    try:
+        connection.execute(f"KILL {session}")
+    except Failed:
+        # Unless it has just gone by itself.
+        if session in catalog.sessions_tagged(connection, _tag(run)):
+            raise
+    time.sleep(_POLL_SECONDS)
+
+
+def _tag(run: str) -> str:
+    """Kept in CONTEXT_INFO, because mssql-python does not let an application name itself."""
+    return "0x" + hashlib.sha256(f"transfer {run}".encode()).hexdigest()
+
+
+class MssqlSession:
+    def __init__(self, connection: Connection, run: str, write: bool) -> None:
+        self._connection, self._run = connection, run
+        self._tagging = f"SET CONTEXT_INFO {_tag(run)}"
+        self._relations: dict[TableName, catalog.Relation] = {}
+        self._stage: staging.Stage | None = None
+        self._database = database = catalog.database(connection)
+        self.dialect: Dialect = MssqlDialect(database.collation)
+        self.default_schema, self.place = database.default_schema, database.place
+        if database.compatibility < _OPENJSON_LEVEL:
+            raise Failed(
+                f"The target database has compatibility level {database.compatibility},"
+                " which lacks OPENJSON.",
+                f"ALTER DATABASE {quote(database.name)} SET COMPATIBILITY_LEVEL = {_OPENJSON_LEVEL};",
+            )
+        self._hints = ""
+        if write:
+            self.execute(f"SET XACT_ABORT ON; {self._tagging}")
+            return
+        if database.allows_snapshots:
+            self.execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")
+        else:
+            # The nearest thing to one moment: a table stays as it was when first read.
+            self._hints = "TABLOCK, HOLDLOCK"
+        self.execute("BEGIN TRANSACTION")
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql, parameters)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN TRANSACTION")
+        try:
+            yield
+            self.execute("COMMIT TRANSACTION")
+        except BaseException:
+            # The server may have rolled back already.
+            with suppress(TransferError):
+                self.execute("ROLLBACK TRANSACTION")
+            raise
+        finally:
+            if self._stage:
+                self._stage.clear()
+
+    def inspect(self, name: TableName) -> Existing | None:
+        relation = catalog.relation(self._connection, name)
+        if relation is None:
+            return None
+        self._relations[name] = relation
+        # A column that cannot be given a value exactly is as good as absent.
+        columns = tuple(
+            replace(column, type=types.accepted(sql))
+            for column in relation.table.columns
+            if column.name not in relation.generated
+            and (sql := relation.type_of(column.name)).base != "sql_variant"
+        )
+        table = replace(relation.table, columns=columns)
+        if not relation.is_table:
+            return Existing(table, relation.sql, unfit="it is not a table")
+        if name.name.startswith(LEDGER_PREFIX):
+            return Existing(table, relation.sql)
+        # Disabling them would lock the other workers out, and leave foreign keys untrusted.
+        disabling = catalog.rules(self._connection, relation)
+        rules = f"to hold them off:  {' '.join(disabling)}" if disabling else None
+        alterable, unfit = catalog.may(self._connection, "ALTER", relation), None
+        if relation.identity and not alterable:
+            grant = f"GRANT ALTER ON {relation.sql} TO {quote(self._database.user)};"
+            unfit = f"keeping the values of its identity column needs:  {grant}"
+        return Existing(table, relation.sql, rules, unfit, alterable)
+
+    def _relation(self, table: Table) -> catalog.Relation:
+        if table.name not in self._relations and not self.inspect(table.name):
+            raise Failed(f"The target's table {table.name} has been dropped.")
+        return self._relations[table.name]
+
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        rows = size = 0
+
+        def encoded() -> Iterator[list[pa.Array]]:
+            nonlocal rows, size
+            for batch in batches:
+                for piece in writing.pieces(batch):
+                    encoding.check(table, piece)
+                    writing.check_code_pages(self._connection, table, piece)
+                    rows, size = rows + len(piece), size + piece.nbytes
+                    yield encoding.encode(table, piece)
+
+        with self._keeping_identity(table):
+            if self._connection.server.driver.bulk_copy:
+                staged = self._staging().fill(len(table.columns), encoded())
+                writing.insert(self._connection, table, staged, [])
+            else:
+                for columns in encoded():
+                    writing.insert(self._connection, table, *writing.as_json(columns))
+        transaction = self.execute("SELECT CURRENT_TRANSACTION_ID()")[0][0]
+        return Written(Tally(rows), size, str(transaction))
+
+    def _staging(self) -> staging.Stage:
+        if self._stage is None:
+            server = self._connection.server
+            self._stage = staging.Stage(server, self.default_schema, self._run, self._tagging)
+        return self._stage
+
+    @contextmanager
+    def _keeping_identity(self, table: Table) -> Iterator[None]:
+        relation = self._relation(table)
+        if all(column.name != relation.identity for column in table.columns):
+            yield
+            return
+        self.execute(f"SET IDENTITY_INSERT {relation.sql} ON")
+        try:
+            yield
+        except BaseException:
+            # A connection can have it on for only one table, and a rollback does not turn it off.
+            with suppress(TransferError):
+                self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
+            raise
+        self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
+
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+        # The batches may be coming from this very connection, which does one thing at a time.
+        indexed = self._relation(table).table.key
+        return sum(
+            writing.delete(self._connection, table, indexed, piece)
+            for batch in list(batches)
+            for piece in writing.pieces(batch)
+        )
+
+    def read(self, table: Table) -> Batches:
+        rows = chunks.rows_of(self._relation(table), self._hints, Span())
+        yield from reading.read(self._connection, table, rows)
+
+    def tally(self, table: Table, checksum: bool) -> Tally:
+        rows = chunks.rows_of(self._relation(table), self._hints, Span())
+        return Tally(self.execute(f"SELECT COUNT_BIG(*) {rows.sql}", rows.parameters)[0][0])
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._stage:
+            self._stage.close()

@@ -1,0 +1,88 @@
+"""Inserting and deleting many rows in one statement.
+
+The rows go as one JSON parameter. That is within the limit of 2,100 parameters however wide the
+table is, needs one plan for every batch, and leaves no conversion to a driver.
+"""
+
+import json
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transfer.engines import values
+from transfer.engines.mssql import encoding, types
+from transfer.engines.mssql.catalog import qualified
+from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.protocols import BATCH_BYTES
+from transfer.model.tables import Column, Table
+
+
+def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """As text, rows take several times the room that they do in Arrow."""
+    rows = max(1, len(batch) * (BATCH_BYTES // 4) // max(batch.nbytes, 1))
+    for start in range(0, len(batch), rows):
+        yield batch.slice(start, rows)
+
+
+def as_json(columns: list[pa.Array]) -> tuple[str, list[str]]:
+    """A table expression with columns c0, c1 and so on, and its parameters."""
+    paths = ", ".join(f"c{i} nvarchar(max) '$[{i}]'" for i in range(len(columns)))
+    rows = list(zip(*(column.to_pylist() for column in columns), strict=True))
+    document = json.dumps(rows, ensure_ascii=False, separators=(",", ":"))
+    return f"OPENJSON(CONVERT(nvarchar(max), ?)) WITH ({paths})", [document]
+
+
+def _typed(table: Table) -> list[str]:
+    pairs = enumerate(table.columns)
+    return [types.from_text(types.parse(column.declared), f"j.c{i}") for i, column in pairs]
+
+
+def insert(connection: Connection, table: Table, rows: str, parameters: list[str]) -> None:
+    names = ", ".join(quote(column.name) for column in table.columns)
+    selected = ", ".join(_typed(table))
+    into = f"INSERT INTO {qualified(table.name)} ({names})"
+    connection.execute(f"{into} SELECT {selected} FROM {rows} AS j", parameters)
+
+
+def check_code_pages(connection: Connection, table: Table, batch: pa.RecordBatch) -> None:
+    """The server puts ? or a look-alike for a character that a varchar's code page lacks."""
+    for column, array in zip(table.columns, batch.columns, strict=True):
+        sql = types.parse(column.declared)
+        if sql.base not in types.NARROW_TEXT:
+            continue
+        risky = pc.indices_nonzero(pc.invert(pc.string_is_ascii(array)))
+        if not len(risky):
+            continue
+        rows, parameters = as_json([array.take(risky), risky.cast(pa.string())])
+        back = f"CONVERT(nvarchar(max), {types.from_text(sql, 'j.c0')})"
+        changed = f"{_digest([back])} <> {_digest(['j.c0'])}"
+        query = f"SELECT TOP (1) CONVERT(int, j.c1) FROM {rows} AS j WHERE {changed}"
+        for (row,) in connection.execute(query, parameters):
+            why = f"the target's {column.declared} cannot hold all its characters"
+            raise values.bad_value(table, batch.columns, column, row, why)
+
+
+def delete(
+    connection: Connection, table: Table, indexed: tuple[str, ...], batch: pa.RecordBatch
+) -> int:
+    def digest(columns: list[tuple[Column, str]]) -> str:
+        return _digest([types.to_text(types.parse(c.declared), value) for c, value in columns])
+
+    ours = [(column, f"t.{quote(column.name)}") for column in table.columns]
+    theirs = list(zip(table.columns, _typed(table), strict=True))
+    # = ignores trailing spaces and often case, and some types have none. It is only for the index.
+    same = [f"t.{quote(c.name)} = {value}" for c, value in theirs if c.name in indexed]
+    same.append(f"{digest(ours)} = {digest(theirs)}")
+    rows, parameters = as_json(encoding.encode(table, batch))
+    statement = (
+        f"DELETE t FROM {qualified(table.name)} AS t"
+        f" WHERE EXISTS (SELECT 1 FROM {rows} AS j WHERE {' AND '.join(same)}); SELECT @@ROWCOUNT"
+    )
+    return int(connection.execute(statement, parameters)[0][0])
+
+
+def _digest(texts: list[str]) -> str:
+    """Equal only for the same characters and the same NULLs. The server can hash-join on it."""
+    parts = [f"ISNULL(HASHBYTES('SHA2_256', {text}), 0x00)" for text in texts]
+    return f"HASHBYTES('SHA2_256', CONVERT(varbinary(max), 0x00) + {' + '.join(parts)})"
