@@ -1,0 +1,141 @@
+"""One client's socket: its login, then each request and its reply."""
+
+import re
+import socket
+import traceback
+from contextlib import suppress
+from itertools import count
+
+from tests.tds import wire
+from tests.tds.datatypes import INT, Type, constant
+from tests.tds.errors import Cut, SqlError, Unsupported
+from tests.tds.parsing import split
+from tests.tds.session import Result, Session
+
+_EXECUTE_SQL, _PREPARE, _EXECUTE, _PREPARE_AND_EXECUTE, _UNPREPARE = 10, 11, 12, 13, 15
+_MOST_PARAMETERS = 2100
+# pyodbc asks how large a parameter of each ODBC type may be.
+_TYPE_SIZES = {12: 8000, -9: 4000, -3: 8000, 93: 27, 11: 27}
+_TYPE_INFO = [("TYPE_NAME", Type("nvarchar", 128)), ("DATA_TYPE", Type("smallint")), ("SIZE", INT)]
+
+
+class Conversation:
+    def __init__(self, server, client, spid):
+        self._server, self._client, self._spid = server, client, spid
+        self._session, self._prepared, self._handles = None, {}, count(1)
+
+    def hang_up(self):
+        with suppress(OSError):
+            self._client.shutdown(socket.SHUT_RDWR)
+        if self._session:
+            self._session.postgres.cancel_safe()
+
+    def serve(self):
+        try:
+            with self._client, self._client.makefile("rb") as stream, suppress(Cut, OSError):
+                while True:
+                    self._client.sendall(
+                        wire.packets(self._reply(*wire.receive(stream)), self._spid)
+                    )
+        finally:
+            if self._session:
+                self._session.close()
+                del self._server.sessions[self._spid]
+
+    def _reply(self, kind, data):
+        ending = wire.DONE_PROC if kind == wire.RPC else wire.DONE
+        try:
+            match kind:
+                case wire.PRELOGIN:
+                    return wire.prelogin()
+                case wire.LOGIN:
+                    return self._log_in(*wire.credentials(data))
+                case wire.ATTENTION:
+                    return wire.done(wire.DONE, wire.ATTENDED)
+                case wire.BATCH:
+                    return self._run(wire.Request(data).text(), {}, wire.DONE)
+                case wire.RPC:
+                    return self._call(*wire.Request(data).call())
+            raise Unsupported(f"a request of type {kind}")
+        except SqlError as error:
+            return wire.error(error.number, error.message) + wire.done(ending, wire.FAILED)
+        except (Cut, OSError):
+            raise
+        except Exception:
+            fault = f"The simulator broke: {traceback.format_exc()[-900:]}"
+            return wire.error(50000, fault) + wire.done(ending, wire.FAILED)
+
+    def _log_in(self, user, password, name):
+        login, database = self._server.logins.get(user), self._server.databases.get(name)
+        if not login or login.password != password:
+            raise SqlError(18456, f"Login failed for user '{user}'.")
+        if not database:
+            raise SqlError(4060, f'Cannot open database "{name}" requested by the login.')
+        self._session = Session(self._server, database, login, self._spid, self.hang_up)
+        self._server.sessions[self._spid] = self._session
+        return wire.welcome(name)
+
+    def _call(self, procedure, arguments):
+        values, handle = [value for value, _ in arguments], None
+        if "sp_datatype_info" in str(procedure):
+            reply = self._run(f"sp_datatype_info {values[0]}", {}, wire.DONE_IN_PROC)
+        elif procedure == _EXECUTE_SQL:
+            reply = self._bound(values[0], "".join(values[1:2]), arguments[2:])
+        elif procedure in (_PREPARE, _PREPARE_AND_EXECUTE):
+            handle = next(self._handles)
+            self._prepared[handle] = values[2], values[1] or ""
+            runs = procedure == _PREPARE_AND_EXECUTE
+            reply = self._bound(*self._prepared[handle], arguments[3:]) if runs else b""
+        elif procedure == _EXECUTE:
+            reply = self._bound(*self._prepared[values[0]], arguments[1:])
+        elif procedure == _UNPREPARE:
+            self._prepared.pop(values[0], None)
+            reply = b""
+        else:
+            raise Unsupported(f"the procedure {procedure}")
+        return reply + wire.returned(handle) + wire.done(wire.DONE_PROC, command=0xE0)
+
+    def _bound(self, batch, declarations, arguments):
+        if len(arguments) >= _MOST_PARAMETERS:
+            raise SqlError(8003, "The incoming request has too many parameters.")
+        names = re.findall(r"@(\w+)", declarations.upper())
+        parameters = {name: constant(*each) for name, each in zip(names, arguments, strict=True)}
+        return self._run(batch, parameters, wire.DONE_IN_PROC)
+
+    def _run(self, batch, parameters, ending):
+        tokens, statements = [], split(batch)
+        for number, statement in enumerate(statements, 1):
+            more = wire.MORE if ending == wire.DONE_IN_PROC or number < len(statements) else 0
+            try:
+                rows = self._statement(statement, parameters, ending, tokens)
+            except SqlError as error:
+                self._session.failed(error)
+                status = wire.FAILED | (wire.MORE if ending == wire.DONE_IN_PROC else 0)
+                tokens += [wire.error(error.number, error.message), wire.done(ending, status)]
+                break
+            # Under NOCOUNT, a statement with no result is not announced.
+            if rows is not None:
+                tokens.append(wire.done(ending, more | wire.COUNTED, rows))
+            elif not more:
+                tokens.append(wire.done(ending))
+        return b"".join(tokens)
+
+    def _statement(self, statement, parameters, ending, tokens):
+        """Adds its result, if it has one, to `tokens`, and returns the number of rows."""
+        database = self._session.database
+        database.log.append(statement)
+        fault = database.fault_for(statement)
+        if fault and fault.when == "before":
+            fault.strike()
+        if asked := re.match(r"(?:exec )?(?:sys\.)?sp_datatype_info\w* (-?\d+)", statement, re.I):
+            result = Result(_TYPE_INFO, [("type", int(asked[1]), _TYPE_SIZES[int(asked[1])])])
+        else:
+            result = self._session.run(statement, parameters, ending == wire.DONE_IN_PROC)
+        encoded = wire.result(result.columns, result.rows) if result else []
+        if fault:
+            tokens += encoded[: len(encoded) // 2 + 1] if fault.when == "midway" else []
+            if fault.error is None:
+                self._client.sendall(wire.packets(b"".join(tokens), self._spid, complete=False))
+            fault.strike()
+        tokens += encoded
+        return len(result.rows) if result else None

@@ -1,0 +1,86 @@
+"""T-SQL's built-in functions and @@ variables."""
+
+from tests.tds import catalog, datatypes
+from tests.tds.datatypes import BIGINT, INT, Type, Value, constant, convert, sort_key
+from tests.tds.errors import SqlError, Unsupported
+from tests.tds.parsing import parse
+
+NAME = Type("nvarchar", 128)
+_PROPERTIES = {"ServerName": "simulator", "ProductVersion": "16.0.4096.0", "EngineEdition": "3"}
+
+
+def variable(session, name):
+    known = {"SPID": session.spid, "TRANCOUNT": session.depth, "ROWCOUNT": session.row_count}
+    if name not in known:
+        raise Unsupported(f"@@{name}")
+    return constant(known[name], INT)
+
+
+def _text_of(value):
+    """Of an argument that must be a constant."""
+    if not (value.sql.startswith("'") and value.sql.endswith("'::text")):
+        raise Unsupported(f"{value.sql} where a constant is expected")
+    return value.sql[1 : -len("'::text")].replace("''", "'")
+
+
+def call(session, name, arguments):
+    match name, arguments:
+        case "DB_NAME", []:
+            return constant(session.database.name, NAME)
+        case "DB_ID", []:
+            return constant(session.database.id, INT)
+        case "SCHEMA_NAME", []:
+            return constant("dbo", NAME)
+        case "USER_NAME" | "SUSER_SNAME", []:
+            return constant(session.login.name, NAME)
+        case "CURRENT_TRANSACTION_ID", []:
+            return Value("txid_current()", BIGINT)
+        case "SERVERPROPERTY", [which]:
+            return constant(f"nvarchar:{_PROPERTIES[_text_of(which)]}", Type("sql_variant"))
+        case "SQL_VARIANT_PROPERTY", [value, which] if _text_of(which) == "BaseType":
+            return Value(f"('nvarchar:' || split_part({value.sql}, ':', 1))", Type("sql_variant"))
+        case "OBJECT_ID", [text]:
+            table = catalog.find(session, parse(f"DELETE FROM {_text_of(text)}").this)
+            return constant(table and table.id, INT)
+        case "TYPE_NAME", [number]:
+            return Value(f"(ARRAY{list(datatypes.PRECEDENCE)})[{number.sql} + 1]", NAME)
+        case "QUOTENAME", [text]:
+            return Value(f"('[' || replace({text.sql}, ']', ']]') || ']')", NAME)
+        case "HAS_PERMS_BY_NAME", [_, _, permission]:
+            return constant(int(session.may(_text_of(permission))), INT)
+        case "MIN" | "MAX", [value] if value.type.name in (*datatypes.NUMBERS, *datatypes.TIMES):
+            if value.type.name == "bit":
+                raise SqlError(8117, "Operand data type bit is invalid for this operator.")
+            return Value(f"{name}({value.sql})", value.type)
+        case "SUM", [value] if value.type.name in datatypes.INTEGERS:
+            return Value(f"sum({value.sql})::bigint", BIGINT if value.type == BIGINT else INT)
+        case "ABS", [value]:
+            return Value(f"abs({value.sql})", value.type)
+        case "LOWER", [value]:
+            return Value(f"lower({value.sql})", value.type)
+        case "ISNULL", [value, other]:
+            return Value(f"coalesce({value.sql}, {convert(other, value.type).sql})", value.type)
+        case "SUBSTRING", [value, start, length]:
+            return Value(f"substr({value.sql}, {start.sql}, {length.sql})", value.type)
+        case "DATALENGTH", [value] if value.type.stored in ("text", "bytea"):
+            return Value(f"octet_length({_bytes(value)})::bigint", BIGINT)
+        case "HASHBYTES", [how, value] if _text_of(how) == "SHA2_256":
+            return Value(f"sha256({_bytes(value)})", Type("varbinary", 8000))
+        case "BINARY_CHECKSUM", [_, *_]:
+            # Only to refuse the types that cannot be compared.
+            for value in arguments:
+                sort_key(value)
+            return Value(f"hashtext(ROW({', '.join(v.sql for v in arguments)})::text)", INT)
+    raise Unsupported(f"{name} of {[value.type.name for value in arguments]}")
+
+
+def _bytes(value):
+    return value.sql if value.type.stored == "bytea" else f"convert_to({value.sql}, 'UTF8')"
+
+
+def date_part(part, value):
+    if part == "nanosecond" and value.type.name in datatypes.TIMES:
+        return Value(f"(floor({value.sql}) % 1e7 * 100)::int", INT)
+    if part == "tzoffset" and value.type.name == "datetimeoffset":
+        return Value(f"sys.offset_of({value.sql})", INT)
+    raise Unsupported(f"DATEPART({part}) of {value.type.name}")

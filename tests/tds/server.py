@@ -1,0 +1,186 @@
+"""The simulated server, its databases, and the controls that tests have over them."""
+
+import re
+import socket
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from uuid import uuid4
+
+import psycopg
+
+from tests.support.servers import wait_for
+from tests.tds import catalog
+from tests.tds.conversation import Conversation
+from tests.tds.errors import Cut, SqlError
+
+_TICKS_TO_1970 = 719_162 * 864_000_000_000
+_TICKS_APART = 40_000
+
+
+@dataclass
+class Login:
+    name: str
+    password: str
+    denied: set = field(default_factory=set)
+
+
+@dataclass
+class Fault:
+    pattern: str
+    error: int | None
+    when: str
+    skip: int
+
+    def strike(self):
+        raise SqlError(self.error, f"Error {self.error}, as arranged.") if self.error else Cut
+
+
+class Simulator:
+    """Listens on loopback, and keeps its data in the PostgreSQL server that it is given."""
+
+    def __init__(self, postgres_server):
+        self._postgres, self._template = postgres_server, f"tds_{uuid4().hex[:10]}"
+        self.admin = self.connect("postgres")
+        self.admin.execute(f"CREATE DATABASE {self._template}")
+        with self.connect(self._template) as template:
+            template.execute(Path(__file__).with_name("schema.sql").read_text())
+            self.system_views = catalog.stored_views(template)
+        self.databases, self.sessions, self.logins = {}, {}, {}
+        self._clock, self._last, self._ids = threading.Lock(), 0, count(5)
+        self.started = self.now()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def connect(self, name):
+        settings = "-c jit=off -c synchronous_commit=off -c client_connection_check_interval=200"
+        url = self._postgres.url(name)
+        return psycopg.connect(url, autocommit=True, prepare_threshold=None, options=settings)
+
+    def _accept(self):
+        with suppress(OSError):
+            for spid in count(51):
+                client, _ = self._listener.accept()
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                conversation = Conversation(self, client, spid % 2**15)
+                threading.Thread(target=conversation.serve, daemon=True).start()
+
+    def now(self):
+        """In ticks, and never the same datetime twice."""
+        with self._clock:
+            self._last = max(time.time_ns() // 100 + _TICKS_TO_1970, self._last + _TICKS_APART)
+            return self._last
+
+    def add_login(self, password="secret", denied=()):
+        name = f"login_{uuid4().hex[:8]}"
+        self.logins[name] = Login(name, password, set(denied))
+        return self.logins[name]
+
+    def create_database(self, name):
+        self.admin.execute(f"CREATE DATABASE {name} TEMPLATE {self._template}")
+        self.databases[name] = SimulatedDatabase(self, name, next(self._ids))
+        return self.databases[name]
+
+    def restart(self):
+        for database in self.databases.values():
+            database.reopen()
+        self.started = self.now()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.admin.close()
+
+
+class SimulatedDatabase:
+    def __init__(self, server, name, number):
+        self._server, self.name, self.id = server, name, number
+        self.created, self.guid, self.fork = server.now(), uuid4(), uuid4()
+        self.snapshots, self.level = False, 160
+        self.updates, self.altered = {}, {}
+        """By object ID: when each table was last written to, and last changed by DDL."""
+        self.log = deque(maxlen=10_000)
+        self._faults, self._idle = [], []
+        # Microsoft does not say which way these go, so tests play them both ways.
+        self.counts_truncate = self.counts_at_commit = False
+        self.counts_updates = True
+        """False is trace flag 2330: the timestamps stay, and stop moving."""
+
+    def borrow(self):
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._server.connect(self.name)
+
+    def give_back(self, postgres):
+        try:
+            postgres.execute("ROLLBACK; RESET lock_timeout")
+            self._idle.append(postgres)
+        except psycopg.Error:
+            postgres.close()
+
+    def note_update(self, table):
+        if self.counts_updates:
+            self.updates[table] = self._server.now()
+
+    def fail(self, pattern, error=None, when="before", skip=0):
+        """Once, answer a matching statement with that error, or else cut its connection.
+
+        `when` is "before" it runs, "midway" through its rows, or "after" it has taken effect.
+        """
+        self._faults.append(Fault(pattern, error, when, skip))
+
+    def fault_for(self, statement):
+        for fault in list(self._faults):
+            if re.search(fault.pattern, statement):
+                fault.skip -= 1
+                if fault.skip == -1:
+                    self._faults.remove(fault)
+                    return fault
+        return None
+
+    def hide_rows(self, table, policy):
+        """Lists a security policy on the table. It is never applied."""
+        with self._server.connect(self.name) as postgres:
+            postgres.execute("INSERT INTO sys.security_policies VALUES (1, %s, true)", [policy])
+            predicate = "SELECT 1, object_id, 0 FROM sys.objects WHERE name = %s"
+            postgres.execute(f"INSERT INTO sys.security_predicates {predicate}", [table])
+
+    def sessions(self):
+        return [each for each in list(self._server.sessions.values()) if each.database is self]
+
+    def reopen(self):
+        """As AUTO_CLOSE does: the timestamps are forgotten, though the server runs on."""
+        for session in self.sessions():
+            session.hang_up()
+        wait_for(lambda: not self.sessions(), every=0.002)
+        self.updates.clear()
+
+    def _let_go(self):
+        updates = dict(self.updates)
+        self.reopen()
+        while self._idle:
+            self._idle.pop().close()
+        self.updates |= updates
+
+    def back_up(self):
+        self._let_go()
+        self._server.admin.execute(f"CREATE DATABASE {self.name}_backup TEMPLATE {self.name}")
+
+    def restore(self, new_fork=True):
+        """Without `new_fork`, as when a disk image is rolled back."""
+        self._let_go()
+        self._server.admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+        self._server.admin.execute(f"ALTER DATABASE {self.name}_backup RENAME TO {self.name}")
+        self.updates.clear()
+        self.fork = uuid4() if new_fork else self.fork
+
+    def drop(self):
+        del self._server.databases[self.name]
+        self._let_go()
+        self._server.admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")

@@ -1,0 +1,254 @@
+"""One login's settings and transaction, and the running of its statements."""
+
+import re
+from dataclasses import dataclass
+
+import psycopg
+from sqlglot import exp
+
+from tests.tds import catalog, definitions
+from tests.tds.errors import Cut, SqlError, Unsupported
+from tests.tds.parsing import parse
+from tests.tds.queries import Translation
+
+_NUMBERS = {"55P03": 1222, "40P01": 1205, "23505": 2627, "23502": 515, "23514": 1946}
+_ABORTING = (1205, 3961)
+_AS_MODELLED = (
+    "NOCOUNT ON|IMPLICIT_TRANSACTIONS OFF|TEXTSIZE 2147483647|QUOTED_IDENTIFIER ON|ARITHABORT ON"
+    "|ANSI_(?:WARNINGS|PADDING|NULLS) ON|CONCAT_NULL_YIELDS_NULL ON"
+)
+_COMMANDS = []
+
+
+@dataclass
+class Result:
+    columns: list
+    rows: list
+
+
+def command(pattern, batch_only=False):
+    """For statements that sqlglot does not parse. A `batch_only` one would not outlast an RPC."""
+
+    def register(method):
+        _COMMANDS.append((re.compile(pattern, re.I | re.S), method, batch_only))
+        return method
+
+    return register
+
+
+class Session:
+    def __init__(self, server, database, login, spid, hang_up):
+        self.server, self.database, self.login = server, database, login
+        self.spid, self.hang_up = spid, hang_up
+        self.postgres = database.borrow()
+        self.depth = self.row_count = 0
+        self.snapshot = self.abort_on_error = False
+        self.context_info, self.identity_on, self.bulk_into = b"", None, None
+        self._began, self._altered, self._written, self._variables = None, set(), set(), {}
+
+    def close(self):
+        self.database.give_back(self.postgres)
+
+    def may(self, permission):
+        return permission not in self.login.denied
+
+    def touch(self, table, permission):
+        if not self.may(permission):
+            on = f"'{table.name}', database '{self.database.name}', schema '{table.schema}'"
+            raise SqlError(229, f"The {permission} permission was denied on the object {on}.")
+        if self.snapshot and self.depth:
+            if not self.database.snapshots:
+                raise SqlError(3952, "Snapshot isolation is not allowed in this database.")
+            if self.database.altered.get(table.id, 0) > self._began:
+                raise SqlError(3961, "Snapshot isolation transaction failed: a DDL statement ran.")
+
+    def run(self, statement, parameters, in_rpc):
+        """Returns a `Result` or None."""
+        try:
+            for pattern, method, batch_only in _COMMANDS:
+                if found := pattern.fullmatch(statement):
+                    if batch_only and in_rpc:
+                        raise Unsupported(f"{statement} in a prepared statement")
+                    return method(self, *found.groups())
+            return self._translated(parse(statement), parameters)
+        except psycopg.Error as error:
+            if self.postgres.closed or error.sqlstate in (None, "57014"):
+                raise Cut from None
+            hint = error.diag.message_hint or ""
+            number = int(hint) if hint.isdigit() else _NUMBERS.get(error.sqlstate, 50000)
+            number = 1505 if number == 2627 and statement.startswith("ALTER") else number
+            raise SqlError(number, error.diag.message_primary) from None
+
+    def failed(self, error):
+        if self.depth and (self.abort_on_error or error.number in _ABORTING):
+            self._end("ROLLBACK")
+
+    def _translated(self, node, parameters):
+        translation = Translation(self, parameters)
+        if isinstance(node, exp.Select):
+            query, columns = translation.select(node)
+            holds = bool(translation.locks or translation.locks_rows)
+            rows, self.row_count = self._apply([*translation.locks, query], keep=holds)
+            return Result(columns, rows)
+        if isinstance(node, exp.Insert | exp.Update | exp.Delete):
+            _, self.row_count = self._apply([getattr(translation, node.key)(node)])
+            self._wrote(translation.written.id)
+            return None
+        table, statements = definitions.define(self, node)
+        self._define(table, statements)
+        if isinstance(node, exp.TruncateTable) and self.database.counts_truncate:
+            self._wrote(table)
+        return None
+
+    def _define(self, table, statements):
+        if statements:
+            self._apply(statements)
+        self._altered.add(table)
+        if not self.depth:
+            self._publish()
+
+    def _wrote(self, table):
+        if self.database.counts_at_commit and self.depth:
+            self._written.add(table)
+        else:
+            self.database.note_update(table)
+
+    def _apply(self, statements, keep=True):
+        """The last one's rows and count. Unless they `keep` them, their locks end with them."""
+        last = len(statements) - 1
+        if self.depth:
+            # An error ends only the statement, where in PostgreSQL it would end the transaction.
+            ending = "RELEASE s" if keep else "ROLLBACK TO s; RELEASE s"
+            statements, last = ["SAVEPOINT s", *statements, ending], last + 1
+        elif statements[0].startswith("LOCK"):
+            statements, last = ["SELECT", *statements], last + 1
+        try:
+            cursor = self.postgres.execute("; ".join(statements), prepare=False)
+        except psycopg.Error:
+            if self.depth and not self.postgres.closed:
+                self.postgres.execute("ROLLBACK TO s; RELEASE s")
+            raise
+        for _ in range(last):
+            cursor.nextset()
+        return cursor.fetchall() if cursor.description else None, cursor.rowcount
+
+    def _publish(self):
+        self.database.altered |= dict.fromkeys(self._altered, self.server.now())
+        for table in self._written:
+            self.database.note_update(table)
+        self._altered, self._written = set(), set()
+
+    def _end(self, how):
+        self.depth = 0
+        self.postgres.execute(how)
+        if how == "ROLLBACK":
+            self._altered, self._written = set(), set()
+        self._publish()
+
+    @command("BEGIN TRANSACTION", batch_only=True)
+    def _begin(self):
+        if not self.depth:
+            level = "REPEATABLE READ" if self.snapshot else "READ COMMITTED"
+            self.postgres.execute(f"BEGIN ISOLATION LEVEL {level}")
+            self._began = self.server.now()
+        self.depth += 1
+
+    @command("(COMMIT|ROLLBACK) TRANSACTION", batch_only=True)
+    def _finish(self, how):
+        if not self.depth:
+            raise SqlError(3902, f"The {how} request has no corresponding BEGIN TRANSACTION.")
+        self.depth -= 1
+        if how.upper() == "ROLLBACK" or not self.depth:
+            self._end(how.upper())
+
+    @command(f"SET (?:{_AS_MODELLED})", batch_only=True)
+    def _set_as_modelled(self):
+        """The simulator always behaves so."""
+
+    @command("SET XACT_ABORT (ON|OFF)", batch_only=True)
+    def _set_abort(self, state):
+        self.abort_on_error = state.upper() == "ON"
+
+    @command("SET TRANSACTION ISOLATION LEVEL (SNAPSHOT|READ COMMITTED)", batch_only=True)
+    def _set_isolation(self, level):
+        if self.depth:
+            raise SqlError(3951, "The transaction did not start in that isolation level.")
+        self.snapshot = level.upper() == "SNAPSHOT"
+
+    @command(r"SET LOCK_TIMEOUT (\d+)", batch_only=True)
+    def _set_lock_timeout(self, milliseconds):
+        self.postgres.execute(f"SET lock_timeout = {max(int(milliseconds), 1)}")
+
+    @command(r"SET CONTEXT_INFO 0x(\w+)")
+    def _set_context(self, digits):
+        self.context_info = bytes.fromhex(digits).ljust(128, b"\0")
+
+    def table_named(self, name):
+        return catalog.resolve(self, parse(f"DELETE FROM {name}").this)
+
+    @command("SET IDENTITY_INSERT (.+) (ON|OFF)", batch_only=True)
+    def _set_identity(self, name, state):
+        table = self.table_named(name)
+        if not any(column.identity for column in table.columns) or not self.may("ALTER"):
+            raise SqlError(8106, f"Cannot set IDENTITY_INSERT for '{table.name}'.")
+        if self.identity_on not in (None, table.id):
+            raise SqlError(8107, "IDENTITY_INSERT is already ON for another table.")
+        self.identity_on = table.id if state.upper() == "ON" else None
+
+    @command(r"ALTER TABLE (.+) ADD PRIMARY KEY NONCLUSTERED (\(.+\))")
+    def _add_heap_key(self, name, columns):
+        table = self.table_named(name)
+        names = [column.name for column in parse(f"SELECT {columns[1:-1]}").expressions]
+        self._define(table.id, definitions.add_key(table, names, clustered=False))
+
+    @command(r"ALTER TABLE (.+) (DISABLE TRIGGER|NOCHECK CONSTRAINT) \[(\w+)\]")
+    def _disable(self, name, what, rule):
+        view = "triggers" if "TRIGGER" in what else "foreign_keys"
+        change = f"UPDATE sys.{view} SET is_disabled = true WHERE name = '{rule}'"
+        self._define(self.table_named(name).id, [change])
+
+    @command(r"CREATE TRIGGER (\w+) ON (\w+) AFTER INSERT AS .+")
+    def _create_trigger(self, trigger, name):
+        """Listed, but never fired."""
+        table = self.table_named(name).id
+        self._define(table, [f"INSERT INTO sys.triggers VALUES ('{trigger}', {table})"])
+
+    @command(r"ALTER TABLE (\w+) ALTER COLUMN (\w+) ADD MASKED WITH \(FUNCTION = 'default\(\)'\)")
+    def _mask(self, name, column):
+        """Listed, but never applied."""
+        table = self.table_named(name).id
+        which = f"object_id = {table} AND name = '{column}'"
+        self._define(table, [f"UPDATE sys.columns SET is_masked = true WHERE {which}"])
+
+    @command(r"ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION (ON|OFF)")
+    def _allow_snapshots(self, state):
+        self.database.snapshots = state.upper() == "ON"
+
+    @command(r"ALTER DATABASE CURRENT SET COMPATIBILITY_LEVEL = (\d+)")
+    def _set_level(self, level):
+        self.database.level = int(level)
+
+    @command(r"KILL (\d+)")
+    def _kill(self, spid):
+        if not self.may("ALTER ANY CONNECTION"):
+            raise SqlError(6102, "User does not have permission to use the KILL statement.")
+        if not (victim := self.server.sessions.get(int(spid))):
+            raise SqlError(6106, f"Process ID {spid} is not an active process ID.")
+        victim.hang_up()
+
+    @command(r"DECLARE @(\w+) int")
+    def _declare(self, name):
+        self._variables[name] = None
+
+    @command(r"EXEC @(\w+) = sp_getapplock @Resource = '(\w+)', @LockMode = 'Exclusive'")
+    def _application_lock(self, name, resource):
+        try:
+            self._apply([f"SELECT pg_advisory_xact_lock(hashtext('{resource}'))"])
+            self._variables[name] = 0 if self.depth else -999
+        except psycopg.errors.LockNotAvailable:
+            self._variables[name] = -1
+
+    @command(r"IF @(\w+) < 0 THROW (\d+), '([^']*)', 1")
+    def _throw_if_negative(self, name, number, message):
+        if self._variables[name] < 0:
+            raise SqlError(int(number), message)
