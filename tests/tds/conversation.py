@@ -6,7 +6,7 @@ import traceback
 from contextlib import suppress
 from itertools import count
 
-from tests.tds import wire
+from tests.tds import bulk, wire
 from tests.tds.datatypes import INT, Type, constant
 from tests.tds.errors import Cut, SqlError, Unsupported
 from tests.tds.parsing import split
@@ -53,7 +53,11 @@ class Conversation:
                 case wire.ATTENTION:
                     return wire.done(wire.DONE, wire.ATTENDED)
                 case wire.BATCH:
-                    return self._run(wire.Request(data).text(), {}, wire.DONE)
+                    batch = wire.Request(data).text()
+                    return bulk.describe(self._session, batch) or self._run(batch, {}, wire.DONE)
+                case wire.BULK:
+                    rows = wire.Request(data, has_headers=False).bulk_rows()
+                    return bulk.load(self._session, rows)
                 case wire.RPC:
                     return self._call(*wire.Request(data).call())
             raise Unsupported(f"a request of type {kind}")

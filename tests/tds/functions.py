@@ -27,6 +27,8 @@ def call(session, name, arguments):
     match name, arguments:
         case "DB_NAME", []:
             return constant(session.database.name, NAME)
+        case "ROWCOUNT_BIG", []:
+            return constant(session.row_count, BIGINT)
         case "DB_ID", []:
             return constant(session.database.id, INT)
         case "SCHEMA_NAME", []:
@@ -54,6 +56,8 @@ def call(session, name, arguments):
             return Value(f"{name}({value.sql})", value.type)
         case "SUM", [value] if value.type.name in datatypes.INTEGERS:
             return Value(f"sum({value.sql})::bigint", BIGINT if value.type == BIGINT else INT)
+        case "NCHAR", [code]:
+            return constant(chr(int(code.sql.split("'")[1])), Type("nvarchar", 1))
         case "ABS", [value]:
             return Value(f"abs({value.sql})", value.type)
         case "LOWER", [value]:

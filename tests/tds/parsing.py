@@ -44,10 +44,14 @@ def split(batch):
 @lru_cache(maxsize=512)
 def parse(statement):
     tokens = _TSQL.tokenize(statement)
+    # NCHAR is also a type, so it is taken for the function only where values are listed.
+    functions = _FUNCTIONS | ({"NCHAR"} if " VALUES " in statement else set())
     for token, following in zip(tokens, [*tokens[1:], None], strict=True):
         word, bare = token.text.upper(), statement[token.end] not in "]'\""
+        if bare and word == "0X":
+            token.token_type, token.text = TokenType.HEX_STRING, ""
         called = following and following.token_type is TokenType.L_PAREN
-        if bare and (word in _TYPES or (word in _FUNCTIONS and called)):
+        if bare and (word in _TYPES or (word in functions and called)):
             token.token_type, token.text = TokenType.VAR, MARK + word
     try:
         return _TSQL.parser().parse(tokens, statement)[0]

@@ -75,6 +75,21 @@ END $$;
 CREATE FUNCTION sys.to_code_page(s text) RETURNS text IMMUTABLE
 RETURN regexp_replace(s COLLATE "C", '[^\u0001-\u007f\u00a0-\u00ff\u20ac\uf8f0]', '?', 'g');
 
+-- Two private characters stand in for NUL and for half a surrogate pair.
+CREATE FUNCTION sys.utf16(s text) RETURNS bytea LANGUAGE plpgsql STRICT AS $$
+DECLARE code int; unit int; result bytea := '';
+BEGIN
+    FOR i IN 1..length(s) LOOP
+        code := ascii(substr(s, i, 1));
+        FOREACH unit IN ARRAY CASE
+            WHEN code = 63728 THEN ARRAY[0] WHEN code = 63729 THEN ARRAY[55296]
+            WHEN code < 65536 THEN ARRAY[code]
+            ELSE ARRAY[55232 + (code >> 10), 56320 + (code & 1023)] END
+        LOOP result := result || set_byte(set_byte('\x0000', 0, unit & 255), 1, unit >> 8); END LOOP;
+    END LOOP;
+    RETURN result;
+END $$;
+
 CREATE FUNCTION sys.tiny(n smallint) RETURNS smallint LANGUAGE plpgsql STRICT AS $$
 BEGIN
     IF n NOT BETWEEN 0 AND 255 THEN PERFORM sys.fail(220, 'Arithmetic overflow for tinyint.'); END IF;

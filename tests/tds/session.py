@@ -228,6 +228,10 @@ class Session:
     def _set_level(self, level):
         self.database.level = int(level)
 
+    @command(r"INSERT BULK (\S+) \(.*")
+    def _expect_bulk(self, name):
+        self.bulk_into = self.table_named(name)
+
     @command(r"KILL (\d+)")
     def _kill(self, spid):
         if not self.may("ALTER ANY CONNECTION"):

@@ -11,7 +11,7 @@ BATCH, RPC, ATTENTION, BULK, LOGIN, PRELOGIN = 1, 3, 6, 7, 16, 18
 DONE, DONE_PROC, DONE_IN_PROC = 0xFD, 0xFE, 0xFF
 MORE, FAILED, COUNTED, ATTENDED = 1, 2, 0x10, 0x20
 PACKET_BYTES = 4096
-_COLLATION = bytes.fromhex("0904D00034")
+COLLATION = bytes.fromhex("0904D00034")
 _DAY = 864_000_000_000
 _DAYS_TO_1900 = 693_595
 _INTEGERS = {1: "tinyint", 2: "smallint", 4: "int", 8: "bigint"}
@@ -73,7 +73,7 @@ def credentials(data):
 def welcome(database):
     return (
         _sized(0xE3, b"\1" + _short(database) + _short("master"))
-        + _sized(0xE3, b"\7\5" + _COLLATION + b"\0")
+        + _sized(0xE3, b"\7\5" + COLLATION + b"\0")
         + _sized(0xAD, b"\1\x74\0\0\4" + _short("Microsoft SQL Server") + bytes([16, 0, 16, 0]))
         + _sized(0xE3, b"\4" + _short(str(PACKET_BYTES)) * 2)
         + done(DONE)
@@ -116,9 +116,9 @@ def _codec(type):
     name = type.name
     if name in (*datatypes.STRINGS, "xml", "null"):
         if name in datatypes.NARROW:
-            return _variable(0xA7, type.size, _COLLATION, lambda text: text.encode("cp1252"))
+            return _variable(0xA7, type.size, COLLATION, lambda text: text.encode("cp1252"))
         size = type.size and type.size * 2
-        return _variable(0xE7, size, _COLLATION, lambda text: _utf16(datatypes.shown(text)))
+        return _variable(0xE7, size, COLLATION, lambda text: _utf16(datatypes.shown(text)))
     if name in ("binary", "varbinary", "image", "timestamp"):
         return _variable(0xA5, type.size, b"", bytes)
     info, encode = _fixed(type)
@@ -237,7 +237,7 @@ class Request:
         wide, legacy = token in (0xE7, 0xEF, 0x63), token in (0x63, 0x23)
         prefix = 4 if legacy else 2
         chunked = self._number(prefix) == 0xFFFF and not legacy
-        self._take(len(_COLLATION))
+        self._take(len(COLLATION))
 
         def read():
             data = self._chunks() if chunked else self._prefixed(prefix)

@@ -34,6 +34,7 @@ _MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE = 601, 596, 
 _TRANSIENT = {_MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE, 6005}
 _AZURE_BUSY = {10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
 _FREETDS_LINK = {20003, 20004, 20006, 20009, 20017, 20047}
+_END = "end of results"
 _NO_ROOM = {1101, 1105, 9002}
 
 
@@ -64,15 +65,22 @@ class Server:
         self.role, self.options, self._url = endpoint.role, options, endpoint.url
         self.driver = driver_for(endpoint)
 
+    def broke_off(self, why: str) -> Transient:
+        kind = ViewLost if self.role == "source" else Transient
+        return kind(f"The {self.role} broke off: {why}")
+
     def explain(self, error: Exception) -> TransferError:
         said = Complaint(error, self._url.password)
-        source = self.role == "source"
         if said.numbers & {1222, APPLICATION_LOCK_TIMED_OUT}:
             waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
-            return (ViewLost if source else Blocked)(waited, remedy)
-        if said.numbers & (_TRANSIENT | _AZURE_BUSY | _FREETDS_LINK) or said.state[:2] == "08":
-            return (ViewLost if source else Transient)(f"The {self.role} broke off: {said.text}")
+            return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
+        if link := said.numbers & _FREETDS_LINK:
+            return self.broke_off(f"the connection was lost (FreeTDS error {min(link)})")
+        # The last is all that mssql-python says of a cut in the middle of a large value.
+        cut = said.state.startswith("08") or said.text.startswith("Error fetching LOB")
+        if cut or said.numbers & (_TRANSIENT | _AZURE_BUSY):
+            return self.broke_off(said.text)
         if said.numbers & _NO_ROOM:
             return Failed(f"The {self.role} is full: {said.text}", "Make room, then resume.")
         return Failed(f"The {self.role} reports: {said.text}", self._remedy(said))
@@ -147,31 +155,40 @@ class Connection:
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         """The last result's rows."""
-        rows: list[tuple[Any, ...]] = []
+        # mssql-python can end a result early, with no error, when the connection is cut.
+        ends_marked = sql.lstrip().startswith(("SELECT", "DELETE"))
+        results: list[list[tuple[Any, ...]]] = [[]]
         with self.cursor() as cursor:
-            self._send(cursor, sql, parameters)
+            self._send(cursor, f"{sql}; SELECT '{_END}'" if ends_marked else sql, parameters)
             # An error in a later statement shows only when its result is reached.
-            while True:
+            more = True
+            while more:
                 if cursor.description:
-                    rows = [tuple(row) for row in cursor.fetchall()]
-                if not cursor.nextset():
-                    return rows
+                    results.append([tuple(row) for row in cursor.fetchall()])
+                more = cursor.nextset()
+        if ends_marked and results.pop() != [(_END,)]:
+            raise self.server.broke_off("a result ended early")
+        return results[-1]
 
     def stream(
         self, sql: str, parameters: Sequence[object], types: Sequence[pa.DataType], rows: int
     ) -> Generator[list[pa.Array], None, None]:
         """A query's columns, `rows` at a time."""
+        received = 0
         with self.cursor() as cursor:
-            self._send(cursor, sql, parameters)
+            self._send(cursor, f"{sql}; SELECT ROWCOUNT_BIG()", parameters)
             if self.server.driver.has_arrow:
                 while len(batch := cursor.arrow_batch(rows)):
+                    received += len(batch)
                     yield [array.cast(t) for array, t in zip(batch.columns, types, strict=True)]
             else:
                 while found := cursor.fetchmany(rows):
+                    received += len(found)
                     columns = zip(*found, strict=True)
                     yield [pa.array(each, t) for each, t in zip(columns, types, strict=True)]
-            while cursor.nextset():
-                pass
+            # As in `execute`, a cut could otherwise pass for the end of the rows.
+            if not cursor.nextset() or cursor.fetchall()[0][0] != received:
+                raise self.server.broke_off(f"a result ended early, after {received:,} rows")
 
     def close(self) -> None:
         with suppress(self.server.driver.library.Error, RuntimeError):

@@ -71,7 +71,12 @@ def driver_for(endpoint: Endpoint) -> Driver:
 
 def _joined(settings: Mapping[str, str | None]) -> str:
     def braced(value: str) -> str:
-        return value if re.fullmatch(r"[\w.,:\\/-]+", value) else f"{{{value.replace('}', '}}')}}}"
+        # Only where needed, since FreeTDS 1.3 does not read }} as }.
+        return (
+            value
+            if re.fullmatch(r"[^\s;{]([^;]*[^\s;])?", value)
+            else f"{{{value.replace('}', '}}')}}}"
+        )
 
     return ";".join(f"{key}={braced(value)}" for key, value in settings.items() if value)
 

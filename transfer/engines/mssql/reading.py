@@ -4,6 +4,7 @@ Times are fetched as text, because each driver drops some digit or offset of its
 """
 
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,7 @@ from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
 _AS_THEY_ARE = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
+_UTF_16 = ("nchar", "nvarchar", "ntext", "sql_variant")
 _MOST_ROWS = 65_536
 
 
@@ -25,16 +27,44 @@ def read(connection: Connection, table: Table, rows: Rows) -> Batches:
     selected, fetched = zip(*map(_selection, table.columns), strict=True)
     query = f"SELECT {', '.join(selected)} {rows.sql}"
     batch_rows = max(1, min(BATCH_BYTES // _widest(connection, table, rows), _MOST_ROWS))
+    wide = [i for i, c in enumerate(table.columns) if types.parse(c.declared).base in _UTF_16]
+    suspects: set[int] = set()
     try:
         with closing(connection.stream(query, rows.parameters, fetched, batch_rows)) as stream:
             for arrays in stream:
+                suspects.update(i for i in wide if _has_replacement(arrays[i]))
                 parsed = [_parsed(table, arrays, index) for index in range(len(arrays))]
                 yield values.conform(table, parsed)
     except UnicodeError:
-        raise Failed(
-            f"Text in {table.name} holds half of a surrogate pair, which is not Unicode.",
-            "Correct the value, then resume.",
-        ) from None
+        _check_unicode(connection, table, rows, wide, batch_rows)
+        raise Failed(f"The driver cannot decode some text in {table.name}.") from None
+    _check_unicode(connection, table, rows, sorted(suspects), batch_rows)
+
+
+def _has_replacement(array: pa.Array) -> bool:
+    data = array.buffers()[2]
+    return data is not None and "\ufffd".encode() in data.to_pybytes()
+
+
+def _check_unicode(
+    connection: Connection, table: Table, rows: Rows, suspects: list[int], batch_rows: int
+) -> None:
+    """nvarchar can hold half a surrogate pair. Drivers replace it, or fail without saying where."""
+    for column in (table.columns[index] for index in suspects):
+        others = [table.column(name) for name in table.key if name != column.name]
+        text = types.to_text(types.parse(column.declared), quote(column.name))
+        selections = [(f"CONVERT(varbinary(max), {text})", pa.binary()), *map(_selection, others)]
+        selected, fetched = zip(*selections, strict=True)
+        query = f"SELECT {', '.join(selected)} {rows.sql}"
+        with closing(connection.stream(query, rows.parameters, fetched, batch_rows)) as stream:
+            for arrays in stream:
+                for row, units in enumerate(arrays[0].to_pylist()):
+                    try:
+                        (units or b"").decode("utf-16-le")
+                    except UnicodeDecodeError:
+                        shown = replace(table, columns=(column, *others))
+                        why = "it holds half of a surrogate pair, which is not Unicode"
+                        raise values.bad_value(shown, arrays, column, row, why) from None
 
 
 def _selection(column: Column) -> tuple[str, pa.DataType]:

@@ -1,0 +1,123 @@
+"""Locks, snapshots, and what ends them."""
+
+import signal
+
+import pytest
+
+from tests.support import shop
+from tests.support.command import start_line
+
+READ = r"^SELECT \[id\]"
+
+
+@pytest.fixture
+def frozen(transfer, mssql, duck):
+    """A runner that stands still in its view, with two chunks committed."""
+
+    def start(*arguments):
+        shop.fill_dense(mssql)
+        line = start_line(mssql, duck, *shop.CHUNKS, "--workers", 1, "--json", *arguments)
+        runner = transfer.spawn(*line, fail="after-commit:2:freeze")
+        runner.wait_until_frozen()
+        return runner
+
+    return start
+
+
+def thaw(runner, expect=0):
+    runner.signal(signal.SIGCONT)
+    return runner.wait(expect)
+
+
+def test_without_snapshots_the_default_lists_the_choices(transfer, mssql, duck):
+    shop.fill_dense(mssql)
+    mssql.run("ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION OFF")
+    said = transfer.start(mssql, duck, expect=2).err
+    assert f"ALTER DATABASE [{mssql.name}] SET ALLOW_SNAPSHOT_ISOLATION ON" in said
+    assert "--locking update-lock" in said
+    assert "--locking no-lock" in said
+    assert duck.everything() == {}
+    transfer.start(mssql, duck, "--locking", "update-lock")
+    assert duck.contents() == mssql.contents()
+
+
+def test_a_snapshot_blocks_no_writer_and_sees_none(mssql, duck, frozen):
+    runner = frozen()
+    before = mssql.contents()
+    mssql.run("SET LOCK_TIMEOUT 0", "UPDATE dense SET n = -1", "DELETE FROM dense WHERE id > 500")
+    thaw(runner)
+    assert duck.contents() == before
+
+
+def test_update_lock_holds_off_writers_and_ddl_but_not_readers(mssql, duck, frozen):
+    runner = frozen("--locking", "update-lock")
+    for change in ("INSERT INTO dense VALUES (0, 0, '')", "DELETE FROM dense", "DROP TABLE dense"):
+        with pytest.raises(Exception, match=r"\(1222\)"):
+            mssql.run("SET LOCK_TIMEOUT 0", change)
+    assert mssql.one("SELECT COUNT(*) FROM dense WITH (TABLOCK, HOLDLOCK)") == shop.ROWS
+    thaw(runner)
+    assert duck.contents() == mssql.contents()
+
+
+def test_update_lock_gives_up_on_a_writer_that_stays(transfer, mssql, duck):
+    shop.fill_dense(mssql)
+    with mssql.connect() as writer:
+        writer.execute("BEGIN TRANSACTION; DELETE FROM dense WHERE id = 1")
+        options = ("--locking", "update-lock", "--lock-timeout", 1)
+        assert "raise --lock-timeout" in transfer.start(mssql, duck, *options, expect=1).err
+    assert duck.everything() == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [("TRUNCATE TABLE dense", "source-changed"), ("ALTER TABLE dense ADD x int", "schema-changed")],
+)
+def test_ddl_under_a_snapshot_loses_the_view(mssql, duck, frozen, change, code):
+    runner = frozen()
+    mssql.run(change)
+    assert thaw(runner, expect=3).codes == [code]
+    assert duck.rows("dense").total() == 200
+
+
+def test_a_dropped_connection_is_not_replaced_unseen(mssql, duck, frozen):
+    runner = frozen()
+    mssql.run("UPDATE dense SET n = -1")
+    mssql.controls.reopen()
+    assert thaw(runner, expect=3).codes == ["source-changed"]
+    assert duck.rows("dense").total() == 200
+
+
+@pytest.mark.parametrize(
+    ("error", "when"), [(None, "midway"), (601, "midway"), (1205, "midway"), (1222, "before")]
+)
+def test_a_read_that_breaks_off_is_made_again_under_a_new_view(transfer, mssql, duck, error, when):
+    shop.fill_dense(mssql)
+    mssql.controls.fail(READ, error, when, skip=2)
+    report = transfer.start(mssql, duck, *shop.CHUNKS, "--json").json
+    assert report["attempt"]["number"] == 2
+    assert sum(statement == "BEGIN TRANSACTION" for statement in mssql.controls.log) == 2
+    assert duck.contents() == mssql.contents()
+
+
+def test_a_list_of_tables_that_breaks_off_is_not_taken_for_all_of_them(transfer, mssql, duck):
+    mssql.run("CREATE TABLE a (n int)", "CREATE TABLE b (n int)")
+    mssql.controls.fail(r"FROM sys\.tables", when="midway")
+    assert "broke off" in transfer.start(mssql, duck, expect=1).err
+
+
+def test_a_missing_permission_gives_its_grant(transfer, mssql, duck):
+    shop.fill_dense(mssql, 1)
+    said = transfer.start(mssql.url_denied("SELECT"), duck, expect=1).err
+    assert "GRANT SELECT ON [dbo].[dense] TO [login_" in said
+
+
+def test_masked_values_and_hidden_rows_are_not_copied_as_the_truth(transfer, mssql, duck):
+    """Trap D3."""
+    shop.fill_dense(mssql, 1)
+    mssql.run("ALTER TABLE dense ALTER COLUMN note ADD MASKED WITH (FUNCTION = 'default()')")
+    said = transfer.start(mssql.url_denied("UNMASK"), duck, name="masked", expect=1).err
+    assert '"note" of dense' in said
+    assert "GRANT UNMASK TO" in said
+    mssql.controls.hide_rows("dense", "tenants")
+    assert "tenants may hide rows of dense" in transfer.start(mssql, duck, expect=1).err
+    assert duck.everything() == {}
