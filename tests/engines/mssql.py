@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import closing
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -18,8 +19,6 @@ REAL_URL = os.environ.get("TRANSFER_TEST_MSSQL_URL")
 
 def microsofts_driver():
     """The path of the Driver 18 that comes with mssql-python."""
-    from pathlib import Path
-
     import mssql_python_odbc
 
     folder = Path(mssql_python_odbc.get_libs_dir()) / "linux/debian_ubuntu"
@@ -72,7 +71,7 @@ class Mssql(Database):
     def connect(self, database=None):
         import pyodbc
 
-        pyodbc.pooling = False
+        pyodbc.pooling, pyodbc.native_uuid = False, True
         url = self._url
         settings = {"Driver": microsofts_driver(), "Server": f"{url.host},{url.port or 1433}"}
         settings |= {"Database": database or self.name, "UID": url.username}
@@ -103,12 +102,6 @@ class Mssql(Database):
 
     def widen(self, table, column, to):
         self.run(f"ALTER TABLE {table} ALTER COLUMN {column} {to}")
-
-    def rows(self, table):
-        import pyodbc
-
-        pyodbc.native_uuid = True
-        return super().rows(table)
 
     def all_tables(self):
         query = "SELECT name FROM sys.tables WHERE schema_id = 1 AND is_ms_shipped = 0"

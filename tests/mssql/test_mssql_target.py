@@ -77,7 +77,7 @@ def test_a_key_too_wide_to_cluster_is_still_built(transfer, sqlite, mssql):
         ("text", "'名'", "varchar(9)"),
         ("text", "'a😀'", "nvarchar(2)"),
         ("bytea", "'\\x01'", "binary(2)"),
-        ("bytea", "'\\x010203'", "varbinary(2)"),
+        ("text", "'a'", "char(2)"),
     ],
 )
 def test_a_value_that_the_server_would_alter_is_named(
@@ -90,9 +90,11 @@ def test_a_value_that_the_server_would_alter_is_named(
     assert mssql.run("SELECT id FROM t") == []
 
 
-def test_columns_that_would_round_pad_or_compute_are_not_written_to(transfer, postgres, mssql):
-    columns = {"a": "datetime", "b": "char(9)", "c": "AS (id + 1)", "d": "rowversion"}
-    for table, theirs in zip(columns, ("timestamp(3)", "text", "int", "bytea"), strict=True):
+def test_columns_that_would_round_or_compute_are_not_written_to(transfer, postgres, mssql):
+    columns = {"a": "datetime", "b": "smalldatetime", "c": "AS (id + 1)", "d": "rowversion"}
+    for table, theirs in zip(
+        columns, ("timestamp(3)", "timestamp(0)", "int", "bytea"), strict=True
+    ):
         postgres.run(f"CREATE TABLE {table} (id int, v {theirs})")
         mssql.run(f"CREATE TABLE {table} (id int, v {columns[table]})")
     said = transfer.start(postgres, mssql, expect=1).err

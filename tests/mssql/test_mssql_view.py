@@ -1,11 +1,18 @@
 """Locks, snapshots, and what ends them."""
 
 import signal
+from contextlib import closing
 
 import pytest
+from sqlalchemy import make_url
 
 from tests.support import shop
 from tests.support.command import start_line
+from transfer.engines.mssql.source import MssqlSource
+from transfer.engines.protocols import BATCH_BYTES, Options
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Locking
+from transfer.model.tables import Span, TableName
 
 READ = r"^SELECT \[id\]"
 
@@ -121,3 +128,18 @@ def test_masked_values_and_hidden_rows_are_not_copied_as_the_truth(transfer, mss
     mssql.controls.hide_rows("dense", "tenants")
     assert "tenants may hide rows of dense" in transfer.start(mssql, duck, expect=1).err
     assert duck.everything() == {}
+
+
+def test_batches_are_bounded_in_bytes_though_the_wide_rows_come_last(mssql, tmp_path):
+    """Trap D1."""
+    mssql.run("CREATE TABLE t (id int PRIMARY KEY, s varchar(max))")
+    mssql.insert("t", [(n, "x") for n in range(20)])
+    with mssql.connect() as connection:
+        for n in range(20, 26):
+            connection.execute("INSERT INTO t VALUES (?, ?)", n, "x" * (BATCH_BYTES // 3))
+    source = MssqlSource(Endpoint("source", make_url(mssql.url)), Options(1, 5, tmp_path))
+    with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
+        table, _ = view.describe(TableName("dbo", "t"))
+        batches = list(view.reader(raw=False).read(table, Span()))
+    assert sum(map(len, batches)) == 26
+    assert max(batch.nbytes for batch in batches) <= BATCH_BYTES

@@ -120,8 +120,6 @@ class Session:
             # An error ends only the statement, where in PostgreSQL it would end the transaction.
             ending = "RELEASE s" if keep else "ROLLBACK TO s; RELEASE s"
             statements, last = ["SAVEPOINT s", *statements, ending], last + 1
-        elif statements[0].startswith("LOCK"):
-            statements, last = ["SELECT", *statements], last + 1
         try:
             cursor = self.postgres.execute("; ".join(statements), prepare=False)
         except psycopg.Error:

@@ -34,6 +34,7 @@ _MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE = 601, 596, 
 _TRANSIENT = {_MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE, 6005}
 _AZURE_BUSY = {10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
 _FREETDS_LINK = {20003, 20004, 20006, 20009, 20017, 20047}
+_DRIVERS_WORDS = r"^Executing parameters: |(^|(?<=[;:] ))(\[[^\]]*\] ?)+| \(SQL\w+\)"
 _END = "end of results"
 _NO_ROOM = {1101, 1105, 9002}
 
@@ -53,7 +54,7 @@ class Complaint:
         # pyodbc has the number only in the text, after a message that may quote a user's value.
         found = re.findall(r"\((\d+)\)(?= \(SQL\w+\)|; \[|$)", text)
         self.numbers = {int(number) for number in found} | {getattr(error, "native_error", 0) or 0}
-        text = re.sub(r"(^|(?<=; ))(\[[^\]]*\] ?)+| \(SQL\w+\)", "", text)
+        text = re.sub(_DRIVERS_WORDS, "", text)
         text = " ".join(text.split())
         self.text = text.replace(f"={password}", "=***") if password else text
 

@@ -78,7 +78,7 @@ def _joined(settings: Mapping[str, str | None]) -> str:
             else f"{{{value.replace('}', '}}')}}}"
         )
 
-    return ";".join(f"{key}={braced(value)}" for key, value in settings.items() if value)
+    return "".join(f"{key}={braced(value)};" for key, value in settings.items() if value)
 
 
 def _mssql_python() -> Any:

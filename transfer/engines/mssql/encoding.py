@@ -47,7 +47,7 @@ def _text(kind: Kind, array: pa.Array) -> pa.Array:
 
 
 def check(table: Table, batch: pa.RecordBatch) -> None:
-    """A conversion on the server would cut these short in silence, or fail without naming a row."""
+    """A conversion on the server would alter these in silence, or fail without naming a row."""
     key_bytes = pa.repeat(0, len(batch))
     for column, array in zip(table.columns, batch.columns, strict=True):
         sql = types.parse(column.declared)
@@ -79,7 +79,11 @@ def _misfits(
     sql: types.SqlType, kind: Kind, array: pa.Array, lengths: pa.Array | None
 ) -> Iterator[pa.Array]:
     if lengths is not None:
-        yield (pc.not_equal if sql.base == "binary" else pc.greater)(lengths, sql.length)
+        yield pc.greater(lengths, sql.length)
+        if sql.base in ("binary", "nchar", "char"):
+            # These would pad it. How many bytes other characters take, only the server knows.
+            short = pc.less(lengths, sql.length)
+            yield pc.and_(short, pc.string_is_ascii(array)) if sql.base == "char" else short
     if kind is Kind.FLOAT:
         size = pc.abs(array.cast(pa.float64()))
         smallest = 2.0**-126 if sql.base == "real" else sys.float_info.min

@@ -183,11 +183,11 @@ class MssqlSession:
         self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
-        # The batches may be coming from this very connection, which does one thing at a time.
         indexed = self._relation(table).table.key
+        # The batches may be coming from this very connection, which does one thing at a time.
         return sum(
             writing.delete(self._connection, table, indexed, piece)
-            for batch in list(batches)
+            for batch in writing.drained(batches, table, self._connection.server.options.scratch)
             for piece in writing.pieces(batch)
         )
 

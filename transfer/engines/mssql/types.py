@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from transfer.model.types import OTHER, TEXT, DataType, Kind
+from transfer.model.types import OTHER, DataType, Kind
 
 EXACT_COLLATION = "Latin1_General_100_BIN2"
 CLUSTERED_KEY_BYTES = 900
@@ -124,14 +124,14 @@ def misfit(sql: SqlType, value: str) -> str | None:
 
 
 def accepted(sql: SqlType) -> DataType:
-    """The values that a target's column stores without rounding or padding them."""
+    """The values that a target's column stores without rounding or reinterpreting them."""
     if sql.base in TIMES:
         return narrowed(sql)
     if sql.base == "datetime":
         # Its ticks of 1/300 s hold every hundredth, but not every thousandth.
         return DataType(Kind.TIMESTAMP, scale=2)
-    if sql.base in ("char", "nchar", "smalldatetime", "geography", "geometry", "clr"):
-        return DataType(Kind.OTHER, sql.length)
+    if sql.base in ("smalldatetime", "geography", "geometry", "clr"):
+        return OTHER
     return to_model(sql)
 
 
@@ -150,7 +150,7 @@ def from_model(wanted: DataType, in_key: bool, default_collation: str) -> SqlTyp
     if wanted in _NAMES:
         return SqlType(_NAMES[wanted])
     # One character can take two UTF-16 units.
-    units = wanted.size * 2 if wanted.size and wanted.kind in (TEXT.kind, OTHER.kind) else None
+    units = wanted.size * 2 if wanted.size and wanted.kind in (Kind.TEXT, Kind.OTHER) else None
     collation = EXACT_COLLATION if in_key else default_collation
     return SqlType("nvarchar", _length(units, 2, in_key), collation)
 
@@ -222,6 +222,8 @@ def from_text(sql: SqlType, text: str) -> str:
             return f"CONVERT({sql.bare}, CONVERT(datetime2(7), {text}, 121))"
         case "real":
             return f"CONVERT(real, CONVERT(float, {text}))"
+        case "hierarchyid":
+            return f"CONVERT(hierarchyid, CONVERT(nvarchar(4000), {text}))"
         case "xml":
             return f"CONVERT(xml, {text}, 1)"
     return f"CONVERT({sql.bare}, {text}{', 121' if sql.base in _DATED else ''})"

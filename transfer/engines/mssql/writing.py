@@ -5,7 +5,9 @@ table is, needs one plan for every batch, and leaves no conversion to a driver.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +16,7 @@ from transfer.engines import values
 from transfer.engines.mssql import encoding, types
 from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.connection import Connection, quote
-from transfer.engines.protocols import BATCH_BYTES
+from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.model.tables import Column, Table
 
 
@@ -23,6 +25,16 @@ def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     rows = max(1, len(batch) * (BATCH_BYTES // 4) // max(batch.nbytes, 1))
     for start in range(0, len(batch), rows):
         yield batch.slice(start, rows)
+
+
+def drained(batches: Iterable[pa.RecordBatch], table: Table, folder: Path) -> Batches:
+    """The same batches, but all taken from their source before the first is given."""
+    with TemporaryFile(dir=folder) as file:
+        with pa.ipc.new_stream(file, values.arrow_schema(table)) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        file.seek(0)
+        yield from pa.ipc.open_stream(file)
 
 
 def as_json(columns: list[pa.Array]) -> tuple[str, list[str]]:
