@@ -133,3 +133,12 @@ def test_a_restored_database_is_refused(transfer, mssql, duck, refusal, new_fork
     transfer.interrupt(mssql, duck, *shop.CHUNKS)
     mssql.controls.restore(new_fork)
     refusal(f"source-{code}")
+
+
+def test_a_staged_job_resumes_whatever_the_source_did(transfer, mssql, duck, halt):
+    halt("--staged")
+    extracted = mssql.contents()
+    mssql.run("TRUNCATE TABLE dense")
+    mssql.simulator.restart()
+    transfer("resume", "job")
+    assert duck.contents() == extracted

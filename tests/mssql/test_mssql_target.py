@@ -67,7 +67,7 @@ def test_a_key_too_wide_to_cluster_is_still_built(transfer, sqlite, mssql):
 @pytest.mark.parametrize(
     ("theirs", "value", "ours"),
     [
-        ("float8", "'NaN'", "float"),
+        ("float8", "'Infinity'", "float"),
         ("float8", "'5e-324'", "float"),
         ("date", "'infinity'", "date"),
         ("time", "'24:00'", "time(6)"),

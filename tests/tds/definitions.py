@@ -108,7 +108,7 @@ def _column(session, table, node, in_key=False):
     column = catalog.Column(node.name, stored, kind, nullable, bool(identity), bool(computed))
     table.columns.append(column)
     definition = f"{stored} {_storage(kind)} {extra} {'' if nullable else 'NOT NULL'}"
-    return [definition, _record(table, column), *recording]
+    return [definition, _record(table, column, bool(default)), *recording]
 
 
 def _collated(node, collation):
@@ -120,7 +120,7 @@ def _storage(type):
     return f"bpchar COLLATE {type.order}" if type.name in datatypes.STRINGS else type.stored
 
 
-def _record(table, column):
+def _record(table, column, has_default=False):
     type = column.type
     own = catalog.TYPE_IDS[type.name]
     facts = [
@@ -129,7 +129,7 @@ def _record(table, column):
         type.size if type.name in ("decimal", "numeric") else 0,
         "NULL" if type.scale is None else type.scale,
         quoted(type.collation) if type.collation else "NULL",
-        *(column.nullable, column.identity, column.computed, False),
+        *(column.nullable, column.identity, column.computed, False, int(has_default)),
     ]
     return f"INSERT INTO sys.columns VALUES ({', '.join(map(str, facts))})"
 

@@ -17,7 +17,8 @@ CREATE TABLE sys.columns (
     object_id int REFERENCES sys.objects ON DELETE CASCADE, column_id int, name text,
     system_type_id int, user_type_id int, max_length int, "precision" int, scale int,
     collation_name text, is_nullable bool, is_identity bool, is_computed bool, is_masked bool,
-    generated_always_type int DEFAULT 0, encryption_type int, is_column_set bool DEFAULT false);
+    default_object_id int, generated_always_type int DEFAULT 0, encryption_type int,
+    is_column_set bool DEFAULT false);
 CREATE TABLE sys.indexes (
     object_id int REFERENCES sys.objects ON DELETE CASCADE, index_id int, is_primary_key bool);
 CREATE TABLE sys.index_columns (

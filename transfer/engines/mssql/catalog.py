@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from transfer.engines.mssql import types
 from transfer.engines.mssql.connection import Connection, quote
@@ -31,7 +32,8 @@ _TABLES = """
 _COLUMNS = """
     SELECT o.object_id, o.type, c.name, TYPE_NAME(c.system_type_id), TYPE_NAME(c.user_type_id),
            c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable, c.is_identity,
-           c.is_computed, c.generated_always_type, c.is_masked, c.encryption_type, k.key_ordinal
+           c.is_computed, c.generated_always_type, c.is_masked, c.encryption_type,
+           c.default_object_id, k.key_ordinal
     FROM sys.objects o
     LEFT JOIN sys.columns c ON c.object_id = o.object_id AND c.is_column_set = 0
     LEFT JOIN sys.indexes i ON i.object_id = o.object_id AND i.is_primary_key = 1
@@ -96,6 +98,7 @@ class Relation:
     identity: str | None
     generated: frozenset[str]
     """Columns whose values the server works out."""
+    required: tuple[str, ...]
     masked: tuple[str, ...]
     encrypted: tuple[str, ...]
 
@@ -105,6 +108,41 @@ class Relation:
 
     def type_of(self, column: str) -> types.SqlType:
         return types.parse(self.table.column(column).declared)
+
+
+class _ColumnRow(NamedTuple):
+    object_id: int
+    object_type: str
+    name: str
+    system_type: str | None
+    user_type: str | None
+    size: int
+    digits: int
+    scale: int
+    collation: str | None
+    nullable: bool
+    identity: bool
+    computed: bool
+    generated_always: int
+    masked: bool
+    encryption: int | None
+    default: int
+    key_position: int | None
+
+    @property
+    def column(self) -> Column:
+        own = self.user_type if self.user_type in _OWN_NAMES else None
+        base = own or self.system_type or "clr"
+        sql = types.from_catalog(base, self.size, self.digits, self.scale, self.collation)
+        return Column(self.name, types.to_model(sql), str(sql), bool(self.nullable), sql.native)
+
+    @property
+    def generated(self) -> bool:
+        return bool(self.computed or self.generated_always or self.system_type == "timestamp")
+
+    @property
+    def required(self) -> bool:
+        return not (self.nullable or self.default or self.identity or self.generated)
 
 
 def database(connection: Connection) -> Database:
@@ -129,27 +167,20 @@ def table_names(connection: Connection, known: Database) -> list[TableName]:
 
 
 def relation(connection: Connection, name: TableName) -> Relation | None:
-    rows = connection.execute(_COLUMNS, [qualified(name)])
-    if not rows:
+    found = [_ColumnRow(*row) for row in connection.execute(_COLUMNS, [qualified(name)])]
+    if not found:
         return None
-    columns, key, generated, masked, encrypted, counter = [], [], [], [], [], None
-    for _, _, column, system, own, size, digits, scale, collation, nullable, *flags in rows:
-        if column is None:
-            continue
-        is_identity, computed, always, is_masked, encryption, position = flags
-        base = own if own in _OWN_NAMES else system or "clr"
-        sql = types.from_catalog(base, size, digits, scale, collation)
-        columns.append(Column(column, types.to_model(sql), str(sql), bool(nullable), sql.native))
-        counter = column if is_identity else counter
-        key += [(position, column)] if position else []
-        generated += [column] if computed or always or base == "timestamp" else []
-        masked += [column] if is_masked else []
-        encrypted += [column] if encryption else []
-    table = Table(name, tuple(columns), tuple(column for _, column in sorted(key)))
-    number, kind = rows[0][:2]
-    is_table = kind.strip() == "U"
+    rows = [row for row in found if row.name is not None]
+    key = sorted((row.key_position, row.name) for row in rows if row.key_position)
     return Relation(
-        number, is_table, table, counter, frozenset(generated), tuple(masked), tuple(encrypted)
+        id=found[0].object_id,
+        is_table=found[0].object_type.strip() == "U",
+        table=Table(name, tuple(row.column for row in rows), tuple(part for _, part in key)),
+        identity=next((row.name for row in rows if row.identity), None),
+        generated=frozenset(row.name for row in rows if row.generated),
+        required=tuple(row.name for row in rows if row.required),
+        masked=tuple(row.name for row in rows if row.masked),
+        encrypted=tuple(row.name for row in rows if row.encryption),
     )
 
 

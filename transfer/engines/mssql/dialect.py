@@ -10,6 +10,7 @@ from transfer.model.types import DataType
 class MssqlDialect(Dialect):
     max_name_bytes = 128
     ignores_case = True
+    floats_are_ieee = False
     exact_only_as_text = frozenset(types.TIMES.values())
 
     find_schema = "SELECT 1 FROM sys.schemas WHERE name = ?"

@@ -8,7 +8,7 @@ from uuid import uuid4
 from transfer.engines.mssql import catalog, chunks, reading, types
 from transfer.engines.mssql.connection import Connection, Server, quote
 from transfer.engines.one_reader import OneReader
-from transfer.engines.protocols import Batches, Choose, Options
+from transfer.engines.protocols import Batches, Choose, Options, View
 from transfer.errors import BadUsage, BadValue, Failed, TransferError, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
@@ -31,7 +31,7 @@ class MssqlSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._endpoint, self._options = endpoint, options
 
-    def open_view(self, choose: Choose, locking: Locking) -> "MssqlView":
+    def open_view(self, choose: Choose, locking: Locking) -> View:
         with ExitStack() as cleanup:
             connection = Connection(Server(self._endpoint, self._options))
             cleanup.callback(connection.close)

@@ -9,11 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines.dialect import Dialect
 from transfer.engines.mssql import catalog, chunks, encoding, reading, staging, types, writing
 from transfer.engines.mssql.connection import Connection, Server, quote
 from transfer.engines.mssql.dialect import MssqlDialect
-from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.protocols import Batches, Existing, Options, Session, Written
+from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
@@ -30,7 +30,7 @@ class MssqlTarget:
     def _connection(self) -> Connection:
         return Connection(Server(self._endpoint, self._options))
 
-    def connect(self, run: str, write: bool) -> "MssqlSession":
+    def connect(self, run: str, write: bool) -> Session:
         with ExitStack() as cleanup:
             session = MssqlSession(cleanup.enter_context(closing(self._connection())), run, write)
             cleanup.pop_all()
@@ -63,14 +63,14 @@ def _tag(run: str) -> str:
     return "0x" + hashlib.sha256(f"transfer {run}".encode()).hexdigest()
 
 
-class MssqlSession:
+class MssqlSession(SqlTables):
     def __init__(self, connection: Connection, run: str, write: bool) -> None:
         self._connection, self._run = connection, run
         self._tagging = f"SET CONTEXT_INFO {_tag(run)}"
         self._relations: dict[TableName, catalog.Relation] = {}
         self._stage: staging.Stage | None = None
         self._database = database = catalog.database(connection)
-        self.dialect: Dialect = MssqlDialect(database.collation)
+        self.dialect = MssqlDialect(database.collation)
         self.default_schema, self.place = database.default_schema, database.place
         if database.compatibility < _OPENJSON_LEVEL:
             raise Failed(
@@ -131,7 +131,7 @@ class MssqlSession:
         if relation.identity and not alterable:
             grant = f"GRANT ALTER ON {relation.sql} TO {quote(self._database.user)};"
             unfit = f"keeping the values of its identity column needs:  {grant}"
-        return Existing(table, relation.sql, rules, unfit, alterable)
+        return Existing(table, relation.sql, rules, unfit, alterable, relation.required)
 
     def _relation(self, table: Table) -> catalog.Relation:
         if table.name not in self._relations and not self.inspect(table.name):
