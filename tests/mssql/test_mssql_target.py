@@ -4,6 +4,7 @@ import re
 import signal
 
 import pytest
+from sqlalchemy import make_url
 
 from tests.mssql import every_type
 from tests.support import shop
@@ -209,3 +210,11 @@ def test_a_killed_bulk_copy_repeats_nothing_and_leaves_no_table(transfer, sqlite
     transfer("resume", "job")
     assert mssql.contents() == sqlite.contents()
     assert staged() == []
+
+
+@pytest.mark.parametrize("option", ["ConnectRetryCount", "no_such_keyword"])
+def test_a_url_option_that_cannot_be_used_is_named(transfer, sqlite, mssql, option):
+    shop.fill_dense(sqlite, 1)
+    said = transfer.start(sqlite, mssql.url_with(**{option: "3"}), expect=2).err
+    assert option.lower() in said
+    assert make_url(mssql.url).password not in said
