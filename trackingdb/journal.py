@@ -47,7 +47,9 @@ class Journal:
             if of_run:
                 self._update_run(db, phase=name)
 
-    def follow_ledger(self, tables: Sequence[Values], committed: Sequence[Values], left_behind: Sequence[str]) -> None:
+    def follow_ledger(
+        self, tables: Sequence[Values], committed: Sequence[Values], left_behind: Sequence[str]
+    ) -> None:
         """Make the run's tables and chunks those of the ledger, which may be ahead of them."""
         mine = chunks.c.run == self._run
         wanted = {(chunk["table_number"], chunk["number"]): chunk for chunk in committed}
@@ -67,8 +69,14 @@ class Journal:
             self._add_chunks(db, [chunk])
             if rejected or replaced:
                 table = run_tables.c
-                mine = update(run_tables).where(table.run == self._run, table.number == chunk["table_number"])
-                db.execute(mine.values(rejected=table.rejected + rejected, replaced=table.replaced + replaced))
+                mine = update(run_tables).where(
+                    table.run == self._run, table.number == chunk["table_number"]
+                )
+                db.execute(
+                    mine.values(
+                        rejected=table.rejected + rejected, replaced=table.replaced + replaced
+                    )
+                )
 
     def add_repair(self, table_number: int, missing: int, extra: int, different: int) -> None:
         counts = {"missing": missing, "extra": extra, "different": different}

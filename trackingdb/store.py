@@ -98,7 +98,12 @@ class Store:
             if last is None:
                 db.execute(insert(jobs).values(name=job, created_at=now()))
             values = {"id": uuid4().hex, "job": job, "number": (last or 0) + 1, **described}
-            values |= {"state": State.RUNNING, "phase": phase, "started_at": now(), "left_behind": []}
+            values |= {
+                "state": State.RUNNING,
+                "phase": phase,
+                "started_at": now(),
+                "left_behind": [],
+            }
             db.execute(insert(runs).values(values))
         return RunRecord(**values)
 

@@ -48,7 +48,9 @@ def start(job: JobSpec, *, clear_target: bool = False, stop: Event | None = None
 
 def resume(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Outcome:
     with _opened(job) as (store, found):
-        return _outcome(store, found.name, operations.resume(store, found, Control(stop or Event()), repair))
+        return _outcome(
+            store, found.name, operations.resume(store, found, Control(stop or Event()), repair)
+        )
 
 
 def sync(job: JobSpec, *, stop: Event | None = None) -> Outcome:
@@ -76,7 +78,10 @@ def _opened(job: JobSpec, new: bool = False) -> Iterator[tuple[Store, definition
             if new and (keys or file):
                 yield store, definition.define(keys, file)
             else:
-                yield store, definition.recall(look_up(store, job_name(argument))[0].definition, keys, file)
+                yield (
+                    store,
+                    definition.recall(look_up(store, job_name(argument))[0].definition, keys, file),
+                )
     except TrackingError as error:
         raise Failed(str(error)) from None
 

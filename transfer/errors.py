@@ -51,7 +51,8 @@ class BadValue(Failed):
             "  to set such rows aside:  resume --on-bad-value reject\n"
             f"  to replace such values, in the job file under [map.{json.dumps(str(table))}]:"
             f'  replace.{json.dumps(column)} = "EXPRESSION"\n'
-            f'  to keep them as text, there too, then start --clear-target:  types.{json.dumps(column)} = "text"',
+            f"  to keep them as text (there too; then start --clear-target):"
+            f'  types.{json.dumps(column)} = "text"',
         )
 
 

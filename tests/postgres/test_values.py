@@ -123,10 +123,22 @@ def test_every_type_reaches_postgres_exactly_by_load_and_by_repair(
     assert printed(other_postgres, values) == expected
 
 
-@pytest.mark.parametrize("value", BEYOND_DUCKDB, ids=lambda value: value[0])
-def test_a_value_that_duckdb_cannot_hold_stops_the_run_by_name(transfer, postgres, duck, value):
+@pytest.mark.parametrize("value", BEYOND_DUCKDB[:-1], ids=lambda value: value[0])
+def test_a_column_with_a_value_beyond_duckdbs_type_arrives_as_text(transfer, postgres, duck, value):
+    """Trap C2."""
     fill(postgres, [value])
-    assert 'Table t, column "c0", key id = 1' in transfer.start(postgres, duck, expect=1).err
+    assert "arrives as text" in transfer.start(postgres, duck).out
+    assert printed(duck, [value]) == printed(postgres, [value])
+
+
+@pytest.mark.parametrize("value", BEYOND_DUCKDB, ids=lambda value: value[0])
+def test_such_a_value_that_comes_after_the_plan_stops_the_run_by_name(
+    transfer, postgres, duck, value
+):
+    create(postgres, [value])
+    transfer.start(postgres, duck)
+    postgres.run(f"INSERT INTO t VALUES (1, '{value[1]}')")
+    assert 'Table t, column "c0", key id = 1' in transfer("sync", "job", expect=1).err
     assert duck.rows("t") == {}
 
 

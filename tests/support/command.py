@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from itertools import count
 from pathlib import Path
+from textwrap import dedent
 
 from tests.support.servers import wait_for
 
@@ -147,6 +148,11 @@ class Transfer:
         """Start with one worker, and kill it when this many chunks have committed."""
         fail = f"after-commit:{chunks}"
         self.start(source, target, "--workers", 1, *arguments, fail=fail, expect=KILLED, **options)
+
+    def job_file(self, source, target, text=""):
+        file = self.folder / "job.toml"
+        file.write_text(f"from = '{source.url}'\nto = '{target.url}'\n{dedent(text)}")
+        return file
 
     def status(self, name="job"):
         return self("status", name, "--json").json

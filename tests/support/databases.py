@@ -137,7 +137,8 @@ class Sqlite(Database):
     def all_tables(self):
         if not self.path.exists():
             return []
-        return [name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+        return [name for (name,) in self.run(query)]
 
 
 class Duckdb(Database):

@@ -96,10 +96,14 @@ def plan(
 
     with invoked("plan", name, as_json) as call:
         job = call.job(flags, new=True)
-        report, found = call.watch(job, lambda job, c: preview(call.store, job, c, clear_target, ddl))
+        report, found = call.watch(
+            job, lambda job, c: preview(call.store, job, c, clear_target, ddl)
+        )
         failures = render.failures(found.reasons, found.problems, {**call.words, "job": call.name})
         call.show({**report, "failures": failures}, render.plan)
-        raise typer.Exit(max([Exit.REFUSED * bool(found.reasons), *(p.exit_code for p in found.problems)]))
+        raise typer.Exit(
+            max([Exit.REFUSED * bool(found.reasons), *(p.exit_code for p in found.problems)])
+        )
 
 
 @app.command()

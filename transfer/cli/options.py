@@ -35,7 +35,9 @@ Staged = Annotated[
     ),
 ]
 SnakeCase = Annotated[bool | None, Option("--snake-case", help="Turn all names to snake_case.")]
-Clear = Annotated[bool, Option("--clear-target", help="Empty the job's tables in the target first.")]
+Clear = Annotated[
+    bool, Option("--clear-target", help="Empty the job's tables in the target first.")
+]
 OnBadValue = Annotated[
     str | None, Option(metavar="ACTION", help="stop (the default), or reject to set the row aside.")
 ]

@@ -41,7 +41,10 @@ def status(report: Report) -> None:
     for table in report["tables"]:
         if table["rejected"]:
             rows_aside = count(table["rejected"], "row")
-            say(f"  {table['name']}: {rows_aside} set aside, in the target's _transfer_rejects", "yellow")
+            say(
+                f"  {table['name']}: {rows_aside} set aside, in the target's _transfer_rejects",
+                "yellow",
+            )
         if table["replaced"]:
             say(f"  {table['name']}: {count(table['replaced'], 'value')} replaced", "yellow")
     _remarks(report, most=_MOST_REMARKS)
@@ -58,12 +61,17 @@ def _remarks(report: Report, most: int | None) -> None:
     for table in report["tables"]:
         for note in table["notes"]:
             say(f"  note: {table['name']} {note}", "yellow")
-    lines = [f"{t['name']}: {', '.join(t['left_behind'])}" for t in report["tables"] if t["left_behind"]]
+    lines = [
+        f"{t['name']}: {', '.join(t['left_behind'])}" for t in report["tables"] if t["left_behind"]
+    ]
     lines += [", ".join(report["left_behind"])] * bool(report["left_behind"])
     if lines:
         say("\nNot carried over:")
     for line in lines[:most]:
-        say(fill(line, 80, initial_indent="  ", subsequent_indent="    ", break_long_words=False), "dim")
+        say(
+            fill(line, 80, initial_indent="  ", subsequent_indent="    ", break_long_words=False),
+            "dim",
+        )
     if most and len(lines) > most:
         say(f"  and more, all in:  transfer status {report['name']} --json", "dim")
 
@@ -86,11 +94,20 @@ def plan(report: Report) -> None:
         total = ("total", f"{sums[0]:,}", decimal(sums[1]), "", "")
         print_table(("table", "about rows", "size", "chunks", "target"), [*rows, total], (0, 4))
         say()
-    if types := [(f"{t['target']}.{c['column']}", c["from"], c["to"]) for t in tables for c in t["types"]]:
+    if types := [
+        (f"{t['target']}.{c['column']}", c["from"], c["to"]) for t in tables for c in t["types"]
+    ]:
         print_table(("column", "source type", "target type"), types, (0, 1, 2))
         say()
     for title in ("locks", "resume"):
-        say(fill(report[title], 80, initial_indent=f"{title.title() + ':':8}", subsequent_indent=" " * 8))
+        say(
+            fill(
+                report[title],
+                80,
+                initial_indent=f"{title.title() + ':':8}",
+                subsequent_indent=" " * 8,
+            )
+        )
     _remarks(report, most=None)
     for table in tables:
         if "ddl" in table:
@@ -104,9 +121,15 @@ def plan(report: Report) -> None:
         say("Nothing was written. Every check passed.", "green")
 
 
-def failures(reasons: Sequence[Reason], problems: Sequence[TransferError], words: Mapping[str, str]) -> list[Report]:
+def failures(
+    reasons: Sequence[Reason], problems: Sequence[TransferError], words: Mapping[str, str]
+) -> list[Report]:
     refusals = [
-        {"code": r.code, "error": f"{r.summary} ({'; '.join(r.evidence)})", "remedy": _filled(r.remedy, words)}
+        {
+            "code": r.code,
+            "error": f"{r.summary} ({'; '.join(r.evidence)})",
+            "remedy": _filled(r.remedy, words),
+        }
         for r in reasons
     ]
     return [*refusals, *({"code": None, "error": p.message, "remedy": p.remedy} for p in problems)]
@@ -189,7 +212,9 @@ def error(
         if as_json:
             print_json({"error": scrubbed(problem.message), "remedy": problem.remedy})
         return
-    remedies = [_filled(problem.remedy_for(reason), {**words, "job": job}) for reason in problem.reasons]
+    remedies = [
+        _filled(problem.remedy_for(reason), {**words, "job": job}) for reason in problem.reasons
+    ]
     for reason in problem.reasons:
         warn(f'Cannot {verb} "{job}": {reason.summary}.  [{reason.code}]', "red")
         for line in reason.evidence:
@@ -223,7 +248,9 @@ def verified(job: str, found: Sequence[Difference], was_repaired: bool, finished
     if not any(found):
         say(f"{job}: the target equals the source, in {count(len(found), 'table')}.", "bold green")
         if rejected := sum(difference.rejected for difference in found):
-            say(f"  That is apart from {count(rejected, 'row')} set aside, all on record.", "yellow")
+            say(
+                f"  That is apart from {count(rejected, 'row')} set aside, all on record.", "yellow"
+            )
     elif was_repaired:
         repaired(found)
         say(f"{job}: the target now equals the source.", "bold green")

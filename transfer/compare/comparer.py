@@ -15,11 +15,11 @@ from transfer.crew import Crew, hire
 from transfer.engines import embedded, values
 from transfer.engines.embedded import INCOMING
 from transfer.engines.protocols import Batches, Options, Reader, Readers, Session
+from transfer.engines.rejects import Rejects
 from transfer.errors import Failed
 from transfer.model.plan import Handled, TablePlan
-from transfer.engines.rejects import Rejects
-from transfer.shaping.shaper import Shaper, too_many, write
 from transfer.model.types import Kind
+from transfer.shaping.shaper import Shaper, too_many, write
 
 _WHAT = "the scratch space for comparing"
 _EXAMPLES = 5
@@ -51,7 +51,11 @@ class Comparer:
     """After `compare`, `source_rows` and `handled` say what that table's source gave."""
 
     def __init__(
-        self, database: embedded.Database, crew: Crew[Reader], sides: Sides, tick: Callable[[int], None]
+        self,
+        database: embedded.Database,
+        crew: Crew[Reader],
+        sides: Sides,
+        tick: Callable[[int], None],
     ) -> None:
         self._database, self._crew, self._sides, self._tick = database, crew, sides, tick
 
@@ -87,7 +91,12 @@ class Comparer:
         plan, layout, both = self._plan, self._layout, "least(lacking, spare)"
         due = Counter(reject.row for reject in self._rejects)
         recorded = Counter(self._sides.rejects.rows(plan.name) if plan.fit.policy.set_aside else ())
-        found = Difference(plan.name, (due - recorded).total(), (recorded - due).total(), rejected=(due & recorded).total())
+        found = Difference(
+            plan.name,
+            (due - recorded).total(),
+            (recorded - due).total(),
+            rejected=(due & recorded).total(),
+        )
         self._sql(_UNEQUAL)
         self._rows_differ = bool(self._sql("SELECT 1 FROM unequal LIMIT 1"))
         if not self._rows_differ:
@@ -120,7 +129,8 @@ class Comparer:
             FROM seen JOIN (FROM wrong ORDER BY id LIMIT {_EXAMPLES}) ON id = {layout.stored_id}
             ORDER BY id""")
         return tuple(
-            f"{what}: " + ", ".join(f"{n} = {v}" for n, v in zip(plan.fit.shaped.key, row, strict=True))
+            f"{what}: "
+            + ", ".join(f"{n} = {v}" for n, v in zip(plan.fit.shaped.key, row, strict=True))
             for what, *row in rows
         )
 
@@ -209,9 +219,7 @@ class _Layout:
 
 
 @contextmanager
-def comparing(
-    sides: Sides, options: Options, tick: Callable[[int], None]
-) -> Iterator[Comparer]:
+def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> Iterator[Comparer]:
     """`tick` hears how many source rows were just read, and may raise to end the comparison."""
     spill = str(options.scratch / "compare")
     database = embedded.open_database(

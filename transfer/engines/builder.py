@@ -62,7 +62,10 @@ class Builder:
     """
 
     carries: ClassVar[frozenset[Part]] = frozenset()
-    clocks: ClassVar[dict[Clock, str]] = {Clock.NOW: "CURRENT_TIMESTAMP", Clock.TODAY: "CURRENT_DATE"}
+    clocks: ClassVar[dict[Clock, str]] = {
+        Clock.NOW: "CURRENT_TIMESTAMP",
+        Clock.TODAY: "CURRENT_DATE",
+    }
     find_constraint: str = (
         "SELECT 1 FROM information_schema.table_constraints"
         " WHERE table_schema = ? AND table_name = ? AND constraint_name = ?"
@@ -104,14 +107,18 @@ class Builder:
         if index.constraint:
             return self.add(table, index.name, f"UNIQUE ({self.dialect.names(index.columns)})")
         kind, on = "UNIQUE INDEX" if index.unique else "INDEX", self.dialect.qualified(table.name)
-        return f"CREATE {kind} {self.quote(index.name)} ON {on} {index.native or self.ordering(index)}"
+        return (
+            f"CREATE {kind} {self.quote(index.name)} ON {on} {index.native or self.ordering(index)}"
+        )
 
     def ordering(self, index: Index) -> str:
         parts = (self.quote(name) + " DESC" * (name in index.descending) for name in index.columns)
         return f"({', '.join(parts)})"
 
     def default(self, table: Table, default: Default) -> Step:
-        change = f"ALTER COLUMN {self.quote(default.column)} SET DEFAULT {self.value(table, default)}"
+        change = (
+            f"ALTER COLUMN {self.quote(default.column)} SET DEFAULT {self.value(table, default)}"
+        )
         return Step(Stage.COLUMNS, f"default of {default.column}", (self.alter(table, change),))
 
     def value(self, table: Table, default: Default) -> str:
@@ -129,7 +136,9 @@ class Builder:
 
     def comment(self, table: Table, comment: Comment) -> str:
         on = self.dialect.qualified(table.name)
-        on = f"TABLE {on}" if comment.column is None else f"COLUMN {on}.{self.quote(comment.column)}"
+        on = (
+            f"TABLE {on}" if comment.column is None else f"COLUMN {on}.{self.quote(comment.column)}"
+        )
         return f"COMMENT ON {on} IS {self.literal(comment.text)}"
 
     def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
@@ -137,9 +146,13 @@ class Builder:
         yield Step(Stage.LINKS, f"foreign key {key.name}", (add,), self.has(table, key))
 
     def references(self, key: ForeignKey) -> str:
-        parent, names = self.dialect.qualified(TableName(key.parent_schema, key.parent)), self.dialect.names
+        parent, names = (
+            self.dialect.qualified(TableName(key.parent_schema, key.parent)),
+            self.dialect.names,
+        )
         actions = f"ON DELETE {key.on_delete} ON UPDATE {key.on_update} {key.native or ''}".strip()
-        return f"FOREIGN KEY ({names(key.columns)}) REFERENCES {parent} ({names(key.parent_columns)}) {actions}"
+        ours, theirs = names(key.columns), names(key.parent_columns)
+        return f"FOREIGN KEY ({ours}) REFERENCES {parent} ({theirs}) {actions}"
 
     def has(self, table: Table, key: ForeignKey) -> Query | None:
         """None where foreign keys never fire for the job's own writes, and so need not be dropped."""

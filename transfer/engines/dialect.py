@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-
 from functools import cached_property
 
 from transfer.engines.builder import Builder
@@ -80,7 +79,12 @@ class Dialect(ABC):
         return f"CREATE TABLE {self.qualified(table.name)} ({columns})"
 
     def column(self, table: Table, column: Column) -> str:
-        parts = self.quote(column.name), column.declared, column.generated, "NOT NULL" * (not column.nullable)
+        parts = (
+            self.quote(column.name),
+            column.declared,
+            column.generated,
+            "NOT NULL" * (not column.nullable),
+        )
         return " ".join(filter(None, parts))
 
     def empty(self, relations: Sequence[str]) -> list[str]:

@@ -44,3 +44,8 @@ def from_model(wanted: DataType) -> str:
     if wanted.kind is Kind.DECIMAL:
         return f"DECIMAL({wanted.size},{wanted.scale})"
     return _BY_TYPE.get(wanted) or _BY_KIND.get(wanted.kind, "VARCHAR")
+
+
+def exported(wanted: DataType) -> str:
+    """What to cast to on the way out to Arrow, where a UUID would otherwise arrive as text."""
+    return "BLOB" if wanted.kind is Kind.UUID else from_model(wanted)

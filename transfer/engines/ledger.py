@@ -141,12 +141,20 @@ class Ledger:
             [self._run],
         ):
             written = Written(Tally(rows, checksum), size, transaction)
-            entries.setdefault(table, []).append(Entry(table, chunk, epoch, written, Handled(*handled)))
+            entries.setdefault(table, []).append(
+                Entry(table, chunk, epoch, written, Handled(*handled))
+            )
         return tuple(
-            Account(_PLAN.validate_json(plan), tuple(entries.get(number, ())), Tally(*sums[:2]), Handled(*sums[2:]))
+            Account(
+                _PLAN.validate_json(plan),
+                tuple(entries.get(number, ())),
+                Tally(*sums[:2]),
+                Handled(*sums[2:]),
+            )
             for number, plan, *sums in self._sql(
                 "SELECT table_number, table_plan, repaired_rows, repaired_checksum,"
-                " repaired_rejects, repaired_replacements FROM _transfer_tables WHERE run = ? ORDER BY table_number",
+                " repaired_rejects, repaired_replacements"
+                " FROM _transfer_tables WHERE run = ? ORDER BY table_number",
                 [self._run],
             )
         )

@@ -20,7 +20,9 @@ def default(column: str, sql: str) -> Default:
     if re.fullmatch(rf"(?i){_NUMBER}|true|false", bare):
         return Default(column, sql, constant=bare.lower())
     clocks = ((_NOW, Clock.NOW), (_UTC_NOW, Clock.UTC_NOW), (_TODAY, Clock.TODAY))
-    return Default(column, sql, clock=next((c for regex, c in clocks if re.fullmatch(regex, bare)), None))
+    return Default(
+        column, sql, clock=next((c for regex, c in clocks if re.fullmatch(regex, bare)), None)
+    )
 
 
 def check(name: str, sql: str, columns: Sequence[str]) -> Check:
@@ -30,8 +32,14 @@ def check(name: str, sql: str, columns: Sequence[str]) -> Check:
     comparisons = []
     # With only AND left between them, the brackets cannot matter.
     for part in re.split(r"(?i)\s+AND\s+", re.sub(r"::(?:numeric|integer|bigint)|[()]", " ", sql)):
-        found = re.fullmatch(rf"""\s*["`[]?(\w+)["`\]]?\s*(<=|>=|<>|<|>|=)\s*'?({_NUMBER})'?\s*""", part)
-        if not found or found[1].lower() not in by_name or re.search(r"""[\w")]::(integer|bigint)""", sql):
+        found = re.fullmatch(
+            rf"""\s*["`[]?(\w+)["`\]]?\s*(<=|>=|<>|<|>|=)\s*'?({_NUMBER})'?\s*""", part
+        )
+        if (
+            not found
+            or found[1].lower() not in by_name
+            or re.search(r"""[\w")]::(integer|bigint)""", sql)
+        ):
             return Check(name, involved, sql)
         comparisons.append(Comparison(by_name[found[1].lower()], found[2], found[3]))
     return Check(name, involved, sql, tuple(comparisons))

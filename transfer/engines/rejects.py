@@ -49,7 +49,9 @@ class Rejects:
         return [row for (row,) in self._session.execute(query, [self._run, table])]
 
     def replace(self, table: str, rejects: Sequence[Reject]) -> None:
-        self._session.execute(f"DELETE FROM {_TABLE} WHERE run = ? AND table_name = ?", [self._run, table])
+        self._session.execute(
+            f"DELETE FROM {_TABLE} WHERE run = ? AND table_name = ?", [self._run, table]
+        )
         self.add(table, rejects)
 
     def forget(self, runs: Sequence[str]) -> None:

@@ -22,10 +22,16 @@ def select_strictly(names: Sequence[TableName], selection: Selection) -> list[Ta
     for option, patterns in (("table", selection.tables), ("exclude", selection.exclude)):
         for pattern in patterns:
             if not _matches(names, pattern):
-                raise _no_match(f'The {option} pattern "{pattern}" matches no table in the source.', pattern, names)
+                raise _no_match(
+                    f'The {option} pattern "{pattern}" matches no table in the source.',
+                    pattern,
+                    names,
+                )
     chosen = select(names, selection)
     if not chosen:
-        raise BadUsage("Every table is excluded." if selection.exclude else "The source has no tables.")
+        raise BadUsage(
+            "Every table is excluded." if selection.exclude else "The source has no tables."
+        )
     check_sections(chosen, selection)
     return chosen
 
@@ -34,7 +40,9 @@ def check_sections(chosen: Sequence[TableName], selection: Selection) -> None:
     """A section that fits no table could be a mask that would silently not be applied."""
     for section in selection.sections:
         if not any(_is_named(name, section) for name in chosen):
-            raise _no_match(f'The job has a mapping for "{section}", but copies no such table.', section, chosen)
+            raise _no_match(
+                f'The job has a mapping for "{section}", but copies no such table.', section, chosen
+            )
 
 
 def entry_for(settings: Settings, name: TableName) -> tuple[Mapping, Policy]:
@@ -43,7 +51,9 @@ def entry_for(settings: Settings, name: TableName) -> tuple[Mapping, Policy]:
     if len(sections) > 1:
         raise BadUsage(f"The job maps {name} twice: as {' and as '.join(sections)}.")
     entry = settings.map[sections[0]] if sections else TableSettings.model_construct()
-    return entry.mapping, Policy(entry.replace, (entry.on_bad_value or settings.on_bad_value) == "reject")
+    return entry.mapping, Policy(
+        entry.replace, (entry.on_bad_value or settings.on_bad_value) == "reject"
+    )
 
 
 def _no_match(message: str, pattern: str, names: Sequence[TableName]) -> BadUsage:
@@ -68,5 +78,9 @@ def _matches(names: Sequence[TableName], pattern: str) -> list[TableName]:
     return [
         name
         for name in names
-        if (_is_named(name, pattern) if name.is_view else any(map(regex.fullmatch, _spellings(name))))
+        if (
+            _is_named(name, pattern)
+            if name.is_view
+            else any(map(regex.fullmatch, _spellings(name)))
+        )
     ]

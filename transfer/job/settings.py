@@ -49,7 +49,9 @@ _Text = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
 _Sql = Annotated[str, Field(min_length=1)]
 _Names = Annotated[
     tuple[_Text, ...],
-    BeforeValidator(lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=str | list[str]),
+    BeforeValidator(
+        lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=str | list[str]
+    ),
 ]
 _Whole = Annotated[int, BeforeValidator(_number)]
 _OnBadValue = Annotated[Literal["stop", "reject"], BeforeValidator(_loosely)]
@@ -67,7 +69,9 @@ class TableSettings(BaseModel):
     drop: _Names = Field((), description="Columns to leave out.")
     rename: dict[str, _Text] = Field({}, description="New names, by column.")
     types: dict[str, _Text] = Field({}, description="Types such as decimal(18,2), by column.")
-    compute: dict[str, _Sql] = Field({}, description="DuckDB expressions for new or masked columns.")
+    compute: dict[str, _Sql] = Field(
+        {}, description="DuckDB expressions for new or masked columns."
+    )
     where: _Sql | None = Field(None, description="A row filter in the source's SQL.")
     key: _Names = Field((), description="A key, for a table or view that has none.")
     replace: dict[str, _Sql] = Field({}, description="DuckDB expressions for unstorable values.")
@@ -75,7 +79,9 @@ class TableSettings(BaseModel):
 
     @property
     def mapping(self) -> Mapping:
-        return Mapping(self.schema_, **self.model_dump(exclude={"schema_", "replace", "on_bad_value"}))
+        return Mapping(
+            self.schema_, **self.model_dump(exclude={"schema_", "replace", "on_bad_value"})
+        )
 
 
 class Settings(BaseModel):
@@ -102,13 +108,19 @@ class Settings(BaseModel):
 
     @property
     def selection(self) -> Selection:
-        mappings = {name: entry.mapping for name, entry in self.map.items() if entry.mapping != Mapping()}
+        mappings = {
+            name: entry.mapping for name, entry in self.map.items() if entry.mapping != Mapping()
+        }
         patterns = tuple(sorted(set(self.table))), tuple(sorted(set(self.exclude)))
-        return Selection(*patterns, self.locking, self.staged, self.snake_case, mappings, tuple(self.map))
+        return Selection(
+            *patterns, self.locking, self.staged, self.snake_case, mappings, tuple(self.map)
+        )
 
     @property
     def names_asked_for(self) -> set[str]:
-        return {name for entry in self.map.values() for name in (entry.to or "", *entry.rename.values())}
+        return {
+            name for entry in self.map.values() for name in (entry.to or "", *entry.rename.values())
+        }
 
     @property
     def worker_count(self) -> int:
@@ -145,7 +157,9 @@ def _explain(problem: AnyMapping[str, Any]) -> str:
 
 
 def _hint(path: list[str]) -> str:
-    own, of_job = ([f.alias or n for n, f in m.model_fields.items()] for m in (TableSettings, Settings))
+    own, of_job = (
+        [f.alias or n for n, f in m.model_fields.items()] for m in (TableSettings, Settings)
+    )
     key, keys = path[-1], own if len(path) > 1 else of_job
     if len(path) > 1 and key in of_job and key not in _OTHER_WORDS:
         return "it belongs to the whole job, so move it above the first [section]."

@@ -15,7 +15,9 @@ def write_template(name: str, source: str | None, target: str | None) -> Path:
         "target": target or "duckdb:///shop.duckdb",
     }
     # A JSON string is a valid TOML one.
-    quoted = {key: json.dumps(without_password(url), ensure_ascii=False) for key, url in urls.items()}
+    quoted = {
+        key: json.dumps(without_password(url), ensure_ascii=False) for key, url in urls.items()
+    }
     text = Path(__file__).with_suffix(".toml").read_text("utf-8")
     try:
         with path.open("x", encoding="utf-8") as file:

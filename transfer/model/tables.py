@@ -35,6 +35,8 @@ class Column:
     """The types that `declared` needs, each with the SQL that makes it; none for an extension's."""
     generated: str | None = None
     """The clause by which its own database computes it."""
+    odd: bool = False
+    """It holds a value that its `type` does not, such as NaN in a decimal."""
     expression: str | None = None
     """The DuckDB expression by which the job computes it."""
 

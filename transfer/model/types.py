@@ -47,15 +47,27 @@ DOUBLE = DataType(Kind.FLOAT, 64)
 
 
 _NAMED = {
-    **{kind.value: DataType(kind) for kind in (Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Kind.UUID, Kind.JSON, Kind.BINARY)},
-    **{kind.value: DataType(kind, scale=6) for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL)},
+    **{
+        kind.value: DataType(kind)
+        for kind in (Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Kind.UUID, Kind.JSON, Kind.BINARY)
+    },
+    **{
+        kind.value: DataType(kind, scale=6)
+        for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL)
+    },
     "smallint": DataType(Kind.INTEGER, 16),
     "integer": DataType(Kind.INTEGER, 32),
     "bigint": BIGINT,
     "real": DataType(Kind.FLOAT, 32),
     "double": DOUBLE,
 }
-_SYNONYMS = {"int": "integer", "bool": "boolean", "varchar": "text", "doubleprecision": "double", "datetime": "timestamp"}
+_SYNONYMS = {
+    "int": "integer",
+    "bool": "boolean",
+    "varchar": "text",
+    "doubleprecision": "double",
+    "datetime": "timestamp",
+}
 
 
 def named_type(name: str) -> DataType:
@@ -69,7 +81,9 @@ def named_type(name: str) -> DataType:
             return DataType(Kind.DECIMAL, digits, scale)
     if known := _NAMED.get(_SYNONYMS.get(bare, bare)):
         return known
-    raise ValueError(f'"{name}" is not one of {", ".join(_NAMED)}, varchar(n) or decimal(p,s) to 38 digits')
+    raise ValueError(
+        f'"{name}" is not one of {", ".join(_NAMED)}, varchar(n) or decimal(p,s) to 38 digits'
+    )
 
 
 def carried_as(source: DataType, target: DataType) -> DataType | None:

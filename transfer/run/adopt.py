@@ -8,10 +8,10 @@ from transfer.engines.ledger import Account, Books, Ledger
 from transfer.engines.protocols import Session
 from transfer.engines.rejects import Rejects
 from transfer.errors import Failed
-from transfer.run.finalize import drop_foreign_keys
-from transfer.run.check import Finding, Suspect
+from transfer.run.check import Finding
 from transfer.run.context import Context
 from transfer.run.failpoints import failpoint
+from transfer.run.finalize import drop_foreign_keys
 from transfer.run.prepare import claim, create_tables
 
 
@@ -32,8 +32,13 @@ def adopt(
         create_tables(context, session, ledger, replace(books, accounts=suspected))
     with ledger.fenced(books.epoch):
         # A table that was dropped took with it the foreign keys that led to it.
-        remade = any(a.plan.finished and not accounts.get(a.plan.number, a).plan.finished for a in books.accounts)
-        if remade or (finding.suspects or books.loading) and _foreign_keys_would_fire(session, books):
+        remade = any(
+            a.plan.finished and not accounts.get(a.plan.number, a).plan.finished
+            for a in books.accounts
+        )
+        if remade or (
+            (finding.suspects or books.loading) and _foreign_keys_would_fire(session, books)
+        ):
             drop_foreign_keys(session, [account.plan for account in books.accounts])
             accounts = {number: _unfinished(account) for number, account in accounts.items()}
         if finding.suspects:
@@ -41,7 +46,9 @@ def adopt(
                 for suspect in finding.suspects:
                     differences.append(comparer.compare(suspect.plan, suspect.chunks))
                     number = suspect.plan.number
-                    accounts[number] = _repaired(comparer, session, accounts[number], differences[-1])
+                    accounts[number] = _repaired(
+                        comparer, session, accounts[number], differences[-1]
+                    )
         for before in books.accounts:
             if (after := accounts.get(before.plan.number, before)) != before:
                 ledger.replan(after if _same_parts(before, after) else _unfinished(after))
@@ -53,7 +60,9 @@ def adopt(
             ledger.set_evidence(context.view.evidence)
     for suspect, found in zip(finding.suspects, differences, strict=True):
         if found and context.journal:
-            context.journal.add_repair(suspect.plan.number, found.missing, found.extra, found.different)
+            context.journal.add_repair(
+                suspect.plan.number, found.missing, found.extra, found.different
+            )
     return differences
 
 
@@ -73,12 +82,16 @@ def _repaired(comparer: Comparer, session: Session, account: Account, found: Dif
 
 def _foreign_keys_would_fire(session: Session, books: Books) -> bool:
     linked = (a.plan.target for a in books.accounts if a.plan.target.structure.foreign_keys)
-    return any((present := session.inspect(table.name)) and present.foreign_keys for table in linked)
+    return any(
+        (present := session.inspect(table.name)) and present.foreign_keys for table in linked
+    )
 
 
 def _same_parts(before: Account, after: Account) -> bool:
     """A table is finalized again if the source's has gained an index, a constraint or the like."""
-    then, now = (replace(a.plan.target.structure, counters=(), left_behind=()) for a in (before, after))
+    then, now = (
+        replace(a.plan.target.structure, counters=(), left_behind=()) for a in (before, after)
+    )
     return then == now
 
 

@@ -8,8 +8,17 @@ from typing import TypeVar
 from transfer.engines.builder import Part
 from transfer.engines.dialect import Dialect
 from transfer.model.plan import TablePlan
-from transfer.model.structure import Check, Clock, Comment, Counter, Default, ForeignKey, Index, Structure
-from transfer.model.tables import TableName
+from transfer.model.structure import (
+    Check,
+    Clock,
+    Comment,
+    Counter,
+    Default,
+    ForeignKey,
+    Index,
+    Structure,
+)
+from transfer.model.tables import Column, TableName
 from transfer.model.types import Kind
 from transfer.run.naming import free, snake
 
@@ -33,20 +42,39 @@ _CONSTANTS = {
 
 
 def carry(
-    plans: Sequence[TablePlan], structures: dict[int, Structure], dialect: Dialect, same_engine: bool, snake_case: bool
+    plans: Sequence[TablePlan],
+    structures: dict[int, Structure],
+    dialect: Dialect,
+    same_engine: bool,
+    snake_case: bool,
 ) -> list[TablePlan]:
     """The plans, each with its source's structure (by plan number) put on its target table."""
     taken = {dialect.fold(plan.target.name.name) for plan in plans}
     tables = {
-        plan.source.name: _Table(plan, structures[plan.number], dialect, same_engine, snake_case, taken)
+        plan.source.name: _Table(
+            plan, structures[plan.number], dialect, same_engine, snake_case, taken
+        )
         for plan in plans
     }
     return [table.with_structure(tables) for table in tables.values()]
 
 
+def _same_type(ours: Column, theirs: Column) -> bool:
+    """Between two servers of one engine. SQLite has no native types, only what a column holds."""
+    return theirs.declared in (ours.declared, ours.native) or (
+        not ours.native and ours.type == theirs.type
+    )
+
+
 class _Table:
     def __init__(
-        self, plan: TablePlan, source: Structure, dialect: Dialect, same_engine: bool, snake_case: bool, taken: set[str]
+        self,
+        plan: TablePlan,
+        source: Structure,
+        dialect: Dialect,
+        same_engine: bool,
+        snake_case: bool,
+        taken: set[str],
     ) -> None:
         self.plan, self._source, self._dialect, self._taken = plan, source, dialect, taken
         self._same, self._snake_case, self._left = same_engine, snake_case, list(source.left_behind)
@@ -59,7 +87,7 @@ class _Table:
             ours.name
             for ours, theirs in pairs
             if ours.name in self._steady and same_engine and ours.name == theirs.name
-            and (theirs.declared in (ours.declared, ours.native) or (not ours.native and ours.type == theirs.type))
+            and _same_type(ours, theirs)
         }  # fmt: skip
         self.indexes = tuple(self._each(Part.INDEX, source.indexes, self._index))
 
@@ -71,11 +99,19 @@ class _Table:
         comments = [c for c in source.comments if c.column is None or c.column in self.kept]
         structure = Structure(
             self.indexes,
-            tuple(self._each(Part.FOREIGN_KEY, source.foreign_keys, lambda k: self._link(k, tables))),
+            tuple(
+                self._each(Part.FOREIGN_KEY, source.foreign_keys, lambda k: self._link(k, tables))
+            ),
             tuple(self._each(Part.CHECK, source.checks, self._check)),
             tuple(self._each(Part.DEFAULT, self._of_kept(source.defaults), self._default)),
             tuple(self._each(Part.COUNTER, self._of_kept(source.counters), self._counter)),
-            tuple(self._each(Part.COMMENT, comments, lambda c: replace(c, column=c.column and self.kept[c.column].name))),
+            tuple(
+                self._each(
+                    Part.COMMENT,
+                    comments,
+                    lambda c: replace(c, column=c.column and self.kept[c.column].name),
+                )
+            ),
         )
         if plan.target.key and not (self._dialect.builds_keys or self._dialect.declares_keys):
             self._left.append("primary key")
@@ -84,16 +120,22 @@ class _Table:
         target = replace(plan.target, structure=replace(structure, left_behind=left))
         return replace(plan, fit=replace(plan.fit, target=target))
 
-    def _each(self, part: Part, items: Sequence[Item], convert: Callable[[Item], Item | None]) -> Iterator[Item]:
+    def _each(
+        self, part: Part, items: Sequence[Item], convert: Callable[[Item], Item | None]
+    ) -> Iterator[Item]:
         """An existing table only has its counters moved on."""
-        allowed = part in self._dialect.builder.carries and (self.plan.created or part is Part.COUNTER)
+        allowed = part in self._dialect.builder.carries and (
+            self.plan.created or part is Part.COUNTER
+        )
         for item in items:
             if allowed and (converted := convert(item)):
                 yield converted
             elif isinstance(item, Default | Counter):
                 self._left.append(f"{part} of {item.column}")
             else:
-                self._left.append("comments" if isinstance(item, Comment) else f"{part} {item.name}")
+                self._left.append(
+                    "comments" if isinstance(item, Comment) else f"{part} {item.name}"
+                )
 
     def _of_kept(self, items: Sequence[OfColumn]) -> list[OfColumn]:
         return [item for item in items if item.column in self.kept]
@@ -115,22 +157,43 @@ class _Table:
         if not (native or index.plain) or not set(index.columns) <= usable:
             return None
         columns, descending = self._names(index.columns), self._names(index.descending)
-        return replace(index, name=self._name(index.name), columns=columns, descending=descending, native=native)
+        return replace(
+            index,
+            name=self._name(index.name),
+            columns=columns,
+            descending=descending,
+            native=native,
+        )
 
     def _link(self, key: ForeignKey, tables: dict[TableName, "_Table"]) -> ForeignKey | None:
         parent = tables.get(TableName(key.parent_schema, key.parent))
         if not parent or parent.plan.fit.shaped.where:
             return None
-        if not (self._steady.issuperset(key.columns) and parent._steady.issuperset(key.parent_columns)):
+        if not (
+            self._steady.issuperset(key.columns) and parent._steady.issuperset(key.parent_columns)
+        ):
             return None
         theirs = parent._names(key.parent_columns)
-        unique = [parent.plan.target.key, *(i.columns for i in parent.indexes if i.unique and i.plain)]
-        kinds = [[side.kept[n].type.kind for n in names] for side, names in ((self, key.columns), (parent, key.parent_columns))]
+        unique = [
+            parent.plan.target.key,
+            *(i.columns for i in parent.indexes if i.unique and i.plain),
+        ]
+        kinds = [
+            [side.kept[n].type.kind for n in names]
+            for side, names in ((self, key.columns), (parent, key.parent_columns))
+        ]
         if set(theirs) not in map(set, unique) or kinds[0] != kinds[1]:
             return None
         place = parent.plan.target.name
         actions = key.on_delete, key.on_update, key.native if self._same else None
-        return ForeignKey(self._name(key.name), self._names(key.columns), place.schema, place.name, theirs, *actions)
+        return ForeignKey(
+            self._name(key.name),
+            self._names(key.columns),
+            place.schema,
+            place.name,
+            theirs,
+            *actions,
+        )
 
     def _check(self, check: Check) -> Check | None:
         if self._same and check.native and self._alike.issuperset(check.columns):
@@ -143,18 +206,24 @@ class _Table:
 
     def _default(self, default: Default) -> Default | None:
         column, own = self.kept[default.column], self.plan.source.column(default.column)
-        if self._same and default.native and column.declared in (own.declared, own.native):
+        if self._same and default.native and _same_type(own, column):
             return Default(column.name, default.native)
         clock, kind = default.clock, own.type.kind
         if clock is Clock.UTC_NOW and kind is Kind.TIMESTAMPTZ:
             clock = Clock.NOW
-        if clock is Clock.NOW and kind is Kind.TIMESTAMPTZ and Clock.NOW not in self._dialect.builder.clocks:
+        if (
+            clock is Clock.NOW
+            and kind is Kind.TIMESTAMPTZ
+            and Clock.NOW not in self._dialect.builder.clocks
+        ):
             clock = Clock.UTC_NOW
         suits = (Kind.DATE,) if clock is Clock.TODAY else (Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
         if clock in self._dialect.builder.clocks and kind in suits:
             return Default(column.name, clock=clock)
         patterns = (_CONSTANTS.get(each, "(?!)") for each in (kind, column.type.kind))
-        if default.constant is not None and all(re.fullmatch(p, default.constant) for p in patterns):
+        if default.constant is not None and all(
+            re.fullmatch(p, default.constant) for p in patterns
+        ):
             return Default(column.name, constant=default.constant)
         return None
 

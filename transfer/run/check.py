@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from transfer.compare.comparer import comparing
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Account, Books
 from transfer.engines.protocols import Session, View
@@ -55,7 +54,10 @@ class Finding:
 def check(context: Context, session: Session, books: Books, goal: Goal) -> Finding:
     """Raises `Refused` unless the run can go on."""
     left, found, accounts = observe_targets(context, session, books, checksum=True)
-    changed = [(then.shape, then.tally) != (now.shape, now.tally) for then, now in zip(left, found, strict=True)]
+    changed = [
+        (then.shape, then.tally) != (now.shape, now.tally)
+        for then, now in zip(left, found, strict=True)
+    ]
     wanted = books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
     wanted |= goal is Goal.REPAIR and any(changed)
     view = None
@@ -73,7 +75,9 @@ def check(context: Context, session: Session, books: Books, goal: Goal) -> Findi
     if view:
         check_sections([table.name for table in view.evidence.tables], context.selection)
         added = plan(context, view, session, [account.plan for account in accounts]).or_raise()
-        plans = with_structures(context, view, session, [*(a.plan for a in accounts), *added.tables])
+        plans = with_structures(
+            context, view, session, [*(a.plan for a in accounts), *added.tables]
+        )
         accounts = [replace(a, plan=fresh) for a, fresh in zip(accounts, plans, strict=False)]
     suspects = [
         suspect(context, view, account)
@@ -167,7 +171,10 @@ def _observe(
     if not present:
         state = TargetState(name, None, Tally(), policy=fitted.policy)
         return state, replace(planned, created=True, finished=False)
-    tally, rules = session.tally(fitted.target, checksum), firing(present, [a.plan for a in books.accounts])
+    tally, rules = (
+        session.tally(fitted.target, checksum),
+        firing(present, [a.plan for a in books.accounts]),
+    )
     return TargetState(name, fitted.shape, tally, rules=rules, policy=fitted.policy), planned
 
 

@@ -9,16 +9,16 @@ from uuid import uuid4
 from trackingdb.journal import Journal
 from trackingdb.store import Store
 from transfer.compare.comparer import Comparer, Sides, comparing
-from transfer.engines.rejects import Rejects
 from transfer.engines.ledger import Books, Entry, Ledger
 from transfer.engines.protocols import Choose, Options, Readers, Session, Source, Target, View
+from transfer.engines.rejects import Rejects
 from transfer.engines.staging import StagedReader, Staging
 from transfer.errors import BadUsage
 from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.plan import Phase, Selection, TablePlan
-from transfer.run.control import Control, TableProgress
 from transfer.run import remarks
+from transfer.run.control import Control, TableProgress
 from transfer.safety.reasons import already_running
 
 
@@ -63,7 +63,9 @@ class Context:
 
     def comparer(self, books: Books | None, session: Session) -> AbstractContextManager[Comparer]:
         """Against the view, unless `books` are given and are being loaded from files."""
-        sides = Sides(self.readers(books), session, Rejects(session, self.run), self.job.settings.max_rejects)
+        sides = Sides(
+            self.readers(books), session, Rejects(session, self.run), self.job.settings.max_rejects
+        )
         return comparing(sides, self.options, self.control.compared)
 
     def open_view(self, choose: Choose, target: Session) -> View:

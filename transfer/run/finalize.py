@@ -43,7 +43,9 @@ def finalize(context: Context, session: Session, ledger: Ledger, books: Books) -
     with ledger.fenced(books.epoch):
         for account in books.accounts:
             if not account.plan.finished:
-                built = replace(account.plan, finished=True, declined=tuple(declined[account.plan.number]))
+                built = replace(
+                    account.plan, finished=True, declined=tuple(declined[account.plan.number])
+                )
                 ledger.replan(replace(account, plan=built))
 
 

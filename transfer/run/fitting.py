@@ -9,7 +9,7 @@ from transfer.engines.meanings import mentioned
 from transfer.engines.protocols import Existing
 from transfer.model.plan import Fit
 from transfer.model.tables import Column, Table, TableName
-from transfer.model.types import TEXT, DataType, Kind, carried_as
+from transfer.model.types import OTHER, TEXT, DataType, Kind, carried_as
 from transfer.run.naming import column_names
 from transfer.shaping.mapping import Mapped
 
@@ -33,20 +33,30 @@ class Fitter:
 
     def fit(self, mapped: Mapped, name: TableName, existing: Existing | None) -> Fit:
         source = mapped.table
+        if not self.same_engine:
+            texts = tuple(replace(c, type=OTHER) if c.odd else c for c in source.columns)
+            source = replace(source, columns=texts)
+            mapped = replace(mapped, table=source)
         if not source.columns:
             raise Unfit("the source's table has no columns")
         if existing and existing.unfit:
             raise Unfit(existing.unfit)
         names = column_names(source.columns, mapped.rename, self.snake_case, self.dialect)
         pairs = [self._new(mapped, column, names) for column in source.columns]
-        ideal = self.dialect.fit_together([c for c, _ in pairs], [names[part] for part in source.key])
+        ideal = self.dialect.fit_together(
+            [c for c, _ in pairs], [names[part] for part in source.key]
+        )
         pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
         if existing:
             pairs = self._into(existing, mapped, pairs)
         columns, carried = (tuple(side) for side in zip(*pairs, strict=True))
         target = Table(name, columns, tuple(columns[list(names).index(n)].name for n in source.key))
-        fetched = tuple(_fetched(mapped, *each) for each in zip(source.columns, carried, strict=True))
-        untouched = not (mapped.types or mapped.inputs or mapped.policy.replace or mapped.policy.set_aside)
+        fetched = tuple(
+            _fetched(mapped, *each) for each in zip(source.columns, carried, strict=True)
+        )
+        untouched = not (
+            mapped.types or mapped.inputs or mapped.policy.replace or mapped.policy.set_aside
+        )
         raw = self.takes_raw and self.same_engine and untouched and all(
             not column.expression and ours.native and ours.native == theirs.native
             for column, ours, theirs in zip(source.columns, ideal, columns, strict=True)
@@ -54,31 +64,53 @@ class Fitter:
         shape = (existing.table if existing else target).shape
         return Fit(source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw)
 
-    def _new(self, mapped: Mapped, column: Column, names: dict[str, str]) -> tuple[Column, DataType]:
+    def _new(
+        self, mapped: Mapped, column: Column, names: dict[str, str]
+    ) -> tuple[Column, DataType]:
         name, wanted = names[column.name], mapped.types.get(column.name)
-        if wanted and Kind.BINARY in (wanted.kind, column.type.kind) and wanted.kind != column.type.kind:
-            raise Unfit(f'"{column.name}" cannot be converted to or from binary; compute it instead')
+        if (
+            wanted
+            and Kind.BINARY in (wanted.kind, column.type.kind)
+            and wanted.kind != column.type.kind
+        ):
+            raise Unfit(
+                f'"{column.name}" cannot be converted to or from binary; compute it instead'
+            )
         generated = column.generated if self._still_holds(mapped, column, names) else None
         if self.same_engine and not wanted:
             own = bool(column.definitions) and self.can_define(column)
             if own or column.native:
-                carried = TEXT if column.type.kind in self.dialect.exact_only_as_text else column.type
+                carried = (
+                    TEXT if column.type.kind in self.dialect.exact_only_as_text else column.type
+                )
                 kept = replace(column, name=name, generated=generated)
-                return kept if own else replace(kept, declared=column.native or "", definitions=()), carried
-        declared, chosen = self.dialect.choose(wanted or column.type, column.name in mapped.table.key)
+                return kept if own else replace(
+                    kept, declared=column.native or "", definitions=()
+                ), carried
+        declared, chosen = self.dialect.choose(
+            wanted or column.type, column.name in mapped.table.key
+        )
         carried = carried_as(column.type, wanted) or wanted if wanted else column.type
         if chosen.kind is Kind.TEXT and carried.kind not in (Kind.TEXT, Kind.OTHER):
             carried = TEXT
         if column.name in mapped.table.key and wanted and not carried_as(column.type, wanted):
             raise Unfit(f'"{column.name}" is in the key, and two of its values could become one')
-        return Column(name, chosen, declared, column.nullable, declared, generated=generated), carried
+        return Column(
+            name, chosen, declared, column.nullable, declared, generated=generated
+        ), carried
 
     def _still_holds(self, mapped: Mapped, column: Column, names: dict[str, str]) -> bool:
         """Whether a generated column's expression would give the same values in the target."""
-        if not (column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries):
+        if not (
+            column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries
+        ):
             return False
         used = (column.name, *mentioned(column.generated, mapped.source_names))
-        changed = {*mapped.types, *mapped.policy.replace, *(c.name for c in mapped.table.columns if c.expression)}
+        changed = {
+            *mapped.types,
+            *mapped.policy.replace,
+            *(c.name for c in mapped.table.columns if c.expression),
+        }
         return all(names.get(name) == name and name not in changed for name in used)
 
     def _into(
@@ -90,14 +122,20 @@ class Fitter:
             if (found := present.get(self.dialect.fold(wanted.name))) is None:
                 raise Unfit(f'it has no column "{wanted.name}"')
             if found.generated and found.generated != wanted.generated:
-                raise Unfit(f'its column "{found.name}" is generated, and might not equal the source\'s')
+                raise Unfit(
+                    f'its column "{found.name}" is generated, and might not equal the source\'s'
+                )
             source = replace(source, type=mapped.types.get(source.name, source.type))
             fitted.append((found, self._carried(source, wanted, carried, found)))
         if unfilled := set(existing.required) - {column.name for column, _ in fitted}:
-            raise Unfit(f'its column "{min(unfilled)}" needs a value, and the source has none for it')
+            raise Unfit(
+                f'its column "{min(unfilled)}" needs a value, and the source has none for it'
+            )
         return fitted
 
-    def _carried(self, source: Column, wanted: Column, carried: DataType, found: Column) -> DataType:
+    def _carried(
+        self, source: Column, wanted: Column, carried: DataType, found: Column
+    ) -> DataType:
         if wanted.native and wanted.native == (found.native or found.declared):
             return carried
         spelling = [(c.declared, c.native, c.parts) for c in (source, found)]
@@ -116,5 +154,11 @@ def _fetched(mapped: Mapped, column: Column, carried: DataType) -> DataType:
     """What is asked of the reader. If that is not what travels, it is text, and is then parsed."""
     if carried.kind in _TEXTS:
         return carried if column.type.kind in _TEXTS else TEXT
-    odd = mapped.policy.set_aside and column.type.kind in _MAY_BE_ODD and column.name not in mapped.table.key
-    return TEXT if odd or carried != column.type or column.name in mapped.policy.replace else carried
+    odd = (
+        mapped.policy.set_aside
+        and column.type.kind in _MAY_BE_ODD
+        and column.name not in mapped.table.key
+    )
+    return (
+        TEXT if odd or carried != column.type or column.name in mapped.policy.replace else carried
+    )

@@ -8,14 +8,14 @@ from time import monotonic
 
 from transfer.crew import hire
 from transfer.engines.ledger import Books, Entry, Ledger
-from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
+from transfer.engines.protocols import RawReader, RawWriter, Reader, Session, Written
 from transfer.engines.rejects import Rejects
-from transfer.shaping.shaper import Shaper, too_many, write
 from transfer.errors import BadValue, Failed
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context, chunk_row
 from transfer.run.failpoints import failpoint
 from transfer.run.throttle import Throttle
+from transfer.shaping.shaper import Shaper, too_many, write
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ def load(context: Context, books: Books) -> None:
             control.tables[entry.table].chunks_left -= 1
             failpoint("before-tracking")
             if context.journal:
-                context.journal.add_chunk(chunk_row(chunk.plan, entry, seconds), **asdict(entry.handled))
+                context.journal.add_chunk(
+                    chunk_row(chunk.plan, entry, seconds), **asdict(entry.handled)
+                )
 
 
 @contextmanager
@@ -91,7 +93,9 @@ def about(plan: TablePlan, part: str = "") -> Iterator[None]:
     except BadValue:
         raise
     except Failed as error:
-        raise Failed(f"Table {plan.name}{f', {part}' * bool(part)}: {error.message}", error.remedy) from None
+        raise Failed(
+            f"Table {plan.name}{f', {part}' * bool(part)}: {error.message}", error.remedy
+        ) from None
 
 
 def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, float]:

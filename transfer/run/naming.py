@@ -41,14 +41,20 @@ def table_names(
     spell, chosen = snake if snake_case else str, {}
     for name in sorted(mappings, key=lambda n: (not mappings[n].to, not n.in_default_schema, n)):
         mapping = mappings[name]
-        schema = mapping.schema or (default_schema if name.in_default_schema else spell(name.schema))
+        schema = mapping.schema or (
+            default_schema if name.in_default_schema else spell(name.schema)
+        )
         own = mapping.to or spell(name.name)
         if not dialect.has_schemas and schema != default_schema:
             schema, own = default_schema, f"{schema}_{own}"
         elif schema != default_schema:
             schema = free(schema, schema, set(), dialect)
         others = taken.setdefault(dialect.fold(schema), set())
-        own = _asked_for(own, others, dialect) if mapping.to else free(own, str(name), others, dialect)
+        own = (
+            _asked_for(own, others, dialect)
+            if mapping.to
+            else free(own, str(name), others, dialect)
+        )
         chosen[name] = TableName(schema, own, schema == default_schema)
     return chosen
 
@@ -58,12 +64,16 @@ def free(name: str, whole: str, taken: set[str], dialect: Dialect) -> str:
     if not name or len(name.encode()) > dialect.max_name_bytes or dialect.fold(name) in taken:
         # From the name alone, so that it comes out the same on every run.
         suffix = "_" + hashlib.sha256(whole.encode()).hexdigest()[:8]
-        name = name.encode()[: dialect.max_name_bytes - len(suffix)].decode(errors="ignore") + suffix
+        name = (
+            name.encode()[: dialect.max_name_bytes - len(suffix)].decode(errors="ignore") + suffix
+        )
     taken.add(dialect.fold(name))
     return name
 
 
 def _asked_for(name: str, taken: set[str], dialect: Dialect) -> str:
     if name.startswith(LEDGER_PREFIX) or free(name, name, taken, dialect) != name:
-        raise BadUsage(f'The job maps to the name "{name}", which is used twice, reserved or too long.')
+        raise BadUsage(
+            f'The job maps to the name "{name}", which is used twice, reserved or too long.'
+        )
     return name

@@ -4,7 +4,6 @@ from time import monotonic
 
 from trackingdb.schema import State
 from trackingdb.store import RunRecord, Store
-from transfer.compare.comparer import comparing
 from transfer.compare.difference import Difference
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.job.definition import Job, recall

@@ -54,7 +54,11 @@ class Plan:
 
 
 def plan(
-    context: Context, view: View, session: Session, planned: Sequence[TablePlan] = (), clear: bool = False
+    context: Context,
+    view: View,
+    session: Session,
+    planned: Sequence[TablePlan] = (),
+    clear: bool = False,
 ) -> Plan:
     """For every table of the view that is not yet `planned`. All that is wrong is gathered at once."""
     known = {table.source.name for table in planned}
@@ -65,7 +69,9 @@ def plan(
     ledger = Ledger(session, context.run)
     mappings = {name: entry_for(settings, name)[0] for name in names}
     taken = [table.target.name for table in planned]
-    targets = table_names(mappings, settings.snake_case, session.default_schema, session.dialect, taken)
+    targets = table_names(
+        mappings, settings.snake_case, session.default_schema, session.dialect, taken
+    )
     claims = ledger.claims()
     ours = {*targets.values(), *taken}
     for name in names:
@@ -73,7 +79,9 @@ def plan(
         present, claim = session.inspect(targets[name]), claims.get(ledger.place_of(targets[name]))
         state = _state(session, targets[name], present, claim)
         if present and state.tally.rows and (outside := set(present.referenced_by) - ours):
-            state = replace(state, rules=f"{min(outside)}, which is not in the job, refers to its rows")
+            state = replace(
+                state, rules=f"{min(outside)}, which is not in the job, refers to its rows"
+            )
         elif present:
             own = [c.plan for c in claims.values() if c.job == context.job.name]
             state = replace(state, rules=firing(present, own))
@@ -82,10 +90,14 @@ def plan(
             _add(context, view, session, result, _Place(name, state, present, claim), len(planned))
         except Unfit as why:
             remedy = "Alter such tables, map them otherwise, or leave them out with --exclude."
-            result.problems.append(Failed(f"{targets[name]} cannot be filled exactly: {why}.", remedy))
+            result.problems.append(
+                Failed(f"{targets[name]} cannot be filled exactly: {why}.", remedy)
+            )
         except (BadUsage, Failed) as error:
             result.problems.append(error)
-    result.tables = with_structures(context, view, session, [*planned, *result.tables])[len(planned) :]
+    result.tables = with_structures(context, view, session, [*planned, *result.tables])[
+        len(planned) :
+    ]
     return result
 
 
@@ -97,7 +109,9 @@ class _Place:
     claim: Claim | None
 
 
-def _add(context: Context, view: View, session: Session, result: Plan, place: _Place, first: int) -> None:
+def _add(
+    context: Context, view: View, session: Session, result: Plan, place: _Place, first: int
+) -> None:
     source, size = view.describe(place.source)
     name, present, claim = place.state.name, place.present, place.claim
     created = not present or bool(claim and claim.plan.created)
@@ -126,7 +140,9 @@ def _try_filter(view: View, table: TablePlan) -> None:
         raise BadUsage(f"The filter of {table.name} cannot be used. {error.message}") from None
 
 
-def fit_to(context: Context, session: Session, source: Table, name: TableName, present: Existing | None) -> Fit:
+def fit_to(
+    context: Context, session: Session, source: Table, name: TableName, present: Existing | None
+) -> Fit:
     settings = context.job.settings
     fitter = Fitter(
         session.dialect,
@@ -138,12 +154,18 @@ def fit_to(context: Context, session: Session, source: Table, name: TableName, p
     return fitter.fit(mapped(source, *entry_for(settings, source.name)), name, present)
 
 
-def with_structures(context: Context, view: View, session: Session, plans: Sequence[TablePlan]) -> list[TablePlan]:
+def with_structures(
+    context: Context, view: View, session: Session, plans: Sequence[TablePlan]
+) -> list[TablePlan]:
     structures = {
-        plan.number: view.structure(plan.source.name) if isinstance(view, Structured) else Structure()
+        plan.number: view.structure(plan.source.name)
+        if isinstance(view, Structured)
+        else Structure()
         for plan in plans
     }
-    return carry(plans, structures, session.dialect, context.same_engine, context.job.settings.snake_case)
+    return carry(
+        plans, structures, session.dialect, context.same_engine, context.job.settings.snake_case
+    )
 
 
 def firing(present: Existing, own: Sequence[TablePlan]) -> str | None:
@@ -153,14 +175,20 @@ def firing(present: Existing, own: Sequence[TablePlan]) -> str | None:
     return ", ".join(filter(None, [present.rules, *others])) or None
 
 
-def _state(session: Session, name: TableName, present: Existing | None, claim: Claim | None) -> TargetState:
+def _state(
+    session: Session, name: TableName, present: Existing | None, claim: Claim | None
+) -> TargetState:
     owner = claim.job if claim else None
     if not present or present.unfit:
         return TargetState(name, None, Tally(), owner=owner)
-    return TargetState(name, present.table.shape, session.tally(present.table, checksum=False), owner=owner)
+    return TargetState(
+        name, present.table.shape, session.tally(present.table, checksum=False), owner=owner
+    )
 
 
-def _outdated(context: Context, session: Session, source: Table, present: Existing, claim: Claim) -> bool:
+def _outdated(
+    context: Context, session: Session, source: Table, present: Existing, claim: Claim
+) -> bool:
     """A table of our own making is kept, with the user's indexes and grants, while it will do."""
     try:
         kept = fit_to(context, session, source, present.table.name, present)

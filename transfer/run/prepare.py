@@ -2,10 +2,10 @@
 
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session, View
+from transfer.engines.rejects import Rejects
 from transfer.model.plan import Phase, Tally
 from transfer.run.context import Context, staging_of
 from transfer.run.failpoints import failpoint
-from transfer.engines.rejects import Rejects
 from transfer.run.finalize import drop_foreign_keys
 from transfer.run.plan import Plan
 from transfer.safety.evidence import TargetState
@@ -24,7 +24,9 @@ def begin_run(context: Context, view: View, session: Session, ledger: Ledger, pl
     with session.transaction():
         ledger.lock()
         # Before any row is touched, since some engines commit whatever is open when they meet DDL.
-        drop_foreign_keys(session, [claim.plan for claim in ledger.claims().values() if claim.run in earlier])
+        drop_foreign_keys(
+            session, [claim.plan for claim in ledger.claims().values() if claim.run in earlier]
+        )
         if any(table.fit.policy.set_aside for table in plan.tables):
             Rejects(session, context.run).create()
         ledger.forget(sorted(earlier))

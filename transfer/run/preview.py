@@ -1,7 +1,6 @@
 """`transfer plan`: all that `start` would do, and all that would stop it. It writes nothing."""
 
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from trackingdb.store import Store
 from transfer.engines.protocols import Options, Session
 from transfer.engines.registry import source_for, target_for
-from transfer.errors import BadUsage, TransferError
+from transfer.errors import TransferError
 from transfer.job.definition import Job
 from transfer.job.patterns import select_strictly
 from transfer.model.plan import Locking, Selection, TablePlan
@@ -26,7 +25,9 @@ _LOCKS = {
 }
 
 
-def preview(store: Store, job: Job, control: Control, clear: bool, ddl: bool) -> tuple[dict[str, Any], Plan]:
+def preview(
+    store: Store, job: Job, control: Control, clear: bool, ddl: bool
+) -> tuple[dict[str, Any], Plan]:
     """The report, and the plan with its `reasons` and `problems`."""
     result, control.phase = Plan(), "plan"
     with ExitStack() as stack:
@@ -42,8 +43,12 @@ def preview(store: Store, job: Job, control: Control, clear: bool, ddl: bool) ->
             result.problems.append(error)
         try:
             # Only looking is no reason to hold writers off.
-            locking = Locking.NO_LOCK if selection.locking is Locking.UPDATE_LOCK else selection.locking
-            view = context.view = source.open_view(lambda names: select_strictly(names, selection), locking)
+            locking = (
+                Locking.NO_LOCK if selection.locking is Locking.UPDATE_LOCK else selection.locking
+            )
+            view = context.view = source.open_view(
+                lambda names: select_strictly(names, selection), locking
+            )
             if session:
                 context.open_view(list, session)
                 result = plan(context, view, session, clear=clear)
@@ -73,14 +78,24 @@ def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> d
         "estimated_bytes": table.size.bytes,
         "chunks": table.split.chunks,
         "filtered": bool(table.fit.shaped.where),
-        "types": [dict(zip(("column", "from", "to"), each, strict=True)) for each in remarks.retyped(table)],
-        "notes": [n for n in remarks.notes(table, context.job.settings.names_asked_for) if "as text" not in n],
+        "types": [
+            dict(zip(("column", "from", "to"), each, strict=True))
+            for each in remarks.retyped(table)
+        ],
+        "notes": [
+            n
+            for n in remarks.notes(table, context.job.settings.names_asked_for)
+            if "as text" not in n
+        ],
         "left_behind": list(table.target.structure.left_behind),
     }
     if ddl:
         steps = sorted(steps_for(session, table), key=lambda step: step.stage)
         create = [] if exists else session.dialect.definition(table.target)
-        report["ddl"] = [*create, *(statement for step in steps for statement in step.spelled("<next value>"))]
+        report["ddl"] = [
+            *create,
+            *(statement for step in steps for statement in step.spelled("<next value>")),
+        ]
     return report
 
 

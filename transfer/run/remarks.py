@@ -17,7 +17,9 @@ def notes(plan: TablePlan, asked_for: set[str]) -> list[str]:
     for ours, theirs in zip(plan.fit.shaped.columns, plan.target.columns, strict=True):
         if surprising(ours.name, theirs.name):
             found.append(f'column "{ours.name}" is named "{theirs.name}" in the target')
-        padded = ours.type.kind is Kind.OTHER and ours.declared.lower().startswith(("char", "nchar"))
+        padded = ours.type.kind is Kind.OTHER and ours.declared.lower().startswith(
+            ("char", "nchar")
+        )
         if theirs.type.kind is Kind.TEXT and ours.type.kind is not Kind.TEXT and not padded:
             found.append(f'column "{ours.name}" ({ours.declared or "no type"}) arrives as text')
     return found + [f"could not be given its {part}" for part in plan.declined]

@@ -72,7 +72,9 @@ def _flat(selection: Selection) -> dict[str, object]:
     del settings["sections"]
     for table, mapping in settings.pop("mappings").items():
         # Expressions are not shown, since a mask may hold a secret.
-        mapping["compute"] = {name: f"{crc32(sql.encode()):08x}" for name, sql in mapping["compute"].items()}
+        mapping["compute"] = {
+            name: f"{crc32(sql.encode()):08x}" for name, sql in mapping["compute"].items()
+        }
         settings |= {f"map.{table}.{key}": value for key, value in mapping.items() if value}
     return settings
 
@@ -80,12 +82,20 @@ def _flat(selection: Selection) -> dict[str, object]:
 def _policy(left: TargetState, found: TargetState) -> Iterator[Reason]:
     """A job may come to say more about bad values, but not take back what it has acted on."""
     then, now = left.policy, found.policy
-    changes = [f"replace.{name}" for name, sql in then.replace.items() if now.replace.get(name) != sql]
+    changes = [
+        f"replace.{name}" for name, sql in then.replace.items() if now.replace.get(name) != sql
+    ]
     changes += ["on_bad_value"] * (then.set_aside and not now.set_aside)
     if changes:
         summary = f"the job now treats the bad values of {left.name} otherwise"
         remedy = "Put the settings back as they were, or:\n" + START_OVER
-        yield Reason(Code.JOB_CHANGED, summary, tuple(f"changed   {c}" for c in changes), remedy, str(left.name))
+        yield Reason(
+            Code.JOB_CHANGED,
+            summary,
+            tuple(f"changed   {c}" for c in changes),
+            remedy,
+            str(left.name),
+        )
 
 
 def _setting(value: object) -> str:

@@ -16,13 +16,17 @@ from transfer.errors import BadUsage
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
-_CLOCKS = re.compile(r"(?i)current_\w+|localtime\w*|session_user|user|get_current_\w+|today|ago|age")
+_CLOCKS = re.compile(
+    r"(?i)current_\w+|localtime\w*|session_user|user|get_current_\w+|today|ago|age"
+)
 _NOT_PER_ROW = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "a * or COLUMNS"}
 
 
 def sandbox() -> embedded.Database:
     """It can reach no file and no network, and cannot be told otherwise."""
-    database = embedded.open_database(":memory:", False, threads=1, enable_external_access=False, preserve_insertion_order=True)
+    database = embedded.open_database(
+        ":memory:", False, threads=1, enable_external_access=False, preserve_insertion_order=True
+    )
     database.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
     return database
 
@@ -38,7 +42,9 @@ def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType
         called = {n["function_name"].lower() for n in nodes if n.get("class") == "FUNCTION"}
         for name in sorted(called | (named - {column.name.lower() for column in used})):
             if _CLOCKS.fullmatch(name) or (name in called and name in _unsteady()):
-                raise BadUsage(f"{name} does not give one fixed value for a row, so no resume could prove it")
+                raise BadUsage(
+                    f"{name} does not give one fixed value for a row, so no resume could prove it"
+                )
         empty = values.arrow_schema(Table(TableName("", ""), tuple(used))).empty_table()
         try:
             with embedded.incoming(database, empty):
@@ -78,7 +84,9 @@ def _parsed(database: embedded.Database, sql: str) -> Any:
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
-    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+    for child in (
+        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
+    ):
         yield from _nodes(child)
 
 
@@ -87,7 +95,12 @@ def _unsteady() -> set[str]:
     """Aggregates, functions that vary or multiply rows, and macros that run a query."""
     with closing(sandbox()) as database:
         found = database.execute(
-            "SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'"
-            " OR stability <> 'CONSISTENT' OR macro_definition ILIKE '%SELECT %'"
+            "SELECT function_name FROM duckdb_functions() GROUP BY 1"
+            " HAVING bool_and(function_type = 'aggregate' OR stability <> 'CONSISTENT')"
+            " OR bool_or(stability = 'VOLATILE' OR macro_definition ILIKE '%SELECT %')"
         ).fetchall()
-    return {name.lower() for (name,) in found} - {"error"} | {"unnest", "unlist", "generate_subscripts"}
+    return {name.lower() for (name,) in found} - {"error"} | {
+        "unnest",
+        "unlist",
+        "generate_subscripts",
+    }

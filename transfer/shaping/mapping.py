@@ -58,7 +58,9 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy) -> Mapped:
     if not set(key) <= set(columns):
         key = ()
     columns |= {name: replace(columns[name], nullable=False) for name in key}
-    types = dict(zip(_names(mapping.types, listed), map(_type, mapping.types.values()), strict=True))
+    types = dict(
+        zip(_names(mapping.types, listed), map(_type, mapping.types.values()), strict=True)
+    )
     replaced = dict(zip(_names(policy.replace, listed), policy.replace.values(), strict=True))
     if changed := [name for name in key if columns[name].expression or name in replaced]:
         raise BadUsage(f'"{changed[0]}" is in the key, whose values cannot be changed')

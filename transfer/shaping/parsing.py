@@ -27,7 +27,9 @@ def parse(database: embedded.Database, text: pa.Array, wanted: DataType) -> pa.A
         value = r"regexp_replace(c0, '^(\S+)(.*) BC$', '\1 (BC)\2')"
     value = f"TRY_CAST({value} AS {embedded_types.from_model(wanted)})"
     if pattern := patterns.get(wanted.kind):
-        value = f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
+        value = (
+            f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
+        )
     if wanted.kind is Kind.INTERVAL:
         value = f"CASE WHEN abs(hour({value})) <= {values.MOST_INTERVAL_HOURS} THEN {value} END"
     as_bytes = "::BLOB" * (wanted.kind is Kind.UUID)

@@ -16,7 +16,7 @@ from transfer.engines.rejects import Reject
 from transfer.errors import Failed
 from transfer.model.plan import Handled, TablePlan
 from transfer.model.tables import Span
-from transfer.model.types import TEXT, Kind
+from transfer.model.types import TEXT
 from transfer.shaping import expressions
 from transfer.shaping.parsing import parse
 
@@ -63,7 +63,7 @@ class Shaper:
         fit = self._plan.fit
         pairs = zip(self._table.columns, fit.fetched, strict=True)
         casts = [
-            f"(\n{column.expression}\n)::{'BLOB' if kind.kind is Kind.UUID else embedded_types.from_model(kind)}"
+            f"(\n{column.expression}\n)::{embedded_types.exported(kind)}"
             for column, kind in pairs
             if column.expression
         ]
@@ -71,7 +71,9 @@ class Shaper:
         if not casts:
             return list(batch.columns[:own])
         inputs = batch.columns[own:] or [pa.nulls(len(batch))]
-        results = iter(expressions.evaluate(self._database, expressions.select(casts, fit.inputs), inputs))
+        results = iter(
+            expressions.evaluate(self._database, expressions.select(casts, fit.inputs), inputs)
+        )
         read = iter(batch.columns)
         return [
             values.cast(next(results), values.arrow_type(kind)) if column.expression else next(read)
@@ -108,9 +110,14 @@ class Shaper:
             if len(self.rejects) + len(reasons) > self._most:
                 raise too_many(self._plan.name, self._most)
         for row, (index, why) in sorted(reasons.items()):
-            cells = {c.name: values.plain(a[row]) for c, a in zip(self._table.columns, fetched, strict=True)}
+            cells = {
+                c.name: values.plain(a[row])
+                for c, a in zip(self._table.columns, fetched, strict=True)
+            }
             key = values.key_of(self._table, fetched, row)
-            self.rejects.append(Reject(key, self._table.columns[index].name, why, json.dumps(cells)))
+            self.rejects.append(
+                Reject(key, self._table.columns[index].name, why, json.dumps(cells))
+            )
         return pc.invert(reduce(pc.or_, (mask for found in faults for mask, _ in found)))
 
 
@@ -119,7 +126,9 @@ def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) 
     stored = plan.stored
     table = plan.written.only(stored)
     schema = values.arrow_schema(table)
-    kept = (pa.RecordBatch.from_arrays(batch.select(stored).columns, schema=schema) for batch in batches)
+    kept = (
+        pa.RecordBatch.from_arrays(batch.select(stored).columns, schema=schema) for batch in batches
+    )
     return session.write(table, kept)
 
 

@@ -20,7 +20,9 @@ class DuckdbBuilder(Builder):
             f"SELECT {furthest}({counter.next or counter.step}, {last}({column})::HUGEINT + {counter.step})"
             f" FROM {self.dialect.qualified(table.name)}"
         )
-        ahead = f"(coalesce(last_value + increment_by, start_value) - ({first})) * increment_by >= 0"
+        ahead = (
+            f"(coalesce(last_value + increment_by, start_value) - ({first})) * increment_by >= 0"
+        )
         # In a table that the user made, there is a sequence of this name only if an earlier run made it.
         done = (
             f"SELECT 1 WHERE coalesce((SELECT {ahead} FROM duckdb_sequences() WHERE database_name ="

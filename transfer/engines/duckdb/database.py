@@ -8,8 +8,8 @@ from typing import Any
 import duckdb
 
 from transfer.engines import embedded, values
-from transfer.engines.dialect import qualified, quote
 from transfer.engines import embedded_types as types
+from transfer.engines.dialect import qualified, quote
 from transfer.engines.protocols import BATCH_BYTES, Batches, Options
 from transfer.errors import Blocked, Failed
 from transfer.job.urls import engine_of
@@ -105,5 +105,4 @@ class Connection:
 
 
 def _expression(column: Column) -> str:
-    wanted = "BLOB" if column.type.kind is Kind.UUID else types.from_model(column.type)
-    return f"{quote(column.name)}::{wanted}"
+    return f"{quote(column.name)}::{types.exported(column.type)}"

@@ -25,7 +25,9 @@ _TABLES = """
 
 
 class DuckdbSource:
-    locks: ClassVar = dict.fromkeys(Locking, "No other process can write to the file while it is read.")
+    locks: ClassVar = dict.fromkeys(
+        Locking, "No other process can write to the file while it is read."
+    )
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
@@ -62,7 +64,9 @@ class DuckdbView:
         return self._tables[name], Size(rows, round(rows * sum(widths[0])))
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        if table.name.is_view or any(column.name.lower() == "rowid" for column in self._tables[table.name].columns):
+        if table.name.is_view or any(
+            column.name.lower() == "rowid" for column in self._tables[table.name].columns
+        ):
             return Split()
         relation = self._connection.relation(table.name)
         # A range of a key is found quickly only if the rows are stored in about that order.

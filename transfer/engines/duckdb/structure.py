@@ -10,7 +10,8 @@ from transfer.model.tables import Table
 _OF_TABLE = NAMED.format("table_name")
 _OTHER_OBJECTS = """
     SELECT 'view ' || view_name, view_name FROM duckdb_views() WHERE NOT internal
-    UNION SELECT 'macro ' || function_name, '' FROM duckdb_functions() WHERE database_name = current_database()
+    UNION SELECT 'macro ' || function_name, '' FROM duckdb_functions()
+        WHERE database_name = current_database()
     ORDER BY 1"""
 _CONSTRAINTS = f"""
     SELECT constraint_type, constraint_name, constraint_column_names, expression, referenced_table,
@@ -18,7 +19,8 @@ _CONSTRAINTS = f"""
     FROM duckdb_constraints() WHERE {_OF_TABLE} ORDER BY constraint_index"""
 _SEQUENCE = """
     SELECT coalesce(last_value + increment_by, start_value), increment_by FROM duckdb_sequences()
-    WHERE database_name = current_database() AND lower(?) IN (lower(sequence_name), lower(schema_name || '.' || sequence_name))"""
+    WHERE database_name = current_database() AND lower(?) IN (lower(sequence_name),
+        lower(schema_name || '.' || sequence_name))"""
 
 
 def other_objects(connection: Connection, copied: set[str]) -> tuple[str, ...]:

@@ -9,8 +9,8 @@ import duckdb
 import pyarrow as pa
 
 from transfer.engines import embedded, values
-from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines import embedded_types as types
+from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines.duckdb.builder import DuckdbBuilder
 from transfer.engines.duckdb.database import NAMED, Connection
 from transfer.engines.protocols import Batches, Existing, Options, Written

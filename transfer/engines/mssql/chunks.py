@@ -22,8 +22,8 @@ class Rows:
     parameters: tuple[str, ...]
 
 
-def rows_of(relation: Relation, hints: str, span: Span) -> Rows:
-    conditions: list[str] = []
+def rows_of(relation: Relation, hints: str, span: Span, only: str | None = None) -> Rows:
+    conditions = [only] if only else []
     parameters: list[str] = []
     for bound, is_low in ((span.low, True), (span.high, False)):
         if bound and span.by:

@@ -150,7 +150,7 @@ class MssqlView:
         return self._reader
 
     def _read(self, table: Table, span: Span) -> Batches:
-        rows = chunks.rows_of(self._relations[table.name], self._hints, span)
+        rows = chunks.rows_of(self._relations[table.name], self._hints, span, table.where)
         with self._in_view():
             yield from reading.read(self._connection, table, rows)
 

@@ -106,8 +106,13 @@ class OdbcView:
         # Some drivers list the tables of every database on the server.
         listed = [row for row in listed if row[0] == database] or listed
         self._catalog = listed[0][0] if listed else None
-        default = _default_schema({row[1] or "" for row in listed if row[3] == "TABLE"}, info(pyodbc.SQL_USER_NAME))
-        names = [TableName(row[1] or "", row[2], (row[1] or "") == default, row[3] == "VIEW") for row in listed]
+        default = _default_schema(
+            {row[1] or "" for row in listed if row[3] == "TABLE"}, info(pyodbc.SQL_USER_NAME)
+        )
+        names = [
+            TableName(row[1] or "", row[2], (row[1] or "") == default, row[3] == "VIEW")
+            for row in listed
+        ]
         self._fetches: dict[tuple[TableName, str], str] = {}
         self._tables = {name: self._declared(name) for name in choose(names)}
         self._reader = OneReader(self._read)

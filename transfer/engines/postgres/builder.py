@@ -43,7 +43,9 @@ class PostgresBuilder(Builder):
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
         relation, column = self.dialect.qualified(table.name), self.quote(counter.column)
-        mine = f"a.attrelid = {literal(relation)}::regclass AND a.attname = {literal(counter.column)}"
+        mine = (
+            f"a.attrelid = {literal(relation)}::regclass AND a.attname = {literal(counter.column)}"
+        )
         label = f"counter of {counter.column}"
         if created:
             done = f"SELECT 1 FROM pg_attribute a WHERE {mine} AND (attidentity <> '' OR atthasdef)"
@@ -69,7 +71,11 @@ class PostgresBuilder(Builder):
             return (self.alter(table, f"ALTER COLUMN {name} {identity}"),)
         own = f"{table.name.name[:28]}_{counter.column[:28]}_seq"
         sequence = counter.native or f"{self.quote(table.name.schema)}.{self.quote(own)}"
-        owner = f" OWNED BY {self.dialect.qualified(table.name)}.{name}" if counter.owned or not counter.native else ""
+        owner = (
+            f" OWNED BY {self.dialect.qualified(table.name)}.{name}"
+            if counter.owned or not counter.native
+            else ""
+        )
         return (
             f"CREATE SEQUENCE IF NOT EXISTS {sequence} INCREMENT BY {counter.step}{owner}",
             self.alter(table, f"ALTER COLUMN {name} SET DEFAULT nextval({literal(sequence)})"),

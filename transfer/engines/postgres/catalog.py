@@ -51,6 +51,7 @@ _COLUMNS = """
     FROM columns JOIN pg_type t ON t.oid = type AND t.typtype <> 'd'
     ORDER BY attrelid, attnum"""
 
+
 @dataclass(frozen=True)
 class Relation:
     table: Table
@@ -92,7 +93,9 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
             # Stored as a count of the server's smallest coin, so it crosses as its amount.
             scale = connection.execute("SELECT scale(0::money::numeric)")[0][0]
             data_type, native = DataType(Kind.DECIMAL, 19, scale), None
-        columns[oid].append(Column(name, data_type, declared, nullable, native, parts, definitions, generated))
+        columns[oid].append(
+            Column(name, data_type, declared, nullable, native, parts, definitions, generated)
+        )
     return {
         (name := names[position - 1]): Relation(
             Table(name, tuple(columns[oid]), tuple(key)), oid, kind, tuple(leaves)

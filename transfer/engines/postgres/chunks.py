@@ -9,7 +9,7 @@ from transfer.engines.postgres.connection import Connection, literal
 from transfer.engines.splitting import even_bounds
 from transfer.engines.values import MOST_INTERVAL_HOURS
 from transfer.model.tables import Bound, Size, Span, Split, Table
-from transfer.model.types import OTHER, Kind
+from transfer.model.types import Kind
 
 _SAMPLE_PAGES = 300
 _SURVEY_BYTES = 16 << 20
@@ -52,19 +52,25 @@ def _condition(relation: Relation, span: Span) -> str:
 
 
 def surveyed(connection: Connection, relation: Relation, size: Size) -> Table:
-    """With each column that holds a value beyond Arrow's types, such as NaN in a numeric, as text.
+    """Marks the columns that hold odd values.
 
     A large table is only sampled: reading it twice would cost more than most such columns do.
     """
     table = relation.table
-    tests = {c.name: _BEYOND[c.type.kind].format(quote(c.name)) for c in table.columns if c.native and c.type.kind in _BEYOND}
+    tests = {
+        c.name: _BEYOND[c.type.kind].format(quote(c.name))
+        for c in table.columns
+        if c.native and c.type.kind in _BEYOND
+    }
     if not tests or relation.kind == "v":
         return table
     share = min(100, 100 * _SURVEY_BYTES / max(size.bytes, 1))
     asked = ", ".join(f"bool_or({test})" for test in tests.values())
-    [found] = connection.execute(f"SELECT {asked} FROM {relation.sql} TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)")
+    [found] = connection.execute(
+        f"SELECT {asked} FROM {relation.sql} TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)"
+    )
     odd = {name for name, is_odd in zip(tests, found, strict=True) if is_odd}
-    return replace(table, columns=tuple(replace(c, type=OTHER) if c.name in odd else c for c in table.columns))
+    return replace(table, columns=tuple(replace(c, odd=c.name in odd) for c in table.columns))
 
 
 def estimate(connection: Connection, relation: Relation) -> Size:

@@ -22,16 +22,22 @@ _DEFINITIONS = f"""{_TREE}
     SELECT name, CASE
         WHEN EXISTS (SELECT FROM pg_depend WHERE objid = t.oid AND deptype = 'e') THEN NULL
         WHEN typtype = 'e' THEN format('CREATE TYPE %%s AS ENUM (%%s)', name, (
-            SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))
-        WHEN typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c' THEN format('CREATE TYPE %%s AS (%%s)', name, (
-            SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum)
+            SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum
+                WHERE enumtypid = t.oid))
+        WHEN typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c'
+            THEN format('CREATE TYPE %%s AS (%%s)', name, (
+            SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', '
+                ORDER BY attnum)
             FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped))
         WHEN typtype = 'd' AND NOT EXISTS (
-            SELECT FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass) AND (objid = t.oid
+            SELECT FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass)
+                AND (objid = t.oid
             OR objid IN (SELECT oid FROM pg_constraint WHERE contypid = t.oid)))
-        THEN concat_ws(' ', 'CREATE DOMAIN', name, format_type(typbasetype, typtypmod), 'DEFAULT ' || typdefault,
+        THEN concat_ws(' ', 'CREATE DOMAIN', name, format_type(typbasetype, typtypmod),
+            'DEFAULT ' || typdefault,
             CASE WHEN typnotnull THEN 'NOT NULL' END, (
-            SELECT string_agg(format('CONSTRAINT %%I %%s', conname, pg_get_constraintdef(k.oid)), ' ' ORDER BY conname)
+            SELECT string_agg(format('CONSTRAINT %%I %%s', conname, pg_get_constraintdef(k.oid)),
+                ' ' ORDER BY conname)
             FROM pg_constraint k WHERE contypid = t.oid AND contype = 'c' AND convalidated))
         END, CASE WHEN NOT pg_type_is_visible(t.oid) THEN typnamespace::regnamespace::text END
     FROM (SELECT type, max(length(path)) AS depth FROM parts GROUP BY type) used

@@ -138,7 +138,9 @@ class PostgresView:
             for (name, relation), (layout,) in zip(relations.items(), layouts, strict=True)
         )
         others = structure.other_objects(connection, [r.oid for r in relations.values()])
-        self.evidence = SourceEvidence(uuid4().hex, identity, tables, position, snapshot, None, others)
+        self.evidence = SourceEvidence(
+            uuid4().hex, identity, tables, position, snapshot, None, others
+        )
         self.unpackable: set[TableName] = set()
         self._exported: str | None = None
         if locking is not Locking.NO_LOCK:

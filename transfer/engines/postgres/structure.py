@@ -19,7 +19,8 @@ _INDEXES = f"""
     SELECT c.relname, {_NAMES.format(numbers="i.indkey[0:indnkeyatts - 1]", table="indrelid")},
            indisunique, k.contype, k.condeferrable, indoption::int2[],
            am.amname = 'btree' AND indexprs IS NULL AND indpred IS NULL,
-           substr(pg_get_indexdef(c.oid), strpos(pg_get_indexdef(c.oid), ' USING ' || quote_ident(am.amname) || ' (') + 1),
+           substr(pg_get_indexdef(c.oid), strpos(pg_get_indexdef(c.oid),
+               ' USING ' || quote_ident(am.amname) || ' (') + 1),
            pg_get_constraintdef(k.oid), {CALLS_OWN.format(catalog="pg_class", oid="c.oid")}
     FROM pg_index i JOIN pg_class c ON c.oid = indexrelid JOIN pg_am am ON am.oid = c.relam
     LEFT JOIN pg_constraint k ON k.conindid = c.oid AND k.contype IN ('u', 'x')
@@ -29,19 +30,23 @@ _INDEXES = f"""
 _FOREIGN_KEYS = f"""
     SELECT conname, {_NAMES.format(numbers="conkey", table="conrelid")}, nspname, relname,
            {_NAMES.format(numbers="confkey", table="confrelid")}, confdeltype, confupdtype,
-           CASE WHEN condeferred THEN 'DEFERRABLE INITIALLY DEFERRED' WHEN condeferrable THEN 'DEFERRABLE' END,
+           CASE WHEN condeferred THEN 'DEFERRABLE INITIALLY DEFERRED' WHEN condeferrable
+               THEN 'DEFERRABLE' END,
            confmatchtype = 's' AND pg_get_constraintdef(k.oid) !~ 'SET (NULL|DEFAULT) \\('
-    FROM pg_constraint k JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = relnamespace
+    FROM pg_constraint k JOIN pg_class c ON c.oid = confrelid
+        JOIN pg_namespace n ON n.oid = relnamespace
     WHERE conrelid = ? AND contype = 'f' AND conparentid = 0 ORDER BY 1"""
 _ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 
 _CHECKS = f"""
-    SELECT conname, pg_get_expr(conbin, conrelid), {CALLS_OWN.format(catalog="pg_constraint", oid="k.oid")}
+    SELECT conname, pg_get_expr(conbin, conrelid),
+        {CALLS_OWN.format(catalog="pg_constraint", oid="k.oid")}
     FROM pg_constraint k WHERE conrelid = ? AND contype = 'c' ORDER BY 1"""
 
 # The sequence behind an identity column, or behind a default that is just its nextval().
 SEQUENCE_OF = """coalesce(
-    CASE WHEN a.attidentity <> '' THEN pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)::regclass END,
+    CASE WHEN a.attidentity <> '' THEN pg_get_serial_sequence(a.attrelid::regclass::text,
+        a.attname)::regclass END,
     (SELECT p.refobjid::regclass FROM pg_attrdef f JOIN pg_depend p ON p.objid = f.oid
      AND p.classid = 'pg_attrdef'::regclass JOIN pg_sequence ON seqrelid = p.refobjid
      WHERE f.adrelid = a.attrelid AND f.adnum = a.attnum
@@ -52,7 +57,8 @@ _COLUMNS = f"""
            {CALLS_OWN.format(catalog="pg_attrdef", oid="ad.oid")}, attidentity,
            seqrelid::regclass::text, seqincrement, has_sequence_privilege(seqrelid, 'SELECT'),
            seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass,
-           col_description(attrelid, attnum), attcollation <> (SELECT typcollation FROM pg_type WHERE oid = atttypid)
+           col_description(attrelid, attnum), attcollation <> (SELECT typcollation FROM pg_type
+               WHERE oid = atttypid)
     FROM pg_attribute a LEFT JOIN pg_attrdef ad ON adrelid = attrelid AND adnum = attnum
     LEFT JOIN pg_sequence ON seqrelid = {SEQUENCE_OF}
     WHERE attrelid = ? AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
@@ -68,10 +74,13 @@ _TABLE = """
     FROM pg_class c WHERE oid = ?"""
 
 _OTHER_OBJECTS = """
-    SELECT DISTINCT kind || ' ' || CASE WHEN nspname = current_schema() THEN '' ELSE nspname || '.' END || name
-    FROM (SELECT oid, relnamespace, relname, CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view'
+    SELECT DISTINCT kind || ' ' || CASE WHEN nspname = current_schema() THEN ''
+        ELSE nspname || '.' END || name
+    FROM (SELECT oid, relnamespace, relname, CASE relkind WHEN 'v' THEN 'view' WHEN 'm'
+        THEN 'materialized view'
                  WHEN 'f' THEN 'foreign table' ELSE 'sequence' END
-          FROM pg_class c WHERE oid <> ALL(?::oid[]) AND (relkind IN ('v', 'm', 'f') OR relkind = 'S' AND NOT EXISTS (
+          FROM pg_class c WHERE oid <> ALL(?::oid[]) AND (relkind IN ('v', 'm', 'f')
+              OR relkind = 'S' AND NOT EXISTS (
               SELECT FROM pg_depend WHERE c.oid IN (objid, refobjid)
               AND (classid = 'pg_attrdef'::regclass OR deptype = 'i')))
           UNION ALL SELECT oid, pronamespace, proname, 'routine' FROM pg_proc WHERE oid >= 16384
@@ -97,16 +106,33 @@ def structure(connection: Connection, relation: Relation) -> Structure:
         if calls_own:
             left.append(f"index {name}")
             continue
-        descending = tuple(c for c, option in zip(columns, options, strict=False) if plain and option & 1)
+        descending = tuple(
+            c for c, option in zip(columns, options, strict=False) if plain and option & 1
+        )
         involved = tuple(columns) if plain else meanings.mentioned(sql, names)
         # Nowhere else can its check be put off, so elsewhere it could refuse what the source allows.
         plain = plain and kind != "x" and not deferrable
-        indexes.append(Index(name, involved, unique, bool(kind), plain, descending, constraint or sql))
+        indexes.append(
+            Index(name, involved, unique, bool(kind), plain, descending, constraint or sql)
+        )
 
-    for name, columns, schema, parent, theirs, *actions, timing, simple in connection.execute(_FOREIGN_KEYS, oid):
+    for name, columns, schema, parent, theirs, *actions, timing, simple in connection.execute(
+        _FOREIGN_KEYS, oid
+    ):
         if simple:
             on_delete, on_update = (_ACTIONS[action] for action in actions)
-            keys.append(ForeignKey(name, tuple(columns), schema, parent, tuple(theirs), on_delete, on_update, timing))
+            keys.append(
+                ForeignKey(
+                    name,
+                    tuple(columns),
+                    schema,
+                    parent,
+                    tuple(theirs),
+                    on_delete,
+                    on_update,
+                    timing,
+                )
+            )
         else:
             left.append(f"foreign key {name}")
 
@@ -125,7 +151,16 @@ def structure(connection: Connection, relation: Relation) -> Structure:
                 following = int(connection.execute(query)[0][0])
             else:
                 left.append(f"the next value of {sequence}, which this role may not read")
-            counters.append(Counter(name, following, step, identity == "a", None if identity else sequence, bool(owned)))
+            counters.append(
+                Counter(
+                    name,
+                    following,
+                    step,
+                    identity == "a",
+                    None if identity else sequence,
+                    bool(owned),
+                )
+            )
         elif calls_own:
             left.append(f"default of {name}")
         elif sql:

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines.postgres import catalog, chunks, own_types, types
-from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
 from transfer.engines.postgres.arrow_reader import ArrowReader
+from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.copy_stream import copy_in
 from transfer.engines.postgres.csv_rows import to_csv
@@ -153,7 +153,16 @@ class PostgresSession(SqlTables):
         [(owned, required)] = self.execute(_WRITING, [relation.oid])
         referring = tuple(TableName(*row) for row in self.execute(_REFERRING, [relation.oid]))
         alterable = owned and relation.kind == "r"
-        return Existing(relation.table, relation.sql, others or None, None, alterable, tuple(required), keys, referring)
+        return Existing(
+            relation.table,
+            relation.sql,
+            others or None,
+            None,
+            alterable,
+            tuple(required),
+            keys,
+            referring,
+        )
 
     def can_define(self, column: Column) -> bool:
         """A type of the same name will do only if it is made of the same parts."""
@@ -224,12 +233,16 @@ class PostgresSession(SqlTables):
         columns = tuple(replace(found.column(c.name), type=c.type) for c in table.columns)
         table, held = replace(table, columns=columns), self._relations[table.name]
         # In ranges of pages, each small enough to be packed.
-        pages = chunks.by_page(self._connection, held, chunks.estimate(self._connection, held), _PACKED_ROWS)
+        # Asked apart, since this session may be in the middle of writing what is read here.
+        with closing(Connection(self._connection.server)) as apart:
+            pages = chunks.by_page(apart, held, chunks.estimate(apart, held), _PACKED_ROWS)
         with closing(ArrowReader(self._connection.server)) as reader:
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             declined: set[TableName] = set()
             for number in range(pages.chunks):
-                yield from reader.read_fast(table, chunks.rows_of(held, [pages.span(number)]), declined)
+                yield from reader.read_fast(
+                    table, chunks.rows_of(held, [pages.span(number)]), declined
+                )
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         relation = self._relation(table)

@@ -29,7 +29,9 @@ class SqliteBuilder(Builder):
         if self._counted(table) == column.name:
             parts.append("PRIMARY KEY AUTOINCREMENT")
         defaults = (d for d in table.structure.defaults if d.column == column.name)
-        return " ".join([*parts, *(f"DEFAULT ({self.value(table, default)})" for default in defaults)])
+        return " ".join(
+            [*parts, *(f"DEFAULT ({self.value(table, default)})" for default in defaults)]
+        )
 
     def _counted(self, table: Table) -> str | None:
         """Only a lone integer key can fill itself."""
@@ -45,7 +47,9 @@ class SqliteBuilder(Builder):
             tail = index.native or self.ordering(index)
             done = "SELECT 1 FROM sqlite_master WHERE name = ? AND tbl_name = ?"
             create = f"CREATE {kind} {self.quote(index.name)} ON {on} {tail}"
-            yield Step(Stage.KEY, f"index {index.name}", (create,), (done, (index.name, table.name.name)))
+            yield Step(
+                Stage.KEY, f"index {index.name}", (create,), (done, (index.name, table.name.name))
+            )
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
         if counter.next:

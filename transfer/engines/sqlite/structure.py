@@ -26,22 +26,35 @@ def other_objects(connection: Connection, copied: set[str]) -> tuple[str, ...]:
 
 def structure(connection: Connection, table: Table) -> Structure:
     name, names = table.name.name, [column.name for column in table.columns]
-    objects = connection.query("SELECT type, name, coalesce(sql, '') FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE", [name])
+    objects = connection.query(
+        "SELECT type, name, coalesce(sql, '') FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE",
+        [name],
+    )
     definitions = {each: sql for _, each, sql in objects}
     definition = definitions.get(name, "")
     left = [f"trigger {each}" for kind, each, _ in objects if kind == "trigger"]
     words = {token.upper() for token in _TOKEN.findall(definition)}
-    left += ["collations"] * ("COLLATE" in words) + ["deferral of foreign keys"] * ("DEFERRED" in words)
+    left += ["collations"] * ("COLLATE" in words) + ["deferral of foreign keys"] * (
+        "DEFERRED" in words
+    )
     checks = tuple(
         meanings.check(f"{name}_check{number or ''}", sql, names)
         for number, sql in enumerate(_bracketed(definition, "CHECK"))
     )
-    columns = connection.query("SELECT name, coalesce(dflt_value, ''), hidden FROM pragma_table_xinfo(?)", [name])
-    left += [f"the expression that generates {column}" for column, _, hidden in columns if hidden > 1]
-    defaults = tuple(_default(column, sql) for column, sql, _ in columns if sql and sql.upper() != "NULL")
+    columns = connection.query(
+        "SELECT name, coalesce(dflt_value, ''), hidden FROM pragma_table_xinfo(?)", [name]
+    )
+    left += [
+        f"the expression that generates {column}" for column, _, hidden in columns if hidden > 1
+    ]
+    defaults = tuple(
+        _default(column, sql) for column, sql, _ in columns if sql and sql.upper() != "NULL"
+    )
     indexes = tuple(_indexes(connection, table, definitions))
     counters = _counters(connection, table, words)
-    return Structure(indexes, _foreign_keys(connection, table), checks, defaults, counters, (), tuple(left))
+    return Structure(
+        indexes, _foreign_keys(connection, table), checks, defaults, counters, (), tuple(left)
+    )
 
 
 def _default(column: str, sql: str) -> Default:
@@ -52,15 +65,21 @@ def _default(column: str, sql: str) -> Default:
 
 
 def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) -> Iterator[Index]:
-    listed = "SELECT name, \"unique\", origin, partial FROM pragma_index_list(?) WHERE origin <> 'pk' ORDER BY 1"
-    parts = "SELECT coalesce(name, ''), \"desc\" FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno"
+    listed = 'SELECT name, "unique", origin, partial FROM pragma_index_list(?)'
+    listed += " WHERE origin <> 'pk' ORDER BY 1"
+    parts = (
+        "SELECT coalesce(name, ''), \"desc\" FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno"
+    )
     for name, unique, origin, partial in connection.query(listed, [table.name.name]):
         found, sql = connection.query(parts, [name]), definitions.get(name, "")
         columns, descending = tuple(c for c, _ in found), tuple(c for c, down in found if down)
         plain = not partial and all(columns)
         native = next((sql[t.start() :] for t in _TOKEN.finditer(sql) if t[0] == "("), None)
         if not plain:
-            columns, descending = meanings.mentioned(native or "", [c.name for c in table.columns]), ()
+            columns, descending = (
+                meanings.mentioned(native or "", [c.name for c in table.columns]),
+                (),
+            )
         if origin == "u":
             name = f"{table.name.name}_{'_'.join(columns)}_key"
         yield Index(name, columns, bool(unique), origin == "u", plain, descending, native)
@@ -82,7 +101,9 @@ def _foreign_keys(connection: Connection, table: Table) -> tuple[ForeignKey, ...
 
 def _counters(connection: Connection, table: Table, words: set[str]) -> tuple[Counter, ...]:
     """An INTEGER PRIMARY KEY fills itself. It is the one key that needs no index."""
-    indexed = connection.query("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [table.name.name])
+    indexed = connection.query(
+        "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [table.name.name]
+    )
     if indexed or len(table.key) != 1:
         return ()
     used = []

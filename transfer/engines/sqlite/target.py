@@ -66,7 +66,8 @@ class SqliteDialect(Dialect):
             return _TIMES[wanted.kind], TEXT
         declared = _PLAIN.get(wanted.kind, "TEXT")
         if wanted.kind is Kind.INTEGER and wanted.integer_range[1] < 2**63:
-            declared = "INTEGER"
+            small = wanted.integer_range[1] < 2**15 and not in_key
+            declared = "SMALLINT" if small else "INTEGER"
         if wanted.kind is Kind.DECIMAL and (wanted.size or 0) <= _EXACT_DIGITS:
             declared = f"DECIMAL({wanted.size},{wanted.scale})"
         return declared, _stored_as(declared)
@@ -144,7 +145,9 @@ class SqliteSession(SqlTables):
         unfit = "it is a view" if any(kind == "view" for kind, _ in objects) else None
         needed = 'SELECT name FROM pragma_table_info(?) WHERE "notnull" AND dflt_value IS NULL AND NOT pk'
         required = tuple(column for (column,) in self.execute(needed, [name.name]))
-        return Existing(replace(table, columns=columns), relation, rules or None, unfit, required=required)
+        return Existing(
+            replace(table, columns=columns), relation, rules or None, unfit, required=required
+        )
 
     def _insert(self, into: str, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         names = self.dialect.names(column.name for column in table.columns)
