@@ -26,21 +26,22 @@ def adopt(
     if any(account.plan.fit.policy.set_aside for account in accounts.values()):
         with ledger.fenced(books.epoch):
             Rejects(session, context.run).create()
+    # A table that was dropped took with it the foreign keys that led to it.
+    remade = any(
+        a.plan.finished and not accounts.get(a.plan.number, a).plan.finished for a in books.accounts
+    )
+    if remade or ((finding.suspects or books.loading) and _foreign_keys_would_fire(session, books)):
+        # Apart from the repair, whose readers would wait for the locks that this takes.
+        with ledger.fenced(books.epoch):
+            drop_foreign_keys(session, [account.plan for account in books.accounts])
+            for account in books.accounts:
+                ledger.replan(_unfinished(account))
+        accounts = {number: _unfinished(account) for number, account in accounts.items()}
     if finding.suspects:
         context.enter("repair")
         suspected = tuple(suspect.account for suspect in finding.suspects)
         create_tables(context, session, ledger, replace(books, accounts=suspected))
     with ledger.fenced(books.epoch):
-        # A table that was dropped took with it the foreign keys that led to it.
-        remade = any(
-            a.plan.finished and not accounts.get(a.plan.number, a).plan.finished
-            for a in books.accounts
-        )
-        if remade or (
-            (finding.suspects or books.loading) and _foreign_keys_would_fire(session, books)
-        ):
-            drop_foreign_keys(session, [account.plan for account in books.accounts])
-            accounts = {number: _unfinished(account) for number, account in accounts.items()}
         if finding.suspects:
             with context.comparer(books, session) as comparer:
                 for suspect in finding.suspects:

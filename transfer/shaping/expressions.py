@@ -45,7 +45,7 @@ def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType
                 raise BadUsage(
                     f"{name} does not give one fixed value for a row, so no resume could prove it"
                 )
-        empty = values.arrow_schema(Table(TableName("", ""), tuple(used))).empty_table()
+        empty = values.arrow_schema(Table(TableName("", ""), tuple(used or columns))).empty_table()
         try:
             with embedded.incoming(database, empty):
                 spelled = str(database.sql(select([sql], used)).types[0])
