@@ -10,6 +10,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from itertools import count
@@ -87,6 +89,16 @@ class Process:
     def signal(self, number):
         if self.poll() is None:
             os.kill(self.pid, number)
+
+    def peak_megabytes(self):
+        """Watches it until it ends."""
+        peak = 0
+        while self.poll() is None:
+            with suppress(OSError, IndexError):
+                status = Path(f"/proc/{self.pid}/status").read_text()
+                peak = int(status.split("VmHWM:")[1].split()[0]) >> 10
+            time.sleep(0.02)
+        return peak
 
     def thaw(self):
         self.signal(signal.SIGCONT)

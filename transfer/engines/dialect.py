@@ -24,7 +24,7 @@ class Dialect(ABC):
     has_schemas = True
     text_holds_nul = True
     floats_are_ieee = True
-    """Whether a float column keeps NaN and minus zero."""
+    """Whether a float column keeps NaN and minus zero. Where not, dates lack infinity too."""
     builds_keys = True
     declares_keys = False
     """For a target that takes a primary key only when its table is made."""

@@ -37,6 +37,8 @@ class Column:
     """The clause by which its own database computes it."""
     odd: bool = False
     """It holds a value that its `type` does not, such as NaN in a decimal."""
+    extreme: bool = False
+    """It holds one that only some targets' types do: infinity, NaN, 24:00, a year outside 1 to 9999."""
     expression: str | None = None
     """The DuckDB expression by which the job computes it."""
 

@@ -34,7 +34,11 @@ class Fitter:
     def fit(self, mapped: Mapped, name: TableName, existing: Existing | None) -> Fit:
         source = mapped.table
         if not self.same_engine:
-            texts = tuple(replace(c, type=OTHER) if c.odd else c for c in source.columns)
+            narrow = not self.dialect.floats_are_ieee
+            texts = tuple(
+                replace(c, type=OTHER) if c.odd or (c.extreme and narrow) else c
+                for c in source.columns
+            )
             source = replace(source, columns=texts)
             mapped = replace(mapped, table=source)
         if not source.columns:

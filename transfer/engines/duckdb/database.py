@@ -1,7 +1,7 @@
 """Opening a DuckDB file and reading its tables, as a source or as a target."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class Connection:
         settings = {
             # Left alone, DuckDB would keep all that it touches in memory, up to most of the machine's.
             "memory_limit": f"{192 + 64 * options.workers}MiB",
+            # Merging row groups would gather wide rows that were written apart to keep memory low.
+            "max_vacuum_tasks": "0",
             "temp_directory": str(options.scratch / role),
             # For a new file: older DuckDBs can then read it, and it is a little faster to write.
             "storage_compatibility_version": "v1.2.0",
@@ -56,7 +58,19 @@ class Connection:
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         with embedded.explained(self.what):
-            return self.database.execute(sql, parameters).fetchall()
+            try:
+                return self.database.execute(sql, parameters).fetchall()
+            except duckdb.OutOfMemoryException:
+                if not sql.startswith("SELECT") or not self.make_room():
+                    raise
+                return self.database.execute(sql, parameters).fetchall()
+
+    def make_room(self) -> bool:
+        """Lift the memory limit. DuckDB works on 2,048 rows at a time, however wide they are."""
+        with suppress(duckdb.Error):
+            self.database.execute("RESET memory_limit")
+            return True
+        return False
 
     def relation(self, name: TableName) -> str:
         # A schema may share its name with the file, which makes two-part names ambiguous.

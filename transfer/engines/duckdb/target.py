@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import duckdb
@@ -21,6 +22,7 @@ from transfer.model.plan import Tally
 from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 from transfer.model.types import DataType
 
+_WIDE_ROW_BYTES, _ROOM_BYTES = 32 << 10, 64 << 20
 _RULES = f"""
     SELECT 'trigger ' || trigger_name FROM duckdb_triggers() WHERE {NAMED.format("table_name")}
     UNION ALL
@@ -55,15 +57,16 @@ class DuckdbDialect(Dialect):
 class DuckdbTarget:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
+        self._turn = Lock()
 
     def connect(self, run: str, write: bool) -> "DuckdbSession":
         if not self._path.parent.is_dir():
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
         if not write and not self._path.exists():
             nothing = embedded.open_database(":memory:", False)
-            return DuckdbSession(self._path, Connection(nothing, "the target"))
+            return DuckdbSession(self._path, Connection(nothing, "the target"), self._turn)
         return DuckdbSession(
-            self._path, Connection.open("target", self._path, write, self._options)
+            self._path, Connection.open("target", self._path, write, self._options), self._turn
         )
 
     def evict(self, run: str) -> None:
@@ -73,7 +76,8 @@ class DuckdbTarget:
 class DuckdbSession(SqlTables):
     default_schema = "main"
 
-    def __init__(self, path: Path, connection: Connection) -> None:
+    def __init__(self, path: Path, connection: Connection, turn: Lock) -> None:
+        self._turn, self._has_turn = turn, False
         self._connection, self.place = connection, str(path)
         self._database, self._what = connection.database, connection.what
         self.dialect: Dialect = DuckdbDialect(connection.catalog)
@@ -91,11 +95,15 @@ class DuckdbSession(SqlTables):
         self.execute("BEGIN")
         try:
             yield
+            self.execute("COMMIT")
         except BaseException:
             with suppress(Failed):
                 self.execute("ROLLBACK")
             raise
-        self.execute("COMMIT")
+        finally:
+            if self._has_turn:
+                self._has_turn = False
+                self._turn.release()
 
     def inspect(self, name: TableName) -> Existing | None:
         place, relation = [name.schema, name.name], self.dialect.qualified(name)
@@ -116,6 +124,10 @@ class DuckdbSession(SqlTables):
         stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
         tally, size = Tally(), 0
         for piece in embedded.pieces(batches):
+            if piece.nbytes > _WIDE_ROW_BYTES * len(piece):
+                self._one_at_a_time()
+                if size > _ROOM_BYTES:
+                    self._connection.make_room()
             try:
                 checksum = (
                     self._over(piece, f"SELECT sum(hash({stored})) FROM {embedded.INCOMING}") or 0
@@ -126,6 +138,12 @@ class DuckdbSession(SqlTables):
             tally += Tally(self._over(piece, insert), checksum)
             size += piece.get_total_buffer_size()
         return Written(tally, size, str(self.execute("SELECT txid_current()")[0][0]))
+
+    def _one_at_a_time(self) -> None:
+        """Wide rows then each get a checkpoint, and so a small row group, of their own."""
+        if not self._has_turn:
+            self._turn.acquire()
+            self._has_turn = True
 
     def _name_the_value(self, table: Table, piece: pa.Table) -> None:
         """DuckDB's JSON, for one, is stricter than other engines', and its error names no row."""

@@ -12,9 +12,17 @@ from transfer.model.tables import Bound, Size, Span, Split, Table
 from transfer.model.types import Kind
 
 _SAMPLE_PAGES = 300
-_SURVEY_BYTES = 16 << 20
+_WIDE_ROW_BYTES, _WIDE_CHUNK_BYTES = 16 << 10, 24 << 20
+_SURVEY_BYTES = 8 << 20
 _TOO_LATE = "{0} >= '294247-01-10' AND isfinite({0})"
-_BEYOND = {
+_EXTREME = {
+    **dict.fromkeys(
+        (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ), "{0} < '0001-01-01' OR {0} >= '10000-01-01'"
+    ),
+    Kind.TIME: "{0} = '24:00'",
+    Kind.FLOAT: "abs({0}) >= 'Infinity' OR ({0} = 0 AND {0}::text = '-0')",
+}
+_ODD = {
     Kind.DECIMAL: "{0} = 'NaN'",
     Kind.TIMESTAMP: _TOO_LATE,
     Kind.TIMESTAMPTZ: _TOO_LATE,
@@ -52,25 +60,29 @@ def _condition(relation: Relation, span: Span) -> str:
 
 
 def surveyed(connection: Connection, relation: Relation, size: Size) -> Table:
-    """Marks the columns that hold odd values.
+    """Marks the columns that hold odd or extreme values.
 
     A large table is only sampled: reading it twice would cost more than most such columns do.
     """
     table = relation.table
-    tests = {
-        c.name: _BEYOND[c.type.kind].format(quote(c.name))
-        for c in table.columns
-        if c.native and c.type.kind in _BEYOND
-    }
-    if not tests or relation.kind == "v":
+    # A result has room for 1,664 columns.
+    asked = [c for c in table.columns if c.native and c.type.kind in _ODD | _EXTREME][:800]
+    if not asked or relation.kind == "v":
         return table
-    share = min(100, 100 * _SURVEY_BYTES / max(size.bytes, 1))
-    asked = ", ".join(f"bool_or({test})" for test in tests.values())
-    [found] = connection.execute(
-        f"SELECT {asked} FROM {relation.sql} TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)"
+    tests = ", ".join(
+        f"bool_or({kinds.get(c.type.kind, 'false').format(quote(c.name))})"
+        for c in asked
+        for kinds in (_ODD, _EXTREME)
     )
-    odd = {name for name, is_odd in zip(tests, found, strict=True) if is_odd}
-    return replace(table, columns=tuple(replace(c, odd=c.name in odd) for c in table.columns))
+    share = min(100, 100 * _SURVEY_BYTES / max(size.bytes, 1))
+    [found] = connection.execute(
+        f"SELECT {tests} FROM {relation.sql} TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)"
+    )
+    marked = {
+        column.name: replace(column, odd=bool(odd), extreme=bool(extreme))
+        for column, odd, extreme in zip(asked, found[::2], found[1::2], strict=True)
+    }
+    return replace(table, columns=tuple(marked.get(c.name, c) for c in table.columns))
 
 
 def estimate(connection: Connection, relation: Relation) -> Size:
@@ -87,9 +99,45 @@ def estimate(connection: Connection, relation: Relation) -> Size:
 
 
 def split(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
-    table = relation.table
     if relation.kind == "v":
         return Split()
+    by_rows = _by_rows(connection, relation, size, chunk_rows)
+    toasted = (
+        "SELECT 1 FROM pg_class WHERE oid = ANY(?::oid[]) AND pg_relation_size(reltoastrelid) > 0"
+    )
+    if connection.execute(toasted, [list(relation.leaves)]):
+        return _between_wide_rows(connection, relation, by_rows)
+    return by_rows
+
+
+def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Split) -> Split:
+    """More bounds, so that no chunk is huge wherever the wide rows lie. No value is fetched for it."""
+    table = relation.table
+    key = ", ".join(map(quote, by_rows.by)) or "ctid"
+    types = [table.column(name).native for name in by_rows.by] or ["tid"]
+    parts = [f"k{i}" for i in range(len(types))]
+    sizes = dict.fromkeys((Kind.TEXT, Kind.BINARY), "octet_length")
+    width = " + ".join(
+        f"coalesce({sizes.get(c.type.kind, 'pg_column_size')}({quote(c.name)}), 0)::int8"
+        for c in table.columns
+    )
+    known = ""
+    if by_rows.bounds:
+        typed = ", ".join(f"{part}::{t}" for part, t in zip(parts, types, strict=True))
+        listed = ", ".join(f"({', '.join(map(literal, bound))})" for bound in by_rows.bounds)
+        known = f" UNION SELECT {typed} FROM (VALUES {listed}) v ({', '.join(parts)})"
+    rows = connection.execute(f"""
+        SELECT {", ".join(f"u.{part}::text" for part in parts)} FROM (
+            SELECT DISTINCT {", ".join(parts)} FROM (
+                SELECT {key}, {width}, sum({width}) OVER (ORDER BY {key})::int8
+                FROM {relation.sql} WHERE {width} > {_WIDE_ROW_BYTES}) w ({", ".join(parts)}, own, so_far)
+            WHERE (so_far - own) / {_WIDE_CHUNK_BYTES} < so_far / {_WIDE_CHUNK_BYTES}{known}) u
+        ORDER BY {", ".join(f"u.{part}" for part in parts)}""")
+    return Split(by_rows.by, tuple(rows))
+
+
+def _by_rows(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
+    table = relation.table
     # Other types' operators depend on the search path, and an enum's labels can be renamed.
     if not table.key or not all(table.column(name).native for name in table.key):
         return by_page(connection, relation, size, chunk_rows)
