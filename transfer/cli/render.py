@@ -14,7 +14,9 @@ from transfer.reports.status import Report
 from transfer.safety.reasons import Reason, Refused
 
 _STYLES = {"completed": "green", "running": "cyan", "stopped": "yellow"}
-_MOST_REMARKS = 12
+_MOST_REMARKS, _MOST_NAMED = 20, 3
+# A target such as DuckDB takes none of these, and a summary that named each would be mostly that.
+_COUNTED = {"primary key": "primary keys", "index ": "indexes", "foreign key ": "foreign keys"}
 _NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
 
 
@@ -61,9 +63,15 @@ def _remarks(report: Report, most: int | None) -> None:
     for table in report["tables"]:
         for note in table["notes"]:
             say(f"  note: {table['name']} {note}", "yellow")
-    lines = [
-        f"{t['name']}: {', '.join(t['left_behind'])}" for t in report["tables"] if t["left_behind"]
-    ]
+    left = [(t["name"], t["left_behind"]) for t in report["tables"]]
+    lines = []
+    for kind, plural in _COUNTED.items() if most else ():
+        number = sum(part.startswith(kind) for _, parts in left for part in parts)
+        if number > _MOST_NAMED:
+            lines.append(f"{number:,} {plural}")
+            left = [(name, [p for p in parts if not p.startswith(kind)]) for name, parts in left]
+    lines = [", ".join(lines) + " (transfer plan names them)"] if lines else []
+    lines += [f"{name}: {', '.join(parts)}" for name, parts in left if parts]
     lines += [", ".join(report["left_behind"])] * bool(report["left_behind"])
     if lines:
         say("\nNot carried over:")

@@ -63,7 +63,10 @@ class DuckdbTarget:
         if not self._path.parent.is_dir():
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
         if not write and not self._path.exists():
-            nothing = embedded.open_database(":memory:", False)
+            # Named as the file would be, so that `plan` shows the statements that would be run.
+            nothing, name = embedded.open_database(":memory:", False), quote(self._path.stem)
+            with suppress(duckdb.Error):
+                nothing.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
             return DuckdbSession(self._path, Connection(nothing, "the target"), self._turn)
         return DuckdbSession(
             self._path, Connection.open("target", self._path, write, self._options), self._turn
