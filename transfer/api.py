@@ -70,7 +70,8 @@ def verify(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> 
 
 @contextmanager
 def _opened(job: JobSpec, new: bool = False) -> Iterator[tuple[Store, definition.Job]]:
-    keys = dict(job) if isinstance(job, Mapping) else {}
+    given = job.items() if isinstance(job, Mapping) else ()
+    keys = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in given}
     argument = str(keys.get("name", "")) if isinstance(job, Mapping) else os.fspath(job)
     file = Path(argument) if not keys and is_job_file(argument) else None
     try:

@@ -2,6 +2,7 @@
 
 import json
 from enum import IntEnum
+from typing import Any
 
 
 class Exit(IntEnum):
@@ -22,6 +23,14 @@ class TransferError(Exception):
         super().__init__(message)
         self.message = message
         self.remedy = remedy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # So that it crosses processes, although each subclass takes other arguments.
+        return _rebuilt, (type(self), self.message), vars(self)
+
+
+def _rebuilt(kind: type[TransferError], message: str) -> TransferError:
+    return kind.__new__(kind, message)
 
 
 class Failed(TransferError):

@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 import tomllib
 from pathlib import Path
@@ -82,14 +83,16 @@ def test_the_published_schema_is_current_and_every_key_is_documented(transfer):
 def test_the_python_api(transfer, sqlite, duck, monkeypatch, capfd):
     monkeypatch.setenv("TRANSFER_HOME", str(transfer.home))
     shop.fill_dense(sqlite)
-    job, stop = {"name": "job", "from": sqlite.url, "to": duck.url, "chunk_rows": 100}, Event()
+    job, stop = {"name": "job", "from": sqlite.path, "to": duck.url, "chunk_rows": 100}, Event()
     stop.set()
     with pytest.raises(api.Stopped):
         api.start(job, stop=stop)
     assert api.resume("job").tables == {"dense": 600}
     with pytest.raises(api.Refused) as refused:
         api.start(transfer.job_file(sqlite, duck))
-    assert [reason.code for reason in refused.value.reasons] == ["target-not-empty"]
+    assert [reason.code for reason in pickle.loads(pickle.dumps(refused.value)).reasons] == [
+        "target-not-empty"
+    ]
     sqlite.run("DELETE FROM dense WHERE id = 1")
     assert (api.verify(job).equal, api.verify("job").tables[0].extra) == (False, 1)
     assert api.sync("job").rows == 599

@@ -56,6 +56,7 @@ def test_postgres_values(transfer, postgres, database, into):
         },
     )
     transfer.start(postgres, target)
+    transfer("verify", "job")
     for table, (_, values) in FROM_POSTGRES.items():
         assert texts(target, into, table) == values
     assert texts(target, into, "c11") in (
@@ -103,6 +104,7 @@ def test_mysql_values(transfer, mariadb, database, into):
     assert texts(target, into, "c8") == small
     assert sorted(Decimal(id_) for id_, _ in target.rows("c9")) == [0, 2**63, 2**64 - 1]
     assert target.rows("c13") == mariadb.rows("c13")
+    transfer("verify", "job")
 
 
 def duration(value):

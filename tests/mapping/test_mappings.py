@@ -63,6 +63,12 @@ def test_expressions_see_real_types_between_two_servers(transfer, postgres, othe
             datetime(2024, 1, 2, 3, 4, 5, 1),
             ["2024-01-02 03:04:05.0000001", "2024-01-02 03:04:05+02"],
         ),
+        (
+            "double",
+            "0.30000000000000004",
+            0.1 + 0.2,
+            ["9007199254740993", "0.10000000000000000001"],
+        ),
         ("varchar(2)", "é😀", "é😀", ["ab "]),
     ],
 )
@@ -88,6 +94,7 @@ def test_a_type_override_converts_exactly_or_not_at_all(
         ("[map.dense]\nrename.n = 'ID'\nrename.note = 'ID'", "used twice"),
         ("[map.dense]\ntypes.n = 'number'", '"number" is not one of'),
         ("[map.dense]\ncompute.id = 'id + 1'", "is in the key"),
+        ("[map.dense]\nrename.note = 'm'\ncompute.m = 'md5(note)'", "To mask a column"),
         ("[map.dense]\ncompute.x = 'random()'", "one fixed value"),
         ("[map.dense]\ncompute.x = 'current_date'", "one fixed value"),
         ("[map.dense]\ncompute.x = 'sum(n)'", "one fixed value"),
@@ -157,3 +164,19 @@ def test_a_filter_that_depends_on_another_table_is_never_proved_cheaply(transfer
     postgres.run("UPDATE wanted SET id = 2")
     transfer("sync", "job")
     assert duck.run("SELECT id FROM dense") == [(2,)]
+
+
+def test_a_withheld_value_is_in_no_bound_and_no_generated_column(transfer, postgres, duck):
+    postgres.run(
+        "CREATE TABLE t (ssn text PRIMARY KEY, email text,"
+        " low text GENERATED ALWAYS AS (lower(email)) STORED)",
+        "INSERT INTO t SELECT 'secret' || i, 'secret' FROM generate_series(1, 900) i",
+    )
+    text = "chunk_rows = 100\n[map.t]\ncompute.email = 'md5(email)'\ndrop = ['ssn'{}]"
+    assert (
+        '"low" is generated'
+        in transfer("start", transfer.job_file(postgres, duck, text.format("")), expect=2).err
+    )
+    transfer("start", transfer.job_file(postgres, duck, text.format(", 'low'")))
+    assert len(duck.ledger_chunks()) > 1
+    assert "secret" not in str(duck.everything())

@@ -42,7 +42,7 @@ def test_postgres_types_arrive_exactly(transfer, database, duck):
 
 @pytest.mark.parametrize(
     "value",
-    ["date '0044-03-15 BC'", "timestamp 'infinity'", "'NaN'::numeric(5,1)", "1e-30::numeric"],
+    ["date '0044-03-15 BC'", "timestamp 'infinity'", "'NaN'::numeric(5,1)"],
 )
 def test_a_value_that_the_driver_would_alter_stops_the_run_by_name(transfer, database, duck, value):
     source = database("odbc_postgres")
@@ -88,3 +88,16 @@ def test_the_password_is_not_stored_and_can_come_from_the_environment(transfer, 
     assert transfer("verify", "job", "--json", env={"TRANSFER_SOURCE_PASSWORD": "hush123"}).json[
         "equal"
     ]
+
+
+def test_numbers_that_the_drivers_would_round_arrive_whole_or_stop(transfer, database, duck):
+    source, other = database("odbc_postgres"), database("odbc_sqlite")
+    source.run(
+        "CREATE TABLE t AS SELECT '92233720368547758.07'::money m, 4000000000::oid o, 1e-30::numeric n"
+    )
+    transfer.start(source, duck)
+    assert duck.run("FROM t") == [("92233720368547758.07", "4000000000", "0." + "0" * 29 + "1")]
+    other.run("CREATE TABLE u (n numeric)", "INSERT INTO u VALUES (9007199254740993)")
+    failed = transfer.start(other, duck, name="other", expect=1)
+    assert 'Table u, column "n"' in failed.err
+    assert "resume" not in failed.err

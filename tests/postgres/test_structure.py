@@ -205,3 +205,39 @@ def test_pagila_arrives_ready_to_use(transfer, postgres, other_postgres, samples
     insert = "INSERT INTO film (title, language_id, fulltext) VALUES ('New', 1, '')"
     insert += " RETURNING film_id, rating, rental_rate"
     assert other_postgres.run(insert) == [(1001, "G", Decimal("4.99"))]
+
+
+def test_sync_follows_constraints_that_were_dropped_changed_or_have_come_true(
+    transfer, application, other_postgres
+):
+    application.run(
+        "SET session_replication_role = replica", "INSERT INTO child (parent) VALUES (3)"
+    )
+    assert "could not be given" in transfer.start(application, other_postgres).out
+    application.run(
+        "ALTER TABLE parent DROP CONSTRAINT parent_n_check, ADD CONSTRAINT parent_n_check CHECK (n < 100)",
+        "ALTER TABLE parent DROP CONSTRAINT parent_code_key, ALTER active DROP DEFAULT; DROP INDEX folded",
+        "UPDATE parent SET n = 50, code = 'same'; DELETE FROM child WHERE parent = 3",
+    )
+    assert "could not be given" not in transfer("sync", "job").out
+    assert schema_of(other_postgres) == schema_of(application)
+    assert other_postgres.contents() == application.contents()
+
+
+def test_clear_target_remakes_a_table_whose_constraints_have_changed(transfer, postgres, sqlite):
+    postgres.run("CREATE TABLE t (n int CONSTRAINT small CHECK (n < 10)); INSERT INTO t VALUES (1)")
+    transfer.start(postgres, sqlite)
+    postgres.run("ALTER TABLE t DROP CONSTRAINT small; INSERT INTO t VALUES (50)")
+    postgres.run("ALTER TABLE t ADD CHECK (n < 5) NOT VALID")
+    assert "--clear-target" in transfer("sync", "job", expect=1).err
+    transfer("start", "job", "--clear-target")
+    assert sqlite.contents() == postgres.contents()
+
+
+def test_counters_keep_their_limits_and_follow_their_table(transfer, postgres, other_postgres):
+    postgres.run(
+        "CREATE SEQUENCE down START 1000 INCREMENT -1 MINVALUE 1 MAXVALUE 1000",
+        "CREATE TABLE t (id serial PRIMARY KEY, n int DEFAULT nextval('down')); INSERT INTO t DEFAULT VALUES",
+    )
+    transfer("start", transfer.job_file(postgres, other_postgres, "map.t.schema = 'shop'"))
+    assert other_postgres.run("INSERT INTO shop.t DEFAULT VALUES RETURNING *") == [(2, 999)]

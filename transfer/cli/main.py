@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs, so that --help and `status` load no engine."""
 
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -310,6 +311,8 @@ def _settings(arguments: dict[str, object]) -> dict[str, object]:
 def main() -> None:
     # Imports make many objects and no garbage; collecting during them adds a tenth to start-up.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = app(prog_name="transfer", standalone_mode=False)
     except typer.TyperException as error:

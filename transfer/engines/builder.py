@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import TYPE_CHECKING, ClassVar
 
-from transfer.model.structure import Check, Clock, Comment, Counter, Default, ForeignKey, Index
+from transfer.model.structure import (
+    Check,
+    Clock,
+    Comment,
+    Counter,
+    Default,
+    ForeignKey,
+    Index,
+    Structure,
+)
 from transfer.model.tables import Table, TableName
 from transfer.model.types import Kind
 
@@ -159,7 +168,31 @@ class Builder:
         return self.named(self.find_constraint, table, key.name)
 
     def drop(self, table: Table, key: ForeignKey) -> str:
-        return self.alter(table, f"DROP CONSTRAINT {self.quote(key.name)}")
+        return self.drop_constraint(table, key.name)
+
+    def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
+        """For each part that the source no longer has in that form: whether it is there, and its drop."""
+        then = table.structure
+        for check in (check for check in then.checks if check not in now.checks):
+            yield (
+                self.named(self.find_constraint, table, check.name),
+                self.drop_constraint(table, check.name),
+            )
+        for index in (index for index in then.indexes if index not in now.indexes):
+            yield self.named(self.find_index, table, index.name), self.drop_index(table, index)
+        for default in (default for default in then.defaults if default not in now.defaults):
+            yield self.drop_default(table, default)
+
+    def drop_constraint(self, table: Table, name: str) -> str:
+        return self.alter(table, f"DROP CONSTRAINT {self.quote(name)}")
+
+    def drop_index(self, table: Table, index: Index) -> str:
+        if index.constraint:
+            return self.drop_constraint(table, index.name)
+        return f"DROP INDEX {self.dialect.qualified(TableName(table.name.schema, index.name))}"
+
+    def drop_default(self, table: Table, default: Default) -> tuple[Query | None, str]:
+        return None, self.alter(table, f"ALTER COLUMN {self.quote(default.column)} DROP DEFAULT")
 
     def literal(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"

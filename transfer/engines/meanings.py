@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from transfer.model.structure import Check, Clock, Comparison, Default
 
-_NUMBER = r"-?\d+(?:\.\d+)?"
+_NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?"
 _CAST = r"""::[\w" ]+(?:\([\d,]+\))?[\w ]*"""
 _NOW = r"(?i)(current_timestamp|localtimestamp|now|getdate|sysdatetime|sysdatetimeoffset)(\(\d?\))?"
 _UTC_NOW = r"(?i)(getutcdate|sysutcdatetime|utc_timestamp)\(\d?\)"

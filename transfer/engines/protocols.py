@@ -61,7 +61,8 @@ class View(Protocol):
 
     def describe(self, name: TableName) -> tuple[Table, Size]: ...
 
-    def split(self, table: Table, size: Size, chunk_rows: int) -> Split: ...
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        """A table that is given without its key must be cut by something else."""
 
     def reader(self, raw: bool) -> Reader:
         """`raw` says that it will be used as a `RawReader`."""

@@ -61,7 +61,7 @@ def conform(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
             conformed.append(cast(array, field.type))
         except pa.ArrowInvalid:
             row = next(i for i in range(len(array)) if not _castable(array[i : i + 1], field.type))
-            why = f"its value is not a valid {column.declared}"
+            why = f"its value is not a valid {column.declared or column.type.kind}"
             if column.type.kind is Kind.DECIMAL:
                 why = f"{array[row]} does not fit a decimal of {column.type.size} digits"
             raise bad_value(table, arrays, column, row, why) from None

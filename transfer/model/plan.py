@@ -76,6 +76,8 @@ class TablePlan:
     """Whether this job made the target table, and so may make it anew on --clear-target."""
     files: tuple[DataFile, ...] = ()
     """Once it is staged: the file of each chunk. `split` then no longer refers to the source."""
+    blueprint: str = ""
+    """A digest of the source's indexes, constraints and defaults when the table was planned."""
     finished: bool = False
     """Whether finalize has built its keys, indexes and the rest."""
     declined: tuple[str, ...] = ()

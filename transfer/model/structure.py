@@ -4,7 +4,7 @@ Each part says what it means in terms that any engine can follow, where that is 
 its own SQL (`native`) for another server of the same engine.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
@@ -78,6 +78,8 @@ class Counter:
     """The sequence's name, if it is an object of its own."""
     owned: bool = False
     """Whether that sequence belongs to the column."""
+    options: str | None = None
+    """Its limits and the like, in its own engine's SQL."""
 
 
 @dataclass(frozen=True)
@@ -97,3 +99,8 @@ class Structure:
     comments: tuple[Comment, ...] = ()
     left_behind: tuple[str, ...] = ()
     """What is not carried over, in words, such as "trigger audit"."""
+
+    @property
+    def definition(self) -> "Structure":
+        """Without what changes in the ordinary course of things."""
+        return replace(self, counters=(), left_behind=())

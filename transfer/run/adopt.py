@@ -8,10 +8,11 @@ from transfer.engines.ledger import Account, Books, Ledger
 from transfer.engines.protocols import Session
 from transfer.engines.rejects import Rejects
 from transfer.errors import Failed
+from transfer.model.plan import TablePlan
 from transfer.run.check import Finding
 from transfer.run.context import Context
 from transfer.run.failpoints import failpoint
-from transfer.run.finalize import drop_foreign_keys
+from transfer.run.finalize import drop_foreign_keys, retire
 from transfer.run.prepare import claim, create_tables
 
 
@@ -26,16 +27,15 @@ def adopt(
     if any(account.plan.fit.policy.set_aside for account in accounts.values()):
         with ledger.fenced(books.epoch):
             Rejects(session, context.run).create()
-    # A table that was dropped took with it the foreign keys that led to it.
-    remade = any(
-        a.plan.finished and not accounts.get(a.plan.number, a).plan.finished for a in books.accounts
-    )
-    if remade or ((finding.suspects or books.loading) and _foreign_keys_would_fire(session, books)):
+    stale = [a for a in books.accounts if _outdated(a.plan, accounts.get(a.plan.number, a).plan)]
+    if stale or ((finding.suspects or books.loading) and _foreign_keys_would_fire(session, books)):
         # Apart from the repair, whose readers would wait for the locks that this takes.
         with ledger.fenced(books.epoch):
-            drop_foreign_keys(session, [account.plan for account in books.accounts])
             for account in books.accounts:
                 ledger.replan(_unfinished(account))
+            drop_foreign_keys(session, [account.plan for account in books.accounts])
+            for account in (a for a in stale if session.inspect(a.plan.target.name)):
+                retire(session, account.plan, accounts[account.plan.number].plan)
         accounts = {number: _unfinished(account) for number, account in accounts.items()}
     if finding.suspects:
         context.enter("repair")
@@ -51,8 +51,10 @@ def adopt(
                         comparer, session, accounts[number], differences[-1]
                     )
         for before in books.accounts:
-            if (after := accounts.get(before.plan.number, before)) != before:
-                ledger.replan(after if _same_parts(before, after) else _unfinished(after))
+            after = accounts.get(before.plan.number, before)
+            after = after if _complete(before.plan, after.plan) else _unfinished(after)
+            if after != before:
+                ledger.replan(after)
         if added.tables:
             ledger.lock()
             ledger.forget(added.earlier_runs)
@@ -88,12 +90,19 @@ def _foreign_keys_would_fire(session: Session, books: Books) -> bool:
     )
 
 
-def _same_parts(before: Account, after: Account) -> bool:
-    """A table is finalized again if the source's has gained an index, a constraint or the like."""
-    then, now = (
-        replace(a.plan.target.structure, counters=(), left_behind=()) for a in (before, after)
+def _outdated(before: TablePlan, after: TablePlan) -> bool:
+    """Its source has lost or changed a part, or it was dropped, with the keys that led to it."""
+    then, now = before.target.structure, after.target.structure
+    parts = [{*s.indexes, *s.foreign_keys, *s.checks, *s.defaults} for s in (then, now)]
+    return bool(parts[0] - parts[1]) or (before.finished and not after.finished)
+
+
+def _complete(before: TablePlan, after: TablePlan) -> bool:
+    """If not it is finalized again: its source has gained a part, or one may now be accepted."""
+    return (
+        before.target.structure.definition == after.target.structure.definition
+        and not before.declined
     )
-    return then == now
 
 
 def _unfinished(account: Account) -> Account:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from transfer.engines.builder import Part
 from transfer.engines.dialect import Dialect
+from transfer.engines.meanings import mentioned
 from transfer.model.plan import TablePlan
 from transfer.model.structure import (
     Check,
@@ -152,7 +153,14 @@ class _Table:
         return free(name, f"{self.plan.name} {name}", self._taken, self._dialect)
 
     def _index(self, index: Index) -> Index | None:
-        native = index.native if self._same and self._alike.issuperset(index.columns) else None
+        involved = mentioned(
+            index.native or "", [column.name for column in self.plan.source.columns]
+        )
+        native = (
+            index.native
+            if self._same and self._alike.issuperset([*index.columns, *involved])
+            else None
+        )
         usable = self._steady if index.unique else self.kept.keys()
         if not (native or index.plain) or not set(index.columns) <= usable:
             return None
@@ -232,4 +240,15 @@ class _Table:
         can_count = self._dialect.builder.can_count(self.plan.target, column.name)
         if column.type.kind not in _NUMBERS or not can_count:
             return None
-        return replace(counter, column=column.name, native=counter.native if self._same else None)
+        ours, theirs = self.plan.source.name, self.plan.target.name
+        # A sequence that belongs to its table is named after it, and must be in its schema.
+        moved = str(ours) != str(theirs) and counter.owned
+        native = counter.native if self._same and not moved else None
+        if counter.options and not self._same:
+            self._left.append(f"limits of the counter of {counter.column}")
+        return replace(
+            counter,
+            column=column.name,
+            native=native,
+            options=counter.options if self._same else None,
+        )

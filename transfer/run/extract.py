@@ -7,6 +7,7 @@ from threading import Lock
 from transfer.crew import hire
 from transfer.engines.ledger import Account, Books, Ledger
 from transfer.engines.protocols import Batches, Reader, View
+from transfer.errors import BadValue
 from transfer.model.plan import DataFile, Phase
 from transfer.model.tables import Split
 from transfer.run.context import Context
@@ -52,7 +53,11 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
     with hire(
         min(context.options.workers, len(spans)), lambda: closing(view.reader(False))
     ) as crew:
-        crew.finish(write, spans, control.checkpoint)
+        try:
+            crew.finish(write, spans, control.checkpoint)
+        except BadValue as error:
+            error.remedy = (error.remedy or "").replace("resume", "start")
+            raise
     staging.seal()
     with ledger.fenced(books.epoch):
         for account in books.accounts:

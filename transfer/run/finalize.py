@@ -7,12 +7,13 @@ from transfer.crew import hire
 from transfer.engines.builder import Stage, Step
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session
-from transfer.errors import Declined
+from transfer.errors import Declined, Failed
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context
 from transfer.run.failpoints import failpoint
 from transfer.run.load import about
 
+_KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --clear-target."
 Task = list[tuple[TablePlan, Step]]
 
 
@@ -34,6 +35,10 @@ def finalize(context: Context, session: Session, ledger: Ledger, books: Books) -
                         failpoint("finalize")
                 except Declined as error:
                     declined[plan.number].append(f"{step.label} ({error.message})")
+                except Failed as error:
+                    if step.stage is Stage.KEY and plan.fit.shaped.key != plan.source.key:
+                        error.remedy = _KEY_NOT_UNIQUE
+                    raise
 
     if stages := [tasks for stage in Stage if (tasks := _tasks(stage, steps))]:
         size = min(context.options.workers, max(map(len, stages)))
@@ -85,3 +90,10 @@ def drop_foreign_keys(session: Session, plans: Sequence[TablePlan]) -> None:
         for key in table.structure.foreign_keys:
             if (query := builder.has(table, key)) and session.execute(*query):
                 session.execute(builder.drop(table, key))
+
+
+def retire(session: Session, before: TablePlan, after: TablePlan) -> None:
+    """Drop what the job built and the source has since dropped or changed, lest it refuse new rows."""
+    for there, drop in session.dialect.builder.retire(before.target, after.target.structure):
+        if not there or session.execute(*there):
+            session.execute(drop)

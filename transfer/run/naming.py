@@ -20,9 +20,18 @@ def column_names(
 ) -> dict[str, str]:
     """By the source's names, in their order."""
     taken = set(dialect.reserved_columns)
+    spell = snake if snake_case else str
+    wanted = {c.name: dialect.fold(rename.get(c.name) or spell(c.name)) for c in columns}
+    for column in (column for column in columns if column.expression):
+        # Told apart as usual, a mask could end up beside the very column that it was meant to hide.
+        if list(wanted.values()).count(wanted[column.name]) > 1:
+            raise BadUsage(
+                f'The computed column "{column.name}" would have the same name as another.',
+                "To mask a column, compute it under its name in the source.",
+            )
     chosen = {old: _asked_for(new, taken, dialect) for old, new in rename.items()}
     return {
-        name: chosen.get(name) or free(snake(name) if snake_case else name, name, taken, dialect)
+        name: chosen.get(name) or free(spell(name), name, taken, dialect)
         for name in (column.name for column in columns)
     }
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 
 from transfer.engines.ledger import Claim, Ledger
 from transfer.engines.protocols import Existing, OwnTypes, RawWriter, Session, Structured, View
@@ -117,14 +118,27 @@ def _add(
     created = not present or bool(claim and claim.plan.created)
     if claim:
         result.supersedes.append(claim)
-    if present and claim and created and _outdated(context, session, source, present, claim):
+    blueprint = sha256(repr(_structure(view, place.source).definition).encode()).hexdigest()
+    if (
+        present
+        and claim
+        and created
+        and (
+            claim.plan.blueprint != blueprint or _outdated(context, session, source, present, claim)
+        )
+    ):
         result.drop.append(name)
         present = None
     fitted = fit_to(context, session, source, name, present)
     if present and (place.state.tally.rows or claim):
         result.empty.append(present.relation)
-    split = view.split(source, size, chunk_rows(context.job.settings, size))
-    table = TablePlan(first + len(result.tables), source, fitted, split, size, created)
+    # Bounds are kept in the target's ledger, so they must not be values that the job withholds.
+    shown = {column.name for column in fitted.shaped.columns if not column.expression}
+    cut = source if shown.issuperset(source.key) else replace(source, key=())
+    split = view.split(cut, size, chunk_rows(context.job.settings, size))
+    table = TablePlan(
+        first + len(result.tables), source, fitted, split, size, created, blueprint=blueprint
+    )
     if fitted.shaped.where:
         _try_filter(view, table)
     result.tables.append(table)
@@ -157,15 +171,14 @@ def fit_to(
 def with_structures(
     context: Context, view: View, session: Session, plans: Sequence[TablePlan]
 ) -> list[TablePlan]:
-    structures = {
-        plan.number: view.structure(plan.source.name)
-        if isinstance(view, Structured)
-        else Structure()
-        for plan in plans
-    }
+    structures = {plan.number: _structure(view, plan.source.name) for plan in plans}
     return carry(
         plans, structures, session.dialect, context.same_engine, context.job.settings.snake_case
     )
+
+
+def _structure(view: View, name: TableName) -> Structure:
+    return view.structure(name) if isinstance(view, Structured) else Structure()
 
 
 def firing(present: Existing, own: Sequence[TablePlan]) -> str | None:

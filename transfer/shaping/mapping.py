@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from transfer.engines.meanings import mentioned
 from transfer.errors import BadUsage
 from transfer.model.mapping import Mapping, Policy
 from transfer.model.tables import Column, Table
@@ -13,7 +14,7 @@ from transfer.shaping.expressions import analyse
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/""", re.S)
 _VOLATILE = re.compile(
-    r"\b(now|rand|random|newid|uuid|gen_random_uuid|curdate|curtime|sysdate|today|nextval|unixepoch"
+    r"\b(now|rand|random|newid|uuid|gen_random_uuid|curdate|curtime|sysdate|today|date|time|datetime|julianday|nextval|unixepoch"
     r"|get(utc)?date|sys(utc)?datetime\w*|(clock|statement|transaction|utc|unix)_timestamp)\s*\(\s*\d*\)"
     r"|\b(current_(date|time|timestamp)|localtime(stamp)?)\b|'(now|today|yesterday|tomorrow)'",
     re.I,
@@ -53,6 +54,14 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy) -> Mapped:
     if not columns:
         raise BadUsage("no column is left")
     listed = list(columns.values())
+    masked = [
+        column.name for column in listed if column.expression and column.name in spelled.values()
+    ]
+    for column in listed:
+        if shown := mentioned(column.generated or "", masked):
+            raise BadUsage(
+                f'"{column.name}" is generated from the masked "{shown[0]}"; drop or compute it too'
+            )
 
     key = tuple(_names(mapping.key, listed)) or source.key
     if not set(key) <= set(columns):

@@ -30,6 +30,11 @@ def parse(database: embedded.Database, text: pa.Array, wanted: DataType) -> pa.A
         value = (
             f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
         )
+    if wanted.kind is Kind.FLOAT:
+        # So few digits always print back the same. More must be seen to.
+        digits = r"length(trim(regexp_replace(c0, '[eE].*|\D', '', 'g'), '0'))"
+        same = f"{value}::VARCHAR IN (c0, c0 || '.0')"
+        value = f"CASE WHEN {digits} <= {6 if wanted.size == 32 else 15} OR {same} THEN {value} END"
     if wanted.kind is Kind.INTERVAL:
         value = f"CASE WHEN abs(hour({value})) <= {values.MOST_INTERVAL_HOURS} THEN {value} END"
     as_bytes = "::BLOB" * (wanted.kind is Kind.UUID)

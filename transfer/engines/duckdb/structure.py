@@ -54,7 +54,7 @@ def structure(connection: Connection, table: Table) -> Structure:
         if counted and (found := connection.execute(_SEQUENCE, [counted[1].replace('"', "")])):
             counters.append(Counter(name, *found[0]))
         # The catalog shows a generated column's expression as its default.
-        elif sql and any(meanings.mentioned(re.sub(r"'[^']*'", "", sql), names)):
+        elif sql and any(meanings.mentioned(re.sub(r"'[^']*'|\"?\w+\"?\(", "", sql), names)):
             left.append(f"the expression that generates {name}")
         elif sql:
             defaults.append(meanings.default(name, sql))

@@ -35,6 +35,13 @@ _AS_TEXT = "CAST({} AS VARCHAR(4000))"
 def reading(dbms: str, code: int, name: str, size: int, scale: int) -> tuple[DataType, str]:
     """A column's type, and the SQL, with {} for its name, that fetches it unaltered."""
     found = _FIXED.get(code)
+    # Its driver has money as a float and an oid as signed, and says this of any unsized numeric.
+    if dbms == "PostgreSQL" and (
+        name in ("money", "oid", "xid") or (name, size, scale) == ("numeric", 28, 6)
+    ):
+        return OTHER, _AS_TEXT.format("CAST({} AS NUMERIC)" if name == "money" else "{}").replace(
+            "(4000)", ""
+        )
     if code in _DECIMALS:
         fits = 0 <= scale <= size and 0 < size <= MAX_DECIMAL_DIGITS
         return DataType(Kind.DECIMAL, size, scale) if fits else OTHER, "{}"
@@ -49,8 +56,13 @@ def reading(dbms: str, code: int, name: str, size: int, scale: int) -> tuple[Dat
         # Its driver cuts integers to 32 bits, floats to 15 digits and text at a NUL.
         if found.kind is Kind.TEXT:
             return found, AS_HEX
-        if found.kind in (Kind.INTEGER, Kind.FLOAT):
-            return BIGINT if found.kind is Kind.INTEGER else DOUBLE, "nullif(quote({}), 'NULL')"
+        if found.kind is Kind.INTEGER:
+            return BIGINT, "nullif(quote({}), 'NULL')"
+        if found.kind is Kind.FLOAT:
+            return (
+                DOUBLE,
+                "CASE WHEN CAST({} AS REAL) <> {} THEN 'inexact' ELSE nullif(quote({}), 'NULL') END",
+            )
         if found.kind is Kind.BOOLEAN:
             return found, _AS_TEXT
     if dbms == "PostgreSQL":

@@ -65,9 +65,10 @@ class PostgresBuilder(Builder):
 
     def _make_counter(self, table: Table, counter: Counter) -> tuple[str, ...]:
         column, name = table.column(counter.column), self.quote(counter.column)
+        options = f"INCREMENT BY {counter.step} {counter.options or ''}".strip()
         if not counter.native and column.type.kind is Kind.INTEGER and not column.nullable:
             when = "ALWAYS" if counter.always else "BY DEFAULT"
-            identity = f"ADD GENERATED {when} AS IDENTITY (INCREMENT BY {counter.step})"
+            identity = f"ADD GENERATED {when} AS IDENTITY ({options})"
             return (self.alter(table, f"ALTER COLUMN {name} {identity}"),)
         own = f"{table.name.name[:28]}_{counter.column[:28]}_seq"
         sequence = counter.native or f"{self.quote(table.name.schema)}.{self.quote(own)}"
@@ -77,7 +78,7 @@ class PostgresBuilder(Builder):
             else ""
         )
         return (
-            f"CREATE SEQUENCE IF NOT EXISTS {sequence} INCREMENT BY {counter.step}{owner}",
+            f"CREATE SEQUENCE IF NOT EXISTS {sequence} {options}{owner}",
             self.alter(table, f"ALTER COLUMN {name} SET DEFAULT nextval({literal(sequence)})"),
         )
 

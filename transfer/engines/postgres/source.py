@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 from uuid import uuid4
 
@@ -156,7 +157,8 @@ class PostgresView:
         return structure.structure(self._connection, self.relations[name])
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        return chunks.split(self._connection, self.relations[table.name], size, chunk_rows)
+        relation = replace(self.relations[table.name], table=table)
+        return chunks.split(self._connection, relation, size, chunk_rows)
 
     def reader(self, raw: bool) -> "PostgresReader":
         return PostgresReader(self, raw)

@@ -40,7 +40,7 @@ _ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", 
 
 _CHECKS = f"""
     SELECT conname, pg_get_expr(conbin, conrelid),
-        {CALLS_OWN.format(catalog="pg_constraint", oid="k.oid")}
+           NOT convalidated OR {CALLS_OWN.format(catalog="pg_constraint", oid="k.oid")}
     FROM pg_constraint k WHERE conrelid = ? AND contype = 'c' ORDER BY 1"""
 
 # The sequence behind an identity column, or behind a default that is just its nextval().
@@ -55,7 +55,11 @@ SEQUENCE_OF = """coalesce(
 _COLUMNS = f"""
     SELECT attname, CASE WHEN attgenerated = '' THEN pg_get_expr(adbin, adrelid) END,
            {CALLS_OWN.format(catalog="pg_attrdef", oid="ad.oid")}, attidentity,
-           seqrelid::regclass::text, seqincrement, has_sequence_privilege(seqrelid, 'SELECT'),
+           seqrelid::regclass::text, seqincrement,
+           CASE WHEN seqcycle OR seqmin <> 1 OR seqmax NOT IN (32767, 2147483647, 9223372036854775807)
+                THEN format('MINVALUE %%s MAXVALUE %%s START %%s %%sCYCLE', seqmin, seqmax, seqstart,
+                            CASE WHEN NOT seqcycle THEN 'NO ' END) END,
+           has_sequence_privilege(seqrelid, 'SELECT'),
            seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass,
            col_description(attrelid, attnum), attcollation <> (SELECT typcollation FROM pg_type
                WHERE oid = atttypid)
@@ -111,7 +115,7 @@ def structure(connection: Connection, relation: Relation) -> Structure:
         )
         involved = tuple(columns) if plain else meanings.mentioned(sql, names)
         # Nowhere else can its check be put off, so elsewhere it could refuse what the source allows.
-        plain = plain and kind != "x" and not deferrable
+        plain = plain and kind != "x" and not deferrable and "NULLS NOT DISTINCT" not in sql
         indexes.append(
             Index(name, involved, unique, bool(kind), plain, descending, constraint or sql)
         )
@@ -136,31 +140,24 @@ def structure(connection: Connection, relation: Relation) -> Structure:
         else:
             left.append(f"foreign key {name}")
 
-    for name, sql, calls_own in connection.execute(_CHECKS, oid):
-        if calls_own:
+    for name, sql, unusable in connection.execute(_CHECKS, oid):
+        if unusable:
             left.append(f"check {name}")
         else:
             checks.append(meanings.check(name, sql, names))
 
     for row in connection.execute(_COLUMNS, oid):
-        name, sql, calls_own, identity, sequence, step, readable, owned, comment, collated = row
+        name, sql, calls_own, identity, sequence, *rest, comment, collated = row
         if sequence:
+            step, limits, readable, owned = rest
             following = None
             if readable:
                 query = f"SELECT last_value::numeric + {step} * is_called::int FROM {sequence}"
                 following = int(connection.execute(query)[0][0])
             else:
                 left.append(f"the next value of {sequence}, which this role may not read")
-            counters.append(
-                Counter(
-                    name,
-                    following,
-                    step,
-                    identity == "a",
-                    None if identity else sequence,
-                    bool(owned),
-                )
-            )
+            always, native = identity == "a", None if identity else sequence
+            counters.append(Counter(name, following, step, always, native, bool(owned), limits))
         elif calls_own:
             left.append(f"default of {name}")
         elif sql:

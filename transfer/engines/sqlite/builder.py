@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from transfer.engines.builder import Builder, Part, Query, Stage, Step
-from transfer.model.structure import Clock, Counter, ForeignKey
+from transfer.model.structure import Clock, Counter, ForeignKey, Structure
 from transfer.model.tables import Column, Table
 
 
@@ -65,6 +65,11 @@ class SqliteBuilder(Builder):
     def statistics(self, table: Table) -> Iterator[Step]:
         sampled = "PRAGMA analysis_limit = 1000", f"ANALYZE {self.dialect.qualified(table.name)}"
         yield Step(Stage.LINKS, "statistics", sampled)
+
+    def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
+        """The rest is part of the table, and changes only when --clear-target makes that anew."""
+        for index in (index for index in table.structure.indexes if index not in now.indexes):
+            yield None, f"DROP INDEX IF EXISTS {self.quote(index.name)}"
 
     def has(self, table: Table, key: ForeignKey) -> Query | None:
         return None

@@ -32,8 +32,9 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
             remedy = "Try again when it has finished, or raise --lock-timeout."
             kind = ViewLost if role == "source" else Blocked
             raise kind(f"Another process keeps {path} locked.", remedy) from None
-        if isinstance(error, dbapi.IntegrityError):
-            message = "a row breaks a UNIQUE, NOT NULL or CHECK constraint of the table."
+        if isinstance(error, dbapi.IntegrityError) or "Failed to reset" in message:
+            message = "a row breaks the table's key, or a UNIQUE, NOT NULL or CHECK constraint."
+            message += " If the source has dropped one, start --clear-target makes the table anew."
         if "Failed to step" in message:
             message = (
                 "a read failed midway, so the file may be damaged. Try PRAGMA integrity_check."

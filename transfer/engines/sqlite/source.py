@@ -119,7 +119,7 @@ class SqliteView:
         # The row ID reads the file in order, and unlike a declared key it is never NULL.
         by = table.key if self._without_rowid[table.name.name] else ()
         order, relation = self._order(table, by), f"main.{quote(table.name.name)}"
-        if not order or table.name.is_view:
+        if not order or table.name.is_view or (self._without_rowid[table.name.name] and not by):
             return Split()
         if not by:
             ends = (f"(SELECT {end}({order}) FROM {relation})" for end in ("min", "max"))

@@ -73,15 +73,15 @@ def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) 
     for name, unique, origin, partial in connection.query(listed, [table.name.name]):
         found, sql = connection.query(parts, [name]), definitions.get(name, "")
         columns, descending = tuple(c for c, _ in found), tuple(c for c, down in found if down)
-        plain = not partial and all(columns)
+        # Uniqueness that ignores case cannot be had from a plain index elsewhere.
+        folded = "SELECT 1 FROM pragma_index_xinfo(?) WHERE key AND coll <> 'BINARY' COLLATE NOCASE"
+        plain = not partial and all(columns) and not (unique and connection.query(folded, [name]))
         native = next((sql[t.start() :] for t in _TOKEN.finditer(sql) if t[0] == "("), None)
-        if not plain:
-            columns, descending = (
-                meanings.mentioned(native or "", [c.name for c in table.columns]),
-                (),
-            )
         if origin == "u":
             name = f"{table.name.name}_{'_'.join(columns)}_key"
+        if not plain:
+            names = [column.name for column in table.columns]
+            columns, descending = meanings.mentioned(native or "", names), ()
         yield Index(name, columns, bool(unique), origin == "u", plain, descending, native)
 
 

@@ -184,7 +184,11 @@ class SqliteSession(SqlTables):
         return deleted
 
     def read(self, table: Table) -> Batches:
-        return self._connection.read(table, "1", ())
+        # What came as another engine's text is plain text here, not a mixture to be quoted.
+        columns = tuple(
+            replace(c, type=TEXT) if c.type.kind is Kind.OTHER else c for c in table.columns
+        )
+        return self._connection.read(replace(table, columns=columns), "1", ())
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         return Tally(
