@@ -125,6 +125,9 @@ class Fitter:
                 raise Unfit(
                     f'its column "{found.name}" is generated, and might not equal the source\'s'
                 )
+            if not self.same_engine and found.declared == wanted.declared:
+                # The catalog cannot say that a tinyint(1) was chosen to hold a boolean.
+                found = replace(found, type=wanted.type)
             source = replace(source, type=mapped.types.get(source.name, source.type))
             fitted.append((found, self._carried(source, wanted, carried, found)))
         if unfilled := set(existing.required) - {column.name for column, _ in fitted}:
