@@ -1,6 +1,7 @@
 """MariaDB for the tests: a server of their own, or the one that TRANSFER_TEST_MYSQL_URL names."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -167,3 +168,26 @@ def mariadb(database):
 @pytest.fixture
 def other_mariadb(database):
     return database("mariadb")
+
+
+@pytest.fixture(scope="session")
+def sakila_database(mariadb_server):
+    with closing(Mariadb(mariadb_server)) as database:
+        yield database
+
+
+@pytest.fixture
+def sakila(samples, sakila_database):
+    """Loaded once, so no test may change it."""
+    if not sakila_database.all_tables():
+        several = pymysql.constants.CLIENT.MULTI_STATEMENTS
+        with sakila_database.connect(client_flag=several) as connection:
+            for part in ("schema", "data"):
+                script = (samples / f"sakila-mysql/sakila-mv-{part}.sql").read_text()
+                script = re.sub(r"(?m)^(DROP SCHEMA|CREATE SCHEMA|USE) .*", "", script)
+                # DELIMITER is a word of the command-line client; the server needs no such help.
+                script = re.sub(r"(?m)^DELIMITER .*", "", script)
+                script = re.sub(r"(?m)(;;|//|\$\$) *$", ";", script).replace("sakila.", "")
+                with connection.cursor() as cursor:
+                    cursor.execute(script)
+    return sakila_database

@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
-import pymysql
 import pytest
 
 WIDE = "9" * 35 + "." + "1" * 30
@@ -83,6 +82,16 @@ def test_every_type_arrives_exactly(transfer, mariadb, database, every_type, int
     assert list(row) == every_type
     assert set(before + after) == {None}
     transfer("verify", "job")
+
+
+def test_every_type_read_as_text_is_parsed_back(transfer, mariadb, database, every_type):
+    """A column that has a replacement is read as text."""
+    plain, parsed = database("duckdb"), database("duckdb")
+    transfer.start(mariadb, plain, name="plain")
+    names = [f"c{i}" for i, value in enumerate(every_type) if not isinstance(value, bytes)]
+    text = "[map.t.replace]\n" + "".join(f"{name} = 'NULL'\n" for name in names)
+    transfer("start", transfer.job_file(mariadb, parsed, text), env={"TZ": "America/Lima"})
+    assert parsed.contents() == plain.contents()
 
 
 def test_between_two_servers_types_and_zero_dates_stay(
@@ -222,17 +231,8 @@ def test_rows_larger_than_a_packet_arrive(transfer, mariadb, other_mariadb):
 
 
 @pytest.mark.parametrize("into", ["duckdb", "postgres"])
-def test_sakila_arrives_row_for_row(transfer, mariadb, database, samples, into):
-    with mariadb.connect(client_flag=pymysql.constants.CLIENT.MULTI_STATEMENTS) as connection:
-        for part in ("schema", "data"):
-            script = (samples / f"sakila-mysql/sakila-mv-{part}.sql").read_text()
-            script = re.sub(r"(?m)^(DROP SCHEMA|CREATE SCHEMA|USE) .*", "", script)
-            # DELIMITER is a word of the command-line client; the server needs no such help.
-            script = re.sub(r"(?m)^DELIMITER .*", "", script)
-            script = re.sub(r"(?m)(;;|//|\$\$) *$", ";", script).replace("sakila.", "")
-            with connection.cursor() as cursor:
-                cursor.execute(script)
-    target = database(into)
+def test_sakila_arrives_row_for_row(transfer, sakila, database, into):
+    mariadb, target = sakila, database(into)
     transfer.start(mariadb, target)
     assert target.tables() == mariadb.tables()
     assert len(target.tables()) == 16

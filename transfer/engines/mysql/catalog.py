@@ -1,12 +1,13 @@
 """What the server says about its tables and about itself."""
 
+import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.connection import Connection, Rejected, quote
+from transfer.engines.mysql.connection import Connection, Rejected, qualified, quote
 from transfer.model.tables import Column, Size, Table, TableName
 
 _TABLES = """
@@ -15,7 +16,8 @@ _TABLES = """
 _COLUMNS = """
     SELECT table_name, column_name, column_type, collation_name, is_nullable,
            is_nullable = 'NO' AND column_default IS NULL AND data_type <> 'enum'
-           AND extra NOT LIKE '%auto_increment%' AND extra NOT LIKE '%GENERATED%'
+           AND extra NOT LIKE '%auto_increment%' AND extra NOT LIKE '%GENERATED%',
+           generation_expression, extra
     FROM information_schema.columns WHERE table_schema = ?{only} ORDER BY ordinal_position"""
 _KEYS = """
     SELECT table_name, column_name, sub_part FROM information_schema.statistics
@@ -28,6 +30,7 @@ _TRIGGERS = """
     SELECT trigger_name FROM information_schema.triggers
     WHERE event_object_schema = ? AND event_object_table = ? AND event_manipulation <> 'UPDATE'
     ORDER BY trigger_name"""
+_VIEWS = "SELECT table_name, view_definition FROM information_schema.views WHERE table_schema = ?"
 _TRANSACTIONAL = ("InnoDB", "ROCKSDB")
 
 
@@ -51,39 +54,73 @@ class Relation:
 def relations(connection: Connection, schema: str, only: str | None = None) -> list[Relation]:
     """Of one database, or only the one with that name."""
 
-    def ask(sql: str) -> dict[str, list[Any]]:
-        rows = connection.execute(
-            sql.format(only=" AND table_name = ?" if only else ""),
-            [schema, only] if only else [schema],
-        )
+    def grouped(sql: str) -> dict[str, list[Any]]:
+        query = sql.format(only=" AND table_name = ?" if only else "")
         by_table = defaultdict(list)
-        for name, *rest in rows:
-            by_table[name].append([v.decode() if isinstance(v, bytes) else v for v in rest])
+        for name, *rest in ask(connection, query, schema, *filter(None, [only])):
+            by_table[name].append(rest)
         return by_table
 
-    if not (tables := ask(_TABLES)):
+    if not (tables := grouped(_TABLES)):
         return []
-    columns, keys = ask(_COLUMNS), ask(_KEYS)
-    checks = ask(_CHECKS) if connection.mariadb else {}
+    columns, keys = grouped(_COLUMNS), grouped(_KEYS)
+    checks = grouped(_CHECKS) if connection.mariadb else {}
     found = []
     for name, [(kind, engine, created, rows, size)] in tables.items():
-        described = tuple(_column(row, checks.get(name, [])) for row in columns[name])
+        described = tuple(_column(connection, row, checks.get(name, [])) for row in columns[name])
         # A system-versioned table's key ends in a hidden column, which current rows all share.
         names = {column.name for column in described}
         key = tuple(part for part, _ in keys[name] if part in names)
-        table = Table(TableName(schema, name, schema == connection.database), described, key)
+        if is_view := kind == "VIEW":
+            # What a view's columns say of NULL is only the server's guess.
+            described = tuple(replace(column, nullable=True) for column in described)
+        place = TableName(schema, name, schema == connection.database, is_view)
+        table = Table(place, described, key)
         is_table = kind in ("BASE TABLE", "SYSTEM VERSIONED")
         ordered = bool(key) and not any(prefix for _, prefix in keys[name])
-        required = tuple(row[0] for row in columns[name] if row[-1])
+        required = tuple(row[0] for row in columns[name] if row[4])
         estimate = Size(rows or 0, size or 0)
         found.append(Relation(table, is_table, engine, created, ordered, required, estimate))
     return found
 
 
-def _column(row: list[Any], checks: list[Any]) -> Column:
-    name, spelled, collation, nullable, _ = row
+def _column(connection: Connection, row: list[Any], checks: list[Any]) -> Column:
+    name, spelled, collation, nullable, _, expression, extra = row
     json = spelled == "longtext" and [f"json_valid({quote(name)})"] in checks
-    return types.column(name, spelled, collation, nullable == "YES", json)
+    column = types.column(name, spelled, collation, nullable == "YES", json)
+    # The last two are the period of a system-versioned table.
+    if expression in (None, "", "ROW START", "ROW END"):
+        return column
+    kept = "VIRTUAL" if "VIRTUAL" in extra else "STORED"
+    return replace(column, generated=f"AS ({as_written(connection, expression)}) {kept}")
+
+
+def as_written(connection: Connection, expression: str) -> str:
+    """MySQL's catalog escapes an expression's quotes and backslashes once more."""
+    return expression if connection.mariadb else re.sub(r"\\(['\\])", r"\1", expression)
+
+
+def ask(connection: Connection, sql: str, *parameters: object) -> list[list[Any]]:
+    """MySQL gives some of its catalog's text as bytes."""
+    return [
+        [value.decode(errors="replace") if isinstance(value, bytes) else value for value in row]
+        for row in connection.execute(sql, parameters)
+    ]
+
+
+def beyond_snapshot(connection: Connection, found: list[Relation]) -> dict[TableName, str]:
+    """Tables that no snapshot covers, and the views that may read one, each with the reason."""
+    reasons = {r.table.name: str(r.engine) for r in found if r.is_table and not r.transactional}
+    views = ask(connection, _VIEWS, connection.database) if reasons else []
+    pending = list(reasons)
+    for table in pending:
+        for name, sql in views:
+            view = TableName(connection.database, name)
+            # Without SHOW VIEW, the definition is blank.
+            if view not in reasons and (not sql or qualified(table) in sql):
+                reasons[view] = f"{'reads' if sql else 'without SHOW VIEW, may read'} {table.name}"
+                pending.append(view)
+    return reasons
 
 
 def triggers(connection: Connection, name: TableName) -> list[str]:

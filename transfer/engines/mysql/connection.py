@@ -33,6 +33,7 @@ _SETTINGS = {
     "sql_safe_updates": 0,
     "sql_auto_is_null": 0,
     "sql_notes": 1,
+    "sql_quote_show_create": 1,
     "completion_type": 0,
     "wait_timeout": _PATIENCE,
     "net_write_timeout": _PATIENCE,
@@ -166,7 +167,8 @@ class Connection:
         if self.server.role == "source":
             return "SELECT"
         return (
-            "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, TRIGGER, CREATE TEMPORARY TABLES"
+            "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, REFERENCES, TRIGGER,"
+            " CREATE TEMPORARY TABLES"
         )
 
     def _set_up(self) -> None:
@@ -215,6 +217,15 @@ class Connection:
         with self._explained(), self._connection.cursor() as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
+
+    def show_create(self, name: TableName) -> str:
+        """Fetched as bytes, because MariaDB prints a binary default as it is, UTF-8 or not."""
+        self._connection.use_unicode = False
+        try:
+            printed: bytes = self.execute(f"SHOW CREATE TABLE {qualified(name)}")[0][1]
+        finally:
+            self._connection.use_unicode = True
+        return printed.decode(errors="replace")
 
     def change(self, sql: str | bytes) -> int:
         """Returns the rows affected. A warning, which is how a value gets altered, is an error."""

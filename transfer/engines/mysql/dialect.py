@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from transfer.engines.dialect import Dialect
 from transfer.engines.mysql import sizing, types
+from transfer.engines.mysql.builder import MysqlBuilder
 from transfer.engines.mysql.connection import Connection, quote
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
@@ -15,6 +16,7 @@ class MysqlDialect(Dialect):
     # Columns always do, and tables do on Windows and macOS.
     ignores_case = True
     floats_are_ieee = False
+    builder_class = MysqlBuilder
     reserved_columns = frozenset({"db_row_id", "db_trx_id", "db_roll_ptr", "fts_doc_id"})
     exact_only_as_text = frozenset(
         {Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL, Kind.UUID}
@@ -24,6 +26,7 @@ class MysqlDialect(Dialect):
     read_epoch = Dialect.read_epoch + " LOCK IN SHARE MODE"
 
     def __init__(self, connection: Connection) -> None:
+        self._mariadb = connection.mariadb
         self._collation = types.EXACT_COLLATIONS[0 if connection.mariadb else 1]
         # Named locks belong to the whole server, and their names are short.
         database = hashlib.sha256(connection.database.encode()).hexdigest()[:32]
@@ -49,15 +52,18 @@ class MysqlDialect(Dialect):
         return sizing.fit(known, key)
 
     def create_table(self, table: Table) -> str:
-        # NULL is spelled out, since on some servers a timestamp is NOT NULL by default.
-        columns = ", ".join(
-            f"{quote(column.name)} {column.declared} {'NULL' if column.nullable else 'NOT NULL'}"
-            for column in table.columns
-        )
+        columns = ", ".join(self.column(table, column) for column in table.columns)
         return (
             f"CREATE TABLE {self.qualified(table.name)} ({columns}) ENGINE = InnoDB"
             f" ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4 COLLATE {self._collation}"
         )
+
+    def column(self, table: Table, column: Column) -> str:
+        # NULL is spelled out, since on some servers a timestamp is NOT NULL by default.
+        # MariaDB takes neither word on a generated column.
+        null = "NULL" if column.nullable else "NOT NULL"
+        rest = column.generated, None if column.generated and self._mariadb else null
+        return " ".join(filter(None, (quote(column.name), column.declared, *rest)))
 
     def add_key(self, table: Table) -> list[str]:
         # Only a table that the user made can have such a column, and no key can be built on it.

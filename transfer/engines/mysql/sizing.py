@@ -12,6 +12,8 @@ _BYTES_PER_UNIT = {"char": 4, "varchar": 4, "binary": 1, "varbinary": 1}
 _LONGEST_IN_PAGE = 7_900
 # A string that can be longer than this may move out of the page, and leaves a pointer there.
 _ALWAYS_IN_PAGE, _POINTER = 255, 41
+# Enough to tell most values apart, and no more than a tinytext or tinyblob holds.
+_LONGEST_PREFIX = 255
 
 
 def retyped(column: Column, declared: str) -> Column:
@@ -35,6 +37,16 @@ def fit(columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
             if excess > 0 and (saved := measure(sized[column.name]) - measure(loose)) > 0:
                 sized[column.name], excess = loose, excess - saved
     return list(sized.values())
+
+
+def prefixes(columns: Sequence[Column]) -> dict[str, int]:
+    """How much to index of each string that is too long to be in an index whole."""
+    given = {column.name: column for column in columns}
+    return {
+        cut.name: min(Spelling.of(cut.declared).numbers[0], _LONGEST_PREFIX)
+        for cut in _key(list(columns))
+        if cut != given[cut.name]
+    }
 
 
 def _key(columns: list[Column]) -> list[Column]:

@@ -1,9 +1,10 @@
 """MySQL and MariaDB as a source: one connection, in one snapshot, feeds every worker."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from uuid import uuid4
 
-from transfer.engines.mysql import catalog, chunks, reading
+from transfer.engines.mysql import catalog, chunks, generated, reading, structure
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.connection import (
     DENIED,
@@ -20,6 +21,7 @@ from transfer.engines.protocols import Batches, Choose, Options
 from transfer.errors import Failed, TransferError, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
+from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
@@ -58,7 +60,7 @@ class MysqlSource:
 
 def _chosen(connection: Connection, choose: Choose) -> list[Relation]:
     found = catalog.relations(connection, connection.database)
-    tables = {relation.table.name: relation for relation in found if relation.is_table}
+    tables = {r.table.name: r for r in found if r.is_table or r.table.name.is_view}
     return [tables[name] for name in choose(sorted(tables))]
 
 
@@ -68,7 +70,8 @@ def _check_access(connection: Connection, relations: list[Relation]) -> None:
         try:
             # The catalog hides the columns that were not granted, but these two fail over them.
             connection.execute(f"SELECT * FROM {qualified(name)} LIMIT 0")
-            connection.execute(f"SHOW CREATE TABLE {qualified(name)}")
+            if not name.is_view:
+                connection.show_create(name)
         except Rejected as error:
             if error.code not in DENIED:
                 raise
@@ -89,7 +92,14 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
     if locking is Locking.UPDATE_LOCK:
         _lock(connection, [relation.table.name for relation in relations])
         return catalog.executed_transactions(connection)
-    if uncovered := [f"{r.table.name} ({r.engine})" for r in relations if not r.transactional]:
+    names = [relation.table.name for relation in relations]
+    if any(name.is_view for name in names):
+        beyond = catalog.beyond_snapshot(
+            connection, catalog.relations(connection, connection.database)
+        )
+    else:
+        beyond = catalog.beyond_snapshot(connection, relations)
+    if uncovered := [f"{name} ({beyond[name]})" for name in names if name in beyond]:
         raise Failed(
             f"In the source, no snapshot covers {', '.join(uncovered)}.",
             "Use --locking update-lock, which makes writers wait while rows are read,"
@@ -129,7 +139,10 @@ class MysqlView:
         # No update times: the server caches them, and forgets them when it closes a table.
         tables = tuple(TableEvidence(r.table.name, r.table.shape, r.table.key) for r in relations)
         identity = catalog.identity(connection)
-        self.evidence = SourceEvidence(uuid4().hex, identity, tables, transaction=transaction)
+        others = structure.other_objects(connection, self._relations)
+        self.evidence = SourceEvidence(
+            uuid4().hex, identity, tables, transaction=transaction, left_behind=others
+        )
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         relation = self._relations[name]
@@ -137,7 +150,27 @@ class MysqlView:
         if size.rows < _TRUSTED_ESTIMATE or not chunks.has_usable_key(relation):
             [(rows,)] = self._connection.execute(f"SELECT COUNT(*) {chunks.rows(table, Span())}")
             size = Size(rows, size.bytes)
-        return table, size
+        if size.rows < _TRUSTED_ESTIMATE:
+            table = self._with_odd_enums(table)
+        return generated.portable(table), size
+
+    def _with_odd_enums(self, table: Table) -> Table:
+        """No strict session can write an enum's error value, but a varchar holds it as ''."""
+        enums = [column.name for column in table.columns if column.declared.startswith("enum(")]
+        if not enums or table.name.is_view:
+            return table
+        tests = ", ".join(f"MAX({quote(name)} + 0 = 0)" for name in enums)
+        [found] = self._connection.execute(f"SELECT {tests} {chunks.rows(table, Span())}")
+        odd = {name for name, holds in zip(enums, found, strict=True) if holds}
+        columns = (
+            replace(column, odd=True, native="varchar(255)") if column.name in odd else column
+            for column in table.columns
+        )
+        return replace(table, columns=tuple(columns))
+
+    def structure(self, name: TableName) -> Structure:
+        table = self._relations[name].table
+        return Structure() if name.is_view else structure.structure(self._connection, table)
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         if chunks.has_usable_key(self._relations[table.name]):

@@ -23,7 +23,7 @@ from transfer.engines.mysql.dialect import MysqlDialect
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
-from transfer.errors import Failed, TransferError
+from transfer.errors import Declined, Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
 from transfer.model.tables import Column, Span, Table, TableName
@@ -31,6 +31,30 @@ from transfer.model.types import OTHER, Kind
 
 _TAGS = 256
 _NOT_OURS_TO_KILL = 1095
+# Ways in which a server will not have a definition. A duplicate in a unique key is not among them.
+_DECLINED = {
+    *(1054, 1064, 1235, 1300, 1305, 1644, 1907, 3106),  # SQL that it does not take
+    *(
+        1061,
+        1069,
+        1070,
+        1071,
+        1089,
+        1118,
+        1170,
+        1214,
+        1252,
+        1280,
+        1283,
+        1687,
+        1709,
+        3152,
+    ),  # indexes
+    *(1005, 1215, *range(1821, 1827), 1830, 1832, 1833, 1905, 3104, 3780),  # foreign keys
+    *(1901, 4025, *range(3812, 3824)),  # checks
+    *(1063, 1067, 1075, 1101, 4029, *range(3767, 3775)),  # defaults and counters
+    *(1628, 1629, 4089),  # comments
+}
 
 
 class MysqlTarget:
@@ -87,7 +111,12 @@ class MysqlSession(SqlTables):
                 self.execute(f"SET {setting}")
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        rows = self._connection.execute(sql, parameters)
+        try:
+            rows = self._connection.execute(sql, parameters)
+        except Rejected as error:
+            if error.code in _DECLINED and sql.startswith(("ALTER TABLE", "SIGNAL")):
+                raise Declined(error.message) from None
+            raise
         if sql == self.dialect.lock_ledger:
             if rows != [(1,)]:
                 raise self._connection.explain(LOCK_TIMEOUT, "")
@@ -125,6 +154,7 @@ class MysqlSession(SqlTables):
         elif not relation.transactional:
             unfit = f"its engine, {relation.engine}, cannot commit rows together with the ledger"
         rules = ", ".join(f"trigger {each}" for each in catalog.triggers(self._connection, name))
+        # No foreign key is named, since every session that writes holds them all off.
         return Existing(table, qualified(name), rules or None, unfit, required=relation.required)
 
     def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
