@@ -236,11 +236,7 @@ def test_text_that_the_catalog_cannot_hold_is_never_carried_garbled(
         " CONSTRAINT sure CHECK (s <> '?'))"
     )
     [table] = transfer.start(mariadb, other_mariadb, "--json").json["tables"]
-    print(
-        table["left_behind"],
-        mariadb.run("SHOW CREATE TABLE t"),
-        other_mariadb.run("SHOW CREATE TABLE t"),
-    )
+    other_mariadb.insert("t", [("😀",)])
     assert "default of s" in table["left_behind"]
     for value in "😡?":
         with pytest.raises(pymysql.DatabaseError, match="CONSTRAINT"):
