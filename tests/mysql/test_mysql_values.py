@@ -140,7 +140,7 @@ def test_postgres_values_arrive_exactly(transfer, postgres, mariadb):
     assert mariadb.run("SELECT * FROM t") == [
         (
             *(AN_ID, 1, 0.5, "1" + "0" * 45, Decimal("-1.25"), b"\0'\\\xff"),
-            *(datetime.combine(date(2100, 1, 1), time()), date(1, 1, 1), timedelta(days=1)),
+            *(datetime.combine(date(2100, 1, 1), time()), date(1, 1, 1), "24:00:00"),
             *("1 mon", '{"b":1, "b":2}', "{1}"),
         )
     ]
@@ -162,11 +162,6 @@ def test_an_existing_uuid_column_is_filled(transfer, postgres, mariadb):
 @pytest.mark.parametrize(
     ("kind", "value", "existing"),
     [
-        ("float8", "'NaN'", None),
-        ("float4", "'infinity'", None),
-        ("float8", "'-0'", None),
-        ("date", "'infinity'", None),
-        ("timestamp", "'10000-01-01'", None),
         ("text", "'a '", "char(5)"),
         ("text", "'名'", "text CHARACTER SET latin1"),
         ("bytea", "'a'", "binary(2)"),
@@ -180,10 +175,30 @@ def test_a_value_that_the_target_would_alter_stops_by_name(
         f"CREATE TABLE t (id int PRIMARY KEY, v {kind})",
         f"INSERT INTO t VALUES (1, NULL), (2, {value})",
     )
-    if existing:
-        mariadb.run(f"CREATE TABLE t (id int, v {existing})")
+    mariadb.run(f"CREATE TABLE t (id int, v {existing})")
     assert 'Table t, column "v", key id = 2' in transfer.start(postgres, mariadb, expect=1).err
     assert mariadb.one("SELECT count(*) FROM t") == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("float8", "NaN"),
+        ("float4", "Infinity"),
+        ("float8", "-0"),
+        ("date", "infinity"),
+        ("timestamp", "10000-01-01 00:00:00"),
+    ],
+)
+def test_an_extreme_value_stops_by_name_unless_the_plan_saw_it(
+    transfer, postgres, mariadb, kind, value
+):
+    postgres.run(f"CREATE TABLE t (id int PRIMARY KEY, v {kind})", "INSERT INTO t VALUES (1, NULL)")
+    transfer.start(postgres, mariadb)
+    postgres.run(f"INSERT INTO t VALUES (2, '{value}')")
+    assert 'Table t, column "v", key id = 2' in transfer("sync", "job", expect=1).err
+    transfer("start", "job", "--clear-target")
+    assert mariadb.run("SELECT * FROM t ORDER BY id") == [(1, None), (2, value)]
 
 
 @pytest.mark.parametrize("value", ["0000-00-00", "2019-07-00", "2019-02-31"])
