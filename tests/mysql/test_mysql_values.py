@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
-import pymysql
 import pytest
 
 WIDE = "9" * 35 + "." + "1" * 30
@@ -85,6 +84,16 @@ def test_every_type_arrives_exactly(transfer, mariadb, database, every_type, int
     transfer("verify", "job")
 
 
+def test_every_type_read_as_text_is_parsed_back(transfer, mariadb, database, every_type):
+    """A column that has a replacement is read as text."""
+    plain, parsed = database("duckdb"), database("duckdb")
+    transfer.start(mariadb, plain, name="plain")
+    names = [f"c{i}" for i, value in enumerate(every_type) if not isinstance(value, bytes)]
+    text = "[map.t.replace]\n" + "".join(f"{name} = 'NULL'\n" for name in names)
+    transfer("start", transfer.job_file(mariadb, parsed, text), env={"TZ": "America/Lima"})
+    assert parsed.contents() == plain.contents()
+
+
 def test_between_two_servers_types_and_zero_dates_stay(
     transfer, mariadb, other_mariadb, every_type
 ):
@@ -131,7 +140,7 @@ def test_postgres_values_arrive_exactly(transfer, postgres, mariadb):
     assert mariadb.run("SELECT * FROM t") == [
         (
             *(AN_ID, 1, 0.5, "1" + "0" * 45, Decimal("-1.25"), b"\0'\\\xff"),
-            *(datetime.combine(date(2100, 1, 1), time()), date(1, 1, 1), timedelta(days=1)),
+            *(datetime.combine(date(2100, 1, 1), time()), date(1, 1, 1), "24:00:00"),
             *("1 mon", '{"b":1, "b":2}', "{1}"),
         )
     ]
@@ -153,11 +162,6 @@ def test_an_existing_uuid_column_is_filled(transfer, postgres, mariadb):
 @pytest.mark.parametrize(
     ("kind", "value", "existing"),
     [
-        ("float8", "'NaN'", None),
-        ("float4", "'infinity'", None),
-        ("float8", "'-0'", None),
-        ("date", "'infinity'", None),
-        ("timestamp", "'10000-01-01'", None),
         ("text", "'a '", "char(5)"),
         ("text", "'名'", "text CHARACTER SET latin1"),
         ("bytea", "'a'", "binary(2)"),
@@ -171,10 +175,30 @@ def test_a_value_that_the_target_would_alter_stops_by_name(
         f"CREATE TABLE t (id int PRIMARY KEY, v {kind})",
         f"INSERT INTO t VALUES (1, NULL), (2, {value})",
     )
-    if existing:
-        mariadb.run(f"CREATE TABLE t (id int, v {existing})")
+    mariadb.run(f"CREATE TABLE t (id int, v {existing})")
     assert 'Table t, column "v", key id = 2' in transfer.start(postgres, mariadb, expect=1).err
     assert mariadb.one("SELECT count(*) FROM t") == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("float8", "NaN"),
+        ("float4", "Infinity"),
+        ("float8", "-0"),
+        ("date", "infinity"),
+        ("timestamp", "10000-01-01 00:00:00"),
+    ],
+)
+def test_an_extreme_value_stops_by_name_unless_the_plan_saw_it(
+    transfer, postgres, mariadb, kind, value
+):
+    postgres.run(f"CREATE TABLE t (id int PRIMARY KEY, v {kind})", "INSERT INTO t VALUES (1, NULL)")
+    transfer.start(postgres, mariadb)
+    postgres.run(f"INSERT INTO t VALUES (2, '{value}')")
+    assert 'Table t, column "v", key id = 2' in transfer("sync", "job", expect=1).err
+    transfer("start", "job", "--clear-target")
+    assert mariadb.run("SELECT * FROM t ORDER BY id") == [(1, None), (2, value)]
 
 
 @pytest.mark.parametrize("value", ["0000-00-00", "2019-07-00", "2019-02-31"])
@@ -222,17 +246,8 @@ def test_rows_larger_than_a_packet_arrive(transfer, mariadb, other_mariadb):
 
 
 @pytest.mark.parametrize("into", ["duckdb", "postgres"])
-def test_sakila_arrives_row_for_row(transfer, mariadb, database, samples, into):
-    with mariadb.connect(client_flag=pymysql.constants.CLIENT.MULTI_STATEMENTS) as connection:
-        for part in ("schema", "data"):
-            script = (samples / f"sakila-mysql/sakila-mv-{part}.sql").read_text()
-            script = re.sub(r"(?m)^(DROP SCHEMA|CREATE SCHEMA|USE) .*", "", script)
-            # DELIMITER is a word of the command-line client; the server needs no such help.
-            script = re.sub(r"(?m)^DELIMITER .*", "", script)
-            script = re.sub(r"(?m)(;;|//|\$\$) *$", ";", script).replace("sakila.", "")
-            with connection.cursor() as cursor:
-                cursor.execute(script)
-    target = database(into)
+def test_sakila_arrives_row_for_row(transfer, sakila, database, into):
+    mariadb, target = sakila, database(into)
     transfer.start(mariadb, target)
     assert target.tables() == mariadb.tables()
     assert len(target.tables()) == 16
