@@ -79,3 +79,12 @@ def test_a_bad_value_stops_the_run_until_the_job_says_what_to_do(transfer, sourc
     assert transfer("sync", "job", "--json").json["rejected"] == 1
     assert target.run("SELECT row_key FROM _transfer_rejects") == [("id = 25",)]
     assert target.one("SELECT count(*) FROM t") == 39
+
+
+def test_a_dropped_key_is_not_in_the_ledgers_bounds(transfer, source, target):
+    source.run("CREATE TABLE t (ssn varchar(20) PRIMARY KEY, n integer)")
+    source.insert("t", [(f"secret{i}", i) for i in range(50)])
+    transfer("start", transfer.job_file(source, target, "chunk_rows = 10\nmap.t.drop = 'ssn'"))
+    assert target.rows("t") == {(i,): 1 for i in range(50)}
+    plan = json.loads(target.one("SELECT table_plan FROM _transfer_tables"))
+    assert plan["split"]["by"] == []

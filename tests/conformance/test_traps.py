@@ -145,3 +145,18 @@ def test_bounds_between_wide_rows_keep_the_keys_own_order(transfer, postgres, ot
     transfer.start(postgres, other_postgres, "--chunk-rows", 20)
     assert len(other_postgres.ledger_chunks()) > 3
     assert other_postgres.run("SELECT n FROM t ORDER BY n") == [(n,) for n in range(1, 61)]
+
+
+def test_sync_drops_what_the_source_has_dropped(transfer, postgres, database, into):
+    target = database(into)
+    postgres.run(
+        "CREATE TABLE t (id int PRIMARY KEY, a int UNIQUE, b int DEFAULT 3, up int REFERENCES t)",
+        "CREATE UNIQUE INDEX by_b ON t (b); INSERT INTO t VALUES (1, 1, 1, NULL)",
+    )
+    transfer.start(postgres, target)
+    postgres.run(
+        "ALTER TABLE t DROP CONSTRAINT t_a_key, DROP CONSTRAINT t_up_fkey, ALTER b DROP DEFAULT",
+        "DROP INDEX by_b; INSERT INTO t VALUES (2, 1, 1, 99)",
+    )
+    transfer("sync", "job")
+    assert target.contents() == postgres.contents()

@@ -120,6 +120,7 @@ class Ledger:
 
     def __init__(self, session: Session, run: str) -> None:
         self._session, self._run, self._sql = session, run, session.execute
+        self._seen = False
 
     def books(self) -> Books | None:
         if not self._exists():
@@ -174,11 +175,14 @@ class Ledger:
         return self._session.dialect.fold(name.schema), self._session.dialect.fold(name.name)
 
     def _exists(self) -> bool:
+        if self._seen:
+            return True
         if self._missing():
             return False
         newest = self._sql("SELECT max(format) FROM _transfer_runs")[0][0] or FORMAT
         if newest > FORMAT:
             raise Failed(f"The target's ledger has format {newest}, from a newer release.")
+        self._seen = True
         return True
 
     def _missing(self) -> list[str]:

@@ -103,6 +103,9 @@ class MysqlBuilder(Builder):
     def drop(self, table: Table, key: ForeignKey) -> str:
         return self.alter(table, f"DROP FOREIGN KEY {self.quote(key.name)}")
 
+    def drop_index(self, table: Table, index: Index) -> str:
+        return self.alter(table, f"DROP INDEX {self.quote(index.name)}")
+
     def can_count(self, table: Table, column: str) -> bool:
         """Not if it is nullable, since the server would put a number in place of each NULL."""
         found = table.column(column)

@@ -173,7 +173,7 @@ class MysqlView:
         return Structure() if name.is_view else structure.structure(self._connection, table)
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        if chunks.has_usable_key(self._relations[table.name]):
+        if table.key and chunks.has_usable_key(self._relations[table.name]):
             return chunks.by_key(self._connection, table, size.rows, chunk_rows)
         return chunks.by_position(size.rows, chunk_rows)
 
