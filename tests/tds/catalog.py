@@ -11,6 +11,8 @@ TYPE_IDS = {name: number for number, name in enumerate(datatypes.PRECEDENCE)}
 _NAME = Type("nvarchar", 128)
 _TIME, _GUID = Type("datetime"), Type("uniqueidentifier")
 _OF_POSTGRES = {"integer": INT, "bigint": BIGINT, "boolean": BIT, "text": _NAME}
+_OF_POSTGRES |= {"character varying": datatypes.NVARCHAR}
+_VARIANTS = ("value", "last_value", "increment_value")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Column:
     nullable: bool = True
     identity: bool = False
     computed: bool = False
+
+    @property
+    def id(self):
+        return int(self.stored[1:])
 
     def value(self, alias):
         sql = f"{alias}.{self.stored}" if alias else self.stored
@@ -87,7 +93,11 @@ def stored_views(postgres):
         " FROM information_schema.columns WHERE table_schema = 'sys' ORDER BY ordinal_position"
     ):
         views.setdefault(view, Table(f"sys.{view}", [])).columns.append(
-            Column(column, f'"{column}"', _OF_POSTGRES[type])
+            Column(
+                column,
+                f'"{column}"',
+                Type("sql_variant") if column in _VARIANTS else _OF_POSTGRES[type],
+            )
         )
     return views
 

@@ -2,10 +2,10 @@
 
 from sqlglot import exp
 
-from tests.tds import catalog, datatypes
+from tests.tds import catalog, constraints, datatypes
 from tests.tds.datatypes import DEFAULT_COLLATION, convert, quoted
 from tests.tds.errors import SqlError, Unsupported
-from tests.tds.parsing import data_type, only
+from tests.tds.parsing import data_type, only, printed
 from tests.tds.queries import NEXT_STAMP, Translation
 
 _ASSEMBLIES = ("hierarchyid", "geography", "geometry")
@@ -21,31 +21,34 @@ def define(session, node):
         case exp.Create(kind="TABLE"):
             only(node, "this", "kind")
             return None, _create(session, node.this)
-        case exp.Drop(kind="TABLE"):
+        case exp.Create(kind="VIEW"):
+            only(node, "this", "kind", "expression")
+            return None, _create_view(session, node.this, node.expression)
+        case exp.Drop(kind="TABLE" | "VIEW"):
             [named] = node.args["tables"]
             if node.args.get("exists") and not catalog.find(session, named):
                 return None, []
-            table = _to_alter(session, named)
+            table = to_alter(session, named)
             forget = f"DELETE FROM sys.objects WHERE object_id = {table.id}"
-            return table.id, [f"DROP TABLE {table.sql}", forget]
+            return table.id, [f"DROP {node.kind} {table.sql}", forget]
         case exp.TruncateTable(expressions=[named]):
-            table = _to_alter(session, named)
-            return table.id, [f"TRUNCATE {table.sql}"]
+            table = to_alter(session, named)
+            return table.id, [f"TRUNCATE {table.sql} RESTART IDENTITY"]
         case exp.Alter(kind="TABLE", actions=[action]):
-            table = _to_alter(session, node.this)
+            table = to_alter(session, node.this)
             return table.id, _alter(session, table, action)
     raise Unsupported(node.sql("tsql"))
 
 
-def _to_alter(session, node):
+def to_alter(session, node):
     table = catalog.resolve(session, node)
     if not session.may("ALTER") and not table.name.startswith("_"):
         raise SqlError(1088, f'Cannot find the object "{table.name}", or you lack permission.')
     return table
 
 
-def _create(session, schema):
-    named = schema.this
+def _new(session, named, kind):
+    """An object with no columns yet, and the statement that lists it."""
     if not session.may("CREATE TABLE"):
         raise SqlError(
             262, f"CREATE TABLE permission denied in database '{session.database.name}'."
@@ -56,26 +59,42 @@ def _create(session, schema):
     query = f"SELECT schema_id, nextval('sys.ids') FROM sys.schemas WHERE {where}"
     if not (found := session.postgres.execute(query).fetchone()):
         raise SqlError(2760, f'The specified schema name "{named.db}" does not exist.')
-    table = catalog.Table(f"t{found[1]}", [], found[1], name=named.name)
+    table = catalog.Table(f"t{found[1]}", [], found[1], named.db or "dbo", named.name)
+    facts = f"{table.id}, {found[0]}, {quoted(named.name)}, '{kind}'"
+    return table, f"INSERT INTO sys.objects VALUES ({facts})"
+
+
+def _create_view(session, named, select):
+    view, listing = _new(session, named, "V ")
+    query, found = Translation(session, {}).select(select)
+    picks = []
+    for number, (name, type) in enumerate(found):
+        view.columns.append(catalog.Column(name, f"c{number + 1}", type))
+        picks.append(f"r{number}{'::bpchar' * (type.name in datatypes.STRINGS)} AS c{number + 1}")
+    create = f"CREATE VIEW {view.sql} AS SELECT {', '.join(picks)} FROM ({query}) q"
+    return [listing, create, *(_record(view, column) for column in view.columns)]
+
+
+def _create(session, schema):
+    table, listing = _new(session, schema.this, "U ")
     key = [
         name.this.name
         for each in schema.expressions
         if isinstance(each, exp.PrimaryKey)
         for name in each.expressions
     ] or [each.name for each in schema.expressions if each.find(exp.PrimaryKeyColumnConstraint)]
-    statements = [f"INSERT INTO sys.objects VALUES ({table.id}, {found[0]}, {quoted(named.name)})"]
-    stored = []
+    statements, stored = [], []
     for each in schema.expressions:
         if not isinstance(each, exp.PrimaryKey):
             definition, *recording = _column(session, table, each, each.name in key)
             stored.append(definition)
             statements += recording
-    statements.append(f"CREATE TABLE {table.sql} ({', '.join(stored)})")
-    return statements + (add_key(table, key, clustered=True) if key else [])
+    create = f"CREATE TABLE {table.sql} ({', '.join(stored)})"
+    return [listing, create, *statements, *(add_key(table, key, clustered=True) if key else [])]
 
 
 def _column(session, table, node, in_key=False):
-    """Adds it to `table`. Returns its definition, then the statements that record it."""
+    """Adds it to `table`. Returns its definition, then the statements that complete it."""
     if not isinstance(node, exp.ColumnDef):
         raise Unsupported(node.sql("tsql"))
     if table.column(node.name):
@@ -93,22 +112,64 @@ def _column(session, table, node, in_key=False):
     if default := rules.pop(exp.DefaultColumnConstraint, None):
         extra = f"DEFAULT {convert(translation.value(default.this), kind).sql}"
     if identity := rules.pop(exp.GeneratedAsIdentityColumnConstraint, None):
-        extra = "GENERATED BY DEFAULT AS IDENTITY"
+        if any(column.identity for column in table.columns):
+            raise SqlError(2744, "Multiple identity columns specified.")
+        seed, step = (
+            given.sql() if (given := identity.args.get(part)) else 1
+            for part in ("start", "increment")
+        )
+        recording += _identity(table, f"c{len(table.columns) + 1}", seed, step)
     if kind.name == "timestamp":
         extra = f"DEFAULT {NEXT_STAMP}"
-    if reference := rules.pop(exp.Reference, None):
-        parent = catalog.resolve(session, reference.find(exp.Table))
-        name = quoted(f"FK_{table.name}_{node.name}")
-        recording.append(f"INSERT INTO sys.foreign_keys VALUES ({name}, {table.id}, {parent.id})")
+    reference = rules.pop(exp.Reference, None)
     nulls = rules.pop(exp.NotNullColumnConstraint, None)
     nullable = bool(nulls.args.get("allow_null")) if nulls else not (in_key or identity)
+    nullable &= not (computed and computed.args.get("not_null"))
+    if identity and nullable:
+        raise SqlError(8147, "Could not create IDENTITY attribute on nullable column.")
     if rules:
         raise Unsupported(node.sql("tsql"))
     stored = f"c{len(table.columns) + 1}"
     column = catalog.Column(node.name, stored, kind, nullable, bool(identity), bool(computed))
     table.columns.append(column)
     definition = f"{stored} {_storage(kind)} {extra} {'' if nullable else 'NOT NULL'}"
-    return [definition, _record(table, column, bool(default)), *recording]
+    if default:
+        recording += constraints.default(session, table, column, printed(default.this))
+    if computed:
+        facts = (
+            quoted(node.name),
+            quoted(printed(computed.this)),
+            bool(computed.args.get("persisted")),
+        )
+        recording.append(
+            "INSERT INTO sys.computed_columns VALUES ({}, {}, {}, {})".format(table.id, *facts)
+        )
+    if reference:
+        parent = catalog.resolve(session, reference.find(exp.Table))
+        pair = column, parent.must_have(reference.this.expressions[0].name)
+        name = f"FK_{table.name}_{node.name}"
+        recording += constraints.foreign_key(session, table, name, parent, [pair])
+    return [definition, _record(table, column), *recording]
+
+
+def _identity(table, stored, seed, step):
+    """A sequence has the same state: a current value, and whether that has been given out."""
+    return [
+        f"CREATE SEQUENCE i{table.id} START {seed} INCREMENT {step} MINVALUE {-(2**63)}"
+        f" MAXVALUE {2**63 - 1} OWNED BY {table.sql}.{stored}",
+        f"ALTER TABLE {table.sql} ALTER {stored} SET DEFAULT nextval('i{table.id}')",
+    ]
+
+
+def follow_identity(table):
+    """A given value becomes the current one if it is the first, or lies beyond it."""
+    [column] = (each.stored for each in table.columns if each.identity)
+    return (
+        f"SELECT setval(seqrelid, far::bigint) FROM i{table.id}, pg_sequence, LATERAL (SELECT CASE"
+        f" WHEN seqincrement > 0 THEN max({column}) ELSE min({column}) END AS far FROM {table.sql}) f"
+        f" WHERE seqrelid = 'i{table.id}'::regclass"
+        " AND (NOT is_called OR (far::numeric - last_value) * seqincrement > 0)"
+    )
 
 
 def _collated(node, collation):
@@ -120,7 +181,7 @@ def _storage(type):
     return f"bpchar COLLATE {type.order}" if type.name in datatypes.STRINGS else type.stored
 
 
-def _record(table, column, has_default=False):
+def _record(table, column):
     type = column.type
     own = catalog.TYPE_IDS[type.name]
     facts = [
@@ -129,7 +190,7 @@ def _record(table, column, has_default=False):
         type.size if type.name in ("decimal", "numeric") else 0,
         "NULL" if type.scale is None else type.scale,
         quoted(type.collation) if type.collation else "NULL",
-        *(column.nullable, column.identity, column.computed, False, int(has_default)),
+        *(column.nullable, column.identity, column.computed, False, 0),
     ]
     return f"INSERT INTO sys.columns VALUES ({', '.join(map(str, facts))})"
 
@@ -164,18 +225,10 @@ def add_key(table, names, clustered):
     for column in columns:
         if column.nullable:
             raise SqlError(8111, "Cannot define PRIMARY KEY constraint on nullable column.")
-        if column.type.max_length < 0 or column.type.name in datatypes.INCOMPARABLE:
-            raise SqlError(1919, f"Column '{column.name}' is of a type that is invalid in a key.")
-    lengths = [
-        f"sys.units(sys.str({c.stored})) * {2 if c.type.name[0] == 'n' else 1}"
-        if c.type.name in datatypes.STRINGS
-        else str(c.type.max_length)
-        for c in columns
-    ]
     index = 1 if clustered else 2
     return [
         f"ALTER TABLE {table.sql} ADD PRIMARY KEY ({', '.join(c.stored for c in columns)}),"
-        f" ADD CHECK ({' + '.join(lengths)} <= {900 if clustered else 1700})",
+        f" ADD CHECK ({constraints.key_length(columns)} <= {900 if clustered else 1700})",
         f"INSERT INTO sys.indexes VALUES ({table.id}, {index}, true)",
         *(
             f"INSERT INTO sys.index_columns VALUES ({table.id}, {index}, {c.stored[1:]}, {position})"

@@ -7,6 +7,12 @@ from tests.tds.parsing import parse
 
 NAME = Type("nvarchar", 128)
 _PROPERTIES = {"ServerName": "simulator", "ProductVersion": "16.0.4096.0", "EngineEdition": "3"}
+_CLOCKS = {
+    "GETDATE": Type("datetime"),
+    "SYSDATETIME": Type("datetime2", scale=7),
+    "SYSUTCDATETIME": Type("datetime2", scale=7),
+    "SYSDATETIMEOFFSET": Type("datetimeoffset", scale=7),
+}
 
 
 def variable(session, name):
@@ -44,6 +50,17 @@ def call(session, name, arguments):
         case "OBJECT_ID", [text]:
             table = catalog.find(session, parse(f"DELETE FROM {_text_of(text)}").this)
             return constant(table and table.id, INT)
+        case "IDENT_CURRENT", [text]:
+            table, type = session.table_named(_text_of(text)), Type("decimal", 38, 0)
+            if not any(column.identity for column in table.columns):
+                return constant(None, type)
+            return Value(f"(SELECT last_value::numeric FROM i{table.id})", type)
+        case "COLUMNPROPERTY", [_, _, which] if _text_of(which) == "IsDeterministic":
+            # PostgreSQL takes no other kind of computed column.
+            return constant(1, INT)
+        case _, [] if name in _CLOCKS:
+            ticks = "(extract(epoch FROM now()) + 62135596800) * 1e7"
+            return convert(Value(ticks, Type("datetime2", scale=7)), _CLOCKS[name])
         case "TYPE_NAME", [number]:
             return Value(f"(ARRAY{list(datatypes.PRECEDENCE)})[{number.sql} + 1]", NAME)
         case "QUOTENAME", [text]:

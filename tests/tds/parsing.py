@@ -1,6 +1,7 @@
 """T-SQL text to sqlglot's trees."""
 
 import logging
+import re
 from functools import lru_cache
 from itertools import pairwise
 
@@ -19,6 +20,7 @@ _TYPES = {"REAL", "NTEXT", "NUMERIC"}
 _FUNCTIONS = {
     *("ABS", "COUNT", "COUNT_BIG", "DATALENGTH", "DATEPART", "DB_NAME", "HASHBYTES", "ISNULL"),
     *("LOWER", "MAX", "MIN", "OBJECT_ID", "SCHEMA_NAME", "SUBSTRING", "SUM", "SUSER_SNAME"),
+    *("GETDATE", "SYSDATETIME", "SYSDATETIMEOFFSET", "SYSUTCDATETIME"),
 }
 _RENAMED = {
     "utinyint": "tinyint",
@@ -57,6 +59,12 @@ def parse(statement):
         return _TSQL.parser().parse(tokens, statement)[0]
     except SqlglotError as error:
         raise SqlError(102, f"Incorrect syntax: {str(error)[:200]}") from None
+
+
+def printed(node):
+    """An expression as the catalog keeps it: in brackets, and its names too."""
+    sql = node.unnest().sql("tsql", identify=True, normalize_functions=False)
+    return "(" + re.sub(rf"{MARK}(\w+)", lambda found: found[1].lower(), sql) + ")"
 
 
 def only(node, *understood):

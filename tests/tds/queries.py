@@ -136,6 +136,8 @@ class Translation:
         table = self._table(node.this, "UPDATE")
         relation = self.bring_in(table, node.this.name)
         pairs = [(table.must_have(e.this.name), self.value(e.expression)) for e in node.expressions]
+        if any(column.identity for column, _ in pairs):
+            raise SqlError(8102, "Cannot update identity column.")
         changes = [f"{column.stored} = {_stored([column], [value])}" for column, value in pairs]
         changes += [
             f"{c.stored} = {NEXT_STAMP}" for c in table.columns if c.type.name == "timestamp"
@@ -163,6 +165,9 @@ class Translation:
                 )
             case exp.Exists():
                 return f"EXISTS ({self.select(node.this)[0]})"
+            case exp.Like():
+                only(node, "this", "expression")
+                return f"({self.value(node.this).sql} ILIKE {self.value(node.expression).sql})"
             case exp.In():
                 only(node, "this", "expressions")
                 return (
@@ -199,6 +204,13 @@ class Translation:
             case exp.Convert():
                 style = node.args.get("style")
                 to = data_type(node.this)
+                if (
+                    isinstance(node.expression, exp.HexString)
+                    and to.name == "nvarchar"
+                    and not style
+                ):
+                    text = bytes.fromhex(node.expression.name).decode("utf-16-le")
+                    return convert(constant(text, datatypes.NVARCHAR), to)
                 return convert(self.value(node.expression), to, style and int(style.name))
             case exp.Collate():
                 inner = self.value(node.this)
@@ -271,7 +283,8 @@ def _literal(node):
     if isinstance(node, exp.HexString):
         return constant(bytes.fromhex(node.name), datatypes.VARBINARY)
     if isinstance(node, exp.National):
-        return constant(node.name, datatypes.NVARCHAR)
+        # A backslash before a line break continues the line.
+        return constant(re.sub(r"\\\r?\n", "", node.name), datatypes.NVARCHAR)
     if node.is_string:
         return constant(node.name.encode("cp1252", "replace").decode("cp1252"), Type("varchar"))
     if "e" in node.name.lower():

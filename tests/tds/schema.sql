@@ -10,23 +10,46 @@ CREATE TABLE sys.schemas (schema_id int DEFAULT nextval('sys.ids'), name text UN
 INSERT INTO sys.schemas VALUES (1, 'dbo');
 CREATE TABLE sys.objects (
     object_id int PRIMARY KEY, schema_id int, name text, type text DEFAULT 'U ',
-    is_ms_shipped bool DEFAULT false, is_external bool DEFAULT false);
+    is_ms_shipped bool DEFAULT false, is_external bool DEFAULT false,
+    parent_object_id int REFERENCES sys.objects ON DELETE CASCADE, temporal_type int DEFAULT 0);
 CREATE UNIQUE INDEX ON sys.objects (schema_id, lower(name));
 CREATE VIEW sys.tables AS SELECT * FROM sys.objects WHERE type = 'U ';
+CREATE VIEW sys.views AS SELECT * FROM sys.objects WHERE type = 'V ';
 CREATE TABLE sys.columns (
     object_id int REFERENCES sys.objects ON DELETE CASCADE, column_id int, name text,
     system_type_id int, user_type_id int, max_length int, "precision" int, scale int,
     collation_name text, is_nullable bool, is_identity bool, is_computed bool, is_masked bool,
     default_object_id int, generated_always_type int DEFAULT 0, encryption_type int,
     is_column_set bool DEFAULT false);
+CREATE TABLE sys.computed_columns (
+    object_id int REFERENCES sys.objects ON DELETE CASCADE, name text, definition varchar,
+    is_persisted bool);
+CREATE VIEW sys.identity_columns AS
+    SELECT object_id, name, 'bigint:' || seqincrement AS increment_value,
+           'bigint:' || pg_sequence_last_value(seqrelid) AS last_value
+    FROM sys.columns JOIN pg_sequence ON seqrelid = to_regclass('i' || object_id) WHERE is_identity;
 CREATE TABLE sys.indexes (
-    object_id int REFERENCES sys.objects ON DELETE CASCADE, index_id int, is_primary_key bool);
+    object_id int REFERENCES sys.objects ON DELETE CASCADE, index_id int, is_primary_key bool,
+    name text, type int, is_unique bool, is_unique_constraint bool, has_filter bool,
+    filter_definition varchar, is_disabled bool DEFAULT false, is_hypothetical bool DEFAULT false);
 CREATE TABLE sys.index_columns (
     object_id int REFERENCES sys.objects ON DELETE CASCADE, index_id int, column_id int,
-    key_ordinal int);
+    key_ordinal int, index_column_id int, is_descending_key bool, is_included_column bool);
 CREATE TABLE sys.foreign_keys (
-    name text, parent_object_id int REFERENCES sys.objects ON DELETE CASCADE,
-    referenced_object_id int, is_disabled bool DEFAULT false);
+    object_id int REFERENCES sys.objects ON DELETE CASCADE, name text, parent_object_id int,
+    referenced_object_id int, delete_referential_action int, update_referential_action int,
+    is_not_trusted bool, is_disabled bool DEFAULT false);
+CREATE TABLE sys.foreign_key_columns (
+    constraint_object_id int REFERENCES sys.objects ON DELETE CASCADE, constraint_column_id int,
+    parent_object_id int, parent_column_id int, referenced_object_id int, referenced_column_id int);
+CREATE TABLE sys.check_constraints (
+    object_id int REFERENCES sys.objects ON DELETE CASCADE, parent_object_id int, name text,
+    definition varchar, is_disabled bool DEFAULT false);
+CREATE TABLE sys.default_constraints (object_id int, definition varchar);
+CREATE TABLE sys.extended_properties (
+    major_id int REFERENCES sys.objects ON DELETE CASCADE, minor_id int, name text, value text,
+    class int DEFAULT 1, UNIQUE (major_id, minor_id, name));
+CREATE TABLE sys.database_permissions (class int, major_id int);
 CREATE TABLE sys.triggers (
     name text, parent_id int REFERENCES sys.objects ON DELETE CASCADE,
     is_disabled bool DEFAULT false);

@@ -6,34 +6,25 @@ from dataclasses import dataclass
 import psycopg
 from sqlglot import exp
 
-from tests.tds import catalog, definitions
+from tests.tds import catalog, definitions, schema_commands  # noqa: F401 (it registers them)
+from tests.tds.commands import COMMANDS, command
 from tests.tds.errors import Cut, SqlError, Unsupported
 from tests.tds.parsing import parse
 from tests.tds.queries import Translation
 
 _NUMBERS = {"55P03": 1222, "40P01": 1205, "23505": 2627, "23502": 515, "23514": 1946}
+_NUMBERS |= {"23503": 547, "42830": 1776}
 _ABORTING = (1205, 3961)
 _AS_MODELLED = (
     "NOCOUNT ON|IMPLICIT_TRANSACTIONS OFF|TEXTSIZE 2147483647|QUOTED_IDENTIFIER ON|ARITHABORT ON"
-    "|ANSI_(?:WARNINGS|PADDING|NULLS) ON|CONCAT_NULL_YIELDS_NULL ON"
+    "|ANSI_(?:WARNINGS|PADDING|NULLS) ON|CONCAT_NULL_YIELDS_NULL ON|NUMERIC_ROUNDABORT OFF"
 )
-_COMMANDS = []
 
 
 @dataclass
 class Result:
     columns: list
     rows: list
-
-
-def command(pattern, batch_only=False):
-    """For statements that sqlglot does not parse. A `batch_only` one would not outlast an RPC."""
-
-    def register(method):
-        _COMMANDS.append((re.compile(pattern, re.I | re.S), method, batch_only))
-        return method
-
-    return register
 
 
 class Session:
@@ -65,7 +56,7 @@ class Session:
     def run(self, statement, parameters, in_rpc):
         """Returns a `Result` or None."""
         try:
-            for pattern, method, batch_only in _COMMANDS:
+            for pattern, method, batch_only in COMMANDS:
                 if found := pattern.fullmatch(statement):
                     if batch_only and in_rpc:
                         raise Unsupported(f"{statement} in a prepared statement")
@@ -76,7 +67,11 @@ class Session:
                 raise Cut from None
             hint = error.diag.message_hint or ""
             number = int(hint) if hint.isdigit() else _NUMBERS.get(error.sqlstate, 50000)
-            number = 1505 if number == 2627 and statement.startswith("ALTER") else number
+            number = (
+                1505 if number == 2627 and statement.startswith(("ALTER", "CREATE")) else number
+            )
+            # The other checks stand for the limit on a key's length.
+            number = 547 if re.fullmatch(r"k\d+", error.diag.constraint_name or "") else number
             raise SqlError(number, error.diag.message_primary) from None
 
     def failed(self, error):
@@ -93,14 +88,16 @@ class Session:
         if isinstance(node, exp.Insert | exp.Update | exp.Delete):
             _, self.row_count = self._apply([getattr(translation, node.key)(node)])
             self._wrote(translation.written.id)
+            if isinstance(node, exp.Insert) and self.identity_on == translation.written.id:
+                self._apply([definitions.follow_identity(translation.written)])
             return None
         table, statements = definitions.define(self, node)
-        self._define(table, statements)
+        self.define(table, statements)
         if isinstance(node, exp.TruncateTable) and self.database.counts_truncate:
             self._wrote(table)
         return None
 
-    def _define(self, table, statements):
+    def define(self, table, statements):
         if statements:
             self._apply(statements)
         self._altered.add(table)
@@ -193,31 +190,6 @@ class Session:
             raise SqlError(8107, "IDENTITY_INSERT is already ON for another table.")
         self.identity_on = table.id if state.upper() == "ON" else None
 
-    @command(r"ALTER TABLE (.+) ADD PRIMARY KEY NONCLUSTERED (\(.+\))")
-    def _add_heap_key(self, name, columns):
-        table = self.table_named(name)
-        names = [column.name for column in parse(f"SELECT {columns[1:-1]}").expressions]
-        self._define(table.id, definitions.add_key(table, names, clustered=False))
-
-    @command(r"ALTER TABLE (.+) (DISABLE TRIGGER|NOCHECK CONSTRAINT) \[(\w+)\]")
-    def _disable(self, name, what, rule):
-        view = "triggers" if "TRIGGER" in what else "foreign_keys"
-        change = f"UPDATE sys.{view} SET is_disabled = true WHERE name = '{rule}'"
-        self._define(self.table_named(name).id, [change])
-
-    @command(r"CREATE TRIGGER (\w+) ON (\w+) AFTER INSERT AS .+")
-    def _create_trigger(self, trigger, name):
-        """Listed, but never fired."""
-        table = self.table_named(name).id
-        self._define(table, [f"INSERT INTO sys.triggers VALUES ('{trigger}', {table})"])
-
-    @command(r"ALTER TABLE (\w+) ALTER COLUMN (\w+) ADD MASKED WITH \(FUNCTION = 'default\(\)'\)")
-    def _mask(self, name, column):
-        """Listed, but never applied."""
-        table = self.table_named(name).id
-        which = f"object_id = {table} AND name = '{column}'"
-        self._define(table, [f"UPDATE sys.columns SET is_masked = true WHERE {which}"])
-
     @command(r"ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION (ON|OFF)")
     def _allow_snapshots(self, state):
         self.database.snapshots = state.upper() == "ON"
@@ -249,6 +221,10 @@ class Session:
             self._variables[name] = 0 if self.depth else -999
         except psycopg.errors.LockNotAvailable:
             self._variables[name] = -1
+
+    @command(r"THROW (\d+), '([^']*)', 1")
+    def _throw(self, number, message):
+        raise SqlError(int(number), message)
 
     @command(r"IF @(\w+) < 0 THROW (\d+), '([^']*)', 1")
     def _throw_if_negative(self, name, number, message):

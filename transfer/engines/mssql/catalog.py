@@ -1,10 +1,10 @@
 """What the system views say about a database and its tables."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from transfer.engines.mssql import types
+from transfer.engines.mssql import expressions, types
 from transfer.engines.mssql.connection import Connection, quote
 from transfer.errors import Failed
 from transfer.model.tables import Column, Size, Table, TableName
@@ -29,6 +29,12 @@ _LINEAGE = """
 _TABLES = """
     SELECT s.name, t.name FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id
     WHERE t.is_ms_shipped = 0 AND t.is_external = 0"""
+_VIEWS = """
+    SELECT s.name, v.name FROM sys.views v JOIN sys.schemas s ON s.schema_id = v.schema_id
+    WHERE v.is_ms_shipped = 0"""
+_COMPUTED = """
+    SELECT name, definition, is_persisted FROM sys.computed_columns
+    WHERE object_id = ? AND COLUMNPROPERTY(object_id, name, 'IsDeterministic') = 1"""
 _COLUMNS = """
     SELECT o.object_id, o.type, c.name, TYPE_NAME(c.system_type_id), TYPE_NAME(c.user_type_id),
            c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable, c.is_identity,
@@ -166,22 +172,46 @@ def table_names(connection: Connection, known: Database) -> list[TableName]:
     return [TableName(schema, name, schema == known.default_schema) for schema, name in rows]
 
 
+def view_names(connection: Connection, known: Database) -> list[TableName]:
+    rows = connection.execute(_VIEWS)
+    return [TableName(schema, name, schema == known.default_schema, True) for schema, name in rows]
+
+
 def relation(connection: Connection, name: TableName) -> Relation | None:
     found = [_ColumnRow(*row) for row in connection.execute(_COLUMNS, [qualified(name)])]
     if not found:
         return None
     rows = [row for row in found if row.name is not None]
     key = sorted((row.key_position, row.name) for row in rows if row.key_position)
+    table = Table(name, tuple(row.column for row in rows), tuple(part for _, part in key))
+    is_table = found[0].object_type.strip() == "U"
+    if not is_table:
+        # What the catalog says of a view's columns dates from when the view was made.
+        table = replace(table, columns=tuple(replace(c, nullable=True) for c in table.columns))
+    elif any(row.computed for row in rows):
+        table = _with_expressions(connection, found[0].object_id, table)
     return Relation(
         id=found[0].object_id,
-        is_table=found[0].object_type.strip() == "U",
-        table=Table(name, tuple(row.column for row in rows), tuple(part for _, part in key)),
+        is_table=is_table,
+        table=table,
         identity=next((row.name for row in rows if row.identity), None),
         generated=frozenset(row.name for row in rows if row.generated),
         required=tuple(row.name for row in rows if row.required),
         masked=tuple(row.name for row in rows if row.masked),
         encrypted=tuple(row.name for row in rows if row.encryption),
     )
+
+
+def _with_expressions(connection: Connection, object_id: int, table: Table) -> Table:
+    """Only those that another database would compute alike. The rest pass for plain columns."""
+    columns = {column.name: column for column in table.columns}
+    for name, sql, persisted in connection.execute(_COMPUTED, [object_id]):
+        if not sql or name in table.key or not expressions.stands_alone(sql):
+            continue
+        if expressions.keeps_type(sql, column := columns[name], table.columns):
+            stored = " PERSISTED" + " NOT NULL" * (not column.nullable) if persisted else ""
+            columns[name] = replace(column, generated=f"AS {sql}{stored}")
+    return replace(table, columns=tuple(columns.values()))
 
 
 def size(connection: Connection, table: Relation) -> Size:
@@ -208,16 +238,15 @@ def may(connection: Connection, permission: str, table: Relation | None = None) 
     return bool(connection.execute(query, [table.sql] if table else [])[0][0])
 
 
-def rules(connection: Connection, table: Relation) -> list[str]:
-    """For each trigger or foreign key that a write could fire, the statement that disables it."""
-    triggers = [
-        f"ALTER TABLE {table.sql} DISABLE TRIGGER {quote(name)};"
-        for (name,) in connection.execute(_TRIGGERS, [table.id])
-    ]
-    return triggers + [
-        f"ALTER TABLE {qualified(TableName(*child))} NOCHECK CONSTRAINT {quote(name)};"
-        for name, *child in connection.execute(_FOREIGN_KEYS, [table.id])
-    ]
+def triggers(connection: Connection, table: Relation) -> list[str]:
+    """Those that are enabled."""
+    return [name for (name,) in connection.execute(_TRIGGERS, [table.id])]
+
+
+def foreign_keys(connection: Connection, table: Relation) -> list[tuple[str, TableName]]:
+    """Those from or to it that are enabled, each with the table that has it."""
+    rows = connection.execute(_FOREIGN_KEYS, [table.id])
+    return [(name, TableName(schema, child)) for name, schema, child in rows]
 
 
 def sessions_tagged(connection: Connection, tag: str) -> list[int]:

@@ -27,7 +27,7 @@ def rows_of(relation: Relation, hints: str, span: Span, only: str | None = None)
     parameters: list[str] = []
     for bound, is_low in ((span.low, True), (span.high, False)):
         if bound and span.by:
-            condition, used = _beyond(relation, span.by, bound, is_low)
+            condition, used = _beyond(relation, span.by, bound, is_low, inline=bool(only))
             conditions.append(condition)
             parameters += used
         elif bound:
@@ -38,18 +38,20 @@ def rows_of(relation: Relation, hints: str, span: Span, only: str | None = None)
 
 
 def _beyond(
-    relation: Relation, by: tuple[str, ...], bound: Bound, is_low: bool
+    relation: Relation, by: tuple[str, ...], bound: Bound, is_low: bool, inline: bool
 ) -> tuple[str, list[str]]:
     """T-SQL cannot compare tuples. Each part leads with a plain range, which an index can seek."""
+    # Beside a user's filter nothing is bound, so no driver can take a ? in it for a parameter.
+    text, own = (f"0x{bound[0].encode('utf-16-le').hex()}", []) if inline else ("?", [bound[0]])
     # A bound of any other type would be compared in another order than the key's own.
-    value = types.from_text(relation.type_of(by[0]), "CONVERT(nvarchar(4000), ?)")
+    value = types.from_text(relation.type_of(by[0]), f"CONVERT(nvarchar(4000), {text})")
     column = quote(by[0])
     if len(by) == 1:
-        return f"{column} {'>=' if is_low else '<'} {value}", [bound[0]]
-    rest, used = _beyond(relation, by[1:], bound[1:], is_low)
+        return f"{column} {'>=' if is_low else '<'} {value}", own
+    rest, used = _beyond(relation, by[1:], bound[1:], is_low, inline)
     side = ">" if is_low else "<"
     condition = f"({column} {side}= {value} AND ({column} {side} {value} OR {rest}))"
-    return condition, [bound[0], bound[0], *used]
+    return condition, [*own, *own, *used]
 
 
 def _hashed(relation: Relation) -> list[str]:
@@ -71,6 +73,9 @@ def _bucket(relation: Relation) -> str:
 def split(
     connection: Connection, relation: Relation, hints: str, size: Size, chunk_rows: int
 ) -> Split:
+    if not relation.is_table:
+        # Each chunk would run the whole view again, and it need not give the same rows twice.
+        return Split()
     by = relation.table.key
     if not by or not all(_plain(relation.type_of(name)) for name in by):
         chunks = min(-(-size.rows // chunk_rows), _MOST_SCANS) if _hashed(relation) else 1

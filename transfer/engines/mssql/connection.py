@@ -12,6 +12,7 @@ from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
     Blocked,
+    Declined,
     Failed,
     LoginFailed,
     TransferError,
@@ -21,12 +22,13 @@ from transfer.errors import (
 from transfer.job.urls import Endpoint
 
 APPLICATION_LOCK_TIMED_OUT = 51222
+NO_IDENTITY = 51223
 
 # A server's "user options" could otherwise truncate values or open transactions unasked.
 _SETTINGS = (
     "SET NOCOUNT ON; SET XACT_ABORT OFF; SET IMPLICIT_TRANSACTIONS OFF; SET ANSI_WARNINGS ON;"
     " SET ANSI_PADDING ON; SET ANSI_NULLS ON; SET ARITHABORT ON; SET CONCAT_NULL_YIELDS_NULL ON;"
-    " SET QUOTED_IDENTIFIER ON; SET TEXTSIZE 2147483647;"
+    " SET NUMERIC_ROUNDABORT OFF; SET QUOTED_IDENTIFIER ON; SET TEXTSIZE 2147483647;"
     " SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 )
 # Drivers disagree about the class and SQLSTATE of an error, but not about its number.
@@ -37,10 +39,27 @@ _FREETDS_LINK = {20003, 20004, 20006, 20009, 20017, 20047}
 _DRIVERS_WORDS = r"^Executing parameters: |(^|(?<=[;:] ))(\[[^\]]*\] ?)+| \(SQL\w+\)"
 _END = "end of results"
 _NO_ROOM = {1101, 1105, 9002}
+_DUPLICATE_KEY = 1505
+_DECLINED = {
+    # A column that no index can hold, too many of them, or too long a key.
+    *(1904, 1911, 1919, 1944, 1946, 1975, 2729, 2799, 10609),
+    # A foreign key between unlike columns, with no key to refer to, or with an action it cannot have.
+    *(1715, 1753, 1757, 1761, 1762, 1764, 1765, 1776, 1778, 1785, 1788),
+    # Rows that break a constraint; a name that is taken; a function that this server lacks.
+    *(547, 1913, 2714, 195, 4121),
+    # Too long a comment; no permission to alter or to reseed.
+    *(15097, 1088, 2557, NO_IDENTITY),
+}
 
 
 def quote(name: str) -> str:
     return "[" + name.replace("]", "]]") + "]"
+
+
+def literal(text: str) -> str:
+    # The server drops a backslash and the line break after it, so it is given a spare of each.
+    kept = re.sub(r"\\(\r?\n)", r"\\\\\1\1", text)
+    return "N'" + kept.replace("'", "''") + "'"
 
 
 class Complaint:
@@ -84,7 +103,9 @@ class Server:
             return self.broke_off(said.text)
         if said.numbers & _NO_ROOM:
             return Failed(f"The {self.role} is full: {said.text}", "Make room, then resume.")
-        return Failed(f"The {self.role} reports: {said.text}", self._remedy(said))
+        declined = said.numbers & _DECLINED and _DUPLICATE_KEY not in said.numbers
+        kind = Declined if declined else Failed
+        return kind(f"The {self.role} reports: {said.text}", self._remedy(said))
 
     def _remedy(self, said: Complaint) -> str | None:
         user = quote(self._url.username or "user")
@@ -96,9 +117,10 @@ class Server:
             return f"GRANT {denied[1]} TO {user};"
         if 2760 in said.numbers and (denied := re.search(r'"(.*)"', said.text)):
             return f"GRANT ALTER ON SCHEMA::{quote(denied[1])} TO {user};"
-        if 1505 in said.numbers:
+        if _DUPLICATE_KEY in said.numbers:
             return (
-                "SQL Server takes keys that differ only in trailing spaces for one key."
+                "SQL Server takes keys that differ only in trailing spaces for one key,"
+                " and outside a primary key also those that the database's collation finds equal."
                 " Change one in the source, then:  transfer verify NAME --repair"
             )
         return None

@@ -2,8 +2,9 @@
 
 from transfer.engines.dialect import Dialect
 from transfer.engines.mssql import types
+from transfer.engines.mssql.builder import MssqlBuilder, identity_of
 from transfer.engines.mssql.connection import APPLICATION_LOCK_TIMED_OUT, quote
-from transfer.model.tables import Table
+from transfer.model.tables import Column, Table
 from transfer.model.types import DataType
 
 
@@ -11,6 +12,7 @@ class MssqlDialect(Dialect):
     max_name_bytes = 128
     ignores_case = True
     floats_are_ieee = False
+    builder_class = MssqlBuilder
     exact_only_as_text = frozenset(types.TIMES.values())
 
     find_schema = "SELECT 1 FROM sys.schemas WHERE name = ?"
@@ -39,12 +41,14 @@ class MssqlDialect(Dialect):
     def create_schema(self, schema: str) -> str:
         return f"CREATE SCHEMA {quote(schema)}"
 
-    def create_table(self, table: Table) -> str:
-        columns = ", ".join(
-            f"{quote(c.name)} {c.declared} {'NULL' if c.nullable and c.name not in table.key else 'NOT NULL'}"
-            for c in table.columns
-        )
-        return f"CREATE TABLE {self.qualified(table.name)} ({columns})"
+    def column(self, table: Table, column: Column) -> str:
+        name, identity = quote(column.name), identity_of(table)
+        if column.generated:
+            return f"{name} {column.generated}"
+        counted = f" {identity[1]}" if identity and identity[0] == column.name else ""
+        # Spelled out, since what a bare column allows depends on the session's settings.
+        nulls = "NULL" if column.nullable and column.name not in table.key else "NOT NULL"
+        return f"{name} {column.declared}{counted} {nulls}"
 
     def add_key(self, table: Table) -> list[str]:
         columns = [table.column(name) for name in table.key]

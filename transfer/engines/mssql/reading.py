@@ -24,7 +24,8 @@ _MOST_ROWS = 65_536
 
 
 def read(connection: Connection, table: Table, rows: Rows) -> Batches:
-    selected, fetched = zip(*map(_selection, table.columns), strict=True)
+    selections = (_selection(column, table.name.is_view) for column in table.columns)
+    selected, fetched = zip(*selections, strict=True)
     query = f"SELECT {', '.join(selected)} {rows.sql}"
     batch_rows = max(1, min(BATCH_BYTES // _widest(connection, table, rows), _MOST_ROWS))
     wide = [i for i, c in enumerate(table.columns) if types.parse(c.declared).base in _UTF_16]
@@ -51,7 +52,7 @@ def _check_unicode(
 ) -> None:
     """nvarchar can hold half a surrogate pair. Drivers replace it, or fail without saying where."""
     for column in (table.columns[index] for index in suspects):
-        others = [table.column(name) for name in table.key if name != column.name]
+        others = [c for c in table.columns if c.name in table.key and c.name != column.name]
         text = types.to_text(types.parse(column.declared), quote(column.name))
         selections = [(f"CONVERT(varbinary(max), {text})", pa.binary()), *map(_selection, others)]
         selected, fetched = zip(*selections, strict=True)
@@ -67,8 +68,11 @@ def _check_unicode(
                         raise values.bad_value(shown, arrays, column, row, why) from None
 
 
-def _selection(column: Column) -> tuple[str, pa.DataType]:
+def _selection(column: Column, of_view: bool = False) -> tuple[str, pa.DataType]:
     sql, name = types.parse(column.declared), quote(column.name)
+    if of_view and sql.length:
+        # Its table's column may have been widened since, and CONVERT would cut values in silence.
+        sql = replace(sql, arguments=())
     if column.type.kind is Kind.BINARY:
         return f"CONVERT(varbinary({sql.length or 'max'}), {name})", pa.binary()
     if column.type.kind in _AS_THEY_ARE:
@@ -77,9 +81,9 @@ def _selection(column: Column) -> tuple[str, pa.DataType]:
 
 
 def _widest(connection: Connection, table: Table, rows: Rows) -> int:
-    widths = {column.name: types.parse(column.declared).width for column in table.columns}
-    widest = sum(max(width or 0, 32) for width in widths.values())
-    large = [f"MAX(DATALENGTH({quote(name)}))" for name, width in widths.items() if width is None]
+    widths = [(column.name, types.parse(column.declared).width) for column in table.columns]
+    widest = sum(max(width or 0, 32) for _, width in widths)
+    large = [f"MAX(DATALENGTH({quote(name)}))" for name, width in widths if width is None]
     if large:
         found = connection.execute(f"SELECT {', '.join(large)} {rows.sql}", rows.parameters)
         widest += sum(length or 0 for length in found[0])

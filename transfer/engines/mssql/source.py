@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from typing import ClassVar
 from uuid import uuid4
 
-from transfer.engines.mssql import catalog, chunks, reading, types
+from transfer.engines.mssql import catalog, chunks, reading, structure, types
 from transfer.engines.mssql.connection import Connection, Server, quote
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options, View
-from transfer.errors import BadUsage, BadValue, Failed, TransferError, ViewLost
+from transfer.errors import BadUsage, Failed, TransferError, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
+from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
@@ -28,6 +30,15 @@ _CHOICES = """Choose one:
 
 
 class MssqlSource:
+    locks: ClassVar[dict[Locking, str]] = {
+        Locking.SNAPSHOT: "A snapshot is held while rows are read, keeping row versions in tempdb."
+        " Writers go on. DDL on a table ends the attempt.",
+        Locking.UPDATE_LOCK: "A shared lock (TABLOCK, HOLDLOCK) is held on each table while rows"
+        " are read. Writers and DDL wait; readers go on.",
+        Locking.NO_LOCK: "Rows are read with NOLOCK, so they may be missed, repeated or"
+        " uncommitted. Only DDL waits.",
+    }
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._endpoint, self._options = endpoint, options
 
@@ -51,7 +62,9 @@ class MssqlView:
                 _CHOICES.format(database=quote(database.name)),
             )
         identity = catalog.identity(connection, database)
-        names = choose(catalog.table_names(connection, database))
+        views = catalog.view_names(connection, database)
+        names = choose([*catalog.table_names(connection, database), *views])
+        others = structure.other_objects(connection, database, set(names))
         # Before a snapshot, so that a write which it misses moves them afterwards.
         updates = catalog.last_updates(connection)
 
@@ -72,14 +85,20 @@ class MssqlView:
             for name, r in self._relations.items()
         )
         self.place = database.place
-        self.evidence = SourceEvidence(uuid4().hex, identity, tables, started=database.started)
+        self.evidence = SourceEvidence(
+            uuid4().hex, identity, tables, started=database.started, left_behind=others
+        )
 
     def _relation(self, name: TableName) -> catalog.Relation:
         if relation := catalog.relation(self._connection, name):
             return relation
         raise ViewLost(f"The source's table {name} was dropped while it was being opened.")
 
-    def _updated(self, updates: dict[int, str | None] | None, relation: catalog.Relation) -> str:
+    def _updated(
+        self, updates: dict[int, str | None] | None, relation: catalog.Relation
+    ) -> str | None:
+        if not relation.is_table:
+            return None
         if updates is None:
             return f"hidden; to see it, GRANT VIEW SERVER STATE TO {quote(self._database.login)};"
         return updates.get(relation.id) or "none since the database was opened"
@@ -113,7 +132,8 @@ class MssqlView:
         try:
             yield
         except TransferError as error:
-            self._lost = not isinstance(error, BadValue)
+            # After a plain failure, such as a slip in a filter, the server can say if it goes on.
+            self._lost = not isinstance(error, Failed)
             raise
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
@@ -140,6 +160,10 @@ class MssqlView:
             for c in table.columns
         )
         return replace(table, columns=columns)
+
+    def structure(self, name: TableName) -> Structure:
+        with self._in_view():
+            return structure.structure(self._connection, self._relations[name])
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = self._relations[table.name]

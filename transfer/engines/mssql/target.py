@@ -116,7 +116,7 @@ class MssqlSession(SqlTables):
         columns = tuple(
             replace(column, type=types.accepted(sql))
             for column in relation.table.columns
-            if column.name not in relation.generated
+            if (column.generated or column.name not in relation.generated)
             and (sql := relation.type_of(column.name)).base != "sql_variant"
         )
         table = replace(relation.table, columns=columns)
@@ -124,14 +124,29 @@ class MssqlSession(SqlTables):
             return Existing(table, relation.sql, unfit="it is not a table")
         if name.name.startswith(LEDGER_PREFIX):
             return Existing(table, relation.sql)
-        # Disabling them would lock the other workers out, and leave foreign keys untrusted.
-        disabling = catalog.rules(self._connection, relation)
+        # Disabling them for a chunk would lock the other workers out.
+        disabling = [
+            f"ALTER TABLE {relation.sql} DISABLE TRIGGER {quote(trigger)};"
+            for trigger in catalog.triggers(self._connection, relation)
+        ]
         rules = f"to hold them off:  {' '.join(disabling)}" if disabling else None
         alterable, unfit = catalog.may(self._connection, "ALTER", relation), None
         if relation.identity and not alterable:
             grant = f"GRANT ALTER ON {relation.sql} TO {quote(self._database.user)};"
             unfit = f"keeping the values of its identity column needs:  {grant}"
-        return Existing(table, relation.sql, rules, unfit, alterable, relation.required)
+        keys = catalog.foreign_keys(self._connection, relation)
+        fold, own = self.dialect.fold, relation.sql
+        children = {child for _, child in keys if fold(catalog.qualified(child)) != fold(own)}
+        return Existing(
+            table,
+            relation.sql,
+            rules,
+            unfit,
+            alterable,
+            relation.required,
+            foreign_keys=tuple(key for key, _ in keys),
+            referenced_by=tuple(sorted(children)),
+        )
 
     def _relation(self, table: Table) -> catalog.Relation:
         if table.name not in self._relations and not self.inspect(table.name):

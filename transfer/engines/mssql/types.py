@@ -113,6 +113,14 @@ def narrowed(sql: SqlType) -> DataType:
     return DataType(TIMES[sql.base], scale=min(sql.arguments[0], 6))
 
 
+def whole_range(sql: SqlType) -> tuple[int, int]:
+    """The least and the greatest value of an integer, or of a decimal with no fraction."""
+    if sql.arguments:
+        return 1 - 10 ** sql.arguments[0], 10 ** sql.arguments[0] - 1
+    half = 1 << (to_model(sql).size or 64) - 1
+    return (0, 255) if sql.base == "tinyint" else (-half, half - 1)
+
+
 def misfit(sql: SqlType, value: str) -> str | None:
     """A condition for the values that `narrowed` cannot hold, if there can be any."""
     tests = []

@@ -1,0 +1,131 @@
+"""The DDL that sqlglot does not parse, or parses too loosely."""
+
+from tests.tds import constraints, definitions
+from tests.tds.commands import command
+from tests.tds.errors import SqlError
+from tests.tds.parsing import parse
+
+_NAME = r"(?:\w+|\[(?:[^\]]|\]\])+\])"
+_TABLE = rf"((?:{_NAME}\.)?{_NAME})"
+_LIST = rf"\(({_NAME}(?: DESC)?(?:, {_NAME}(?: DESC)?)*)\)"
+_ACTION = "|".join(constraints.ACTIONS)
+_ADD = rf"ADD CONSTRAINT ({_NAME})"
+
+
+def _bare(name):
+    return name[1:-1].replace("]]", "]") if name[0] == "[" else name
+
+
+def _table(session, name):
+    return definitions.to_alter(session, parse(f"DELETE FROM {name}").this)
+
+
+@command(rf"ALTER TABLE {_TABLE} ADD PRIMARY KEY NONCLUSTERED {_LIST}")
+def _add_heap_key(session, name, columns):
+    table = _table(session, name)
+    names = [column.name for column, _ in constraints.listed(table, columns)]
+    session.define(table.id, definitions.add_key(table, names, clustered=False))
+
+
+@command(
+    rf"CREATE (UNIQUE )?INDEX ({_NAME}) ON {_TABLE} {_LIST}(?: INCLUDE {_LIST})?(?: WHERE (.+))?"
+)
+def _create_index(session, unique, index, name, keys, *rest):
+    table = _table(session, name)
+    session.define(
+        table.id, constraints.index(session, table, _bare(index), keys, bool(unique), *rest)
+    )
+
+
+@command(rf"ALTER TABLE {_TABLE} {_ADD} UNIQUE {_LIST}")
+def _add_unique(session, name, index, keys):
+    table = _table(session, name)
+    session.define(
+        table.id, constraints.index(session, table, _bare(index), keys, True, constraint=True)
+    )
+
+
+@command(rf"ALTER TABLE {_TABLE} {_ADD} CHECK \((.+)\)")
+def _add_check(session, name, check, sql):
+    table = _table(session, name)
+    session.define(table.id, constraints.check(session, table, _bare(check), sql))
+
+
+@command(rf"ALTER TABLE {_TABLE} ADD DEFAULT (.+) FOR ({_NAME})")
+def _add_default(session, name, sql, column):
+    table = _table(session, name)
+    session.define(
+        table.id, constraints.default(session, table, table.must_have(_bare(column)), sql)
+    )
+
+
+@command(
+    rf"ALTER TABLE {_TABLE} (WITH NOCHECK )?{_ADD} FOREIGN KEY {_LIST} REFERENCES {_TABLE} {_LIST}"
+    rf"(?: ON DELETE ({_ACTION}))?(?: ON UPDATE ({_ACTION}))?"
+)
+def _add_foreign_key(session, name, unchecked, key, ours, parent, theirs, *actions):
+    table, parent = _table(session, name), session.table_named(parent)
+    sides = constraints.listed(table, ours), constraints.listed(parent, theirs)
+    pairs = [(a, b) for (a, _), (b, _) in zip(*sides, strict=True)]
+    actions = [action or "NO ACTION" for action in actions]
+    made = constraints.foreign_key(
+        session, table, _bare(key), parent, pairs, actions, not unchecked
+    )
+    session.define(table.id, made)
+
+
+@command(rf"ALTER TABLE {_TABLE} (DROP|NOCHECK|WITH CHECK CHECK) CONSTRAINT ({_NAME})")
+def _change_constraint(session, name, how, constraint):
+    table = _table(session, name)
+    session.define(table.id, constraints.change(session, table, _bare(constraint), how.upper()))
+
+
+@command(r"EXEC sys\.sp_addextendedproperty (.+)")
+def _add_property(session, arguments):
+    given = constraints.arguments(arguments)
+    parts = (given[level].replace("]", "]]") for level in ("level0name", "level1name"))
+    table = _table(session, "[{}].[{}]".format(*parts))
+    session.define(None, constraints.comment(table, given))
+
+
+@command(r"DBCC CHECKIDENT \((N'.+'), RESEED, (-?\d+)\)(?: WITH NO_INFOMSGS)?")
+def _reseed(session, name, value):
+    """A table that has never had a row gives out this value next; any other, the one after."""
+    table = session.table_named(constraints.text(name))
+    if not session.may("DBCC"):
+        raise SqlError(2557, f"No permission to run DBCC CHECKIDENT for object '{table.name}'.")
+    session.define(None, [f"SELECT setval('i{table.id}', {value}, is_called) FROM i{table.id}"])
+
+
+@command(rf"UPDATE STATISTICS {_TABLE}")
+def _update_statistics(session, name):
+    session.define(None, [f"ANALYZE {_table(session, name).sql}"])
+
+
+@command(rf"ALTER TABLE {_TABLE} DISABLE TRIGGER \[(\w+)\]")
+def _disable_trigger(session, name, trigger):
+    change = f"UPDATE sys.triggers SET is_disabled = true WHERE name = '{trigger}'"
+    session.define(_table(session, name).id, [change])
+
+
+@command(r"CREATE TRIGGER (\w+) ON (\w+) AFTER INSERT AS .+")
+def _create_trigger(session, trigger, name):
+    """Listed, but never fired."""
+    table = _table(session, name).id
+    session.define(table, [f"INSERT INTO sys.triggers VALUES ('{trigger}', {table})"])
+
+
+@command(r"CREATE PROCEDURE (\w+) AS .+")
+def _create_procedure(session, name):
+    """Listed, but never run."""
+    session.define(
+        None, [f"INSERT INTO sys.objects VALUES (nextval('sys.ids'), 1, '{name}', 'P ')"]
+    )
+
+
+@command(r"ALTER TABLE (\w+) ALTER COLUMN (\w+) ADD MASKED WITH \(FUNCTION = 'default\(\)'\)")
+def _mask(session, name, column):
+    """Listed, but never applied."""
+    table = _table(session, name).id
+    which = f"object_id = {table} AND name = '{column}'"
+    session.define(table, [f"UPDATE sys.columns SET is_masked = true WHERE {which}"])
