@@ -25,6 +25,9 @@ def parse(database: embedded.Database, text: pa.Array, wanted: DataType) -> pa.A
     if wanted.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
         # PostgreSQL puts the era last; DuckDB puts it after the date.
         value = r"regexp_replace(c0, '^(\S+)(.*) BC$', '\1 (BC)\2')"
+    if wanted.kind is Kind.TIMESTAMPTZ:
+        # SQL Server puts a space before the offset, which DuckDB would take for a zone's name.
+        value = rf"regexp_replace({value}, ' ([+-]\d)', '\1')"
     value = f"TRY_CAST({value} AS {embedded_types.from_model(wanted)})"
     if pattern := patterns.get(wanted.kind):
         value = (
