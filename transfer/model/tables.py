@@ -41,6 +41,8 @@ class Column:
     """It holds one that only some targets' types do: infinity, NaN, 24:00, a year outside 1 to 9999."""
     expression: str | None = None
     """The DuckDB expression by which the job computes it."""
+    keyed: bool = False
+    """Text in a unique index or a foreign key, which another engine must type as it does a key."""
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class Fitter:
                     kept, declared=column.native or "", definitions=()
                 ), carried
         declared, chosen = self.dialect.choose(
-            wanted or column.type, column.name in mapped.table.key
+            wanted or column.type, column.name in mapped.table.key or (column.keyed and not wanted)
         )
         carried = carried_as(column.type, wanted) or wanted if wanted else column.type
         if chosen.kind is Kind.TEXT and carried.kind not in (Kind.TEXT, Kind.OTHER):

@@ -12,6 +12,7 @@ from transfer.job.settings import Settings
 from transfer.model.plan import Fit, TablePlan, Tally
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Table, TableName
+from transfer.model.types import Kind
 from transfer.run.carrying import carry
 from transfer.run.context import Context
 from transfer.run.fitting import Fitter, Unfit
@@ -113,6 +114,7 @@ def _add(
     context: Context, view: View, session: Session, result: Plan, place: _Place, first: int
 ) -> None:
     source, size = view.describe(place.source)
+    source = source if context.same_engine else _with_keyed_text(view, source)
     name, present, claim = place.state.name, place.present, place.claim
     created = not present or bool(claim and claim.plan.created)
     if claim:
@@ -128,6 +130,17 @@ def _add(
     if fitted.shaped.where:
         _try_filter(view, table)
     result.tables.append(table)
+
+
+def _with_keyed_text(view: View, source: Table) -> Table:
+    texts = {column.name for column in source.columns if column.type.kind is Kind.TEXT}
+    if not (texts and isinstance(view, Structured)):
+        return source
+    structure = view.structure(source.name)
+    keys = [index.columns for index in structure.indexes if index.unique and index.plain]
+    keyed = texts & set().union(*keys, *(key.columns for key in structure.foreign_keys))
+    columns = tuple(replace(c, keyed=True) if c.name in keyed else c for c in source.columns)
+    return replace(source, columns=columns)
 
 
 def _try_filter(view: View, table: TablePlan) -> None:
