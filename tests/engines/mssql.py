@@ -91,9 +91,22 @@ class Mssql(Database):
     def run(self, *statements):
         """In portable SQL, `text` holds any character."""
         portable = r"^CREATE TABLE t \(s text\)$"
-        return super().run(
-            *(re.sub(portable, "CREATE TABLE t (s nvarchar(max))", each) for each in statements)
+        spelled = (
+            re.sub(portable, "CREATE TABLE t (s nvarchar(max))", each) for each in statements
         )
+        return super().run(*map(self._with_identity, spelled))
+
+    def _with_identity(self, statement):
+        """In portable SQL, an INSERT that names no columns fills them all."""
+        if not (found := re.fullmatch(r"(?s)INSERT INTO (\w+) (VALUES .*)", statement)):
+            return statement
+        table, values = found.groups()
+        query = f"SELECT name, is_identity FROM sys.columns WHERE object_id = OBJECT_ID('{table}')"
+        columns = super().run(f"{query} ORDER BY column_id")
+        if not any(is_identity for _, is_identity in columns):
+            return statement
+        names, switch = ", ".join(self.quote(n) for n, _ in columns), f"SET IDENTITY_INSERT {table}"
+        return f"{switch} ON; INSERT INTO {table} ({names}) {values}; {switch} OFF"
 
     def insert(self, table, rows):
         spelled = [f"({', '.join(map(literal, row))})" for row in rows]

@@ -102,7 +102,7 @@ def test_columns_that_would_round_or_compute_are_not_written_to(transfer, postgr
     assert re.findall(r'(\w): it.* column "v"', said) == list(columns)
 
 
-def test_triggers_and_foreign_keys_are_refused_with_what_disables_them(transfer, sqlite, mssql):
+def test_triggers_and_foreign_keys_are_refused_until_they_are_disabled(transfer, sqlite, mssql):
     shop.fill_dense(sqlite, 3)
     mssql.run(
         "CREATE TABLE dense (id bigint PRIMARY KEY, n bigint, note nvarchar(max))",
@@ -111,9 +111,9 @@ def test_triggers_and_foreign_keys_are_refused_with_what_disables_them(transfer,
     )
     result = transfer.start(sqlite, mssql, "--json", expect=3)
     assert result.codes == ["target-has-rules"]
-    statements = re.findall(r"ALTER TABLE .*?;", result.err)
-    assert len(statements) == 2
-    mssql.run(*statements)
+    [disable] = re.findall(r"ALTER TABLE .*?;", result.err)
+    [key] = re.findall(r"foreign key (FK_\w+)", result.err)
+    mssql.run(disable, f"ALTER TABLE child NOCHECK CONSTRAINT {key}")
     transfer.start(sqlite, mssql)
     assert mssql.rows("dense") == sqlite.rows("dense")
 

@@ -39,7 +39,7 @@ _FREETDS_LINK = {20003, 20004, 20006, 20009, 20017, 20047}
 _DRIVERS_WORDS = r"^Executing parameters: |(^|(?<=[;:] ))(\[[^\]]*\] ?)+| \(SQL\w+\)"
 _END = "end of results"
 _NO_ROOM = {1101, 1105, 9002}
-_DUPLICATE_KEY = 1505
+_DUPLICATE_KEY, _MAY_NOT_RESEED = 1505, 2557
 _DECLINED = {
     # A column that no index can hold, too many of them, or too long a key.
     *(1904, 1911, 1919, 1944, 1946, 1975, 2729, 2799, 10609),
@@ -47,8 +47,8 @@ _DECLINED = {
     *(1715, 1753, 1757, 1761, 1762, 1764, 1765, 1776, 1778, 1785, 1788),
     # Rows that break a constraint; a name that is taken; a function that this server lacks.
     *(547, 1913, 2714, 195, 4121),
-    # Too long a comment; no permission to alter or to reseed.
-    *(15097, 1088, 2557, NO_IDENTITY),
+    # Too long a comment; no permission to alter the table.
+    *(15097, 1088, NO_IDENTITY),
 }
 
 
@@ -117,10 +117,11 @@ class Server:
             return f"GRANT {denied[1]} TO {user};"
         if 2760 in said.numbers and (denied := re.search(r'"(.*)"', said.text)):
             return f"GRANT ALTER ON SCHEMA::{quote(denied[1])} TO {user};"
+        if _MAY_NOT_RESEED in said.numbers:
+            return f"ALTER ROLE db_ddladmin ADD MEMBER {user};"
         if _DUPLICATE_KEY in said.numbers:
             return (
-                "SQL Server takes keys that differ only in trailing spaces for one key,"
-                " and outside a primary key also those that the database's collation finds equal."
+                "SQL Server takes keys that differ only in trailing spaces for one key."
                 " Change one in the source, then:  transfer verify NAME --repair"
             )
         return None
