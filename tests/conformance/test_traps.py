@@ -150,7 +150,7 @@ def test_bounds_between_wide_rows_keep_the_keys_own_order(transfer, postgres, ot
 def test_sync_drops_what_the_source_has_dropped(transfer, postgres, database, into):
     target = database(into)
     postgres.run(
-        "CREATE TABLE t (id int PRIMARY KEY, a int UNIQUE, b int DEFAULT 3, up int REFERENCES t)",
+        "CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL UNIQUE, b int DEFAULT 3, up int REFERENCES t)",
         "CREATE UNIQUE INDEX by_b ON t (b); INSERT INTO t VALUES (1, 1, 1, NULL)",
     )
     transfer.start(postgres, target)

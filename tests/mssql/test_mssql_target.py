@@ -69,24 +69,10 @@ def test_a_key_too_wide_to_cluster_is_still_built(transfer, sqlite, mssql):
     ("theirs", "value", "ours"),
     [
         ("float8", "'Infinity'", "float"),
+        ("float8", "'5e-324'", "float"),
         ("date", "'infinity'", "date"),
         ("time", "'24:00'", "time(6)"),
         ("timestamp", "'10000-01-01'", "datetime2(7)"),
-    ],
-)
-def test_a_column_with_an_odd_value_is_refused_in_planning(
-    transfer, postgres, mssql, theirs, value, ours
-):
-    postgres.run(f"CREATE TABLE t (v {theirs})", f"INSERT INTO t VALUES ({value})")
-    mssql.run(f"CREATE TABLE t (v {ours})")
-    assert f'its column "v" is {ours}' in transfer.start(postgres, mssql, expect=1).err
-    assert mssql.everything() == {"t": {}}
-
-
-@pytest.mark.parametrize(
-    ("theirs", "value", "ours"),
-    [
-        ("float8", "'5e-324'", "float"),
         ("timestamp(0)", "'1752-12-31'", "datetime"),
         ("numeric(19,4)", "922337203685477.5808", "money"),
         ("text", "'名'", "varchar(9)"),

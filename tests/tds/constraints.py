@@ -80,9 +80,10 @@ def index(session, table, name, keys, unique, included=None, condition=None, con
     facts = name, 2, unique, constraint, bool(condition), condition and _bracketed(condition)
     return [
         *statements,
-        f"CREATE {'UNIQUE' * unique} INDEX ON {table.sql} ({', '.join(c.stored for c, _ in keys)})"
+        f"CREATE {'UNIQUE' * unique} INDEX x{number} ON {table.sql}"
+        f" ({', '.join(c.stored for c, _ in keys)})"
         f" NULLS NOT DISTINCT {where}",
-        f"ALTER TABLE {table.sql} ADD CHECK ({length} <= 1700)",
+        f"ALTER TABLE {table.sql} ADD CONSTRAINT k{number} CHECK ({length} <= 1700)",
         _row("indexes", table.id, number, False, *facts),
         *(
             _row(
@@ -100,6 +101,27 @@ def index(session, table, name, keys, unique, included=None, condition=None, con
     ]
 
 
+def drop_index(session, table, name):
+    which = f"object_id = {table.id} AND name = {quoted(name)}"
+    query = f"SELECT index_id, is_unique_constraint FROM sys.indexes WHERE {which}"
+    if not (found := session.postgres.execute(query).fetchone()):
+        raise SqlError(3701, f"Cannot drop the index '{name}', because it does not exist.")
+    if found[1]:
+        raise SqlError(3723, f"An explicit DROP INDEX is not allowed on index '{name}'.")
+    return _without_index(table, found[0])
+
+
+def _without_index(table, number):
+    return [
+        f"DROP INDEX IF EXISTS x{number}",
+        f"ALTER TABLE {table.sql} DROP CONSTRAINT IF EXISTS k{number}",
+        *(
+            f"DELETE FROM sys.{view} WHERE index_id = {number}"
+            for view in ("indexes", "index_columns")
+        ),
+    ]
+
+
 def check(session, table, name, sql):
     number, listing = _object(session, table, name, "C ")
     return [
@@ -109,14 +131,15 @@ def check(session, table, name, sql):
     ]
 
 
-def default(session, table, column, sql):
+def default(session, table, column, sql, name=None):
     which = f"(object_id, column_id) = ({table.id}, {column.id})"
     query = f"SELECT FROM sys.columns WHERE {which} AND default_object_id <> 0"
     if column.identity or session.postgres.execute(query).rowcount:
         raise SqlError(1781, "Column already has a DEFAULT bound to it.")
     value = Translation(session, {}).value(parse(f"SELECT {sql}").expressions[0])
-    number = _new_id(session)
+    number, *listing = _object(session, table, name, "D ") if name else [_new_id(session)]
     return [
+        *listing,
         f"ALTER TABLE {table.sql} ALTER {column.stored} SET DEFAULT {convert(value, column.type).sql}",
         _row("default_constraints", number, _bracketed(sql)),
         f"UPDATE sys.columns SET default_object_id = {number} WHERE {which}",
@@ -172,7 +195,14 @@ def change(session, table, name, how):
     alter, own = f"ALTER TABLE {table.sql}", f"WHERE object_id = {found[0]}"
     drop = f"{alter} DROP CONSTRAINT IF EXISTS k{found[0]}"
     if how == "DROP":
-        return [drop, f"DELETE FROM sys.objects {own}"]
+        defaulted = f"sys.columns WHERE default_object_id = {found[0]}"
+        columns = session.postgres.execute(f"SELECT column_id FROM {defaulted}").fetchall()
+        return [
+            *(f"{alter} ALTER c{column} DROP DEFAULT" for (column,) in columns),
+            f"UPDATE {defaulted.replace('WHERE', 'SET default_object_id = 0 WHERE')}",
+            *_without_index(table, found[0]),
+            f"DELETE FROM sys.objects {own}",
+        ]
     if how == "NOCHECK":
         views = ("foreign_keys", "check_constraints")
         return [drop, *(f"UPDATE sys.{view} SET is_disabled = true {own}" for view in views)]

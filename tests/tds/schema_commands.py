@@ -51,12 +51,17 @@ def _add_check(session, name, check, sql):
     session.define(table.id, constraints.check(session, table, _bare(check), sql))
 
 
-@command(rf"ALTER TABLE {_TABLE} ADD DEFAULT (.+) FOR ({_NAME})")
-def _add_default(session, name, sql, column):
+@command(rf"ALTER TABLE {_TABLE} ADD (?:CONSTRAINT ({_NAME}) )?DEFAULT (.+) FOR ({_NAME})")
+def _add_default(session, name, constraint, sql, column):
+    table, constraint = _table(session, name), constraint and _bare(constraint)
+    column = table.must_have(_bare(column))
+    session.define(table.id, constraints.default(session, table, column, sql, constraint))
+
+
+@command(rf"DROP INDEX ({_NAME}) ON {_TABLE}")
+def _drop_index(session, index, name):
     table = _table(session, name)
-    session.define(
-        table.id, constraints.default(session, table, table.must_have(_bare(column)), sql)
-    )
+    session.define(table.id, constraints.drop_index(session, table, _bare(index)))
 
 
 @command(

@@ -47,7 +47,7 @@ def finalize(context: Context, session: Session, ledger: Ledger, books: Books) -
                 crew.finish(build, tasks)
     with ledger.fenced(books.epoch):
         for account in books.accounts:
-            if not account.plan.finished:
+            if not account.plan.finished or declined[account.plan.number]:
                 built = replace(
                     account.plan, finished=True, declined=tuple(declined[account.plan.number])
                 )

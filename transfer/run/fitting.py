@@ -32,15 +32,8 @@ class Fitter:
     """Whether the target has, or can be given, a column's type of the user's own."""
 
     def fit(self, mapped: Mapped, name: TableName, existing: Existing | None) -> Fit:
+        mapped = mapped if self.same_engine else self._odd_as_text(mapped, existing)
         source = mapped.table
-        if not self.same_engine:
-            narrow = not self.dialect.floats_are_ieee
-            texts = tuple(
-                replace(c, type=OTHER) if c.odd or (c.extreme and narrow) else c
-                for c in source.columns
-            )
-            source = replace(source, columns=texts)
-            mapped = replace(mapped, table=source)
         if not source.columns:
             raise Unfit("the source's table has no columns")
         if existing and existing.unfit:
@@ -67,6 +60,20 @@ class Fitter:
         )  # fmt: skip
         shape = (existing.table if existing else target).shape
         return Fit(source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw)
+
+    def _odd_as_text(self, mapped: Mapped, existing: Existing | None) -> Mapped:
+        """Unless the target's column is already of another type: the odd values are then bad ones."""
+        narrow, fold = not self.dialect.floats_are_ieee, self.dialect.fold
+        present = existing.table.columns if existing else ()
+        typed = {fold(column.name) for column in present if column.type.kind is not Kind.TEXT}
+        names = column_names(mapped.table.columns, mapped.rename, self.snake_case, self.dialect)
+        columns = tuple(
+            replace(c, type=OTHER)
+            if (c.odd or (c.extreme and narrow)) and fold(names[c.name]) not in typed
+            else c
+            for c in mapped.table.columns
+        )
+        return replace(mapped, table=replace(mapped.table, columns=columns))
 
     def _new(
         self, mapped: Mapped, column: Column, names: dict[str, str]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar
+from zlib import crc32
 
 from transfer.engines.builder import NUMBER, Builder, Part, Query, Stage, Step
 from transfer.engines.mssql import expressions, types
@@ -35,6 +36,12 @@ def identity_of(table: Table) -> tuple[str, str] | None:
     return counter.column, f"IDENTITY({seed}, {counter.step})"
 
 
+def _default_name(table: Table, default: Default) -> str:
+    """A default is a constraint, and can be dropped only by its name."""
+    whose = repr((table.name.name, default.column)).encode()
+    return f"DF_{table.name.name[:50]}_{default.column[:50]}_{crc32(whose):08x}"
+
+
 class MssqlBuilder(Builder):
     carries = frozenset(Part)
     clocks: ClassVar[dict[Clock, str]] = {
@@ -56,11 +63,15 @@ class MssqlBuilder(Builder):
                 done = self.named(_FIND_COMMENT + "c.name = ?", table, comment.column)
             yield Step(Stage.COLUMNS, "a comment", (self.comment(table, comment),), done)
 
-    def index(self, table: Table, index: Index) -> str:
+    def _as_built(self, table: Table, index: Index) -> Index:
         # The job may have dropped or renamed a column that the index only includes.
         present = {column.name for column in table.columns}
-        if not (index.native and present.issuperset(expressions.names(index.native))):
-            index = self._standard(table, index)
+        if index.native and present.issuperset(expressions.names(index.native)):
+            return index
+        return self._standard(table, index)
+
+    def index(self, table: Table, index: Index) -> str:
+        index = self._as_built(table, index)
         if index.constraint:
             return self.add(table, index.name, f"UNIQUE {index.native}")
         return super().index(table, index)
@@ -77,9 +88,19 @@ class MssqlBuilder(Builder):
         value = self.value(table, default)
         if default.clock and table.column(default.column).type.kind is Kind.TIMESTAMPTZ:
             value = "SYSDATETIMEOFFSET()"
-        add = self.alter(table, f"ADD DEFAULT {value} FOR {self.quote(default.column)}")
+        clause = f"DEFAULT {value} FOR {self.quote(default.column)}"
+        add = self.add(table, _default_name(table, default), clause)
         done = self.named(_FIND_DEFAULT, table, default.column)
         return Step(Stage.COLUMNS, f"default of {default.column}", (add,), done)
+
+    def drop_default(self, table: Table, default: Default) -> tuple[Query | None, str]:
+        name = _default_name(table, default)
+        return self.named(self.find_constraint, table, name), self.drop_constraint(table, name)
+
+    def drop_index(self, table: Table, index: Index) -> str:
+        if self._as_built(table, index).constraint:
+            return self.drop_constraint(table, index.name)
+        return f"DROP INDEX {self.quote(index.name)} ON {self.dialect.qualified(table.name)}"
 
     def comment(self, table: Table, comment: Comment) -> str:
         levels = {"SCHEMA": table.name.schema, "TABLE": table.name.name, "COLUMN": comment.column}

@@ -167,6 +167,7 @@ class MssqlView:
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = self._relations[table.name]
+        relation = replace(relation, table=replace(relation.table, key=table.key))
         with self._in_view():
             return chunks.split(self._connection, relation, self._hints, size, chunk_rows)
 
