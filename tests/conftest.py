@@ -1,6 +1,7 @@
 import os
 from functools import partial
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from pkgutil import iter_modules
 
@@ -21,8 +22,8 @@ ENGINE_PLUGINS = [
 pytest.register_assert_rewrite(*ENGINE_PLUGINS)
 pytest_plugins = ENGINE_PLUGINS
 
-PAIRS = [(source, target) for source in ("postgres", "sqlite") for target in ("duckdb", "postgres")]
-PAIRS += [pair for plugin in ENGINE_PLUGINS for pair in import_module(plugin).PAIRS]
+MAIN_PAIRS = list(product(("postgres", "sqlite"), ("duckdb", "postgres")))
+PAIRS = MAIN_PAIRS + [pair for plugin in ENGINE_PLUGINS for pair in import_module(plugin).PAIRS]
 
 
 @pytest.fixture(scope="session")
@@ -73,11 +74,16 @@ def database(request):
 
 
 def pytest_generate_tests(metafunc):
-    """A test marked `bare` is about reading the source on a resume, which a staged job never does."""
-    if "pair" in metafunc.fixturenames:
-        bare = metafunc.definition.get_closest_marker("bare")
-        pairs = [pair for pair in PAIRS if not (bare and pair[0].startswith("odbc"))]
-        metafunc.parametrize("pair", pairs, ids="-to-".join)
+    """Runs a test for every pair, unless its marks say that fewer will show as much."""
+    if "pair" not in metafunc.fixturenames:
+        return
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    pairs = [pair for pair in PAIRS if not ("bare" in marks and pair[0].startswith("odbc"))]
+    for side, mark in enumerate(("per_source", "per_target")):
+        if mark in marks:
+            firsts = {pair[side]: pair for pair in reversed(pairs)}.values()
+            pairs = [p for p in pairs if p in firsts or ("main_pairs" in marks and p in MAIN_PAIRS)]
+    metafunc.parametrize("pair", pairs, ids="-to-".join)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ def counts(tables):
     return {name: numbers for name, numbers in found.items() if any(numbers)}
 
 
+@pytest.mark.per_target
 def test_verify_counts_each_kind_of_difference_and_repair_writes_them(
     transfer, source, target, copied
 ):
@@ -44,6 +45,7 @@ def test_verify_counts_each_kind_of_difference_and_repair_writes_them(
     transfer("resume", "job", "--check")
 
 
+@pytest.mark.per_source
 def test_sync_writes_only_what_changed_and_loads_new_tables(transfer, source, target, copied):
     source.run(
         "UPDATE dense SET id = 9000 WHERE id = 1",
@@ -65,6 +67,7 @@ def test_sync_writes_only_what_changed_and_loads_new_tables(transfer, source, ta
     assert counts(transfer("sync", "job", "--json").json["repaired"]) == {}
 
 
+@pytest.mark.per_target
 def test_a_repeated_row_and_a_second_row_under_one_key_are_repaired(transfer, source, target):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS)

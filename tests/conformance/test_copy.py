@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import shop
 
 
@@ -43,6 +45,7 @@ def test_empty_text_and_null_stay_apart(transfer, source, target):
     transfer("verify", "job")
 
 
+@pytest.mark.per_target
 def test_a_value_too_large_for_an_existing_column_stops_the_run_by_name(transfer, source, target):
     """Trap D5."""
     source.run("CREATE TABLE t (id integer PRIMARY KEY, n integer)")
@@ -59,6 +62,7 @@ def test_a_value_too_large_for_an_existing_column_stops_the_run_by_name(transfer
     assert target.contents() == source.contents()
 
 
+@pytest.mark.per_target
 def test_an_existing_column_that_would_round_is_not_written_to(transfer, source, target):
     source.run("CREATE TABLE t (price decimal(8,3))", "INSERT INTO t VALUES (1.125)")
     target.run("CREATE TABLE t (price decimal(8,1))")
@@ -67,6 +71,7 @@ def test_an_existing_column_that_would_round_is_not_written_to(transfer, source,
     assert target.everything() == before
 
 
+@pytest.mark.per_target
 def test_an_existing_table_is_filled_by_column_name(transfer, source, target):
     shop.fill_dense(source, 5)
     target.run("CREATE TABLE dense (note varchar(40), added integer, n bigint, id bigint)")
@@ -76,6 +81,7 @@ def test_an_existing_table_is_filled_by_column_name(transfer, source, target):
     transfer("verify", "job")
 
 
+@pytest.mark.per_target
 def test_clear_target_empties_only_the_jobs_tables_and_follows_a_new_schema(
     transfer, source, target
 ):
@@ -92,6 +98,7 @@ def test_clear_target_empties_only_the_jobs_tables_and_follows_a_new_schema(
     assert transfer("start", "job", "--json", expect=3).codes == ["target-not-empty"]
 
 
+@pytest.mark.per_target
 def test_clear_target_empties_nothing_until_the_source_has_passed(transfer, source, target):
     shop.fill_dense(source)
     transfer.start(source, target)
@@ -101,6 +108,7 @@ def test_clear_target_empties_nothing_until_the_source_has_passed(transfer, sour
     assert transfer.status()["state"] == "completed"
 
 
+@pytest.mark.per_target
 def test_remove_leaves_the_rows_and_takes_the_ledger(transfer, source, target):
     shop.fill_dense(source)
     transfer.start(source, target)

@@ -33,6 +33,8 @@ def resume_and_check(transfer, source, target):
         "verify",
     ],
 )
+@pytest.mark.per_target
+@pytest.mark.main_pairs
 def test_a_kill_at_any_named_point_resumes_exactly(transfer, source, target, point):
     """Trap A8 among them."""
     shop.fill(source)
@@ -45,6 +47,7 @@ def test_a_kill_at_any_named_point_resumes_exactly(transfer, source, target, poi
         assert {table: target.key(table) for table in shop.KEYS} == shop.KEYS
 
 
+@pytest.mark.per_source
 def test_every_kind_of_table_resumes_in_the_middle(transfer, source, target):
     shop.fill(source)
     everything, halfway = source.contents(), set()
@@ -76,6 +79,7 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(transfer, source, targe
 
 @pytest.mark.parametrize("point", ["take-over", "repair"])
 @pytest.mark.bare
+@pytest.mark.per_target
 def test_a_kill_while_taking_over_or_repairing_leaves_the_rows_as_they_were(
     transfer, source, target, point
 ):
@@ -90,6 +94,8 @@ def test_a_kill_while_taking_over_or_repairing_leaves_the_rows_as_they_were(
     assert target.contents() == source.contents()
 
 
+@pytest.mark.per_target
+@pytest.mark.main_pairs
 def test_of_two_resumes_at_once_one_wins(transfer, source, target):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS)
@@ -101,6 +107,7 @@ def test_of_two_resumes_at_once_one_wins(transfer, source, target):
 
 
 @pytest.mark.parametrize("point", ["prepare:1", "before-commit:3", "after-commit:3", "finalize:1"])
+@pytest.mark.per_target
 def test_a_dropped_connection_is_retried_even_if_the_commit_went_through(
     transfer, source, target, point
 ):

@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+import pytest
+
 from tests.support import shop
 from tests.support.command import KILLED
 
@@ -26,6 +28,7 @@ def expected(source):
     ]
 
 
+@pytest.mark.per_source
 def test_resume_verify_and_repair_all_honour_the_mapping(transfer, source, target):
     shop.fill_dense(source)
     transfer(
@@ -41,6 +44,7 @@ def test_resume_verify_and_repair_all_honour_the_mapping(transfer, source, targe
     assert target.run(query) == expected(source)
 
 
+@pytest.mark.per_source
 def test_a_view_can_be_copied_by_name_and_given_a_key(transfer, source, target):
     shop.fill_dense(source, 20)
     source.run("CREATE VIEW few AS SELECT id, note FROM dense WHERE n = 1")
@@ -54,6 +58,7 @@ def test_a_view_can_be_copied_by_name_and_given_a_key(transfer, source, target):
     assert target.rows("few") == source.rows("few")
 
 
+@pytest.mark.per_target
 def test_a_bad_value_stops_the_run_until_the_job_says_what_to_do(transfer, source, target):
     source.run("CREATE TABLE t (id integer PRIMARY KEY, n integer, s varchar(20))")
     source.insert(
@@ -81,6 +86,7 @@ def test_a_bad_value_stops_the_run_until_the_job_says_what_to_do(transfer, sourc
     assert target.one("SELECT count(*) FROM t") == 39
 
 
+@pytest.mark.per_source
 def test_a_dropped_key_is_not_in_the_ledgers_bounds(transfer, source, target):
     source.run("CREATE TABLE t (ssn varchar(20) PRIMARY KEY, n integer)")
     source.insert("t", [(f"secret{i}", i) for i in range(50)])

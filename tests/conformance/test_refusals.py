@@ -28,6 +28,7 @@ def refused(transfer, target):
     return check
 
 
+@pytest.mark.per_target
 def test_check_says_safe_and_changes_nothing(transfer, target, halted):
     before = target.everything()
     verdict = transfer("resume", "job", "--check", "--json").json
@@ -46,6 +47,7 @@ def test_check_says_safe_and_changes_nothing(transfer, target, halted):
     ],
 )
 @pytest.mark.bare
+@pytest.mark.per_source
 def test_a_change_to_copied_rows_is_refused_then_repaired(
     transfer, source, target, halted, refused, change
 ):
@@ -62,6 +64,7 @@ def test_a_change_to_copied_rows_is_refused_then_repaired(
 
 
 @pytest.mark.bare
+@pytest.mark.per_source
 def test_changes_to_rows_and_tables_not_yet_copied_are_taken_up(transfer, source, target, halted):
     source.run(
         "UPDATE dense SET n = 99 WHERE id = 450",
@@ -76,6 +79,7 @@ def test_changes_to_rows_and_tables_not_yet_copied_are_taken_up(transfer, source
 
 
 @pytest.mark.bare
+@pytest.mark.per_source
 def test_no_lock_is_never_resumed(transfer, source, target, refused):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS, "--locking", "no-lock")
@@ -86,6 +90,7 @@ def test_no_lock_is_never_resumed(transfer, source, target, refused):
 
 
 @pytest.mark.bare
+@pytest.mark.per_source
 def test_update_lock_resumes(transfer, source, target):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS, "--locking", "update-lock")
@@ -95,6 +100,7 @@ def test_update_lock_resumes(transfer, source, target):
 
 @pytest.mark.parametrize("change", ["ALTER TABLE dense ADD extra integer", "DROP TABLE dense"])
 @pytest.mark.bare
+@pytest.mark.per_source
 def test_a_schema_change_is_refused_with_or_without_repair(source, halted, refused, change):
     source.run(change)
     refused("schema-changed")
@@ -102,6 +108,7 @@ def test_a_schema_change_is_refused_with_or_without_repair(source, halted, refus
 
 
 @pytest.mark.bare
+@pytest.mark.per_source
 def test_another_source_is_refused_even_with_the_same_rows(database, pair, halted, refused):
     twin = database(pair[0])
     shop.fill_dense(twin)
@@ -120,6 +127,7 @@ def test_another_source_is_refused_even_with_the_same_rows(database, pair, halte
         "DELETE FROM _transfer_chunks WHERE chunk = 1",
     ],
 )
+@pytest.mark.per_target
 def test_a_changed_target_is_refused_then_repaired(
     transfer, source, target, halted, refused, change
 ):
@@ -134,6 +142,7 @@ def test_a_changed_target_is_refused_then_repaired(
     assert target.run(query) == source.run(query)
 
 
+@pytest.mark.per_target
 def test_a_lost_ledger_cannot_be_repaired(transfer, source, target, halted, refused):
     target.run("DROP TABLE _transfer_chunks")
     assert "--clear-target" in refused("target-changed", "resume", "job", "--repair").err
@@ -141,6 +150,7 @@ def test_a_lost_ledger_cannot_be_repaired(transfer, source, target, halted, refu
     assert target.contents() == source.contents()
 
 
+@pytest.mark.per_target
 def test_past_the_load_the_source_is_no_longer_needed(transfer, source, target):
     shop.fill_dense(source)
     copied = source.contents()
@@ -150,6 +160,7 @@ def test_past_the_load_the_source_is_no_longer_needed(transfer, source, target):
     assert target.contents() == copied
 
 
+@pytest.mark.per_target
 def test_a_job_file_may_change_its_tuning_but_not_its_data(transfer, source, target, refused):
     shop.fill_dense(source)
     file = transfer.folder / "job.toml"
@@ -164,6 +175,7 @@ def test_a_job_file_may_change_its_tuning_but_not_its_data(transfer, source, tar
 
 
 @pytest.mark.bare
+@pytest.mark.per_target
 def test_all_the_cheap_reasons_come_together(transfer, source, target):
     shop.fill_dense(source)
     transfer.interrupt(source, target, *shop.CHUNKS, "--locking", "no-lock")
@@ -174,6 +186,7 @@ def test_all_the_cheap_reasons_come_together(transfer, source, target):
     assert "--repair" not in result.err
 
 
+@pytest.mark.per_target
 def test_start_leaves_rows_that_are_already_there(transfer, source, target, refused):
     shop.fill_dense(source)
     shop.fill_dense(target, 3)
@@ -181,6 +194,7 @@ def test_start_leaves_rows_that_are_already_there(transfer, source, target, refu
     assert transfer("list", "--json").json == []
 
 
+@pytest.mark.per_target
 def test_start_does_not_forget_the_run_that_can_be_resumed(
     transfer, source, target, halted, refused
 ):
@@ -190,6 +204,7 @@ def test_start_does_not_forget_the_run_that_can_be_resumed(
     assert target.contents() == source.contents()
 
 
+@pytest.mark.per_target
 def test_another_jobs_table_is_not_taken_even_by_clear_target(source, target, halted, refused):
     result = refused("table-owned", *start_line(source, target, "--clear-target", name="thief"))
     assert "transfer remove job" in result.err

@@ -27,6 +27,7 @@ def test_a_staged_load_resumes_whatever_the_source_does(transfer, source, target
     assert target.contents() == source.contents()
 
 
+@pytest.mark.per_source
 def test_an_end_during_extract_is_refused(transfer, source, target):
     shop.fill_dense(source)
     transfer.start(source, target, *STAGED, fail="extract", expect=KILLED)

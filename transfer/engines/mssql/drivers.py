@@ -10,7 +10,7 @@ from typing import Any
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
 
-_EXTRA = "pip install 'bulk-transfer[mssql]'"
+_EXTRA = "pip install '.[mssql]'"
 _INSTALL = (
     f"For Microsoft's driver:  {_EXTRA}\n"
     "For FreeTDS, on Debian or Ubuntu:  sudo apt-get install unixodbc tdsodbc"
