@@ -227,3 +227,10 @@ def test_a_crash_of_source_and_target_is_ridden_out(transfer, own_mariadb_server
     own_mariadb_server.start()
     assert runner.wait().json["rows"] == shop.ROWS
     assert target.contents() == source.contents()
+
+
+def test_tables_that_the_server_may_be_hiding_are_warned_of(transfer, mariadb, duck):
+    mariadb.run("CREATE TABLE shown (n int)", "CREATE TABLE hidden (n int)")
+    _, url = mariadb.user(f"SELECT ON {mariadb.name}.shown")
+    [warning] = transfer.start(url, duck, "--json").json["left_behind"]
+    assert "no privilege" in warning

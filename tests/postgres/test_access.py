@@ -141,7 +141,10 @@ def test_clear_target_does_not_reach_a_table_outside_the_job(
 ):
     transfer.start(postgres, other_postgres)
     transfer("remove", "job")
-    transfer.start(postgres, other_postgres, "--table", "parent", "--clear-target", expect=1)
+    options = ("--table", "parent", "--clear-target", "--json")
+    assert transfer.start(postgres, other_postgres, *options, expect=3).codes == [
+        "target-has-rules"
+    ]
     assert other_postgres.contents() == postgres.contents()
 
 

@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from transfer.engines.postgres.arrow_reader import ArrowReader
+from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.source import PostgresSource
 from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
@@ -191,8 +192,8 @@ def test_packed_columns_read_the_same_as_rows(postgres, tmp_path):
     with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
         table, _ = view.describe(view.evidence.tables[0].name)
         with closing(ArrowReader(view.server)) as reader:
-            packed, [by_row] = reader.read_packed(table, "t"), reader.read(table, "t")
-            assert len(reader.read_packed(table, "t WHERE false")) == 0
+            packed, [by_row] = reader.read_packed(table, "t", Habits()), reader.read(table, "t")
+            assert len(reader.read_packed(table, "t WHERE false", Habits())) == 0
     assert packed.schema == by_row.schema
     assert packed.to_string(preview_cols=99) == by_row.to_string(preview_cols=99)
 

@@ -42,6 +42,8 @@ class Stage(IntEnum):
     LINKS = 3
     """Steps that lock or share something beyond their table, and so run one at a time."""
     CLOSING = 4
+    ASIDE = 5
+    """Steps that hold up no reader, and so may run while the rows are being counted."""
 
 
 # No name or literal can hold this, since no engine allows a NUL in a statement.

@@ -10,7 +10,7 @@ from transfer.run.check import Goal, check
 from transfer.run.context import Context
 from transfer.run.extract import extract
 from transfer.run.failpoints import failpoint
-from transfer.run.finalize import finalize
+from transfer.run.finalize import finalizing
 from transfer.run.load import load
 from transfer.run.plan import Plan, plan
 from transfer.run.prepare import begin_run, create_tables
@@ -78,10 +78,10 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
     context.release_view()
     books = _books(context, ledger)
     enter(Phase.FINALIZE)
-    finalize(context, session, ledger, books)
-    books = _books(context, ledger)
-    enter(Phase.VERIFY)
-    verify_counts(context, session, books)
+    with finalizing(context, session, ledger, books):
+        enter(Phase.VERIFY)
+        verify_counts(context, session, books)
+    _books(context, ledger)
     context.staging.remove()
 
 

@@ -1,6 +1,8 @@
 """The finalize phase: build what would have slowed the load. Each step can be run again."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 from transfer.crew import hire
@@ -17,7 +19,9 @@ _KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --cle
 Task = list[tuple[TablePlan, Step]]
 
 
-def finalize(context: Context, session: Session, ledger: Ledger, books: Books) -> None:
+@contextmanager
+def finalizing(context: Context, session: Session, ledger: Ledger, books: Books) -> Iterator[None]:
+    """All is built on entry, but for the last stage, which runs beside the body."""
     failpoint("finalize")
     plans = sorted((account.plan for account in books.accounts), key=lambda plan: -plan.size.rows)
     steps = [(plan, step) for plan in plans for step in steps_for(session, plan)]
@@ -40,11 +44,17 @@ def finalize(context: Context, session: Session, ledger: Ledger, books: Books) -
                         error.remedy = _KEY_NOT_UNIQUE
                     raise
 
-    if stages := [tasks for stage in Stage if (tasks := _tasks(stage, steps))]:
-        size = min(context.options.workers, max(map(len, stages)))
-        with hire(size, lambda: context.session(True)) as crew:
+    *stages, aside = [_tasks(stage, steps) for stage in Stage]
+    size = min(context.options.workers, max(map(len, [*stages, aside])))
+    if not size:
+        yield
+    else:
+        with hire(size, lambda: context.session(True)) as crew, ThreadPoolExecutor(1) as beside:
             for tasks in stages:
                 crew.finish(build, tasks)
+            last = beside.submit(crew.finish, build, aside)
+            yield
+            last.result()
     with ledger.fenced(books.epoch):
         for account in books.accounts:
             if not account.plan.finished or declined[account.plan.number]:

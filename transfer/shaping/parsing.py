@@ -9,8 +9,8 @@ from transfer.shaping.expressions import evaluate
 _DATE = r"(\d{3}[1-9]|\d\d[1-9]\d|\d[1-9]\d\d|[1-9]\d{3,})-\d\d-\d\d"
 
 
-def parse(database: embedded.Database, text: pa.Array, wanted: DataType) -> pa.Array:
-    """NULL wherever the text does not spell a value of that type."""
+def parse(database: embedded.Database, text: pa.Array, own: DataType, wanted: DataType) -> pa.Array:
+    """NULL wherever the text, printed from a column of type `own`, is no value of the type wanted."""
     fraction = rf"(\.\d{{0,{wanted.scale or 0}}}0*)?"
     time = rf"\d\d:\d\d(:\d\d{fraction})?"
     patterns = {
@@ -33,7 +33,7 @@ def parse(database: embedded.Database, text: pa.Array, wanted: DataType) -> pa.A
         value = (
             f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
         )
-    if wanted.kind is Kind.FLOAT:
+    if wanted.kind is Kind.FLOAT and own != wanted:
         # So few digits always print back the same. More must be seen to.
         digits = r"length(trim(regexp_replace(c0, '[eE].*|\D', '', 'g'), '0'))"
         same = f"{value}::VARCHAR IN (c0, c0 || '.0')"

@@ -85,7 +85,7 @@ class Shaper:
         array, carried, target = fetched, fit.carried[index], fit.target.columns[index]
         faults: Faults = []
         if fetched.type != values.arrow_type(carried):
-            array = parse(self._database, fetched, carried)
+            array = parse(self._database, fetched, self._table.columns[index].type, carried)
             lost = pc.and_(array.is_null(), fetched.is_valid())
             faults.append((lost, f"the value is not exactly a {target.declared}"))
         faults += values.misfits(carried, target, self._dialect, array)

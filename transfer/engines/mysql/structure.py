@@ -7,7 +7,14 @@ from itertools import groupby
 from transfer.engines import meanings
 from transfer.engines.mysql import generated, types
 from transfer.engines.mysql.catalog import as_written, ask
-from transfer.engines.mysql.connection import Connection, literal, qualified, quote
+from transfer.engines.mysql.connection import (
+    DENIED,
+    Connection,
+    Rejected,
+    literal,
+    qualified,
+    quote,
+)
 from transfer.model.structure import Check, Comment, Counter, Default, ForeignKey, Index, Structure
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
@@ -47,10 +54,23 @@ _COLUMN_CHECK = re.compile(rf"(?m)^  ({_NAME}) (?:{_NAME}|{_STRING}|[^`'\n])*? C
 _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
 
 
+_HIDDEN = "any table on which this account has no privilege, since the server hides it"
+
+
 def other_objects(connection: Connection, copied: Collection[TableName]) -> tuple[str, ...]:
     found = (row for sql in _OTHER_OBJECTS for row in ask(connection, sql, connection.database))
     views = {("view", name.name) for name in copied}
-    return tuple(sorted({f"{kind} {name}" for kind, name in found if (kind, name) not in views}))
+    named = sorted({f"{kind} {name}" for kind, name in found if (kind, name) not in views})
+    return (*named, *[_HIDDEN] * (not _sees_every_table(connection)))
+
+
+def _sees_every_table(connection: Connection) -> bool:
+    """Only an account with a grant on the whole database is told that a table does not exist."""
+    try:
+        connection.execute("SELECT 1 FROM _transfer_no_such_table")
+    except Rejected as error:
+        return error.code not in DENIED
+    return True
 
 
 def structure(connection: Connection, table: Table) -> Structure:

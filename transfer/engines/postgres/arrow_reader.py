@@ -12,7 +12,7 @@ from transfer.engines.dialect import quote
 from transfer.engines.postgres import columnar
 from transfer.engines.postgres.connection import Server
 from transfer.engines.protocols import BATCH_BYTES, Batches
-from transfer.model.tables import Column, Table, TableName
+from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
 # ADBC moves dates from PostgreSQL's epoch (2000) to Arrow's (1970) and lets the sum wrap around.
@@ -65,22 +65,25 @@ class ArrowReader:
                 values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
             yield _batch(table, arrays)
 
-    def read_fast(self, table: Table, rows: str, declined: set[TableName]) -> Batches:
-        """Once a chunk has had to be read twice, its table is `declined` and goes the slow way."""
-        if table.name in declined or (batch := self.read_packed(table, rows)) is None:
-            declined.add(table.name)
+    def read_fast(self, table: Table, rows: str, habits: columnar.Habits) -> Batches:
+        if habits.unpackable or (batch := self.read_packed(table, rows, habits)) is None:
+            habits.unpackable = True
             yield from self.read(table, rows)
         else:
             yield batch
 
-    def read_packed(self, table: Table, rows: str) -> pa.RecordBatch | None:
+    def read_packed(
+        self, table: Table, rows: str, habits: columnar.Habits
+    ) -> pa.RecordBatch | None:
         """All the rows at once, or None if they are too many, too wide or of the wrong types."""
-        query = columnar.query(table, [expression(column) for column in table.columns], rows)
-        if query is None:
-            return None
-        [result] = [arrays for arrays in self._fetch(query) if len(arrays[0])]
-        arrays = columnar.unpack(table, result)
-        return None if arrays is None else _batch(table, arrays)
+        expressions = [expression(column) for column in table.columns]
+        while query := columnar.query(table, expressions, rows, habits.with_nulls):
+            [result] = [arrays for arrays in self._fetch(query) if len(arrays[0])]
+            if not (short := columnar.unforeseen_nulls(table, result)):
+                arrays = columnar.unpack(table, result)
+                return None if arrays is None else _batch(table, arrays)
+            habits.with_nulls |= short
+        return None
 
     def _fetch(self, query: str) -> Iterator[list[pa.Array]]:
         with self._cursor() as cursor:

@@ -83,4 +83,4 @@ class PostgresBuilder(Builder):
         )
 
     def statistics(self, table: Table) -> Iterator[Step]:
-        yield Step(Stage.CLOSING, "statistics", (f"ANALYZE {self.dialect.qualified(table.name)}",))
+        yield Step(Stage.ASIDE, "statistics", (f"ANALYZE {self.dialect.qualified(table.name)}",))

@@ -13,7 +13,7 @@ from transfer.model.types import Kind
 
 _SAMPLE_PAGES = 300
 _WIDE_ROW_BYTES, _WIDE_CHUNK_BYTES = 16 << 10, 24 << 20
-_SURVEY_BYTES = 8 << 20
+_SURVEY_BYTES = 4 << 20
 _TOO_LATE = "{0} >= '294247-01-10' AND isfinite({0})"
 _EXTREME = {
     **dict.fromkeys(

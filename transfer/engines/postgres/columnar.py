@@ -7,6 +7,7 @@ chunk that it declines is read row by row, so no result depends on it.
 
 import sys
 from array import array as numbers
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,12 +42,21 @@ _EPOCH_SHIFT = {Kind.DATE: DAYS_APART} | dict.fromkeys(
 )
 
 
+@dataclass
+class Habits:
+    """What a table's chunks have shown so far, so that few are read twice."""
+
+    unpackable: bool = False
+    with_nulls: set[str] = field(default_factory=set)
+    """Other fixed-width columns are packed with no stand-in for NULL, which is cheaper."""
+
+
 def _sender(column: Column) -> tuple[str, int] | None:
     before, _, rest = (column.native or "").partition("(")
     return _SENDERS.get(before + rest.partition(")")[2])
 
 
-def query(table: Table, expressions: list[str], rows: str) -> str | None:
+def query(table: Table, expressions: list[str], rows: str, with_nulls: set[str]) -> str | None:
     """None for a table that cannot be read this way."""
     packed, lengths, fixed_bytes, printed = ["count(*)"], ["0"], 0, False
     for index, column in enumerate(table.columns):
@@ -64,6 +74,9 @@ def query(table: Table, expressions: list[str], rows: str) -> str | None:
             value = f"{sender[0]}({name})"
             if column.type.kind is Kind.BOOLEAN:
                 value = f"CASE WHEN {name} THEN '\\001'::bytea WHEN NOT {name} THEN '\\000' END"
+            if column.name not in with_nulls:
+                packed += [f"string_agg({value}, NULL)", "NULL::bigint"]
+                continue
             null, separator = f"'\\x{(_NULL_BYTE * sender[1]).hex()}'", "NULL"
         else:
             return None
@@ -79,6 +92,18 @@ def query(table: Table, expressions: list[str], rows: str) -> str | None:
     return f"SELECT {', '.join(packed)} FROM ({measured}) measured"
 
 
+def unforeseen_nulls(table: Table, result: list[pa.Array]) -> set[str]:
+    """The columns that came out short, because they were packed as if they had no NULL."""
+    rows = result[0][0].as_py()
+    return {
+        column.name
+        for column, packed in zip(table.columns, result[1::2], strict=True)
+        if column.type.kind not in _TEXTS
+        and (sender := _sender(column))
+        and (pc.binary_length(packed)[0].as_py() or 0) != rows * sender[1]
+    }
+
+
 def unpack(table: Table, result: list[pa.Array]) -> list[pa.Array] | None:
     """The columns as ADBC would have given them row by row, or None to decline."""
     rows = result[0][0].as_py()
@@ -89,9 +114,15 @@ def unpack(table: Table, result: list[pa.Array]) -> list[pa.Array] | None:
     arrays = []
     for column, packed, present in zip(table.columns, result[1::2], result[2::2], strict=True):
         if column.type.kind in _TEXTS:
-            values, null = pc.split_pattern(packed, _SEPARATOR).flatten(), pa.scalar(_NULL_TEXT)
+            values, null = (
+                pc.split_pattern(packed, _SEPARATOR).flatten(),
+                pa.scalar(_NULL_TEXT, pa.string()),
+            )
         else:
             values, null = _fixed(column, packed[0].as_buffer(), rows)
+            if not present[0].is_valid:
+                arrays.append(_typed(column, values))
+                continue
         is_there = pc.not_equal(values, null)
         if len(values) != rows or is_there.true_count != present[0].as_py():
             return None

@@ -12,6 +12,7 @@ from transfer.engines.dialect import qualified, quote
 from transfer.engines.postgres import catalog, chunks, structure
 from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server, literal
 from transfer.engines.postgres.copy_stream import Tray, copy_out
 from transfer.engines.protocols import Batches, Blocks, Choose, Options
@@ -142,8 +143,8 @@ class PostgresView:
         self.evidence = SourceEvidence(
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
-        # Tables of which a chunk was too large for the fast way, as Arrow and as bytes.
-        self.unpackable: set[TableName] = set()
+        self.habits = {name: Habits() for name in relations}
+        # Tables of which a chunk was too large for a tray.
         self.streamed: set[TableName] = set()
         self._exported: str | None = None
         if locking is not Locking.NO_LOCK:
@@ -240,7 +241,7 @@ class PostgresReader:
 
     def read(self, table: Table, span: Span) -> Batches:
         rows = chunks.rows_of(self._view.relations[table.name], [span], table.where)
-        yield from self._arrow.read_fast(table, rows, self._view.unpackable)
+        yield from self._arrow.read_fast(table, rows, self._view.habits[table.name])
         if self._unlocks:
             self._arrow.execute("ROLLBACK TO unlocked")
 

@@ -11,6 +11,7 @@ from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines.postgres import catalog, chunks, own_types, types
 from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
+from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.copy_stream import copy_in
 from transfer.engines.postgres.csv_rows import to_csv
@@ -238,10 +239,10 @@ class PostgresSession(SqlTables):
             pages = chunks.by_page(apart, held, chunks.estimate(apart, held), _PACKED_ROWS)
         with closing(ArrowReader(self._connection.server)) as reader:
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            declined: set[TableName] = set()
+            habits = Habits()
             for number in range(pages.chunks):
                 yield from reader.read_fast(
-                    table, chunks.rows_of(held, [pages.span(number)]), declined
+                    table, chunks.rows_of(held, [pages.span(number)]), habits
                 )
 
     def tally(self, table: Table, checksum: bool) -> Tally:
