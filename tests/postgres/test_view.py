@@ -115,15 +115,3 @@ def test_other_schemas_keep_their_names(transfer, postgres, other_postgres, duck
     query = "SELECT * FROM postgres.t, {}.t b, {}.t c"
     assert other_postgres.run(query.format(duck.path.stem, "public")) == [(1, 2, 3)]
     assert duck.run(query.format(f"{duck.path.stem}.{duck.path.stem}", "main")) == [(1, 2, 3)]
-
-
-def test_a_chunk_too_large_to_hold_is_streamed_under_the_same_view(
-    transfer, postgres, other_postgres
-):
-    postgres.run(
-        "CREATE TABLE t AS SELECT n, repeat('x', 15000) AS s FROM generate_series(1, 7000) n"
-    )
-    postgres.run("ALTER TABLE t ADD PRIMARY KEY (n)")
-    assert "Trying again" not in transfer.start(postgres, other_postgres, "--chunk-rows", 6500).err
-    query = "SELECT count(DISTINCT n), sum(octet_length(s)) FROM t"
-    assert other_postgres.run(query) == [(7000, 105_000_000)]

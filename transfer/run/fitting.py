@@ -91,9 +91,8 @@ class Fitter:
         if self.same_engine and not wanted:
             own = bool(column.definitions) and self.can_define(column)
             if own or column.native:
-                carried = (
-                    TEXT if column.type.kind in self.dialect.exact_only_as_text else column.type
-                )
+                as_text = column.odd or column.type.kind in self.dialect.exact_only_as_text
+                carried = TEXT if as_text else column.type
                 kept = replace(column, name=name, generated=generated)
                 return kept if own else replace(
                     kept, declared=column.native or "", definitions=()

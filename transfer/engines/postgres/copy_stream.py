@@ -1,7 +1,6 @@
 """COPY as a stream of large blocks. psycopg2 then loops over the rows in C, not in Python."""
 
 import io
-import mmap
 from collections.abc import Iterable
 from queue import Queue
 from threading import Thread
@@ -11,30 +10,6 @@ from transfer.engines.postgres.connection import Connection
 from transfer.engines.protocols import Blocks
 
 _BLOCK_BYTES = 1 << 20
-_TRAY_BYTES, _TRAY_BLOCK_BYTES = 80 << 20, 120 << 10
-
-
-class Tray:
-    """Room for one usual chunk. Filling it costs less per row than a stream between two threads."""
-
-    def __init__(self) -> None:
-        # Pages that are never written take no memory.
-        self._room = mmap.mmap(-1, _TRAY_BYTES)
-
-    def fill(self, connection: Connection, statement: str) -> bool:
-        """False if the rows were too many. The connection's next statement discards the rest."""
-        self._room.seek(0)
-        try:
-            with connection.cursor() as cursor:
-                cursor.copy_expert(statement, self._room)
-        except ValueError:
-            return False
-        return True
-
-    def blocks(self) -> Blocks:
-        end = self._room.tell()
-        for start in range(0, end, _TRAY_BLOCK_BYTES):
-            yield self._room[start : min(start + _TRAY_BLOCK_BYTES, end)]
 
 
 class _Outlet(io.RawIOBase):

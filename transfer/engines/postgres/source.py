@@ -14,7 +14,7 @@ from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server, literal
-from transfer.engines.postgres.copy_stream import Tray, copy_out
+from transfer.engines.postgres.copy_stream import copy_out
 from transfer.engines.protocols import Batches, Blocks, Choose, Options
 from transfer.errors import Failed, TransferError, ViewLost
 from transfer.job.urls import Endpoint
@@ -144,8 +144,6 @@ class PostgresView:
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
         self.habits = {name: Habits() for name in relations}
-        # Tables of which a chunk was too large for a tray.
-        self.streamed: set[TableName] = set()
         self._exported: str | None = None
         if locking is not Locking.NO_LOCK:
             self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
@@ -223,7 +221,6 @@ class PostgresView:
 class PostgresReader:
     def __init__(self, view: PostgresView, raw: bool) -> None:
         self._view, self._open, self._unlocks = view, ExitStack(), False
-        self._tray = Tray()
         # Connected at once, so that its locks are taken before anything can queue for them.
         _ = self._bytes if raw else self._arrow
 
@@ -253,17 +250,7 @@ class PostgresReader:
             quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns
         )
         query = f"SELECT {selected} FROM {chunks.rows_of(found, [span], table.where)}"
-        statement, streamed = f"COPY ({query}) TO STDOUT (FORMAT binary)", self._view.streamed
-        # A table in one chunk may be of any size, and would be read twice if it did not fit.
-        if (
-            (span.low or span.high)
-            and table.name not in streamed
-            and self._tray.fill(self._bytes, statement)
-        ):
-            yield from self._tray.blocks()
-        else:
-            streamed.add(table.name)
-            yield from copy_out(self._bytes, statement)
+        yield from copy_out(self._bytes, f"COPY ({query}) TO STDOUT (FORMAT binary)")
         if self._unlocks:
             self._bytes.execute("ROLLBACK TO unlocked")
 

@@ -63,9 +63,7 @@ class PostgresDialect(Dialect):
     text_holds_nul = False
     has_checksum = True
     builder_class = PostgresBuilder
-    exact_only_as_text = frozenset(
-        {Kind.DECIMAL, Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL}
-    )
+    exact_only_as_text = frozenset({Kind.DECIMAL, Kind.INTERVAL})
     read_epoch = Dialect.read_epoch + " FOR SHARE"
     lock_ledger = "SELECT pg_advisory_xact_lock(hashtext('_transfer_ledger'))"
 
