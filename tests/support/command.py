@@ -30,6 +30,7 @@ _forks.set_forkserver_preload(
         "transfer.cli.invocation",
         "transfer.cli.foreground",
         "transfer.run.operations",
+        "transfer.engines.postgres.arrow_reader",
         "alembic.command",
         "alembic.config",
         "sqlalchemy.dialects.sqlite",

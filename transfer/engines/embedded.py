@@ -2,22 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import duckdb
 import pyarrow as pa
 
 from transfer.errors import Failed
 from transfer.model.tables import Column
 from transfer.model.types import Kind
 
-Database = duckdb.DuckDBPyConnection
+if TYPE_CHECKING:
+    import duckdb
+
+# Imported where it is used: a plain copy between two servers never needs it.
+Database: TypeAlias = "duckdb.DuckDBPyConnection"
 
 INCOMING = "_transfer_incoming"
 _PIECE_BYTES = 32 << 20
 
 
 def open_database(path: str, read_only: bool, **settings: Any) -> Database:
+    import duckdb
+
     config = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -29,6 +34,8 @@ def open_database(path: str, read_only: bool, **settings: Any) -> Database:
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
+    import duckdb
+
     try:
         yield
     except duckdb.Error as error:

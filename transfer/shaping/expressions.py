@@ -7,7 +7,6 @@ from contextlib import closing
 from functools import cache
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
 from transfer.engines import embedded, embedded_types, values
@@ -33,6 +32,8 @@ def sandbox() -> embedded.Database:
 
 def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType, str]:
     """The columns that it reads, and its type in the model and as DuckDB spells it."""
+    import duckdb
+
     with closing(sandbox()) as database:
         nodes = list(_nodes(_parsed(database, sql)))
         if kinds := [_NOT_PER_ROW[n["class"]] for n in nodes if n.get("class") in _NOT_PER_ROW]:

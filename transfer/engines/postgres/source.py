@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from transfer.engines.dialect import qualified, quote
 from transfer.engines.postgres import catalog, chunks, structure
-from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server, literal
@@ -23,6 +23,9 @@ from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.model.types import Kind
 from transfer.safety.evidence import SourceEvidence, TableEvidence
+
+if TYPE_CHECKING:
+    from transfer.engines.postgres.arrow_reader import ArrowReader
 
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Past this many tables, workers that each locked them all could fill the server's lock table.
@@ -162,7 +165,7 @@ class PostgresView:
     def reader(self, raw: bool) -> "PostgresReader":
         return PostgresReader(self, raw)
 
-    def join(self, connection: Connection | ArrowReader) -> bool:
+    def join(self, connection: "Connection | ArrowReader") -> bool:
         """Put a connection under this view. Returns whether it must let go of locks as it reads."""
         if self._exported is None:
             return False
@@ -231,7 +234,10 @@ class PostgresReader:
         return connection
 
     @cached_property
-    def _arrow(self) -> ArrowReader:
+    def _arrow(self) -> "ArrowReader":
+        # Imported here, since rows that pass as bytes have no use for ADBC.
+        from transfer.engines.postgres.arrow_reader import ArrowReader
+
         connection = self._open.enter_context(closing(ArrowReader(self._view.server)))
         self._unlocks = self._view.join(connection)
         return connection

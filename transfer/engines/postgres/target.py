@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines.postgres import catalog, chunks, own_types, types
-from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
 from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
@@ -227,6 +226,8 @@ class PostgresSession(SqlTables):
         return deleted
 
     def read(self, table: Table) -> Batches:
+        from transfer.engines.postgres.arrow_reader import ArrowReader
+
         self._relation(table)
         found = self._relations[table.name].table
         columns = tuple(replace(found.column(c.name), type=c.type) for c in table.columns)
