@@ -76,6 +76,7 @@ def plan(
     )
     claims = ledger.claims()
     ours = {*targets.values(), *taken}
+    own = [claim.plan for claim in claims.values() if claim.job == context.job.name]
     for name in names:
         context.control.checkpoint()
         present, claim = session.inspect(targets[name]), claims.get(ledger.place_of(targets[name]))
@@ -85,7 +86,6 @@ def plan(
                 state, rules=f"{min(outside)}, which is not in the job, refers to its rows"
             )
         elif present:
-            own = [c.plan for c in claims.values() if c.job == context.job.name]
             state = replace(state, rules=firing(present, own))
         result.reasons += judge_start(context.job.name, [state], clear)
         try:
@@ -115,12 +115,13 @@ def _add(
     context: Context, view: View, session: Session, result: Plan, place: _Place, first: int
 ) -> None:
     source, size = view.describe(place.source)
-    source = source if context.same_engine else _with_keyed_text(view, source)
+    structure = _structure(view, place.source)
+    source = source if context.same_engine else _with_keyed_text(source, structure)
     name, present, claim = place.state.name, place.present, place.claim
     created = not present or bool(claim and claim.plan.created)
     if claim:
         result.supersedes.append(claim)
-    blueprint = sha256(repr(_structure(view, place.source).definition).encode()).hexdigest()
+    blueprint = sha256(repr(structure.definition).encode()).hexdigest()
     if (
         present
         and claim
@@ -146,11 +147,8 @@ def _add(
     result.tables.append(table)
 
 
-def _with_keyed_text(view: View, source: Table) -> Table:
+def _with_keyed_text(source: Table, structure: Structure) -> Table:
     texts = {column.name for column in source.columns if column.type.kind is Kind.TEXT}
-    if not (texts and isinstance(view, Structured)):
-        return source
-    structure = view.structure(source.name)
     keys = [index.columns for index in structure.indexes if index.unique and index.plain]
     keyed = texts & set().union(*keys, *(key.columns for key in structure.foreign_keys))
     columns = tuple(replace(c, keyed=True) if c.name in keyed else c for c in source.columns)
