@@ -173,8 +173,8 @@ class Comparer:
         if not layout.key:
             # No room was spent on whole rows, so they are fetched again to say which must go.
             with closing(self._only(layout, _TARGET, target.read(table))) as rows:
-                return target.delete(table, rows)
-        table = table.only(layout.key)
+                return target.delete(table, rows).rows
+        table = table.identifying
         key = ", ".join(
             f"c{index}{'::BLOB' * (column.type.kind is Kind.UUID)}"
             for index, column in zip(layout.key, table.columns, strict=True)
@@ -182,7 +182,7 @@ class Comparer:
         with embedded.explained(_WHAT), closing(self._database.cursor()) as cursor:
             found = cursor.sql(f"SELECT {key} FROM redo WHERE chunk = {_TARGET}")
             keys = (values.conform(table, batch.columns) for batch in found.to_arrow_reader(65_536))
-            return target.delete(table, keys)
+            return target.delete(plan.written, keys).rows
 
     def _only(self, layout: "_Layout", chunk: int, batches: Batches) -> Batches:
         """The rows that are to be redone."""

@@ -87,7 +87,7 @@ class Builder:
         self.dialect, self.quote = dialect, dialect.quote
 
     def steps(self, table: Table) -> Iterator[Step]:
-        """For a table that the job made: all but its key and its counters."""
+        """For a table that the job made: all but its key, its foreign keys and its counters."""
         structure = table.structure
         for index in structure.indexes:
             stage = Stage.KEY if index.constraint else Stage.INDEXES
@@ -101,7 +101,9 @@ class Builder:
             yield Step(Stage.COLUMNS, f"check {check.name}", (add,), done)
         for comment in structure.comments:
             yield Step(Stage.COLUMNS, "a comment", (self.comment(table, comment),))
-        for key in structure.foreign_keys:
+
+    def links(self, table: Table) -> Iterator[Step]:
+        for key in table.structure.foreign_keys:
             yield from self.foreign_key(table, key)
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:

@@ -87,6 +87,21 @@ class Dialect(ABC):
         )
         return " ".join(filter(None, parts))
 
+    def add_column(self, table: Table, column: Column) -> list[str] | None:
+        """None where the target cannot."""
+        return [f"ALTER TABLE {self.qualified(table.name)} ADD {self.column(table, column)}"]
+
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        """To a wider type, or to allow or forbid NULL. None where the target cannot."""
+        alter = f"ALTER TABLE {self.qualified(table.name)} ALTER COLUMN {self.quote(old.name)}"
+        statements = []
+        if old.declared != new.declared:
+            cast = f"CAST({self.quote(old.name)} AS {new.declared})"
+            statements.append(f"{alter} SET DATA TYPE {new.declared} USING {cast}")
+        if old.nullable != new.nullable:
+            statements.append(f"{alter} {'DROP' if new.nullable else 'SET'} NOT NULL")
+        return statements
+
     def empty(self, relations: Sequence[str]) -> list[str]:
         return [f"DELETE FROM {relation}" for relation in relations]
 

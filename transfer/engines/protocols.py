@@ -137,8 +137,8 @@ class Session(Protocol):
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         """Append within the open transaction, with the table's rules held off."""
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
-        """Delete every row that exactly equals a given one in `table`'s columns, NULLs included."""
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+        """Delete every row that exactly equals a given one of `table.identifying`, NULLs included."""
 
     def read(self, table: Table) -> Batches:
         """The committed rows, as `Reader.read` gives them."""

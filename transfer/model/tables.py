@@ -62,6 +62,11 @@ class Table:
         return replace(self, columns=tuple(self.columns[index] for index in positions))
 
     @property
+    def identifying(self) -> "Table":
+        """Only the columns of its key, or all of them if it has none."""
+        return replace(self, columns=tuple(map(self.column, self.key)) or self.columns)
+
+    @property
     def shape(self) -> tuple[str, ...]:
         return tuple(f"{column.name} {column.declared}" for column in self.columns)
 

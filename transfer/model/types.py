@@ -25,6 +25,12 @@ class Kind(StrEnum):
     """Anything else. It travels as the text that its own engine prints and reads back."""
 
 
+ALIKE_IF_EQUAL = frozenset(
+    {Kind.BOOLEAN, Kind.INTEGER, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.UUID}
+)
+"""Kinds of which two values that compare equal are identical, unlike 0 and -0, or "a" and "A"."""
+
+
 @dataclass(frozen=True)
 class DataType:
     kind: Kind

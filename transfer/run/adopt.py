@@ -8,10 +8,10 @@ from transfer.engines.ledger import Account, Books, Ledger
 from transfer.engines.protocols import Session
 from transfer.engines.rejects import Rejects
 from transfer.errors import Failed
+from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan
 from transfer.run.check import Finding
 from transfer.run.context import Context
-from transfer.run.failpoints import failpoint
 from transfer.run.finalize import drop_foreign_keys, retire
 from transfer.run.prepare import claim, create_tables
 

@@ -3,13 +3,13 @@
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session, View
+from transfer.failpoints import failpoint
 from transfer.job.patterns import select_strictly
 from transfer.model.plan import Phase
 from transfer.run.adopt import adopt
 from transfer.run.check import Goal, check
 from transfer.run.context import Context
 from transfer.run.extract import extract
-from transfer.run.failpoints import failpoint
 from transfer.run.finalize import finalizing
 from transfer.run.load import load
 from transfer.run.plan import Plan, plan

@@ -8,10 +8,10 @@ from transfer.crew import hire
 from transfer.engines.ledger import Account, Books, Ledger
 from transfer.engines.protocols import Batches, Reader, View
 from transfer.errors import BadValue
+from transfer.failpoints import failpoint
 from transfer.model.plan import DataFile, Phase
 from transfer.model.tables import Split
 from transfer.run.context import Context
-from transfer.run.failpoints import failpoint
 from transfer.run.load import Chunk
 from transfer.run.plan import chunk_rows
 from transfer.run.throttle import Throttle

@@ -10,9 +10,9 @@ from transfer.engines.builder import Stage, Step
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session
 from transfer.errors import Declined, Failed
+from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context
-from transfer.run.failpoints import failpoint
 from transfer.run.load import about
 
 _KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --clear-target."
@@ -79,6 +79,7 @@ def steps_for(session: Session, plan: TablePlan) -> Iterator[Step]:
             if not present or (present.alterable and not present.table.key):
                 yield Step(Stage.KEY, "primary key", tuple(dialect.add_key(table)))
         yield from dialect.builder.steps(table)
+        yield from dialect.builder.links(table)
         yield from dialect.builder.statistics(table)
     for counter in table.structure.counters:
         yield from dialect.builder.counter(table, counter, plan.created and not plan.finished)

@@ -11,9 +11,9 @@ from transfer.engines.ledger import Books, Entry, Ledger
 from transfer.engines.protocols import RawReader, RawWriter, Reader, Session, Written
 from transfer.engines.rejects import Rejects
 from transfer.errors import BadValue, Failed
+from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context, chunk_row
-from transfer.run.failpoints import failpoint
 from transfer.run.throttle import Throttle
 from transfer.shaping.shaper import Shaper, too_many, write
 

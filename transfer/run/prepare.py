@@ -3,9 +3,9 @@
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session, View
 from transfer.engines.rejects import Rejects
+from transfer.failpoints import failpoint
 from transfer.model.plan import Phase, Tally
 from transfer.run.context import Context, staging_of
-from transfer.run.failpoints import failpoint
 from transfer.run.finalize import drop_foreign_keys
 from transfer.run.plan import Plan
 from transfer.safety.evidence import TargetState

@@ -2,9 +2,9 @@
 
 from transfer.engines.ledger import Books
 from transfer.engines.protocols import Session
+from transfer.failpoints import failpoint
 from transfer.model.plan import Tally
 from transfer.run.context import Context
-from transfer.run.failpoints import failpoint
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Reason, Refused
 from transfer.safety.verdict import judge_target

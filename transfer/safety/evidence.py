@@ -1,10 +1,11 @@
 """What engines report and the verdict weighs."""
 
 from dataclasses import dataclass, field
+from hashlib import sha256
 
 from transfer.model.mapping import Policy
 from transfer.model.plan import Selection, Tally
-from transfer.model.tables import TableName
+from transfer.model.tables import Table, TableName
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class TableEvidence:
     """Whatever else the engine's cheap proof needs to find unchanged."""
     updated: str | None = None
     """The last-update timestamp, where the engine keeps one."""
+    details: str = ""
+    """A digest of what `shape` leaves out: which columns allow NULL, and what their types hold."""
+
+    @classmethod
+    def of(cls, table: Table, layout: str = "", updated: str | None = None) -> "TableEvidence":
+        details = repr([(c.nullable, c.parts, c.definitions) for c in table.columns])
+        digest = sha256(details.encode()).hexdigest()[:16]
+        return cls(table.name, table.shape, table.key, layout, updated, digest)
 
 
 @dataclass(frozen=True)

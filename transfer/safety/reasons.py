@@ -15,6 +15,9 @@ class Code(StrEnum):
     SOURCE_RESTARTED = "source-restarted"
     SOURCE_REPLACED = "source-replaced"
     SCHEMA_CHANGED = "schema-changed"
+    LOG_GONE = "log-gone"
+    STILL_WRITING = "still-writing"
+    CUT_OVER = "cut-over"
     TARGET_CHANGED = "target-changed"
     JOB_CHANGED = "job-changed"
     ALREADY_RUNNING = "already-running"
@@ -72,6 +75,15 @@ def staging_gone(problems: Sequence[str]) -> Reason:
     more = (f"and {len(problems) - 5} more",) if len(problems) > 5 else ()
     summary = "staged files are missing or altered"
     return Reason(Code.STAGING_GONE, summary, (*problems[:5], *more), START_OVER)
+
+
+def log_gone(summary: str, *evidence: str) -> Refused:
+    return Refused([Reason(Code.LOG_GONE, summary, evidence, REPAIR)])
+
+
+def restored(*evidence: str) -> Refused:
+    summary = "the source was restored to an earlier point"
+    return Refused([Reason(Code.SOURCE_REPLACED, summary, evidence, START_OVER)])
 
 
 def then_and_now(label: str, then: object, now: object) -> tuple[str, str]:

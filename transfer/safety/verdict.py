@@ -6,7 +6,15 @@ from zlib import crc32
 
 from transfer.model.plan import Locking, Selection
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
-from transfer.safety.reasons import REPAIR, START_OVER, Code, Reason, staging_gone, then_and_now
+from transfer.safety.reasons import (
+    REPAIR,
+    START_OVER,
+    Code,
+    Reason,
+    restored,
+    staging_gone,
+    then_and_now,
+)
 
 
 def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
@@ -108,9 +116,7 @@ def _source(then: SourceEvidence, now: SourceEvidence, loading: bool) -> Iterato
         yield Reason(Code.SOURCE_REPLACED, "the source is another database", evidence, START_OVER)
         return
     if then.position is not None and now.position is not None and now.position < then.position:
-        summary = "the source was restored to an earlier point"
-        evidence = then_and_now("log position", then.position, now.position)
-        yield Reason(Code.SOURCE_REPLACED, summary, evidence, START_OVER)
+        yield from restored(*then_and_now("log position", then.position, now.position)).reasons
         return
     restarted = then.started != now.started
     if loading and restarted:

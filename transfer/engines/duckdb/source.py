@@ -48,7 +48,7 @@ class DuckdbView:
         self._connection, self.place = connection, place
         names = choose([TableName(*row) for row in connection.execute(_TABLES)])
         self._tables = {name: connection.table(name) for name in names}
-        tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
+        tables = tuple(TableEvidence.of(t) for t in self._tables.values())
         others = structure.other_objects(connection, {name.name for name in names})
         self.evidence = SourceEvidence(uuid4().hex, place, tables, left_behind=others)
 

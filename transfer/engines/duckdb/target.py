@@ -20,7 +20,7 @@ from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
 from transfer.model.tables import LEDGER_PREFIX, Table, TableName
-from transfer.model.types import DataType
+from transfer.model.types import ALIKE_IF_EQUAL, DataType
 
 _WIDE_ROW_BYTES, _ROOM_BYTES = 32 << 10, 64 << 20
 _RULES = f"""
@@ -159,14 +159,26 @@ class DuckdbSession(SqlTables):
                     why = f"DuckDB's {column.declared} cannot hold the value"
                     raise values.bad_value(table, piece.columns, column, flags.index((True,)), why)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
-        ours = embedded.exact_bytes((quote(column.name), column) for column in table.columns)
-        given = ((f"c{i}::{column.declared}", column) for i, column in enumerate(table.columns))
-        relation, doomed = self.dialect.qualified(table.name), embedded.exact_bytes(given)
-        statement = (
-            f"DELETE FROM {relation} WHERE {ours} IN (SELECT {doomed} FROM {embedded.INCOMING})"
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+        given = list(enumerate(table.identifying.columns))
+        ours = [(f"t.{quote(column.name)}", column) for _, column in given]
+        theirs = [(f"c{index}::{column.declared}", column) for index, column in given]
+        # Bare columns let DuckDB skip the row groups that hold none of the keys.
+        if all(types.to_model(c.declared).kind in ALIKE_IF_EQUAL for _, c in given):
+            pairs = [(a, b) for (a, _), (b, _) in zip(ours, theirs, strict=True)]
+        else:
+            pairs = [(embedded.exact_bytes(ours), embedded.exact_bytes(theirs))]
+        selected = ", ".join(f"{b} AS k{index}" for index, (_, b) in enumerate(pairs))
+        same = " AND ".join(f"{a} IS NOT DISTINCT FROM d.k{i}" for i, (a, _) in enumerate(pairs))
+        rows = (
+            f"FROM {self.dialect.qualified(table.name)} t WHERE EXISTS"
+            f" (FROM (SELECT {selected} FROM {embedded.INCOMING}) d WHERE {same})"
         )
-        return sum(self._over(piece, statement) for piece in embedded.pieces(batches))
+        names, tally = self.dialect.names(column.name for column in table.columns), Tally()
+        for piece in embedded.pieces(batches):
+            if (checksum := self._over(piece, f"SELECT sum(hash({names})) {rows}")) is not None:
+                tally += Tally(self._over(piece, f"DELETE {rows}"), checksum)
+        return tally
 
     def read(self, table: Table) -> Batches:
         return self._connection.read(table)

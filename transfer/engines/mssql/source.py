@@ -81,8 +81,8 @@ class MssqlView:
         self._check_nothing_is_hidden()
 
         tables = tuple(
-            TableEvidence(name, r.table.shape, r.table.key, updated=self._updated(updates, r))
-            for name, r in self._relations.items()
+            TableEvidence.of(r.table, updated=self._updated(updates, r))
+            for r in self._relations.values()
         )
         self.place = database.place
         self.evidence = SourceEvidence(

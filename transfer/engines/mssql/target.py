@@ -197,14 +197,15 @@ class MssqlSession(SqlTables):
             raise
         self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
-        indexed = self._relation(table).table.key
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+        indexed, table = self._relation(table).table.key, table.identifying
         # The batches may be coming from this very connection, which does one thing at a time.
-        return sum(
+        deleted = sum(
             writing.delete(self._connection, table, indexed, piece)
             for batch in writing.drained(batches, table, self._connection.server.options.scratch)
             for piece in writing.pieces(batch)
         )
+        return Tally(deleted)
 
     def read(self, table: Table) -> Batches:
         rows = chunks.rows_of(self._relation(table), self._hints, Span())

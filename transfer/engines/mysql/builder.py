@@ -43,8 +43,6 @@ class MysqlBuilder(Builder):
             yield self._comment(table, comment)
         for default in structure.defaults:
             yield self.default(table, default)
-        for key in structure.foreign_keys:
-            yield from self.foreign_key(table, key)
 
     def index(self, table: Table, index: Index) -> str:
         kind, bracket, parts = (index.native or self._parts(table, index)).partition("(")

@@ -137,7 +137,7 @@ class MysqlView:
         self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
         self._reader = OneReader(self._read)
         # No update times: the server caches them, and forgets them when it closes a table.
-        tables = tuple(TableEvidence(r.table.name, r.table.shape, r.table.key) for r in relations)
+        tables = tuple(TableEvidence.of(r.table) for r in relations)
         identity = catalog.identity(connection)
         others = structure.other_objects(connection, self._relations)
         self.evidence = SourceEvidence(

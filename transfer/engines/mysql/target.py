@@ -169,7 +169,8 @@ class MysqlSession(SqlTables):
         rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
         return Written(Tally(rows), size, None)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+        table = table.identifying
         relation, present = qualified(table.name), self._present(table)
         names = self.dialect.names(column.name for column in table.columns)
         self.execute("DROP TEMPORARY TABLE IF EXISTS _transfer_doomed, _transfer_digests")
@@ -188,7 +189,7 @@ class MysqlSession(SqlTables):
                 f" SELECT DISTINCT {theirs} AS digest FROM _transfer_doomed d"
             )
             join = f"{relation} t STRAIGHT_JOIN _transfer_digests d ON d.digest = {ours}"
-        return self._connection.change(f"DELETE t FROM {join}")
+        return Tally(self._connection.change(f"DELETE t FROM {join}"))
 
     def _present(self, table: Table) -> Table:
         if not (present := self.inspect(table.name)):

@@ -117,7 +117,7 @@ class OdbcView:
         self._tables = {name: self._declared(name) for name in choose(names)}
         self._reader = OneReader(self._read)
         self.place = f"{self._dbms} {info(pyodbc.SQL_SERVER_NAME)} {database}"
-        tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
+        tables = tuple(TableEvidence.of(t) for t in self._tables.values())
         self.evidence = SourceEvidence(uuid4().hex, self.place, tables, left_behind=_LEFT)
         # Touched at once: that fixes a snapshot, and on most engines holds off DDL.
         for name in self._tables:

@@ -39,6 +39,12 @@ class ParquetDialect(Dialect):
         stored = types.from_model(wanted)
         return str(stored), types.to_model(stored)
 
+    def add_column(self, table: Table, column: Column) -> list[str] | None:
+        return None
+
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        return None
+
 
 class ParquetTarget:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
@@ -144,10 +150,10 @@ class ParquetSession:
 
         return self._add(table.name.name, schema, map(stored, batches))
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
         """Each file that loses rows is replaced under its own name, so never seen twice."""
+        table, deleted = table.identifying, Tally()
         row = embedded.exact_bytes((f"c{index}", c) for index, c in enumerate(table.columns))
-        deleted = 0
         with (
             embedded.explained("the target"),
             closing(embedded.open_database(":memory:", False)) as db,
@@ -163,9 +169,11 @@ class ParquetSession:
 
             for path, held in self._files(table.name.name).items():
                 if lost := sum(len(b) - len(kept(b)) for b in parquet_files.read_file(held)):
-                    deleted, pending = deleted + lost, self._folder.new_file()
+                    pending = self._folder.new_file()
                     rest = map(kept, parquet_files.read_file(held))
-                    parquet_files.write_file(pending, pq.read_schema(held), rest)
+                    file = parquet_files.write_file(pending, pq.read_schema(held), rest)
+                    deleted += _tally(file.rows + lost, parquet_files.checksum(held))
+                    deleted -= _tally(file.rows, file.sha256)
                     self._folder.put(pending, path)
         return deleted
 

@@ -57,6 +57,11 @@ def literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def array_literal(texts: list[str]) -> str:
+    joined = "\0".join(texts).replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","')
+    return literal(f'{{"{joined}"}}' if texts else "{}")
+
+
 class Server:
     """How to reach one database."""
 

@@ -16,13 +16,13 @@ _FIRST_DAY, _END_DAY = -719_162, 2_932_897
 
 def to_csv(batch: pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
-    arrays = [_printable(array) for array in batch.columns]
+    arrays = [printable(array) for array in batch.columns]
     csv.write_csv(pa.RecordBatch.from_arrays(arrays, batch.schema.names), sink, _OPTIONS)
     text: bytes = sink.getvalue().to_pybytes()
     return text
 
 
-def _printable(array: pa.Array) -> pa.Array:
+def printable(array: pa.Array) -> pa.Array:
     if array.type == pa.binary():
         return pc.binary_join_element_wise("\\x", _hex(array), "")
     if array.type == pa.uuid():

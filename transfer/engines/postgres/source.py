@@ -139,8 +139,8 @@ class PostgresView:
         self.place = identity if position is None else f"{identity}@{started}"
         layouts = connection.execute(_LAYOUTS, [[r.oid for r in relations.values()]])
         tables = tuple(
-            TableEvidence(name, relation.table.shape, relation.table.key, layout)
-            for (name, relation), (layout,) in zip(relations.items(), layouts, strict=True)
+            TableEvidence.of(relation.table, layout)
+            for relation, (layout,) in zip(relations.values(), layouts, strict=True)
         )
         others = structure.other_objects(connection, [r.oid for r in relations.values()])
         self.evidence = SourceEvidence(

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines.dialect import Dialect, qualified, quote
-from transfer.engines.postgres import catalog, chunks, own_types, types
+from transfer.engines.dialect import Dialect, qualified
+from transfer.engines.postgres import catalog, chunks, deleting, own_types, types
 from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
 from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
@@ -203,27 +203,9 @@ class PostgresSession(SqlTables):
         # The checksum is the sum of the rows' xmin, which any later write to a row replaces.
         return Written(Tally(rows, rows * (int(transaction) % 2**32)), size, transaction)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
         self._hold_rules_off(table)
-        relation, names = self._relation(table), self._names(table)
-        self.execute(
-            f"CREATE TEMPORARY TABLE _transfer_doomed AS SELECT {names} FROM {relation} LIMIT 0"
-        )
-        load = "COPY pg_temp._transfer_doomed FROM STDIN (FORMAT csv)"
-        copy_in(self._connection, load, map(to_csv, batches))
-        # As text, every type has an equality, and it is exact. A key's own lets its index be used.
-        ours, theirs = (", ".join(f"{t}.{quote(c.name)}" for c in table.columns) for t in "td")
-        same = [f'ROW({ours})::text COLLATE "C" = ROW({theirs})::text COLLATE "C"']
-        indexed = self._relations[table.name].table.key
-        same += [f"t.{quote(name)} = d.{quote(name)}" for name in table.key if name in indexed]
-        self.execute("ANALYZE pg_temp._transfer_doomed")
-        with self._connection.cursor() as cursor:
-            cursor.execute(
-                f"DELETE FROM {relation} t USING pg_temp._transfer_doomed d WHERE {' AND '.join(same)}"
-            )
-            deleted: int = cursor.rowcount
-        self.execute("DROP TABLE pg_temp._transfer_doomed")
-        return deleted
+        return deleting.delete(self._connection, self._relations[table.name], table, batches)
 
     def read(self, table: Table) -> Batches:
         from transfer.engines.postgres.arrow_reader import ArrowReader

@@ -51,6 +51,10 @@ class SqliteBuilder(Builder):
                 Stage.KEY, f"index {index.name}", (create,), (done, (index.name, table.name.name))
             )
 
+    def links(self, table: Table) -> Iterator[Step]:
+        """They are part of the table, and fire only for a connection that asks for them."""
+        return iter(())
+
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
         if counter.next:
             name = self.literal(table.name.name)

@@ -78,7 +78,7 @@ class SqliteView:
         names = choose([TableName("main", name, True, bool(view)) for name, _, view in listed])
         self._tables = {name: connection.table(name) for name in names}
         self._reader = OneReader(self._read)
-        tables = tuple(TableEvidence(t.name, t.shape, t.key) for t in self._tables.values())
+        tables = tuple(TableEvidence.of(t) for t in self._tables.values())
         self.place = str(path)
         others = structure.other_objects(connection, {name.name for name in names})
         self.evidence = SourceEvidence(uuid4().hex, str(path), tables, left_behind=others)

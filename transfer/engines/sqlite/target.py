@@ -18,7 +18,7 @@ from transfer.engines.sqlite.database import Connection
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
-from transfer.model.tables import Table, TableName
+from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import BIGINT, DOUBLE, OTHER, TEXT, DataType, Kind
 
 # A double holds any decimal of up to this many digits so that it prints back the same.
@@ -78,6 +78,12 @@ class SqliteDialect(Dialect):
     def create_table(self, table: Table) -> str:
         parts = SqliteBuilder(self).definitions(table)
         return f"CREATE TABLE {self.qualified(table.name)} ({', '.join(parts)})"
+
+    def add_column(self, table: Table, column: Column) -> list[str] | None:
+        return None if column.generated else super().add_column(table, column)
+
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        return None
 
 
 class SqliteTarget:
@@ -168,7 +174,8 @@ class SqliteSession(SqlTables):
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         return self._insert(self.dialect.qualified(table.name), table, batches)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> int:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+        table = table.identifying
         relation, names = self.dialect.qualified(table.name), [quote(c.name) for c in table.columns]
         self.execute(
             f"CREATE TEMP TABLE doomed AS SELECT {', '.join(names)} FROM {relation} LIMIT 0"
@@ -181,7 +188,7 @@ class SqliteSession(SqlTables):
         )
         deleted: int = self.execute("SELECT changes()")[0][0]
         self.execute("DROP TABLE temp.doomed")
-        return deleted
+        return Tally(deleted)
 
     def read(self, table: Table) -> Batches:
         # What came as another engine's text is plain text here, not a mixture to be quoted.

@@ -1,0 +1,16 @@
+BEGIN TRANSACTION;
+CREATE TABLE dense (id integer primary key, n integer, note varchar(40));
+INSERT INTO "dense" VALUES(1,1,'row 1');
+INSERT INTO "dense" VALUES(2,2,'row 2');
+INSERT INTO "dense" VALUES(3,3,'row 3');
+INSERT INTO "dense" VALUES(4,4,'row 4');
+INSERT INTO "dense" VALUES(5,5,'row 5');
+INSERT INTO "dense" VALUES(6,6,'row 6');
+INSERT INTO "dense" VALUES(7,0,'row 7');
+INSERT INTO "dense" VALUES(8,1,'row 8');
+INSERT INTO "dense" VALUES(9,2,'row 9');
+INSERT INTO "dense" VALUES(10,3,'row 10');
+INSERT INTO "dense" VALUES(11,4,'row 11');
+INSERT INTO "dense" VALUES(12,5,'row 12');
+CREATE INDEX dense_n on dense(n);
+COMMIT;

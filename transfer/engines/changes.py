@@ -1,0 +1,129 @@
+"""What a feed has named in one round. Keys spill to disk, so a transaction may be of any size."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import TypeAlias
+from uuid import uuid4
+
+import pyarrow as pa
+
+from transfer.engines import embedded
+from transfer.model.tables import TableName
+
+Key = tuple[str | bytes, ...]
+"""One value per key column, as text (or its UTF-8) that only the source parses. Never NULL."""
+Keys: TypeAlias = pa.RecordBatch
+"""Distinct keys: one column of text for each of the key's."""
+
+_WHAT = "the scratch space for changed keys"
+_HELD_KEYS = 100_000
+# The keys of one batch go into one statement.
+_BATCH_KEYS, _BATCH_BYTES = 50_000, 1 << 20
+_MOST_TRANSACTIONS, _MOST_RANGES = 100_000, 100
+
+
+class Changes:
+    def __init__(self, scratch: Path, tick: Callable[[], None] = lambda: None) -> None:
+        self.tick = tick
+        """For a feed to call now and then, and while it waits. It raises to end the round."""
+        self.compare: dict[TableName, str] = {}
+        """Tables whose changes cannot be named, each with the reason."""
+        self.appended: dict[TableName, str] = {}
+        """A condition for each table that has only gained rows: it is met by just those."""
+        self.rewritten: dict[TableName, str] = {}
+        """A condition for each table whose rows that meet it are to replace those of their keys."""
+        self.unprepared = False
+        """Set if `Feed.prepare` would make later rounds cheaper."""
+        self.transactions, self.last_transaction = 0, ""
+        self._numbers: list[tuple[str, int]] = []
+        self._held: dict[TableName, list[Key]] = {}
+        self._room = _HELD_KEYS
+        self._folder = scratch / f"keys-{uuid4().hex}"
+        self._database: embedded.Database | None = None
+        self._spilled: dict[TableName, str] = {}
+
+    def add(self, table: TableName, keys: list[Key]) -> None:
+        """Old keys and new ones alike."""
+        if keys:
+            self._held.setdefault(table, []).extend(keys)
+            self._room -= len(keys)
+        if self._room <= 0:
+            self._spill()
+
+    def transaction(self, number: int, prefix: str = "") -> None:
+        """One that changed the tables and that the view can see, in the order of their commits."""
+        self.transactions, self.last_transaction = self.transactions + 1, f"{prefix}{number}"
+        if self.transactions <= _MOST_TRANSACTIONS:
+            self._numbers.append((prefix, number))
+
+    @property
+    def transaction_ranges(self) -> str:
+        numbered = enumerate(sorted(set(self._numbers)))
+        runs = groupby(numbered, lambda each: (each[1][0], each[1][1] - each[0]))
+        ranges = []
+        for (prefix, _), members in runs:
+            first, *rest = (number for _, (_, number) in members)
+            ranges.append(f"{prefix}{first}" + (f"..{rest[-1]}" if rest else ""))
+        cut = len(ranges) > _MOST_RANGES or self.transactions > _MOST_TRANSACTIONS
+        return ", ".join([*ranges[:_MOST_RANGES], *["and more"] * cut])
+
+    @property
+    def tables(self) -> set[TableName]:
+        return {*self.compare, *self.appended, *self.rewritten, *self._held, *self._spilled}
+
+    def keys(self, table: TableName) -> Iterator[Keys]:
+        """Each once, and whole numbers in order, so that a batch lies close together in an index."""
+        if table in self._spilled:
+            self._spill()
+            yield from self._from_disk(self._spilled[table])
+        elif table in self._held:
+            held = _as_arrow(list(dict.fromkeys(self._held[table])))
+            yield from _bounded(held.sort_by("k0"))
+
+    def _spill(self) -> None:
+        self.tick()
+        with embedded.explained(_WHAT):
+            if self._database is None:
+                self._database = embedded.open_database(
+                    ":memory:",
+                    False,
+                    temp_directory=str(self._folder),
+                    memory_limit="96MiB",
+                    threads=1,
+                )
+            for table, keys in self._held.items():
+                made = table in self._spilled
+                name = self._spilled.setdefault(table, f"t{len(self._spilled)}")
+                into = f"INSERT INTO {name}" if made else f"CREATE TABLE {name} AS"
+                with embedded.incoming(self._database, _as_arrow(keys)):
+                    self._database.execute(f"{into} FROM {embedded.INCOMING}")
+        self._held, self._room = {}, _HELD_KEYS
+
+    def _from_disk(self, name: str) -> Iterator[Keys]:
+        assert self._database
+        with embedded.explained(_WHAT), closing(self._database.cursor()) as cursor:
+            if f"{name}_sorted" not in {table for (table,) in cursor.sql("SHOW TABLES").fetchall()}:
+                cursor.execute(
+                    f"CREATE TABLE {name}_sorted AS SELECT DISTINCT * FROM {name}"
+                    " ORDER BY strlen(k0), k0"
+                )
+            for batch in cursor.table(f"{name}_sorted").to_arrow_reader(_BATCH_KEYS):
+                yield from _bounded(batch)
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _as_arrow(keys: list[Key]) -> Keys:
+    columns = [pa.array(column, pa.string()) for column in zip(*keys, strict=True)]
+    return pa.record_batch(columns, names=[f"k{index}" for index in range(len(columns))])
+
+
+def _bounded(keys: Keys) -> Iterator[Keys]:
+    step = max(1, min(_BATCH_KEYS, len(keys) * _BATCH_BYTES // max(keys.nbytes, 1)))
+    return (keys.slice(start, step) for start in range(0, len(keys), step))
