@@ -22,8 +22,10 @@ class Bench:
         self.stack, self.repeats = stack, repeats
         self.rows, self.mariadb_rows = rows or 5_000_000, rows or 1_000_000
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=HERE / ".work")))
-        self.server = stack.enter_context(closing(PostgresServer(durable=True)))
-        self.target_server = stack.enter_context(closing(PostgresServer(durable=True)))
+        self.server = stack.enter_context(closing(PostgresServer(durable=True, logical=False)))
+        self.target_server = stack.enter_context(
+            closing(PostgresServer(durable=True, logical=False))
+        )
         # As on any machine that has run it before, the tracking database exists.
         self.transfer("list")
 

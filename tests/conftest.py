@@ -24,6 +24,10 @@ pytest_plugins = ENGINE_PLUGINS
 
 MAIN_PAIRS = list(product(("postgres", "sqlite"), ("duckdb", "postgres")))
 PAIRS = MAIN_PAIRS + [pair for plugin in ENGINE_PLUGINS for pair in import_module(plugin).PAIRS]
+# A source that has a log, and a target. A plugin adds its own as FEED_PAIRS.
+FEED_PAIRS = [("postgres", "duckdb"), ("postgres", "postgres")] + [
+    pair for plugin in ENGINE_PLUGINS for pair in getattr(import_module(plugin), "FEED_PAIRS", ())
+]
 
 
 @pytest.fixture(scope="session")
@@ -79,6 +83,7 @@ def pytest_generate_tests(metafunc):
         return
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
     pairs = [pair for pair in PAIRS if not ("bare" in marks and pair[0].startswith("odbc"))]
+    pairs = FEED_PAIRS if "fed" in marks else pairs
     for side, mark in enumerate(("per_source", "per_target")):
         if mark in marks:
             firsts = {pair[side]: pair for pair in reversed(pairs)}.values()

@@ -3,12 +3,14 @@
 import os
 import socket
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
 from trackingdb.database import transaction
-from trackingdb.schema import State, attempts, chunks, phases, repairs, run_tables, runs
+from trackingdb.rounds import set_feed
+from trackingdb.schema import State, attempts, chunks, phases, repairs, rounds, run_tables, runs
 from trackingdb.store import Store, now
 
 Values = Mapping[str, Any]
@@ -19,6 +21,10 @@ class Journal:
         self._engine, self._run = store.engine, run
         with transaction(self._engine) as db:
             last = db.scalar(select(func.max(attempts.c.number)).where(attempts.c.run == run))
+            if command == "retry":
+                # Through a long outage, only the latest of the retries that got nowhere is kept.
+                vain = attempts.c.command == "retry", attempts.c.epoch.is_(None)
+                db.execute(delete(attempts).where(attempts.c.run == run, *vain))
             row = insert(attempts).values(
                 run=run,
                 number=(last or 0) + 1,
@@ -56,7 +62,8 @@ class Journal:
         with transaction(self._engine) as db:
             self._update_run(db, left_behind=left_behind)
             db.execute(delete(run_tables).where(run_tables.c.run == self._run))
-            db.execute(insert(run_tables), [{"run": self._run, **table} for table in tables])
+            if tables:
+                db.execute(insert(run_tables), [{"run": self._run, **table} for table in tables])
             keys = db.execute(select(chunks.c.table_number, chunks.c.number).where(mine))
             known = {(table, number) for table, number in keys}
             for table, number in known - wanted.keys():
@@ -83,6 +90,33 @@ class Journal:
         with transaction(self._engine) as db:
             row = {"attempt": self._attempt, "table_number": table_number, **counts}
             db.execute(insert(repairs).values(row))
+
+    def add_round(
+        self, row: Values, totals: Mapping[int, tuple[int, int, int]], feed: Values, keep: int
+    ) -> None:
+        """`totals` gives, by table number, its repaired rows, rejects and replacements."""
+        stale = or_(rounds.c.number <= row["number"] - keep, rounds.c.number >= row["number"])
+        with transaction(self._engine) as db:
+            db.execute(delete(rounds).where(rounds.c.run == self._run, stale))
+            db.execute(insert(rounds).values(run=self._run, **row))
+            moment = {key: row[key] for key in ("position", "as_of")}
+            set_feed(db, self._run, released=False, **moment, **feed)
+            for number, (rows, rejected, replaced) in totals.items():
+                mine = run_tables.c.run == self._run, run_tables.c.number == number
+                values = {"repaired_rows": rows, "rejected": rejected, "replaced": replaced}
+                db.execute(update(run_tables).where(*mine).values(values))
+
+    def in_step(self, as_of: datetime) -> None:
+        with transaction(self._engine) as db:
+            set_feed(db, self._run, as_of=as_of)
+
+    def cut_over(self) -> None:
+        with transaction(self._engine) as db:
+            set_feed(db, self._run, released=True, held_bytes=None, cut_over_at=now())
+
+    def set_state(self, state: State) -> None:
+        with transaction(self._engine) as db:
+            self._update_run(db, state=state)
 
     def end(self, state: State, error: str | None = None, **run: Any) -> None:
         """`run` holds changes to the run, whose state is otherwise the attempt's."""

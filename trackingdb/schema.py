@@ -5,6 +5,7 @@ from enum import StrEnum
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Float,
@@ -16,12 +17,14 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 
 class State(StrEnum):
     RUNNING = "running"
     """Set by a runner once it holds the job's lock."""
+    FOLLOWING = "following"
+    """Set by a runner that has loaded every table, and runs round after round."""
     STOPPED = "stopped"
     """Set by the runner after a stop request or a signal."""
     CRASHED = "crashed"
@@ -31,6 +34,9 @@ class State(StrEnum):
     COMPLETED = "completed"
     """Set by the runner after the verify phase."""
 
+
+LIVE = (State.RUNNING, State.FOLLOWING)
+"""The states in which a runner holds the job's lock."""
 
 metadata = MetaData()
 
@@ -129,6 +135,37 @@ repairs = Table(
     Column("missing", BigInteger, nullable=False),
     Column("extra", BigInteger, nullable=False),
     Column("different", BigInteger, nullable=False),
+)
+
+feeds = Table(
+    "feeds",
+    metadata,
+    Column("run", Text, _child_of("runs.id"), primary_key=True),
+    Column("position", Text),
+    Column("last_transaction", Text),
+    # The latest moment of the source that the target is known to hold.
+    Column("as_of", DateTime),
+    Column("compared_at", DateTime),
+    Column("cut_over_at", DateTime),
+    Column("held_bytes", BigInteger),
+    Column("released", Boolean, nullable=False),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("run", Text, _child_of("runs.id"), primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("as_of", DateTime, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("position", Text, nullable=False),
+    Column("transaction_ids", Text, nullable=False),
+    Column("source_snapshot", Text),
+    Column("target_transaction", Text),
+    Column("transactions", BigInteger, nullable=False),
+    Column("written", BigInteger, nullable=False),
+    Column("deleted", BigInteger, nullable=False),
+    Column("compared", JSON, nullable=False),
 )
 
 requests = Table(

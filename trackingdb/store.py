@@ -11,7 +11,7 @@ from sqlalchemy import URL, delete, func, insert, select, update
 
 from trackingdb.database import open_database, transaction
 from trackingdb.locks import job_lock
-from trackingdb.schema import State, attempts, events, jobs, requests, runs
+from trackingdb.schema import LIVE, State, attempts, events, jobs, requests, runs
 
 
 def now() -> datetime:
@@ -80,7 +80,7 @@ class Store:
 
     def _note_crash(self, job: str) -> None:
         run = self.latest_run(job)
-        if run is None or run.state != State.RUNNING:
+        if run is None or run.state not in LIVE:
             return
         if run.number > 1 and run.phase == "plan":
             # It wrote nothing, and must not hide the run before it, which may be resumable.

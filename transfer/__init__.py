@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from transfer.api import Outcome, Verification, resume, start, sync, verify
+    from transfer.api import Outcome, Verification, cutover, follow, resume, start, sync, verify
     from transfer.errors import BadUsage, Failed, Stopped, TransferError
     from transfer.safety.reasons import Refused
 
@@ -16,6 +16,8 @@ __all__ = [
     "Stopped",
     "TransferError",
     "Verification",
+    "cutover",
+    "follow",
     "resume",
     "start",
     "sync",

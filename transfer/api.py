@@ -1,7 +1,7 @@
 """The commands as functions, for Airflow, Dagster and scripts. They print nothing and catch no signal."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,9 +53,25 @@ def resume(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> 
         )
 
 
-def sync(job: JobSpec, *, stop: Event | None = None) -> Outcome:
+def sync(
+    job: JobSpec, *, repair: bool = False, reload: Sequence[str] = (), stop: Event | None = None
+) -> Outcome:
     with _opened(job) as (store, found):
-        return _outcome(store, found.name, operations.sync(store, found, Control(stop or Event())))
+        repaired = operations.sync(store, found, Control(stop or Event()), repair, reload)
+        return _outcome(store, found.name, repaired)
+
+
+def follow(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Outcome:
+    """Returns when `stop` is set, or the job is stopped from elsewhere."""
+    with _opened(job) as (store, found):
+        operations.resume(store, found, Control(stop or Event()), repair, follow=True)
+        return _outcome(store, found.name, [])
+
+
+def cutover(job: JobSpec, *, quiet_seconds: float = 3, stop: Event | None = None) -> Outcome:
+    with _opened(job) as (store, found):
+        operations.cutover(store, found, Control(stop or Event()), quiet_seconds)
+        return _outcome(store, found.name, [])
 
 
 def verify(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Verification:
@@ -63,7 +79,7 @@ def verify(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> 
     with _opened(job) as (store, found):
         control = Control(stop or Event())
         if repair:
-            return Verification(True, operations.sync(store, found, control, every_row=True))
+            return Verification(True, operations.repair_all(store, found, control))
         differences = operations.verify(store, found, control)
         return Verification(not any(differences), differences)
 

@@ -1,6 +1,8 @@
 """Every way a command can end other than by doing what was asked."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -63,6 +65,19 @@ class BadValue(Failed):
             f"  to keep them as text (there too; then start --clear-target):"
             f'  types.{json.dumps(column)} = "text"',
         )
+
+
+@contextmanager
+def about(table: str, part: str = "") -> Iterator[None]:
+    """Name the table in whatever a database reports."""
+    try:
+        yield
+    except (BadValue, LoginFailed):
+        raise
+    except Failed as error:
+        raise Failed(
+            f"Table {table}{f', {part}' * bool(part)}: {error.message}", error.remedy
+        ) from None
 
 
 class Transient(TransferError):

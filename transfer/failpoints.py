@@ -22,6 +22,9 @@ Point = Literal[
     "before-commit",
     "after-commit",
     "before-tracking",
+    "round",
+    "before-acknowledge",
+    "release",
     "finalize",
     "verify",
 ]

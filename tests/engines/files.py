@@ -14,6 +14,7 @@ import pytest
 from tests.support.databases import Database
 
 PAIRS = [("duckdb", "sqlite"), ("postgres", "parquet")]
+FEED_PAIRS = [("postgres", "sqlite"), ("postgres", "parquet")]
 
 
 class Parquet(Database):

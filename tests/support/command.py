@@ -8,10 +8,11 @@ import json
 import multiprocessing
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from itertools import count
@@ -31,6 +32,7 @@ _forks.set_forkserver_preload(
         "transfer.cli.foreground",
         "transfer.run.operations",
         "transfer.engines.postgres.arrow_reader",
+        "transfer.engines.postgres.feed",
         "alembic.command",
         "alembic.config",
         "sqlalchemy.dialects.sqlite",
@@ -156,6 +158,28 @@ class Transfer:
 
         wait_for(under_way)
         return runner
+
+    def follow(self, *arguments, **options):
+        """Returns once it is following."""
+        runner = self.spawn(*(arguments or ("follow", "job")), **options)
+
+        def following():
+            assert runner.poll() is None, runner.err
+            return self.state() == "following"
+
+        wait_for(following)
+        return runner
+
+    def state(self, name="job"):
+        """Straight from the tracking database, which costs no process."""
+        found = self.tracked(f"SELECT state FROM runs WHERE job = '{name}' ORDER BY number DESC")
+        return found[0][0] if found else None
+
+    def tracked(self, query):
+        path = f"file:{self.home}/tracking.sqlite?mode=ro"
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path, uri=True)) as db:
+            return db.execute(query).fetchall()
+        return []
 
     def interrupt(self, source, target, *arguments, chunks=2, **options):
         """Start with one worker, and kill it when this many chunks have committed."""

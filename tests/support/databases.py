@@ -67,6 +67,9 @@ class Database:
             return set()
         return set(self.run("SELECT table_number, chunk, epoch, row_count FROM _transfer_chunks"))
 
+    def enable_feed(self, *tables):
+        """What a DBA would do so that these tables can be followed."""
+
     def close(self):
         pass
 
@@ -99,6 +102,10 @@ class Postgres(Database):
             )
         ]
 
+    def slots(self):
+        query = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()"
+        return [name for (name,) in self.run(query)]
+
     def role(self, password="secret"):
         """A new role's name, and the URL that logs in as it."""
         name = f"role_{uuid4().hex[:10]}"
@@ -107,6 +114,11 @@ class Postgres(Database):
 
     def close(self):
         with psycopg.connect(self.server.url("postgres"), autocommit=True) as admin:
+            # A slot that is in use would keep its database from being dropped.
+            admin.execute(
+                "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots"
+                f" WHERE database = '{self.name}' AND active"
+            )
             admin.execute(f"DROP DATABASE IF EXISTS {self.name} WITH (FORCE)")
 
 

@@ -54,7 +54,7 @@ def postgres_bin():
 class PostgresServer:
     """Trusts `postgres`; every other role must give its password."""
 
-    def __init__(self, durable=False, standby_of=None):
+    def __init__(self, durable=False, standby_of=None, logical=True):
         self.bin, self.port = postgres_bin(), free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="transfer-pg-"))
         self.data = self.folder / "data"
@@ -74,6 +74,7 @@ class PostgresServer:
         with (self.data / "postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
             settings.write("unix_socket_directories = ''\n")
+            settings.write("wal_level = logical\n" * logical)
             if not durable:
                 settings.write("fsync = off\nautovacuum = off\n")
         self.start()

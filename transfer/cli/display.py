@@ -8,6 +8,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from trackingdb.store import now
 from transfer.cli.terminal import count, duration, err, plain, warn
 from transfer.run.control import Control
 
@@ -70,7 +71,9 @@ class Display:
             self._live.update(self._board(), refresh=True)
             return
         line = self._line()
-        if changed or monotonic() - self._line_at >= _LINE_EVERY_SECONDS:
+        if changed or monotonic() - self._line_at >= _LINE_EVERY_SECONDS * (
+            12 if control.following else 1
+        ):
             self._line_at = monotonic()
             warn(line)
 
@@ -90,7 +93,11 @@ class Display:
     def _title(self) -> str:
         control = self._control
         title = f"{self._job}: {self._phase}"
-        if control.compared_rows and self._phase in ("check", "repair", "compare"):
+        if control.following and self._phase == "catch-up":
+            title = f"{self._job}: following, {count(self._overall()[0], 'row')}"
+            if control.as_of:
+                title += f", lag {duration((now() - control.as_of).total_seconds())}"
+        elif control.compared_rows and self._phase in ("check", "repair", "compare"):
             title += f", {count(control.compared_rows, 'row')} compared"
         return title + (" (stopping)" if control.stop.is_set() else "")
 

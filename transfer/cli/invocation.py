@@ -3,14 +3,16 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
 from trackingdb.database import TrackingError
+from trackingdb.schema import State
 from trackingdb.store import Store
 from transfer.cli import render
 from transfer.cli.terminal import print_json
@@ -18,13 +20,16 @@ from transfer.errors import BadUsage, Failed, Stopped, TransferError
 from transfer.job.file import is_job_file, job_name
 from transfer.job.home import open_store
 from transfer.job.urls import without_password
-from transfer.reports.status import Report, look_up, status
+from transfer.reports.feed import with_held
+from transfer.reports.status import look_up, status
+from transfer.reports.words import Report
 
 if TYPE_CHECKING:
     from transfer.job.definition import Job
     from transfer.run.control import Control
 
 Result = TypeVar("Result")
+_PATIENCE_SECONDS = 5
 
 
 @dataclass
@@ -65,6 +70,26 @@ class Invocation:
     def show(self, report: Any, in_words: Callable[[Any], None]) -> None:
         (print_json if self.as_json else in_words)(report)
 
+    def live_status(self) -> Report:
+        """With the log that the source holds now, unless a runner has just recorded that."""
+        report = status(self.store, self.name)
+        feed = report["feed"]
+        if feed and feed["held_bytes"] is not None and report["state"] != State.FOLLOWING:
+            from transfer.run.feeding import held_bytes
+
+            record, found = look_up(self.store, self.name)[0], list[int | None]()
+
+            def ask() -> None:
+                with suppress(TransferError):
+                    found.append(held_bytes(self.store, record))
+
+            # A source that is down must not keep the rest of the report waiting.
+            asking = Thread(target=ask, daemon=True)
+            asking.start()
+            asking.join(_PATIENCE_SECONDS)
+            report["feed"] = with_held(feed, *found) if found else feed | {"held_is_old": True}
+        return report
+
     def summarise(self, **more: Any) -> None:
         report: Report = status(self.store, self.name) | more
         self.show(report, render.status)
@@ -91,7 +116,7 @@ def invoked(verb: str, argument: str, as_json: bool) -> Iterator[Invocation]:
                 try:
                     yield call
                 except Stopped as stopped:
-                    if verb in ("start", "resume", "sync") and store.latest_run(name):
+                    if verb in ("start", "resume", "sync", "follow") and store.latest_run(name):
                         call.summarise()
                         raise typer.Exit(stopped.exit_code) from None
                     raise

@@ -78,6 +78,8 @@ def plan(
     locking: o.Locking = None,
     staged: o.Staged = None,
     snake_case: o.SnakeCase = None,
+    capture: o.Capture = None,
+    watermark: o.Watermark = None,
     on_bad_value: o.OnBadValue = None,
     max_rejects: o.MaxRejects = None,
     clear_target: o.Clear = False,
@@ -117,6 +119,8 @@ def start(
     locking: o.Locking = None,
     staged: o.Staged = None,
     snake_case: o.SnakeCase = None,
+    capture: o.Capture = None,
+    watermark: o.Watermark = None,
     on_bad_value: o.OnBadValue = None,
     max_rejects: o.MaxRejects = None,
     clear_target: o.Clear = False,
@@ -125,6 +129,10 @@ def start(
     max_rows_per_second: o.MaxRate = None,
     lock_timeout: o.LockTimeout = None,
     retry_seconds: o.RetrySeconds = None,
+    follow: o.Follow = False,
+    round_seconds: o.RoundSeconds = None,
+    compare_seconds: o.CompareSeconds = None,
+    keep_rounds: o.KeepRounds = None,
     as_json: o.Json = False,
 ) -> None:
     """Begin a copy."""
@@ -136,7 +144,8 @@ def start(
         from transfer.run import operations
 
         call.watch(
-            job, lambda job, control: operations.start(call.store, job, control, clear_target)
+            job,
+            lambda job, control: operations.start(call.store, job, control, clear_target, follow),
         )
         call.summarise()
 
@@ -209,17 +218,17 @@ def verify(
     """Compare every row of the target with the source as it is now."""
     from transfer.cli import render
     from transfer.cli.invocation import invoked
-    from transfer.reports.status import find_run
+    from transfer.reports.status import find_run, has_loaded
 
     with invoked("verify", name, as_json) as call:
         job = call.job({"workers": workers})
         from transfer.run import operations
 
         if repair:
-            found = call.watch(job, lambda job, c: operations.sync(call.store, job, c, True))
+            found = call.watch(job, lambda job, c: operations.repair_all(call.store, job, c))
         else:
             found = call.watch(job, lambda job, c: operations.verify(call.store, job, c))
-        finished = operations.has_loaded(find_run(call.store, call.name))
+        finished = has_loaded(call.store, find_run(call.store, call.name))
         equal = repair or not any(found)
         report = {"equal": equal, "repaired": repair and any(found)}
         report_json = {**report, "tables": render.differences_json(found)}
@@ -228,7 +237,16 @@ def verify(
 
 
 @app.command()
-def sync(name: o.Name, workers: o.Workers = None, as_json: o.Json = False) -> None:
+def sync(
+    name: o.Name,
+    repair: o.Bridge = False,
+    reload: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TABLE", help="Empty this table and load it again. Repeatable."),
+    ] = None,
+    workers: o.Workers = None,
+    as_json: o.Json = False,
+) -> None:
     """Bring a completed job's target up to date, once."""
     from transfer.cli import render
     from transfer.cli.invocation import invoked
@@ -237,19 +255,71 @@ def sync(name: o.Name, workers: o.Workers = None, as_json: o.Json = False) -> No
         job = call.job({"workers": workers})
         from transfer.run import operations
 
-        repaired = call.watch(job, lambda job, control: operations.sync(call.store, job, control))
-        if not as_json:
+        repaired = call.watch(
+            job,
+            lambda job, control: operations.sync(call.store, job, control, repair, reload or ()),
+        )
+        if not as_json and (any(repaired) or not (job.settings.capture or reload)):
             render.repaired(repaired)
         call.summarise(repaired=render.differences_json(repaired))
 
 
 @app.command()
+def follow(
+    name: o.Name,
+    repair: o.Bridge = False,
+    source: o.Source = None,
+    target: o.Target = None,
+    on_bad_value: o.OnBadValue = None,
+    max_rejects: o.MaxRejects = None,
+    workers: o.Workers = None,
+    max_rows_per_second: o.MaxRate = None,
+    lock_timeout: o.LockTimeout = None,
+    round_seconds: o.RoundSeconds = None,
+    compare_seconds: o.CompareSeconds = None,
+    keep_rounds: o.KeepRounds = None,
+    as_json: o.Json = False,
+) -> None:
+    """Finish the load if need be, then keep the target up to date until stopped."""
+    flags = _settings(locals())
+    from transfer.cli.invocation import invoked
+
+    with invoked("follow", name, as_json) as call:
+        job = call.job(flags)
+        from transfer.run import operations
+
+        call.watch(job, lambda job, c: operations.resume(call.store, job, c, repair, follow=True))
+        call.summarise()
+
+
+@app.command()
+def cutover(
+    name: o.Name,
+    quiet_seconds: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long the source must go unwritten.")
+    ] = 3,
+    workers: o.Workers = None,
+    as_json: o.Json = False,
+) -> None:
+    """End a migration: the last round, foreign keys, sequences, every row verified, the feed released."""
+    from transfer.cli.invocation import invoked
+
+    with invoked("cut over", name, as_json) as call:
+        job = call.job({"workers": workers})
+        from transfer.run import operations
+
+        call.watch(job, lambda job, c: operations.cutover(call.store, job, c, quiet_seconds))
+        call.summarise()
+
+
+@app.command()
 def status(name: o.Name, as_json: o.Json = False) -> None:
     """Show a job's state and the rows of its whole run."""
+    from transfer.cli import render
     from transfer.cli.invocation import invoked
 
     with invoked("show", name, as_json) as call:
-        call.summarise()
+        call.show(call.live_status(), render.status)
 
 
 @app.command("list")
@@ -303,7 +373,7 @@ def _settings(arguments: dict[str, object]) -> dict[str, object]:
     """A command's arguments that are job settings, under the job file's keys."""
     keys, others = (
         {"source": "from", "target": "to"},
-        ("name", "as_json", "clear_target", "check", "repair", "ddl"),
+        ("name", "as_json", "clear_target", "check", "repair", "ddl", "follow"),
     )
     return {keys.get(key, key): value for key, value in arguments.items() if key not in others}
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_TUNING = "Tuning"
+_TUNING, _FEED = "Tuning", "Change capture"
 
 Name = Annotated[str, Argument(metavar="NAME", help="The job's name, or its .toml file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
@@ -62,4 +62,32 @@ LockTimeout = Annotated[
 RetrySeconds = Annotated[
     int | None,
     Option(metavar="SECONDS", help="How long to retry through an outage.", rich_help_panel=_TUNING),
+]
+Capture = Annotated[
+    str | None,
+    Option(metavar="FEED", help="Follow changes by log or watermark.", rich_help_panel=_FEED),
+]
+Watermark = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[TABLE=]COLUMN",
+        help="A column that rises with each change. Repeatable.",
+        rich_help_panel=_FEED,
+    ),
+]
+Follow = Annotated[
+    bool, Option("--follow", help="After the load, follow until stopped.", rich_help_panel=_FEED)
+]
+Bridge = Annotated[
+    bool, Option("--repair", help="If the feed has a gap, make it anew and compare the tables.")
+]
+RoundSeconds = Annotated[
+    float | None, Option(metavar="SECONDS", help="The pause between rounds.", rich_help_panel=_FEED)
+]
+CompareSeconds = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="How often to compare, by watermark.", rich_help_panel=_FEED),
+]
+KeepRounds = Annotated[
+    int | None, Option(metavar="N", help="Rounds kept on record.", rich_help_panel=_FEED)
 ]

@@ -10,11 +10,11 @@ from rich.filesize import decimal
 from transfer.cli.terminal import count, duration, print_json, print_table, say, scrubbed, warn
 from transfer.compare.difference import Difference
 from transfer.errors import TransferError
-from transfer.reports.status import Report
+from transfer.reports.words import Report
 from transfer.safety.reasons import Reason, Refused
 
-_STYLES = {"completed": "green", "running": "cyan", "stopped": "yellow"}
-_MOST_REMARKS, _MOST_NAMED = 20, 3
+_STYLES = {"completed": "green", "running": "cyan", "following": "cyan", "stopped": "yellow"}
+_MOST_REMARKS, _MOST_NAMED, _MOST_ROUNDS = 20, 3, 10
 # A target such as DuckDB takes none of these, and a summary that named each would be mostly that.
 _COUNTED = {"primary key": "primary keys", "index ": "indexes", "foreign key ": "foreign keys"}
 _NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
@@ -49,6 +49,8 @@ def status(report: Report) -> None:
             )
         if table["replaced"]:
             say(f"  {table['name']}: {count(table['replaced'], 'value')} replaced", "yellow")
+    if report["feed"]:
+        _feed(report)
     _remarks(report, most=_MOST_REMARKS)
     if report["locking"] == "no-lock":
         say(f"  {_NO_LOCK}", "yellow")
@@ -56,7 +58,43 @@ def status(report: Report) -> None:
         say(f"\n{attempt['error']}", "red")
     if report["state"] in ("stopped", "crashed", "failed"):
         command = "start" if report["phase"] == "extract" else "resume"
+        if report["feed"] and report["phase"] == "catch-up":
+            command = "follow"
         say(f"\nTo go on:  transfer {command} {report['name']}")
+
+
+def _feed(report: Report) -> None:
+    feed = report["feed"]
+    if feed["cut_over_at"]:
+        say(
+            f"\nCut over at {feed['cut_over_at']}: every row was verified, and the feed released.",
+            "green",
+        )
+        return
+    if not (last := feed["last_round"]):
+        return
+    lines = {
+        "lag": duration(feed["lag_seconds"]),
+        "watermark": feed["position"],
+        "last transaction": feed["last_transaction"],
+        "last round": f"{count(last['written'], 'row')} written, {last['deleted']:,} deleted",
+        "it compared": ", ".join(
+            f"{name} ({why})" for name, why in [*last["compared"].items()][:5]
+        ),
+        "all last compared": feed["compared_at"],
+    }
+    if feed["held_bytes"] is not None:
+        old = " at the last round; the source did not answer" * feed["held_is_old"]
+        lines["log held back"] = decimal(feed["held_bytes"]) + old
+    say()
+    for label, value in lines.items():
+        if value:
+            say(f"  {label:19}{value}")
+    if feed["warning"]:
+        say(
+            f"  {feed['warning']} To let it go:  transfer sync {report['name']}, or remove",
+            "yellow",
+        )
 
 
 def _remarks(report: Report, most: int | None) -> None:
@@ -116,6 +154,15 @@ def plan(report: Report) -> None:
                 subsequent_indent=" " * 8,
             )
         )
+    for table in (table for table in tables if table["rounds"]):
+        say(
+            fill(
+                f"{table['name']} {table['rounds']}.",
+                80,
+                initial_indent="Feed:   ",
+                subsequent_indent=" " * 8,
+            )
+        )
     _remarks(report, most=None)
     for table in tables:
         if "ddl" in table:
@@ -148,7 +195,7 @@ def _filled(remedy: str, words: Mapping[str, str]) -> str:
 
 
 def _heading(report: Report) -> None:
-    where = "" if report["state"] == "completed" else f" in {report['phase']}"
+    where = "" if report["state"] in ("completed", "following") else f" in {report['phase']}"
     line = f"{report['name']}: {report['state']}{where}, {count(report['rows'], 'row')}"
     say(line, f"bold {_STYLES.get(report['state'], 'red')}")
 
@@ -187,6 +234,23 @@ def stats(report: Report) -> None:
         ],
         left=(0, 1, 2, 3),
     )
+    if rounds := report["rounds"][-_MOST_ROUNDS:]:
+        say()
+        print_table(
+            ("round", "as of (UTC)", "watermark", "written", "deleted", "compared"),
+            [
+                (
+                    str(r["number"]),
+                    r["as_of"].replace("T", " ").rstrip("Z"),
+                    r["position"],
+                    f"{r['written']:,}",
+                    f"{r['deleted']:,}",
+                    ", ".join(r["compared"]),
+                )
+                for r in rounds
+            ],
+            left=(0, 1, 2, 5),
+        )
 
 
 def jobs(reports: Sequence[Report]) -> None:

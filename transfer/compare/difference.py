@@ -1,4 +1,7 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from transfer.errors import Exit, TransferError
 
 
 @dataclass(frozen=True)
@@ -19,3 +22,14 @@ class Difference:
 
     def __str__(self) -> str:
         return f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different"
+
+
+class Differs(TransferError):
+    exit_code = Exit.DIFFERENT
+
+    def __init__(self, job: str, differences: Sequence[Difference]) -> None:
+        lines = "".join(f"\n  {each.name}: {each}" for each in differences if each)
+        super().__init__(
+            f"The target differs from the source in ways that the feed did not show:{lines}",
+            f"The feed is kept. To write the differences:  transfer verify {job} --repair",
+        )

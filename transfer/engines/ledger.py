@@ -4,20 +4,22 @@ It is written once, in SQL that every target understands, and always in the same
 the rows that it describes.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from itertools import product
 
 from pydantic import TypeAdapter
 
 from transfer.engines.protocols import Session, Written
-from transfer.errors import Blocked, Failed
+from transfer.errors import Blocked, Failed, Transient
 from transfer.model.plan import Handled, Phase, Selection, TablePlan, Tally
 from transfer.model.tables import TableName
 from transfer.safety.evidence import SourceEvidence
 from transfer.safety.reasons import already_running
 
-FORMAT = 1
+FORMAT = 2
+"""2 adds the table of feeds, which only a run with a feed makes. A ledger of 1 is read as it is."""
 
 _TABLES = {
     "_transfer_runs": """
@@ -36,6 +38,10 @@ _TABLES = {
         rejects BIGINT NOT NULL, replacements BIGINT NOT NULL,
         PRIMARY KEY (run, table_number, chunk)""",
 }
+_FEEDS = "_transfer_feeds"
+_FEED_COLUMNS = """
+    run VARCHAR(32) NOT NULL PRIMARY KEY, round_number BIGINT NOT NULL,
+    watermark {document} NOT NULL, released INTEGER NOT NULL"""
 _PLAN = TypeAdapter(TablePlan)
 _SELECTION = TypeAdapter(Selection)
 _EVIDENCE = TypeAdapter(SourceEvidence)
@@ -82,6 +88,13 @@ class Account:
 
 
 @dataclass(frozen=True)
+class Watermark:
+    round: int
+    position: str
+    released: bool = False
+
+
+@dataclass(frozen=True)
 class Books:
     """All that the ledger holds about one run."""
 
@@ -94,6 +107,17 @@ class Books:
     selection: Selection
     evidence: SourceEvidence
     accounts: tuple[Account, ...]
+    watermark: Watermark | None
+
+    def without(self, names: Collection[TableName]) -> "Books":
+        tables = tuple(table for table in self.evidence.tables if table.name not in names)
+        accounts = tuple(a for a in self.accounts if a.plan.source.name not in names)
+        return replace(self, accounts=accounts, evidence=replace(self.evidence, tables=tables))
+
+    @property
+    def begun(self) -> bool:
+        """Whether any row has been kept, in the target or in staged files."""
+        return any(a.tally.rows or a.handled.rejected or a.plan.files for a in self.accounts)
 
     @property
     def loading(self) -> bool:
@@ -131,7 +155,13 @@ class Ledger:
             return None
         job, epoch, holder, phase, selection, evidence = found[0]
         settings = _SELECTION.validate_json(selection), _EVIDENCE.validate_json(evidence)
-        return Books(self._run, job, epoch, holder, Phase(phase), *settings, self._accounts())
+        rest = self._accounts(), self._watermark() if settings[0].capture else None
+        return Books(self._run, job, epoch, holder, Phase(phase), *settings, *rest)
+
+    def _watermark(self) -> Watermark | None:
+        query = f"SELECT round_number, watermark, released FROM {_FEEDS} WHERE run = ?"
+        found = self._sql(query, [self._run])
+        return Watermark(found[0][0], found[0][1], bool(found[0][2])) if found else None
 
     def _accounts(self) -> tuple[Account, ...]:
         entries: dict[int, list[Entry]] = {}
@@ -177,7 +207,7 @@ class Ledger:
     def _exists(self) -> bool:
         if self._seen:
             return True
-        if self._missing():
+        if not all(map(self._has, _TABLES)):
             return False
         newest = self._sql("SELECT max(format) FROM _transfer_runs")[0][0] or FORMAT
         if newest > FORMAT:
@@ -185,18 +215,21 @@ class Ledger:
         self._seen = True
         return True
 
-    def _missing(self) -> list[str]:
-        schema = self._session.default_schema
-        return [name for name in _TABLES if not self._session.inspect(TableName(schema, name))]
+    def _has(self, name: str) -> bool:
+        return bool(self._session.inspect(TableName(self._session.default_schema, name)))
 
-    def lock(self) -> None:
+    def _all_tables(self) -> list[str]:
+        return [*_TABLES, *[_FEEDS] * self._has(_FEEDS)]
+
+    def lock(self, for_feed: bool = False) -> None:
         """Keep other runners from claiming tables until this transaction ends."""
         dialect = self._session.dialect
         if dialect.lock_ledger:
             self._sql(dialect.lock_ledger)
-        for name in self._missing():
-            types = {"name": dialect.ledger_name, "document": dialect.ledger_document}
-            self._sql(f"CREATE TABLE {name} ({_TABLES[name].format(**types)})")
+        types = {"name": dialect.ledger_name, "document": dialect.ledger_document}
+        for name, columns in (_TABLES | ({_FEEDS: _FEED_COLUMNS} if for_feed else {})).items():
+            if not self._has(name):
+                self._sql(f"CREATE TABLE {name} ({columns.format(**types)})")
 
     def open(self, job: str, holder: str, selection: Selection, evidence: SourceEvidence) -> int:
         """Begin the run. Returns its first epoch."""
@@ -217,7 +250,10 @@ class Ledger:
                 now = self.books()
                 if not now or (now.holder, now.epoch) != (holder, judged.epoch + 1):
                     raise already_running("it took over the target's ledger first")
-                if (now.accounts, now.evidence) != (judged.accounts, judged.evidence):
+                if (
+                    replace(now, epoch=judged.epoch, holder=judged.holder, phase=judged.phase)
+                    != judged
+                ):
                     raise already_running("it is still committing to the target")
         except Blocked:
             raise already_running("it holds a lock on the target's ledger") from None
@@ -245,12 +281,44 @@ class Ledger:
         self._sql("INSERT INTO _transfer_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def replan(self, account: Account) -> None:
-        plan, sums = account.plan, (*astuple(account.repaired), *astuple(account.rehandled))
         self._sql(
-            "UPDATE _transfer_tables SET table_plan = ?, repaired_rows = ?, repaired_checksum = ?,"
-            " repaired_rejects = ?, repaired_replacements = ? WHERE run = ? AND table_number = ?",
-            [_PLAN.dump_json(plan).decode(), *sums, self._run, plan.number],
+            "UPDATE _transfer_tables SET table_plan = ? WHERE run = ? AND table_number = ?",
+            [_PLAN.dump_json(account.plan).decode(), self._run, account.plan.number],
         )
+        self.adjust(account)
+
+    def adjust(self, account: Account) -> None:
+        sums = *astuple(account.repaired), *astuple(account.rehandled)
+        self._sql(
+            "UPDATE _transfer_tables SET repaired_rows = ?, repaired_checksum = ?,"
+            " repaired_rejects = ?, repaired_replacements = ? WHERE run = ? AND table_number = ?",
+            [*sums, self._run, account.plan.number],
+        )
+
+    def advance(self, old: Watermark | None, position: str) -> Watermark:
+        """By compare-and-set, so that no round commits twice."""
+        new = Watermark(old.round + 1 if old else 1, position)
+        if not old:
+            self._sql(f"INSERT INTO {_FEEDS} VALUES (?, 1, ?, 0)", [self._run, position])
+            return new
+        # Added to, not set, so that a round which another has committed meanwhile shows.
+        change = "round_number = round_number + 1, watermark = ?"
+        self._sql(f"UPDATE {_FEEDS} SET {change} WHERE run = ?", [position, self._run])
+        query = f"SELECT round_number FROM {_FEEDS} WHERE run = ?"
+        if self._sql(query, [self._run]) != [(new.round,)]:
+            raise Transient("The ledger's watermark is not where this runner left it.")
+        return new
+
+    def release(self) -> None:
+        self._sql(f"UPDATE {_FEEDS} SET released = 1 WHERE run = ?", [self._run])
+
+    def drop_tables(self, numbers: Iterable[int]) -> None:
+        for number, name in product(numbers, ("_transfer_tables", "_transfer_chunks")):
+            self._sql(f"DELETE FROM {name} WHERE run = ? AND table_number = ?", [self._run, number])
+
+    def set_selection(self, selection: Selection) -> None:
+        document = _SELECTION.dump_json(selection).decode()
+        self._sql("UPDATE _transfer_runs SET selection = ? WHERE run = ?", [document, self._run])
 
     def set_phase(self, phase: Phase) -> None:
         self._sql("UPDATE _transfer_runs SET phase = ? WHERE run = ?", [phase.value, self._run])
@@ -260,11 +328,10 @@ class Ledger:
         self._sql("UPDATE _transfer_runs SET evidence = ? WHERE run = ?", [document, self._run])
 
     def forget(self, runs: Sequence[str]) -> None:
-        for run in runs:
-            for name in _TABLES:
-                self._sql(f"DELETE FROM {name} WHERE run = ?", [run])
+        for run, name in product(runs, self._all_tables()):
+            self._sql(f"DELETE FROM {name} WHERE run = ?", [run])
 
     def drop_if_unused(self) -> None:
         if not self._sql("SELECT run FROM _transfer_runs"):
-            for name in _TABLES:
+            for name in self._all_tables():
                 self._sql(f"DROP TABLE {name}")

@@ -172,6 +172,9 @@ class OwnTypes(Protocol):
 
     def can_define(self, column: Column) -> bool: ...
 
+    def define(self, table: Table) -> None:
+        """Make the types that its columns need, or give them the values that they lack."""
+
 
 @runtime_checkable
 class RawReader(Protocol):

@@ -48,6 +48,21 @@ class Rejects:
         query = f"SELECT row_json FROM {_TABLE} WHERE run = ? AND table_name = ?"
         return [row for (row,) in self._session.execute(query, [self._run, table])]
 
+    def keys(self, table: str) -> set[str]:
+        query = f"SELECT row_key FROM {_TABLE} WHERE run = ? AND table_name = ?"
+        return {key for (key,) in self._session.execute(query, [self._run, table])}
+
+    def remove(self, table: str, keys: set[str]) -> int:
+        """Matched here, since the target's own text may ignore case."""
+        if not keys:
+            return 0
+        columns = "row_key, column_name, reason, row_json"
+        query = f"SELECT {columns} FROM {_TABLE} WHERE run = ? AND table_name = ?"
+        held = [Reject(*row) for row in self._session.execute(query, [self._run, table])]
+        kept = [reject for reject in held if reject.key not in keys]
+        self.replace(table, kept)
+        return len(held) - len(kept)
+
     def replace(self, table: str, rejects: Sequence[Reject]) -> None:
         self._session.execute(
             f"DELETE FROM {_TABLE} WHERE run = ? AND table_name = ?", [self._run, table]

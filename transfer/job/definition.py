@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from transfer.errors import TransferError
 from transfer.job.file import read_job_file
 from transfer.job.settings import Settings, validate
 from transfer.job.urls import Endpoint, resolve, without_password
@@ -70,3 +71,15 @@ def recall(stored: Mapping[str, Any], flags: Mapping[str, Any], file: Path | Non
         folders |= {key: file.parent for key in folders if key not in all_flags}
     folders |= {key: Path.cwd() for key in folders if key in flags}
     return Job(validate({**values, **all_flags}, origin), all_flags, file, folders)
+
+
+def endpoint_of(role: str, stored: Mapping[str, Any], shown: str) -> Endpoint:
+    """The job's file may hold the password, but may also be broken or point elsewhere by now."""
+    for definition in (stored, {**stored, "file": None}):
+        try:
+            found: Endpoint = getattr(recall(definition, {}), role)
+        except TransferError:
+            continue
+        if str(found) == shown:
+            return found
+    return resolve(role, shown, Path.cwd())

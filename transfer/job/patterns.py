@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 
 from transfer.errors import BadUsage
 from transfer.job.settings import Settings, TableSettings
 from transfer.model.mapping import Mapping, Policy
 from transfer.model.plan import Selection
-from transfer.model.tables import LEDGER_PREFIX, TableName
+from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 
 
 def select(names: Sequence[TableName], selection: Selection) -> list[TableName]:
@@ -54,6 +55,40 @@ def entry_for(settings: Settings, name: TableName) -> tuple[Mapping, Policy]:
     return entry.mapping, Policy(
         entry.replace, (entry.on_bad_value or settings.on_bad_value) == "reject"
     )
+
+
+def named(names: Sequence[TableName], patterns: Sequence[str]) -> list[TableName]:
+    for pattern in patterns:
+        if not _matches(names, pattern):
+            raise _no_match(f'The job copies no table "{pattern}".', pattern, names)
+    return sorted({name for pattern in patterns for name in _matches(names, pattern)})
+
+
+def with_sections_of(names: Sequence[TableName], then: Selection, now: Selection) -> Selection:
+    """`then`, but with what `now` says about these tables."""
+
+    def theirs(section: str) -> bool:
+        return any(_is_named(name, section) for name in names)
+
+    mappings = {key: value for key, value in then.mappings.items() if not theirs(key)}
+    mappings |= {key: value for key, value in now.mappings.items() if theirs(key)}
+    return replace(then, mappings=mappings)
+
+
+def watermark_for(settings: Settings, table: Table) -> tuple[str | None, str | None]:
+    """The table's column, if it has one, and the entry of `watermark` that gives it."""
+    columns = {c.name.lower(): c.name for c in table.columns} | {
+        c.name: c.name for c in table.columns
+    }
+    # Those that name a table come first.
+    for entry in sorted(settings.watermark, key=lambda entry: "=" not in entry):
+        of, named_one, column = (part.strip() for part in entry.rpartition("="))
+        found = columns.get(column) or columns.get(column.lower())
+        if named_one and _is_named(table.name, of) and not found:
+            raise BadUsage(f'{table.name} has no column "{column}" to be its watermark.')
+        if found and (not named_one or _is_named(table.name, of)):
+            return found, entry
+    return None, None
 
 
 def _no_match(message: str, pattern: str, names: Sequence[TableName]) -> BadUsage:

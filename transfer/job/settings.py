@@ -5,11 +5,19 @@ from collections.abc import Mapping as AnyMapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from transfer.errors import BadUsage
 from transfer.model.mapping import Mapping
-from transfer.model.plan import Locking, Selection
+from transfer.model.plan import Capture, Locking, Selection
 
 _OTHER_WORDS = {
     "source": "from",
@@ -97,6 +105,12 @@ class Settings(BaseModel):
     locking: Annotated[Locking, BeforeValidator(_loosely)] = Locking.SNAPSHOT
     staged: bool = Field(False, description="Extract to files first, then load from them.")
     snake_case: bool = Field(False, description="Turn all names to snake_case.")
+    capture: Annotated[Capture | None, BeforeValidator(_loosely)] = Field(
+        None, description="How changes to the source are followed."
+    )
+    watermark: _Names = Field(
+        (), description="COLUMN, or TABLE=COLUMN, that rises with each change."
+    )
     map: dict[str, Annotated[TableSettings, BeforeValidator(_keys_loosely)]] = {}
     on_bad_value: _OnBadValue = Field("stop", description="For a value that cannot be stored.")
     max_rejects: _Whole = Field(1000, ge=0, le=10**6, description="The most rows to set aside.")
@@ -105,6 +119,26 @@ class Settings(BaseModel):
     max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 is no limit.")
     lock_timeout: _Whole = Field(30, ge=1, le=86_400, description="Seconds to wait for a lock.")
     retry_seconds: _Whole = Field(300, ge=0, description="How long to retry through an outage.")
+    round_seconds: float | None = Field(
+        None, ge=0, le=86_400, description="The pause between rounds of follow."
+    )
+    compare_seconds: float = Field(
+        900, ge=0, le=10**9, description="How often follow compares, with a watermark."
+    )
+    keep_rounds: _Whole = Field(10_000, ge=1, le=10**9, description="Rounds kept on record.")
+
+    @model_validator(mode="after")
+    def _feed_is_whole(self) -> "Settings":
+        if (self.capture is Capture.WATERMARK) != bool(self.watermark):
+            raise ValueError('capture = "watermark" and watermark = "COLUMN" go together')
+        if self.capture and self.locking is Locking.NO_LOCK:
+            raise ValueError("a feed needs a view, so capture cannot go with no-lock")
+        return self
+
+    @property
+    def round_interval(self) -> float:
+        usual = 5 if self.capture is Capture.WATERMARK else 0.25
+        return usual if self.round_seconds is None else self.round_seconds
 
     @property
     def selection(self) -> Selection:
@@ -113,7 +147,13 @@ class Settings(BaseModel):
         }
         patterns = tuple(sorted(set(self.table))), tuple(sorted(set(self.exclude)))
         return Selection(
-            *patterns, self.locking, self.staged, self.snake_case, mappings, tuple(self.map)
+            *patterns,
+            self.locking,
+            self.staged,
+            self.snake_case,
+            mappings,
+            tuple(self.map),
+            self.capture,
         )
 
     @property
@@ -153,7 +193,8 @@ def _explain(problem: AnyMapping[str, Any]) -> str:
         return "a job's name is made of letters, digits, _, . and -."
     if problem["type"] == "tuple_type":
         return f'"{key}" must be a name or a list of them, in quotes.'
-    return f'"{key}" {problem["msg"].removeprefix("Value error, ").removeprefix("Input ")}.'
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f'"{key}" {message}.' if key else f"{message}."
 
 
 def _hint(path: list[str]) -> str:

@@ -14,10 +14,16 @@ class Locking(StrEnum):
     NO_LOCK = "no-lock"
 
 
+class Capture(StrEnum):
+    LOG = "log"
+    WATERMARK = "watermark"
+
+
 class Phase(StrEnum):
     PLAN = "plan"
     PREPARE = "prepare"
     EXTRACT = "extract"
+    CATCH_UP = "catch-up"
     LOAD = "load"
     FINALIZE = "finalize"
     VERIFY = "verify"
@@ -35,6 +41,7 @@ class Selection:
     mappings: dict[str, Mapping] = field(default_factory=dict)
     sections: tuple[str, ...] = field(default=(), compare=False)
     """Every table that the job has a section for, even one that only handles bad values."""
+    capture: Capture | None = None
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,10 @@ class Table:
     def only(self, positions: Iterable[int]) -> "Table":
         return replace(self, columns=tuple(self.columns[index] for index in positions))
 
+    def within(self, where: str | None) -> "Table":
+        both = " AND ".join(f"({each})" for each in (self.where, where) if each)
+        return replace(self, where=f"({both})") if where else self
+
     @property
     def identifying(self) -> "Table":
         """Only the columns of its key, or all of them if it has none."""

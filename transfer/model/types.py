@@ -92,6 +92,21 @@ def named_type(name: str) -> DataType:
     )
 
 
+def widens(old: DataType, new: DataType) -> bool:
+    """Whether the new type holds every value of the old one."""
+    if old.kind is Kind.INTEGER and new.kind is Kind.INTEGER:
+        (low, high), (lowest, highest) = old.integer_range, new.integer_range
+        return lowest <= low and high <= highest
+    if old.kind is Kind.INTEGER:
+        old = DataType(Kind.DECIMAL, len(str(old.integer_range[1])), 0)
+    if old.kind is not new.kind:
+        texts = (Kind.TEXT, Kind.OTHER)
+        roomy = not new.size or (old.kind in texts and (old.size or new.size + 1) <= new.size)
+        return new.kind in texts and roomy and old.kind is not Kind.BINARY
+    whole = [(each.size or float("inf")) - (each.scale or 0) for each in (old, new)]
+    return whole[0] <= whole[1] and (old.scale or 0) <= (new.scale or 0)
+
+
 def carried_as(source: DataType, target: DataType) -> DataType | None:
     """The type in which values can go from one column to another without being altered.
 

@@ -1,15 +1,17 @@
 """What the latest attempt did, beside the attempts before it."""
 
+from trackingdb.rounds import read_rounds
 from trackingdb.store import Store
+from transfer.reports.feed import feed_report, round_report
 from transfer.reports.status import (
     NO_ATTEMPT,
-    Report,
     attempt_report,
     heading,
     look_up,
     phase_times,
     written_by,
 )
+from transfer.reports.words import Report
 
 
 def stats(store: Store, job: str) -> Report:
@@ -33,4 +35,6 @@ def stats(store: Store, job: str) -> Report:
         "tables": tables,
         "phases": phase_times(history, history.attempts[-1:]),
         "attempts": attempts,
+        "feed": feed_report(store, record),
+        "rounds": [round_report(row) for row in read_rounds(store, record.id)],
     }

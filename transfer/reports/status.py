@@ -6,11 +6,12 @@ from difflib import get_close_matches
 from typing import Any
 
 from trackingdb.history import History, read_history
-from trackingdb.schema import State
+from trackingdb.schema import LIVE, State
 from trackingdb.store import RunRecord, Store, now
 from transfer.errors import BadUsage
-
-Report = dict[str, Any]
+from transfer.model.plan import Phase
+from transfer.reports.feed import feed_report
+from transfer.reports.words import Report, stamp
 
 
 def find_run(store: Store, job: str) -> RunRecord:
@@ -22,10 +23,17 @@ def find_run(store: Store, job: str) -> RunRecord:
 
 
 def look_up(store: Store, job: str) -> tuple[RunRecord, History]:
-    if find_run(store, job).state == State.RUNNING:
+    if find_run(store, job).state in LIVE:
         store.is_held(job)  # which marks it crashed if its runner has died
     record = find_run(store, job)
     return record, read_history(store, record.id)
+
+
+def has_loaded(store: Store, record: RunRecord) -> bool:
+    if record.phase != Phase.CATCH_UP:
+        return record.phase in (Phase.FINALIZE, Phase.VERIFY)
+    history = read_history(store, record.id)
+    return sum(t["chunks"] for t in history.tables) == totals(history.loads)["chunks"].total()
 
 
 def status(store: Store, job: str) -> Report:
@@ -50,6 +58,7 @@ def status(store: Store, job: str) -> Report:
         "attempt": attempt_report(history, history.attempts[-1])
         if history.attempts
         else NO_ATTEMPT,
+        "feed": feed_report(store, record),
         "tables": tables,
         "phases": phase_times(history, history.attempts),
     }
@@ -124,7 +133,3 @@ def _end_of(history: History, attempt: dict[str, Any]) -> datetime:
 
 def _seconds(start: datetime, end: datetime) -> float:
     return round(max((end - start).total_seconds(), 0), 3)
-
-
-def stamp(at: datetime) -> str:
-    return at.isoformat(timespec="seconds") + "Z"

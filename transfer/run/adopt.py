@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from transfer.compare.comparer import Comparer
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Account, Books, Ledger
-from transfer.engines.protocols import Session
+from transfer.engines.protocols import OwnTypes, Session
 from transfer.engines.rejects import Rejects
-from transfer.errors import Failed
-from transfer.failpoints import failpoint
-from transfer.model.plan import TablePlan
+from transfer.errors import about
+from transfer.model.plan import Phase, TablePlan
 from transfer.run.check import Finding
 from transfer.run.context import Context
+from transfer.run.evolve import Alteration
+from transfer.run.feeding import settle
 from transfer.run.finalize import drop_foreign_keys, retire
 from transfer.run.prepare import claim, create_tables
 
@@ -20,7 +20,7 @@ def adopt(
     context: Context, session: Session, ledger: Ledger, books: Books, finding: Finding
 ) -> list[Difference]:
     """Returns what was repaired."""
-    added, differences = finding.added, []
+    added = finding.added
     accounts = {account.plan.number: account for account in finding.accounts}
     for run in added.earlier_runs:
         context.target.evict(run)
@@ -28,7 +28,8 @@ def adopt(
         with ledger.fenced(books.epoch):
             Rejects(session, context.run).create()
     stale = [a for a in books.accounts if _outdated(a.plan, accounts.get(a.plan.number, a).plan)]
-    if stale or ((finding.suspects or books.loading) and _foreign_keys_would_fire(session, books)):
+    writing = finding.suspects or books.loading or finding.reading
+    if stale or finding.dropped or (writing and _foreign_keys_would_fire(session, books)):
         # Apart from the repair, whose readers would wait for the locks that this takes.
         with ledger.fenced(books.epoch):
             for account in books.accounts:
@@ -37,50 +38,65 @@ def adopt(
             for account in (a for a in stale if session.inspect(a.plan.target.name)):
                 retire(session, account.plan, accounts[account.plan.number].plan)
         accounts = {number: _unfinished(account) for number, account in accounts.items()}
-    if finding.suspects:
+    for alteration in finding.alterations:
+        _alter(session, ledger, books, alteration)
+    if finding.reading and books.begun:
+        context.enter(Phase.CATCH_UP)
+    elif finding.suspects:
         context.enter("repair")
-        suspected = tuple(suspect.account for suspect in finding.suspects)
-        create_tables(context, session, ledger, replace(books, accounts=suspected))
+    suspected = tuple(suspect.account for suspect in finding.suspects)
+    create_tables(context, session, ledger, replace(books, accounts=suspected))
+
+    view, reading, done = (
+        context.view,
+        finding.reading,
+        context.round(books, session, accounts.values()),
+    )
     with ledger.fenced(books.epoch):
-        if finding.suspects:
-            with context.comparer(books, session) as comparer:
-                for suspect in finding.suspects:
-                    differences.append(comparer.compare(suspect.plan, suspect.chunks))
-                    number = suspect.plan.number
-                    accounts[number] = _repaired(
-                        comparer, session, accounts[number], differences[-1]
-                    )
-        for before in books.accounts:
-            after = accounts.get(before.plan.number, before)
+        done.repair(finding.suspects)
+        if view and reading:
+            done.apply(view, reading.changes)
+        for before in (a for a in books.accounts if a.plan.number not in finding.dropped):
+            after = done.accounts.get(before.plan.number, before)
             after = after if _complete(before.plan, after.plan) else _unfinished(after)
             if after != before:
                 ledger.replan(after)
+        if finding.dropped:
+            _forget(context, session, ledger, books, finding.dropped)
         if added.tables:
             ledger.lock()
             ledger.forget(added.earlier_runs)
             claim(context, session, ledger, added)
-        if context.view:
-            ledger.set_evidence(context.view.evidence)
-    for suspect, found in zip(finding.suspects, differences, strict=True):
+        if view:
+            ledger.set_evidence(view.evidence)
+        watermark = reading and ledger.advance(books.watermark, reading.reached.position)
+    if view and reading and watermark:
+        settle(context, view, reading, done, watermark.round)
+    for number, found in done.differences.items():
         if found and context.journal:
-            context.journal.add_repair(
-                suspect.plan.number, found.missing, found.extra, found.different
-            )
-    return differences
+            context.journal.add_repair(number, found.missing, found.extra, found.different)
+    return list(done.differences.values())
 
 
-def _repaired(comparer: Comparer, session: Session, account: Account, found: Difference) -> Account:
-    if found:
-        comparer.repair()
-    tally = session.tally(account.plan.target, checksum=True)
-    if tally.rows != comparer.source_rows:
-        raise Failed(
-            f"After its repair {found.name} would hold {tally.rows:,} rows, not {comparer.source_rows:,}.",
-            "Nothing was changed. Is something else writing to it, or to a source read with no-lock?",
-        )
-    failpoint("repair")
-    rehandled = account.rehandled + comparer.handled - account.handled
-    return replace(account, repaired=tally - account.loaded, rehandled=rehandled)
+def _alter(session: Session, ledger: Ledger, books: Books, alteration: Alteration) -> None:
+    """The ledger hears of it only with the rows. Until then it is worked out again after a crash."""
+    plan = alteration.account.plan
+    with about(plan.name), ledger.fenced(books.epoch):
+        if isinstance(session, OwnTypes):
+            session.define(plan.target)
+        for statement in alteration.statements:
+            session.execute(statement)
+    session.inspect(plan.target.name)
+
+
+def _forget(
+    context: Context, session: Session, ledger: Ledger, books: Books, numbers: list[int]
+) -> None:
+    ledger.drop_tables(numbers)
+    ledger.set_selection(context.selection)
+    for account in books.accounts:
+        if account.plan.number in numbers and account.handled.rejected:
+            Rejects(session, context.run).replace(account.plan.name, [])
 
 
 def _foreign_keys_would_fire(session: Session, books: Books) -> bool:

@@ -7,40 +7,47 @@ from transfer.failpoints import failpoint
 from transfer.job.patterns import select_strictly
 from transfer.model.plan import Phase
 from transfer.run.adopt import adopt
-from transfer.run.check import Goal, check
+from transfer.run.check import check
 from transfer.run.context import Context
 from transfer.run.extract import extract
+from transfer.run.feeding import survey
 from transfer.run.finalize import finalizing
 from transfer.run.load import load
+from transfer.run.order import Order
 from transfer.run.plan import Plan, plan
 from transfer.run.prepare import begin_run, create_tables
 from transfer.run.verify import verify_counts
 from transfer.safety.reasons import ledger_gone
 
 
-def attempt(context: Context, goal: Goal, clear: bool, reached: Phase) -> list[Difference]:
+def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
     """`reached` is the run's phase in the tracking database. Returns what was repaired."""
-    if reached is not Phase.PLAN:
+    if reached is not Phase.PLAN and not context.holding:
         context.target.evict(context.run)
     with context.session(write=False) as (session, ledger):
         if books := ledger.books():
             context.enter("check")
-            finding = check(context, session, books, goal)
+            finding = check(context, session, books, order)
         else:
-            view, new = first_plan(context, session, reached, clear)
+            view, new = first_plan(context, session, reached, order.clear)
 
     repaired = []
     if not books:
         context.enter(Phase.PREPARE)
     with context.session(write=True) as (session, ledger):
-        if books:
-            context.claimed(ledger.take_over(books, context.holder))
-            failpoint("take-over")
-            repaired = adopt(context, session, ledger, _books(context, ledger), finding)
-        else:
+        if not books:
             context.claimed(begin_run(context, view, session, ledger, new))
-        _go_on(context, session, ledger)
-    return repaired
+        else:
+            if not context.holding:
+                context.claimed(ledger.take_over(books, context.holder))
+                failpoint("take-over")
+            repaired = adopt(context, session, ledger, current_books(context, ledger), finding)
+            order.reload = ()
+        if books or not context.selection.capture:
+            _go_on(context, session, ledger)
+            return repaired
+    # The feed is made only now that the ledger can say whose it is. The rows need a later view.
+    return attempt(context, order, Phase.PREPARE)
 
 
 def first_plan(
@@ -52,13 +59,21 @@ def first_plan(
     context.enter(Phase.PLAN)
     selection = context.selection
     view = context.open_view(lambda names: select_strictly(names, selection), session)
-    new = plan(context, view, session, clear=clear).or_raise()
+    new = plan_all(context, view, session, clear).or_raise()
+    context.control.notes.extend(f"{name} {cost}." for name, cost in new.costs.items())
     failpoint("plan")
     return view, new
 
 
+def plan_all(context: Context, view: View, session: Session, clear: bool) -> Plan:
+    new = plan(context, view, session, clear={t.name for t in view.evidence.tables if clear})
+    unmet, new.costs = survey(context, view, new.tables)
+    new.problems += unmet
+    return new
+
+
 def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
-    books = _books(context, ledger)
+    books = current_books(context, ledger)
 
     def enter(phase: Phase) -> None:
         context.enter(phase)
@@ -71,24 +86,25 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
         enter(Phase.EXTRACT)
         extract(context, context.view, ledger, books)
         context.release_view()
-        books = _books(context, ledger)
+        books = current_books(context, ledger)
     if books.loading:
         enter(Phase.LOAD)
         load(context, books)
+    context.idle_feed = False
     context.release_view()
-    books = _books(context, ledger)
+    books = current_books(context, ledger)
     enter(Phase.FINALIZE)
     with finalizing(context, session, ledger, books):
         enter(Phase.VERIFY)
         verify_counts(context, session, books)
-    _books(context, ledger)
+    current_books(context, ledger)
     context.staging.remove()
 
 
-def _books(context: Context, ledger: Ledger) -> Books:
+def current_books(context: Context, ledger: Ledger) -> Books:
     books = ledger.books()
     if books is None:
         raise ledger_gone()
     context.still_holds(books)
-    context.follow(books)
+    context.mirror(books)
     return books

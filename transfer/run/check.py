@@ -1,69 +1,90 @@
-"""Gather the evidence on a run, take the verdict, and prove the committed rows. Writes nothing."""
+"""Gather the evidence on a run, take the verdict, and prove the committed rows. The target is only read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 
+from transfer.capture.round import Suspect
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Account, Books
-from transfer.engines.protocols import Session, View
-from transfer.errors import BadUsage
-from transfer.job.patterns import check_sections, select
-from transfer.model.mapping import Policy
-from transfer.model.plan import Handled, Locking, Phase, TablePlan, Tally
+from transfer.engines.protocols import Choose, Session, View
+from transfer.job.patterns import check_sections, named, select, with_sections_of
+from transfer.model.plan import Locking, Phase
 from transfer.model.tables import Span, TableName
+from transfer.run import feeding
 from transfer.run.context import Context
-from transfer.run.fitting import Unfit
-from transfer.run.plan import Plan, chunk_rows, firing, fit_to, plan, with_structures
+from transfer.run.evolve import Alteration, evolve, is_altered
+from transfer.run.feeding import Reading
+from transfer.run.observe import observe_targets
+from transfer.run.order import Goal, Order
+from transfer.run.plan import Plan, chunk_rows, plan, with_structures
 from transfer.safety.evidence import Observed, Recorded, TargetState
-from transfer.safety.reasons import REPAIR, Code, Reason, Refused
+from transfer.safety.reasons import REPAIR, Code, Reason, Refused, cut_over
 from transfer.safety.verdict import judge
-
-
-class Goal(Enum):
-    RESUME = auto()
-    """Go on only if the committed rows are still right."""
-    REPAIR = auto()
-    """Make them right if they are not."""
-    SYNC = auto()
-    """As REPAIR, and look at the source even though all is loaded."""
-    REPAIR_ALL = auto()
-    """As SYNC, and compare every row whatever a cheap proof says."""
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A table whose committed rows must be compared."""
-
-    account: Account
-    """Fitted to its target table as that is now."""
-    plan: TablePlan
-    chunks: Sequence[int]
-    """Those of `plan` that hold the committed rows."""
 
 
 @dataclass(frozen=True)
 class Finding:
     suspects: list[Suspect] = field(default_factory=list)
     added: Plan = field(default_factory=Plan)
-    """For tables that the source has gained."""
+    """For tables that the source has gained, or that are to be loaded again."""
     accounts: list[Account] = field(default_factory=list)
-    """All of them, fitted to the job, the source's structure and the target as they are now."""
+    """All the others, fitted to the job, the source's structure and the target as they are now."""
+    dropped: list[int] = field(default_factory=list)
+    """The numbers of the tables that are to be loaded again."""
+    alterations: list[Alteration] = field(default_factory=list)
+    reading: Reading | None = None
 
 
-def check(context: Context, session: Session, books: Books, goal: Goal) -> Finding:
+def check(context: Context, session: Session, books: Books, order: Order) -> Finding:
     """Raises `Refused` unless the run can go on."""
+    if books.watermark and books.watermark.released:
+        raise cut_over()
+    again = named([account.plan.source.name for account in books.accounts], order.reload)
+    dropped = [a.plan.number for a in books.accounts if a.plan.source.name in again]
+    selection = with_sections_of(again, books.selection, context.selection)
+    books = replace(books.without(again), selection=selection)
+    anew = not books.watermark or (books.loading and not books.begun)
+    try:
+        return replace(_check(context, session, books, order, again, anew), dropped=dropped)
+    except Refused as refusal:
+        if not (order.bridge and [r.code for r in refusal.reasons] == [Code.LOG_GONE]):
+            raise
+    context.close_feed()
+    return replace(_check(context, session, books, order, again, True), dropped=dropped)
+
+
+def _check(
+    context: Context,
+    session: Session,
+    books: Books,
+    order: Order,
+    again: Sequence[TableName],
+    anew: bool,
+) -> Finding:
+    goal, fed = order.goal, books.selection.capture is not None
     left, found, accounts = observe_targets(context, session, books, checksum=True)
-    changed = [
-        (then.shape, then.tally) != (now.shape, now.tally)
-        for then, now in zip(left, found, strict=True)
-    ]
-    wanted = books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
-    wanted |= goal is Goal.REPAIR and any(changed)
+    doubted = {
+        account.plan.number
+        for account, then, now in zip(accounts, left, found, strict=True)
+        if (then.shape, then.tally) != (now.shape, now.tally)
+    }
+    wanted = fed or books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
+    wanted |= goal is Goal.REPAIR and bool(doubted)
     view = None
     if wanted and not books.loading_from_files and not _cut_off_in_extract(context, books):
-        view = view_for(context, session, books)
-    reasons = verdict(context, books, view, left, found)
+        if fed and not order.looking and books.selection == context.selection:
+            context.prepare_feed(chooser(books), anew, needed=books.begun)
+        view = context.open_view(chooser(books), session)
+    altered = {
+        a.plan.source.name: evolve(context, view, session, a)
+        for a in books.accounts
+        if fed and view and is_altered(books.evidence, view.evidence, a.plan)
+    }
+    steady = [i for i, a in enumerate(accounts) if a.plan.source.name not in altered]
+    sides = ([side[index] for index in steady] for side in (left, found))
+    reasons = verdict(context, books.without(altered), view, *sides)
+    if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
+        reasons += [each for each in altered.values() if isinstance(each, Reason)]
     if not wanted:
         reasons = [reason for reason in reasons if reason.code is not Code.TARGET_HAS_RULES]
     if any(goal is Goal.RESUME or not reason.repairable for reason in reasons):
@@ -71,27 +92,45 @@ def check(context: Context, session: Session, books: Books, goal: Goal) -> Findi
     if not wanted:
         return Finding()
 
-    added = Plan()
+    alterations = [each for each in altered.values() if isinstance(each, Alteration)]
+    evolved = {each.account.plan.number: each.account for each in alterations}
+    accounts = [evolved.get(account.plan.number, account) for account in accounts]
+    added, reading = Plan(), None
     if view:
         check_sections([table.name for table in view.evidence.tables], context.selection)
-        added = plan(context, view, session, [account.plan for account in accounts]).or_raise()
+        added = plan(context, view, session, [a.plan for a in accounts], again).or_raise()
         plans = with_structures(
             context, view, session, [*(a.plan for a in accounts), *added.tables]
         )
         accounts = [replace(a, plan=fresh) for a, fresh in zip(accounts, plans, strict=False)]
+        if fed and not (anew and order.looking):
+            since = books.watermark.position if books.watermark and not anew else None
+            reading = feeding.read(context, view, plans, since)
     suspects = [
         suspect(context, view, account)
-        for account, touched in zip(accounts, changed, strict=True)
-        if goal is Goal.REPAIR_ALL or touched or not _proved(context, view, session, books, account)
+        for account in accounts
+        if goal is Goal.REPAIR_ALL
+        or (account.plan.number in {*doubted, *evolved} and (account.entries or not fed))
+        or (
+            (anew or _beyond(reading, account))
+            and not proved(context, view, session, books, account)
+        )
     ]
-    if goal is not Goal.RESUME:
-        return Finding(suspects, added, accounts)
+    if goal is not Goal.RESUME or (fed and view):
+        return Finding(suspects, added, accounts, alterations=alterations, reading=reading)
     if suspects:
         with context.comparer(books, session) as comparer:
             differences = [comparer.compare(s.plan, s.chunks) for s in suspects]
         if any(differences):
             raise Refused([_differs(each, staged=view is None) for each in differences if each])
     return Finding([], added, accounts)
+
+
+def _beyond(reading: Reading | None, account: Account) -> bool:
+    """Whether the feed cannot say how the table's committed rows have changed."""
+    # Chunks that are ranges of physical addresses gain and lose rows with no event.
+    adrift = bool(account.pending) and not account.plan.split.by
+    return not reading or adrift or account.plan.source.name in reading.changes.compare
 
 
 def suspect(context: Context, view: View | None, account: Account) -> Suspect:
@@ -108,13 +147,13 @@ def _cut_off_in_extract(context: Context, books: Books) -> bool:
     return books.phase is Phase.EXTRACT and books.holder != context.holder
 
 
-def view_for(context: Context, session: Session, books: Books) -> View:
+def chooser(books: Books) -> Choose:
     planned = {account.plan.source.name for account in books.accounts}
 
     def choose(names: Sequence[TableName]) -> list[TableName]:
         return sorted(planned.intersection(names).union(select(names, books.selection)))
 
-    return context.open_view(choose, session)
+    return choose
 
 
 def verdict(
@@ -134,51 +173,7 @@ def verdict(
     return judge(recorded, Observed(context.selection, evidence, tuple(found), problems))
 
 
-def observe_targets(
-    context: Context, session: Session, books: Books, checksum: bool
-) -> tuple[list[TargetState], list[TargetState], list[Account]]:
-    """Each table as it was left and as it is found, and its account fitted to what is found."""
-    left, found, accounts = [], [], []
-    for account in books.accounts:
-        context.control.checkpoint()
-        state, table_plan = _observe(context, session, books, account.plan, checksum)
-        if books.loading_from_files and table_plan.fit.carried != account.plan.fit.carried:
-            state = replace(state, unfit="its types no longer suit the staged files")
-        not_yet_made = books.phase is Phase.PREPARE and not account.entries and not state.shape
-        shape = None if not_yet_made else account.plan.fit.shape
-        policy = account.plan.fit.policy if account.handled != Handled() else Policy()
-        left.append(TargetState(state.name, shape, account.tally, policy=policy))
-        found.append(state)
-        accounts.append(replace(account, plan=table_plan))
-    return left, found, accounts
-
-
-def _observe(
-    context: Context, session: Session, books: Books, planned: TablePlan, checksum: bool
-) -> tuple[TargetState, TablePlan]:
-    name = planned.target.name
-    present = session.inspect(name)
-    try:
-        fitted = fit_to(context, session, planned.source, name, present)
-    except (Unfit, BadUsage) as why:
-        if isinstance(why, BadUsage) and books.selection == context.selection:
-            raise
-        return TargetState(name, (), Tally(), unfit=str(why), policy=planned.fit.policy), planned
-    target = replace(fitted.target, structure=planned.target.structure)
-    # Staged files hold the values as they were fetched then.
-    fetched = planned.fit.fetched if books.loading_from_files else fitted.fetched
-    planned = replace(planned, fit=replace(fitted, target=target, fetched=fetched))
-    if not present:
-        state = TargetState(name, None, Tally(), policy=fitted.policy)
-        return state, replace(planned, created=True, finished=False)
-    tally, rules = (
-        session.tally(fitted.target, checksum),
-        firing(present, [a.plan for a in books.accounts]),
-    )
-    return TargetState(name, fitted.shape, tally, rules=rules, policy=fitted.policy), planned
-
-
-def _proved(
+def proved(
     context: Context, view: View | None, session: Session, books: Books, account: Account
 ) -> bool:
     """Without comparing. With no view the rows are staged, and their checksums have been checked."""

@@ -1,25 +1,34 @@
 """What the phases share while one process works on a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
+from time import monotonic
 from typing import Any
 from uuid import uuid4
 
 from trackingdb.journal import Journal
-from trackingdb.store import Store
+from trackingdb.schema import State
+from trackingdb.store import Store, now
+from transfer.capture.round import Round
+from transfer.capture.watermark import WatermarkFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
-from transfer.engines.ledger import Books, Entry, Ledger
+from transfer.engines.changes import Changes
+from transfer.engines.feeds import Feed, Logged
+from transfer.engines.ledger import Account, Books, Entry, Ledger
 from transfer.engines.protocols import Choose, Options, Readers, Session, Source, Target, View
 from transfer.engines.rejects import Rejects
 from transfer.engines.staging import StagedReader, Staging
-from transfer.errors import BadUsage
+from transfer.errors import BadUsage, Blocked
 from transfer.job.definition import Job
 from transfer.job.home import home
-from transfer.model.plan import Phase, Selection, TablePlan
+from transfer.model.plan import Capture, Phase, Selection, TablePlan
 from transfer.run import remarks
 from transfer.run.control import Control, TableProgress
 from transfer.safety.reasons import already_running
+
+_READER_SECONDS = 3
 
 
 @dataclass
@@ -38,6 +47,15 @@ class Context:
     view: View | None = None
     epoch: int | None = None
     """The last that this runner raised."""
+    holding: bool = False
+    """Whether the current attempt has raised it."""
+    books: Books | None = None
+    """As this runner last left them."""
+    viewed_at: datetime = field(default_factory=now)
+    idle_feed: bool = False
+    """The feed was made for a load that had kept no row."""
+    _feed: Feed | None = None
+    _changes: Changes | None = None
     reached: bool = False
     """Both databases have answered once, so a failure to connect is an outage and not a typo."""
 
@@ -54,6 +72,35 @@ class Context:
     def staging(self) -> Staging:
         return staging_of(self.run)
 
+    @property
+    def feed(self) -> Feed:
+        if self._feed is None:
+            if self.selection.capture is Capture.WATERMARK:
+                self._feed = WatermarkFeed(self.job.settings)
+            elif isinstance(self.source, Logged):
+                self._feed = self.source.feed(self.job.name, self.run)
+            else:
+                raise BadUsage(
+                    f"A {self.job.source.engine} source has no log to follow.",
+                    "Use --capture watermark, or leave it out and run:  transfer sync NAME",
+                )
+        return self._feed
+
+    def prepare_feed(self, choose: Choose, anew: bool, needed: bool) -> None:
+        # A view that is older than the feed would leave a gap between the two.
+        self.release_view()
+        self.idle_feed = anew and not needed
+        self.feed.prepare(choose, anew)
+
+    def close_feed(self) -> None:
+        if self._feed:
+            self._feed.close()
+
+    def new_changes(self) -> Changes:
+        """They last as long as the view."""
+        self._changes = Changes(self.options.scratch, self.control.checkpoint)
+        return self._changes
+
     def readers(self, books: Books | None) -> Readers:
         """Where the rows come from: the staged files while any is still to load, else the view."""
         if self.view and not (books and books.loading_from_files):
@@ -63,20 +110,26 @@ class Context:
 
     def comparer(self, books: Books | None, session: Session) -> AbstractContextManager[Comparer]:
         """Against the view, unless `books` are given and are being loaded from files."""
-        sides = Sides(
-            self.readers(books), session, Rejects(session, self.run), self.job.settings.max_rejects
-        )
-        return comparing(sides, self.options, self.control.compared)
+        return comparing(self._sides(books, session), self.options, self.control.compared)
 
-    def open_view(self, choose: Choose, target: Session) -> View:
+    def round(self, books: Books | None, session: Session, accounts: Iterable[Account]) -> Round:
+        by_number = {account.plan.number: account for account in accounts}
+        return Round(self._sides(books, session), self.options, self.control.compared, by_number)
+
+    def _sides(self, books: Books | None, session: Session) -> Sides:
+        rejects = Rejects(session, self.run)
+        return Sides(self.readers(books), session, rejects, self.job.settings.max_rejects)
+
+    def open_view(self, choose: Choose, target: Session | None) -> View:
         """The view outlives a failed attempt, so trouble in the target costs no proof."""
         if self.view and not self.view.alive():
             self.release_view()
         if not self.view:
+            self.viewed_at = now()
             self.view = self.source.open_view(choose, self.job.settings.locking)
-        if self.view.place == target.place:
+        if target and self.view.place == target.place:
             raise BadUsage("The source and the target are the same database.")
-        if target.place.startswith(f"{self.view.place}@"):
+        if target and target.place.startswith(f"{self.view.place}@"):
             raise BadUsage("The source is a replica of the target, so they are the same database.")
         self.reached = True
         return self.view
@@ -85,11 +138,31 @@ class Context:
         if self.view:
             self.view.close()
             self.view = None
+        if self._changes:
+            self._changes.close()
+            self._changes = None
 
     @contextmanager
     def session(self, write: bool) -> Iterator[tuple[Session, Ledger]]:
-        with closing(self.target.connect(self.run, write)) as session:
+        with closing(self._connect(write)) as session:
             yield session, Ledger(session, self.run)
+
+    def _connect(self, write: bool) -> Session:
+        """Between the rounds of a feed, a target file is open to readers, who come and go."""
+        deadline = monotonic() + _READER_SECONDS * bool(self.selection.capture)
+        while True:
+            try:
+                return self.target.connect(self.run, write)
+            except Blocked:
+                self.reached |= bool(self.selection.capture)
+                if monotonic() >= deadline:
+                    raise
+                self.control.wait(0.01)
+
+    def set_state(self, state: State) -> None:
+        self.control.following = state is State.FOLLOWING
+        if self.journal:
+            self.journal.set_state(state)
 
     def enter(self, phase: Phase | str) -> None:
         """A plain string names a step that is timed but does not move the run on."""
@@ -99,21 +172,27 @@ class Context:
             self.journal.begin_phase(str(phase), of_run=isinstance(phase, Phase))
 
     def claimed(self, epoch: int) -> None:
-        self.epoch, self.reached = epoch, True
+        self.epoch, self.reached, self.holding = epoch, True, True
         if self.journal:
             transaction = self.view.evidence.transaction if self.view else None
-            self.journal.claimed(epoch, transaction, **described(self.job))
+            self.journal.claimed(epoch, transaction, **stored_form(self.job))
 
     def still_holds(self, books: Books) -> None:
         if books.holder != self.holder:
             raise already_running("a later attempt has taken over the target's ledger")
 
-    def follow(self, books: Books) -> None:
-        """Bring the tracking database and the display into line with the ledger."""
-        self.control.tables = [
-            TableProgress(a.plan.name, a.tally.rows, a.plan.size.rows, len(a.pending))
+    def show(self, books: Books) -> None:
+        self.books = books
+        self.control.numbered = {
+            a.plan.number: TableProgress(
+                a.plan.name, a.tally.rows, a.plan.size.rows, len(a.pending)
+            )
             for a in books.accounts
-        ]
+        }
+
+    def mirror(self, books: Books) -> None:
+        """Bring the tracking database and the display into line with the ledger."""
+        self.show(books)
         tables = [
             {
                 "number": account.plan.number,
@@ -137,7 +216,7 @@ def staging_of(run: str) -> Staging:
     return Staging(home() / "staging" / run)
 
 
-def described(job: Job) -> dict[str, Any]:
+def stored_form(job: Job) -> dict[str, Any]:
     return {"definition": job.stored(), "source": str(job.source), "target": str(job.target)}
 
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import count
 from threading import Event, Thread
 
@@ -37,9 +38,21 @@ class Control:
     """Records the attempt as stopped, for a process that is about to exit without waiting."""
 
     phase: str = "connect"
-    tables: list[TableProgress] = field(default_factory=list)
+    numbered: dict[int, TableProgress] = field(default_factory=dict)
+    following: bool = False
+    rounds: int = 0
+    as_of: datetime | None = None
+    last_transaction: str = ""
     compared_rows: int = 0
     notes: deque[str] = field(default_factory=deque)
+
+    @property
+    def tables(self) -> list[TableProgress]:
+        return list(self.numbered.values())
+
+    def wait(self, seconds: float) -> None:
+        self.stop.wait(seconds)
+        self.checkpoint()
 
     def checkpoint(self) -> None:
         """Called wherever the runner can stop with nothing half done."""

@@ -26,15 +26,14 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
     throttle, turn = Throttle(context.job.settings.max_rows_per_second), Lock()
 
     def write(reader: Reader, chunk: Chunk) -> None:
-        plan, progress = chunk.plan, control.tables[chunk.plan.number]
+        plan, progress = chunk.plan, control.numbered[chunk.plan.number]
         progress.begun = True
 
         def counted(batches: Batches) -> Batches:
             for batch in batches:
                 with turn:
                     while not throttle.admit(len(batch)):
-                        control.stop.wait(0.02)
-                        control.checkpoint()
+                        control.wait(0.02)
                 control.checkpoint()
                 progress.rows += len(batch)
                 yield batch

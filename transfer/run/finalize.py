@@ -9,29 +9,34 @@ from transfer.crew import hire
 from transfer.engines.builder import Stage, Step
 from transfer.engines.ledger import Books, Ledger
 from transfer.engines.protocols import Session
-from transfer.errors import Declined, Failed
+from transfer.errors import Declined, Failed, about
 from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context
-from transfer.run.load import about
 
 _KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --clear-target."
 Task = list[tuple[TablePlan, Step]]
 
 
 @contextmanager
-def finalizing(context: Context, session: Session, ledger: Ledger, books: Books) -> Iterator[None]:
-    """All is built on entry, but for the last stage, which runs beside the body."""
+def finalizing(
+    context: Context, session: Session, ledger: Ledger, books: Books, links: bool = False
+) -> Iterator[None]:
+    """All is built on entry, but for the last stage, which runs beside the body.
+
+    A job with a feed gets its foreign keys only when they are asked for as `links`.
+    """
     failpoint("finalize")
     plans = sorted((account.plan for account in books.accounts), key=lambda plan: -plan.size.rows)
-    steps = [(plan, step) for plan in plans for step in steps_for(session, plan)]
-    declined: dict[int, list[str]] = {plan.number: [] for plan in plans}
+    fed = books.selection.capture is not None
+    steps = [(plan, step) for plan in plans for step in steps_for(session, plan, fed, links)]
+    declined = {plan.number: [*plan.declined] * plan.finished for plan in plans}
 
     def build(connection: tuple[Session, Ledger], task: Task) -> None:
         session, ledger = connection
         for plan, step in task:
             context.control.checkpoint()
-            with about(plan, step.label):
+            with about(plan.name, step.label):
                 try:
                     with ledger.fenced(books.epoch):
                         if not (step.done and session.execute(*step.done)):
@@ -59,7 +64,9 @@ def finalizing(context: Context, session: Session, ledger: Ledger, books: Books)
         for account in books.accounts:
             if not account.plan.finished or declined[account.plan.number]:
                 built = replace(
-                    account.plan, finished=True, declined=tuple(declined[account.plan.number])
+                    account.plan,
+                    finished=True,
+                    declined=tuple(dict.fromkeys(declined[account.plan.number])),
                 )
                 ledger.replan(replace(account, plan=built))
 
@@ -70,7 +77,7 @@ def _run(session: Session, step: Step) -> None:
         session.execute(statement)
 
 
-def steps_for(session: Session, plan: TablePlan) -> Iterator[Step]:
+def steps_for(session: Session, plan: TablePlan, fed: bool, links: bool) -> Iterator[Step]:
     """Counters are moved on after every sync. The rest is built once, and is then the user's."""
     dialect, table = session.dialect, plan.target
     if not plan.finished:
@@ -79,10 +86,22 @@ def steps_for(session: Session, plan: TablePlan) -> Iterator[Step]:
             if not present or (present.alterable and not present.table.key):
                 yield Step(Stage.KEY, "primary key", tuple(dialect.add_key(table)))
         yield from dialect.builder.steps(table)
-        yield from dialect.builder.links(table)
         yield from dialect.builder.statistics(table)
+        if fed and plan.created:
+            yield from _tightened(session, plan)
+    if links or not (fed or plan.finished):
+        yield from dialect.builder.links(table)
     for counter in table.structure.counters:
         yield from dialect.builder.counter(table, counter, plan.created and not plan.finished)
+
+
+def _tightened(session: Session, plan: TablePlan) -> Iterator[Step]:
+    """A column that was added to a table with rows could not forbid NULL until it was filled."""
+    for ours, theirs in zip(plan.fit.shaped.columns, plan.target.columns, strict=True):
+        if theirs.nullable and not ours.nullable:
+            strict = replace(theirs, nullable=False)
+            if statements := session.dialect.alter_column(plan.target, theirs, strict):
+                yield Step(Stage.LINKS, f"NOT NULL on {theirs.name}", tuple(statements))
 
 
 def _tasks(stage: Stage, steps: Task) -> list[Task]:

@@ -8,14 +8,14 @@ from time import monotonic
 
 from transfer.crew import hire
 from transfer.engines.ledger import Books, Entry, Ledger
-from transfer.engines.protocols import RawReader, RawWriter, Reader, Session, Written
+from transfer.engines.protocols import Reader, Session
 from transfer.engines.rejects import Rejects
-from transfer.errors import BadValue, Failed
+from transfer.errors import about
 from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan
 from transfer.run.context import Context, chunk_row
 from transfer.run.throttle import Throttle
-from transfer.shaping.shaper import Shaper, too_many, write
+from transfer.shaping.shaper import Shaper, copy_rows, too_many
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,15 @@ def load(context: Context, books: Books) -> None:
 
     def admit(chunk: Chunk) -> bool:
         control.checkpoint()
-        control.tables[chunk.plan.number].begun = True
+        control.numbered[chunk.plan.number].begun = True
         return throttle.admit(chunk.expected_rows)
 
     with hire(min(context.options.workers, len(chunks)), connect) as crew:
         throttle = Throttle(context.job.settings.max_rows_per_second)
         for chunk, entry, seconds in crew.run(copy_chunk, chunks, admit):
             throttle.settle(chunk.expected_rows, entry.written.tally.rows)
-            control.tables[entry.table].rows += entry.written.tally.rows
-            control.tables[entry.table].chunks_left -= 1
+            control.numbered[entry.table].rows += entry.written.tally.rows
+            control.numbered[entry.table].chunks_left -= 1
             failpoint("before-tracking")
             if context.journal:
                 context.journal.add_chunk(
@@ -85,24 +85,15 @@ def load(context: Context, books: Books) -> None:
                 )
 
 
-@contextmanager
-def about(plan: TablePlan, part: str = "") -> Iterator[None]:
-    """Name the table in whatever a database reports."""
-    try:
-        yield
-    except BadValue:
-        raise
-    except Failed as error:
-        raise Failed(
-            f"Table {plan.name}{f', {part}' * bool(part)}: {error.message}", error.remedy
-        ) from None
-
-
 def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, float]:
     began, plan, session = monotonic(), chunk.plan, connections.session
+    span = plan.split.span(chunk.number)
     shaper = Shaper(plan, session.dialect, connections.allowance.most)
-    with about(plan), connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")):
-        written = _copy_rows(connections.reader, session, chunk, shaper)
+    with (
+        about(plan.name),
+        connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")),
+    ):
+        written = copy_rows(connections.reader, session, shaper, [(None, span)])
         connections.allowance.take(plan.name, len(shaper.rejects))
         connections.rejects.add(plan.name, shaper.rejects)
         entry = Entry(plan.number, chunk.number, chunk.epoch, written, shaper.handled)
@@ -110,12 +101,3 @@ def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, fl
         failpoint("before-fence")
     failpoint("after-commit")
     return chunk, entry, monotonic() - began
-
-
-def _copy_rows(reader: Reader, session: Session, chunk: Chunk, shaper: Shaper) -> Written:
-    plan, span, stored = chunk.plan, chunk.plan.split.span(chunk.number), chunk.plan.stored
-    if plan.fit.raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
-        with closing(reader.read_raw(plan.read.only(stored), span)) as blocks:
-            return session.write_raw(plan.written.only(stored), blocks)
-    with closing(shaper.read(reader, span)) as batches:
-        return write(session, plan, batches)

@@ -1,34 +1,36 @@
 """What the commands that touch a source or target do."""
 
+from collections.abc import Sequence
 from time import monotonic
 
 from trackingdb.schema import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
-from transfer.errors import BadUsage, Failed, TransferError
+from transfer.errors import BadUsage, Failed, Stopped, TransferError
 from transfer.job.definition import Job, recall
-from transfer.model.plan import Phase, TablePlan
-from transfer.model.tables import Split
-from transfer.reports.status import find_run
+from transfer.model.plan import Phase
+from transfer.reports.status import find_run, has_loaded
 from transfer.run.attempt import first_plan
-from transfer.run.check import Goal, check, observe_targets, suspect, verdict, view_for
-from transfer.run.context import described
+from transfer.run.check import check
+from transfer.run.compare_all import compare_all
+from transfer.run.context import stored_form
 from transfer.run.control import Control
-from transfer.run.plan import fit_to
+from transfer.run.order import Goal, Order
 from transfer.run.runner import Runner
 from transfer.safety.reasons import START_OVER, Code, Reason, Refused, ledger_gone, then_and_now
 from transfer.safety.verdict import judge_selection
 
 
-def start(store: Store, job: Job, control: Control, clear: bool) -> None:
-    description = described(job)
+def start(store: Store, job: Job, control: Control, clear: bool, follow: bool = False) -> None:
+    description = stored_form(job)
+    _needs_feed(job, follow)
     with Runner(store, job.name, control) as runner:
         earlier = store.latest_run(job.name)
         if earlier and earlier.phase != Phase.PLAN and not clear:
             _refuse_another_job(earlier, job)
         record = store.begin_run(job.name, Phase.PLAN, **description)
         try:
-            runner.run(job, record, "start", Goal.RESUME, clear)
+            _run(runner, control, job, record, Order("start", Goal.RESUME, clear, follow=follow))
         except TransferError as error:
             # A start that came to nothing must not hide the run that can still be resumed.
             turned_down = isinstance(error, Refused | BadUsage)
@@ -39,6 +41,26 @@ def start(store: Store, job: Job, control: Control, clear: bool) -> None:
             ):
                 store.discard_run(record)
             raise
+
+
+def _needs_feed(job: Job, needed: bool = True) -> None:
+    if needed and not job.settings.capture:
+        raise BadUsage(
+            f'"{job.name}" has no feed: that takes a start with --capture log or watermark.',
+            f"To bring it up to date by comparing:  transfer sync {job.name}",
+        )
+
+
+def _run(
+    runner: Runner, control: Control, job: Job, record: RunRecord, order: Order
+) -> list[Difference]:
+    try:
+        return runner.run(job, record, order)
+    except Stopped:
+        # Once all is loaded, being stopped is how following is meant to end.
+        if not (order.follow and has_loaded(runner.store, find_run(runner.store, job.name))):
+            raise
+        return []
 
 
 def _has_ledger(runner: Runner, job: Job, record: RunRecord) -> bool:
@@ -72,10 +94,17 @@ def _refuse_another_job(earlier: RunRecord, job: Job) -> None:
         raise Refused([Reason(Code.JOB_CHANGED, summary, tuple(evidence), remedy)])
 
 
-def resume(store: Store, job: Job, control: Control, repair: bool) -> list[Difference]:
+def resume(
+    store: Store, job: Job, control: Control, repair: bool, follow: bool = False
+) -> list[Difference]:
     """Returns what was repaired."""
+    _needs_feed(job, follow)
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
+        if follow:
+            goal = Goal.SYNC if repair or has_loaded(store, record) else Goal.RESUME
+            order = Order("follow", goal, bridge=repair, follow=True)
+            return _run(runner, control, job, record, order)
         if record.state == State.COMPLETED and not repair:
             control.notes.append(
                 f'"{job.name}" had already completed; nothing was checked or copied.'
@@ -84,10 +113,11 @@ def resume(store: Store, job: Job, control: Control, repair: bool) -> list[Diffe
         # An unfinished sync is resumed as one, or it would be called complete without being done.
         command = store.last_command(record.id)
         if command == "verify" and record.state != State.COMPLETED:
-            return runner.run(job, record, "verify", Goal.REPAIR_ALL)
+            return runner.run(job, record, Order("verify", Goal.REPAIR_ALL, bridge=repair))
         if command == "sync" or record.state == State.COMPLETED:
-            return runner.run(job, record, "sync", Goal.SYNC)
-        return runner.run(job, record, "resume", Goal.REPAIR if repair else Goal.RESUME)
+            return runner.run(job, record, Order("sync", Goal.SYNC, bridge=repair))
+        goal = Goal.REPAIR if repair else Goal.RESUME
+        return runner.run(job, record, Order("resume", goal, bridge=repair))
 
 
 def _current_run(runner: Runner, job: Job) -> RunRecord:
@@ -110,27 +140,37 @@ def check_resume(store: Store, job: Job, control: Control) -> float:
             with context.session(write=False) as (session, ledger):
                 if books := ledger.books():
                     context.enter("check")
-                    check(context, session, books, Goal.RESUME)
+                    check(context, session, books, Order("resume", Goal.RESUME, looking=True))
                 else:
                     first_plan(context, session, Phase(record.phase), clear=False)
             return monotonic() - began
 
 
-def has_loaded(record: RunRecord) -> bool:
-    return record.phase in (Phase.FINALIZE, Phase.VERIFY)
+def sync(
+    store: Store, job: Job, control: Control, repair: bool = False, reload: Sequence[str] = ()
+) -> list[Difference]:
+    return _update(store, job, control, Order("sync", Goal.SYNC, False, repair, tuple(reload)))
 
 
-def sync(store: Store, job: Job, control: Control, every_row: bool = False) -> list[Difference]:
+def repair_all(store: Store, job: Job, control: Control) -> list[Difference]:
+    return _update(store, job, control, Order("verify", Goal.REPAIR_ALL, bridge=True))
+
+
+def cutover(store: Store, job: Job, control: Control, quiet_seconds: float) -> None:
+    _needs_feed(job)
+    _update(store, job, control, Order("cutover", Goal.SYNC, quiet_seconds=quiet_seconds))
+
+
+def _update(store: Store, job: Job, control: Control, order: Order) -> list[Difference]:
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
-        if not has_loaded(record):
+        # A feed makes it safe to finish the load on the way.
+        if not (job.settings.capture or order.reload or has_loaded(store, record)):
             raise BadUsage(
                 f'"{job.name}" has not finished copying.',
                 f"To bring it up to date and finish:  transfer resume {job.name} --repair",
             )
-        if every_row:
-            return runner.run(job, record, "verify", Goal.REPAIR_ALL)
-        return runner.run(job, record, "sync", Goal.SYNC)
+        return runner.run(job, record, order)
 
 
 def verify(store: Store, job: Job, control: Control) -> list[Difference]:
@@ -142,21 +182,4 @@ def verify(store: Store, job: Job, control: Control) -> list[Difference]:
                 if record.phase in (Phase.PLAN, Phase.PREPARE):
                     raise Failed(f'"{job.name}" has not copied anything yet.')
                 raise ledger_gone()
-            context.enter("compare")
-            left, found, accounts = observe_targets(context, session, books, checksum=False)
-            view = view_for(context, session, books)
-            harmless = (Code.NO_LOCK, Code.TARGET_HAS_RULES, Code.WRONG_PHASE, Code.STAGING_GONE)
-            reasons = verdict(context, books, view, left, found)
-            if fatal := [r for r in reasons if not r.repairable and r.code not in harmless]:
-                raise Refused(fatal)
-            sides = [
-                (suspect(context, view, account).plan, bool(state.shape))
-                for account, state in zip(accounts, found, strict=True)
-            ]
-            planned = {plan.source.name for plan, _ in sides}
-            for name in (t.name for t in view.evidence.tables if t.name not in planned):
-                table, size = view.describe(name)
-                fitted = fit_to(context, session, table, name, None)
-                sides.append((TablePlan(-1, table, fitted, Split(), size, False), False))
-            with context.comparer(None, session) as comparer:
-                return [comparer.compare(p, range(p.split.chunks), there) for p, there in sides]
+            return compare_all(context, session, books)

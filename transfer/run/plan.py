@@ -1,6 +1,6 @@
 """The plan phase: decide everything, write nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -40,6 +40,8 @@ class Plan:
     """What earlier runs of this job hold of the tables."""
     reasons: list[Reason] = field(default_factory=list)
     problems: list[TransferError] = field(default_factory=list)
+    costs: dict[str, str] = field(default_factory=dict)
+    """By table, what each round of a feed will cost beyond its changed rows."""
 
     @property
     def earlier_runs(self) -> list[str]:
@@ -60,9 +62,12 @@ def plan(
     view: View,
     session: Session,
     planned: Sequence[TablePlan] = (),
-    clear: bool = False,
+    clear: Collection[TableName] = (),
 ) -> Plan:
-    """For every table of the view that is not yet `planned`. All that is wrong is gathered at once."""
+    """For every table of the view that is not yet `planned`. All that is wrong is gathered at once.
+
+    The targets of those in `clear` may be emptied.
+    """
     known = {table.source.name for table in planned}
     names = [table.name for table in view.evidence.tables if table.name not in known]
     result, settings = Plan(), context.job.settings
@@ -75,6 +80,8 @@ def plan(
         mappings, settings.snake_case, session.default_schema, session.dialect, taken
     )
     claims = ledger.claims()
+    # Numbers are not used twice in a run, since the tracking database keeps chunks by them.
+    first = max((c.plan.number + 1 for c in claims.values() if c.run == context.run), default=0)
     ours = {*targets.values(), *taken}
     own = [claim.plan for claim in claims.values() if claim.job == context.job.name]
     for name in names:
@@ -87,9 +94,9 @@ def plan(
             )
         elif present:
             state = replace(state, rules=firing(present, own))
-        result.reasons += judge_start(context.job.name, [state], clear)
+        result.reasons += judge_start(context.job.name, [state], name in clear)
         try:
-            _add(context, view, session, result, _Place(name, state, present, claim), len(planned))
+            _add(context, view, session, result, _Place(name, state, present, claim), first)
         except Unfit as why:
             remedy = "Alter such tables, map them otherwise, or leave them out with --exclude."
             result.problems.append(
@@ -114,12 +121,10 @@ class _Place:
 def _add(
     context: Context, view: View, session: Session, result: Plan, place: _Place, first: int
 ) -> None:
-    source, size = view.describe(place.source)
-    structure = _structure(view, place.source)
-    source = source if context.same_engine else _with_keyed_text(source, structure)
+    source, size, structure = described(context, view, place.source)
     name, present, claim = place.state.name, place.present, place.claim
     created = not present or bool(claim and claim.plan.created)
-    if claim:
+    if claim and claim.run != context.run:
         result.supersedes.append(claim)
     blueprint = sha256(repr(structure.definition).encode()).hexdigest()
     if (
@@ -145,6 +150,12 @@ def _add(
     if fitted.shaped.where:
         _try_filter(view, table)
     result.tables.append(table)
+
+
+def described(context: Context, view: View, name: TableName) -> tuple[Table, Size, Structure]:
+    source, size = view.describe(name)
+    structure = _structure(view, name)
+    return source if context.same_engine else _with_keyed_text(source, structure), size, structure
 
 
 def _with_keyed_text(source: Table, structure: Structure) -> Table:

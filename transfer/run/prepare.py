@@ -6,6 +6,7 @@ from transfer.engines.rejects import Rejects
 from transfer.failpoints import failpoint
 from transfer.model.plan import Phase, Tally
 from transfer.run.context import Context, staging_of
+from transfer.run.feeding import release_earlier
 from transfer.run.finalize import drop_foreign_keys
 from transfer.run.plan import Plan
 from transfer.safety.evidence import TargetState
@@ -22,7 +23,7 @@ def begin_run(context: Context, view: View, session: Session, ledger: Ledger, pl
     for run in plan.earlier_runs:
         context.target.evict(run)
     with session.transaction():
-        ledger.lock()
+        ledger.lock(for_feed=context.selection.capture is not None)
         # Before any row is touched, since some engines commit whatever is open when they meet DDL.
         drop_foreign_keys(
             session, [claim.plan for claim in ledger.claims().values() if claim.run in earlier]
@@ -36,6 +37,7 @@ def begin_run(context: Context, view: View, session: Session, ledger: Ledger, pl
         failpoint("prepare")
     for run in earlier - {context.run}:
         staging_of(run).remove()
+    release_earlier(context, plan.earlier_runs)
     return epoch
 
 

@@ -13,10 +13,11 @@ from transfer.job.definition import Job
 from transfer.job.patterns import select_strictly
 from transfer.model.plan import Locking, Selection, TablePlan
 from transfer.run import remarks
+from transfer.run.attempt import plan_all
 from transfer.run.context import Context
 from transfer.run.control import Control
 from transfer.run.finalize import steps_for
-from transfer.run.plan import Plan, plan
+from transfer.run.plan import Plan
 
 _LOCKS = {
     Locking.SNAPSHOT: "A snapshot is held while rows are read. DDL on the tables waits; writers go on.",
@@ -36,6 +37,7 @@ def preview(
         source, target = source_for(job.source, options), target_for(job.target, options)
         context = Context(job, "", store, source, target, options, control)
         stack.callback(context.release_view)
+        stack.callback(context.close_feed)
         selection, session = context.selection, None
         try:
             session = stack.enter_context(closing(target.connect("", write=False)))
@@ -51,10 +53,14 @@ def preview(
             )
             if session:
                 context.open_view(list, session)
-                result = plan(context, view, session, clear=clear)
+                result = plan_all(context, view, session, clear)
         except TransferError as error:
             result.problems.append(error)
-        tables = [_table(context, session, table, ddl) for table in result.tables if session]
+        tables = [
+            _table(context, session, table, ddl) | {"rounds": result.costs.get(table.name)}
+            for table in result.tables
+            if session
+        ]
         report = {
             "name": job.name,
             "from": str(job.source),
@@ -62,6 +68,7 @@ def preview(
             "ok": not (result.reasons or result.problems),
             "locks": getattr(source, "locks", {}).get(selection.locking, _LOCKS[selection.locking]),
             "resume": _resume(selection),
+            "capture": selection.capture,
             "tables": tables,
             "left_behind": list(context.view.evidence.left_behind) if context.view else [],
         }
@@ -90,7 +97,7 @@ def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> d
         "left_behind": list(table.target.structure.left_behind),
     }
     if ddl:
-        steps = sorted(steps_for(session, table), key=lambda step: step.stage)
+        steps = sorted(steps_for(session, table, False, False), key=lambda step: step.stage)
         create = [] if exists else session.dialect.definition(table.target)
         report["ddl"] = [
             *create,
@@ -102,6 +109,8 @@ def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> d
 def _resume(selection: Selection) -> str:
     if selection.staged:
         return "Not during extract. From load on, whatever the source does."
+    if selection.capture:
+        return "At any point, whatever has been written to the source meanwhile."
     if selection.locking is Locking.NO_LOCK:
         return "Not during load: rows read with no-lock cannot be proved."
     return "At any point, if the rows already copied are unchanged; otherwise with --repair."

@@ -1,7 +1,7 @@
 """Forgetting a job, and giving up its claim on the target's tables."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from trackingdb.store import Store
@@ -9,11 +9,12 @@ from transfer.engines.ledger import Claim, Ledger
 from transfer.engines.protocols import Options
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, TransferError
-from transfer.job.definition import recall
+from transfer.job.definition import endpoint_of
 from transfer.job.home import home
 from transfer.job.urls import Endpoint, resolve
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run
+from transfer.run import feeding
 from transfer.run.context import staging_of
 from transfer.run.control import Control
 from transfer.run.runner import Runner
@@ -22,39 +23,40 @@ from transfer.run.runner import Runner
 def remove(store: Store, name: str, target: str | None, force: bool) -> list[str]:
     """With `target`, the name's tables there are released even if the job is not known here.
 
-    Returns a note for each ledger that had to be left.
+    Returns a note for each ledger or feed that had to be left.
     """
     notes = []
+
+    @contextmanager
+    def unless_forced(left: str) -> Iterator[None]:
+        try:
+            yield
+        except TransferError as error:
+            if not force:
+                remedy = f"To forget the job anyway:  transfer remove {name} --force"
+                raise Failed(
+                    error.message, "\n".join(filter(None, [error.remedy, remedy]))
+                ) from None
+            notes.append(f"{left} {error.message}")
+
     with Runner(store, name, Control()):
         runs = store.all_runs(name)
         ids = {run.id for run in runs}
         named = resolve("target", target, Path.cwd()) if target else None
         if not (named and _release(named, lambda claim: claim.job == name)):
             find_run(store, name)
+        for run in runs:
+            with unless_forced(f"The feed in {run.source} was left, and may hold back its log."):
+                feeding.release(store, run)
         for run in {run.target: run for run in runs if run.phase != Phase.PLAN}.values():
-            try:
+            with unless_forced(f"The ledger in {run.target} was left as it is."):
                 if run.target != str(named):
-                    _release(_target_of(run.definition, run.target), lambda claim: claim.run in ids)
-            except TransferError as error:
-                if not force:
-                    remedy = f"To forget the job anyway:  transfer remove {name} --force"
-                    raise Failed(error.message, remedy) from None
-                notes.append(f"The ledger in {run.target} was left as it is. {error.message}")
+                    endpoint = endpoint_of("target", run.definition, run.target)
+                    _release(endpoint, lambda claim: claim.run in ids)
         for run_id in ids:
             staging_of(run_id).remove()
         store.remove(name)
     return notes
-
-
-def _target_of(definition: dict[str, object], shown: str) -> Endpoint:
-    """The job's file may hold the password, but may also be broken or point elsewhere by now."""
-    for stored in (definition, {**definition, "file": None}):
-        try:
-            if str(found := recall(stored, {}).target) == shown:
-                return found
-        except TransferError:
-            continue
-    return resolve("target", shown, Path.cwd())
 
 
 def _release(endpoint: Endpoint, mine: Callable[[Claim], bool]) -> bool:

@@ -19,12 +19,14 @@ from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.plan import Phase
 from transfer.run.attempt import attempt
-from transfer.run.check import Goal
 from transfer.run.context import Context
 from transfer.run.control import Control, listening
-from transfer.safety.reasons import Refused, already_running
+from transfer.run.cutover import cut_over
+from transfer.run.follow import follow
+from transfer.run.order import Order
+from transfer.safety.reasons import Code, Refused, already_running
 
-_LONGEST_PAUSE = 15.0
+_LONGEST_PAUSE, _LONGEST_PAUSE_FOLLOWING = 15.0, 4.0
 
 
 class Runner:
@@ -64,28 +66,51 @@ class Runner:
                 yield context
         finally:
             context.release_view()
+            context.close_feed()
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def run(
-        self, job: Job, record: RunRecord, command: str, goal: Goal, clear: bool = False
-    ) -> list[Difference]:
+    def run(self, job: Job, record: RunRecord, order: Order) -> list[Difference]:
         with self.context(job, record.id) as context:
-            state, pause, give_up_at, progress = record.state, 0.0, 0.0, None
-            while True:
-                try:
-                    return self._attempt(context, command, goal, clear, state)
-                except Refused as error:
+            # A job that has loaded rows has the right URLs.
+            context.reached = order.follow and record.phase not in (Phase.PLAN, Phase.PREPARE)
+            try:
+                return self._retrying(context, order, record.state)
+            except Stopped:
+                raise
+            except TransferError as error:
+                if isinstance(error, Refused):
                     error.untouched = context.epoch is None
-                    raise
-                except (Transient, TrackingError) as error:
-                    if progress != (progress := [t.rows for t in self._control.tables]):
-                        pause, give_up_at = 0.25, monotonic() + job.settings.retry_seconds
-                    pause = min(pause * 2, _LONGEST_PAUSE)
-                    self._pause_or_give_up(context, error, pause, give_up_at)
-                    command, state = "retry", State.FAILED
+                    if Code.ALREADY_RUNNING in (reason.code for reason in error.reasons):
+                        raise
+                self._drop_idle_feed(context)
+                raise
+
+    def _retrying(self, context: Context, order: Order, state: str) -> list[Difference]:
+        command, pause, give_up_at, progress = order.command, 0.0, 0.0, None
+        control, patience = self._control, context.job.settings.retry_seconds
+        while True:
+            try:
+                return self._attempt(context, order, command, state)
+            except (Transient, TrackingError) as error:
+                if progress != (progress := ([t.rows for t in control.tables], control.rounds)):
+                    pause, give_up_at = 0.25, monotonic() + patience
+                pause = min(pause * 2, _LONGEST_PAUSE)
+                if order.follow and not context.idle_feed:
+                    pause, give_up_at = min(pause, _LONGEST_PAUSE_FOLLOWING), float("inf")
+                self._pause_or_give_up(context, error, pause, give_up_at)
+                command, state = "retry", State.FAILED
+
+    def _drop_idle_feed(self, context: Context) -> None:
+        """It would hold back the source's log for a run that has nothing to lose."""
+        kept = any(t.rows for t in self._control.tables) and self._control.phase != Phase.EXTRACT
+        if context.idle_feed and not kept:
+            context.release_view()
+            with suppress(TransferError):
+                context.close_feed()
+                context.feed.release()
 
     def _attempt(
-        self, context: Context, command: str, goal: Goal, clear: bool, state: str
+        self, context: Context, order: Order, command: str, state: str
     ) -> list[Difference]:
         """`state` is what the run goes back to if the attempt is refused."""
         if command == "retry":
@@ -93,11 +118,12 @@ class Runner:
         record = self.store.latest_run(self._name)
         if record is None or record.id != context.run:
             raise already_running("it has removed the job or started it anew")
-        epoch = context.epoch
+        epoch, context.holding, self._control.following = context.epoch, False, False
         context.journal = journal = Journal(self.store, context.run, command)
         self._control.abandon = lambda: journal.end(State.STOPPED)
         try:
-            repaired = attempt(context, goal, clear, Phase(record.phase))
+            work = cut_over if order.command == "cutover" else follow if order.follow else attempt
+            repaired = work(context, order, Phase(record.phase))
         except (Transient, TrackingError):
             raise
         except Stopped:
@@ -132,7 +158,8 @@ class Runner:
     def _pause_or_give_up(
         self, context: Context, error: Exception, pause: float, give_up_at: float
     ) -> None:
-        if isinstance(error, ViewLost):
+        context.close_feed()
+        if isinstance(error, ViewLost) or context.selection.capture:
             context.release_view()
         lasting = isinstance(error, TrackingError) and not error.transient
         if lasting or not context.reached or monotonic() + pause > give_up_at:

@@ -1,6 +1,7 @@
 """What engines report and the verdict weighs."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 
 from transfer.model.mapping import Policy
@@ -19,6 +20,10 @@ class TableEvidence:
     """The last-update timestamp, where the engine keeps one."""
     details: str = ""
     """A digest of what `shape` leaves out: which columns allow NULL, and what their types hold."""
+
+    @property
+    def form(self) -> object:
+        return self.name, self.shape, self.key, self.details
 
     @classmethod
     def of(cls, table: Table, layout: str = "", updated: str | None = None) -> "TableEvidence":
@@ -45,8 +50,17 @@ class SourceEvidence:
     left_behind: tuple[str, ...] = ()
     """For the report: what the database has beside its tables, such as "view totals"."""
 
+    @property
+    def outline(self) -> object:
+        """Equal for two views of one database whose tables have the same columns and keys."""
+        return self.identity, [table.form for table in self.tables]
+
+    @cached_property
+    def _by_name(self) -> dict[TableName, TableEvidence]:
+        return {table.name: table for table in self.tables}
+
     def table(self, name: TableName) -> TableEvidence | None:
-        return next((table for table in self.tables if table.name == name), None)
+        return self._by_name.get(name)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Why a command is refused, and what the user can do about it."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -75,6 +76,26 @@ def staging_gone(problems: Sequence[str]) -> Reason:
     more = (f"and {len(problems) - 5} more",) if len(problems) > 5 else ()
     summary = "staged files are missing or altered"
     return Reason(Code.STAGING_GONE, summary, (*problems[:5], *more), START_OVER)
+
+
+def schema_changed(table: str, what: str, evidence: str) -> Reason:
+    remedy = (
+        "To load just that table again, or let go of it if it is gone:"
+        f"  transfer sync {{job}} --reload {shlex.quote(table)}"
+    )
+    return Reason(Code.SCHEMA_CHANGED, f"{table} {what}", (evidence,), remedy, table)
+
+
+def still_writing(evidence: Sequence[str]) -> Refused:
+    remedy = "The feed is kept. Stop the source's writers, then:  transfer cutover {job}"
+    summary = "the source is still being written to"
+    return Refused([Reason(Code.STILL_WRITING, summary, tuple(evidence[:5]), remedy)])
+
+
+def cut_over() -> Refused:
+    summary = "it has been cut over, so the target is no longer a copy to be overwritten"
+    remedy = "To forget the job:  transfer remove {job}\n" + START_OVER
+    return Refused([Reason(Code.CUT_OVER, summary, ("its feed was released",), remedy)])
 
 
 def log_gone(summary: str, *evidence: str) -> Refused:

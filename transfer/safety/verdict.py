@@ -29,8 +29,9 @@ def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
     if recorded.loading and recorded.selection.locking is Locking.NO_LOCK:
         summary = "rows were read with no-lock, so changes to them could not be tracked"
         reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
+    fed = recorded.selection.capture is not None
     if observed.source is not None and observed.source.view != recorded.source.view:
-        reasons += _source(recorded.source, observed.source, recorded.loading)
+        reasons += _source(recorded.source, observed.source, recorded.loading, fed)
     # Under another mapping the tables are bound to look wrong, which would only confuse.
     for left, found in zip(recorded.targets, observed.targets, strict=True):
         if recorded.selection == observed.selection:
@@ -107,10 +108,16 @@ def _policy(left: TargetState, found: TargetState) -> Iterator[Reason]:
 
 
 def _setting(value: object) -> str:
-    return (", ".join(value) or "(not set)") if isinstance(value, tuple) else str(value)
+    if value is None or isinstance(value, tuple):
+        return ", ".join(value or ()) or "(not set)"
+    return str(value)
 
 
-def _source(then: SourceEvidence, now: SourceEvidence, loading: bool) -> Iterator[Reason]:
+def _source(
+    then: SourceEvidence, now: SourceEvidence, loading: bool, fed: bool
+) -> Iterator[Reason]:
+    loading &= not fed
+    remedy = "To take up the change:  transfer sync {job}" if fed else START_OVER
     if then.identity != now.identity:
         evidence = then_and_now("source", then.identity, now.identity)
         yield Reason(Code.SOURCE_REPLACED, "the source is another database", evidence, START_OVER)
@@ -123,19 +130,18 @@ def _source(then: SourceEvidence, now: SourceEvidence, loading: bool) -> Iterato
         summary = "the source restarted, and has forgotten when its tables were last updated"
         evidence = then_and_now("server start", then.started, now.started)
         yield Reason(Code.SOURCE_RESTARTED, summary, evidence, REPAIR)
-    tables_now = {table.name: table for table in now.tables}
     for old in then.tables:
-        table, new = str(old.name), tables_now.get(old.name)
+        table, new = str(old.name), now.table(old.name)
         if new is None:
             summary, gone = f"{table} was dropped or renamed", ("the source has no such table",)
-            yield Reason(Code.SCHEMA_CHANGED, summary, gone, START_OVER, table)
+            yield Reason(Code.SCHEMA_CHANGED, summary, gone, remedy, table)
         elif old.shape != new.shape:
             summary, changes = f"the columns of {table} changed", _changes(old.shape, new.shape)
-            yield Reason(Code.SCHEMA_CHANGED, summary, changes, START_OVER, table)
+            yield Reason(Code.SCHEMA_CHANGED, summary, changes, remedy, table)
         elif old.key != new.key:
             evidence = then_and_now("key", _setting(old.key), _setting(new.key))
             summary = f"the key of {table} changed"
-            yield Reason(Code.SCHEMA_CHANGED, summary, evidence, START_OVER, table)
+            yield Reason(Code.SCHEMA_CHANGED, summary, evidence, remedy, table)
         elif loading and not restarted and old.updated != new.updated:
             summary = f"{table} was written to after the transfer stopped"
             evidence = then_and_now("last update", old.updated, new.updated)

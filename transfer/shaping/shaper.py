@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from transfer.engines import embedded, embedded_types, values
 from transfer.engines.dialect import Dialect
-from transfer.engines.protocols import Batches, Reader, Session, Written
+from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
 from transfer.engines.rejects import Reject
 from transfer.errors import Failed
-from transfer.model.plan import Handled, TablePlan
+from transfer.model.plan import Handled, TablePlan, Tally
 from transfer.model.tables import Span
 from transfer.model.types import TEXT
 from transfer.shaping import expressions
@@ -28,7 +28,7 @@ class Shaper:
     """For one read. It gathers the rows that it sets aside, and counts the values it replaces."""
 
     def __init__(self, plan: TablePlan, dialect: Dialect, most_rejects: int) -> None:
-        self._plan, self._dialect, self._most = plan, dialect, most_rejects
+        self.plan, self._dialect, self._most = plan, dialect, most_rejects
         self._table, self._schema = plan.fit.shaped, values.arrow_schema(plan.written)
         self.rejects: list[Reject] = []
         self._replaced = 0
@@ -41,18 +41,35 @@ class Shaper:
     def _database(self) -> embedded.Database:
         return expressions.sandbox()
 
-    def read(self, reader: Reader, span: Span) -> Batches:
+    def read(self, reader: Reader, span: Span, where: str | None = None) -> Batches:
         """Batches of `plan.written`."""
-        with closing(reader.read(self._plan.read, span)) as batches:
+        with closing(reader.read(self.plan.read.within(where), span)) as batches:
             for batch in batches:
                 yield self._shape(batch)
+
+    def keys(self, batches: Batches, rejected: set[str], met: set[str]) -> Batches:
+        """From keys as they are read to keys as they are written, less any that never could be.
+
+        Those that are among the `rejected` rows' keys are noted in `met`.
+        """
+        table, names = self._table.identifying, [column.name for column in self._table.columns]
+        schema = values.arrow_schema(self.plan.written.identifying)
+        for batch in batches:
+            if rejected:
+                spelled = (values.key_of(table, batch.columns, row) for row in range(len(batch)))
+                met.update(rejected.intersection(spelled))
+            pairs = zip(table.key, batch.columns, strict=True)
+            converted = [self._convert(names.index(name), array) for name, array in pairs]
+            keys = pa.RecordBatch.from_arrays([array for array, _ in converted], schema=schema)
+            masks = [mask for _, faults in converted for mask, _ in faults]
+            yield keys.filter(pc.invert(reduce(pc.or_, masks))) if masks else keys
 
     def _shape(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         fetched = self._fetched(batch)
         arrays, faults = [], []
         for index, column in enumerate(self._table.columns):
             array, found = self._convert(index, fetched[index])
-            if found and column.name in self._plan.fit.policy.replace:
+            if found and column.name in self.plan.fit.policy.replace:
                 array, found = self._convert(index, self._replace(index, fetched[index], found))
             arrays.append(array)
             faults.append(found)
@@ -60,7 +77,7 @@ class Shaper:
         return shaped.filter(self._set_aside(fetched, faults)) if any(faults) else shaped
 
     def _fetched(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        fit = self._plan.fit
+        fit = self.plan.fit
         pairs = zip(self._table.columns, fit.fetched, strict=True)
         casts = [
             f"(\n{column.expression}\n)::{embedded_types.exported(kind)}"
@@ -81,7 +98,7 @@ class Shaper:
         ]
 
     def _convert(self, index: int, fetched: pa.Array) -> tuple[pa.Array, Faults]:
-        fit = self._plan.fit
+        fit = self.plan.fit
         array, carried, target = fetched, fit.carried[index], fit.target.columns[index]
         faults: Faults = []
         if fetched.type != values.arrow_type(carried):
@@ -93,7 +110,7 @@ class Shaper:
 
     def _replace(self, index: int, text: pa.Array, faults: Faults) -> pa.Array:
         column, bad = self._table.columns[index], reduce(pc.or_, (mask for mask, _ in faults))
-        sql = f"(\n{self._plan.fit.policy.replace[column.name]}\n)::VARCHAR"
+        sql = f"(\n{self.plan.fit.policy.replace[column.name]}\n)::VARCHAR"
         query = expressions.select([sql], [replace(column, type=TEXT)])
         [others] = expressions.evaluate(self._database, query, [text.cast(pa.string()).filter(bad)])
         self._replaced += bad.true_count
@@ -104,11 +121,11 @@ class Shaper:
         reasons: dict[int, tuple[int, str]] = {}
         for index, row, why in _each(faults):
             column = self._table.columns[index]
-            if not self._plan.fit.policy.set_aside:
+            if not self.plan.fit.policy.set_aside:
                 raise values.bad_value(self._table, fetched, column, row, why)
             reasons.setdefault(row, (index, why))
             if len(self.rejects) + len(reasons) > self._most:
-                raise too_many(self._plan.name, self._most)
+                raise too_many(self.plan.name, self._most)
         for row, (index, why) in sorted(reasons.items()):
             cells = {
                 c.name: values.plain(a[row])
@@ -119,6 +136,28 @@ class Shaper:
                 Reject(key, self._table.columns[index].name, why, json.dumps(cells))
             )
         return pc.invert(reduce(pc.or_, (mask for found in faults for mask, _ in found)))
+
+
+def copy_rows(
+    reader: Reader, session: Session, shaper: Shaper, parts: Iterable[tuple[str | None, Span]]
+) -> Written:
+    """The rows of each span that meet its condition: as untouched bytes, if both ends allow."""
+    plan = shaper.plan
+    if plan.fit.raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
+        read, into = plan.read.only(plan.stored), plan.written.only(plan.stored)
+        total = Written(Tally(), 0, None)
+        for where, span in parts:
+            with closing(reader.read_raw(read.within(where), span)) as blocks:
+                part = session.write_raw(into, blocks)
+            total = Written(total.tally + part.tally, total.bytes + part.bytes, part.transaction)
+        return total
+
+    def shaped() -> Batches:
+        for where, span in parts:
+            yield from shaper.read(reader, span, where)
+
+    with closing(shaped()) as batches:
+        return write(session, plan, batches)
 
 
 def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) -> Written:

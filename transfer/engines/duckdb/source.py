@@ -86,6 +86,18 @@ class DuckdbView:
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         return False
 
+    def highest(self, table: Table, column: str) -> str | None:
+        query = f"SELECT max({quote(column)})::VARCHAR FROM {self._connection.relation(table.name)}"
+        mark: str | None = self._connection.execute(query)[0][0]
+        return mark
+
+    def from_mark(self, table: Table, column: str, mark: str) -> str:
+        text = mark.replace("'", "''")
+        return f"({quote(column)} >= '{text}' OR {quote(column)} IS NULL)"
+
+    def open_transactions(self) -> None:
+        return None
+
     def alive(self) -> bool:
         return True
 

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import date, datetime
+from decimal import Decimal
+from math import floor
 from typing import Any, ClassVar
 from uuid import uuid4
 
@@ -191,6 +194,25 @@ class OdbcView:
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         return False
+
+    def highest(self, table: Table, column: str) -> str | None:
+        """As a literal in ODBC's own syntax, rounded down to what every driver takes."""
+        with _explained():
+            query = f"SELECT MAX({self._quote(column)}) FROM {self._relation(table.name)}"
+            value = self._connection.execute(query).fetchval()
+        if isinstance(value, datetime):
+            return f"{{ts '{value.isoformat(' ', 'seconds')[:19]}'}}"
+        if isinstance(value, date):
+            return f"{{d '{value}'}}"
+        if isinstance(value, str):
+            return "'" + re.split(r"['\\]", value)[0] + "'"
+        return str(floor(value)) if isinstance(value, int | float | Decimal) else None
+
+    def from_mark(self, table: Table, column: str, mark: str) -> str:
+        return f"({self._quote(column)} >= {mark} OR {self._quote(column)} IS NULL)"
+
+    def open_transactions(self) -> None:
+        return None
 
     def alive(self) -> bool:
         """No statement is known to work on every engine, so a retry opens a new view."""

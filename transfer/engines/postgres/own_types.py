@@ -1,6 +1,8 @@
 """Enums, domains and composites, in the form in which another server can be given them."""
 
-from transfer.engines.postgres.connection import Connection
+import re
+
+from transfer.engines.postgres.connection import Connection, literal
 
 _TREE = """
     WITH RECURSIVE parts (type, modifier, path) AS (
@@ -55,6 +57,17 @@ def definitions(connection: Connection, oid: int) -> tuple[tuple[str, str], ...]
         (name, f"CREATE SCHEMA IF NOT EXISTS {schema}; {sql}" if sql and schema else sql or "")
         for name, sql, schema in connection.execute(_DEFINITIONS, [oid])
     )
+
+
+def add_labels(connection: Connection, name: str, definition: str) -> None:
+    """Those of an enum's `definition` that the type lacks, each in its place."""
+    labels = re.findall(r"E?'(?:[^']|'')*'", definition.partition(f"{name} AS ENUM (")[2])
+    place = ""
+    for label in reversed(labels):
+        known = f"SELECT 1 FROM pg_enum WHERE enumtypid = {literal(name)}::regtype AND enumlabel = {label}"
+        if not connection.execute(known):
+            connection.execute(f"ALTER TYPE {name} ADD VALUE {label} {place}")
+        place = f"BEFORE {label}"
 
 
 def existing(connection: Connection, name: str) -> int | None:

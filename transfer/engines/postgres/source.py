@@ -9,12 +9,18 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
+import pyarrow as pa
+
+from transfer.engines import values
+from transfer.engines.changes import Keys
 from transfer.engines.dialect import qualified, quote
+from transfer.engines.feeds import Feed
 from transfer.engines.postgres import catalog, chunks, structure
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server, literal
 from transfer.engines.postgres.copy_stream import copy_out
+from transfer.engines.postgres.keys import among, as_rows
 from transfer.engines.protocols import Batches, Blocks, Choose, Options
 from transfer.errors import Failed, TransferError, ViewLost
 from transfer.job.urls import Endpoint
@@ -66,10 +72,30 @@ _MOMENT = """
     SELECT pg_current_snapshot()::text,
            CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_flush_lsn() - '0/0')::int8 END"""
 
+# A transaction may have read the clock or a sequence before it has an ID, so all of them count.
+_OPEN = """
+    SELECT virtualxid FROM pg_locks JOIN pg_stat_get_activity(NULL) a USING (pid)
+    WHERE locktype = 'virtualxid' AND granted AND application_name NOT LIKE 'transfer%'
+      AND a.usesysid IS NOT NULL
+      AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())
+    UNION SELECT gid FROM pg_prepared_xacts WHERE database = current_database()"""
+_WRITERS = """
+    SELECT DISTINCT concat(coalesce('process ' || pid, 'a prepared transaction'),
+                           ' has written to ', relation::regclass, ' and not committed')
+    FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = ANY(?::oid[])
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+_MOST_AHEAD = {Kind.TIMESTAMPTZ: "0", Kind.TIMESTAMP: "15 hours", Kind.DATE: "15 hours"}
+
 
 class PostgresSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._server = Server(endpoint, options)
+
+    def feed(self, job: str, run: str) -> Feed:
+        # Imported here, since a job with no feed has no use for a second driver.
+        from transfer.engines.postgres.feed import PostgresFeed
+
+        return PostgresFeed(self._server, job, run)
 
     def open_view(self, choose: Choose, locking: Locking) -> "PostgresView":
         with ExitStack() as on_error:
@@ -133,7 +159,7 @@ class PostgresView:
     def __init__(
         self, connection: Connection, relations: dict[TableName, Relation], locking: Locking
     ) -> None:
-        self._connection, self.server, self.relations = connection, connection.server, relations
+        self.connection, self.server, self.relations = connection, connection.server, relations
         identity, started = connection.execute(IDENTITY)[0]
         snapshot, position = connection.execute(_MOMENT)[0]
         self.place = identity if position is None else f"{identity}@{started}"
@@ -146,21 +172,22 @@ class PostgresView:
         self.evidence = SourceEvidence(
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
+        self._open = ExitStack()
         self.habits = {name: Habits() for name in relations}
         self._exported: str | None = None
         if locking is not Locking.NO_LOCK:
             self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        size = chunks.estimate(self._connection, self.relations[name])
-        return chunks.surveyed(self._connection, self.relations[name], size), size
+        size = chunks.estimate(self.connection, self.relations[name])
+        return chunks.surveyed(self.connection, self.relations[name], size), size
 
     def structure(self, name: TableName) -> Structure:
-        return structure.structure(self._connection, self.relations[name])
+        return structure.structure(self.connection, self.relations[name])
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = replace(self.relations[table.name], table=table)
-        return chunks.split(self._connection, relation, size, chunk_rows)
+        return chunks.split(self.connection, relation, size, chunk_rows)
 
     def reader(self, raw: bool) -> "PostgresReader":
         return PostgresReader(self, raw)
@@ -175,7 +202,10 @@ class PostgresView:
             connection.execute(f"SET TRANSACTION SNAPSHOT {literal(self._exported)}")
             # Taken now: later they could queue behind DDL that is itself waiting for this view.
             locks = _lock(list(self.relations.values()), "ACCESS SHARE")
-            connection.execute(locks if few and locks else "SAVEPOINT unlocked")
+            connection.execute(f"{locks} NOWAIT" if few and locks else "SAVEPOINT unlocked")
+        except ViewLost:
+            connection.close()
+            raise ViewLost("The view was given up for DDL that is waiting in the source.") from None
         except TransferError as error:
             connection.close()
             raise ViewLost(f"The source's snapshot is gone. {error.message}") from None
@@ -199,10 +229,10 @@ class PostgresView:
         recent = f"age(xmin) BETWEEN 0 AND (SELECT age('{xmin % 2**32}'::xid))"
         query = f"SELECT count(*), count(*) FILTER (WHERE {recent})"
         query += f" FROM {chunks.rows_of(relation, spans)} AND "
-        first, *others = chunks.page_slices(self._connection, relation, self.server.options.workers)
+        first, *others = chunks.page_slices(self.connection, relation, self.server.options.workers)
         with ThreadPoolExecutor(len(others) or 1) as pool:
             counts = pool.map(self._ask_apart, [query + pages for pages in others])
-            found = [self._connection.execute(query + first)[0], *counts]
+            found = [self.connection.execute(query + first)[0], *counts]
         return sum(total for total, _ in found) == rows and not any(new for _, new in found)
 
     def _ask_apart(self, query: str) -> tuple[int, ...]:
@@ -210,15 +240,48 @@ class PostgresView:
             self.join(connection)
             return connection.execute(query)[0]
 
+    def among(self, table: Table, keys: Keys) -> str:
+        return among(self.relations[table.name], table.key, keys)
+
+    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
+        if all(c.type.kind is Kind.INTEGER or c.native == "text" for c in table.columns):
+            return values.conform(table, keys.columns)
+        return pa.concat_batches([*self._decoding.read(table, as_rows(table.columns, keys))])
+
+    @cached_property
+    def _decoding(self) -> "ArrowReader":
+        from transfer.engines.postgres.arrow_reader import ArrowReader
+
+        return self._open.enter_context(closing(ArrowReader(self.server)))
+
+    def highest(self, table: Table, column: str) -> str | None:
+        # A stray date in the future must not carry the mark past every real change.
+        kind, name = table.column(column).type.kind, quote(column)
+        sane = f"WHERE {name} <= now() + '{_MOST_AHEAD[kind]}'" if kind in _MOST_AHEAD else ""
+        query = f"SELECT max({name})::text FROM {self.relations[table.name].sql} {sane}"
+        mark: str | None = self.connection.execute(query)[0][0]
+        return mark
+
+    def from_mark(self, table: Table, column: str, mark: str) -> str:
+        return f"({quote(column)} >= {literal(mark)} OR {quote(column)} IS NULL)"
+
+    def open_transactions(self) -> frozenset[str]:
+        return frozenset(each for (each,) in self.connection.execute(_OPEN))
+
+    def writers(self) -> list[str]:
+        leaves = [leaf for relation in self.relations.values() for leaf in relation.leaves]
+        return [writer for (writer,) in self.connection.execute(_WRITERS, [leaves])]
+
     def alive(self) -> bool:
         try:
-            self._connection.execute("SELECT 1")
+            self.connection.execute("SELECT 1")
         except TransferError:
             return False
         return True
 
     def close(self) -> None:
-        self._connection.close()
+        self._open.close()
+        self.connection.close()
 
 
 class PostgresReader:

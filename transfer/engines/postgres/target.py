@@ -170,10 +170,15 @@ class PostgresSession(SqlTables):
         oid = own_types.existing(self._connection, column.declared)
         return not oid or own_types.parts(self._connection, oid) == column.parts
 
-    def create(self, table: Table) -> None:
+    def define(self, table: Table) -> None:
         for name, sql in dict.fromkeys(each for c in table.columns for each in c.definitions):
-            if not own_types.existing(self._connection, name):
+            if own_types.existing(self._connection, name):
+                own_types.add_labels(self._connection, name, sql)
+            else:
                 self.execute(sql)
+
+    def create(self, table: Table) -> None:
+        self.define(table)
         for column in (column for column in table.columns if column.definitions):
             if not self.can_define(column):
                 raise Failed(f"The target's type {column.declared} is not made as the source's is.")

@@ -155,6 +155,17 @@ class SqliteView:
         """SQLite's change counters do not survive a connection, or do not move in WAL mode."""
         return False
 
+    def highest(self, table: Table, column: str) -> str | None:
+        [(value,)] = self._query(f"SELECT max({quote(column)}) FROM main.{quote(table.name.name)}")
+        return None if value is None else _text(value)
+
+    def from_mark(self, table: Table, column: str, mark: str) -> str:
+        [(value,)] = self._query("SELECT quote(?)", _values((mark,)))
+        return f"({quote(column)} >= {value} OR {quote(column)} IS NULL)"
+
+    def open_transactions(self) -> None:
+        return None
+
     def alive(self) -> bool:
         return True
 

@@ -1,0 +1,139 @@
+"""A feed for sources with no log: the rows whose column is at or past a mark, or NULL.
+
+It sees neither deletes nor what commits behind the mark, so each attempt begins by comparing.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+
+from pydantic import TypeAdapter
+
+from transfer.engines.changes import Changes
+from transfer.engines.feeds import Marked, Reached, Survey
+from transfer.engines.protocols import Choose, View
+from transfer.errors import BadUsage, BadValue
+from transfer.job.patterns import watermark_for
+from transfer.job.settings import Settings
+from transfer.model.tables import Span, Table
+from transfer.model.types import OTHER, Kind
+
+_UNORDERED = (Kind.BOOLEAN, Kind.UUID, Kind.JSON)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Every change that commits from now on is at or past `settled`."""
+
+    column: str
+    settled: str | None = None
+    seen: str | None = None
+    """The highest value at some view. It is settled by the first view after `waiting` have ended."""
+    waiting: tuple[str, ...] = ()
+    digest: str = ""
+    """Of the rows last read from `settled` on, so that ties are not written round after round."""
+
+
+_MARKS = TypeAdapter(dict[str, Mark])
+
+
+class WatermarkFeed:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._compare_all = settings, True
+
+    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
+        if not isinstance(view, Marked):
+            return Survey([BadUsage("This kind of source cannot be followed by a watermark.")])
+        result, used = Survey(), set()
+        for table in tables:
+            try:
+                column, entry = watermark_for(self._settings, table)
+            except BadUsage as error:
+                result.unmet.append(error)
+                continue
+            used.add(entry)
+            if not column:
+                result.notes[table.name] = "has no watermark column"
+            elif (kind := table.column(column).type.kind) in _UNORDERED:
+                message = f'"{column}" of {table.name} is a {kind}, which cannot be a watermark.'
+                result.unmet.append(BadUsage(message))
+        if not result.unmet:
+            for entry in set(self._settings.watermark) - used:
+                result.unmet.append(BadUsage(f'The watermark "{entry}" fits no copied table.'))
+        return result
+
+    def prepare(self, choose: Choose, anew: bool) -> None:
+        self._compare_all = True
+
+    def read(
+        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> Reached:
+        assert isinstance(view, Marked)
+        before, marks = _MARKS.validate_json(since or "{}"), {}
+        running = view.open_transactions()
+        for table in tables:
+            changes.tick()
+            if self._compare_all:
+                changes.compare[table.name] = "a column cannot show every change"
+            if not (column := watermark_for(self._settings, table)[0]):
+                continue
+            then = before.get(str(table.name))
+            then = then if then and then.column == column else Mark(column)
+            digest = "" if self._compare_all else _name(view, table, then, changes)
+            highest = view.highest(table, column)
+            marks[str(table.name)] = replace(_advanced(then, highest, running), digest=digest)
+        self._compare_all = False
+        shown = [f"{name}.{m.column} = {m.settled}" for name, m in marks.items() if m.settled]
+        more = f" and {len(shown) - 3} more" * (len(shown) > 3)
+        return Reached(_MARKS.dump_json(marks).decode(), ", ".join(shown[:3]) + more or "none yet")
+
+    def stirred(self) -> bool:
+        return True
+
+    def acknowledge(self, position: str) -> None:
+        """The source keeps nothing for it."""
+
+    def release(self) -> None:
+        """Nothing was made."""
+
+    def close(self) -> None:
+        """It reads only through the view."""
+
+
+def _advanced(then: Mark, highest: str | None, running: frozenset[str] | None) -> Mark:
+    if running is None:
+        return Mark(then.column, highest)
+    if then.waiting:
+        return replace(then, waiting=tuple(sorted(running.intersection(then.waiting))))
+    return Mark(then.column, then.seen, highest, tuple(sorted(running)))
+
+
+def _name(view: View, table: Table, mark: Mark, changes: Changes) -> str:
+    """Returns the digest of the rows from the mark on."""
+    assert isinstance(view, Marked)
+    if mark.settled is None:
+        changes.compare[table.name] = "its watermark is not settled yet"
+        return ""
+    where = view.from_mark(table, mark.column, mark.settled)
+    digest = _digest(view, replace(table, where=where))
+    if not digest or digest != mark.digest:
+        if table.key:
+            changes.rewritten[table.name] = where
+        else:
+            changes.compare[table.name] = "it has no key"
+    return digest
+
+
+def _digest(view: View, table: Table) -> str:
+    # As text where the source has it so, since then no value is out of range.
+    columns = (replace(c, type=OTHER) if c.odd else c for c in table.columns)
+    total = blake2b(digest_size=16)
+    with closing(view.reader(False)) as reader:
+        try:
+            for batch in reader.read(replace(table, columns=tuple(columns)), Span()):
+                total.update(batch.serialize())
+        except BadValue:
+            # The job may have a way with that value, or may not copy its column at all.
+            return ""
+    return total.hexdigest()

@@ -1,0 +1,79 @@
+"""For a table whose changes the log cannot name: proof that it has only gained rows, and which.
+
+One transaction's rows appear all at once. So a row was there at a mark if its xmin precedes the
+mark's snapshot or was seen then; and if as many such rows are left, none has gone.
+"""
+
+from dataclasses import dataclass
+
+from transfer.engines.postgres import chunks
+from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.connection import Connection
+from transfer.model.tables import Span
+
+_MOST_RECENT = 5_000
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    xmin: int
+    xmax: int
+    running: frozenset[int]
+
+    @classmethod
+    def of(cls, text: str) -> "Snapshot":
+        xmin, xmax, running = text.split(":")
+        return cls(int(xmin), int(xmax), frozenset(map(int, filter(None, running.split(",")))))
+
+    def widened(self, xid: int) -> int:
+        """The log gives only the low 32 bits of a transaction's ID."""
+        return self.xmax + (xid - self.xmax + 2**31) % 2**32 - 2**31
+
+    def sees(self, xid: int) -> bool:
+        return (whole := self.widened(xid)) < self.xmax and whole not in self.running
+
+
+@dataclass(frozen=True)
+class Mark:
+    layout: str
+    snapshot: str
+    rows: int
+    recent: tuple[int, ...]
+    """The xmin of each row that does not precede the snapshot's own."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    mark: Mark | None
+    proved: bool
+    gained: str | None = None
+    """A condition that the new rows meet, if there are any."""
+
+
+def measure(
+    connection: Connection, relation: Relation, layout: str, snapshot: str, then: Mark | None
+) -> Growth:
+    if then and (then.layout, then.snapshot) == (layout, snapshot):
+        return Growth(then, True)
+    now, new = Snapshot.of(snapshot), "false"
+    before = Snapshot.of(then.snapshot).xmin if then and then.layout == layout else -(2**32)
+    if comparable := then is not None and 0 <= now.xmax - before < 2**30:
+        seen = ",".join(map(str, then.recent))
+        new = f"{_between(before, now.xmax)} AND xmin <> ALL('{{{seen}}}'::xid[])"
+    [(rows, gained, first, recent)] = connection.execute(
+        f"SELECT count(*), count(*) FILTER (WHERE {new}), min(ctid) FILTER (WHERE {new}),"
+        f" array_agg(DISTINCT xmin::text::int8) FILTER (WHERE {_between(now.xmin, now.xmax)})"
+        f" FROM {chunks.rows_of(relation, [Span()])}"
+    )
+    mark = Mark(layout, snapshot, rows, tuple(recent or ()))
+    return Growth(
+        mark if len(mark.recent) <= _MOST_RECENT else None,
+        bool(then and comparable and rows - gained == then.rows),
+        f"ctid >= '{first}' AND {new}" if gained else None,
+    )
+
+
+def _between(low: int, high: int) -> str:
+    """Transaction IDs have no order, but their ages do."""
+    youngest, oldest = (f"(SELECT age('{xid % 2**32}'::xid))" for xid in (high, low))
+    return f"(age(xmin) <= {oldest} AND age(xmin) > {youngest})"

@@ -1,0 +1,134 @@
+"""From pgoutput's messages to the keys that each transaction changed. No other value is looked at."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from transfer.engines.changes import Key
+from transfer.errors import Failed
+from transfer.model.tables import TableName
+
+_KEEPALIVE, _BEGIN, _COMMIT, _RELATION, _TRUNCATE, _NEW, _TEXT, _NULL = b"kBCRTNtn"
+_ROWS, _HARMLESS = frozenset(b"IUD"), frozenset(b"OY")
+_BODY = 26
+_PART_MESSAGES = 20_000
+_int32, _begin = struct.Struct("!I").unpack_from, struct.Struct("!QqI").unpack_from
+
+Stamp = tuple[int, int, int]
+"""Where a transaction's commit record begins, when it was written, and its ID."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    name: TableName
+    key: tuple[tuple[str, int], ...]
+    """Each column with its type's OID. Empty if the rows cannot be named."""
+
+
+@dataclass
+class Transaction:
+    """Or a part of a large one."""
+
+    stamp: Stamp
+    keys: defaultdict[TableName, list[Key]] = field(default_factory=lambda: defaultdict(list))
+    unnamed: dict[TableName, str] = field(default_factory=dict)
+    ended: bool = False
+
+
+class Decoder:
+    """For one stream, since the server describes each table only once."""
+
+    def __init__(self, messages: Iterator[bytes]) -> None:
+        self._messages = messages
+        self._described: dict[bytes, list[tuple[str, int] | None]] = {}
+
+    def transactions(self, tables: Mapping[int, Wanted]) -> Iterator[Transaction | int]:
+        """`tables` go by OID. Between transactions, a number says how far the server has read."""
+        readings: dict[bytes, tuple[TableName | None, list[int]]] = {}
+        current, count = None, 0
+        for message in self._messages:
+            if message[0] == _KEEPALIVE:
+                if current is None:
+                    yield int.from_bytes(message[1:9])
+                continue
+            kind = message[_BODY - 1]
+            if kind in _ROWS and current:
+                oid = message[_BODY:30]
+                name, places = readings.get(oid) or readings.setdefault(
+                    oid, self._reading(oid, tables)
+                )
+                if name and not (places and _add_keys(message, places, current.keys[name])):
+                    current.unnamed[name] = "its changes came without their keys"
+                if (count := count + 1) == _PART_MESSAGES:
+                    yield current
+                    current, count = Transaction(current.stamp), 0
+            elif kind == _BEGIN:
+                current, count = Transaction(_begin(message, _BODY)), 0
+            elif kind == _COMMIT and current:
+                current.ended = True
+                yield current
+                current = None
+            elif kind == _RELATION:
+                self._described[message[_BODY:30]] = _identity(message)
+                readings.pop(message[_BODY:30], None)
+            elif kind == _TRUNCATE and current:
+                for (emptied,) in struct.iter_unpack("!I", message[31:]):
+                    if emptied in tables:
+                        current.unnamed[tables[emptied].name] = "it was truncated"
+            elif kind not in _HARMLESS:
+                raise Failed(f"The source sent a kind of change that is not known: {chr(kind)!r}.")
+
+    def _reading(
+        self, oid: bytes, tables: Mapping[int, Wanted]
+    ) -> tuple[TableName | None, list[int]]:
+        """The table, and the places of its key's columns in a row if old rows carry them all."""
+        if (table := tables.get(int.from_bytes(oid))) is None:
+            return None, []
+        columns = self._described[oid]
+        named = all(part in columns for part in table.key)
+        return table.name, [columns.index(part) for part in table.key if named]
+
+
+def _identity(message: bytes) -> list[tuple[str, int] | None]:
+    """Each column's name and type, or None if it is not in the replica identity."""
+    at = message.index(0, message.index(0, 30) + 1) + 4
+    columns: list[tuple[str, int] | None] = []
+    while at < len(message):
+        end = message.index(0, at + 1)
+        column = message[at + 1 : end].decode(), _int32(message, end + 1)[0]
+        columns.append(column if message[at] else None)
+        at = end + 9
+    return columns
+
+
+_FIRST = [0]
+
+
+def _add_keys(message: bytes, places: list[int], keys: list[Key]) -> bool:
+    """The old row's and the new one's. False if one is NULL."""
+    if places == _FIRST and message[30] == _NEW and message[33] == _TEXT:
+        keys.append((message[38 : 38 + _int32(message, 34)[0]],))
+        return True
+    at, last = 30, max(places) + 1
+    old: list[bytes | None] = []
+    while at < len(message):
+        is_new, width = message[at] == _NEW, int.from_bytes(message[at + 1 : at + 3])
+        row: list[bytes | None] = []
+        at += 3
+        for place in range(last if is_new else width):
+            if message[at] == _TEXT:
+                start, at = at + 5, at + 5 + _int32(message, at + 1)[0]
+                row.append(message[start:at])
+            else:
+                # A large value that has not changed is sent only with the old row.
+                row.append(old[place] if old and message[at] != _NULL else None)
+                at += 1
+        key = tuple(value for place in places if (value := row[place]) is not None)
+        if len(key) < len(places):
+            return False
+        keys.append(key)
+        if is_new:
+            break
+        old = row
+    return True

@@ -1,0 +1,44 @@
+"""How far behind the source a job with a feed is, and what that costs the source."""
+
+from typing import Any
+
+from trackingdb.rounds import read_feed, read_rounds
+from trackingdb.store import RunRecord, Store, now
+from transfer.reports.words import Report, stamp
+
+_MUCH_BYTES, _GROWTH_BYTES = 1 << 30, 16 << 20
+
+
+def feed_report(store: Store, record: RunRecord) -> Report | None:
+    if not (capture := record.definition["settings"].get("capture")):
+        return None
+    state: dict[str, Any] = read_feed(store, record.id) or {}
+    as_of, last = state.get("as_of"), read_rounds(store, record.id, 1)
+    lag = max((now() - as_of).total_seconds(), 0) if as_of and not state["cut_over_at"] else None
+    report = {
+        "capture": capture,
+        "lag_seconds": lag and round(lag, 3),
+        **{key: state.get(key) for key in ("position", "last_transaction", "held_bytes")},
+        **{
+            key: state.get(key) and stamp(state[key])
+            for key in ("as_of", "compared_at", "cut_over_at")
+        },
+        "released": state.get("released", False),
+        "last_round": round_report(last[0]) if last else None,
+    }
+    return with_held(report, report["held_bytes"])
+
+
+def with_held(report: Report, held: int | None) -> Report:
+    """`report` has what the source held at the last round, and `held` is what it holds now."""
+    warning = None
+    if held and held - (report["held_bytes"] or 0) >= _GROWTH_BYTES:
+        warning = "The source keeps its log for this job, and that is growing."
+    elif held and held >= _MUCH_BYTES:
+        warning = "The source keeps much log for this job."
+    return report | {"held_bytes": held, "held_is_old": False, "warning": warning}
+
+
+def round_report(row: dict[str, Any]) -> Report:
+    own = {key: value for key, value in row.items() if key != "run"}
+    return own | {"as_of": stamp(row["as_of"]), "seconds": round(row["seconds"], 3)}

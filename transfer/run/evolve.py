@@ -1,0 +1,99 @@
+"""What a change to a source table's columns asks of the target. It writes nothing."""
+
+from dataclasses import dataclass, replace
+
+from transfer.engines.ledger import Account
+from transfer.engines.protocols import Existing, Session, View
+from transfer.errors import BadUsage
+from transfer.model.plan import Fit, TablePlan
+from transfer.model.tables import Column, Table
+from transfer.model.types import widens
+from transfer.run.context import Context
+from transfer.run.fitting import Unfit
+from transfer.run.plan import described, fit_to
+from transfer.safety.evidence import SourceEvidence
+from transfer.safety.reasons import Reason, schema_changed
+
+
+@dataclass(frozen=True)
+class Alteration:
+    account: Account
+    """As it will be once the statements have run and the table has been compared."""
+    statements: tuple[str, ...]
+
+
+def is_altered(then: SourceEvidence, now: SourceEvidence, plan: TablePlan) -> bool:
+    old, new = then.table(plan.source.name), now.table(plan.source.name)
+    return bool(old) and (not new or (old is not None and old.form != new.form))
+
+
+def evolve(context: Context, view: View, session: Session, account: Account) -> Alteration | Reason:
+    old = account.plan
+    if not view.evidence.table(old.source.name):
+        return schema_changed(old.name, "was dropped or renamed", "the source has no such table")
+    try:
+        source = _now(old.source, described(context, view, old.source.name)[0])
+        ideal = fit_to(context, session, source, old.target.name, None)
+        _check_nothing_is_lost(old, source, ideal)
+        present, statements = session.inspect(old.target.name), list[str]()
+        if present:
+            present, statements = _altered(session, old, ideal, present)
+        fit = fit_to(context, session, source, old.target.name, present)
+    except (Unfit, BadUsage) as why:
+        return schema_changed(old.name, "changed in a way that cannot be followed", str(why))
+    fit = replace(fit, target=replace(fit.target, structure=old.target.structure))
+    plan = replace(old, source=source, fit=fit, finished=False, created=old.created or not present)
+    return Alteration(replace(account, plan=plan), tuple(statements))
+
+
+def _definition(column: Column) -> object:
+    return column.declared, column.parts, column.definitions
+
+
+def _now(old: Table, new: Table) -> Table:
+    """A column that was left alone keeps the type that its values were first given."""
+    kept = {(column.name, _definition(column)): column for column in old.columns}
+    columns = (
+        replace(kept.get((column.name, _definition(column)), column), nullable=column.nullable)
+        for column in new.columns
+    )
+    return replace(new, columns=tuple(columns))
+
+
+def _check_nothing_is_lost(old: TablePlan, source: Table, ideal: Fit) -> None:
+    if source.key != old.source.key:
+        raise Unfit(f"its key is now ({', '.join(source.key)})")
+    now = {column.name: column for column in ideal.shaped.columns}
+    for column in old.fit.shaped.columns:
+        if (new := now.get(column.name)) is None:
+            raise Unfit(f'column "{column.name}" was dropped or renamed')
+        # Chunk bounds would be compared in another order.
+        reordered = column.name in source.key and column.type.kind != new.type.kind
+        if reordered or not widens(column.type, new.type):
+            raise Unfit(f'column "{column.name}" went from {column.declared} to {new.declared}')
+
+
+def _altered(
+    session: Session, old: TablePlan, ideal: Fit, present: Existing
+) -> tuple[Existing, list[str]]:
+    """From the table as it is, so that statements which a crash cut off are not repeated."""
+    dialect, statements = session.dialect, []
+    columns = {dialect.fold(column.name): column for column in present.table.columns}
+    before = {column.name: column.declared for column in old.fit.shaped.columns}
+    for ours, wanted in zip(ideal.shaped.columns, ideal.target.columns, strict=True):
+        if (found := columns.get(dialect.fold(wanted.name))) is None:
+            # It is empty until the table has been compared.
+            new = replace(wanted, nullable=True)
+            needed = dialect.add_column(present.table, new)
+        else:
+            retyped = before.get(ours.name) != ours.declared and found.declared != wanted.declared
+            roomy = found.type != wanted.type and widens(wanted.type, found.type)
+            new = replace(wanted, name=found.name) if retyped and not roomy else found
+            new = replace(new, nullable=found.nullable or wanted.nullable)
+            needed = [] if new == found else dialect.alter_column(present.table, found, new)
+        if needed is None:
+            raise Unfit(f'the target cannot be given "{new.name}" as {new.declared} in place')
+        columns[dialect.fold(new.name)] = new
+        statements += needed
+    table = replace(present.table, columns=tuple(columns.values()))
+    return replace(present, table=table), statements

@@ -1,0 +1,137 @@
+"""A run's feed: choosing it, reading it for an attempt, recording its rounds and letting it go."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+
+from trackingdb.rounds import mark_released, read_feed
+from trackingdb.store import RunRecord, Store, now
+from transfer.capture import naming
+from transfer.capture.round import Round
+from transfer.engines.changes import Changes
+from transfer.engines.feeds import Feed, Holding, Logged, Reached
+from transfer.engines.protocols import Options, View
+from transfer.engines.registry import source_for
+from transfer.errors import TransferError
+from transfer.failpoints import failpoint
+from transfer.job.definition import endpoint_of
+from transfer.job.home import home
+from transfer.model.plan import Capture, Phase, TablePlan
+from transfer.run.context import Context
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the feed named, up to a view."""
+
+    changes: Changes
+    reached: Reached
+    as_of: datetime
+
+
+def survey(
+    context: Context, view: View, plans: Sequence[TablePlan]
+) -> tuple[list[TransferError], dict[str, str]]:
+    """The requirements that are not met, and by table what its rounds will cost."""
+    if not context.selection.capture:
+        return [], {}
+    try:
+        found = context.feed.survey(view, naming.followed(plans))
+    except TransferError as error:
+        return [error], {}
+    costs = {p.name: naming.cost(p, found.notes.get(p.source.name)) for p in plans}
+    return found.unmet, {name: cost for name, cost in costs.items() if cost}
+
+
+def read(context: Context, view: View, plans: Iterable[TablePlan], since: str | None) -> Reading:
+    plans, changes = list(plans), context.new_changes()
+    reached = context.feed.read(view, naming.followed(plans), since, changes)
+    for plan in plans:
+        if why := naming.beyond_feeds(plan):
+            changes.compare[plan.source.name] = why
+    return Reading(changes, reached, context.viewed_at)
+
+
+def settle(context: Context, view: View, reading: Reading, done: Round, number: int) -> None:
+    """Once the round has committed."""
+    failpoint("before-acknowledge")
+    # Only now, since the source then discards this part of its log.
+    context.feed.acknowledge(reading.reached.position)
+    changes, accounts = reading.changes, done.accounts
+    context.control.rounds += 1
+    context.control.last_transaction = changes.last_transaction or context.control.last_transaction
+    compared = {
+        (plan := accounts[each].plan).name: changes.compare.get(plan.source.name, "it was in doubt")
+        for each in done.differences
+    }
+    if context.journal:
+        row = {
+            "number": number,
+            "as_of": reading.as_of,
+            "seconds": (now() - reading.as_of).total_seconds(),
+            "position": reading.reached.shown,
+            "source_snapshot": view.evidence.transaction,
+            "transactions": changes.transactions,
+            "transaction_ids": changes.transaction_ranges,
+            "target_transaction": done.transaction,
+            "written": done.written,
+            "deleted": done.deleted,
+            "compared": compared,
+        }
+        totals = {
+            each: (account.repaired.rows, account.handled.rejected, account.handled.replaced)
+            for each, account in accounts.items()
+            if each in done.differences or account.plan.source.name in changes.tables
+        }
+        state: dict[str, object] = {"held_bytes": reading.reached.held_bytes}
+        state |= {"last_transaction": changes.last_transaction} if changes.transactions else {}
+        if all(a.plan.source.name in changes.compare for a in accounts.values()):
+            state["compared_at"] = reading.as_of
+        context.journal.add_round(row, totals, state, context.job.settings.keep_rounds)
+
+
+def _log_feed(store: Store, record: RunRecord) -> Feed | None:
+    """Of a run that may still have something in its source."""
+    state = read_feed(store, record.id)
+    logged = record.definition["settings"].get("capture") == Capture.LOG
+    if not logged or record.phase == Phase.PLAN or (state and state["released"]):
+        return None
+    endpoint = endpoint_of("source", record.definition, record.source)
+    source = source_for(endpoint, Options(1, 30, home() / "scratch"))
+    return source.feed(record.job, record.id) if isinstance(source, Logged) else None
+
+
+def release(store: Store, record: RunRecord) -> None:
+    if feed := _log_feed(store, record):
+        with closing(feed):
+            feed.release()
+        mark_released(store, record.id)
+
+
+def release_earlier(context: Context, unknown: Iterable[str]) -> None:
+    """The feeds of the runs that this one replaces. `unknown` ones are only in the ledger."""
+    records = {run.id: run for run in context.store.all_runs(context.job.name)}
+    for run in {*records, *unknown} - {context.run}:
+        try:
+            if run in records and records[run].source != str(context.job.source):
+                release(context.store, records[run])
+            elif isinstance(context.source, Logged) and (
+                run not in records or _log_feed(context.store, records[run])
+            ):
+                with closing(context.source.feed(context.job.name, run)) as feed:
+                    feed.release()
+                if run in records:
+                    mark_released(context.store, run)
+        except TransferError as error:
+            context.control.notes.append(
+                f"The feed of an earlier run was left in its source. {error.message}"
+            )
+
+
+def held_bytes(store: Store, record: RunRecord) -> int | None:
+    """Asked of the source now, since it matters most when no runner is there to record it."""
+    if not (feed := _log_feed(store, record)):
+        return None
+    with closing(feed):
+        return feed.held_bytes() if isinstance(feed, Holding) else None

@@ -1,0 +1,105 @@
+"""Rounds, until stopped. Each is as light as it can be; anything unusual goes to a whole attempt."""
+
+from dataclasses import replace
+from time import monotonic
+
+from trackingdb.schema import State
+from trackingdb.store import now
+from transfer.compare.difference import Difference
+from transfer.engines.protocols import View
+from transfer.errors import Failed, LoginFailed
+from transfer.failpoints import failpoint
+from transfer.model.plan import Capture, Phase
+from transfer.run import feeding
+from transfer.run.attempt import attempt
+from transfer.run.check import chooser, proved, suspect
+from transfer.run.context import Context
+from transfer.run.order import Goal, Order
+
+# A position that moved with no change to the tables is stored only this often. Until it is
+# stored it cannot be acknowledged, and the source keeps its log.
+_IDLE_SECONDS = 5
+_BEAT_SECONDS = 0.5
+
+
+class Unusual(Exception):
+    """The source's tables are not the ones that the ledger knows."""
+
+
+def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
+    attempt(context, order, reached)
+    settings, again = context.job.settings, Order(order.command, Goal.SYNC)
+    while True:
+        context.enter(Phase.CATCH_UP)
+        context.set_state(State.FOLLOWING)
+        by_column = settings.capture is Capture.WATERMARK
+        compare_at = monotonic() + (settings.compare_seconds if by_column else float("inf"))
+        rounds = Rounds(context)
+        try:
+            while monotonic() < compare_at and not rounds.unprepared:
+                context.control.wait(settings.round_interval)
+                rounds.run()
+        except LoginFailed:
+            raise
+        except (Unusual, Failed):
+            # Such as an index that the source has dropped. If it fails again, that is the end.
+            context.release_view()
+            context.close_feed()
+        attempt(context, again, Phase.CATCH_UP)
+
+
+class Rounds:
+    def __init__(self, context: Context) -> None:
+        assert context.books and context.books.watermark
+        self._context, self._books = context, context.books
+        self._position = context.books.watermark.position
+        self._stored_at = self._beat_at = monotonic()
+        self.unprepared = False
+
+    def run(self) -> bool:
+        """Returns whether the source had changed."""
+        context, as_of, moved = self._context, now(), False
+        assert self._books.watermark
+        unstored = self._position != self._books.watermark.position
+        due = monotonic() - self._stored_at > _IDLE_SECONDS
+        if (unstored and due) or context.feed.stirred():
+            try:
+                moved = self._round(context.open_view(chooser(self._books), None), due)
+            finally:
+                context.release_view()
+        context.control.as_of = as_of
+        if context.journal and monotonic() - self._beat_at >= _BEAT_SECONDS:
+            self._beat_at = monotonic()
+            context.journal.in_step(as_of)
+        return moved
+
+    def _round(self, view: View, due: bool) -> bool:
+        context, books = self._context, self._books
+        assert books.watermark
+        if view.evidence.outline != books.evidence.outline:
+            raise Unusual
+        reading = feeding.read(context, view, (a.plan for a in books.accounts), self._position)
+        changes, self._position = reading.changes, reading.reached.position
+        self.unprepared = changes.unprepared
+        if not (changes.tables or (due and self._position != books.watermark.position)):
+            return False
+        with context.session(write=True) as (session, ledger):
+            suspects = [
+                suspect(context, view, account)
+                for account in books.accounts
+                if account.plan.source.name in changes.compare
+                and not proved(context, view, session, books, account)
+            ]
+            done = context.round(None, session, books.accounts)
+            with ledger.fenced(books.epoch, lambda: failpoint("before-commit")):
+                done.repair(suspects)
+                done.apply(view, changes)
+                for before in books.accounts:
+                    if (after := done.accounts[before.plan.number]) is not before:
+                        ledger.adjust(after)
+                watermark = ledger.advance(books.watermark, self._position)
+        feeding.settle(context, view, reading, done, watermark.round)
+        self._books = replace(books, accounts=tuple(done.accounts.values()), watermark=watermark)
+        context.show(self._books)
+        self._stored_at = monotonic()
+        return bool(changes.transactions or done.written or done.deleted)
