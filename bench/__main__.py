@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from bench import mariadb, orders
+from bench import capture, mariadb, orders
 from bench.timing import Timing, race, timed
 from tests.support.command import KILLED, SCRIPT
 from tests.support.databases import Duckdb, Postgres
@@ -28,6 +28,10 @@ class Bench:
         )
         # As on any machine that has run it before, the tracking database exists.
         self.transfer("list")
+
+    @cached_property
+    def logical_server(self):
+        return self.stack.enter_context(closing(PostgresServer(durable=True)))
 
     @cached_property
     def source(self):
@@ -165,7 +169,7 @@ def _verify_steps(bench, engine):
 
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (to_duckdb, to_postgres, mariadb_to_duckdb, resume, verify)
+    for case in (to_duckdb, to_postgres, mariadb_to_duckdb, resume, verify, *capture.CASES)
 }
 
 parser = argparse.ArgumentParser("scripts/bench", description="Time transfer beside its peers.")

@@ -24,6 +24,7 @@ Point = Literal[
     "before-tracking",
     "round",
     "before-acknowledge",
+    "compare",
     "release",
     "finalize",
     "verify",

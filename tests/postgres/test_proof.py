@@ -1,7 +1,5 @@
 """What the cheap proof must not accept, and what it should."""
 
-import shutil
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -129,17 +127,13 @@ def test_a_source_restored_to_an_earlier_point_is_refused(transfer, own_postgres
     server = own_postgres_server
     source = Postgres(server)
     shop.fill_dense(source)
-    server.stop()
-    subprocess.run(["cp", "-a", server.data, server.folder / "backup"], check=True)
-    server.start()
+    server.back_up()
     source.run("UPDATE dense SET n = n + 1")
     transfer.interrupt(source, duck, *shop.CHUNKS)
     before = duck.everything()
 
     server.stop()
     assert "Cannot connect to the source" in transfer("resume", "job", expect=1).err
-    shutil.rmtree(server.data)
-    (server.folder / "backup").rename(server.data)
-    server.start()
+    server.restore()
     assert transfer("resume", "job", "--repair", "--json", expect=3).codes == ["source-replaced"]
     assert duck.everything() == before

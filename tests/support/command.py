@@ -19,6 +19,8 @@ from itertools import count
 from pathlib import Path
 from textwrap import dedent
 
+import duckdb
+
 from tests.support.servers import wait_for
 
 SCRIPT = Path(sys.executable).with_name("transfer")
@@ -159,16 +161,27 @@ class Transfer:
         wait_for(under_way)
         return runner
 
-    def follow(self, *arguments, **options):
+    def follow(self, *arguments, name="job", **options):
         """Returns once it is following."""
-        runner = self.spawn(*(arguments or ("follow", "job")), **options)
-
-        def following():
-            assert runner.poll() is None, runner.err
-            return self.state() == "following"
-
-        wait_for(following)
+        runner = self.spawn(*(arguments or ("follow", name)), **options)
+        self.wait_until(runner, lambda: self.state(name) == "following")
         return runner
+
+    def wait_until(self, runner, condition):
+        def met():
+            assert runner.poll() is None, runner.err
+            return condition()
+
+        return wait_for(met, every=0.05)
+
+    def patiently(self, use):
+        """A DuckDB file cannot be opened while the runner has it."""
+
+        def tried():
+            with suppress(duckdb.IOException):
+                return [use()]
+
+        return wait_for(tried)[0]
 
     def state(self, name="job"):
         """Straight from the tracking database, which costs no process."""

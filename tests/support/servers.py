@@ -89,6 +89,17 @@ class PostgresServer:
     def stop(self, mode="fast", check=True):
         self._run("pg_ctl", "-w", "-s", "-m", mode, "stop", check=check)
 
+    def back_up(self):
+        self.stop()
+        subprocess.run(["cp", "-a", self.data, self.folder / "backup"], check=True)
+        self.start()
+
+    def restore(self):
+        self.stop(check=False)
+        shutil.rmtree(self.data)
+        (self.folder / "backup").rename(self.data)
+        self.start()
+
     def url(self, database, login="postgres"):
         return f"postgresql://{login}@127.0.0.1:{self.port}/{database}"
 

@@ -83,7 +83,7 @@ def _alter(session: Session, ledger: Ledger, books: Books, alteration: Alteratio
     plan = alteration.account.plan
     with about(plan.name), ledger.fenced(books.epoch):
         if isinstance(session, OwnTypes):
-            session.define(plan.target)
+            session.define(alteration.typed)
         for statement in alteration.statements:
             session.execute(statement)
     session.inspect(plan.target.name)

@@ -3,6 +3,7 @@
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Books
 from transfer.engines.protocols import Session
+from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan
 from transfer.model.tables import Split
 from transfer.run.check import chooser, suspect, verdict
@@ -18,6 +19,7 @@ def compare_all(context: Context, session: Session, books: Books) -> list[Differ
     context.enter("compare")
     left, found, accounts = observe_targets(context, session, books, checksum=False)
     view = context.open_view(chooser(books), session)
+    failpoint("compare")
     reasons = verdict(context, books, view, left, found)
     if fatal := [r for r in reasons if not r.repairable and r.code not in _HARMLESS]:
         raise Refused(fatal)

@@ -20,6 +20,8 @@ class Alteration:
     account: Account
     """As it will be once the statements have run and the table has been compared."""
     statements: tuple[str, ...]
+    typed: Table
+    """The target's columns, with the source's definitions of their types."""
 
 
 def is_altered(then: SourceEvidence, now: SourceEvidence, plan: TablePlan) -> bool:
@@ -43,7 +45,9 @@ def evolve(context: Context, view: View, session: Session, account: Account) -> 
         return schema_changed(old.name, "changed in a way that cannot be followed", str(why))
     fit = replace(fit, target=replace(fit.target, structure=old.target.structure))
     plan = replace(old, source=source, fit=fit, finished=False, created=old.created or not present)
-    return Alteration(replace(account, plan=plan), tuple(statements))
+    pairs = enumerate(zip(ideal.target.columns, fit.target.columns, strict=True))
+    alike = [index for index, (wanted, found) in pairs if wanted.declared == found.declared]
+    return Alteration(replace(account, plan=plan), tuple(statements), ideal.target.only(alike))
 
 
 def _definition(column: Column) -> object:

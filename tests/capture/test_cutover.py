@@ -1,0 +1,104 @@
+"""The end of a migration, and living beside the target's readers until then."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import KILLED
+
+LOG, AT_ONCE = ("--capture", "log"), ("--quiet-seconds", 0)
+FOREIGN_KEYS = "SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND convalidated"
+GUIDE = Path(__file__).parents[2] / "docs/migration.md"
+
+
+@pytest.fixture
+def shop(postgres):
+    postgres.run(
+        "CREATE TABLE parent (id serial PRIMARY KEY, v int)",
+        "CREATE TABLE child (id serial PRIMARY KEY, parent int REFERENCES parent ON DELETE CASCADE)",
+        "INSERT INTO parent (v) VALUES (1), (2); INSERT INTO child (parent) VALUES (1), (2)",
+    )
+    return postgres
+
+
+def test_cutover_releases_the_feed_only_when_all_is_proved(transfer, shop, other_postgres):
+    target = other_postgres
+    role, url = target.role()
+    target.run(f"GRANT CREATE ON SCHEMA public TO {role}")
+    transfer.environment["TRANSFER_TARGET_PASSWORD"] = "secret"
+    transfer.start(shop, url, *LOG)
+    assert target.one(FOREIGN_KEYS) == 0
+
+    with shop.connect() as slow:
+        slow.execute("BEGIN; INSERT INTO parent (v) VALUES (3)")
+        refusal = transfer("cutover", "job", *AT_ONCE, "--json", expect=3)
+        assert (refusal.codes, "not committed" in refusal.err) == (["still-writing"], True)
+        slow.execute("COMMIT")
+
+    # A write that comes after the foreign keys are built, while the rows are being verified.
+    runner = transfer.spawn("cutover", "job", *AT_ONCE, "--json", fail="compare:1:freeze")
+    runner.wait_until_frozen()
+    shop.run("UPDATE parent SET v = 10 WHERE id = 1")
+    runner.thaw()
+    assert runner.wait(3).codes == ["still-writing"]
+    shop.run("UPDATE parent SET v = 20 WHERE id = 2")
+    transfer("sync", "job")
+    assert target.contents() == shop.contents()
+
+    transfer("cutover", "job", *AT_ONCE, fail="release", expect=KILLED)
+    assert len(shop.slots()) == 1
+    assert "Cut over" in transfer("cutover", "job", *AT_ONCE).out
+    assert (shop.slots(), target.one(FOREIGN_KEYS)) == ([], 1)
+    assert target.one("INSERT INTO parent (v) VALUES (4) RETURNING id") == 4
+
+    # The target is the application's now, and the source is stale.
+    for command in (["sync"], ["follow"], ["verify", "--repair"], ["resume", "--repair"]):
+        assert transfer(*command, "job", "--json", expect=3).codes == ["cut-over"]
+    assert target.one("SELECT count(*) FROM parent") == 4
+
+
+def test_cutover_stops_at_a_difference_that_the_feed_never_showed(transfer, shop, sqlite):
+    transfer.start(shop, sqlite, *LOG)
+    sqlite.run("UPDATE parent SET v = -1 WHERE id = 1")
+    assert (
+        "parent: 0 missing, 0 extra, 1 different"
+        in transfer("cutover", "job", *AT_ONCE, expect=5).err
+    )
+    assert len(shop.slots()) == 1
+    transfer("verify", "job", "--repair")
+    transfer("cutover", "job", *AT_ONCE)
+    assert sqlite.contents() == shop.contents()
+
+
+def test_a_reader_of_a_duckdb_target_only_delays_a_round(transfer, shop, duck):
+    transfer.start(shop, duck, *LOG, "--staged")
+    runner = transfer.follow()
+    with transfer.patiently(duck.connect) as reader:
+        shop.run("INSERT INTO parent (v) VALUES (3)")
+        transfer.wait_until(runner, lambda: "Trying again" in runner.err)
+        assert reader.execute("SELECT count(*) FROM parent").fetchone() == (2,)
+    transfer.wait_until(runner, lambda: transfer.patiently(duck.contents) == shop.contents())
+
+
+def test_the_guides_commands_migrate_a_live_database(transfer, shop, other_postgres):
+    blocks = re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.S)
+    lines = [line for block in blocks for line in block.replace("\\\n", "").splitlines()]
+    urls = {"$OLD": shop.url, "$NEW": other_postgres.url}
+    runner, ran = None, []
+    for words in (
+        shlex.split(line, comments=True) for line in lines if line.startswith("transfer")
+    ):
+        arguments = [urls.get(word, word) for word in words[1:]]
+        ran.append(arguments[0])
+        if "--follow" in arguments:
+            runner = transfer.follow(*arguments, name="shop", installed=True)
+        else:
+            transfer(*arguments)
+        if "cutover" not in ran:
+            shop.run("INSERT INTO parent (v) VALUES (0)")
+    runner.wait(0)
+    assert ran == ["plan", "start", "status", "stop", "cutover", "remove"]
+    assert other_postgres.everything() == shop.contents()
+    assert (shop.slots(), other_postgres.one(FOREIGN_KEYS)) == ([], 1)
