@@ -14,6 +14,7 @@ import pymysql
 import pytest
 from sqlalchemy import make_url
 
+from tests.mysql.following import Following
 from tests.support.databases import Database
 from tests.support.servers import MissingServer, free_port, started, wait_for
 
@@ -48,7 +49,7 @@ class ExistingServer:
 
 
 class MariadbServer(ExistingServer):
-    def __init__(self, durable=False):
+    def __init__(self, durable=False, server_id=1):
         path = f"{os.environ.get('PATH', '')}:/usr/sbin"
         program, install = (shutil.which(n, path=path) for n in ("mariadbd", "mariadb-install-db"))
         if not (program and install):
@@ -68,12 +69,13 @@ class MariadbServer(ExistingServer):
         self._command += [f"--socket={self.folder / 'socket'}", "--skip-name-resolve"]
         # Not UTC, so that a value which depends on the session's zone shows.
         self._command += ["--default-time-zone=+05:30", "--max-allowed-packet=64M"]
-        self._command += ["--log-bin=binlog", "--server-id=1"] * (not durable)
+        if not durable:
+            self._command += ["--log-bin=binlog", "--binlog-format=ROW", f"--server-id={server_id}"]
         self.start()
 
-    def start(self):
+    def start(self, *options):
         with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
+            self._process = subprocess.Popen([*self._command, *options], stdout=log, stderr=log)
 
         def answers():
             assert self._process.poll() is None, (self.folder / "log").read_text()
@@ -84,6 +86,10 @@ class MariadbServer(ExistingServer):
 
     def kill(self):
         self._process.kill()
+        self._process.wait()
+
+    def stop(self):
+        self._process.terminate()
         self._process.wait()
 
     def close(self):
@@ -191,3 +197,20 @@ def sakila(samples, sakila_database):
                 with connection.cursor() as cursor:
                     cursor.execute(script)
     return sakila_database
+
+
+@pytest.fixture
+def following(tmp_path):
+    """Makes a `Following` that has had its first round."""
+    made = []
+
+    def make(database, url=None, **options):
+        # The first round reads its file from the start, other tests' events and all.
+        database.run("FLUSH BINARY LOGS")
+        made.append(Following(url or database.url, tmp_path, **options))
+        made[-1].round()
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.feed.close()

@@ -134,19 +134,38 @@ def identity(connection: Connection) -> str:
     return "/".join(map(str, connection.execute(f"SELECT {server}, DATABASE()")[0]))
 
 
-def executed_transactions(connection: Connection) -> str | None:
-    """The GTIDs committed so far. A snapshot taken afterwards sees at least these."""
-    variable = "@@gtid_binlog_pos" if connection.mariadb else "@@global.gtid_executed"
-    return "".join(connection.execute(f"SELECT {variable}")[0][0].split()) or None
+@dataclass(frozen=True)
+class Moment:
+    """Where a view stands in the binary log."""
+
+    file: str = ""
+    offset: int = 0
+    """On MariaDB, exactly."""
+    gtids: str = ""
+    """On MySQL, those committed just before. The view sees at least these."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.offset} {self.gtids}".strip() if self.file else self.gtids
 
 
-def snapshot_position(connection: Connection) -> str | None:
-    """Exactly where the open snapshot stands in the binary log, which only some servers can tell."""
+def with_gtids(connection: Connection, place: Moment) -> Moment:
+    """For the report. MariaDB finds them by reading its file from the start."""
+    if place.file:
+        with suppress(Rejected):
+            [(gtids,)] = connection.execute(
+                "SELECT BINLOG_GTID_POS(?, ?)", [place.file, place.offset]
+            )
+            return replace(place, gtids=gtids or "")
+    return place
+
+
+def moment(connection: Connection, begin: str | None = None) -> Moment:
+    """Of the snapshot that the statement begins, or else of now."""
+    gtids = "" if connection.mariadb else connection.execute("SELECT @@global.gtid_executed")[0][0]
+    if begin:
+        connection.execute(begin)
+    if not connection.mariadb:
+        return Moment(gtids="".join(gtids.split()))
     status = dict(connection.execute("SHOW STATUS LIKE 'binlog_snapshot_%'"))
     file, offset = status.get("Binlog_snapshot_file"), status.get("Binlog_snapshot_position")
-    if not file:
-        return None
-    gtid = None
-    with suppress(Rejected):
-        gtid = connection.execute("SELECT BINLOG_GTID_POS(?, ?)", [file, int(offset or 0)])[0][0]
-    return f"{file}:{offset} {gtid or ''}".strip()
+    return Moment(file or "", int(offset or 0))

@@ -51,6 +51,17 @@ def _literal(column: Column, text: str) -> str:
     return text if is_number else literal(text)
 
 
+def highest(connection: Connection, table: Table, column: Column) -> str | None:
+    name = quote(column.name)
+    query = f"SELECT {_printed(column)} FROM (SELECT MAX({name}) AS {name} {rows(table, Span())}) t"
+    found: str | None = connection.execute(query)[0][0]
+    return found
+
+
+def from_mark(column: Column, mark: str) -> str:
+    return f"({quote(column.name)} >= {_literal(column, mark)} OR {quote(column.name)} IS NULL)"
+
+
 def by_key(connection: Connection, table: Table, count: int, chunk_rows: int) -> Split:
     key, everything = [table.column(name) for name in table.key], Span(table.key)
     order = ", ".join(map(quote, table.key))

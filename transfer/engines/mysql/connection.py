@@ -45,7 +45,11 @@ _FLAVOUR_SETTINGS = {
         "idle_readonly_transaction_timeout",
         "idle_write_transaction_timeout",
     ),
-    "MySQL": ("max_execution_time", "information_schema_stats_expiry"),
+    "MySQL": (
+        "max_execution_time",
+        "information_schema_stats_expiry",
+        "range_optimizer_max_mem_size",
+    ),
 }
 
 
@@ -62,6 +66,7 @@ _URL_OPTIONS: dict[str, Any] = {
 
 _OFFERS_TLS = 1 << 11
 LOCK_TIMEOUT = 1205
+MISSING = 1146
 REBUILT = 1412
 """A table was made or rebuilt after the snapshot began."""
 _BAD_LOGIN = (1045, 1698)
@@ -218,13 +223,17 @@ class Connection:
             cursor.execute(sql)
             return list(cursor.fetchall())
 
-    def show_create(self, name: TableName) -> str:
-        """Fetched as bytes, because MariaDB prints a binary default as it is, UTF-8 or not."""
+    def undecoded(self, sql: str) -> list[tuple[Any, ...]]:
+        """With bytes in place of text."""
         self._connection.use_unicode = False
         try:
-            printed: bytes = self.execute(f"SHOW CREATE TABLE {qualified(name)}")[0][1]
+            return self.execute(sql)
         finally:
             self._connection.use_unicode = True
+
+    def show_create(self, name: TableName) -> str:
+        """Fetched as bytes, because MariaDB prints a binary default as it is, UTF-8 or not."""
+        printed: bytes = self.undecoded(f"SHOW CREATE TABLE {qualified(name)}")[0][1]
         return printed.decode(errors="replace")
 
     def change(self, sql: str | bytes) -> int:
@@ -258,6 +267,13 @@ class Connection:
                 else:
                     self.close()
                 raise
+
+    def packets(self, command: int, body: bytes, patience: int) -> Iterator[bytes]:
+        """The answers to a replica's command, after which the connection is good for nothing else."""
+        with self._explained():
+            self._connection._execute_command(command, body)
+            self._connection._sock.settimeout(patience)
+            yield from wire.packets(self._connection._rfile.read)
 
     def close(self) -> None:
         with suppress(self.server.driver.MySQLError, OSError):

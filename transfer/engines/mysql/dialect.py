@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from transfer.engines.dialect import Dialect
-from transfer.engines.mysql import sizing, types
+from transfer.engines.mysql import altering, sizing, types
 from transfer.engines.mysql.builder import MysqlBuilder
 from transfer.engines.mysql.connection import Connection, quote
 from transfer.model.tables import Column, Table
@@ -26,8 +27,9 @@ class MysqlDialect(Dialect):
     read_epoch = Dialect.read_epoch + " LOCK IN SHARE MODE"
 
     def __init__(self, connection: Connection) -> None:
-        self._mariadb = connection.mariadb
+        self._connection, self._mariadb = connection, connection.mariadb
         self._collation = types.EXACT_COLLATIONS[0 if connection.mariadb else 1]
+        self._exact = f" CHARACTER SET utf8mb4 COLLATE {self._collation}"
         # Named locks belong to the whole server, and their names are short.
         database = hashlib.sha256(connection.database.encode()).hexdigest()[:32]
         name, seconds = f"'transfer ledger {database}'", connection.server.options.lock_timeout
@@ -64,6 +66,13 @@ class MysqlDialect(Dialect):
         null = "NULL" if column.nullable else "NOT NULL"
         rest = column.generated, None if column.generated and self._mariadb else null
         return " ".join(filter(None, (quote(column.name), column.declared, *rest)))
+
+    def add_column(self, table: Table, column: Column) -> list[str] | None:
+        spelled = replace(column, declared=altering.collated(column, self._exact))
+        return super().add_column(table, spelled)
+
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        return altering.modify(self._connection, table, old, new, self._exact)
 
     def add_key(self, table: Table) -> list[str]:
         # Only a table that the user made can have such a column, and no key can be built on it.

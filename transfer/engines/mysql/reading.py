@@ -29,11 +29,15 @@ def expression(column: Column, prefix: str = "") -> str:
     if parts.name in ("bit", "year") or column.declared.endswith(" zerofill"):
         return f"{name} + 0"
     if parts.charset not in _ALL_UNICODE:
-        # A byte with no Unicode character would arrive as "?". It is sent as invalid UTF-8 instead.
-        text = f"CONVERT({name} USING utf8mb4)"
-        same = f"CAST(CONVERT({text} USING {parts.charset}) AS BINARY) <=> CAST({name} AS BINARY)"
-        return f"IF({same}, CAST({text} AS BINARY), x'ff')"
+        return as_utf8(name, parts.charset)
     return name
+
+
+def as_utf8(string: str, charset: str) -> str:
+    """A byte with no Unicode character would arrive as "?". It is sent as invalid UTF-8 instead."""
+    text = f"CONVERT({string} USING utf8mb4)"
+    same = f"CAST(CONVERT({text} USING {charset}) AS BINARY) <=> CAST({string} AS BINARY)"
+    return f"IF({same}, CAST({text} AS BINARY), x'ff')"
 
 
 def fetch(connection: Connection, table: Table, rows: str, drain: bool) -> Texts:

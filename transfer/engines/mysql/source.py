@@ -4,10 +4,16 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from uuid import uuid4
 
-from transfer.engines.mysql import catalog, chunks, generated, reading, structure
-from transfer.engines.mysql.catalog import Relation
+import pyarrow as pa
+
+from transfer.engines.changes import Keys
+from transfer.engines.mysql import activity, catalog, chunks, generated, reading, structure
+from transfer.engines.mysql.binlog import keys as logged_keys
+from transfer.engines.mysql.binlog.feed import BinlogFeed
+from transfer.engines.mysql.catalog import Moment, Relation
 from transfer.engines.mysql.connection import (
     DENIED,
+    MISSING,
     REBUILT,
     Connection,
     Rejected,
@@ -25,7 +31,6 @@ from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-_DROPPED = 1146
 _TRIES = 5
 # InnoDB's estimate can be far out, most of all for small tables, which are cheap to count.
 _TRUSTED_ESTIMATE = 500_000
@@ -33,7 +38,10 @@ _TRUSTED_ESTIMATE = 500_000
 
 class MysqlSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
-        self._server = Server(endpoint, options)
+        self._server, self._first = Server(endpoint, options), True
+
+    def feed(self, job: str, run: str) -> BinlogFeed:
+        return BinlogFeed(self._server)
 
     def open_view(self, choose: Choose, locking: Locking) -> "MysqlView":
         with ExitStack() as on_error:
@@ -44,14 +52,17 @@ class MysqlSource:
                 relations = _chosen(connection, choose)
                 try:
                     _check_access(connection, relations)
-                    transaction = _hold(connection, relations, locking)
+                    moment = _hold(connection, relations, locking)
                     # The snapshot comes before its locks, so DDL could have slipped in between.
                     if relations == _chosen(connection, choose):
-                        view = MysqlView(connection, relations, transaction)
+                        # Too slow for the view of every round.
+                        if self._first:
+                            moment, self._first = catalog.with_gtids(connection, moment), False
+                        view = MysqlView(connection, relations, moment)
                         on_error.pop_all()
                         return view
                 except Rejected as error:
-                    if error.code not in (_DROPPED, REBUILT):
+                    if error.code not in (MISSING, REBUILT):
                         raise
                 for statement in ("ROLLBACK", "UNLOCK TABLES", "SET autocommit = 1"):
                     connection.execute(statement)
@@ -85,13 +96,13 @@ def _check_access(connection: Connection, relations: list[Relation]) -> None:
         )
 
 
-def _hold(connection: Connection, relations: list[Relation], locking: Locking) -> str | None:
+def _hold(connection: Connection, relations: list[Relation], locking: Locking) -> Moment:
     """Begin the view. Returns its place in the binary log, where the server has one."""
     if locking is Locking.NO_LOCK:
-        return None
+        return Moment()
     if locking is Locking.UPDATE_LOCK:
         _lock(connection, [relation.table.name for relation in relations])
-        return catalog.executed_transactions(connection)
+        return catalog.moment(connection)
     names = [relation.table.name for relation in relations]
     if any(name.is_view for name in names):
         beyond = catalog.beyond_snapshot(
@@ -105,12 +116,11 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
             "Use --locking update-lock, which makes writers wait while rows are read,"
             " or leave such tables out with --exclude.",
         )
-    before = catalog.executed_transactions(connection)
-    connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+    moment = catalog.moment(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
     for relation in relations:
         # Reading a table holds off DDL on it until the transaction ends.
         connection.execute(f"SELECT 1 FROM {qualified(relation.table.name)} LIMIT 1")
-    return catalog.snapshot_position(connection) or before
+    return moment
 
 
 def _lock(connection: Connection, names: list[TableName]) -> None:
@@ -129,23 +139,21 @@ def _lock(connection: Connection, names: list[TableName]) -> None:
 
 
 class MysqlView:
-    def __init__(
-        self, connection: Connection, relations: list[Relation], transaction: str | None
-    ) -> None:
-        self._connection, self.place = connection, connection.place
-        self._relations = {relation.table.name: relation for relation in relations}
+    def __init__(self, connection: Connection, relations: list[Relation], moment: Moment) -> None:
+        self._connection, self.place, self.moment = connection, connection.place, moment
+        self.relations = {relation.table.name: relation for relation in relations}
         self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
         self._reader = OneReader(self._read)
         # No update times: the server caches them, and forgets them when it closes a table.
         tables = tuple(TableEvidence.of(r.table) for r in relations)
         identity = catalog.identity(connection)
-        others = structure.other_objects(connection, self._relations)
+        others = structure.other_objects(connection, self.relations)
         self.evidence = SourceEvidence(
-            uuid4().hex, identity, tables, transaction=transaction, left_behind=others
+            uuid4().hex, identity, tables, transaction=str(moment) or None, left_behind=others
         )
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        relation = self._relations[name]
+        relation = self.relations[name]
         table, size = relation.table, relation.estimate
         if size.rows < _TRUSTED_ESTIMATE or not chunks.has_usable_key(relation):
             [(rows,)] = self._connection.execute(f"SELECT COUNT(*) {chunks.rows(table, Span())}")
@@ -169,11 +177,11 @@ class MysqlView:
         return replace(table, columns=tuple(columns))
 
     def structure(self, name: TableName) -> Structure:
-        table = self._relations[name].table
+        table = self.relations[name].table
         return Structure() if name.is_view else structure.structure(self._connection, table)
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        if table.key and chunks.has_usable_key(self._relations[table.name]):
+        if table.key and chunks.has_usable_key(self.relations[table.name]):
             return chunks.by_key(self._connection, table, size.rows, chunk_rows)
         return chunks.by_position(size.rows, chunk_rows)
 
@@ -188,7 +196,7 @@ class MysqlView:
                 yield reading.to_batch(table, texts)
 
     def _fetch(self, table: Table, span: Span) -> reading.Texts:
-        rows = chunks.rows(self._relations[table.name].table, span, *filter(None, [table.where]))
+        rows = chunks.rows(self.relations[table.name].table, span, *filter(None, [table.where]))
         # Drained if given up, so that trouble in the target does not cost the snapshot.
         return reading.fetch(self._connection, table, rows, drain=True)
 
@@ -202,6 +210,29 @@ class MysqlView:
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         """InnoDB shows no row versions, and a session can keep its writes out of the binary log."""
         return False
+
+    def among(self, table: Table, keys: Keys) -> str:
+        return logged_keys.among(replace(self.relations[table.name].table, key=table.key), keys)
+
+    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
+        return logged_keys.typed(self._connection, table, keys)
+
+    def highest(self, table: Table, column: str) -> str | None:
+        own = self.relations[table.name].table
+        return chunks.highest(self._connection, own, own.column(column))
+
+    def from_mark(self, table: Table, column: str, mark: str) -> str:
+        return chunks.from_mark(self.relations[table.name].table.column(column), mark)
+
+    def open_transactions(self) -> frozenset[str] | None:
+        found = activity.transactions(self._connection)
+        # Not by InnoDB's ID, which a transaction gets only when it first writes.
+        return None if found is None else frozenset(f"{t.connection} {t.started}" for t in found)
+
+    def writers(self) -> list[str]:
+        return [
+            str(t) for t in activity.transactions(self._connection) or () if t.rows and t.nearby
+        ]
 
     def alive(self) -> bool:
         try:

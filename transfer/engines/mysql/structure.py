@@ -42,7 +42,7 @@ _OTHER_OBJECTS = (
 
 # Constraints are read from SHOW CREATE TABLE, since the catalog hides some from a mere reader.
 _NAME = r"`(?:[^`]|``)+`"
-_STRING = r"'(?:[^'\\]|\\.|'')*'"
+STRING = r"'(?:[^'\\]|\\.|'')*'"
 _ACTION = "RESTRICT|CASCADE|SET NULL|SET DEFAULT|NO ACTION"
 _FOREIGN_KEY = re.compile(
     rf"(?m)^  CONSTRAINT ({_NAME}) FOREIGN KEY \(((?:{_NAME}|, )+)\)"
@@ -50,7 +50,7 @@ _FOREIGN_KEY = re.compile(
     rf"(?: ON DELETE ({_ACTION}))?(?: ON UPDATE ({_ACTION}))?"
 )
 _CHECK = re.compile(rf"(?m)^  CONSTRAINT ({_NAME}) CHECK \((.*)\)( /\*.*NOT ENFORCED \*/)?,?$")
-_COLUMN_CHECK = re.compile(rf"(?m)^  ({_NAME}) (?:{_NAME}|{_STRING}|[^`'\n])*? CHECK \((.*)\),?$")
+_COLUMN_CHECK = re.compile(rf"(?m)^  ({_NAME}) (?:{_NAME}|{STRING}|[^`'\n])*? CHECK \((.*)\),?$")
 _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
 
 
@@ -107,7 +107,7 @@ def structure(connection: Connection, table: Table) -> Structure:
             left.append(f"check {_names(name)[0]}")
         else:
             checks.append(_check(_names(name)[0], sql, names))
-    keys = tuple(_foreign_keys(connection, table, definition))
+    keys = tuple(foreign_keys(connection, table.name, definition))
     parts = tuple(_indexes(connection, table)), keys, tuple(checks), tuple(defaults)
     return Structure(*parts, tuple(counters), tuple(comments), tuple(dict.fromkeys(left)))
 
@@ -150,10 +150,10 @@ def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
         yield Index(name, tuple(columns), unique, constraint, plain, tuple(descending), native)
 
 
-def _foreign_keys(connection: Connection, table: Table, definition: str) -> Iterator[ForeignKey]:
+def foreign_keys(connection: Connection, table: TableName, definition: str) -> Iterator[ForeignKey]:
     unsaid = "RESTRICT" if connection.mariadb else "NO ACTION"
     for name, ours, to, theirs, on_delete, on_update in _FOREIGN_KEY.findall(definition):
-        schema, parent = (table.name.schema, *_names(to))[-2:]
+        schema, parent = (table.schema, *_names(to))[-2:]
         actions = on_delete or unsaid, on_update or unsaid
         yield ForeignKey(_names(name)[0], _names(ours), schema, parent, _names(theirs), *actions)
 
@@ -170,18 +170,22 @@ def _default_sql(
     return printed if is_bare and printed else literal(printed)
 
 
+def unquoted(string: str) -> str:
+    return re.sub(r"\\(.)|''", lambda m: _ESCAPES.get(m[1], m[1] or "'"), string[1:-1])
+
+
 def _default(connection: Connection, table: Table, column: Column, sql: str) -> Default | None:
     name = column.name
     if bits := re.fullmatch("b'([01]+)'", sql):
         return Default(name, sql, str(int(bits[1], 2)))
-    if not re.fullmatch(_STRING, sql):
+    if not re.fullmatch(STRING, sql):
         # A sequence is named with its database, and so would still be the source's.
         if "?" in sql or re.search(r"\b(next|last|set)val\(", sql):
             return None
         found = meanings.default(name, sql)
         is_bare = found.constant is not None or sql.startswith(("0x", "x'")) or sql.endswith(")")
         return Default(name, sql if is_bare else f"({sql})", found.constant, found.clock)
-    text = re.sub(r"\\(.)|''", lambda m: _ESCAPES.get(m[1], m[1] or "'"), sql[1:-1])
+    text = unquoted(sql)
     is_binary = column.type.kind is Kind.BINARY
     if "?" in text or (is_binary and not text.isascii()):
         # The catalog prints "?" for what it cannot hold. The true value can be had only from a row.

@@ -73,6 +73,32 @@ def _long_values(
     return start, length
 
 
+def _error(packet: bytes | bytearray) -> ServerError:
+    """After its mark: the code, then "#" and a five-letter state, then the message."""
+    return ServerError(int.from_bytes(packet[1:3], "little"), packet[9:].decode(errors="replace"))
+
+
+def packets(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Whole packets, until the one that marks the end."""
+    earlier: list[bytes] = []
+    while True:
+        head = read(4)
+        length = int.from_bytes(head, "little") & _FULL_PACKET
+        packet = read(length)
+        if len(head) + len(packet) < 4 + length:
+            raise ConnectionError("the connection closed")
+        if length == _FULL_PACKET:
+            earlier.append(packet)
+            continue
+        if earlier:
+            packet, earlier = b"".join((*earlier, packet)), []
+        if packet[0] == _ERROR:
+            raise _error(packet)
+        if packet[0] == _END:
+            return
+        yield packet
+
+
 def blocks(receive: Callable[[int], bytes]) -> Iterator[Rows]:
     """The rest of a result, in blocks of about a batch. `receive` gives whatever has arrived."""
     data, starts, at = bytearray(), array("q"), 0
@@ -103,9 +129,7 @@ def blocks(receive: Callable[[int], bytes]) -> Iterator[Rows]:
             continue
         fill(at + 4 + length)
         if first == _ERROR:
-            # Its code, then "#" and a five-letter state, then the message.
-            body = data[at + 5 : at + 4 + length]
-            raise ServerError(int.from_bytes(body[:2], "little"), body[8:].decode(errors="replace"))
+            raise _error(data[at + 4 : at + 4 + length])
         if length < _FULL_PACKET:
             break
         # A row of 16 MB or more goes on in further packets, whose headers are cut out.

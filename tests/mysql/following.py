@@ -1,0 +1,84 @@
+"""The feed with no runner around it, to see exactly what it names."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from transfer.engines.changes import Changes
+from transfer.engines.mysql.source import MysqlSource
+from transfer.engines.protocols import Options
+from transfer.job.urls import resolve
+from transfer.model.plan import Locking
+from transfer.model.tables import Span
+
+
+def counted(batches):
+    return Counter(repr(row) for batch in batches for row in _plain(batch))
+
+
+def _plain(batch):
+    columns = (c.view(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in batch.columns)
+    return zip(*(column.to_pylist() for column in columns), strict=True)
+
+
+@dataclass
+class Round:
+    compared: dict
+    deleted: dict
+    """By table: the keys that would be deleted from a target."""
+    found: dict
+    """By table: the keys of the rows that would be read again."""
+    transactions: int
+
+
+class Following:
+    def __init__(self, url, folder, leave_out=(), keys=None, locking=Locking.SNAPSHOT):
+        self.source = MysqlSource(resolve("source", url, folder), Options(1, 5, folder))
+        self.feed, self.position = self.source.feed("job", "run"), None
+        self._folder, self._leave_out = folder, leave_out
+        self._keys, self._locking = keys or {}, locking
+
+    def view(self):
+        def choose(names):
+            return [name for name in names if name.name not in self._leave_out and not name.is_view]
+
+        return closing(self.source.open_view(choose, self._locking))
+
+    def tables(self, view):
+        found = (relation.table for relation in view.relations.values())
+        return [replace(table, key=self._keys.get(table.name.name, table.key)) for table in found]
+
+    def survey(self):
+        with self.view() as view:
+            return self.feed.survey(view, self.tables(view))
+
+    def round(self):
+        with self.view() as view:
+            return self.round_under(view)
+
+    def round_under(self, view):
+        tables, deleted, found = self.tables(view), {}, {}
+        with closing(Changes(self._folder)) as changes:
+            self.position = self.feed.read(view, tables, self.position, changes).position
+            for table in tables:
+                batches, own = list(changes.keys(table.name)), table.identifying
+                if batches and table.name not in changes.compare:
+                    name, reader = table.name.name, view.reader(False)
+                    deleted[name] = counted(view.typed(own, keys) for keys in batches)
+                    narrowed = (replace(own, where=view.among(table, keys)) for keys in batches)
+                    found[name] = counted(b for t in narrowed for b in reader.read(t, Span()))
+            compared = {name.name: why for name, why in changes.compare.items()}
+            return Round(compared, deleted, found, changes.transactions)
+
+    def every_key(self):
+        with self.view() as view:
+            return {
+                table.name.name: counted(view.reader(False).read(table.identifying, Span()))
+                for table in self.tables(view)
+            }
+
+
+def keys(*values):
+    return Counter(repr(value if isinstance(value, tuple) else (value,)) for value in values)

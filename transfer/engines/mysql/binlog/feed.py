@@ -1,0 +1,220 @@
+"""The feed. The server keeps its log for nobody in particular, so there is nothing to set up."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol, cast
+
+from transfer.engines.changes import Changes
+from transfer.engines.feeds import Reached, Survey
+from transfer.engines.mysql.binlog import follower, gtids, server
+from transfer.engines.mysql.binlog.gtids import GtidSet
+from transfer.engines.mysql.binlog.position import Owed, Position, place
+from transfer.engines.mysql.binlog.scan import Scan
+from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, UNREADABLE, Stream
+from transfer.engines.mysql.binlog.watch import Watch, keyless
+from transfer.engines.mysql.catalog import Moment, Relation
+from transfer.engines.mysql.connection import Connection, Rejected, Server, qualified
+from transfer.engines.protocols import Choose, View
+from transfer.errors import Failed, TransferError, ViewLost
+from transfer.model.tables import Table, TableName
+from transfer.safety.reasons import log_gone, restored
+
+# Others keep their rows elsewhere, or lose them at a restart.
+_LOGGED_ENGINES = ("InnoDB", "ROCKSDB", "MyISAM", "Aria")
+
+
+class _View(Protocol):
+    moment: Moment
+    relations: dict[TableName, Relation]
+
+
+class BinlogFeed:
+    def __init__(self, source: Server) -> None:
+        self._server = source
+        self._connection: Connection | None = None
+        self._stream: Stream | None = None
+        self._reached: Position | None = None
+        self._watched: tuple[object, Watch] | None = None
+        self._quiet: server.Log | None = None
+
+    def _connected(self) -> Connection:
+        self._connection = self._connection or Connection(self._server)
+        return self._connection
+
+    def _watch(self, view: _View, tables: Sequence[Table]) -> Watch:
+        whole = [view.relations[table.name].table for table in tables]
+        which = whole, [table.key for table in tables]
+        if not self._watched or self._watched[0] != which:
+            keyed = [replace(own, key=table.key) for own, table in zip(whole, tables, strict=True)]
+            self._watched = which, Watch(self._connected(), keyed, whole)
+        return self._watched[1]
+
+    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
+        connection, ours = self._connected(), cast(_View, view)
+        unmet: list[TransferError] = [*server.unmet(connection)]
+        watch, notes = self._watch(ours, tables), {}
+        # DDL may come before the first round's position, and so never be seen.
+        self._watched = None
+        for parent in watch.cascades.names:
+            for child in watch.ours(watch.cascades.below(parent)):
+                notes[child] = f"is compared whenever a change to {parent.name} can cascade to it"
+        for table in watch.tables.values():
+            if why := keyless(table):
+                notes[table.name] = f"is compared whenever it changes, since {why}"
+            if (engine := ours.relations[table.name].engine) not in _LOGGED_ENGINES:
+                problem = f"The rows of {table.name} ({engine}) can change without being logged."
+                unmet.append(Failed(problem, "Leave it out with --exclude."))
+        for name in watch.cascades.hidden:
+            problem = f"Changes can cascade from {name}, which {connection.account} may not read."
+            grant = f"Run:  GRANT SELECT ON {qualified(name)} TO {connection.account};"
+            unmet.append(Failed(problem, grant))
+        return Survey(unmet, notes)
+
+    def prepare(self, choose: Choose, anew: bool) -> None:
+        """The log is already being written, for every table."""
+
+    def read(
+        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> Reached:
+        ours, saved = cast(_View, view), Position.load(since) if since else None
+        if saved != self._reached:
+            self._forget()
+        reused = bool(self._stream)
+        try:
+            self._reached = reached = self._read(ours, tables, saved, changes)
+        except BaseException as error:
+            self._forget()
+            if not isinstance(error, Rejected) or error.code != UNREADABLE:
+                raise
+            if reused:
+                # A new stream will tell a purge from a reset.
+                raise ViewLost(error.message) from None
+            raise log_gone("the source cannot send its binary log", error.said) from None
+        return Reached(reached.dump(), str(reached))
+
+    def _read(
+        self, view: _View, tables: Sequence[Table], saved: Position | None, changes: Changes
+    ) -> Position:
+        connection = self._connected()
+        log = server.log(connection)
+        if log.filters:
+            raise server.filtered(log.filters)
+        watch = self._watch(view, tables)
+        scan = Scan(watch, changes, saved.prepared if saved else {})
+        read = self._read_mariadb if connection.mariadb else self._read_mysql
+        reached = read(view.moment, log, saved, scan, changes)
+        if saved:
+            unsure = {
+                t.name for t in tables if view.relations[t.name].engine not in _LOGGED_ENGINES
+            }
+            for name in watch.cascades.hidden:
+                unsure.update(watch.ours(watch.cascades.below(name)))
+            changes.compare |= dict.fromkeys(unsure, "it can change without that being logged")
+        if scan.saw_ddl or watch.cascades.hidden:
+            self._watched = None
+        caught_up = (reached.file, reached.offset) == (log.file, log.offset)
+        self._quiet = log if caught_up and not reached.settling else None
+        return reached
+
+    def _read_mariadb(
+        self, moment: Moment, log: server.Log, saved: Position | None, scan: Scan, changes: Changes
+    ) -> Position:
+        end = place(moment.file, moment.offset)
+        if saved and saved.server != log.server:
+            if not (saved.gtids and gtids.descends(log.applied, saved.gtids)):
+                raise restored(*_lacking(saved, log))
+            # MariaDB cannot show that a replica's log holds all that the replica applied.
+            scan.compare_all("a replica has taken the source's place")
+        if not saved or saved.server != log.server:
+            whole_file = self._open((moment.file, FIRST_OFFSET))
+            start = Position(log.server, "", unlogged=log.unlogged)
+            return follower.read_mariadb(whole_file, start, end, None, changes.tick)
+        if log.unlogged != saved.unlogged:
+            raise follower.gap(saved, "the server has replicated with log_slave_updates off")
+        if end < place(saved.file, saved.offset):
+            raise follower.begun_again(saved, f"it now ends at {moment.file}:{moment.offset}")
+        if not (stream := self._stream or self._reopen(saved, changes)):
+            if not gtids.descends(log.applied, saved.gtids):
+                raise restored(*_lacking(saved, log))
+            oldest = server.files(self._connected())[0]
+            if not saved.gtids or place(oldest, FIRST_OFFSET) >= end:
+                raise follower.gap(saved, f"its oldest file is now {oldest}")
+            # Its list of earlier GTIDs will show whether the purged files held anything new.
+            stream = self._open((oldest, FIRST_OFFSET))
+        undecided, unsettled = server.undecided(self._connected()), set(saved.unsettled)
+        settling = Owed().merge(saved.settling if unsettled else {})
+
+        def committed(xid: str, owed: Owed) -> None:
+            settling.merge(owed)
+            unsettled.update({xid} & undecided)
+
+        scan.on_xa_commit = committed
+        scan.repay(saved.settling)
+        reached = follower.read_mariadb(stream, saved, end, scan, changes.tick)
+        return replace(reached, settling=settling, unsettled=sorted(unsettled & undecided))
+
+    def _read_mysql(
+        self, moment: Moment, log: server.Log, saved: Position | None, scan: Scan, changes: Changes
+    ) -> Position:
+        start = saved or Position(log.server, moment.gtids)
+        known, end = GtidSet(start.gtids), place(log.file, log.offset)
+        if not GtidSet(moment.gtids).covers(known):
+            raise restored(*_lacking(start, log))
+        if not known.covers(GtidSet(log.unlogged)):
+            raise follower.gap(start, f"gtid_purged is now {log.unlogged}")
+        by_offset = None
+        if saved and saved.server == log.server:
+            if end < place(saved.file, saved.offset):
+                raise follower.begun_again(saved, f"it now ends at {log.file}:{log.offset}")
+            # Asked by GTID, the server would search its file from the start in every round.
+            by_offset = self._stream or self._reopen(saved, changes)
+        stream, start = by_offset or self._open(known), replace(start, server=log.server)
+        reached = follower.read_mysql(stream, start, end, moment.gtids, scan, changes.tick)
+        if not by_offset or (stream.file, stream.offset) != (reached.file, reached.offset):
+            self._hang_up()
+        return reached
+
+    def _open(self, start: tuple[str, int] | GtidSet) -> Stream:
+        self._hang_up()
+        self._stream = Stream(self._server, start)
+        return self._stream
+
+    def _reopen(self, saved: Position, changes: Changes) -> Stream | None:
+        """None if its file has been purged."""
+        if saved.file not in server.files(self._connected()):
+            return None
+        stream = self._open((saved.file, saved.offset - saved.last_size))
+        follower.find_again(stream, saved, changes.tick)
+        return stream
+
+    def stirred(self) -> bool:
+        return not self._quiet or server.log(self._connected()) != self._quiet
+
+    def acknowledge(self, position: str) -> None:
+        """The server discards its log by age, whoever still needs it."""
+
+    def release(self) -> None:
+        """Nothing was made in the source."""
+
+    def _hang_up(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+    def _forget(self) -> None:
+        self._hang_up()
+        self._reached = self._watched = self._quiet = None
+
+    def close(self) -> None:
+        self._forget()
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+
+def _lacking(saved: Position, log: server.Log) -> tuple[str, ...]:
+    return (
+        f"the target has the transactions up to {saved.gtids or saved}",
+        f"the source has only {log.applied.strip(',') or 'none'}",
+        "RESET MASTER looks the same, as does a replica that was promoted before it had caught up",
+    )

@@ -1,0 +1,127 @@
+"""Reading a binary log on from a position, having proved that it is the same log and has no gap."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from transfer.engines.mysql.binlog import gtids
+from transfer.engines.mysql.binlog.gtids import GtidSet
+from transfer.engines.mysql.binlog.position import EVERY_TABLE, Owed, Place, Position, digest
+from transfer.engines.mysql.binlog.scan import Scan
+from transfer.engines.mysql.binlog.stream import UNREADABLE, Event, Stream
+from transfer.engines.mysql.connection import Rejected
+from transfer.errors import ViewLost
+from transfer.safety.reasons import Refused, log_gone, restored
+
+Tick = Callable[[], None]
+_PREPARED_XA, _COMPLETED_XA = 64, 128
+_EVENTS_PER_TICK = 1_000
+_MYSQL_GTIDS = {
+    Event.MYSQL_GTID.value: gtids.of_mysql,
+    Event.TAGGED_GTID.value: gtids.of_mysql_tagged,
+}
+
+
+def begun_again(saved: Position, now: str) -> Refused:
+    return restored(
+        f"the binary log had been read to {saved}",
+        now,
+        "RESET MASTER looks the same, as does another server with the same server ID",
+    )
+
+
+def gap(saved: Position, now: str) -> Refused:
+    summary = "the source's binary log no longer has every change since the last round"
+    return log_gone(summary, f"it had been read to {saved}", now)
+
+
+def find_again(stream: Stream, saved: Position, tick: Tick) -> None:
+    """The stream was opened at the last event that was read."""
+    try:
+        for _, event in stream.events(tick):
+            if stream.file != saved.file or stream.offset >= saved.offset:
+                if (stream.offset, digest(event)) == (saved.offset, saved.last_digest):
+                    return
+                break
+    except Rejected as error:
+        if error.code != UNREADABLE:
+            raise
+    except Refused:
+        # What lies at that offset now is the middle of some event.
+        pass
+    raise begun_again(saved, "it now has other events at that place")
+
+
+def _until(stream: Stream, end: Place, tick: Tick) -> Iterator[tuple[int, bytes]]:
+    number, offset = end
+    if (stream.number, stream.offset) >= end:
+        return
+    for count, pair in enumerate(stream.events(tick)):
+        if not count % _EVENTS_PER_TICK:
+            tick()
+        yield pair
+        if stream.number >= number and (stream.offset >= offset or stream.number > number):
+            return
+
+
+def _at(position: Position, file: str, offset: int, size: int, event: bytes) -> Position:
+    return replace(position, file=file, offset=offset, last_size=size, last_digest=digest(event))
+
+
+def read_mariadb(
+    stream: Stream, saved: Position, end: Place, scan: Scan | None, tick: Tick
+) -> Position:
+    """The snapshot's place is known exactly, so reading stops there. Without `scan`, only finds it."""
+    domains, event, saw_xa = dict(gtids.parsed(saved.gtids)), b"", False
+    begins, lists = Event.MARIADB_GTID.value, Event.GTID_LIST.value
+    for kind, event in _until(stream, end, tick):
+        if kind == begins:
+            server, number, domain, flags = gtids.of_mariadb(event)
+            domains[domain] = server, number
+            if scan:
+                scan.begin((number, f"{domain}-{server}-"), bool(flags & _PREPARED_XA))
+            elif flags & _COMPLETED_XA:
+                saw_xa = True
+        elif kind == lists:
+            before = gtids.listed(event)
+            if scan and before != domains:
+                raise gap(saved, f"{stream.file} goes on from {gtids.printed(before) or 'nothing'}")
+            domains = before
+        elif scan:
+            scan.take(kind, event)
+    if (stream.number, stream.offset) != end:
+        raise ViewLost("The source's binary log did not lead to the snapshot's place in it.")
+    reached = _at(saved, stream.file, stream.offset, stream.size, event) if event else saved
+    reached = replace(reached, gtids=gtids.printed(domains))
+    if scan:
+        return replace(reached, prepared=scan.prepared)
+    return replace(reached, settling=Owed({EVERY_TABLE: None} if saw_xa else {}))
+
+
+def read_mysql(
+    stream: Stream, saved: Position, end: Place, executed: str, scan: Scan, tick: Tick
+) -> Position:
+    """The view sees all that was `executed` before it, and perhaps more of what precedes `end`.
+
+    So all of that is named, and the position stays before the first transaction in doubt.
+    """
+    visible, met = GtidSet(executed), GtidSet(saved.gtids)
+    last: tuple[str, int, int, bytes] | None = None
+    held: dict[str, Owed] | None = None
+    for kind, event in _until(stream, end, tick):
+        if decode := _MYSQL_GTIDS.get(kind):
+            origin, number = decode(event)
+            seen, known = visible.holds(origin, number, number), met.holds(origin, number, number)
+            if not seen and held is None:
+                held = dict(scan.prepared)
+            met.add(origin, number, number)
+            scan.begin((number, f"{origin}:") if seen and not known else None)
+        elif kind == Event.NO_GTID:
+            raise gap(saved, f"{stream.file} has a transaction with no GTID: gtid_mode was changed")
+        else:
+            scan.take(kind, event)
+        if held is None:
+            last = stream.file, stream.offset, stream.size, event
+    if not met.covers(visible):
+        raise gap(saved, f"it lacks some of {executed}")
+    reached = _at(saved, *last) if last else saved
+    return replace(reached, gtids=executed, prepared=scan.prepared if held is None else held)

@@ -1,0 +1,166 @@
+"""A key's way from the log's bytes to text, and from that to a condition or a reader's batch.
+
+A string is carried as the hexadecimal of its own bytes, and an enum as its number.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+from uuid import UUID
+
+import pyarrow as pa
+
+from transfer.engines.changes import Keys
+from transfer.engines.mysql import reading, structure, types
+from transfer.engines.mysql.binlog import rows
+from transfer.engines.mysql.connection import Connection, literal, quote
+from transfer.engines.mysql.types import Spelling
+from transfer.errors import BadValue
+from transfer.model.tables import Column, Table
+
+Decoder = Callable[[bytes], str]
+_INTEGERS = {
+    "tinyint": rows.TINY,
+    "smallint": rows.SHORT,
+    "mediumint": rows.INT24,
+    "int": rows.LONG,
+    "bigint": rows.LONGLONG,
+}
+_BYTES = {"binary": rows.STRING, "varbinary": rows.VARCHAR} | dict.fromkeys(types.BLOBS, rows.BLOB)
+_TEXTS = {"char": rows.STRING, "varchar": rows.VARCHAR} | dict.fromkeys(types.TEXTS, rows.BLOB)
+_NUMBERS = (*_INTEGERS, "decimal", "year", "bit", "enum")
+_EPOCH = datetime(1970, 1, 1)
+_COLUMNS_AT_ONCE = 1_000
+
+
+def decoder(column: Column) -> tuple[int, Decoder] | None:
+    """The type under which the log holds it, and how to print it. None if there is no exact way."""
+    parts = Spelling.of(column.declared)
+    name, size = parts.name, parts.numbers[0] if parts.numbers else 0
+    if name in _INTEGERS:
+        signed = not parts.unsigned
+        return _INTEGERS[name], lambda raw: str(int.from_bytes(raw, "little", signed=signed))
+    if name == "binary":
+        # The log drops the padding, which is part of the value.
+        return rows.STRING, lambda raw: raw.ljust(size, b"\0").hex()
+    if stored := (_BYTES | _TEXTS).get(name):
+        return stored, bytes.hex
+    # The catalog prints "?" for a character of a label that it cannot hold.
+    if name == "enum" and "?" not in column.declared:
+        return rows.ENUM, lambda raw: str(int.from_bytes(raw, "little"))
+    others: dict[str, tuple[int, Decoder]] = {
+        "decimal": (rows.DECIMAL, partial(_decimal, parts.numbers)),
+        "bit": (rows.BIT, lambda raw: str(int.from_bytes(raw))),
+        "year": (rows.YEAR, lambda raw: str(raw[0] and raw[0] + 1900)),
+        "date": (rows.DATE, _date),
+        "datetime": (rows.DATETIME, partial(_datetime, size)),
+        "timestamp": (rows.TIMESTAMP, partial(_timestamp, size)),
+        "time": (rows.TIME, partial(_time, size)),
+        "uuid": (rows.STRING, lambda raw: str(UUID(bytes=raw.ljust(16, b"\0")))),
+    }
+    return others.get(name)
+
+
+def _decimal(numbers: tuple[int, ...], raw: bytes) -> str:
+    """Nine digits to four bytes, outwards from the point. A negative has every bit inverted."""
+    whole, scale, negative = numbers[0] - numbers[1], numbers[1], raw[0] < 0x80
+    plain = bytes(byte ^ 0xFF * negative for byte in (raw[0] ^ 0x80, *raw[1:]))
+    digits, at = "", 0
+    for count in filter(None, (whole % 9, *[9] * (whole // 9 + scale // 9), scale % 9)):
+        group = plain[at : (at := at + rows.decimal_bytes(count))]
+        digits += f"{int.from_bytes(group):0{count}}"
+    return f"{'-' * negative}{int(digits[:whole] or 0)}.{digits[whole:]}".rstrip(".")
+
+
+def _date(raw: bytes) -> str:
+    packed = int.from_bytes(raw, "little")
+    return f"{packed >> 9:04}-{packed >> 5 & 15:02}-{packed & 31:02}"
+
+
+def _fraction(places: int, raw: bytes) -> str:
+    return f".{int.from_bytes(raw):0{2 * len(raw)}}"[: places + 1] if places else ""
+
+
+def _clock(packed: int) -> str:
+    return f"{packed >> 12:02}:{packed >> 6 & 63:02}:{packed & 63:02}"
+
+
+def _datetime(places: int, raw: bytes) -> str:
+    packed = int.from_bytes(raw[:5]) - (1 << 39)
+    year, month = divmod(packed >> 22, 13)
+    day = f"{year:04}-{month:02}-{packed >> 17 & 31:02}"
+    return f"{day} {_clock(packed & 0x1FFFF)}{_fraction(places, raw[5:])}"
+
+
+def _timestamp(places: int, raw: bytes) -> str:
+    moment = _EPOCH + timedelta(seconds=int.from_bytes(raw[:4]))
+    return f"{moment if any(raw) else '0000-00-00 00:00:00'}{_fraction(places, raw[4:])}"
+
+
+def _time(places: int, raw: bytes) -> str:
+    """The fraction is part of one signed number, so it cannot be read apart."""
+    signed = int.from_bytes(raw) - (1 << 8 * len(raw) - 1)
+    size = abs(signed).to_bytes(len(raw))
+    return f"{'-' * (signed < 0)}{_clock(int.from_bytes(size[:3]))}{_fraction(places, size[3:])}"
+
+
+def among(table: Table, keys: Keys) -> str:
+    """The first test can use the index. The second tells "a" from "A" and from "a "."""
+    indexed, exact = {}, {}
+    for name, array in zip(table.key, keys.columns, strict=True):
+        parts, texts = Spelling.of(table.column(name).declared), array.to_pylist()
+        if parts.name in _TEXTS:
+            indexed[quote(name)] = [f"_{parts.charset} x'{text}'" for text in texts]
+            exact[f"CAST({quote(name)} AS BINARY)"] = [f"x'{text}'" for text in texts]
+            continue
+        if parts.name in _BYTES:
+            texts = [f"x'{text}'" for text in texts]
+        elif parts.name not in _NUMBERS:
+            texts = list(map(literal, texts))
+        indexed[quote(name)] = exact[quote(name)] = texts
+    tests = [indexed] if exact.keys() == indexed.keys() else [indexed, exact]
+    return f"({' AND '.join(map(_is_in, tests))})"
+
+
+def _is_in(columns: dict[str, list[str]]) -> str:
+    members = map(",".join, zip(*columns.values(), strict=True))
+    listed = ",".join(members) if len(columns) == 1 else f"({'),('.join(members)})"
+    return f"({', '.join(columns)}) IN ({listed})"
+
+
+def typed(connection: Connection, table: Table, keys: Keys) -> pa.RecordBatch:
+    """Without those that no reader can give, such as a zero date: no target has such a row."""
+    by_name = dict(zip(table.key, keys.columns, strict=True))
+    return _readable(table, [_printed(connection, c, by_name[c.name]) for c in table.columns])
+
+
+def _readable(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
+    try:
+        return reading.to_batch(table, texts)
+    except BadValue:
+        half = len(texts[0]) // 2
+        parts = (slice(half), slice(half, None)) if half else (slice(0),)
+        return pa.concat_batches([_readable(table, [t[part] for t in texts]) for part in parts])
+
+
+def _printed(connection: Connection, column: Column, keys: pa.Array) -> pa.Array:
+    """As the server would send it to a reader."""
+    parts = Spelling.of(column.declared)
+    if parts.name == "enum":
+        labels = ["", *map(structure.unquoted, re.findall(structure.STRING, column.declared))]
+        return pa.array(labels, pa.binary()).take(keys.cast(pa.int32()))
+    if parts.name not in _BYTES and parts.name not in _TEXTS:
+        return keys.cast(pa.binary())
+    texts = keys.to_pylist()
+    if parts.name in _BYTES or parts.charset.startswith("utf8"):
+        return pa.array(map(bytes.fromhex, texts), pa.binary())
+    # Only the server knows its own character sets exactly.
+    converted: list[bytes] = []
+    for start in range(0, len(texts), _COLUMNS_AT_ONCE):
+        strings = (
+            f"_{parts.charset} x'{text}'" for text in texts[start : start + _COLUMNS_AT_ONCE]
+        )
+        asked = ", ".join(f"{reading.as_utf8(string, parts.charset)} AS k" for string in strings)
+        converted += connection.execute(f"SELECT {asked}")[0]
+    return pa.array(converted, pa.binary())

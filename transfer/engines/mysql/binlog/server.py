@@ -1,0 +1,121 @@
+"""What the server says of its binary log, and what it must be set to."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from transfer.engines.mysql.binlog.scan import xid
+from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, Stream
+from transfer.engines.mysql.connection import Connection, Rejected
+from transfer.errors import Failed
+
+_NO_PRIVILEGE = (1045, 1227)
+_OPTIONS = "under [mysqld] in the server's option file, and restart it"
+
+
+@dataclass(frozen=True)
+class Log:
+    server: str
+    file: str
+    offset: int
+    filters: str
+    applied: str
+    """The GTIDs of all that the server has committed or replicated."""
+    unlogged: str
+    """MariaDB: how far it has replicated without logging. MySQL: all that its log lacks."""
+
+
+def log(connection: Connection) -> Log:
+    renamed = not connection.mariadb and connection.version >= (8, 2)
+    try:
+        status = connection.execute(f"SHOW {'BINARY LOG' if renamed else 'MASTER'} STATUS")
+    except Rejected as error:
+        raise (ungranted(connection) if error.code in _NO_PRIVILEGE else error) from None
+    if not status:
+        raise _no_log()
+    file, offset, only, ignored = status[0][:4]
+    filters = {"binlog_do_db": only, "binlog_ignore_db": ignored}
+    [(server, applied, unlogged)] = connection.execute(
+        "SELECT @@server_id, CONCAT(@@gtid_binlog_state, ',', @@gtid_slave_pos),"
+        " IF(@@log_slave_updates, '', @@gtid_slave_pos)"
+        if connection.mariadb
+        else "SELECT @@server_uuid, @@global.gtid_executed, @@global.gtid_purged"
+    )
+    named = ", ".join(f"{name} = {value}" for name, value in filters.items() if value)
+    return Log(str(server), file, int(offset), named, applied, unlogged)
+
+
+def files(connection: Connection) -> list[str]:
+    return [name for name, *_ in connection.execute("SHOW BINARY LOGS")]
+
+
+def undecided(connection: Connection) -> set[str]:
+    """XA transactions that are prepared, or still committing."""
+    return {xid(*row) for row in connection.undecoded("XA RECOVER")}
+
+
+def ungranted(connection: Connection) -> Failed:
+    monitor = "BINLOG MONITOR" if connection.mariadb else "REPLICATION CLIENT"
+    return Failed(
+        f"In the source, {connection.account} may not read the binary log.",
+        f"Run:  GRANT REPLICATION SLAVE, {monitor} ON *.* TO {connection.account};",
+    )
+
+
+def _no_log() -> Failed:
+    return Failed("The source keeps no binary log.", f"Put  log_bin  {_OPTIONS}.")
+
+
+def filtered(filters: str) -> Failed:
+    return Failed(
+        f"The source filters its binary log ({filters}). A statement such as TRUNCATE is filtered"
+        " by its session's database and not by its table's, so any change could be missing.",
+        f"Remove that from {_OPTIONS}.",
+    )
+
+
+def unmet(connection: Connection) -> Iterator[Failed]:
+    names = "'log_bin', 'binlog_format', 'gtid_mode', 'log_slave_updates', 'wsrep_on'"
+    settings = dict(connection.execute(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"))
+    if settings["binlog_format"] != "ROW":
+        yield Failed(
+            f"The source's binlog_format is {settings['binlog_format']}, which does not log rows.",
+            "Run:  SET GLOBAL binlog_format = 'ROW';  then reconnect the writers,"
+            " and put  binlog_format = ROW  in the server's option file.",
+        )
+    if settings.get("gtid_mode", "ON") != "ON":
+        modes = (f"gtid_mode = {mode}" for mode in ("OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"))
+        steps = ("enforce_gtid_consistency = ON", *modes)
+        yield Failed(
+            "The source's gtid_mode is not ON, so it cannot tell which transactions a snapshot sees.",
+            "Run each of these on all its replicas too, before the next:"
+            + "".join(f"\n  SET PERSIST {step};" for step in steps),
+        )
+    if settings.get("log_slave_updates") == "OFF" and (
+        settings.get("wsrep_on") == "ON" or _replicates(connection)
+    ):
+        yield Failed(
+            "The source is a replica that does not log the changes it receives.",
+            f"Put  log_slave_updates  {_OPTIONS}.",
+        )
+    if settings["log_bin"] != "ON":
+        yield _no_log()
+        return
+    try:
+        found = log(connection)
+        if found.filters:
+            yield filtered(found.filters)
+        with closing(Stream(connection.server, (found.file, FIRST_OFFSET))) as stream:
+            next(stream.events(lambda: None))
+    except Rejected as error:
+        yield ungranted(connection) if error.code in _NO_PRIVILEGE else error
+    except Failed as error:
+        yield error
+
+
+def _replicates(connection: Connection) -> bool:
+    if connection.mariadb:
+        status = connection.execute("SHOW GLOBAL STATUS LIKE 'Slaves_running'")
+        return any(int(count) for _, count in status)
+    threads = "SELECT 1 FROM information_schema.processlist WHERE user = 'system user'"
+    return bool(connection.execute(threads))

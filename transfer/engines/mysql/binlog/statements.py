@@ -1,0 +1,70 @@
+"""What a statement that was logged as text may have done. Doubt always names more."""
+
+import re
+from enum import Enum, auto
+
+from transfer.engines.mysql.binlog.rows import inflated
+
+# What is inside /*! */ is run, so only its opening is passed over.
+_GAP = r"(?:\s|/\*M?!\d*|\*/|/\*(?!M?!).*?\*/|(?:\#|--\s)[^\n]*\n)"
+_WORD = re.compile(rf"{_GAP}*+(\w+|\S)", re.DOTALL)
+_WORDS = 12
+_NO_ROWS = re.compile(
+    r"(begin|commit|rollback|savepoint|release|grant|revoke|flush|optimize|xa"
+    r"|analyze tables?|set password|set default role"
+    r"|(create|alter|drop|rename) (or replace )?(unique |fulltext |spatial |aggregate )?"
+    r"(user|role|index|view|trigger|procedure|function|event|package|definer|algorithm)) "
+)
+_TABLES = re.compile(
+    r"(truncate|(create|alter|drop|rename|repair) (or replace |online |ignore |temporary )*"
+    r"(tables?|sequence)) "
+)
+_DATABASE = re.compile(r"(create|alter|drop) (or replace )?(database|schema) ")
+_COMPUTES = re.compile(r"(?<![a-z_`])(select\b|values\s*(\(|row\b))")
+
+
+class Reach(Enum):
+    NOTHING = auto()
+    TABLES = auto()
+    """Those that it mentions."""
+    DATABASE = auto()
+    ANYTHING = auto()
+    """Through a trigger, a view or a function, it may have written to any table."""
+
+
+class Statement:
+    def __init__(self, event: bytes, compressed: bool) -> None:
+        start = 32 + int.from_bytes(event[30:32], "little")
+        end = start + event[27]
+        self._database = event[start:end].decode(errors="replace").lower()
+        raw = inflated(event, end + 1) if compressed else event[end + 1 :]
+        # It is in its client's character set, of which only the ASCII is sure.
+        self.text = raw.decode("ascii", errors="replace").lower()
+
+    @property
+    def reach(self) -> Reach:
+        opening, at = "", 0
+        for _ in range(_WORDS):
+            if not (word := _WORD.match(self.text, at)):
+                break
+            opening, at = f"{opening}{word[1]} ", word.end()
+        if _NO_ROWS.match(opening):
+            return Reach.NOTHING
+        if _DATABASE.match(opening):
+            return Reach.DATABASE
+        computes = opening.startswith("create") and _COMPUTES.search(self.text)
+        return Reach.TABLES if _TABLES.match(opening) and not computes else Reach.ANYTHING
+
+    def mentions_table(self, database: str, table: str) -> bool:
+        return self.mentions(table) and (
+            database.lower() == self._database or self.mentions(database)
+        )
+
+    def mentions(self, name: str) -> bool:
+        if not name.isascii():
+            return not self.text.isascii()
+        if name.lower().partition("`")[0].partition('"')[0] not in self.text:
+            return False
+        # A quote in it may be doubled, and a comment's version number may come just before it.
+        spelled = re.sub('([`"])', r"\1+", re.escape(name.lower()))
+        return bool(re.search(rf"(?<![a-z_$]){spelled}(?![a-z0-9_$])", self.text))

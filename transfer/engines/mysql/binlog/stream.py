@@ -1,0 +1,133 @@
+"""The binary log as a replica is sent it: one event after another, each with its place."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from enum import IntEnum
+from struct import Struct, pack
+from time import monotonic
+from zlib import crc32
+
+import pyarrow as pa
+
+from transfer.engines.mysql.binlog.gtids import GtidSet
+from transfer.engines.mysql.binlog.position import place
+from transfer.engines.mysql.connection import Connection, Server
+from transfer.errors import ViewLost
+from transfer.safety.reasons import log_gone
+
+HEADER_BYTES, FIRST_OFFSET = 19, 4
+UNREADABLE = 1236
+"""The server cannot send its log from the place that was asked for."""
+_HEADER = Struct("<4xB4xII")
+_DUMP, _DUMP_GTID = 0x12, 0x1E
+_STOP_AT_END, _THROUGH_GTID = 1, 4
+_ROTATE, _FORMAT, _HEARTBEATS = 4, 15, (27, 41)
+_NOT_PLAIN = frozenset({_ROTATE, _FORMAT, *_HEARTBEATS})
+_ARTIFICIAL = 0x20
+# What a checksum comes to when it is taken over the bytes that end in their own.
+_SOUND = 0x2144DF1C
+_WRAP = 1 << 32
+_PATIENCE = 60
+
+
+class Event(IntEnum):
+    QUERY = 2
+    TABLE_MAP = 19
+    MYSQL_GTID = 33
+    NO_GTID = 34
+    XA_PREPARE = 38
+    PAYLOAD = 40
+    TAGGED_GTID = 42
+    MARIADB_GTID = 162
+    GTID_LIST = 163
+    COMPRESSED_QUERY = 165
+
+
+class Stream:
+    """It stays open between rounds, since MariaDB notes each new one in its error log."""
+
+    def __init__(self, server: Server, start: tuple[str, int] | GtidSet) -> None:
+        self.file, self.offset = ("", 0) if isinstance(start, GtidSet) else start
+        self.number = place(self.file, 0)[0] if self.file else 0
+        self.size = self._trailer = 0
+        with ExitStack() as on_error:
+            self._connection = on_error.enter_context(closing(Connection(server)))
+            # The heartbeat is how the server learns that a killed runner has gone.
+            self._connection.execute(
+                "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE',"
+                " @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000,"
+                " @mariadb_slave_capability = 4"
+            )
+            self._packets = self._connection.packets(*request(start), _PATIENCE)
+            on_error.pop_all()
+
+    def events(self, tick: Callable[[], None]) -> Iterator[tuple[int, bytes]]:
+        """Each with its type and without its checksum. `file` and `offset` say where it ends."""
+        header, waiting_since = _HEADER.unpack_from, 0.0
+        for packet in self._packets:
+            kind, size, end = header(packet, 1)
+            event = packet[1:]
+            if kind in _NOT_PLAIN:
+                tick()
+                if kind not in _HEARTBEATS:
+                    self._begin_file(kind, event, end)
+                elif monotonic() - (waiting_since := waiting_since or monotonic()) > _PATIENCE:
+                    raise ViewLost("The source has stopped sending its binary log.")
+                continue
+            if self._trailer:
+                if crc32(event) != _SOUND:
+                    where = f"the event after {self.file}:{self.offset} fails its checksum"
+                    raise log_gone("the source's binary log is damaged", where)
+                event = event[:-4]
+            # An offset has 32 bits, and newer MariaDB leaves it out inside a transaction.
+            self.offset += (end - self.offset) % _WRAP if end else size
+            self.size, waiting_since = size, 0.0
+            yield kind, event
+
+    def _begin_file(self, kind: int, event: bytes, end: int) -> None:
+        if kind == _FORMAT:
+            self._trailer = 4 * (event[-5] == 1)
+        elif not end or event[17] & _ARTIFICIAL:
+            # The server makes one up before each file, even after one that a crash cut short.
+            name = event[27 : -4 if crc32(event) == _SOUND else None].decode()
+            self.file = name
+            self.number, self.offset = place(name, int.from_bytes(event[19:27], "little"))
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def request(start: tuple[str, int] | GtidSet) -> tuple[int, bytes]:
+    # The server hangs up on an earlier replica of the same ID, so this must be nobody's.
+    replica = 1 << 31 | secrets.randbits(31)
+    if isinstance(start, GtidSet):
+        known, flags = start.encoded(), _STOP_AT_END | _THROUGH_GTID
+        return _DUMP_GTID, pack("<HIIQI", flags, replica, 0, FIRST_OFFSET, len(known)) + known
+    file, offset = start
+    return _DUMP, pack(
+        "<IHI", offset if offset < _WRAP else FIRST_OFFSET, 0, replica
+    ) + file.encode()
+
+
+def counted(data: bytes, at: int) -> tuple[int, int]:
+    """A number in the protocol's packed form, and where it ends."""
+    if (first := data[at]) < 0xFB:
+        return first, at + 1
+    end = at + 1 + {0xFC: 2, 0xFD: 3, 0xFE: 8}[first]
+    return int.from_bytes(data[at + 1 : end], "little"), end
+
+
+def unpacked(payload: bytes) -> Iterator[tuple[int, bytes]]:
+    """The events of a transaction that MySQL compressed, inflated one at a time."""
+    fields, (field, at) = {}, counted(payload, HEADER_BYTES)
+    while field:
+        size, at = counted(payload, at)
+        fields[field] = counted(payload, at)[0]
+        field, at = counted(payload, at + size)
+    inner = pa.BufferReader(pa.py_buffer(payload)[at:])
+    if codec := {0: "zstd", 255: None}[fields[2]]:
+        inner = pa.CompressedInputStream(inner, codec)
+    while head := inner.read(HEADER_BYTES):
+        kind, size, _ = _HEADER.unpack_from(head)
+        yield kind, head + inner.read(size - HEADER_BYTES)

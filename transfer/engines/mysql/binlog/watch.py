@@ -1,0 +1,118 @@
+"""What each table's events mean for the job's tables."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from transfer.engines.changes import Key
+from transfer.engines.mysql.binlog import keys, rows
+from transfer.engines.mysql.binlog.cascades import Cascades
+from transfer.engines.mysql.binlog.rows import Image, Layout, Unnamed
+from transfer.engines.mysql.connection import Connection
+from transfer.model.tables import Table, TableName
+
+_MOST_MAPS = 10_000
+_RESHAPED = "the log has rows of another shape"
+
+
+@dataclass
+class Mapped:
+    """A table as one table map describes it."""
+
+    label: str
+    ours: TableName | None
+    on_delete: list[TableName]
+    on_update: list[TableName]
+    """The job's tables that are reached by a change to the `referenced` slots."""
+    unnamed: str | None = None
+    layout: Layout | None = None
+    decoders: list[keys.Decoder] = field(default_factory=list)
+    """The key takes the first slots of an image."""
+    referenced: list[int] = field(default_factory=list)
+
+    def keys(self, images: list[Image]) -> list[Key]:
+        columns = list(zip(*images, strict=True))[: len(self.decoders)]
+        if any(None in column for column in columns):
+            raise Unnamed("the log has a row without its key")
+        whole = cast(list[tuple[bytes, ...]], columns)
+        return list(zip(*map(map, self.decoders, whole), strict=True))
+
+
+def keyless(table: Table) -> str | None:
+    """Why its rows can never be named."""
+    for column in map(table.column, table.key):
+        if not keys.decoder(column):
+            return f"its key has {column.name}, whose type is not decoded from the log"
+    return None if table.key else "it has no key"
+
+
+class Watch:
+    """Good until the log shows DDL. `whole` has the tables as the source has them, key and all."""
+
+    def __init__(
+        self, connection: Connection, tables: Sequence[Table], whole: Sequence[Table]
+    ) -> None:
+        self._folds = bool(connection.execute("SELECT @@lower_case_table_names")[0][0])
+        self.tables = {self._fold(table.name): table for table in tables}
+        self.cascades = Cascades(connection, whole, self._fold)
+        self._maps: dict[bytes, Mapped | None] = {}
+
+    def _fold(self, name: TableName) -> TableName:
+        return TableName(name.schema.lower(), name.name.lower()) if self._folds else name
+
+    def ours(self, names: Iterable[TableName]) -> list[TableName]:
+        return [self.tables[name].name for name in sorted(names) if name in self.tables]
+
+    def mapped(self, event: bytes) -> Mapped | None:
+        """None for a table that cannot affect the job's."""
+        body = event[27:]
+        if body not in self._maps:
+            if len(self._maps) >= _MOST_MAPS:
+                self._maps.clear()
+            self._maps[body] = self._map(event)
+        return self._maps[body]
+
+    def _map(self, event: bytes) -> Mapped | None:
+        schema, label, at = rows.mapped_name(event)
+        name, cascades = self._fold(TableName(schema, label)), self.cascades
+        if name not in cascades.names:
+            return None
+        table, referenced = self.tables.get(name), cascades.referenced(name)
+        mapped = Mapped(
+            label,
+            table.name if table else None,
+            self.ours(cascades.reached(name, True, ())),
+            self.ours(cascades.reached(name, False, referenced)),
+            keyless(table) if table else None,
+        )
+        key = table.key if table and not mapped.unnamed else ()
+        try:
+            self._lay_out(mapped, name, rows.mapped_columns(event, at), key, referenced)
+        except Unnamed as error:
+            mapped.unnamed = mapped.unnamed or str(error)
+        return mapped
+
+    def _lay_out(
+        self,
+        mapped: Mapped,
+        name: TableName,
+        stored: list[rows.Stored],
+        key: Sequence[str],
+        referenced: set[str],
+    ) -> None:
+        """By today's columns. Had they been others, the DDL since then has the table compared."""
+        whole = self.cascades.tables.get(name)
+        names = [column.name.lower() for column in whole.columns] if whole else []
+        wanted = list(dict.fromkeys([*map(str.lower, key), *sorted(referenced)]))
+        # The server's hidden columns come last, except for a primary key of its own making.
+        fits = len(stored) == len(names) or (len(stored) > len(names) and whole and whole.key)
+        if not (whole and fits and set(wanted) <= set(names)):
+            raise Unnamed(_RESHAPED)
+        places = [names.index(column) for column in wanted]
+        for place in places[: len(key)]:
+            found = keys.decoder(whole.columns[place])
+            if not found or found[0] != stored[place].type:
+                raise Unnamed(_RESHAPED)
+            mapped.decoders.append(found[1])
+        mapped.referenced = [wanted.index(column) for column in referenced]
+        mapped.layout = Layout(stored, places)
