@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import closing, suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
@@ -87,6 +88,31 @@ class MariadbServer(ExistingServer):
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    def purge(self):
+        """All files but the last. One is kept until InnoDB and any replica have let go of it."""
+        with self.connect() as connection, connection.cursor() as cursor:
+
+            def purged():
+                cursor.execute("FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS")
+                cursor.execute("PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY")
+                return cursor.execute("SHOW BINARY LOGS") == 1
+
+            wait_for(purged)
+
+    def replicate(self, original):
+        """Returns this server's copy of the database, once that has caught up."""
+        port, applied = original.server.address.port, original.one("SELECT @@gtid_binlog_pos")
+        with self.connect() as connection:
+            connection.query(
+                f"CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port},"
+                " master_user = 'root', master_use_gtid = slave_pos"
+            )
+            connection.query("START SLAVE")
+            connection.query(f"DO MASTER_GTID_WAIT('{applied}', 60)")
+        replica = copy(original)
+        replica.server, replica.url = self, self.url(original.name)
+        return replica
 
     def stop(self):
         self._process.terminate()

@@ -107,6 +107,8 @@ def read_mysql(
     visible, met = GtidSet(executed), GtidSet(saved.gtids)
     last: tuple[str, int, int, bytes] | None = None
     held: dict[str, Owed] | None = None
+    # A position that was found by GTID is at the start of its file.
+    behind, scanning = True, True
     for kind, event in _until(stream, end, tick):
         if decode := _MYSQL_GTIDS.get(kind):
             origin, number = decode(event)
@@ -114,10 +116,12 @@ def read_mysql(
             if not seen and held is None:
                 held = dict(scan.prepared)
             met.add(origin, number, number)
+            behind = behind and known
+            scanning = not behind
             scan.begin((number, f"{origin}:") if seen and not known else None)
         elif kind == Event.NO_GTID:
             raise gap(saved, f"{stream.file} has a transaction with no GTID: gtid_mode was changed")
-        else:
+        elif scanning:
             scan.take(kind, event)
         if held is None:
             last = stream.file, stream.offset, stream.size, event

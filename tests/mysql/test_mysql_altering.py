@@ -1,0 +1,49 @@
+from contextlib import closing
+
+from transfer.engines.mysql import types
+from transfer.engines.mysql.target import MysqlTarget
+from transfer.engines.protocols import Options
+from transfer.job.urls import resolve
+from transfer.model.tables import TableName
+
+DEFINITION = """CREATE TABLE {} (
+    id {id} AUTO_INCREMENT PRIMARY KEY COMMENT 'it''s, NOT NULL',
+    name {name} COLLATE latin1_bin {null} DEFAULT 'x, y' COMMENT 'named',
+    code {code} CHECK (code <> ''),
+    at {at} NULL DEFAULT '2020-01-01 00:00:00',
+    e {e} NOT NULL DEFAULT 'a)',
+    g int AS (1){more},
+    KEY (name), UNIQUE (code)) CHARACTER SET latin1"""
+EXACT = "COLLATE utf8mb4_nopad_bin"
+
+
+def test_altering_a_column_loses_nothing_else_about_it(mariadb, tmp_path):
+    narrow = {"id": "int", "name": "varchar(5)", "code": "char(2)", "at": "datetime"}
+    wide = {"id": "bigint", "name": "varchar(50)", "code": "varchar(9)", "at": "datetime(6)"}
+    narrow["e"], wide["e"] = "enum('a)')", "enum('a)','b')"
+    mariadb.run(
+        DEFINITION.format("t", **narrow, null="NOT NULL", more=""),
+        DEFINITION.format("expected", **wide, null="NULL", more=f", added varchar(3) {EXACT}"),
+    )
+    target = MysqlTarget(resolve("target", mariadb.url, tmp_path), Options(1, 5, tmp_path))
+    with closing(target.connect("run", True)) as session:
+        table, dialect = session.inspect(TableName(mariadb.name, "t")).table, session.dialect
+
+        def alter(name, kind):
+            nullable = table.column(name).nullable or name == "name"
+            new = types.column(name, kind, None, nullable, False)
+            return dialect.alter_column(table, table.column(name), new)
+
+        for name, kind in wide.items():
+            session.execute(*alter(name, kind))
+        session.execute(
+            *dialect.add_column(table, types.column("added", "varchar(3)", None, True, False))
+        )
+        assert (
+            alter("name", "longtext")
+            is alter("code", "varchar(4000)")
+            is alter("g", "bigint")
+            is None
+        )
+    ours, expected = (mariadb.run(f"SHOW CREATE TABLE {name}")[0][1] for name in ("t", "expected"))
+    assert ours.splitlines()[1:] == expected.splitlines()[1:]
