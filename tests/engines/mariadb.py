@@ -20,6 +20,7 @@ from tests.support.databases import Database
 from tests.support.servers import MissingServer, free_port, started, wait_for
 
 PAIRS = [("mariadb", "duckdb"), ("sqlite", "mariadb")]
+FEED_PAIRS = [("mariadb", "duckdb")]
 
 
 class ExistingServer:
