@@ -33,6 +33,7 @@ KEYS = {
     "time(6)": "'-00:00:00.000001', '-12:34:56.789012'",
     "enum('p','it''s','2','a\\\\b')": "'other', 1, 2, 3, 4",
     "char(3)": "'', 'a ', ' b', '😀'",
+    "char(3) COLLATE utf8mb4_nopad_bin": "'', 'a ', 'A', CONCAT('a', CHAR(9))",
     "char(100)": "REPEAT('é', 100), 'x'",
     "varchar(300) COLLATE utf8mb4_nopad_bin": "'a', 'A', 'a ', 'it''s\\\\', CONCAT('n', CHAR(0))",
     "varchar(9) CHARACTER SET latin1 COLLATE latin1_bin": "'é', '€', x'81'",
@@ -240,6 +241,15 @@ def test_cascades_name_the_tables_they_reach_and_no_others(mariadb, other_mariad
     ]:
         mariadb.run(*statements)
         assert set(feed.round().compared) == expected, statements
+
+    mariadb.run(
+        "CREATE TABLE kept (id int PRIMARY KEY) WITH SYSTEM VERSIONING",
+        "CREATE TABLE under (id int PRIMARY KEY REFERENCES kept (id) ON DELETE CASCADE)",
+        "INSERT INTO kept VALUES (1)",
+    )
+    feed.round()
+    mariadb.run("DELETE FROM kept")
+    assert set(feed.round().compared) == {"under"}
 
     grants = f"SELECT ON {mariadb.name}.*", "REPLICATION SLAVE, BINLOG MONITOR ON *.*"
     account, url = mariadb.user(*grants)

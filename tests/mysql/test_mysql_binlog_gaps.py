@@ -36,7 +36,8 @@ def own(own_mariadb_server):
 
 def test_purges_crashes_resets_and_restores(own, following):
     server, feed = own.server, following(own)
-    own.run(*inserts(1))
+    for origin in ("server_id = 9", "gtid_domain_id = 3", "server_id = 5", "server_id = 1"):
+        own.run(f"SET {origin}", *inserts(1), "DELETE FROM t")
     feed.round()
     feed.feed.close()
     own.run("FLUSH BINARY LOGS", *inserts(2))

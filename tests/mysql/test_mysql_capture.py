@@ -1,8 +1,9 @@
 """The commands, following a real MariaDB."""
 
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-from tests.engines.mariadb import Mariadb
+from tests.engines.mariadb import Mariadb, MariadbServer
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
 
@@ -137,6 +138,20 @@ def test_a_purge_is_repaired_and_a_reset_is_refused(transfer, own_mariadb_server
     assert "RESET MASTER" in refusal.out
 
 
+def test_a_replica_that_takes_the_sources_address(transfer, own_mariadb_server, duck):
+    source = Mariadb(own_mariadb_server)
+    source.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    transfer.start(source, duck, *LOG)
+    source.run("INSERT INTO t VALUES (2)")
+    with closing(MariadbServer(server_id=2)) as promoted:
+        promoted.replicate(source).run("STOP SLAVE", "RESET SLAVE ALL", "INSERT INTO t VALUES (3)")
+        source.server.kill()
+        promoted.kill()
+        promoted.address = source.server.address
+        promoted.start(f"--port={promoted.address.port}")
+        assert transfer("sync", "job", "--json", expect=3).codes == ["source-replaced"]
+
+
 def test_a_transaction_larger_than_the_runners_memory(transfer, mariadb, duck):
     mariadb.run(
         "CREATE TABLE t (id int PRIMARY KEY, n int, s longtext)",
@@ -156,14 +171,14 @@ def test_a_watermark_waits_for_a_transaction_that_commits_behind_it(
     transfer, mariadb, other_mariadb
 ):
     mariadb.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6))", "INSERT t SET id = 1")
-    options = ("--capture", "watermark", "--watermark", "at", "--follow")
+    options = ("--capture", "watermark", "--watermark", "at", "--round-seconds", 0.1, "--follow")
     runner = transfer.follow(*start_line(mariadb, other_mariadb, *options))
 
     def arrives(number):
         wait_for(lambda: other_mariadb.run(f"SELECT 1 FROM t WHERE id = {number}"), seconds=20)
 
     mariadb.run("INSERT INTO t VALUES (2, NOW(6))")
-    arrives(2)
+    wait_for(lambda: transfer.tracked("SELECT 1 FROM rounds WHERE position LIKE 't.at = 2%'"))
     with mariadb.connect() as slow:
         slow.begin()
         slow.query("INSERT INTO t VALUES (3, NOW(6))")
@@ -175,3 +190,4 @@ def test_a_watermark_waits_for_a_transaction_that_commits_behind_it(
     transfer("stop", "job")
     runner.wait()
     assert other_mariadb.contents() == mariadb.contents()
+    assert not transfer.status()["feed"]["last_round"]["compared"]

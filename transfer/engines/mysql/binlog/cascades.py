@@ -23,6 +23,8 @@ class Cascades:
         self.tables = {fold(table.name): table for table in tables}
         self.hidden: list[TableName] = []
         """Parents that this account may not read, so that their own parents are unknown."""
+        self.versioned: set[TableName] = set()
+        """A delete from one of these is logged as an update."""
         self._children: dict[TableName, list[tuple[TableName, ForeignKey]]] = defaultdict(list)
         pending = list(self.tables)
         for child in pending:
@@ -41,6 +43,8 @@ class Cascades:
                 raise
             self.hidden += [name] * (error.code in DENIED)
             return []
+        if "WITH SYSTEM VERSIONING" in definition:
+            self.versioned.add(name)
         if name not in self.tables:
             for relation in catalog.relations(connection, name.schema, name.name):
                 self.tables[name] = relation.table

@@ -57,10 +57,10 @@ class BinlogFeed:
         self._watched = None
         for parent in watch.cascades.names:
             for child in watch.ours(watch.cascades.below(parent)):
-                notes[child] = f"is compared whenever a change to {parent.name} can cascade to it"
+                notes[child] = f"can be changed by an unlogged cascade from {parent.name}"
         for table in watch.tables.values():
             if why := keyless(table):
-                notes[table.name] = f"is compared whenever it changes, since {why}"
+                notes[table.name] = why
             if (engine := ours.relations[table.name].engine) not in _LOGGED_ENGINES:
                 problem = f"The rows of {table.name} ({engine}) can change without being logged."
                 unmet.append(Failed(problem, "Leave it out with --exclude."))

@@ -45,7 +45,7 @@ def find_again(stream: Stream, saved: Position, tick: Tick) -> None:
     except Rejected as error:
         if error.code != UNREADABLE:
             raise
-    except Refused:
+    except (Refused, ValueError):
         # What lies at that offset now is the middle of some event.
         pass
     raise begun_again(saved, "it now has other events at that place")

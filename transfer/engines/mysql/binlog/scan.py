@@ -91,8 +91,8 @@ class Scan:
                 unnamed = str(error)
         if ours and (unnamed or not by_key):
             self._compare([ours], unnamed or "")
-        reached = mapped.on_update if moves else () if form.adds else mapped.on_delete
-        if reached:
+        deletes = form.removes and (mapped.versioned or not form.adds)
+        if reached := mapped.on_update * moves + mapped.on_delete * deletes:
             self._compare(reached, f"a change to {mapped.label} may have cascaded to it")
 
     def _statement(self, statement: Statement) -> None:

@@ -29,6 +29,7 @@ _ARTIFICIAL = 0x20
 _SOUND = 0x2144DF1C
 _WRAP = 1 << 32
 _PATIENCE = 60
+_SILENT = "The source has stopped sending its binary log."
 
 
 class Event(IntEnum):
@@ -51,6 +52,7 @@ class Stream:
         self.file, self.offset = ("", 0) if isinstance(start, GtidSet) else start
         self.number = place(self.file, 0)[0] if self.file else 0
         self.size = self._trailer = 0
+        self._endless = not isinstance(start, GtidSet)
         with ExitStack() as on_error:
             self._connection = on_error.enter_context(closing(Connection(server)))
             # The heartbeat is how the server learns that a killed runner has gone.
@@ -73,7 +75,7 @@ class Stream:
                 if kind not in _HEARTBEATS:
                     self._begin_file(kind, event, end)
                 elif monotonic() - (waiting_since := waiting_since or monotonic()) > _PATIENCE:
-                    raise ViewLost("The source has stopped sending its binary log.")
+                    raise ViewLost(_SILENT)
                 continue
             if self._trailer:
                 if crc32(event) != _SOUND:
@@ -84,6 +86,8 @@ class Stream:
             self.offset += (end - self.offset) % _WRAP if end else size
             self.size, waiting_since = size, 0.0
             yield kind, event
+        if self._endless:
+            raise ViewLost(_SILENT)
 
     def _begin_file(self, kind: int, event: bytes, end: int) -> None:
         if kind == _FORMAT:

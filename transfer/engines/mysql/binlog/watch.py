@@ -24,6 +24,7 @@ class Mapped:
     on_delete: list[TableName]
     on_update: list[TableName]
     """The job's tables that are reached by a change to the `referenced` slots."""
+    versioned: bool
     unnamed: str | None = None
     layout: Layout | None = None
     decoders: list[keys.Decoder] = field(default_factory=list)
@@ -39,11 +40,11 @@ class Mapped:
 
 
 def keyless(table: Table) -> str | None:
-    """Why its rows can never be named."""
+    """Why its rows can never be named, in words to follow its name."""
     for column in map(table.column, table.key):
         if not keys.decoder(column):
-            return f"its key has {column.name}, whose type is not decoded from the log"
-    return None if table.key else "it has no key"
+            return f"has {column.name} in its key, whose type is not decoded from the log"
+    return None if table.key else "has no key"
 
 
 class Watch:
@@ -83,7 +84,8 @@ class Watch:
             table.name if table else None,
             self.ours(cascades.reached(name, True, ())),
             self.ours(cascades.reached(name, False, referenced)),
-            keyless(table) if table else None,
+            name in cascades.versioned,
+            f"it {why}" if table and (why := keyless(table)) else None,
         )
         key = table.key if table and not mapped.unnamed else ()
         try:
