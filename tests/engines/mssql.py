@@ -35,6 +35,13 @@ def literal(value):
     return f"{value:.17e}" if isinstance(value, float) else str(value)
 
 
+def _cdc_call(how, table, instance):
+    return (
+        f"EXEC sys.sp_cdc_{how}_table @source_schema = N'dbo', @source_name = N'{table}',"
+        f" @capture_instance = N'{instance or f'dbo_{table}'}'"
+    )
+
+
 class Mssql(Database):
     builds_keys = True
     keeps_update_times = True
@@ -115,6 +122,23 @@ class Mssql(Database):
 
     def widen(self, table, column, to):
         self.run(f"ALTER TABLE {table} ALTER COLUMN {column} {to}")
+
+    def track(self, *tables):
+        """Turns on Change Tracking."""
+        if self.one("SELECT CHANGE_TRACKING_CURRENT_VERSION()") is None:
+            self.run(f"ALTER DATABASE {self.name} SET CHANGE_TRACKING = ON")
+        for table in tables:
+            self.run(f"ALTER TABLE {table} ENABLE CHANGE_TRACKING")
+
+    def capture(self, table, instance=None, columns=None):
+        """Turns on CDC."""
+        if not self.one("SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"):
+            self.run("EXEC sys.sp_cdc_enable_db")
+        listed = f", @captured_column_list = N'{columns}'" if columns else ""
+        self.run(f"{_cdc_call('enable', table, instance)}, @role_name = NULL{listed}")
+
+    def uncapture(self, table, instance=None):
+        self.run(_cdc_call("disable", table, instance))
 
     def all_tables(self):
         query = "SELECT name FROM sys.tables WHERE schema_id = 1 AND is_ms_shipped = 0"

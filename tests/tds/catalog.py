@@ -11,7 +11,7 @@ TYPE_IDS = {name: number for number, name in enumerate(datatypes.PRECEDENCE)}
 _NAME = Type("nvarchar", 128)
 _TIME, _GUID = Type("datetime"), Type("uniqueidentifier")
 _OF_POSTGRES = {"integer": INT, "bigint": BIGINT, "boolean": BIT, "text": _NAME}
-_OF_POSTGRES |= {"character varying": datatypes.NVARCHAR}
+_OF_POSTGRES |= {"character varying": datatypes.NVARCHAR, "numeric": _TIME}
 _VARIANTS = ("value", "last_value", "increment_value")
 
 
@@ -109,7 +109,9 @@ def _live_view(session, name):
         case "databases":
             types = {"name": _NAME, "create_date": _TIME, "collation_name": _NAME}
             types |= {"snapshot_isolation_state": INT, "compatibility_level": INT}
+            types |= {"is_cdc_enabled": INT, "replica_id": _GUID}
             settings = [datatypes.DEFAULT_COLLATION, int(database.snapshots), database.level]
+            settings += [int(database.capture.enabled), database.replica]
             rows = [[database.name, database.created], ["tempdb", server.started]]
             return _listed(types, [row + settings for row in rows])
         case "database_recovery_status":
@@ -117,15 +119,55 @@ def _live_view(session, name):
             visible = session.may("VIEW ANY DATABASE")
             return _listed(types, [[database.id, database.guid, database.fork]] * visible)
         case "dm_db_index_usage_stats":
-            if not session.may("VIEW SERVER STATE"):
-                raise SqlError(300, "VIEW SERVER STATE permission was denied on object 'server'.")
+            _needs(session, "VIEW SERVER STATE")
             types = {"database_id": INT, "object_id": INT, "last_user_update": _TIME}
             return _listed(types, [[database.id, *each] for each in list(database.updates.items())])
         case "dm_exec_sessions":
             seen = list(server.sessions.values()) if session.may("VIEW SERVER STATE") else [session]
-            types = {"session_id": INT, "context_info": Type("varbinary", 128)}
-            return _listed(types, [[each.spid, each.context_info] for each in seen])
+            types = {"session_id": INT, "context_info": Type("varbinary", 128), "database_id": INT}
+            return _listed(types, [[s.spid, s.context_info, s.database.id] for s in seen])
+        case "dm_cdc_log_scan_sessions":
+            _needs(session, "VIEW DATABASE STATE")
+            types = {"session_id": INT, "empty_scan_count": INT, "error_count": INT}
+            return _listed(types | {"end_time": _TIME}, database.capture.observed())
+    return _transaction_view(session, name) if name.startswith("dm_tran_") else None
+
+
+def _needs(session, permission):
+    if not session.may(permission):
+        raise SqlError(300, f"{permission} permission was denied.")
+
+
+def _transaction_view(session, name):
+    _needs(session, "VIEW SERVER STATE")
+    database = session.database
+    within = [each for each in database.sessions() if each.depth]
+    match name:
+        case "dm_tran_session_transactions":
+            types = {"session_id": INT, "transaction_id": BIGINT}
+            return _listed(types, [[each.spid, each.began] for each in within])
+        case "dm_tran_database_transactions":
+            types = {"database_id": INT, "transaction_id": BIGINT, "database_transaction_type": INT}
+            return _listed(types, [[database.id, s.began, 1] for s in within if s.first_stamp])
+        case "dm_tran_locks":
+            spids = {each.postgres.info.backend_pid: each.spid for each in within}
+            held = session.postgres.execute(
+                "SELECT pid, substr(relname, 2) FROM pg_locks JOIN pg_class ON oid = relation"
+                " WHERE mode = 'RowExclusiveLock' AND relname ~ '^t[0-9]+$'"
+            )
+            types = {"request_session_id": INT, "resource_associated_entity_id": BIGINT}
+            types |= {"resource_database_id": INT, "resource_type": _NAME, "request_mode": _NAME}
+            kind = [database.id, "OBJECT", "IX"]
+            return _listed(types, [[spids[p], table, *kind] for p, table in held if p in spids])
     return None
+
+
+def log_stats(session):
+    _needs(session, "VIEW DATABASE STATE")
+    [(block,)] = session.postgres.execute("SELECT last_value FROM sys.lsns")
+    # Always past the last commit, as the capture job's own writes leave it.
+    slot = 2 + session.database.log_records % 65_000
+    return _listed({"log_end_lsn": _NAME}, [[f"00000025:{block:08x}:{slot:04x}"]])
 
 
 def _listed(types, rows):

@@ -178,6 +178,8 @@ def _other(value, to, style, storing):
     if to.name in TIMES and (text or source in TIMES):
         sql = f"sys.parse_time({sql}, '{to.name}')" if text else sql
         return f"sys.round_time({sql}, '{to.name}', {7 if to.scale is None else to.scale})"
+    if to == BIGINT and source in BYTES:
+        return f"('x' || right(repeat('0', 16) || encode({sql}, 'hex'), 16))::bit(64)::bigint"
     if to == VARBINARY and source == "nvarchar" and style is None:
         return f"sys.utf16({sql})"
     if to.name in BYTES and (source in BYTES or (text and style == 1)):

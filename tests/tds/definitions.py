@@ -30,10 +30,14 @@ def define(session, node):
                 return None, []
             table = to_alter(session, named)
             forget = f"DELETE FROM sys.objects WHERE object_id = {table.id}"
-            return table.id, [f"DROP {node.kind} {table.sql}", forget]
+            uncapturing = session.database.capture.disabling(session, table, "all")
+            return table.id, [*uncapturing, f"DROP {node.kind} {table.sql}", forget]
         case exp.TruncateTable(expressions=[named]):
             table = to_alter(session, named)
-            return table.id, [f"TRUNCATE {table.sql} RESTART IDENTITY"]
+            if session.database.capture.instances(session, table):
+                raise SqlError(4711, f"Cannot truncate table '{table.name}': it has CDC.")
+            resetting = session.database.tracking.truncated(session, table)
+            return table.id, [f"TRUNCATE {table.sql} RESTART IDENTITY", *resetting]
         case exp.Alter(kind="TABLE", actions=[action]):
             table = to_alter(session, node.this)
             return table.id, _alter(session, table, action)
@@ -101,6 +105,7 @@ def _column(session, table, node, in_key=False):
         raise SqlError(2705, f"Column name '{node.name}' is specified more than once.")
     rules = {type(rule.kind): rule.kind for rule in node.constraints}
     rules.pop(exp.PrimaryKeyColumnConstraint, None)
+    stored = f"c{max((column.id for column in table.columns), default=0) + 1}"
     translation, extra, recording = Translation(session, {}), "", []
     translation.bring_in(table, "", alias="")
     if computed := rules.pop(exp.ComputedColumnConstraint, None):
@@ -118,7 +123,7 @@ def _column(session, table, node, in_key=False):
             given.sql() if (given := identity.args.get(part)) else 1
             for part in ("start", "increment")
         )
-        recording += _identity(table, f"c{len(table.columns) + 1}", seed, step)
+        recording += _identity(table, stored, seed, step)
     if kind.name == "timestamp":
         extra = f"DEFAULT {NEXT_STAMP}"
     reference = rules.pop(exp.Reference, None)
@@ -129,7 +134,6 @@ def _column(session, table, node, in_key=False):
         raise SqlError(8147, "Could not create IDENTITY attribute on nullable column.")
     if rules:
         raise Unsupported(node.sql("tsql"))
-    stored = f"c{len(table.columns) + 1}"
     column = catalog.Column(node.name, stored, kind, nullable, bool(identity), bool(computed))
     table.columns.append(column)
     definition = f"{stored} {_storage(kind)} {extra} {'' if nullable else 'NOT NULL'}"
@@ -203,6 +207,10 @@ def _alter(session, table, action):
             return [f"{alter} ADD {definition}", *recording]
         case exp.AddConstraint(expressions=[exp.PrimaryKey() as key]):
             return add_key(table, [each.this.name for each in key.expressions], clustered=True)
+        case exp.Drop(kind="COLUMN"):
+            column = table.must_have(action.args["tables"][0].name)
+            which = f"(object_id, column_id) = ({table.id}, {column.id})"
+            return [f"{alter} DROP {column.stored}", f"DELETE FROM sys.columns WHERE {which}"]
         case exp.AlterColumn():
             only(action, "this", "dtype", "collate", "allow_null")
             old, collate = table.must_have(action.name), action.args.get("collate")

@@ -7,6 +7,7 @@ from tests.tds.parsing import parse
 
 NAME = Type("nvarchar", 128)
 _PROPERTIES = {"ServerName": "simulator", "ProductVersion": "16.0.4096.0", "EngineEdition": "3"}
+COMING_STAMP = "(SELECT last_value + is_called::int FROM sys.stamps)"
 _CLOCKS = {
     "GETDATE": Type("datetime"),
     "SYSDATETIME": Type("datetime2", scale=7),
@@ -42,7 +43,20 @@ def call(session, name, arguments):
         case "USER_NAME" | "SUSER_SNAME", []:
             return constant(session.login.name, NAME)
         case "CURRENT_TRANSACTION_ID", []:
-            return Value("txid_current()", BIGINT)
+            return constant(session.began if session.depth else session.server.now(), BIGINT)
+        case "CHANGE_TRACKING_CURRENT_VERSION", []:
+            return Value("sys.version()", BIGINT)
+        case "CHANGE_TRACKING_MIN_VALID_VERSION", [table]:
+            which = f"object_id = {table.sql} AND {session.may('VIEW CHANGE TRACKING')}"
+            lowest = f"SELECT min_valid_version FROM sys.change_tracking_tables WHERE {which}"
+            return Value(f"({lowest})", BIGINT)
+        case "MIN_ACTIVE_ROWVERSION", []:
+            stamps = [session.postgres.execute(f"SELECT {COMING_STAMP}").fetchone()[0]]
+            stamps += filter(None, (each.first_stamp for each in session.database.sessions()))
+            return constant(min(stamps).to_bytes(8), Type("binary", 8))
+        case "DATABASEPROPERTYEX", [_, which] if _text_of(which) == "Updateability":
+            state = "READ_ONLY" if session.database.read_only else "READ_WRITE"
+            return constant(f"nvarchar:{state}", Type("sql_variant"))
         case "SERVERPROPERTY", [which]:
             return constant(f"nvarchar:{_PROPERTIES[_text_of(which)]}", Type("sql_variant"))
         case "SQL_VARIANT_PROPERTY", [value, which] if _text_of(which) == "BaseType":
@@ -73,6 +87,8 @@ def call(session, name, arguments):
             return Value(f"{name}({value.sql})", value.type)
         case "SUM", [value] if value.type.name in datatypes.INTEGERS:
             return Value(f"sum({value.sql})::bigint", BIGINT if value.type == BIGINT else INT)
+        case "SUM", [value] if value.type.name == "decimal":
+            return Value(f"sum({value.sql})", Type("decimal", 38, value.type.scale))
         case "NCHAR", [code]:
             return constant(chr(int(code.sql.split("'")[1])), Type("nvarchar", 1))
         case "ABS", [value]:

@@ -46,6 +46,12 @@ def split(batch):
 @lru_cache(maxsize=512)
 def parse(statement):
     tokens = _TSQL.tokenize(statement)
+    # Without its keyword, CHANGETABLE(CHANGES t, 1) parses as any other function.
+    tokens = [
+        token
+        for n, token in enumerate(tokens)
+        if (tokens[n - 2].text, token.text) != ("CHANGETABLE", "CHANGES")
+    ]
     # NCHAR is also a type, so it is taken for the function only where values are listed.
     functions = _FUNCTIONS | ({"NCHAR"} if " VALUES " in statement else set())
     for token, following in zip(tokens, [*tokens[1:], None], strict=True):

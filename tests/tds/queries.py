@@ -32,7 +32,11 @@ class Translation:
         return f"{table.sql} AS {alias}"
 
     def _table(self, node, permission="SELECT"):
+        if isinstance(node, exp.Values):
+            return self._values(node)
         only(node, "this", "db", "alias", "hints")
+        if isinstance(node.this, exp.Anonymous):
+            return self._table_function(node.db, node.this)
         if isinstance(node.this, exp.OpenJSON):
             return self._json(node.this)
         table = catalog.resolve(self._session, node)
@@ -48,6 +52,27 @@ class Translation:
         elif hints - {"NOLOCK"}:
             raise Unsupported(f"the hints {hints}")
         return table
+
+    def _table_function(self, schema, node):
+        match schema, node.name, node.expressions:
+            case "", "CHANGETABLE", [exp.Column() as name, exp.Literal() as version]:
+                named = exp.Table(this=name.this, db=name.args.get("table"))
+                table = catalog.resolve(self._session, named)
+                self._session.touch(table, "VIEW CHANGE TRACKING")
+                return self._session.database.tracking.changes(
+                    self._session, table, int(version.name)
+                )
+            case "sys", "dm_db_log_stats", [exp.Anonymous(this="DB_ID")]:
+                return catalog.log_stats(self._session)
+        raise Unsupported(node.sql("tsql"))
+
+    def _values(self, node):
+        cells = zip(*(map(self.value, row.expressions) for row in node.expressions), strict=True)
+        values = [common(*column) for column in cells]
+        named = enumerate(zip(node.alias_column_names, values, strict=True), 1)
+        columns = [catalog.Column(name, f"column{n}", found[0].type) for n, (name, found) in named]
+        rows = (", ".join(value.sql for value in row) for row in zip(*values, strict=True))
+        return catalog.Table(f"(VALUES {', '.join(f'({row})' for row in rows)})", columns)
 
     def _json(self, node):
         only(node, "this", "expressions")

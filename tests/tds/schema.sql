@@ -5,13 +5,15 @@ CREATE COLLATION sys.wide
     (provider = icu, locale = 'und-u-ks-level2-kr-latn-digit-punct', deterministic = false);
 CREATE SEQUENCE sys.ids START 1000;
 CREATE SEQUENCE sys.stamps START 2001;
+CREATE SEQUENCE sys.hobts;
 
 CREATE TABLE sys.schemas (schema_id int DEFAULT nextval('sys.ids'), name text UNIQUE);
 INSERT INTO sys.schemas VALUES (1, 'dbo');
 CREATE TABLE sys.objects (
     object_id int PRIMARY KEY, schema_id int, name text, type text DEFAULT 'U ',
     is_ms_shipped bool DEFAULT false, is_external bool DEFAULT false,
-    parent_object_id int REFERENCES sys.objects ON DELETE CASCADE, temporal_type int DEFAULT 0);
+    parent_object_id int REFERENCES sys.objects ON DELETE CASCADE, temporal_type int DEFAULT 0,
+    modify_date numeric DEFAULT 6.3e17, hobt_id bigint DEFAULT nextval('sys.hobts'));
 CREATE UNIQUE INDEX ON sys.objects (schema_id, lower(name));
 CREATE VIEW sys.tables AS SELECT * FROM sys.objects WHERE type = 'U ';
 CREATE VIEW sys.views AS SELECT * FROM sys.objects WHERE type = 'V ';
@@ -60,7 +62,8 @@ CREATE FUNCTION sys.count_rows(id int) RETURNS bigint LANGUAGE plpgsql STABLE AS
 DECLARE n bigint;
 BEGIN EXECUTE 'SELECT count(*) FROM t' || id INTO n; RETURN n; END $$;
 CREATE VIEW sys.partitions AS
-    SELECT object_id, object_id AS partition_id, 1 AS index_id, sys.count_rows(object_id) AS rows
+    SELECT object_id, object_id AS partition_id, 1 AS index_id, sys.count_rows(object_id) AS rows,
+           1 AS partition_number, hobt_id
     FROM sys.tables;
 CREATE VIEW sys.allocation_units AS
     SELECT object_id AS container_id, pg_table_size(to_regclass('t' || object_id)) / 8192 AS used_pages

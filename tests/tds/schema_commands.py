@@ -5,11 +5,11 @@ from tests.tds.commands import command
 from tests.tds.errors import SqlError
 from tests.tds.parsing import parse
 
-_NAME = r"(?:\w+|\[(?:[^\]]|\]\])+\])"
-_TABLE = rf"((?:{_NAME}\.)?{_NAME})"
-_LIST = rf"\(({_NAME}(?: DESC)?(?:, {_NAME}(?: DESC)?)*)\)"
+NAME = r"(?:\w+|\[(?:[^\]]|\]\])+\])"
+TABLE = rf"((?:{NAME}\.)?{NAME})"
+_LIST = rf"\(({NAME}(?: DESC)?(?:, {NAME}(?: DESC)?)*)\)"
 _ACTION = "|".join(constraints.ACTIONS)
-_ADD = rf"ADD CONSTRAINT ({_NAME})"
+_ADD = rf"ADD CONSTRAINT ({NAME})"
 
 
 def _bare(name):
@@ -20,7 +20,7 @@ def _table(session, name):
     return definitions.to_alter(session, parse(f"DELETE FROM {name}").this)
 
 
-@command(rf"ALTER TABLE {_TABLE} ADD PRIMARY KEY NONCLUSTERED {_LIST}")
+@command(rf"ALTER TABLE {TABLE} ADD PRIMARY KEY NONCLUSTERED {_LIST}")
 def _add_heap_key(session, name, columns):
     table = _table(session, name)
     names = [column.name for column, _ in constraints.listed(table, columns)]
@@ -28,7 +28,7 @@ def _add_heap_key(session, name, columns):
 
 
 @command(
-    rf"CREATE (UNIQUE )?INDEX ({_NAME}) ON {_TABLE} {_LIST}(?: INCLUDE {_LIST})?(?: WHERE (.+))?"
+    rf"CREATE (UNIQUE )?INDEX ({NAME}) ON {TABLE} {_LIST}(?: INCLUDE {_LIST})?(?: WHERE (.+))?"
 )
 def _create_index(session, unique, index, name, keys, *rest):
     table = _table(session, name)
@@ -37,7 +37,7 @@ def _create_index(session, unique, index, name, keys, *rest):
     )
 
 
-@command(rf"ALTER TABLE {_TABLE} {_ADD} UNIQUE {_LIST}")
+@command(rf"ALTER TABLE {TABLE} {_ADD} UNIQUE {_LIST}")
 def _add_unique(session, name, index, keys):
     table = _table(session, name)
     session.define(
@@ -45,27 +45,27 @@ def _add_unique(session, name, index, keys):
     )
 
 
-@command(rf"ALTER TABLE {_TABLE} {_ADD} CHECK \((.+)\)")
+@command(rf"ALTER TABLE {TABLE} {_ADD} CHECK \((.+)\)")
 def _add_check(session, name, check, sql):
     table = _table(session, name)
     session.define(table.id, constraints.check(session, table, _bare(check), sql))
 
 
-@command(rf"ALTER TABLE {_TABLE} ADD (?:CONSTRAINT ({_NAME}) )?DEFAULT (.+) FOR ({_NAME})")
+@command(rf"ALTER TABLE {TABLE} ADD (?:CONSTRAINT ({NAME}) )?DEFAULT (.+) FOR ({NAME})")
 def _add_default(session, name, constraint, sql, column):
     table, constraint = _table(session, name), constraint and _bare(constraint)
     column = table.must_have(_bare(column))
     session.define(table.id, constraints.default(session, table, column, sql, constraint))
 
 
-@command(rf"DROP INDEX ({_NAME}) ON {_TABLE}")
+@command(rf"DROP INDEX ({NAME}) ON {TABLE}")
 def _drop_index(session, index, name):
     table = _table(session, name)
     session.define(table.id, constraints.drop_index(session, table, _bare(index)))
 
 
 @command(
-    rf"ALTER TABLE {_TABLE} (WITH NOCHECK )?{_ADD} FOREIGN KEY {_LIST} REFERENCES {_TABLE} {_LIST}"
+    rf"ALTER TABLE {TABLE} (WITH NOCHECK )?{_ADD} FOREIGN KEY {_LIST} REFERENCES {TABLE} {_LIST}"
     rf"(?: ON DELETE ({_ACTION}))?(?: ON UPDATE ({_ACTION}))?"
 )
 def _add_foreign_key(session, name, unchecked, key, ours, parent, theirs, *actions):
@@ -79,7 +79,7 @@ def _add_foreign_key(session, name, unchecked, key, ours, parent, theirs, *actio
     session.define(table.id, made)
 
 
-@command(rf"ALTER TABLE {_TABLE} (DROP|NOCHECK|WITH CHECK CHECK) CONSTRAINT ({_NAME})")
+@command(rf"ALTER TABLE {TABLE} (DROP|NOCHECK|WITH CHECK CHECK) CONSTRAINT ({NAME})")
 def _change_constraint(session, name, how, constraint):
     table = _table(session, name)
     session.define(table.id, constraints.change(session, table, _bare(constraint), how.upper()))
@@ -102,12 +102,12 @@ def _reseed(session, name, value):
     session.define(None, [f"SELECT setval('i{table.id}', {value}, is_called) FROM i{table.id}"])
 
 
-@command(rf"UPDATE STATISTICS {_TABLE}")
+@command(rf"UPDATE STATISTICS {TABLE}")
 def _update_statistics(session, name):
     session.define(None, [f"ANALYZE {_table(session, name).sql}"])
 
 
-@command(rf"ALTER TABLE {_TABLE} DISABLE TRIGGER \[(\w+)\]")
+@command(rf"ALTER TABLE {TABLE} DISABLE TRIGGER \[(\w+)\]")
 def _disable_trigger(session, name, trigger):
     change = f"UPDATE sys.triggers SET is_disabled = true WHERE name = '{trigger}'"
     session.define(_table(session, name).id, [change])

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -15,8 +15,10 @@ import psycopg
 
 from tests.support.servers import wait_for
 from tests.tds import catalog
+from tests.tds.capture import CaptureJob
 from tests.tds.conversation import Conversation
 from tests.tds.errors import Cut, SqlError
+from tests.tds.tracking import ChangeTracking
 
 _TICKS_TO_1970 = 719_162 * 864_000_000_000
 _TICKS_APART = 40_000
@@ -48,7 +50,8 @@ class Simulator:
         self.admin = self.connect("postgres")
         self.admin.execute(f"CREATE DATABASE {self._template}")
         with self.connect(self._template) as template:
-            template.execute(Path(__file__).with_name("schema.sql").read_text())
+            for script in ("schema.sql", "feeds.sql"):
+                template.execute(Path(__file__).with_name(script).read_text())
             self.system_views = catalog.stored_views(template)
         self.databases, self.sessions, self.logins = {}, {}, {}
         self._clock, self._last, self._ids = threading.Lock(), 0, count(5)
@@ -110,6 +113,19 @@ class SimulatedDatabase:
         self.counts_truncate = self.counts_at_commit = False
         self.counts_updates = True
         """False is trace flag 2330: the timestamps stay, and stop moving."""
+        self.switch_moves = {"modify_date", "hobt_id"}
+        self.tracking, self.capture = ChangeTracking(self), CaptureJob(self)
+        self.log_records = 0
+        """Counts whatever moves the end of the log."""
+        self.replica, self.read_only = None, False
+
+    @contextmanager
+    def storage(self):
+        postgres = self.borrow()
+        try:
+            yield postgres
+        finally:
+            self.give_back(postgres)
 
     def borrow(self):
         try:
@@ -160,6 +176,7 @@ class SimulatedDatabase:
             session.hang_up()
         wait_for(lambda: not self.sessions(), every=0.002)
         self.updates.clear()
+        self.capture.sessions.clear()
 
     def _let_go(self):
         updates = dict(self.updates)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import psycopg
 from sqlglot import exp
 
-from tests.tds import catalog, definitions, schema_commands  # noqa: F401 (it registers them)
+from tests.tds import catalog, definitions, feed_commands, schema_commands  # noqa: F401 (commands)
 from tests.tds.commands import COMMANDS, command
 from tests.tds.errors import Cut, SqlError, Unsupported
+from tests.tds.functions import COMING_STAMP
 from tests.tds.parsing import parse
 from tests.tds.queries import Translation
 
@@ -35,7 +36,8 @@ class Session:
         self.depth = self.row_count = 0
         self.snapshot = self.abort_on_error = False
         self.context_info, self.identity_on, self.bulk_into = b"", None, None
-        self._began, self._altered, self._written, self._variables = None, set(), set(), {}
+        self.began = self.first_stamp = None
+        self._altered, self._written, self._variables = set(), set(), {}
 
     def close(self):
         self.database.give_back(self.postgres)
@@ -47,10 +49,12 @@ class Session:
         if not self.may(permission):
             on = f"'{table.name}', database '{self.database.name}', schema '{table.schema}'"
             raise SqlError(229, f"The {permission} permission was denied on the object {on}.")
+        if table.schema == "cdc" and not self.may("SELECT ON SCHEMA::cdc"):
+            raise SqlError(229, f"The SELECT permission was denied on the object '{table.name}'.")
         if self.snapshot and self.depth:
             if not self.database.snapshots:
                 raise SqlError(3952, "Snapshot isolation is not allowed in this database.")
-            if self.database.altered.get(table.id, 0) > self._began:
+            if self.database.altered.get(table.id, 0) > self.began:
                 raise SqlError(3961, "Snapshot isolation transaction failed: a DDL statement ran.")
 
     def run(self, statement, parameters, in_rpc):
@@ -86,18 +90,31 @@ class Session:
             rows, self.row_count = self._apply([*translation.locks, query], keep=holds)
             return Result(columns, rows)
         if isinstance(node, exp.Insert | exp.Update | exp.Delete):
-            _, self.row_count = self._apply([getattr(translation, node.key)(node)])
+            statement = getattr(translation, node.key)(node)
+            self._take_stamp()
+            try:
+                _, self.row_count = self._apply([statement])
+            finally:
+                self.first_stamp = self.first_stamp if self.depth else None
             self._wrote(translation.written.id)
             if isinstance(node, exp.Insert) and self.identity_on == translation.written.id:
                 self._apply([definitions.follow_identity(translation.written)])
             return None
         table, statements = definitions.define(self, node)
-        self.define(table, statements)
+        self.define(table, statements, dated=not isinstance(node, exp.TruncateTable))
         if isinstance(node, exp.TruncateTable) and self.database.counts_truncate:
             self._wrote(table)
         return None
 
-    def define(self, table, statements):
+    def _take_stamp(self):
+        """No rowversion that this transaction gives out will be lower."""
+        if self.first_stamp is None:
+            self.first_stamp = self.postgres.execute(f"SELECT {COMING_STAMP}").fetchone()[0]
+
+    def define(self, table, statements, dated=True):
+        if table and dated:
+            date = f"modify_date = {self.server.now()} WHERE object_id = {table}"
+            statements = [*statements, f"UPDATE sys.objects SET {date}"]
         if statements:
             self._apply(statements)
         self._altered.add(table)
@@ -105,6 +122,7 @@ class Session:
             self._publish()
 
     def _wrote(self, table):
+        self.database.log_records += 1
         if self.database.counts_at_commit and self.depth:
             self._written.add(table)
         else:
@@ -128,6 +146,8 @@ class Session:
         return cursor.fetchall() if cursor.description else None, cursor.rowcount
 
     def _publish(self):
+        self.database.log_records += bool(self._altered or self.first_stamp)
+        self.first_stamp = None
         self.database.altered |= dict.fromkeys(self._altered, self.server.now())
         for table in self._written:
             self.database.note_update(table)
@@ -145,7 +165,7 @@ class Session:
         if not self.depth:
             level = "REPEATABLE READ" if self.snapshot else "READ COMMITTED"
             self.postgres.execute(f"BEGIN ISOLATION LEVEL {level}")
-            self._began = self.server.now()
+            self.began = self.server.now()
         self.depth += 1
 
     @command("(COMMIT|ROLLBACK) TRANSACTION", batch_only=True)

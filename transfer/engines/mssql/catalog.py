@@ -9,6 +9,7 @@ from transfer.engines.mssql.connection import Connection, quote
 from transfer.errors import Failed
 from transfer.model.tables import Column, Size, Table, TableName
 
+OPENJSON_LEVEL = 130
 _OLDEST_VERSION = 13
 _AZURE_EDITIONS = (5, 8)
 
@@ -90,6 +91,10 @@ class Database:
     @property
     def allows_snapshots(self) -> bool:
         return self.snapshot_state == 1
+
+    @property
+    def has_json(self) -> bool:
+        return self.compatibility >= OPENJSON_LEVEL
 
     @property
     def place(self) -> str:

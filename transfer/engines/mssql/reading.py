@@ -21,6 +21,7 @@ from transfer.model.types import Kind
 _AS_THEY_ARE = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
 _UTF_16 = ("nchar", "nvarchar", "ntext", "sql_variant")
 _MOST_ROWS = 65_536
+_MISFIT = r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
 
 
 def read(connection: Connection, table: Table, rows: Rows) -> Batches:
@@ -33,7 +34,7 @@ def read(connection: Connection, table: Table, rows: Rows) -> Batches:
     try:
         with closing(connection.stream(query, rows.parameters, fetched, batch_rows)) as stream:
             for arrays in stream:
-                suspects.update(i for i in wide if _has_replacement(arrays[i]))
+                suspects.update(i for i in wide if has_replacement(arrays[i]))
                 parsed = [_parsed(table, arrays, index) for index in range(len(arrays))]
                 yield values.conform(table, parsed)
     except UnicodeError:
@@ -42,7 +43,26 @@ def read(connection: Connection, table: Table, rows: Rows) -> Batches:
     _check_unicode(connection, table, rows, sorted(suspects), batch_rows)
 
 
-def _has_replacement(array: pa.Array) -> bool:
+def from_texts(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
+    """What `read` would give for the values that `types.to_text` has spelled so.
+
+    A row that `read` could not give is left out, since no target can have been given it.
+    """
+    for index, column in enumerate(table.columns):
+        if column.type.kind in types.TIMES.values():
+            fitting = pc.invert(pc.match_substring_regex(texts[index], _MISFIT))
+            texts = [array.filter(fitting) for array in texts]
+    arrays = [_as_fetched(*pair) for pair in zip(table.columns, texts, strict=True)]
+    return values.conform(table, [_parsed(table, arrays, index) for index in range(len(arrays))])
+
+
+def _as_fetched(column: Column, texts: pa.Array) -> pa.Array:
+    if column.type.kind is Kind.BINARY:
+        return pa.array([bytes.fromhex(text[2:]) for text in texts.to_pylist()], pa.binary())
+    return texts.cast(_selection(column)[1])
+
+
+def has_replacement(array: pa.Array) -> bool:
     data = array.buffers()[2]
     return data is not None and "\ufffd".encode() in data.to_pybytes()
 
@@ -101,9 +121,7 @@ def _parsed(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
 
     sql = types.parse(column.declared)
     if types.misfit(sql, column.name):
-        lossy = pc.match_substring_regex(
-            array, r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
-        )
+        lossy = pc.match_substring_regex(array, _MISFIT)
         if (row := pc.index(lossy, True).as_py()) >= 0:
             why = (
                 f"{array[row]} has a seventh digit or an offset, which {kind},"

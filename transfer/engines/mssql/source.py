@@ -1,32 +1,15 @@
-"""SQL Server as a source. A snapshot cannot be shared, so one connection feeds every worker."""
+"""SQL Server as a source."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack
 from typing import ClassVar
-from uuid import uuid4
 
-from transfer.engines.mssql import catalog, chunks, reading, structure, types
-from transfer.engines.mssql.connection import Connection, Server, quote
-from transfer.engines.one_reader import OneReader
-from transfer.engines.protocols import Batches, Choose, Options, View
-from transfer.errors import BadUsage, Failed, TransferError, ViewLost
+from transfer.engines.feeds import Feed
+from transfer.engines.mssql.connection import Connection, Server
+from transfer.engines.mssql.feed import MssqlFeed
+from transfer.engines.mssql.view import MssqlView
+from transfer.engines.protocols import Choose, Options, View
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
-from transfer.model.structure import Structure
-from transfer.model.tables import Size, Span, Split, Table, TableName
-from transfer.safety.evidence import SourceEvidence, TableEvidence
-
-# Not UPDLOCK: it lets inserts through, and escalates to a lock that shuts readers out.
-_HINTS = {Locking.SNAPSHOT: "", Locking.UPDATE_LOCK: "TABLOCK, HOLDLOCK", Locking.NO_LOCK: "NOLOCK"}
-
-_CHOICES = """Choose one:
-  ALTER DATABASE {database} SET ALLOW_SNAPSHOT_ISOLATION ON;
-      Blocks no one. From then on, updates keep old row versions in tempdb and add 14 bytes to a row.
-  --locking update-lock
-      Changes no setting. Writers to the job's tables wait until the rows have been read.
-  --locking no-lock
-      Blocks no one. Rows may be missed, repeated or uncommitted, and the run cannot be resumed."""
 
 
 class MssqlSource:
@@ -50,144 +33,5 @@ class MssqlSource:
             cleanup.pop_all()
         return view
 
-
-class MssqlView:
-    def __init__(self, connection: Connection, choose: Choose, locking: Locking) -> None:
-        self._connection, self._hints, self._lost = connection, _HINTS[locking], False
-        self._reader = OneReader(self._read)
-        self._database = database = catalog.database(connection)
-        if locking is Locking.SNAPSHOT and not database.allows_snapshots:
-            raise BadUsage(
-                f"The source database {database.name} does not allow snapshots.",
-                _CHOICES.format(database=quote(database.name)),
-            )
-        identity = catalog.identity(connection, database)
-        views = catalog.view_names(connection, database)
-        names = choose([*catalog.table_names(connection, database), *views])
-        others = structure.other_objects(connection, database, set(names))
-        # Before a snapshot, so that a write which it misses moves them afterwards.
-        updates = catalog.last_updates(connection)
-
-        if locking is Locking.SNAPSHOT:
-            connection.execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")
-        connection.execute("BEGIN TRANSACTION")
-        hinted = f" WITH ({self._hints})" if self._hints else ""
-        for name in names:
-            # Takes the lock, or fixes the snapshot. TOP (0) might never touch the table.
-            connection.execute(f"SELECT TOP (1) 1 FROM {catalog.qualified(name)}{hinted}")
-        if locking is Locking.UPDATE_LOCK and updates is not None:
-            updates = catalog.last_updates(connection)
-        self._relations = {name: self._relation(name) for name in names}
-        self._check_nothing_is_hidden()
-
-        tables = tuple(
-            TableEvidence.of(r.table, updated=self._updated(updates, r))
-            for r in self._relations.values()
-        )
-        self.place = database.place
-        self.evidence = SourceEvidence(
-            uuid4().hex, identity, tables, started=database.started, left_behind=others
-        )
-
-    def _relation(self, name: TableName) -> catalog.Relation:
-        if relation := catalog.relation(self._connection, name):
-            return relation
-        raise ViewLost(f"The source's table {name} was dropped while it was being opened.")
-
-    def _updated(
-        self, updates: dict[int, str | None] | None, relation: catalog.Relation
-    ) -> str | None:
-        if not relation.is_table:
-            return None
-        if updates is None:
-            return f"hidden; to see it, GRANT VIEW SERVER STATE TO {quote(self._database.login)};"
-        return updates.get(relation.id) or "none since the database was opened"
-
-    def _check_nothing_is_hidden(self) -> None:
-        """The server would hand over fewer rows, or other values, without a word."""
-        filters = catalog.row_filters(self._connection)
-        for name, relation in self._relations.items():
-            if policy := filters.get(relation.id):
-                raise Failed(
-                    f"The security policy {policy} may hide rows of {name}.",
-                    "Turn the policy off for the copy, or leave the table out with --exclude.",
-                )
-            if relation.encrypted:
-                column = relation.encrypted[0]
-                raise Failed(
-                    f'Column "{column}" of {name} is Always Encrypted.',
-                    "Leave the table out with --exclude.",
-                )
-            if relation.masked and not catalog.may(self._connection, "UNMASK"):
-                raise Failed(
-                    f'Column "{relation.masked[0]}" of {name} is masked for this user.',
-                    f"GRANT UNMASK TO {quote(self._database.user)};",
-                )
-
-    @contextmanager
-    def _in_view(self) -> Iterator[None]:
-        """Some errors roll the transaction back yet leave the connection reading newer rows."""
-        if not self.alive():
-            raise ViewLost("The source's transaction has ended.")
-        try:
-            yield
-        except TransferError as error:
-            # After a plain failure, such as a slip in a filter, the server can say if it goes on.
-            self._lost = not isinstance(error, Failed)
-            raise
-
-    def describe(self, name: TableName) -> tuple[Table, Size]:
-        relation = self._relations[name]
-        with self._in_view():
-            return self._surveyed(relation), catalog.size(self._connection, relation)
-
-    def _surveyed(self, relation: catalog.Relation) -> Table:
-        """Most seven-digit columns never use the seventh, and are more use as times than as text."""
-        table = relation.table
-        tests = {
-            column.name: f"MAX(CASE WHEN {misfit} THEN 1 ELSE 0 END)"
-            for column in table.columns
-            if (misfit := types.misfit(relation.type_of(column.name), quote(column.name)))
-        }
-        if not tests:
-            return table
-        rows = chunks.rows_of(relation, self._hints, Span())
-        query = f"SELECT {', '.join(tests.values())} {rows.sql}"
-        found = self._connection.execute(query, rows.parameters)[0]
-        fitting = {name for name, any_misfit in zip(tests, found, strict=True) if not any_misfit}
-        columns = tuple(
-            replace(c, type=types.narrowed(relation.type_of(c.name))) if c.name in fitting else c
-            for c in table.columns
-        )
-        return replace(table, columns=columns)
-
-    def structure(self, name: TableName) -> Structure:
-        with self._in_view():
-            return structure.structure(self._connection, self._relations[name])
-
-    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        relation = self._relations[table.name]
-        relation = replace(relation, table=replace(relation.table, key=table.key))
-        with self._in_view():
-            return chunks.split(self._connection, relation, self._hints, size, chunk_rows)
-
-    def reader(self, raw: bool) -> OneReader:
-        return self._reader
-
-    def _read(self, table: Table, span: Span) -> Batches:
-        rows = chunks.rows_of(self._relations[table.name], self._hints, span, table.where)
-        with self._in_view():
-            yield from reading.read(self._connection, table, rows)
-
-    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
-        """Not even a rowversion and a count would prove it: SWITCH brings in rows with old stamps."""
-        return False
-
-    def alive(self) -> bool:
-        try:
-            return not self._lost and self._connection.execute("SELECT @@TRANCOUNT") == [(1,)]
-        except TransferError:
-            return False
-
-    def close(self) -> None:
-        self._connection.close()
+    def feed(self, job: str, run: str) -> Feed:
+        return MssqlFeed(Server(self._endpoint, self._options))

@@ -19,7 +19,6 @@ from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
 from transfer.model.tables import LEDGER_PREFIX, Span, Table, TableName
 
-_OPENJSON_LEVEL = 130
 _POLL_SECONDS = 0.05
 
 
@@ -72,11 +71,12 @@ class MssqlSession(SqlTables):
         self._database = database = catalog.database(connection)
         self.dialect = MssqlDialect(database.collation)
         self.default_schema, self.place = database.default_schema, database.place
-        if database.compatibility < _OPENJSON_LEVEL:
+        if not database.has_json:
             raise Failed(
                 f"The target database has compatibility level {database.compatibility},"
                 " which lacks OPENJSON.",
-                f"ALTER DATABASE {quote(database.name)} SET COMPATIBILITY_LEVEL = {_OPENJSON_LEVEL};",
+                f"ALTER DATABASE {quote(database.name)}"
+                f" SET COMPATIBILITY_LEVEL = {catalog.OPENJSON_LEVEL};",
             )
         self._hints = ""
         if write:

@@ -235,3 +235,9 @@ def from_text(sql: SqlType, text: str) -> str:
         case "xml":
             return f"CONVERT(xml, {text}, 1)"
     return f"CONVERT({sql.bare}, {text}{', 121' if sql.base in _DATED else ''})"
+
+
+def digest(texts: list[str]) -> str:
+    """Equal only for the same characters and the same NULLs. The server can hash-join on it."""
+    parts = [f"ISNULL(HASHBYTES('SHA2_256', {text}), 0x00)" for text in texts]
+    return f"HASHBYTES('SHA2_256', CONVERT(varbinary(max), 0x00) + {' + '.join(parts)})"

@@ -68,7 +68,7 @@ def check_code_pages(connection: Connection, table: Table, batch: pa.RecordBatch
             continue
         rows, parameters = as_json([array.take(risky), risky.cast(pa.string())])
         back = f"CONVERT(nvarchar(max), {types.from_text(sql, 'j.c0')})"
-        changed = f"{_digest([back])} <> {_digest(['j.c0'])}"
+        changed = f"{types.digest([back])} <> {types.digest(['j.c0'])}"
         query = f"SELECT TOP (1) CONVERT(int, j.c1) FROM {rows} AS j WHERE {changed}"
         for (row,) in connection.execute(query, parameters):
             why = f"the target's {column.declared} cannot hold all its characters"
@@ -79,7 +79,7 @@ def delete(
     connection: Connection, table: Table, indexed: tuple[str, ...], batch: pa.RecordBatch
 ) -> int:
     def digest(columns: list[tuple[Column, str]]) -> str:
-        return _digest([types.to_text(types.parse(c.declared), value) for c, value in columns])
+        return types.digest([types.to_text(types.parse(c.declared), value) for c, value in columns])
 
     ours = [(column, f"t.{quote(column.name)}") for column in table.columns]
     theirs = list(zip(table.columns, _typed(table), strict=True))
@@ -92,9 +92,3 @@ def delete(
         f" WHERE EXISTS (SELECT 1 FROM {rows} AS j WHERE {' AND '.join(same)}); SELECT @@ROWCOUNT"
     )
     return int(connection.execute(statement, parameters)[0][0])
-
-
-def _digest(texts: list[str]) -> str:
-    """Equal only for the same characters and the same NULLs. The server can hash-join on it."""
-    parts = [f"ISNULL(HASHBYTES('SHA2_256', {text}), 0x00)" for text in texts]
-    return f"HASHBYTES('SHA2_256', CONVERT(varbinary(max), 0x00) + {' + '.join(parts)})"

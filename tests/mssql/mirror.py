@@ -1,0 +1,75 @@
+"""The least that can use a feed: rows in memory, changed only as the feed says."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import make_url
+
+from transfer.engines.changes import Changes
+from transfer.engines.mssql.source import MssqlSource
+from transfer.engines.protocols import Options
+from transfer.job.urls import Endpoint
+from transfer.model.plan import Locking
+from transfer.model.tables import Span
+from transfer.safety.reasons import Refused
+
+TABLE = "CREATE TABLE t (id int PRIMARY KEY, v int)"
+ROWS = "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)"
+
+
+def _rows(batches):
+    return [row for b in batches for row in zip(*(c.to_pylist() for c in b.columns), strict=True)]
+
+
+class Mirror:
+    def __init__(self, database, folder, url=None, locking=Locking.SNAPSHOT, keys=None):
+        endpoint = Endpoint("source", make_url(url or database.url))
+        self._database, self._folder, self._locking = database, folder, locking
+        self._source = MssqlSource(endpoint, Options(1, 1, folder))
+        self._keys, self._held = keys or {}, {}
+        self.feed, self.position = self._source.feed("job", "run"), None
+
+    def view(self):
+        return closing(self._source.open_view(list, self._locking))
+
+    def tables(self, view):
+        found = (view.describe(each.name)[0] for each in view.evidence.tables)
+        return [replace(t, key=self._keys.get(t.name.name, t.key)) for t in found]
+
+    def survey(self):
+        with self.view() as view:
+            return self.feed.survey(view, self.tables(view))
+
+    def round(self, meanwhile=lambda: None, tick=lambda: None):
+        """Checks that it ends as the source was for its view. Returns why each table was compared."""
+        expected = self._database.contents()
+        with self.view() as view, closing(Changes(self._folder, tick)) as self.changes:
+            meanwhile()
+            tables = self.tables(view)
+            reached = self.feed.read(view, tables, self.position, self.changes)
+            self.read_again = 0
+            self._held = {table.name.name: self._applied(view, table) for table in tables}
+        self.position = reached.position
+        held = {name: self._database.counted(rows) for name, rows in self._held.items()}
+        assert held == expected
+        return {name.name: why for name, why in self.changes.compare.items()}
+
+    def refusal(self, **options):
+        with pytest.raises(Refused) as refused:
+            self.round(**options)
+        [reason] = refused.value.reasons
+        return reason.code
+
+    def _applied(self, view, table):
+        reader = view.reader(raw=False)
+        if self.position is None or table.name in self.changes.compare:
+            return _rows(reader.read(table, Span()))
+        rows = self._held[table.name.name]
+        places = [table.columns.index(table.column(name)) for name in table.key]
+        for keys in self.changes.keys(table.name):
+            gone = set(_rows([view.typed(table.identifying, keys)]))
+            found = _rows(reader.read(replace(table, where=view.among(table, keys)), Span()))
+            rows = [row for row in rows if tuple(row[i] for i in places) not in gone] + found
+            self.read_again += len(found)
+        return rows

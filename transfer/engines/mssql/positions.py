@@ -1,0 +1,40 @@
+"""How far a feed has got, and what each table was like there."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+
+@dataclass(frozen=True)
+class Commit:
+    number: int = 0
+    """A Change Tracking version or an LSN. A restored database gives out the same ones again."""
+    time: str | None = None
+    """Which tells the two apart, where the server shows it."""
+
+
+@dataclass(frozen=True)
+class Followed:
+    definition: str
+    """A digest of whatever DDL moves."""
+    occupied: bool
+    key_sum: int | None = None
+    """Of the hashes of its keys, where Change Tracking may give another spelling of one."""
+    instances: dict[str, int | None] = field(default_factory=dict)
+    """The lowest LSN of each capture instance."""
+
+
+@dataclass(frozen=True)
+class Position:
+    identity: str
+    version: Commit
+    lsn: Commit
+    tables: dict[str, Followed]
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def loads(cls, document: str) -> "Position":
+        parts = json.loads(document)
+        tables = {name: Followed(**facts) for name, facts in parts["tables"].items()}
+        return cls(parts["identity"], Commit(**parts["version"]), Commit(**parts["lsn"]), tables)
