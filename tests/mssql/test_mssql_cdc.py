@@ -93,7 +93,7 @@ def test_capture_instances_come_and_go(mssql, job, mirror):
     mssql.run("ALTER TABLE t ADD w int")
     copy.round()
     mssql.run("UPDATE t SET w = 1")
-    assert 'does not capture its column "w"' in copy.round()["t"]
+    assert '"w", which CDC does not capture' in copy.round()["t"]
     mssql.run("UPDATE t SET w = 2")
     mssql.capture("t", "second")
     assert "began again" in copy.round()["t"]

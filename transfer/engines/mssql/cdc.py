@@ -149,23 +149,23 @@ class Captured:
 
     @property
     def blind(self) -> str | None:
-        """Why some of its changes may not be listed at all."""
+        """Why some of its changes may not be listed at all, in words to follow its name."""
         if all(instance.missing for instance in self.instances):
-            return f'CDC does not capture its column "{self.instances[-1].missing[0]}"'
+            return f'has the column "{self.instances[-1].missing[0]}", which CDC does not capture'
         return None
 
     @property
     def nameless(self) -> str | None:
-        """Why its changes, though listed, do not give its keys."""
+        """Likewise, why its changes, though listed, do not give its keys."""
         key = self.table.key
         if not key:
-            return "it has no key"
+            return "has no key"
         captured = {name for instance in self.instances for name in instance.captured}
         if not (keyed.can_name(self.relation, key) and captured.issuperset(key)):
-            return "CDC does not give its key"
+            return "has a key that CDC does not give"
         for sql in map(self.relation.type_of, key):
             if sql.base in types.NARROW_TEXT and sql.collation != self.database.collation:
-                return "CDC may garble its key, whose collation is not the database's"
+                return "has a key that CDC may garble, its collation not being the database's"
         return None
 
     def reaching(self, since: int, then: Followed) -> Instance | None:
@@ -199,7 +199,7 @@ class Captured:
         if why := self.nameless:
             found = {text for (text,) in connection.execute(f"SELECT TOP (1) {lsn} {rows}")}
             if found:
-                changes.compare[self.table.name] = why
+                changes.compare[self.table.name] = f"it {why}"
         else:
             query = (
                 f"SELECT {lsn}, {', '.join(keyed.texts(self.relation, self.table.key, 'c'))} {rows}"

@@ -20,7 +20,7 @@ _DEFINITIONS = """
     LEFT JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2
     ORDER BY t.object_id, p.partition_number"""
 _UPDATEABILITY = "SELECT CONVERT(nvarchar(128), DATABASEPROPERTYEX(DB_NAME(), 'Updateability'))"
-UNFOLLOWED = "it has neither Change Tracking nor CDC that this user can read"
+UNFOLLOWED = "has neither Change Tracking nor CDC that this user can read"
 
 
 class Coverage:
@@ -59,15 +59,10 @@ class Coverage:
             way = self.of(table)
             if way is None and self._view.relations[table.name].table.key:
                 bare.append(table)
-            elif why := way.blind if way else "it has no primary key and no CDC":
-                survey.notes[table.name] = f"is compared in every round: {why}"
-            elif way and way.nameless:
-                survey.notes[table.name] = f"is compared whenever it changes: {way.nameless}"
+            elif why := (way.blind or way.nameless) if way else "has no primary key and no CDC":
+                survey.notes[table.name] = why
             elif isinstance(way, Tracked) and way.respellable:
-                survey.notes[table.name] = (
-                    "has all its keys read whenever it changes, and is compared if one has been"
-                    " spelled anew: Change Tracking gives only one spelling"
-                )
+                survey.notes[table.name] = "has a key of which Change Tracking gives one spelling"
         user = quote(self._view.database.user)
         if bare:
             names = ", ".join(str(table.name) for table in bare)

@@ -122,7 +122,8 @@ class _Reading:
         way, then = self._coverage.of(table), self._saved.tables.get(qualified(table.name))
         # The catalog is not part of a snapshot. Touching the table fails if it has run ahead.
         now = Followed(self._coverage.definition(table), self._view.touch(table.name))
-        why = way.blind if way else UNFOLLOWED
+        blind = way.blind if way else UNFOLLOWED
+        why = blind and f"it {blind}"
         if not why and not (then and then.definition == now.definition):
             why = "it was truncated, altered or replaced, or its tracking began again"
         if then and not why and isinstance(way, Tracked):

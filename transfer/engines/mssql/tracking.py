@@ -58,19 +58,19 @@ class Tracked:
 
     @property
     def blind(self) -> str | None:
-        """Why some of its changes may not be listed at all."""
+        """Why some of its changes may not be listed at all, in words to follow its name."""
         for column in self.relation.table.columns:
             if (base := self.relation.type_of(column.name).base) in ("text", "ntext", "image"):
-                return f'Change Tracking misses UPDATETEXT on its {base} column "{column.name}"'
+                return f'has the {base} column "{column.name}", where UPDATETEXT is not tracked'
         return None
 
     @property
     def nameless(self) -> str | None:
-        """Why its changes, though listed, do not give its keys."""
+        """Likewise, why its changes, though listed, do not give its keys."""
         key = self.table.key
         if keyed.can_name(self.relation, key) and set(key) <= set(self.relation.table.key):
             return None
-        return "Change Tracking does not give the key that the job uses"
+        return "has a key that Change Tracking does not give"
 
     @property
     def respellable(self) -> bool:
@@ -111,7 +111,7 @@ class Tracked:
             last = self.connection.execute(f"SELECT MAX(c.SYS_CHANGE_VERSION) FROM {changed}")[0][0]
             if last is None:
                 return set()
-            changes.compare[self.table.name] = why
+            changes.compare[self.table.name] = f"it {why}"
             return {str(last)}
         sources = {"c": changed}
         if self.respellable:
