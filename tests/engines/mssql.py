@@ -13,6 +13,7 @@ from tests.support.databases import Database
 from tests.support.servers import MissingServer
 
 PAIRS = [("mssql", "duckdb"), ("sqlite", "mssql")]
+FEED_PAIRS = [("mssql", "duckdb")]
 
 REAL_URL = os.environ.get("TRANSFER_TEST_MSSQL_URL")
 
@@ -129,6 +130,9 @@ class Mssql(Database):
             self.run(f"ALTER DATABASE {self.name} SET CHANGE_TRACKING = ON")
         for table in tables:
             self.run(f"ALTER TABLE {table} ENABLE CHANGE_TRACKING")
+
+    def enable_feed(self, *tables):
+        self.track(*filter(self.key, tables))
 
     def capture(self, table, instance=None, columns=None):
         """Turns on CDC."""

@@ -137,11 +137,12 @@ def default(session, table, column, sql, name=None):
     if column.identity or session.postgres.execute(query).rowcount:
         raise SqlError(1781, "Column already has a DEFAULT bound to it.")
     value = Translation(session, {}).value(parse(f"SELECT {sql}").expressions[0])
-    number, *listing = _object(session, table, name, "D ") if name else [_new_id(session)]
+    name = name or f"DF__{table.id}_{column.id}"
+    number, listing = _object(session, table, name, "D ")
     return [
-        *listing,
+        listing,
         f"ALTER TABLE {table.sql} ALTER {column.stored} SET DEFAULT {convert(value, column.type).sql}",
-        _row("default_constraints", number, _bracketed(sql)),
+        _row("default_constraints", number, _bracketed(sql), name),
         f"UPDATE sys.columns SET default_object_id = {number} WHERE {which}",
     ]
 
@@ -189,6 +190,13 @@ def _is_tree(links, root):
 
 def change(session, table, name, how):
     """`how` is DROP, NOCHECK or WITH CHECK CHECK."""
+    key = f"sys.indexes WHERE (object_id, name) = ({table.id}, {quoted(name)}) AND is_primary_key"
+    if how == "DROP" and session.postgres.execute(f"SELECT FROM {key}").rowcount:
+        return [
+            f"ALTER TABLE {table.sql} DROP CONSTRAINT p{table.id}, DROP CONSTRAINT w{table.id}",
+            f"DELETE FROM sys.index_columns WHERE object_id = {table.id} AND index_id < 3",
+            f"DELETE FROM {key}",
+        ]
     query = f"SELECT object_id FROM sys.objects WHERE (parent_object_id, name) = ({table.id}, {quoted(name)})"
     if not (found := session.postgres.execute(query).fetchone()):
         raise SqlError(3728, f"'{name}' is not a constraint.")
@@ -210,6 +218,23 @@ def change(session, table, name, how):
         f"{alter} VALIDATE CONSTRAINT k{found[0]}",
         f"UPDATE sys.foreign_keys SET is_not_trusted = false {own}",
     ]
+
+
+def check_alterable(session, table, old, new):
+    """A longer variable-length type, or allowing NULL, is all that a column in use can be given."""
+    same_base = (old.type.name, old.type.collation) == (new.type.name, new.type.collation)
+    longer = same_base and "var" in old.type.name and (new.type.size or 0) >= (old.type.size or 1e9)
+    retyped = old.type != new.type
+    which = f"object_id = {table.id} AND column_id = {old.id}"
+    users = {
+        f"sys.index_columns WHERE {which}": (retyped and not longer) or old.nullable > new.nullable,
+        f"sys.columns WHERE {which} AND default_object_id <> 0": not same_base,
+        f"sys.check_constraints WHERE parent_object_id = {table.id}"
+        f" AND strpos(definition, {quoted(f'[{old.name}]')}) > 0": retyped and not longer,
+    }
+    for rows, forbidden in users.items():
+        if forbidden and session.postgres.execute(f"SELECT FROM {rows}").rowcount:
+            raise SqlError(5074, f"An object is dependent on column '{old.name}'.")
 
 
 def arguments(sql):

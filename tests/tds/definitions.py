@@ -1,5 +1,7 @@
 """CREATE, ALTER, DROP and TRUNCATE, as statements on the stored table and on the system views."""
 
+from dataclasses import replace
+
 from sqlglot import exp
 
 from tests.tds import catalog, constraints, datatypes
@@ -215,29 +217,34 @@ def _alter(session, table, action):
             only(action, "this", "dtype", "collate", "allow_null")
             old, collate = table.must_have(action.name), action.args.get("collate")
             type = _collated(action.args["dtype"], collate and collate.name)
-            new = catalog.Column(
-                old.name, old.stored, type, action.args.get("allow_null") is not False
-            )
+            new = replace(old, type=type, nullable=action.args.get("allow_null") is not False)
+            constraints.check_alterable(session, table, old, new)
+            which = f"(object_id, column_id) = ({table.id}, {old.id})"
+            query = f"SELECT default_object_id FROM sys.columns WHERE {which}"
+            [(default,)] = session.postgres.execute(query)
             using = convert(old.value(""), type, storing=True).sql
             return [
                 f"{alter} ALTER {new.stored} TYPE {_storage(type)} USING {using}",
                 f"{alter} ALTER {new.stored} {'DROP' if new.nullable else 'SET'} NOT NULL",
-                f"DELETE FROM sys.columns WHERE (object_id, column_id) = ({table.id}, {old.stored[1:]})",
+                f"DELETE FROM sys.columns WHERE {which}",
                 _record(table, new),
+                f"UPDATE sys.columns SET default_object_id = {default} WHERE {which}",
             ]
     raise Unsupported(action.sql("tsql"))
 
 
-def add_key(table, names, clustered):
+def add_key(table, names, clustered, name=None):
     columns = [table.must_have(name) for name in names]
     for column in columns:
         if column.nullable:
             raise SqlError(8111, "Cannot define PRIMARY KEY constraint on nullable column.")
     index = 1 if clustered else 2
     return [
-        f"ALTER TABLE {table.sql} ADD PRIMARY KEY ({', '.join(c.stored for c in columns)}),"
-        f" ADD CHECK ({constraints.key_length(columns)} <= {900 if clustered else 1700})",
-        f"INSERT INTO sys.indexes VALUES ({table.id}, {index}, true)",
+        f"ALTER TABLE {table.sql} ADD CONSTRAINT p{table.id}"
+        f" PRIMARY KEY ({', '.join(c.stored for c in columns)}), ADD CONSTRAINT w{table.id}"
+        f" CHECK ({constraints.key_length(columns)} <= {900 if clustered else 1700})",
+        f"INSERT INTO sys.indexes VALUES ({table.id}, {index}, true,"
+        f" {quoted(name or f'PK__{table.id}')}, {index})",
         *(
             f"INSERT INTO sys.index_columns VALUES ({table.id}, {index}, {c.stored[1:]}, {position})"
             for position, c in enumerate(columns, 1)

@@ -286,6 +286,9 @@ class Translation:
         match name, arguments:
             case "COUNT" | "COUNT_BIG", [exp.Star()]:
                 return Value("count(*)", INT if name == "COUNT" else BIGINT)
+            case "DATEADD", [exp.Column(name="hour"), hours, time]:
+                hours, time = self.value(hours), self.value(time)
+                return Value(f"({time.sql} + {hours.sql} * 36e9)", time.type)
             case "DATEPART", [part, value]:
                 return functions.date_part(part.name.lower(), self.value(value))
         return functions.call(self._session, name, [self.value(each) for each in arguments])

@@ -47,7 +47,7 @@ CREATE TABLE sys.foreign_key_columns (
 CREATE TABLE sys.check_constraints (
     object_id int REFERENCES sys.objects ON DELETE CASCADE, parent_object_id int, name text,
     definition varchar, is_disabled bool DEFAULT false);
-CREATE TABLE sys.default_constraints (object_id int, definition varchar);
+CREATE TABLE sys.default_constraints (object_id int, definition varchar, name text);
 CREATE TABLE sys.extended_properties (
     major_id int REFERENCES sys.objects ON DELETE CASCADE, minor_id int, name text, value text,
     class int DEFAULT 1, UNIQUE (major_id, minor_id, name));

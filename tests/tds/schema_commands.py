@@ -20,11 +20,11 @@ def _table(session, name):
     return definitions.to_alter(session, parse(f"DELETE FROM {name}").this)
 
 
-@command(rf"ALTER TABLE {TABLE} ADD PRIMARY KEY NONCLUSTERED {_LIST}")
-def _add_heap_key(session, name, columns):
+@command(rf"ALTER TABLE {TABLE} ADD (?:CONSTRAINT ({NAME}) )?PRIMARY KEY (NON)?CLUSTERED {_LIST}")
+def _add_key(session, name, key, heap, columns):
     table = _table(session, name)
     names = [column.name for column, _ in constraints.listed(table, columns)]
-    session.define(table.id, definitions.add_key(table, names, clustered=False))
+    session.define(table.id, definitions.add_key(table, names, not heap, key and _bare(key)))
 
 
 @command(

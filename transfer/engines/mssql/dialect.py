@@ -1,9 +1,9 @@
 """The T-SQL that makes a target's tables and guards its ledger."""
 
 from transfer.engines.dialect import Dialect
-from transfer.engines.mssql import types
+from transfer.engines.mssql import altering, types
 from transfer.engines.mssql.builder import MssqlBuilder, identity_of
-from transfer.engines.mssql.connection import APPLICATION_LOCK_TIMED_OUT, quote
+from transfer.engines.mssql.connection import APPLICATION_LOCK_TIMED_OUT, Connection, quote
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType
 
@@ -28,8 +28,8 @@ class MssqlDialect(Dialect):
         f" IF @granted < 0 THROW {APPLICATION_LOCK_TIMED_OUT}, 'The ledger is locked.', 1"
     )
 
-    def __init__(self, collation: str) -> None:
-        self._collation = collation
+    def __init__(self, connection: Connection, collation: str) -> None:
+        self._connection, self._collation = connection, collation
 
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         chosen = types.from_model(wanted, in_key, self._collation)
@@ -49,6 +49,9 @@ class MssqlDialect(Dialect):
         # Spelled out, since what a bare column allows depends on the session's settings.
         nulls = "NULL" if column.nullable and column.name not in table.key else "NOT NULL"
         return f"{name} {column.declared}{counted} {nulls}"
+
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        return altering.alter_column(self._connection, self.builder, table, old, new)
 
     def add_key(self, table: Table) -> list[str]:
         columns = [table.column(name) for name in table.key]

@@ -121,7 +121,8 @@ class _Reading:
         self._changes.tick()
         way, then = self._coverage.of(table), self._saved.tables.get(qualified(table.name))
         # The catalog is not part of a snapshot. Touching the table fails if it has run ahead.
-        now = Followed(self._coverage.definition(table), self._view.touch(table.name))
+        self._view.touch(table.name)
+        now = Followed(self._coverage.definition(table))
         blind = way.blind if way else UNFOLLOWED
         why = blind and f"it {blind}"
         if not why and not (then and then.definition == now.definition):
@@ -136,9 +137,9 @@ class _Reading:
 
         if isinstance(way, Captured):
             return replace(now, instances={each.id: each.lowest for each in way.instances})
-        if way and way.respellable and now.key_sum is None:
-            return replace(now, key_sum=way.key_sum())
-        return now
+        if not way or way.blind or not (way.respellable or way.begin >= self._version):
+            return replace(now, key_sum=None)
+        return replace(now, key_sum=way.key_sum()) if now.key_sum is None else now
 
     @cached_property
     def _since_version(self) -> int:
@@ -147,24 +148,27 @@ class _Reading:
 
     def _from_tracking(self, way: Tracked, then: Followed) -> tuple[str | None, int | None]:
         """Why the table must be compared after all, and the sum of its keys if that is known."""
-        since = self._since_version
-        if way.maybe_truncated(since, then):
-            return "it may have been truncated", None
-        if since == self._version:
+        since, versions = self._since_version, set[str]()
+        if since < self._version:
+            versions = way.name_changes(since, self._changes, self._view.database.has_json)
+            self._versions.update(map(int, versions))
+        doubt = None
+        if way.maybe_truncated(since):
+            doubt = "it may have been truncated"
+        elif versions and way.respellable:
+            doubt = "a key may have changed only in case, accents or padding"
+        elif since == self._version:
             return None, then.key_sum
-        versions = way.name_changes(since, self._changes, self._view.database.has_json)
-        self._versions.update(map(int, versions))
-        why, key_sum = None, then.key_sum
-        if versions and way.respellable:
+        key_sum = None if versions else then.key_sum
+        if doubt:
             key_sum = way.key_sum()
-            if key_sum - way.key_sum_growth(since) != then.key_sum:
-                why = "a key may have changed only in case, accents or padding"
+            doubt = None if key_sum - way.key_sum_growth(since) == then.key_sum else doubt
         # Last, since without a snapshot clean-up could run at any time.
         if gap := way.gap(since):
             # A TRUNCATE in the last moment looks the same, but needs only a new view.
             self._view.touch(way.table.name)
             raise gap
-        return why, key_sum
+        return doubt, key_sum
 
     @cached_property
     def _same_log(self) -> bool:

@@ -3,11 +3,16 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from transfer.engines.mssql import types
+from transfer.engines.mssql import chunks, types
 from transfer.engines.mssql.catalog import Relation
-from transfer.engines.mssql.chunks import Rows
 from transfer.engines.mssql.connection import Connection, literal, quote
 from transfer.errors import Failed
+from transfer.model.tables import Span
+
+# A stray date in the future must not carry a mark past every real change. No zone is further ahead.
+_LATEST = dict.fromkeys(
+    ("date", "smalldatetime", "datetime", "datetime2"), "DATEADD(hour, 14, SYSUTCDATETIME())"
+) | {"datetimeoffset": "SYSDATETIMEOFFSET()"}
 
 # The first misses a transaction that has not used the database yet, and the second a statement
 # that commits by itself. Type 3 is the server's own.
@@ -31,9 +36,11 @@ def lowest_open_stamp(connection: Connection) -> str:
     return str(connection.execute(f"SELECT {stamp}")[0][0])
 
 
-def highest(connection: Connection, relation: Relation, column: str, rows: Rows) -> str | None:
-    text = types.to_text(relation.type_of(column), quote(column))
-    query = f"SELECT TOP (1) {text} {rows.sql} ORDER BY {quote(column)} DESC"
+def highest(connection: Connection, relation: Relation, column: str, hints: str) -> str | None:
+    sql, name = relation.type_of(column), quote(column)
+    latest = _LATEST.get(sql.base)
+    rows = chunks.rows_of(relation, hints, Span(), latest and f"{name} <= {latest}")
+    query = f"SELECT TOP (1) {types.to_text(sql, name)} {rows.sql} ORDER BY {name} DESC"
     return next((mark for (mark,) in connection.execute(query, rows.parameters)), None)
 
 

@@ -16,9 +16,8 @@ class Commit:
 class Followed:
     definition: str
     """A digest of whatever DDL moves."""
-    occupied: bool
     key_sum: int | None = None
-    """Of the hashes of its keys, where Change Tracking may give another spelling of one."""
+    """Of the hashes of its keys, where Change Tracking may leave out one that has gone."""
     instances: dict[str, int | None] = field(default_factory=dict)
     """The lowest LSN of each capture instance."""
 

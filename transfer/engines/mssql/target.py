@@ -69,7 +69,7 @@ class MssqlSession(SqlTables):
         self._relations: dict[TableName, catalog.Relation] = {}
         self._stage: staging.Stage | None = None
         self._database = database = catalog.database(connection)
-        self.dialect = MssqlDialect(database.collation)
+        self.dialect = MssqlDialect(connection, database.collation)
         self.default_schema, self.place = database.default_schema, database.place
         if not database.has_json:
             raise Failed(

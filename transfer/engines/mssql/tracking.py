@@ -7,7 +7,7 @@ from transfer.engines.changes import Changes
 from transfer.engines.mssql import keyed, types
 from transfer.engines.mssql.catalog import Relation
 from transfer.engines.mssql.connection import Connection, quote
-from transfer.engines.mssql.positions import Commit, Followed
+from transfer.engines.mssql.positions import Commit
 from transfer.errors import Failed
 from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored
@@ -96,9 +96,9 @@ class Tracked:
             )
         return None
 
-    def maybe_truncated(self, since: int, then: Followed) -> bool:
+    def maybe_truncated(self, since: int) -> bool:
         """TRUNCATE moves `begin` to the current version, which is no move if it was there already."""
-        if self.begin < since or not then.occupied:
+        if self.begin < since:
             return False
         changed = f"SELECT 1 FROM {self._changed(since)} WHERE {self._same_row}"
         survivor = f"SELECT TOP (1) 1 FROM {self.relation.sql} AS t WHERE NOT EXISTS ({changed})"
@@ -127,7 +127,7 @@ class Tracked:
         return self._sum("t", f"{self.relation.sql} AS t")
 
     def key_sum_growth(self, since: int) -> int:
-        """What `key_sum` has gained, unless a key was spelled otherwise than it is listed.
+        """What `key_sum` has gained, if every key that came or went is listed, and spelled so.
 
         When 'a' becomes 'A' one of them is listed, and the target must be told to delete 'a'.
         """
@@ -135,7 +135,7 @@ class Tracked:
         return self._sum("c", f"{listed} N'I'") - self._sum("c", f"{listed} N'D'")
 
     def _sum(self, alias: str, source: str) -> int:
-        digest = types.digest(keyed.texts(self.relation, self.table.key, alias))
+        digest = types.digest(keyed.texts(self.relation, self.relation.table.key, alias))
         number = f"CONVERT(decimal(38, 0), CONVERT(bigint, SUBSTRING({digest}, 1, 8)))"
         query = f"SELECT CONVERT(nvarchar(40), SUM({number})) FROM {source}"
         return int(self.connection.execute(query)[0][0] or 0)

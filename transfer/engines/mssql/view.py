@@ -68,12 +68,11 @@ class MssqlView:
             uuid4().hex, identity, tables, started=database.started, left_behind=others
         )
 
-    def touch(self, name: TableName) -> bool:
-        """Whether it has rows. Takes the lock or fixes the snapshot, or fails if DDL has run since."""
+    def touch(self, name: TableName) -> None:
+        """Takes the lock or fixes the snapshot, or fails if DDL has run since."""
         hinted = f" WITH ({self._hints})" if self._hints else ""
         # TOP (0) might never touch the table.
-        query = f"SELECT TOP (1) 1 FROM {catalog.qualified(name)}{hinted}"
-        return bool(self._connection.execute(query))
+        self._connection.execute(f"SELECT TOP (1) 1 FROM {catalog.qualified(name)}{hinted}")
 
     def _relation(self, name: TableName) -> catalog.Relation:
         if relation := catalog.relation(self._connection, name):
@@ -179,9 +178,8 @@ class MssqlView:
         relation = self.relations[table.name]
         if relation.type_of(column).base == "timestamp":
             return self._open_stamp
-        rows = chunks.rows_of(relation, self._hints, Span(), table.where)
         with self.entered():
-            return marks.highest(self._connection, relation, column, rows)
+            return marks.highest(self._connection, relation, column, self._hints)
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
         return marks.from_mark(self.relations[table.name], column, mark)
