@@ -23,10 +23,10 @@ def _rows(batches):
 
 
 class Mirror:
-    def __init__(self, database, folder, url=None, locking=Locking.SNAPSHOT, keys=None):
+    def __init__(self, database, folder, url=None, locking=Locking.SNAPSHOT, keys=None, wait=30):
         endpoint = Endpoint("source", make_url(url or database.url))
         self._database, self._folder, self._locking = database, folder, locking
-        self._source = MssqlSource(endpoint, Options(1, 1, folder))
+        self._source = MssqlSource(endpoint, Options(1, wait, folder))
         self._keys, self._held = keys or {}, {}
         self.feed, self.position = self._source.feed("job", "run"), None
 

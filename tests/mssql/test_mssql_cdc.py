@@ -1,5 +1,6 @@
 """The feed over CDC. Each `round` checks its rows against the source's."""
 
+from itertools import count
 from uuid import uuid4
 
 import pytest
@@ -32,23 +33,37 @@ def test_a_round_waits_for_the_capture_job(mssql, job, mirror, one_session):
 
 
 def test_scans_that_prove_nothing_are_not_taken_for_catching_up(mssql, job, mirror):
-    copy = mirror()
+    copy = mirror(wait=0)
     copy.round()
     job.scan()
     job.running = False
     mssql.run("DELETE FROM t WHERE id = 1")
     assert "did not catch up" in copy.round()["t"]
 
-    job.running, job.held_back, mssql.controls.replica = True, True, uuid4()
+    copy = mirror()
+    copy.round()
+    job.held_back, looks = True, count()
     mssql.run("DELETE FROM t WHERE id = 2")
-    assert "did not catch up" in copy.round(tick=job.scan)["t"]
+
+    def first_scan_began_before_the_commit():
+        # The first tick comes before the waiting.
+        if next(looks):
+            job.scan()
+            job.held_back = False
+
+    assert copy.round(tick=first_scan_began_before_the_commit) == {}
 
     def busy():
         mssql.run("UPDATE t SET v = v + 1")
         job.scan()
 
-    job.held_back = False
-    assert copy.round(tick=busy) == {}
+    def replica_catches_up_late():
+        job.held_back = next(looks) < 5
+        job.scan() if job.held_back else busy()
+
+    mssql.controls.replica, looks = uuid4(), count()
+    mssql.run("INSERT INTO t VALUES (4, 4)")
+    assert copy.round(tick=replica_catches_up_late) == {}
 
     blind = mirror(url=mssql.url_denied("VIEW DATABASE STATE"))
     assert "GRANT VIEW DATABASE STATE" in blind.survey().unmet[0].remedy
