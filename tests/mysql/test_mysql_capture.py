@@ -149,7 +149,14 @@ def test_a_replica_that_takes_the_sources_address(transfer, own_mariadb_server, 
         promoted.kill()
         promoted.address = source.server.address
         promoted.start(f"--port={promoted.address.port}")
-        assert transfer("sync", "job", "--json", expect=3).codes == ["source-replaced"]
+        assert compared(transfer) == {"t"}
+        runner = transfer.follow()
+        source.run("INSERT INTO t VALUES (4)")
+        wait_for(lambda: transfer.status()["rows"] == 4)
+        transfer("stop", "job")
+        runner.wait()
+        assert not transfer.status()["feed"]["last_round"]["compared"]
+        assert duck.contents() == source.contents()
 
 
 def test_a_transaction_larger_than_the_runners_memory(transfer, mariadb, duck):

@@ -33,6 +33,8 @@ class Options:
     lock_timeout: int
     scratch: Path
     """A private folder that is emptied when the runner starts and when it ends."""
+    followed: bool = False
+    """More rows will come, so a column with no values yet says nothing of what it will hold."""
 
 
 class Reader(Protocol):

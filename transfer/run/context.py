@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 from time import monotonic
 from typing import Any
 from uuid import uuid4
@@ -18,6 +19,7 @@ from transfer.engines.changes import Changes
 from transfer.engines.feeds import Feed, Logged
 from transfer.engines.ledger import Account, Books, Entry, Ledger
 from transfer.engines.protocols import Choose, Options, Readers, Session, Source, Target, View
+from transfer.engines.registry import source_for, target_for
 from transfer.engines.rejects import Rejects
 from transfer.engines.staging import StagedReader, Staging
 from transfer.errors import BadUsage, Blocked
@@ -58,6 +60,15 @@ class Context:
     _changes: Changes | None = None
     reached: bool = False
     """Both databases have answered once, so a failure to connect is an outage and not a typo."""
+
+    @classmethod
+    def of(cls, job: Job, run: str, store: Store, scratch: Path, control: Control) -> "Context":
+        settings = job.settings
+        options = Options(
+            settings.worker_count, settings.lock_timeout, scratch, bool(settings.capture)
+        )
+        source, target = source_for(job.source, options), target_for(job.target, options)
+        return cls(job, run, store, source, target, options, control)
 
     @property
     def selection(self) -> Selection:

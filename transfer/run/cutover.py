@@ -1,5 +1,7 @@
 """The end of a migration. The feed goes last, so until then it can be run again."""
 
+from contextlib import suppress
+
 from transfer.compare.difference import Difference, Differs
 from transfer.engines.feeds import Watched
 from transfer.engines.ledger import Books
@@ -21,6 +23,10 @@ def cut_over(context: Context, order: Order, reached: Phase) -> list[Difference]
         books = ledger.books()
     if not (books and books.watermark and books.watermark.released):
         attempt(context, order, reached)
+        # A feed may name a write again in the round after it, which would look like a new one.
+        with suppress(Unusual):
+            if context.selection.capture is Capture.LOG and Rounds(context).run():
+                attempt(context, order, Phase.CATCH_UP)
         _prove_and_mark(context, order)
     failpoint("release")
     context.feed.release()

@@ -37,7 +37,8 @@ def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
         rounds = Rounds(context)
         try:
             while monotonic() < compare_at and not rounds.unprepared:
-                context.control.wait(settings.round_interval)
+                # However short the interval, at most half of the time goes on comparing.
+                context.control.wait(max(settings.round_interval, rounds.comparing))
                 rounds.run()
         except LoginFailed:
             raise
@@ -54,12 +55,13 @@ class Rounds:
         self._context, self._books = context, context.books
         self._position = context.books.watermark.position
         self._stored_at = self._beat_at = monotonic()
-        self.unprepared = False
+        self.unprepared, self.comparing = False, 0.0
 
     def run(self) -> bool:
         """Returns whether the source had changed."""
         context, as_of, moved = self._context, now(), False
         assert self._books.watermark
+        self.comparing = 0
         unstored = self._position != self._books.watermark.position
         due = monotonic() - self._stored_at > _IDLE_SECONDS
         if (unstored and due) or context.feed.stirred():
@@ -84,6 +86,7 @@ class Rounds:
         if not (changes.tables or (due and self._position != books.watermark.position)):
             return False
         with context.session(write=True) as (session, ledger):
+            began = monotonic()
             suspects = [
                 suspect(context, view, account)
                 for account in books.accounts
@@ -93,6 +96,7 @@ class Rounds:
             done = context.round(None, session, books.accounts)
             with ledger.fenced(books.epoch, lambda: failpoint("before-commit")):
                 done.repair(suspects)
+                self.comparing = monotonic() - began
                 done.apply(view, changes)
                 for before in books.accounts:
                     if (after := done.accounts[before.plan.number]) is not before:

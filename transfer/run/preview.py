@@ -6,8 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from trackingdb.store import Store
-from transfer.engines.protocols import Options, Session
-from transfer.engines.registry import source_for, target_for
+from transfer.engines.protocols import Session
 from transfer.errors import TransferError
 from transfer.job.definition import Job
 from transfer.job.patterns import select_strictly
@@ -33,9 +32,8 @@ def preview(
     result, control.phase = Plan(), "plan"
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="transfer-plan-")))
-        options = Options(job.settings.worker_count, job.settings.lock_timeout, scratch)
-        source, target = source_for(job.source, options), target_for(job.target, options)
-        context = Context(job, "", store, source, target, options, control)
+        context = Context.of(job, "", store, scratch, control)
+        source, target = context.source, context.target
         stack.callback(context.release_view)
         stack.callback(context.close_feed)
         selection, session = context.selection, None

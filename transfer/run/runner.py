@@ -12,8 +12,6 @@ from trackingdb.journal import Journal
 from trackingdb.schema import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
-from transfer.engines.protocols import Options
-from transfer.engines.registry import source_for, target_for
 from transfer.errors import BadUsage, Failed, Stopped, TransferError, Transient, ViewLost
 from transfer.job.definition import Job
 from transfer.job.home import home
@@ -55,10 +53,7 @@ class Runner:
             raise BadUsage("The source and the target are the same database.")
         owner = f"{self.store.engine.url} {job.name}"
         scratch = home() / "scratch" / hashlib.sha256(owner.encode()).hexdigest()[:16]
-        settings = job.settings
-        options = Options(settings.worker_count, settings.lock_timeout, scratch)
-        source, target = source_for(job.source, options), target_for(job.target, options)
-        context = Context(job, run, self.store, source, target, options, self._control)
+        context = Context.of(job, run, self.store, scratch, self._control)
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700, parents=True)
         try:

@@ -49,6 +49,8 @@ class SourceEvidence:
     """When the server started, on engines that forget `updated` at a restart."""
     left_behind: tuple[str, ...] = ()
     """For the report: what the database has beside its tables, such as "view totals"."""
+    database: str | None = None
+    """Stands in for `identity` under a log feed that itself tells a replica from another server."""
 
     @property
     def outline(self) -> object:

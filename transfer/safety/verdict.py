@@ -1,10 +1,10 @@
 """The cheap refusals. Passing them proves nothing yet: the committed rows are proved after."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from zlib import crc32
 
-from transfer.model.plan import Locking, Selection
+from transfer.model.plan import Capture, Locking, Selection
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
 from transfer.safety.reasons import (
     REPAIR,
@@ -31,7 +31,14 @@ def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
         reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
     fed = recorded.selection.capture is not None
     if observed.source is not None and observed.source.view != recorded.source.view:
-        reasons += _source(recorded.source, observed.source, recorded.loading, fed)
+        then, now = recorded.source, observed.source
+        if (
+            recorded.selection.capture is Capture.LOG
+            and now.database
+            and then.database == now.database
+        ):
+            then = replace(then, identity=now.identity)
+        reasons += _source(then, now, recorded.loading, fed)
     # Under another mapping the tables are bound to look wrong, which would only confuse.
     for left, found in zip(recorded.targets, observed.targets, strict=True):
         if recorded.selection == observed.selection:

@@ -149,7 +149,12 @@ class MysqlView:
         identity = catalog.identity(connection)
         others = structure.other_objects(connection, self.relations)
         self.evidence = SourceEvidence(
-            uuid4().hex, identity, tables, transaction=str(moment) or None, left_behind=others
+            uuid4().hex,
+            identity,
+            tables,
+            transaction=str(moment) or None,
+            left_behind=others,
+            database=connection.database,
         )
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
