@@ -92,13 +92,24 @@ class Journal:
             db.execute(insert(repairs).values(row))
 
     def add_round(
-        self, row: Values, totals: Mapping[int, tuple[int, int, int]], feed: Values, keep: int
+        self,
+        row: Values,
+        totals: Mapping[int, tuple[int, int, int]],
+        feed: Values,
+        keep: int,
+        repaired: int = 0,
     ) -> None:
-        """`totals` gives, by table number, its repaired rows, rejects and replacements."""
+        """`totals` gives, by table number, its repaired rows, rejects and replacements.
+
+        `repaired` of the rows written are on record already, as repairs.
+        """
         stale = or_(rounds.c.number <= row["number"] - keep, rounds.c.number >= row["number"])
         with transaction(self._engine) as db:
             db.execute(delete(rounds).where(rounds.c.run == self._run, stale))
             db.execute(insert(rounds).values(run=self._run, **row))
+            self._update_attempt(
+                db, captured_rows=attempts.c.captured_rows + row["written"] - repaired
+            )
             moment = {key: row[key] for key in ("position", "as_of")}
             set_feed(db, self._run, released=False, **moment, **feed)
             for number, (rows, rejected, replaced) in totals.items():

@@ -58,11 +58,12 @@ class BadValue(Failed):
     def __init__(self, table: object, column: str, row: str, why: str) -> None:
         super().__init__(
             f'Table {table}, column "{column}", {row}: {why}.',
-            "Its chunk was not written. Correct the value and resume, or tell the job what to do:\n"
+            "Its chunk or round was not written."
+            " Correct the value and resume, or tell the job what to do:\n"
             "  to set such rows aside:  resume --on-bad-value reject\n"
             f"  to replace such values, in the job file under [map.{json.dumps(str(table))}]:"
             f'  replace.{json.dumps(column)} = "EXPRESSION"\n'
-            f"  to keep them as text (there too; then start --clear-target):"
+            f"  to keep them as text (there too; then sync --reload TABLE):"
             f'  types.{json.dumps(column)} = "text"',
         )
 

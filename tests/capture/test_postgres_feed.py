@@ -168,12 +168,23 @@ def test_tables_with_no_key_stay_writable_and_exact(transfer, postgres, duck):
 
 def test_a_table_that_loses_its_key_is_taken_out_of_the_publication(transfer, postgres, duck):
     postgres.run(KEYED, "INSERT INTO t VALUES (1, 1)")
-    transfer.start(postgres, duck, *LOG)
+    transfer.start(postgres, duck, *LOG, "--table", "t")
     postgres.run("ALTER TABLE t DROP CONSTRAINT t_pkey")
     assert transfer("sync", "job", "--json", expect=3).codes == ["schema-changed"]
     postgres.run("UPDATE t SET v = 2")
     transfer("sync", "job", "--reload", "t")
     assert duck.contents() == postgres.contents()
+
+    postgres.run("ALTER TABLE t ADD PRIMARY KEY (id)")
+    transfer("sync", "job")
+    postgres.run("UPDATE t SET v = 3")
+    assert synced(transfer)["compared"] == {}
+    assert duck.contents() == postgres.contents()
+
+    # Nor does a table that has left the job stay in it.
+    postgres.run("ALTER TABLE t RENAME TO old", KEYED)
+    transfer("sync", "job")
+    postgres.run("ALTER TABLE old DROP CONSTRAINT t_pkey", "UPDATE old SET v = 4")
 
 
 def test_a_write_from_before_a_table_was_published_is_not_lost(transfer, postgres, duck):
@@ -247,6 +258,7 @@ def test_a_lost_slot_is_refused_and_repaired_in_place(transfer, postgres, other_
     if loss == "recreated":
         postgres.run(f"SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')")
 
+    assert ("log-gone" in transfer("status", "job").out) == (loss == "dropped")
     before = other_postgres.everything()
     for command in ("sync", "follow"):
         assert transfer(command, "job", "--json", expect=3).codes == ["log-gone"]
@@ -320,6 +332,7 @@ def test_requirements_are_listed_with_their_statements(transfer, duck):
         source.run(KEYED)
         role, url = source.role()
         source.run(f"GRANT SELECT ON t TO {role}")
+        source.run(f"ALTER ROLE {role} SET default_transaction_read_only = on")
         shown = transfer("plan", "job", "--from", url, "--to", duck.url, *LOG, expect=1).out
         statements = [line.strip() for line in shown.splitlines() if line.endswith(";")]
         assert [s.split()[1] for s in statements] == ["SYSTEM", "ROLE", "PUBLICATION"]
@@ -348,5 +361,7 @@ def test_a_start_that_fails_leaves_no_slot(transfer, postgres, other_postgres):
     assert postgres.slots() == postgres.run("SELECT pubname FROM pg_publication") == []
 
     postgres.run("UPDATE t SET v = 7")
+    transfer("resume", "job", fail="before-fence:1:stop", expect=4)
+    assert postgres.slots() == []
     transfer("resume", "job")
     assert other_postgres.contents() == postgres.contents()

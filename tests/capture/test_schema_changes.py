@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.command import KILLED
+from tests.support.servers import wait_for
 
 LOG = ("--capture", "log")
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, s varchar(3), d numeric(4,1), f real)"
@@ -13,13 +14,15 @@ def test_added_and_widened_columns_are_carried_over(transfer, postgres, database
     target = database(engine)
     postgres.run(TABLE, "INSERT INTO t VALUES (1, 1, 'a', 1.5, 0.5), (2, 2, 'b', 2.5, 1.5)")
     postgres.run("CREATE TYPE mood AS ENUM ('sad', 'glad')", "ALTER TABLE t ADD m mood")
+    postgres.run("CREATE DOMAIN small AS int CHECK (VALUE < 10)", "ALTER TABLE t ADD o small")
     transfer.start(postgres, target, *LOG)
     postgres.run(
         "ALTER TYPE mood ADD VALUE 'it''s so-so' BEFORE 'glad'",
+        "ALTER DOMAIN small DROP CONSTRAINT small_check; ALTER DOMAIN small ADD CHECK (VALUE < 99)",
         "ALTER TABLE t ADD filled int NOT NULL DEFAULT 7, ALTER n DROP NOT NULL",
         "ALTER TABLE t ALTER id TYPE bigint, ALTER s TYPE text, ALTER d TYPE numeric(12,4),"
         " ALTER f TYPE float8",
-        "INSERT INTO t VALUES (2 ^ 40, NULL, 'much longer', 12345.6789, 0.1, 'it''s so-so', 8)",
+        "INSERT INTO t VALUES (2 ^ 40, NULL, 'much longer', 12345.6789, 0.1, 'it''s so-so', 20, 8)",
     )
     transfer("sync", "job", fail="repair", expect=KILLED)
     transfer("sync", "job")
@@ -68,17 +71,30 @@ def test_a_change_that_would_lose_data_waits_for_a_reload(transfer, postgres, ot
     assert other_postgres.contents() == postgres.contents() | {"gone": before["gone"]}
     assert other_postgres.one("SELECT xmin::text FROM kept WHERE id = 1") == writer
 
+    postgres.run("CREATE TABLE gone (id int PRIMARY KEY)")
+    assert "--reload gone" in transfer("sync", "job", expect=3).err
+    other_postgres.run("DROP TABLE gone; CREATE TABLE gone AS SELECT 1 id")
+    transfer("sync", "job", "--reload", "gone")
+    assert other_postgres.contents() == postgres.contents()
+
 
 def test_follow_outlives_a_dropped_constraint_and_ddl_never_waits_long(
     transfer, postgres, other_postgres
 ):
     postgres.run("CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE)", "INSERT INTO t VALUES (1, 1)")
+    postgres.run("CREATE TABLE u (id int PRIMARY KEY)")
     transfer.start(postgres, other_postgres, *LOG)
     runner = transfer.follow("follow", "job", "--round-seconds", 0)
     for number in range(2, 8):
         postgres.run("SET lock_timeout = '10s'", f"INSERT INTO t VALUES ({number}, {number})",
                      f"ALTER TABLE t ADD c{number} int DEFAULT {number}")  # fmt: skip
     transfer.wait_until(runner, lambda: other_postgres.contents() == postgres.contents())
+    with postgres.connect() as migration:
+        # DDL on two tables, in the order opposite to the one in which a round locks them.
+        migration.execute("SET deadlock_timeout = '500ms'; BEGIN; TRUNCATE u")
+        postgres.run("INSERT INTO t VALUES (8, 8)")
+        wait_for(lambda: postgres.run("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        migration.execute("LOCK t; COMMIT")
     postgres.run("ALTER TABLE t DROP CONSTRAINT t_v_key", "INSERT INTO t VALUES (9, 1)")
     transfer.wait_until(runner, lambda: other_postgres.contents() == postgres.contents())
 

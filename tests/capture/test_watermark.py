@@ -44,6 +44,7 @@ def test_ties_nulls_fractions_and_late_commits_lose_nothing(transfer, postgres, 
         "INSERT INTO ties VALUES (1, 5), (2, NULL), (3, 1)",
         "CREATE TABLE bare (v int); INSERT INTO bare VALUES (5), (5)",
         "CREATE TABLE fine (at timestamp); INSERT INTO fine VALUES ('2021-03-04 05:06:07.999501')",
+        "INSERT INTO fine VALUES (localtimestamp + '2 hours')",
         "CREATE TABLE late (id int PRIMARY KEY, at timestamptz DEFAULT now())",
         "INSERT INTO late VALUES (0), (-1); UPDATE late SET at = '9999-01-01' WHERE id < 0",
     )
@@ -56,7 +57,7 @@ def test_ties_nulls_fractions_and_late_commits_lose_nothing(transfer, postgres, 
         transfer.wait_until(runner, lambda: other_postgres.contents() == postgres.contents())
 
     with postgres.connect() as slow:
-        slow.execute("BEGIN; SELECT now()")
+        slow.execute("SET application_name = 'transfers-api'; BEGIN; SELECT now()")
         for number in range(1, 4):
             postgres.run(f"INSERT INTO late VALUES ({number})")
             caught_up()

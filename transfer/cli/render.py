@@ -91,10 +91,7 @@ def _feed(report: Report) -> None:
         if value:
             say(f"  {label:19}{value}")
     if feed["warning"]:
-        say(
-            f"  {feed['warning']} To let it go:  transfer sync {report['name']}, or remove",
-            "yellow",
-        )
+        say(f"  {feed['warning'].replace('NAME', report['name'])}", "yellow")
 
 
 def _remarks(report: Report, most: int | None) -> None:
@@ -287,6 +284,7 @@ def error(
     remedies = [
         _filled(problem.remedy_for(reason), {**words, "job": job}) for reason in problem.reasons
     ]
+    verb = verb if problem.untouched or verb == "cut over" else "go on with"
     for reason in problem.reasons:
         warn(f'Cannot {verb} "{job}": {reason.summary}.  [{reason.code}]', "red")
         for line in reason.evidence:

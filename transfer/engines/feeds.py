@@ -78,7 +78,11 @@ class Logged(Protocol):
 class Holding(Protocol):
     """A feed for which the source keeps its log, however much that comes to."""
 
-    def held_bytes(self) -> int | None: ...
+    def held_bytes(self) -> int | None:
+        """None if the feed has been lost."""
+
+    def by_hand(self) -> str:
+        """The statements that `release` stands for."""
 
 
 @runtime_checkable

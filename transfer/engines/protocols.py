@@ -174,8 +174,8 @@ class OwnTypes(Protocol):
 
     def can_define(self, column: Column) -> bool: ...
 
-    def define(self, table: Table) -> None:
-        """Make the types that its columns need, or give them the values that they lack."""
+    def redefine(self, table: Table) -> None:
+        """Make the types that its columns need, or let them hold what the source's now do."""
 
 
 @runtime_checkable

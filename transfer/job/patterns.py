@@ -58,10 +58,13 @@ def entry_for(settings: Settings, name: TableName) -> tuple[Mapping, Policy]:
 
 
 def named(names: Sequence[TableName], patterns: Sequence[str]) -> list[TableName]:
+    return sorted({name for pattern in patterns for name in _matches(names, pattern)})
+
+
+def check_named(names: Sequence[TableName], patterns: Sequence[str]) -> None:
     for pattern in patterns:
         if not _matches(names, pattern):
             raise _no_match(f'The job copies no table "{pattern}".', pattern, names)
-    return sorted({name for pattern in patterns for name in _matches(names, pattern)})
 
 
 def with_sections_of(names: Sequence[TableName], then: Selection, now: Selection) -> Selection:

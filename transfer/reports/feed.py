@@ -32,10 +32,12 @@ def feed_report(store: Store, record: RunRecord) -> Report | None:
 def with_held(report: Report, held: int | None) -> Report:
     """`report` has what the source held at the last round, and `held` is what it holds now."""
     warning = None
-    if held and held - (report["held_bytes"] or 0) >= _GROWTH_BYTES:
-        warning = "The source keeps its log for this job, and that is growing."
+    if held is None and report["held_bytes"] is not None:
+        warning = "The feed has been lost [log-gone]. To recover:  transfer sync NAME --repair"
+    elif held and held - (report["held_bytes"] or 0) >= _GROWTH_BYTES:
+        warning = "The log that the source keeps is growing. Sync, follow or remove the job."
     elif held and held >= _MUCH_BYTES:
-        warning = "The source keeps much log for this job."
+        warning = "The source keeps much log. Sync, follow or remove the job."
     return report | {"held_bytes": held, "held_is_old": False, "warning": warning}
 
 

@@ -101,7 +101,7 @@ def attempt_report(history: History, attempt: dict[str, Any]) -> Report:
     written = written_by(history, attempt)
     return {
         **{key: attempt[key] for key in ("number", "command", "state", "runner", "error")},
-        "rows": written["rows"].total(),
+        "rows": written["rows"].total() + attempt["captured_rows"],
         "bytes": written["bytes"].total(),
         "started_at": stamp(attempt["started_at"]),
         "seconds": _seconds(attempt["started_at"], _end_of(history, attempt)),

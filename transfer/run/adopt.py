@@ -71,7 +71,8 @@ def adopt(
             ledger.set_evidence(view.evidence)
         watermark = reading and ledger.advance(books.watermark, reading.reached.position)
     if view and reading and watermark:
-        settle(context, view, reading, done, watermark.round)
+        repaired = sum(found.missing + found.different for found in done.differences.values())
+        settle(context, view, reading, done, watermark.round, repaired)
     for number, found in done.differences.items():
         if found and context.journal:
             context.journal.add_repair(number, found.missing, found.extra, found.different)
@@ -83,7 +84,7 @@ def _alter(session: Session, ledger: Ledger, books: Books, alteration: Alteratio
     plan = alteration.account.plan
     with about(plan.name), ledger.fenced(books.epoch):
         if isinstance(session, OwnTypes):
-            session.define(alteration.typed)
+            session.redefine(alteration.typed)
         for statement in alteration.statements:
             session.execute(statement)
     session.inspect(plan.target.name)

@@ -80,6 +80,9 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
         with ledger.fenced(books.epoch):
             ledger.set_phase(phase)
 
+    if not all(account.plan.finished for account in books.accounts):
+        # A server cannot shut down while a client that has stopped reading is on its log.
+        context.close_feed()
     if books.phase is Phase.PREPARE:
         create_tables(context, session, ledger, books)
     if context.view and books.to_extract:

@@ -7,7 +7,7 @@ from transfer.capture.round import Suspect
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Account, Books
 from transfer.engines.protocols import Choose, Session, View
-from transfer.job.patterns import check_sections, named, select, with_sections_of
+from transfer.job.patterns import check_named, check_sections, named, select, with_sections_of
 from transfer.model.plan import Locking, Phase
 from transfer.model.tables import Span, TableName
 from transfer.run import feeding
@@ -75,6 +75,8 @@ def _check(
         if fed and not order.looking and books.selection == context.selection:
             context.prepare_feed(chooser(books), anew, needed=books.begun)
         view = context.open_view(chooser(books), session)
+    offered = [table.name for table in view.evidence.tables] if view else []
+    check_named([*again, *offered], order.reload)
     altered = {
         a.plan.source.name: evolve(context, view, session, a)
         for a in books.accounts
@@ -97,8 +99,11 @@ def _check(
     accounts = [evolved.get(account.plan.number, account) for account in accounts]
     added, reading = Plan(), None
     if view:
-        check_sections([table.name for table in view.evidence.tables], context.selection)
-        added = plan(context, view, session, [a.plan for a in accounts], again).or_raise()
+        check_sections(offered, context.selection)
+        added = plan(
+            context, view, session, [a.plan for a in accounts], named(offered, order.reload)
+        )
+        added.or_raise()
         plans = with_structures(
             context, view, session, [*(a.plan for a in accounts), *added.tables]
         )

@@ -101,6 +101,8 @@ class Context:
         # A view that is older than the feed would leave a gap between the two.
         self.release_view()
         self.idle_feed = anew and not needed
+        if anew and self.selection.capture is Capture.LOG:
+            self.enter("feed set-up")
         self.feed.prepare(choose, anew)
 
     def close_feed(self) -> None:

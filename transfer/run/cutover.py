@@ -39,6 +39,7 @@ def _prove_and_mark(context: Context, order: Order) -> None:
     context.enter("quiet")
     context.control.wait(order.quiet_seconds)
     _require_quiet(context)
+    context.close_feed()
     context.enter(Phase.FINALIZE)
     with context.session(write=True) as (session, ledger):
         with finalizing(context, session, ledger, current_books(context, ledger), links=True):

@@ -32,11 +32,13 @@ def is_altered(then: SourceEvidence, now: SourceEvidence, plan: TablePlan) -> bo
 def evolve(context: Context, view: View, session: Session, account: Account) -> Alteration | Reason:
     old = account.plan
     if not view.evidence.table(old.source.name):
-        return schema_changed(old.name, "was dropped or renamed", "the source has no such table")
+        return schema_changed(
+            old.name, "was dropped or renamed", "the source has no such table", gone=True
+        )
     try:
         source = _now(old.source, described(context, view, old.source.name)[0])
         ideal = fit_to(context, session, source, old.target.name, None)
-        _check_nothing_is_lost(old, source, ideal)
+        _check_nothing_is_lost(old, source, ideal, not session.dialect.declares_keys)
         present, statements = session.inspect(old.target.name), list[str]()
         if present:
             present, statements = _altered(session, old, ideal, present)
@@ -64,15 +66,15 @@ def _now(old: Table, new: Table) -> Table:
     return replace(new, columns=tuple(columns))
 
 
-def _check_nothing_is_lost(old: TablePlan, source: Table, ideal: Fit) -> None:
-    if source.key != old.source.key:
+def _check_nothing_is_lost(old: TablePlan, source: Table, ideal: Fit, may_gain_key: bool) -> None:
+    if source.key != old.source.key and (old.fit.shaped.key or not may_gain_key):
         raise Unfit(f"its key is now ({', '.join(source.key)})")
     now = {column.name: column for column in ideal.shaped.columns}
     for column in old.fit.shaped.columns:
         if (new := now.get(column.name)) is None:
             raise Unfit(f'column "{column.name}" was dropped or renamed')
         # Chunk bounds would be compared in another order.
-        reordered = column.name in source.key and column.type.kind != new.type.kind
+        reordered = column.name in old.source.key and column.type.kind != new.type.kind
         if reordered or not widens(column.type, new.type):
             raise Unfit(f'column "{column.name}" went from {column.declared} to {new.declared}')
 

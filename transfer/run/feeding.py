@@ -53,7 +53,9 @@ def read(context: Context, view: View, plans: Iterable[TablePlan], since: str | 
     return Reading(changes, reached, context.viewed_at)
 
 
-def settle(context: Context, view: View, reading: Reading, done: Round, number: int) -> None:
+def settle(
+    context: Context, view: View, reading: Reading, done: Round, number: int, repaired: int = 0
+) -> None:
     """Once the round has committed."""
     failpoint("before-acknowledge")
     # Only now, since the source then discards this part of its log.
@@ -88,7 +90,7 @@ def settle(context: Context, view: View, reading: Reading, done: Round, number: 
         state |= {"last_transaction": changes.last_transaction} if changes.transactions else {}
         if all(a.plan.source.name in changes.compare for a in accounts.values()):
             state["compared_at"] = reading.as_of
-        context.journal.add_round(row, totals, state, context.job.settings.keep_rounds)
+        context.journal.add_round(row, totals, state, context.job.settings.keep_rounds, repaired)
 
 
 def _log_feed(store: Store, record: RunRecord) -> Feed | None:
@@ -104,8 +106,15 @@ def _log_feed(store: Store, record: RunRecord) -> Feed | None:
 
 def release(store: Store, record: RunRecord) -> None:
     if feed := _log_feed(store, record):
-        with closing(feed):
-            feed.release()
+        try:
+            with closing(feed):
+                feed.release()
+        except TransferError as error:
+            if isinstance(feed, Holding):
+                error.message += (
+                    f"\nThe source keeps its log until this is run there:\n  {feed.by_hand()}"
+                )
+            raise
         mark_released(store, record.id)
 
 

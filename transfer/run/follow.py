@@ -38,7 +38,10 @@ def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
         try:
             while monotonic() < compare_at and not rounds.unprepared:
                 # However short the interval, at most half of the time goes on comparing.
-                context.control.wait(max(settings.round_interval, rounds.comparing))
+                pause = max(settings.round_interval, rounds.comparing)
+                if pause > _IDLE_SECONDS:
+                    context.close_feed()
+                context.control.wait(pause)
                 rounds.run()
         except LoginFailed:
             raise

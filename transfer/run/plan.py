@@ -19,7 +19,7 @@ from transfer.run.context import Context
 from transfer.run.fitting import Fitter, Unfit
 from transfer.run.naming import table_names
 from transfer.safety.evidence import TargetState
-from transfer.safety.reasons import Reason, Refused
+from transfer.safety.reasons import Code, Reason, Refused, reload
 from transfer.safety.verdict import judge_start
 from transfer.shaping.mapping import mapped
 
@@ -94,7 +94,9 @@ def plan(
             )
         elif present:
             state = replace(state, rules=firing(present, own))
-        result.reasons += judge_start(context.job.name, [state], name in clear)
+        for reason in judge_start(context.job.name, [state], name in clear):
+            alone = planned and reason.code is Code.TARGET_NOT_EMPTY
+            result.reasons.append(replace(reason, remedy=reload(str(name))) if alone else reason)
         try:
             _add(context, view, session, result, _Place(name, state, present, claim), first)
         except Unfit as why:

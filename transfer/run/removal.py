@@ -46,7 +46,7 @@ def remove(store: Store, name: str, target: str | None, force: bool) -> list[str
         if not (named and _release(named, lambda claim: claim.job == name)):
             find_run(store, name)
         for run in runs:
-            with unless_forced(f"The feed in {run.source} was left, and may hold back its log."):
+            with unless_forced(f"The feed in {run.source} was left."):
                 feeding.release(store, run)
         for run in {run.target: run for run in runs if run.phase != Phase.PLAN}.values():
             with unless_forced(f"The ledger in {run.target} was left as it is."):

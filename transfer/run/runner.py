@@ -70,8 +70,6 @@ class Runner:
             context.reached = order.follow and record.phase not in (Phase.PLAN, Phase.PREPARE)
             try:
                 return self._retrying(context, order, record.state)
-            except Stopped:
-                raise
             except TransferError as error:
                 if isinstance(error, Refused):
                     error.untouched = context.epoch is None

@@ -78,11 +78,14 @@ def staging_gone(problems: Sequence[str]) -> Reason:
     return Reason(Code.STAGING_GONE, summary, (*problems[:5], *more), START_OVER)
 
 
-def schema_changed(table: str, what: str, evidence: str) -> Reason:
-    remedy = (
-        "To load just that table again, or let go of it if it is gone:"
-        f"  transfer sync {{job}} --reload {shlex.quote(table)}"
-    )
+def reload(table: str) -> str:
+    return f"To empty just that table and load it again:  transfer sync {{job}} --reload {shlex.quote(table)}"
+
+
+def schema_changed(table: str, what: str, evidence: str, gone: bool = False) -> Reason:
+    remedy = reload(table)
+    if gone:
+        remedy = "To let go of it, and keep its rows:" + remedy.partition(":")[2]
     return Reason(Code.SCHEMA_CHANGED, f"{table} {what}", (evidence,), remedy, table)
 
 

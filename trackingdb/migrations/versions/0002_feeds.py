@@ -12,6 +12,8 @@ def _run() -> sa.Column[str]:
 
 
 def upgrade() -> None:
+    captured = sa.Column("captured_rows", sa.BigInteger, nullable=False, server_default="0")
+    op.add_column("attempts", captured)
     op.create_table(
         "feeds",
         _run(),

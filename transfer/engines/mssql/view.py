@@ -129,8 +129,10 @@ class MssqlView:
     def _surveyed(self, relation: catalog.Relation) -> Table:
         """Most seven-digit columns never use the seventh, and are more use as times than as text."""
         table = relation.table
+        if_empty = int(self._connection.server.options.followed)
         tests = {
-            column.name: f"MAX(CASE WHEN {misfit} THEN 1 ELSE 0 END)"
+            column.name: f"ISNULL(MAX(CASE WHEN {misfit} THEN 1"
+            f" WHEN {quote(column.name)} IS NOT NULL THEN 0 END), {if_empty})"
             for column in table.columns
             if (misfit := types.misfit(relation.type_of(column.name), quote(column.name)))
         }

@@ -65,7 +65,9 @@ class PostgresFeed:
 
     @cached_property
     def _connection(self) -> Connection:
-        return Connection(self._server)
+        connection = Connection(self._server)
+        connection.execute("SET default_transaction_read_only = off")
+        return connection
 
     @property
     def _slot(self) -> Slot:
@@ -198,6 +200,9 @@ class PostgresFeed:
 
     def held_bytes(self) -> int | None:
         return self._slot.held_bytes()
+
+    def by_hand(self) -> str:
+        return f"SELECT pg_drop_replication_slot('{self._name}'); DROP PUBLICATION IF EXISTS {self._name};"
 
     def release(self) -> None:
         self._acknowledged = 0

@@ -46,6 +46,10 @@ _DEFINITIONS = f"""{_TREE}
     JOIN pg_type t ON t.oid = type, format_type(t.oid, NULL) name
     WHERE t.oid >= 16384 AND NOT (typelem > 0 AND typlen = -1) ORDER BY depth DESC, name"""
 
+_CHECKS = """
+    SELECT quote_ident(conname), replace(pg_get_constraintdef(oid), ' NOT VALID', '')
+    FROM pg_constraint WHERE contypid = ?::regtype AND contype = 'c'"""
+
 
 def parts(connection: Connection, oid: int) -> str:
     spelled: str = connection.execute(_PARTS, [oid])[0][0]
@@ -68,6 +72,21 @@ def add_labels(connection: Connection, name: str, definition: str) -> None:
         if not connection.execute(known):
             connection.execute(f"ALTER TYPE {name} ADD VALUE {label} {place}")
         place = f"BEFORE {label}"
+
+
+def match_checks(connection: Connection, name: str, definition: str) -> None:
+    """Give a domain the constraints of its `definition`. Rows that break them are about to be repaired."""
+    if f"CREATE DOMAIN {name} " not in definition:
+        return
+    head, *wanted = re.split(r' CONSTRAINT (?=(?:\w+|"(?:[^"]|"")*") CHECK \()', definition)
+    present = dict(connection.execute(_CHECKS, [name]))
+    changes = [
+        f"DROP CONSTRAINT {own}" for own, sql in present.items() if f"{own} {sql}" not in wanted
+    ]
+    kept = [f"{own} {sql}" for own, sql in present.items()]
+    changes += [f"ADD CONSTRAINT {check} NOT VALID" for check in wanted if check not in kept]
+    for change in [*changes, *["DROP NOT NULL"] * (not head.endswith(" NOT NULL"))]:
+        connection.execute(f"ALTER DOMAIN {name} {change}")
 
 
 def existing(connection: Connection, name: str) -> int | None:

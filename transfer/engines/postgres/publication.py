@@ -45,6 +45,10 @@ _LEAVES = f"""
                WHERE inhrelid IN (SELECT relid FROM pg_partition_ancestors(l.oid)) ORDER BY inhrelid))
     FROM pg_class l WHERE l.oid = ANY(?::oid[])"""
 
+_STRAYS = """
+    SELECT prrelid::regclass::text FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+    WHERE pubname = ? AND prrelid <> ALL(?::oid[])"""
+
 _NO_IDENTITY = "has no replica identity, so publishing it would make updates of it fail"
 
 
@@ -107,7 +111,13 @@ def listing(tables: Sequence[Standing]) -> str:
 
 
 def enrol(connection: Connection, publication: str, tables: Sequence[Standing]) -> None:
-    """A table that has lost its replica identity is taken out, so that it can be updated again."""
+    """A table that has lost its replica identity is taken out, so that it can be updated again.
+
+    So is one that the job no longer has, since nothing would notice it losing that.
+    """
+    ours = [table.relation.oid for table in tables]
+    for (stray,) in connection.execute(_STRAYS, [publication, ours]):
+        connection.execute(f"ALTER PUBLICATION {quote(publication)} DROP TABLE ONLY {stray}")
     changes = {
         "ADD": [t for t in tables if t.owned and not (t.unsafe or t.listed)],
         "DROP": [t for t in tables if t.listed and t.unsafe],

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
+from time import monotonic, sleep
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
@@ -75,7 +76,7 @@ _MOMENT = """
 # A transaction may have read the clock or a sequence before it has an ID, so all of them count.
 _OPEN = """
     SELECT virtualxid FROM pg_locks JOIN pg_stat_get_activity(NULL) a USING (pid)
-    WHERE locktype = 'virtualxid' AND granted AND application_name NOT LIKE 'transfer%'
+    WHERE locktype = 'virtualxid' AND granted AND application_name !~ '^transfer( [0-9a-f]{32})?$'
       AND a.usesysid IS NOT NULL
       AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())
     UNION SELECT gid FROM pg_prepared_xacts WHERE database = current_database()"""
@@ -84,7 +85,8 @@ _WRITERS = """
                            ' has written to ', relation::regclass, ' and not committed')
     FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = ANY(?::oid[])
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
-_MOST_AHEAD = {Kind.TIMESTAMPTZ: "0", Kind.TIMESTAMP: "15 hours", Kind.DATE: "15 hours"}
+_LOCAL = "now() AT TIME ZONE (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')"
+_NOW = {Kind.TIMESTAMPTZ: "now()", Kind.TIMESTAMP: _LOCAL, Kind.DATE: _LOCAL}
 
 
 class PostgresSource:
@@ -107,10 +109,7 @@ class PostgresSource:
                 if locking is Locking.NO_LOCK:
                     break
                 # Locked before the snapshot is taken, which a TRUNCATE would otherwise outrun.
-                mode = "SHARE" if locking is Locking.UPDATE_LOCK else "ACCESS SHARE"
-                connection.execute(f"{_BEGIN}; {_lock(list(relations.values()), mode)}")
-                for relation in (r for r in relations.values() if r.kind == "m"):
-                    connection.execute(f"SELECT FROM {relation.sql} LIMIT 0")
+                _begin_locked(connection, list(relations.values()), locking)
                 listed, names = names, choose(catalog.table_names(connection))
                 if listed == names and relations == catalog.relations(connection, names):
                     break
@@ -118,6 +117,27 @@ class PostgresSource:
             view = PostgresView(connection, relations, locking)
             on_error.pop_all()
         return view
+
+
+def _begin_locked(connection: Connection, relations: list[Relation], locking: Locking) -> None:
+    """A snapshot never waits long while it holds a lock, or DDL on two tables would deadlock with it."""
+    patience = connection.server.options.lock_timeout
+    deadline, mode, brief = monotonic() + patience, "ACCESS SHARE", "100ms"
+    if locking is Locking.UPDATE_LOCK:
+        mode, brief = "SHARE", f"{patience}s"
+    reads = "".join(f"SELECT FROM {r.sql} LIMIT 0; " for r in relations if r.kind == "m")
+    while True:
+        try:
+            connection.execute(
+                f"{_BEGIN}; SET LOCAL lock_timeout = '{brief}'; {_lock(relations, mode)}; {reads}"
+                f"SET LOCAL lock_timeout = '{patience}s'"
+            )
+            return
+        except ViewLost:
+            if monotonic() >= deadline:
+                raise
+            connection.execute("ROLLBACK")
+            sleep(0.05)
 
 
 def _lock(relations: Sequence[Relation], mode: str) -> str:
@@ -257,7 +277,7 @@ class PostgresView:
     def highest(self, table: Table, column: str) -> str | None:
         # A stray date in the future must not carry the mark past every real change.
         kind, name = table.column(column).type.kind, quote(column)
-        sane = f"WHERE {name} <= now() + '{_MOST_AHEAD[kind]}'" if kind in _MOST_AHEAD else ""
+        sane = f"WHERE {name} <= {_NOW[kind]}" if kind in _NOW else ""
         query = f"SELECT max({name})::text FROM {self.relations[table.name].sql} {sane}"
         mark: str | None = self.connection.execute(query)[0][0]
         return mark

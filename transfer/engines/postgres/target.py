@@ -170,15 +170,23 @@ class PostgresSession(SqlTables):
         oid = own_types.existing(self._connection, column.declared)
         return not oid or own_types.parts(self._connection, oid) == column.parts
 
-    def define(self, table: Table) -> None:
+    def redefine(self, table: Table) -> None:
+        for name, sql in self._define(table):
+            own_types.match_checks(self._connection, name, sql)
+
+    def _define(self, table: Table) -> list[tuple[str, str]]:
+        """Returns the types that were there already."""
+        found = []
         for name, sql in dict.fromkeys(each for c in table.columns for each in c.definitions):
             if own_types.existing(self._connection, name):
                 own_types.add_labels(self._connection, name, sql)
+                found.append((name, sql))
             else:
                 self.execute(sql)
+        return found
 
     def create(self, table: Table) -> None:
-        self.define(table)
+        self._define(table)
         for column in (column for column in table.columns if column.definitions):
             if not self.can_define(column):
                 raise Failed(f"The target's type {column.declared} is not made as the source's is.")
