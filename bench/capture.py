@@ -43,6 +43,7 @@ def backlog(bench):
     subscriber.run(f"CREATE SUBSCRIPTION peer CONNECTION '{source.url}' PUBLICATION peer")
     wait_for(lambda: subscriber.one("SELECT srsubstate FROM pg_subscription_rel") in "sr", 600, 1)
     working = "SELECT 1 FROM pg_stat_subscription WHERE pid IS NOT NULL"
+    freeing = "SELECT 1 FROM pg_replication_slots WHERE active AND slot_name <> 'peer'"
     last = "SELECT qty FROM orders WHERE id = 1"
 
     def drained(target, drain):
@@ -50,6 +51,7 @@ def backlog(bench):
             database.run("CHECKPOINT")
         os.sync()
         timing = drain()
+        wait_for(lambda: not source.run(freeing), 600, 0.5)
         if orders.fingerprint(target) != orders.fingerprint(source):
             raise SystemExit("The copy differs from the source.")
         if target.builds_keys:
@@ -70,7 +72,7 @@ def backlog(bench):
         subscriber.run("ALTER SUBSCRIPTION peer DISABLE")
         wait_for(lambda: not subscriber.run(working))
         scattered = (
-            f"SELECT mod(i * 1000003, {bench.rows}) + 1 FROM generate_series({{}}::int8, {{}}) i"
+            f"SELECT mod(i * 2654435761, {bench.rows}) + 1 FROM generate_series({{}}::int8, {{}}) i"
         )
         source.run(
             *(

@@ -90,7 +90,8 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
         extract(context, context.view, ledger, books)
         context.release_view()
         books = current_books(context, ledger)
-    if books.loading:
+    loading = books.loading
+    if loading:
         enter(Phase.LOAD)
         load(context, books)
     context.idle_feed = False
@@ -99,7 +100,9 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
     enter(Phase.FINALIZE)
     with finalizing(context, session, ledger, books):
         enter(Phase.VERIFY)
-        verify_counts(context, session, books)
+        # A round accounts for each row that it writes, and the rest were counted just before it.
+        if loading or not books.watermark or books.selection.staged:
+            verify_counts(context, session, books)
     current_books(context, ledger)
     context.staging.remove()
 

@@ -1,16 +1,16 @@
 """Deleting exactly the given rows from a target table."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain, islice
 
 import pyarrow as pa
 
 from transfer.engines.dialect import quote
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection, array_literal
+from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.copy_stream import copy_in
 from transfer.engines.postgres.csv_rows import printable, to_csv
+from transfer.engines.postgres.keys import as_rows
 from transfer.model.plan import Tally
 from transfer.model.tables import Column, Table
 from transfer.model.types import ALIKE_IF_EQUAL
@@ -32,30 +32,35 @@ def delete(
     if others := [quote(c.name) for c in columns if c not in plain]:
         ours, theirs = (", ".join(f"{side}.{name}" for name in others) for side in "td")
         same.append(f'ROW({ours})::text COLLATE "C" = ROW({theirs})::text COLLATE "C"')
-    with _doomed(connection, relation, columns, iter(batches)) as doomed:
-        [(rows, checksum)] = connection.execute(
-            f"WITH gone AS (DELETE FROM {relation.sql} t USING {doomed} d"
-            f" WHERE {' AND '.join(same)} RETURNING t.xmin AS writer)"
+    indexed = set(relation.table.key) == {column.name for column in columns}
+    tally = Tally()
+    for doomed in _doomed(connection, relation, columns, iter(batches), indexed):
+        rows = f"USING {doomed} d WHERE {' AND '.join(same)}"
+        if indexed and plain == columns[:1] == columns:
+            # One pass along the index, in place of a descent for each key.
+            rows = f"WHERE {quote(columns[0].name)} = ANY(ARRAY(SELECT * FROM {doomed} d))"
+        [(count, checksum)] = connection.execute(
+            f"WITH gone AS (DELETE FROM {relation.sql} t {rows} RETURNING t.xmin AS writer)"
             " SELECT count(*), coalesce(sum(writer::text::int8), 0) FROM gone"
         )
-    return Tally(rows, int(checksum))
+        tally += Tally(count, int(checksum))
+    return tally
 
 
-@contextmanager
 def _doomed(
     connection: Connection,
     relation: Relation,
     columns: list[Column],
     batches: Iterator[pa.RecordBatch],
+    indexed: bool,
 ) -> Iterator[str]:
-    """A few go in the statement, since a temporary table in every round would bloat the catalogs."""
+    """Relations to delete by. A temporary table spares scans, but one a round would bloat the catalogs."""
     first = list(islice(batches, 2))
-    if len(first) == 1 and _fits_inline(first[0]):
-        texts = (printable(array).cast(pa.string()).to_pylist() for array in first[0].columns)
-        arrays = ", ".join(f"{array_literal(each)}::text[]" for each in texts)
-        typed = ", ".join(f"k{i}::{c.declared} AS {quote(c.name)}" for i, c in enumerate(columns))
-        parts = ", ".join(f"k{index}" for index in range(len(columns)))
-        yield f"(SELECT {typed} FROM unnest({arrays}) u ({parts}))"
+    if indexed or (len(first) < 2 and all(map(_fits_inline, first))):
+        for batch in chain(first, batches):
+            texts = [printable(array).cast(pa.string()) for array in batch.columns]
+            keys = pa.record_batch(texts, names=[f"k{index}" for index in range(len(texts))])
+            yield f"(SELECT * FROM {as_rows(columns, keys)})"
         return
     names = ", ".join(quote(column.name) for column in columns)
     connection.execute(

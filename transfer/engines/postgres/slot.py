@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing, suppress
+from threading import Thread
 from time import monotonic, sleep
 
 from transfer.engines.dialect import quote
@@ -16,6 +17,7 @@ _SERVER = """
            current_setting('max_wal_senders')::int, (SELECT count(*) FROM pg_stat_replication)"""
 _OURS = "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()"
 _NEXT_XID = "SELECT x::text::int8 + age(x::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) x"
+_MUCH_BYTES = 64 << 20
 _RESTART = "\nThen restart the server."
 _WAITED = "A slot can be made only when the transactions open in the source have ended."
 
@@ -110,11 +112,28 @@ class Slot:
         return int(confirmed)
 
     def advance(self, lsn: int) -> None:
-        """In case the last word on the stream was lost as it closed."""
-        behind = f"{_OURS} AND confirmed_flush_lsn < '{spelled(lsn)}'"
+        """Once its stream has closed, in case the last word on it was lost.
+
+        This also frees the log, of which one acknowledgement frees only the beginning. For that
+        the server reads it through again, which it is left to do by itself if there is much.
+        """
         busy = f"SELECT FROM pg_replication_slots WHERE slot_name = '{self._name}' AND active"
-        if _until(self._connection, f"SELECT NOT EXISTS ({busy})", 1):
-            self._sql(f"SELECT pg_replication_slot_advance(slot_name, '{spelled(lsn)}') {behind}")
+        to = f"greatest(confirmed_flush_lsn, '{spelled(lsn)}')"
+        advance = f"SELECT pg_replication_slot_advance(slot_name, {to}) {_OURS}"
+        if not _until(self._connection, f"SELECT NOT EXISTS ({busy})", 1):
+            return
+        if (self.held_bytes() or 0) < _MUCH_BYTES:
+            self._sql(advance)
+            return
+        apart = Connection(self._connection.server)
+        apart.execute("RESET client_connection_check_interval")
+
+        def unattended() -> None:
+            with closing(apart), suppress(TransferError):
+                apart.execute(advance, [self._name])
+
+        Thread(target=unattended, daemon=True).start()
+        _until(self._connection, f"SELECT EXISTS ({busy})", 1)
 
     def held_bytes(self) -> int | None:
         found = self._sql(f"SELECT (pg_current_wal_lsn() - restart_lsn)::int8 {_OURS}")

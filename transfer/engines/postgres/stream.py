@@ -8,7 +8,7 @@ import select
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import monotonic
+from time import monotonic, sleep
 
 from psycopg import OperationalError, pq
 
@@ -21,7 +21,7 @@ _KEEPALIVE = ord("k")
 _FEEDBACK = struct.Struct("!cqqqq?")
 # The server hangs up on a client that is silent for this long, or else could never shut down.
 _SILENCE_SECONDS = 60
-_FIRST_PAUSE = 0.02
+_FIRST_PAUSE, _GATHER_SECONDS = 0.02, 0.001
 # A slot that can no longer be read, a file of the log that is gone, or a missing publication.
 _GONE = ("55000", "58P01", "42704")
 
@@ -98,8 +98,11 @@ class Stream:
                     yield message
                 elif size < 0:
                     raise self._error(link.get_result())
-                elif select.select([link.socket], [], [], pause)[0]:
+                elif select.select([link.socket], [], [], 0)[0]:
                     link.consume_input()
+                elif select.select([link.socket], [], [], pause)[0]:
+                    # Each message comes in a packet of its own. Waking for each costs more than parsing it.
+                    sleep(_GATHER_SECONDS)
                     pause = _FIRST_PAUSE
                 else:
                     tick()
