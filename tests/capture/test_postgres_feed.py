@@ -365,3 +365,14 @@ def test_a_start_that_fails_leaves_no_slot(transfer, postgres, other_postgres):
     assert postgres.slots() == []
     transfer("resume", "job")
     assert other_postgres.contents() == postgres.contents()
+
+
+def test_one_large_transaction_is_not_held_in_memory(transfer, postgres, other_postgres):
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY, s text)")
+    transfer.start(postgres, other_postgres, *LOG)
+    postgres.run("INSERT INTO t SELECT n, repeat('x', 1500) FROM generate_series(1, 220000) n")
+    runner = transfer.spawn("sync", "job")
+    assert runner.peak_megabytes() < 300
+    runner.wait()
+    sums = "SELECT count(*), sum(id), sum(length(s)) FROM t"
+    assert other_postgres.run(sums) == postgres.run(sums)

@@ -61,10 +61,13 @@ def test_watermarks_keep_the_seventh_digit_and_wait_for_late_commits(transfer, m
     mssql.run(
         "CREATE TABLE fine (id int PRIMARY KEY, at datetime2(7))",
         "CREATE TABLE stamped (id int PRIMARY KEY, at rowversion)",
+        "CREATE TABLE vacant (id int PRIMARY KEY, at datetime2(7))",
         f"INSERT INTO fine VALUES (1, {at(5)}), (6, '9999-01-01')",
     )
     by = ("--capture", "watermark", "--watermark", "at")
     transfer.start(mssql, postgres, *by)
+    kind = "SELECT data_type FROM information_schema.columns WHERE table_name = 'vacant'"
+    assert postgres.one(f"{kind} AND column_name = 'at'") in ("text", "character varying")
     transfer.follow("follow", "job", "--round-seconds", 0.05)
 
     def arrives(*ids):

@@ -76,9 +76,12 @@ class Changes:
 
     def keys(self, table: TableName) -> Iterator[Keys]:
         """Each once, and whole numbers in order, so that a batch lies close together in an index."""
+        if self._database:
+            self._sort_to_files()
         if table in self._spilled:
-            self._spill()
-            yield from self._from_disk(self._spilled[table])
+            with pa.OSFile(str(self._folder / self._spilled[table])) as file:
+                for batch in pa.ipc.open_stream(file):
+                    yield from _bounded(batch)
         elif table in self._held:
             held = _as_arrow(list(dict.fromkeys(self._held[table])))
             yield from _bounded(held.sort_by("k0"))
@@ -87,10 +90,11 @@ class Changes:
         self.tick()
         with embedded.explained(_WHAT):
             if self._database is None:
+                self._folder.mkdir()
                 self._database = embedded.open_database(
                     ":memory:",
                     False,
-                    temp_directory=str(self._folder),
+                    temp_directory=str(self._folder / "sorting"),
                     memory_limit="96MiB",
                     threads=1,
                 )
@@ -102,20 +106,23 @@ class Changes:
                     self._database.execute(f"{into} FROM {embedded.INCOMING}")
         self._held, self._room = {}, _HELD_KEYS
 
-    def _from_disk(self, name: str) -> Iterator[Keys]:
+    def _sort_to_files(self) -> None:
+        """All at once, so that the memory for sorting is free again before any row is read."""
+        self._spill()
         assert self._database
-        with embedded.explained(_WHAT), closing(self._database.cursor()) as cursor:
-            if f"{name}_sorted" not in {table for (table,) in cursor.sql("SHOW TABLES").fetchall()}:
-                cursor.execute(
-                    f"CREATE TABLE {name}_sorted AS SELECT DISTINCT * FROM {name}"
-                    " ORDER BY strlen(k0), k0"
-                )
-            for batch in cursor.table(f"{name}_sorted").to_arrow_reader(_BATCH_KEYS):
-                yield from _bounded(batch)
+        with embedded.explained(_WHAT), closing(self._database) as database:
+            for name in self._spilled.values():
+                found = database.sql(f"SELECT DISTINCT * FROM {name} ORDER BY strlen(k0), k0")
+                batches = found.to_arrow_reader(_BATCH_KEYS)
+                with pa.ipc.new_stream(str(self._folder / name), batches.schema) as file:
+                    for batch in batches:
+                        file.write(batch)
+        self._database = None
 
     def close(self) -> None:
         if self._database:
             self._database.close()
+        if self._spilled:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 

@@ -32,13 +32,14 @@ class Connection:
         self.catalog: str = self.execute("SELECT current_database()")[0][0]
 
     @classmethod
-    def open(cls, role: str, path: Path, write: bool, options: Options) -> "Connection":
+    def open(cls, role: str, path: Path, write: bool, options: Options, users: int) -> "Connection":
+        """`users` is how many connections share the file's memory, this one included."""
         # DuckDB would open some other kinds of file through an extension, and write to them.
         if path.exists() and engine_of(path) != "duckdb":
             raise Failed(f"The {role} {path} is not a DuckDB file.")
         settings = {
             # Left alone, DuckDB would keep all that it touches in memory, up to most of the machine's.
-            "memory_limit": f"{192 + 64 * options.workers}MiB",
+            "memory_limit": _limit(1),
             # Merging row groups would gather wide rows that were written apart to keep memory low.
             "max_vacuum_tasks": "0",
             "temp_directory": str(options.scratch / role),
@@ -48,13 +49,16 @@ class Connection:
         what = f"the {role} {path}"
         with embedded.explained(what):
             try:
-                return cls(embedded.open_database(str(path), not write, **settings), what)
+                connection = cls(embedded.open_database(str(path), not write, **settings), what)
             except duckdb.IOException as error:
                 if "lock" not in str(error).replace(str(path), ""):
                     raise
                 holder = str(error).partition(" is held in ")[2].partition(". ")[0]
                 message = f"The {role} {path} is open in {holder or 'another process'}."
                 raise Blocked(message, "Close it there and try again.") from None
+        if users > 1:
+            connection.execute(f"SET memory_limit = '{_limit(users)}'")
+        return connection
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         with embedded.explained(self.what):
@@ -116,6 +120,10 @@ class Connection:
                 *arrays, flags = batch.columns
                 values.raise_flagged(table, arrays, flags, values.INTERVAL_TOO_LONG)
                 yield values.conform(table, arrays)
+
+
+def _limit(users: int) -> str:
+    return f"{128 + 64 * users}MiB"
 
 
 def _expression(column: Column) -> str:

@@ -36,7 +36,9 @@ class DuckdbSource:
         if not self._path.is_file():
             raise Failed(f"The source file {self._path} does not exist.")
         with ExitStack() as on_error:
-            connection = Connection.open("source", self._path, False, self._options)
+            connection = Connection.open(
+                "source", self._path, False, self._options, self._options.workers + 1
+            )
             on_error.enter_context(closing(connection.database))
             view = DuckdbView(connection, str(self._path), choose)
             on_error.pop_all()

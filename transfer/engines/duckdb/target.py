@@ -23,6 +23,8 @@ from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 from transfer.model.types import ALIKE_IF_EQUAL, DataType
 
 _WIDE_ROW_BYTES, _ROOM_BYTES = 32 << 10, 64 << 20
+# A hash table takes many times the room of the keys in it.
+_DOOMED_BYTES = 4 << 20
 _RULES = f"""
     SELECT 'trigger ' || trigger_name FROM duckdb_triggers() WHERE {NAMED.format("table_name")}
     UNION ALL
@@ -57,7 +59,8 @@ class DuckdbDialect(Dialect):
 class DuckdbTarget:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
-        self._turn = Lock()
+        self._turn, self._opening = Lock(), Lock()
+        self._sessions: list[DuckdbSession] = []
 
     def connect(self, run: str, write: bool) -> "DuckdbSession":
         if not self._path.parent.is_dir():
@@ -68,9 +71,12 @@ class DuckdbTarget:
             with suppress(duckdb.Error):
                 nothing.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
             return DuckdbSession(self._path, Connection(nothing, "the target"), self._turn)
-        return DuckdbSession(
-            self._path, Connection.open("target", self._path, write, self._options), self._turn
-        )
+        with self._opening:
+            self._sessions = [session for session in self._sessions if not session.closed]
+            users = len(self._sessions) + 1
+            connection = Connection.open("target", self._path, write, self._options, users)
+            self._sessions.append(DuckdbSession(self._path, connection, self._turn))
+            return self._sessions[-1]
 
     def evict(self, run: str) -> None:
         """Whoever can open the file is its only writer."""
@@ -80,7 +86,7 @@ class DuckdbSession(SqlTables):
     default_schema = "main"
 
     def __init__(self, path: Path, connection: Connection, turn: Lock) -> None:
-        self._turn, self._has_turn = turn, False
+        self._turn, self._has_turn, self.closed = turn, False, False
         self._connection, self.place = connection, str(path)
         self._database, self._what = connection.database, connection.what
         self.dialect: Dialect = DuckdbDialect(connection.catalog)
@@ -175,7 +181,7 @@ class DuckdbSession(SqlTables):
             f" (FROM (SELECT {selected} FROM {embedded.INCOMING}) d WHERE {same})"
         )
         names, tally = self.dialect.names(column.name for column in table.columns), Tally()
-        for piece in embedded.pieces(batches):
+        for piece in embedded.pieces(batches, _DOOMED_BYTES):
             if (checksum := self._over(piece, f"SELECT sum(hash({names})) {rows}")) is not None:
                 tally += Tally(self._over(piece, f"DELETE {rows}"), checksum)
         return tally
@@ -190,6 +196,7 @@ class DuckdbSession(SqlTables):
         return Tally(*self.execute(f"SELECT count(*), {total} FROM {relation}")[0])
 
     def close(self) -> None:
+        self.closed = True
         # All is committed. If the closing checkpoint fails, the next open replays the log.
         with suppress(duckdb.Error):
             self._database.close()
