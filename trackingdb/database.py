@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
@@ -13,6 +14,10 @@ from trackingdb.schema import REVISION
 
 # On PostgreSQL the tables get a schema of their own, clear of the database's other "jobs".
 SCHEMA = "_transfer_tracking"
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
 
 
 class TrackingError(Exception):

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Executable, func, select
 
 from trackingdb.database import transaction
-from trackingdb.schema import attempts, chunks, phases, repairs, run_tables
+from trackingdb.schema import attempts, chunks, events, pauses, phases, repairs, run_tables
 from trackingdb.store import Store
 
 Rows = list[dict[str, Any]]
@@ -20,6 +20,7 @@ class History:
     loads: Rows
     """Committed chunks, summed by table and epoch."""
     repairs: Rows
+    pauses: Rows
 
 
 def read_history(store: Store, run: str) -> History:
@@ -42,4 +43,21 @@ def read_history(store: Store, run: str) -> History:
             rows(select(phases).where(phases.c.attempt.in_(of_run)).order_by(phases.c.id)),
             rows(loads.where(chunks.c.run == run).group_by(chunks.c.table_number, chunks.c.epoch)),
             rows(select(repairs).where(repairs.c.attempt.in_(of_run))),
+            rows(select(pauses).where(pauses.c.attempt.in_(of_run)).order_by(pauses.c.id)),
         )
+
+
+def read_chunks(store: Store, run: str) -> dict[int, Rows]:
+    """By table number."""
+    found: dict[int, Rows] = {}
+    with transaction(store.engine, write=False) as db:
+        query = select(chunks).where(chunks.c.run == run).order_by(chunks.c.number)
+        for row in db.execute(query).mappings():
+            found.setdefault(row["table_number"], []).append(dict(row))
+    return found
+
+
+def read_events(store: Store, job: str, kind: str) -> Rows:
+    query = select(events).where(events.c.job == job, events.c.kind == kind).order_by(events.c.id)
+    with transaction(store.engine, write=False) as db:
+        return [dict(row) for row in db.execute(query).mappings()]

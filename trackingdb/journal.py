@@ -10,24 +10,35 @@ from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
 from trackingdb.database import transaction
 from trackingdb.rounds import set_feed
-from trackingdb.schema import State, attempts, chunks, phases, repairs, rounds, run_tables, runs
-from trackingdb.store import Store, now
+from trackingdb.logs import prune
+from trackingdb.states import State, change_state
+from trackingdb.schema import attempts, chunks, jobs, pauses, queue, phases, repairs, rounds, run_tables, runs
+from trackingdb.store import RunRecord, Store
+from trackingdb.database import now
 
 Values = Mapping[str, Any]
+_ROUNDS_PER_PRUNING = 1000
 
 
 class Journal:
-    def __init__(self, store: Store, run: str, command: str) -> None:
-        self._engine, self._run = store.engine, run
+    def __init__(self, store: Store, record: RunRecord, command: str) -> None:
+        self._engine, self.record, run = store.engine, record, record.id
+        self._run, self._phase = run, ""
         with transaction(self._engine) as db:
             last = db.scalar(select(func.max(attempts.c.number)).where(attempts.c.run == run))
+            self.number: int = (last or 0) + 1
+            crashed = attempts.c.run == run, attempts.c.state == State.CRASHED
+            self.crashed_before = list(db.scalars(select(attempts.c.number).where(*crashed)))
+            prune(db, record.job)
+            if command != "retry" and record.parks and record.settled == record.state:
+                self._update_run(db, parks=0)
             if command == "retry":
                 # Through a long outage, only the latest of the retries that got nowhere is kept.
                 vain = attempts.c.command == "retry", attempts.c.epoch.is_(None)
                 db.execute(delete(attempts).where(attempts.c.run == run, *vain))
             row = insert(attempts).values(
                 run=run,
-                number=(last or 0) + 1,
+                number=self.number,
                 command=command,
                 runner=f"process {os.getpid()} on {socket.gethostname()}",
                 started_at=now(),
@@ -37,18 +48,23 @@ class Journal:
             # Not RETURNING, which the SQLite of some supported systems lacks.
             newest = select(func.max(attempts.c.id)).where(attempts.c.run == run)
             self._attempt = db.scalar(newest)
-            self._update_run(db, state=State.RUNNING)
+            change_state(db, run, State.RUNNING, f"by {command}")
 
     def claimed(self, epoch: int, source_transaction: str | None, **described: Any) -> None:
         """The attempt has the ledger. `described` is the run's definition, source and target."""
         with transaction(self._engine) as db:
             self._update_attempt(db, epoch=epoch, source_transaction=source_transaction)
             self._update_run(db, **described)
+            job = self.record.job
+            db.execute(update(jobs).where(jobs.c.name == job).values(refusal=None))
+            # From here on, a service that has to run it again must not begin it again.
+            db.execute(update(queue).where(queue.c.job == job).values(action="resume"))
 
     def begin_phase(self, name: str, of_run: bool) -> None:
         """A phase that is not `of_run` is timed, but does not say how far the run has got."""
         with transaction(self._engine) as db:
             self._end_phase(db)
+            self._phase = name
             db.execute(insert(phases).values(attempt=self._attempt, name=name, started_at=now()))
             if of_run:
                 self._update_run(db, phase=name)
@@ -110,6 +126,8 @@ class Journal:
             self._update_attempt(
                 db, captured_rows=attempts.c.captured_rows + row["written"] - repaired
             )
+            if row["number"] % _ROUNDS_PER_PRUNING == 0:
+                prune(db, self.record.job)
             moment = {key: row[key] for key in ("position", "as_of")}
             set_feed(db, self._run, released=False, **moment, **feed)
             for number, (rows, rejected, replaced) in totals.items():
@@ -125,33 +143,59 @@ class Journal:
         with transaction(self._engine) as db:
             set_feed(db, self._run, released=True, held_bytes=None, cut_over_at=now())
 
-    def set_state(self, state: State) -> None:
+    def set_state(self, state: State, why: str) -> None:
         with transaction(self._engine) as db:
-            self._update_run(db, state=state)
+            self._change(db, state, why)
 
-    def end(self, state: State, error: str | None = None, **run: Any) -> None:
-        """`run` holds changes to the run, whose state is otherwise the attempt's."""
+    def pause(self) -> None:
+        with transaction(self._engine) as db:
+            self._end_phase(db)
+            db.execute(insert(pauses).values(attempt=self._attempt, started_at=now()))
+            if db.scalar(select(runs.c.state).where(runs.c.id == self._run)) != State.WAITING:
+                self._change(db, State.PAUSED, "on request")
+
+    def wake(self, state: State) -> None:
+        with transaction(self._engine) as db:
+            self._end_phase(db)
+            self._change(db, state, "woken")
+        if self._phase:
+            self.begin_phase(self._phase, of_run=False)
+
+    def parked(self, limit: int) -> int | None:
+        """The number of the next retry, or None at the limit."""
+        with transaction(self._engine) as db:
+            parks: int = db.scalar(select(runs.c.parks).where(runs.c.id == self._run)) or 0
+            if parks < limit:
+                self._update_run(db, parks=parks + 1)
+        return parks + 1 if parks < limit else None
+
+    def unparked(self) -> None:
+        with transaction(self._engine) as db:
+            self._update_run(db, parks=0)
+
+    def end(self, state: State, why: str, error: str | None = None, goes_on: bool = False) -> None:
         with transaction(self._engine) as db:
             self._end_phase(db)
             self._update_attempt(db, state=state, error=error, ended_at=now())
-            later = select(attempts.c.id).where(
-                attempts.c.run == self._run, attempts.c.id > self._attempt
-            )
-            # A runner that was replaced no longer speaks for the run.
-            if db.scalar(later.limit(1)) is None:
-                self._update_run(db, state=state, **run)
+            if not goes_on:
+                self._change(db, state, why)
 
-    def retry(self, error: str) -> None:
-        """End this attempt while the run goes on."""
-        with transaction(self._engine) as db:
-            self._end_phase(db)
-            self._update_attempt(db, state=State.FAILED, error=error, ended_at=now())
-
-    def withdraw(self, state: str) -> None:
+    def withdraw(self, state: State, why: str) -> None:
         """Forget an attempt that was refused, and put the run's state back."""
         with transaction(self._engine) as db:
+            self._change(db, state, why)
             db.execute(delete(attempts).where(attempts.c.id == self._attempt))
-            self._update_run(db, state=state)
+
+    def _change(self, db: Connection, state: State, why: str) -> None:
+        later = select(attempts.c.id).where(
+            attempts.c.run == self._run, attempts.c.number > self.number
+        )
+        # A runner that was replaced no longer speaks for the run.
+        if db.scalar(later.limit(1)) is not None:
+            return
+        if db.scalar(select(runs.c.state).where(runs.c.id == self._run)) == State.CRASHED:
+            change_state(db, self._run, State.RUNNING, "its runner had only lost its lock")
+        change_state(db, self._run, state, why)
 
     def _add_chunks(self, db: Connection, rows: Sequence[Values]) -> None:
         if rows:
@@ -161,6 +205,8 @@ class Journal:
     def _end_phase(self, db: Connection) -> None:
         open_phase = (phases.c.attempt == self._attempt, phases.c.ended_at.is_(None))
         db.execute(update(phases).where(*open_phase).values(ended_at=now()))
+        open_pause = (pauses.c.attempt == self._attempt, pauses.c.ended_at.is_(None))
+        db.execute(update(pauses).where(*open_pause).values(ended_at=now()))
 
     def _update_attempt(self, db: Connection, **values: Any) -> None:
         db.execute(update(attempts).where(attempts.c.id == self._attempt).values(values))

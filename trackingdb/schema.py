@@ -1,6 +1,6 @@
 """The tables as they are now. A test holds them equal to what the migrations build."""
 
-from enum import StrEnum
+from typing import Any
 
 from sqlalchemy import (
     JSON,
@@ -17,26 +17,8 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
-
-class State(StrEnum):
-    RUNNING = "running"
-    """Set by a runner once it holds the job's lock."""
-    FOLLOWING = "following"
-    """Set by a runner that has loaded every table, and runs round after round."""
-    STOPPED = "stopped"
-    """Set by the runner after a stop request or a signal."""
-    CRASHED = "crashed"
-    """Set by whoever finds a running job whose lock nobody holds."""
-    FAILED = "failed"
-    """Set by the runner after an error that it does not retry."""
-    COMPLETED = "completed"
-    """Set by the runner after the verify phase."""
-
-
-LIVE = (State.RUNNING, State.FOLLOWING)
-"""The states in which a runner holds the job's lock."""
 
 metadata = MetaData()
 
@@ -51,6 +33,9 @@ jobs = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("created_at", DateTime, nullable=False),
+    Column("last_tick", DateTime),
+    # Set when a service's attempt was refused. No tick fires until a person has acted.
+    Column("refusal", Text),
 )
 
 runs = Table(
@@ -66,6 +51,9 @@ runs = Table(
     Column("phase", Text, nullable=False),
     Column("started_at", DateTime, nullable=False),
     Column("left_behind", JSON, nullable=False),
+    # The last state of rest that it was in.
+    Column("settled", Text, nullable=False),
+    Column("parks", Integer, nullable=False),
     UniqueConstraint("job", "number"),
 )
 
@@ -81,6 +69,7 @@ run_tables = Table(
     Column("rejected", BigInteger, nullable=False),
     Column("replaced", BigInteger, nullable=False),
     Column("notes", JSON, nullable=False),
+    Column("types", JSON, nullable=False),
     Column("left_behind", JSON, nullable=False),
 )
 
@@ -187,4 +176,69 @@ events = Table(
     Column("kind", Text, nullable=False),
     Column("detail", JSON, nullable=False),
     Column("at", DateTime, nullable=False),
+)
+
+
+def _of_job(name: str, *columns: Column[Any], unique: bool = False) -> Table:
+    job = Column("job", Text, _child_of("jobs.name"), nullable=False, index=True, unique=unique)
+    return Table(name, metadata, Column("id", Integer, primary_key=True), job, *columns)
+
+
+transitions = _of_job(
+    "transitions",
+    Column("run_number", Integer, nullable=False),
+    Column("old", Text, nullable=False),
+    Column("new", Text, nullable=False),
+    Column("why", Text, nullable=False),
+    Column("at", DateTime, nullable=False),
+)
+
+logs = _of_job(
+    "logs",
+    Column("run_number", Integer, nullable=False),
+    Column("level", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("data", JSON),
+    Column("at", DateTime, nullable=False),
+)
+
+scripts = _of_job(
+    "scripts",
+    Column("run", Text, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("progress", Text, nullable=False),
+    Column("at", DateTime, nullable=False),
+)
+
+queue = _of_job(
+    "queue",
+    Column("action", Text, nullable=False),
+    Column("options", JSON, nullable=False),
+    Column("ticket", Text),
+    Column("service", Text),
+    Column("places", Integer),
+    Column("placed", Boolean, nullable=False),
+    Column("paused", Boolean, nullable=False),
+    Column("not_before", DateTime),
+    Column("crashes", Integer, nullable=False),
+    unique=True,
+)
+
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("attempt", Integer, _child_of("attempts.id"), nullable=False, index=True),
+    Column("started_at", DateTime, nullable=False),
+    Column("ended_at", DateTime),
+)
+
+variables = Table(
+    "variables",
+    metadata,
+    Column("variable_set", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("value", Text, nullable=False),
 )

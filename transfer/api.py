@@ -18,6 +18,7 @@ from transfer.job.home import open_store
 from transfer.reports.status import look_up, status
 from transfer.run import operations
 from transfer.run.control import Control
+from transfer.run.steering import wake
 
 JobSpec = str | os.PathLike[str] | Mapping[str, Any]
 """A job file, the keys of one, or the name of a job that has been started before."""
@@ -48,6 +49,8 @@ def start(job: JobSpec, *, clear_target: bool = False, stop: Event | None = None
 
 def resume(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Outcome:
     with _opened(job) as (store, found):
+        if wake(store, found.name):
+            return _outcome(store, found.name, [])
         return _outcome(
             store, found.name, operations.resume(store, found, Control(stop or Event()), repair)
         )

@@ -26,8 +26,9 @@ class Crew(Generic[Tools]):
         work: Callable[[Tools, Task], Result],
         tasks: Iterable[Task],
         admit: Callable[[Task], bool],
+        idle: Callable[[], None] = lambda: None,
     ) -> Iterator[Result]:
-        """Results as they come. A task waits while `admit` says no.
+        """Results as they come. A task waits while `admit` says no, and `idle` is called if all do.
 
         Once a task or `admit` raises, no more begin; those in flight finish and are yielded,
         and then the error is raised.
@@ -45,6 +46,8 @@ class Crew(Generic[Tools]):
             while done:
                 yield done.pop()
             held_back = waiting and not error and len(flying) < self._size
+            if held_back and not flying:
+                idle()
             if flying or held_back:
                 timeout = _POLL_SECONDS if held_back else None
                 finished = wait(flying or [Future()], timeout, FIRST_COMPLETED).done
@@ -57,17 +60,8 @@ class Crew(Generic[Tools]):
         if error:
             raise error
 
-    def finish(
-        self,
-        work: Callable[[Tools, Task], None],
-        tasks: Iterable[Task],
-        before_each: Callable[[], None] = lambda: None,
-    ) -> None:
-        def admit(_: Task) -> bool:
-            before_each()
-            return True
-
-        deque(self.run(work, tasks, admit), maxlen=0)
+    def finish(self, work: Callable[[Tools, Task], None], tasks: Iterable[Task]) -> None:
+        deque(self.run(work, tasks, lambda _: True), maxlen=0)
 
     def _do(self, work: Callable[[Tools, Task], Result], task: Task) -> Result:
         tools = self._idle.get()

@@ -1,10 +1,15 @@
 """Every way a command can end other than by doing what was asked."""
 
 import json
+import re
+from datetime import datetime
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
+
+
+_SAID = re.compile(r"""((?:reports|cannot use).*?: )([^"'`(;\[\d]*)["'`(;\[\d].*""", re.S)
 
 
 class Exit(IntEnum):
@@ -25,6 +30,11 @@ class TransferError(Exception):
         super().__init__(message)
         self.message = message
         self.remedy = remedy
+
+    @property
+    def public(self) -> str:
+        """For logs and hooks. A database's own words are cut where a value might begin."""
+        return _SAID.sub(lambda found: found[1] + found[2].rstrip(": ") + " ...", self.message)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # So that it crosses processes, although each subclass takes other arguments.
@@ -66,6 +76,11 @@ class BadValue(Failed):
             f"  to keep them as text (there too; then sync --reload TABLE):"
             f'  types.{json.dumps(column)} = "text"',
         )
+        self._place = f'Table {table}, column "{column}"'
+
+    @property
+    def public(self) -> str:
+        return f"{self._place} holds a value that cannot be stored."
 
 
 @contextmanager
@@ -91,6 +106,19 @@ class ViewLost(Transient):
 
 class Blocked(Transient):
     """A lock in the target was not granted in time."""
+
+
+class ViewGivenUp(Exception):
+    """A pause must not keep this view, or not for any longer. Going on is then a resume."""
+
+
+class Parked(TransferError):
+    exit_code = Exit.STOPPED
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"Parked: {why}.")
+        self.why = why
+        self.until: datetime | None = None
 
 
 class BadUsage(TransferError):

@@ -26,6 +26,7 @@ Point = Literal[
     "before-acknowledge",
     "compare",
     "release",
+    "script",
     "finalize",
     "verify",
 ]

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from trackingdb.store import now
+from trackingdb.database import now
 from transfer.cli.terminal import count, duration, err, plain, warn
 from transfer.run.control import Control
 
@@ -40,12 +40,12 @@ class Pace:
 
 
 class Display:
-    def __init__(self, job: str, control: Control) -> None:
-        self._job, self._control = job, control
+    def __init__(self, job: str, control: Control, quiet: bool) -> None:
+        self._job, self._control, self._quiet = job, control, quiet
         self._paces: dict[str | None, Pace] = {}
         self._phase, self._line_at = control.phase, monotonic()
         self._live = (
-            Live(console=err, auto_refresh=False, transient=True) if err.is_interactive else None
+            Live(console=err, auto_refresh=False, transient=True) if err.is_interactive and not quiet else None
         )
 
     def __enter__(self) -> "Display":
@@ -63,15 +63,19 @@ class Display:
 
     def update(self) -> None:
         self._print_notes()
+        if self._quiet:
+            return
         control = self._control
-        changed, self._phase = self._phase != control.phase, control.phase
+        phase = "paused" if control.resting else control.phase
+        changed, self._phase = self._phase != phase, phase
         if changed:
             self._paces.clear()
         if self._live:
             self._live.update(self._board(), refresh=True)
             return
         line = self._line()
-        if changed or monotonic() - self._line_at >= _LINE_EVERY_SECONDS * (
+        idle = phase in ("paused", "parked")
+        if changed or not idle and monotonic() - self._line_at >= _LINE_EVERY_SECONDS * (
             12 if control.following else 1
         ):
             self._line_at = monotonic()
@@ -80,6 +84,8 @@ class Display:
     def _print_notes(self) -> None:
         while self._control.notes:
             warn(self._control.notes.popleft(), "yellow")
+        while self._control.lines:
+            warn(f"{self._job}: {self._control.lines.popleft()}", "dim")
 
     def _pace(self, name: str | None, rows: int, expected: int) -> tuple[str, str]:
         pace = self._paces.setdefault(name, Pace())
@@ -99,7 +105,9 @@ class Display:
                 title += f", lag {duration((now() - control.as_of).total_seconds())}"
         elif control.compared_rows and self._phase in ("check", "repair", "compare"):
             title += f", {count(control.compared_rows, 'row')} compared"
-        return title + (" (stopping)" if control.stop.is_set() else "")
+        if control.stop.is_set() or control.finish_tables:
+            return f"{title} (stopping)"
+        return title + " (pausing)" * (control.pause.is_set() and not control.resting)
 
     def _line(self) -> str:
         if self._phase not in ("extract", "load"):

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from getpass import getpass
+from pathlib import Path
+from trackingdb.logs import Level
 from threading import Thread
 from typing import TypeVar
 
@@ -32,7 +34,7 @@ def in_foreground(job: Job, as_json: bool, operation: Callable[[Job, Control], R
 
 
 def _watched(job: Job, as_json: bool, operation: Callable[[Job, Control], Result]) -> Result:
-    control, interrupts = Control(), []
+    control, interrupts = Control(folder=Path.cwd()), []
 
     def on_signal(number: int, _: object) -> None:
         interrupts.append(number)
@@ -42,11 +44,12 @@ def _watched(job: Job, as_json: bool, operation: Callable[[Job, Control], Result
                 "Stopping once the chunks in flight commit. Ctrl-C again abandons them."
             )
 
+    quiet = job.settings.log_level.within(Level.ERROR)
     signals = (signal.SIGINT, signal.SIGTERM)
     handlers = [signal.signal(number, on_signal) for number in signals]
     try:
         # In a thread, because Python runs no signal handler while this one waits in a driver.
-        with ThreadPoolExecutor(1) as executor, Display(job.name, control) as display:
+        with ThreadPoolExecutor(1) as executor, Display(job.name, control, quiet) as display:
             future = executor.submit(operation, job, control)
             while not wait([future], 0.1).done:
                 if signal.SIGINT in interrupts[1:]:

@@ -2,8 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Thread
@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import typer
 
 from trackingdb.database import TrackingError
-from trackingdb.schema import State
+from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.cli import render
-from transfer.cli.terminal import print_json
-from transfer.errors import BadUsage, Failed, Stopped, TransferError
+from transfer.cli.terminal import one_array, print_json, say, warn
+from transfer.errors import BadUsage, Exit, Failed, Stopped, TransferError
 from transfer.job.file import is_job_file, job_name
 from transfer.job.home import open_store
 from transfer.job.urls import without_password
 from transfer.reports.feed import with_held
-from transfer.reports.status import look_up, status
+from transfer.reports.status import find_run, look_up, status
 from transfer.reports.words import Report
 
 if TYPE_CHECKING:
@@ -46,7 +46,6 @@ class Invocation:
         # Imported here so that `status` and `stop` do not wait for pydantic.
         from transfer.job.definition import define, recall
 
-        flags = {key: value for key, value in flags.items() if value is not None}
         file = Path(self.argument) if is_job_file(self.argument) else None
         if new:
             self.words["start"] = shlex.join(["transfer", "start", self.argument, *_words(flags)])
@@ -60,6 +59,23 @@ class Invocation:
                 "For example:  transfer start shop --from shop.sqlite --to shop.duckdb",
             )
         return recall(look_up(self.store, self.name)[0].definition, flags, file)
+
+    def names(self, arguments: Sequence[str]) -> list[str]:
+        """All are looked up first, so that a slip in one changes none."""
+        return [find_run(self.store, job_name(argument)).job for argument in arguments]
+
+    def submit(self, job: "Job", action: str, **options: object) -> None:
+        from transfer.service.submit import submit
+
+        submit(self.store, job, action, **options)
+        self.warn_of_passwords(job)
+        self.summarise()
+
+    def warn_of_passwords(self, job: "Job") -> None:
+        for role, key in (("source", "from"), ("target", "to")):
+            if key in job.flags and without_password(job.flags[key]) != job.flags[key].rstrip("?&"):
+                variable = f"TRANSFER_{role.upper()}_PASSWORD"
+                warn(f"The {role}'s password is not stored. Whatever runs the job needs {variable}.", "yellow")
 
     def watch(self, job: "Job", operation: "Callable[[Job, Control], Result]") -> Result:
         from transfer.cli.foreground import in_foreground
@@ -124,6 +140,23 @@ def invoked(verb: str, argument: str, as_json: bool) -> Iterator[Invocation]:
         name, words = (call.name, call.words) if call else (argument, {})
         render.error(error, verb, name, words, as_json)
         raise typer.Exit(error.exit_code) from None
+
+
+def each(verb: str, arguments: Sequence[str], as_json: bool, act: Callable[[Invocation], None]) -> None:
+    """One job's trouble does not keep the next from its turn, but a stop does. The first sets the exit code."""
+    codes = []
+    with one_array() if as_json and len(arguments) > 1 else nullcontext():
+        for number, argument in enumerate(arguments):
+            if number and not as_json:
+                say()
+            try:
+                with invoked(verb, argument, as_json) as call:
+                    act(call)
+            except typer.Exit as ended:
+                codes.append(ended.exit_code)
+                if ended.exit_code == Exit.STOPPED:
+                    break
+    raise typer.Exit(next(filter(None, codes), Exit.DONE))
 
 
 @contextmanager

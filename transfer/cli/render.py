@@ -13,7 +13,7 @@ from transfer.errors import TransferError
 from transfer.reports.words import Report
 from transfer.safety.reasons import Reason, Refused
 
-_STYLES = {"completed": "green", "running": "cyan", "following": "cyan", "stopped": "yellow"}
+_STYLES = {"completed": "green", "running": "cyan", "following": "cyan", "created": "", **dict.fromkeys(("stopped", "paused", "parked", "waiting"), "yellow")}
 _MOST_REMARKS, _MOST_NAMED, _MOST_ROUNDS = 20, 3, 10
 # A target such as DuckDB takes none of these, and a summary that named each would be mostly that.
 _COUNTED = {"primary key": "primary keys", "index ": "indexes", "foreign key ": "foreign keys"}
@@ -38,6 +38,11 @@ def status(report: Report) -> None:
         print_table(("table", "rows", "size", "chunks"), [*rows, total])
     _phases(report)
     attempt = report["attempt"]
+    if attempt["number"]:
+        ended = f", ended {report['ended_at']}" * bool(report["ended_at"])
+        paused = f", paused {duration(report['paused_seconds'])}" * bool(report["paused_seconds"])
+        say(f"  started {report['started_at']}{ended}", "dim")
+        say(f"  working {duration(report['working_seconds'])}{paused}", "dim")
     if attempt["number"] > 1:
         say(f"  attempt {attempt['number']} wrote {count(attempt['rows'], 'row')}")
     for table in report["tables"]:
@@ -54,13 +59,36 @@ def status(report: Report) -> None:
     _remarks(report, most=_MOST_REMARKS)
     if report["locking"] == "no-lock":
         say(f"  {_NO_LOCK}", "yellow")
-    if attempt["error"] and report["state"] == "failed":
-        say(f"\n{attempt['error']}", "red")
-    if report["state"] in ("stopped", "crashed", "failed"):
-        command = "start" if report["phase"] == "extract" else "resume"
-        if report["feed"] and report["phase"] == "catch-up":
+    if report["state"] == "failed" and (error := attempt["error"] or report["why"]):
+        say(f"\n{error}", "red")
+    for line in _outlook(report):
+        say(line)
+
+
+def _outlook(report: Report) -> list[str]:
+    """What the job is waiting for, or what a person can do next."""
+    name, state, lines = report["name"], report["state"], []
+    for script in report["scripts"]:
+        if script["state"] == "begun" and state in ("crashed", "stopped", "failed"):
+            lines.append(f"The {script['stage']} script {script['name']} was cut off.")
+    if parking := report["parking"]:
+        when = f", next at {parking['next_at']}" * bool(parking["next_at"])
+        why = f"Parked: {report['why']}. " * (state == "parked")
+        lines.append(f"{why}Retries: {parking['retries']:,}{when}.")
+    if report["refusal"]:
+        lines.append(f"Refused, and waiting for a person: {report['refusal']}")
+    elif report["next_tick"]:
+        lines.append(f"Next tick, if `transfer serve` is running: {report['next_tick']}")
+    if report["queue_position"] and state != "parked":
+        lines.append(f"Number {report['queue_position']} in the queue of `transfer serve`.")
+    elif state in ("created", "paused", "stopped", "crashed", "failed"):
+        command = "resume"
+        if state != "paused" and (state == "created" or report["phase"] == "extract"):
+            command = "start"
+        elif state != "paused" and (report["follow"] or (report["feed"] and report["phase"] == "catch-up")):
             command = "follow"
-        say(f"\nTo go on:  transfer {command} {report['name']}")
+        lines.append(f"To {'begin' if state == 'created' else 'go on'}:  transfer {command} {name}")
+    return ["", *lines] if lines else []
 
 
 def _feed(report: Report) -> None:
@@ -192,7 +220,7 @@ def _filled(remedy: str, words: Mapping[str, str]) -> str:
 
 
 def _heading(report: Report) -> None:
-    where = "" if report["state"] in ("completed", "following") else f" in {report['phase']}"
+    where = "" if report["state"] in ("completed", "following", "created", "waiting", "parked") else f" in {report['phase']}"
     line = f"{report['name']}: {report['state']}{where}, {count(report['rows'], 'row')}"
     say(line, f"bold {_STYLES.get(report['state'], 'red')}")
 
@@ -200,7 +228,8 @@ def _heading(report: Report) -> None:
 def _phases(report: Report) -> None:
     if report["phases"]:
         times = (f"{phase['name']} {duration(phase['seconds'])}" for phase in report["phases"])
-        say("\n  " + ", ".join(times))
+        kept_whole = ", ".join(each.replace(" ", "\0") for each in times)
+        say("\n" + fill(kept_whole, 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False).replace("\0", " "))
 
 
 def stats(report: Report) -> None:

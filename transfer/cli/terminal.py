@@ -3,7 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -12,6 +14,7 @@ from rich.text import Text
 out = Console(highlight=False, soft_wrap=True)
 err = Console(highlight=False, soft_wrap=True, stderr=True)
 
+_gathering: list[list[object]] = []
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 # For whatever echoes a mistyped command line.
 _PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(?=@)|(\b(?:password|pwd)=)[^&;\s]*", re.I)
@@ -33,7 +36,26 @@ def warn(text: str, style: str = "") -> None:
     err.print(plain(scrubbed(text), style))
 
 
+def logged(text: str) -> None:
+    # A service goes on when nobody reads what it says any more.
+    with suppress(OSError, SystemExit):
+        warn(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}")
+
+
+@contextmanager
+def one_array() -> Iterator[None]:
+    """Gather the documents of several jobs, so that a command still prints only one."""
+    _gathering.append([])
+    try:
+        yield
+    finally:
+        print_json(_gathering.pop())
+
+
 def print_json(document: object) -> None:
+    if _gathering:
+        _gathering[-1].append(document)
+        return
     sys.stdout.write(json.dumps(document, indent=2) + "\n")
 
 

@@ -162,6 +162,21 @@ class Target(Protocol):
 
 
 @runtime_checkable
+class Scripted(Protocol):
+    """A target that runs the user's own SQL. A source's is run by the target of its engine."""
+
+    def console(self) -> AbstractContextManager[Callable[[str], None]]:
+        """A connection of its own. What it is given holds any number of statements, and is committed."""
+
+
+@runtime_checkable
+class Asked(Protocol):
+    """A source that has no target, and so answers a job's condition itself."""
+
+    def ask(self, query: str) -> list[tuple[Any, ...]]: ...
+
+
+@runtime_checkable
 class Structured(Protocol):
     """A view that can tell what its tables have besides columns and a key."""
 

@@ -7,8 +7,12 @@ from typing import Any
 
 from transfer.errors import TransferError
 from transfer.job.file import read_job_file
+from transfer.job.home import home
+from transfer.job.variables import Variables
 from transfer.job.settings import Settings, validate
 from transfer.job.urls import Endpoint, resolve, without_password
+
+_WITH_PATHS = ("from", "to", "before", "after", "results", "on_complete", "on_failure", "on_refusal")
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,10 @@ class Job:
     """Settings from the command line, which beat the file's."""
     file: Path | None
     folders: Mapping[str, Path]
-    """Where a relative path in "from" and in "to" starts."""
+    """By key, where a relative path in it starts. For other keys that is the file's folder."""
+    variables: Variables = field(repr=False)
+    unfilled: Mapping[str, Any] = field(repr=False)
+    """The settings that have variables, as they were written."""
     passwords: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Typed at a prompt, by role."""
 
@@ -28,40 +35,63 @@ class Job:
 
     @property
     def source(self) -> Endpoint:
-        password = self.passwords.get("source")
-        return resolve("source", self.settings.source, self.folders["from"], password)
+        return self._endpoint("source", "from", self.settings.source)
 
     @property
     def target(self) -> Endpoint:
-        password = self.passwords.get("target")
-        return resolve("target", self.settings.target, self.folders["to"], password)
+        return self._endpoint("target", "to", self.settings.target)
+
+    def _endpoint(self, role: str, key: str, text: str) -> Endpoint:
+        return resolve(role, text, self.folders[key], self.passwords.get(role), self.variables.get)
+
+    def path(self, key: str, text: str) -> Path:
+        folder = self.folders.get(key) or (self.file.parent if self.file else self.folders["from"])
+        return folder / Path(text).expanduser()
+
+    @property
+    def results(self) -> Path:
+        chosen = self.settings.results
+        return self.path("results", chosen) if chosen else home() / "results"
 
     def stored(self) -> dict[str, Any]:
-        """What the tracking database keeps: no password, and variables left unexpanded."""
+        """What the tracking database keeps: no password, and no secret filled in."""
         settings = self.settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        for key in self.folders:
+        for key in ("from", "to"):
             settings[key] = without_password(settings[key])
         return {
             "settings": settings,
+            "unfilled": self.unfilled,
             "flags": sorted(self.flags),
             "file": str(self.file) if self.file else None,
             "folders": {key: str(folder) for key, folder in self.folders.items()},
         }
 
+    def described(self) -> dict[str, Any]:
+        """As a run records it."""
+        return {"definition": self.stored(), "source": str(self.source), "target": str(self.target)}
+
+
+def _job(
+    values: Mapping[str, Any], flags: Mapping[str, Any], file: Path | None, folders: dict[str, Path], origin: str
+) -> Job:
+    written = {**values, **flags}
+    variables = Variables.load(written.get("variable_set"))
+    filled = variables.settings(written)
+    unfilled = {key: value for key, value in written.items() if filled[key] != value}
+    return Job(validate(filled, origin), flags, file, folders, variables, unfilled)
+
 
 def define(flags: Mapping[str, Any], file: Path | None = None) -> Job:
-    values = read_job_file(file) if file else {}
-    settings = validate({**values, **flags}, str(file) if file else "Options")
+    values, origin = (read_job_file(file), str(file)) if file else ({}, "Options")
     file = file.resolve() if file else None
-    folders = {
-        key: file.parent if file and key not in flags else Path.cwd() for key in ("from", "to")
-    }
-    return Job(settings, flags, file, folders)
+    folders = dict.fromkeys(("from", "to"), file.parent if file else Path.cwd())
+    folders |= {key: Path.cwd() for key in _WITH_PATHS if key in flags}
+    return _job(values, flags, file, folders, origin)
 
 
 def recall(stored: Mapping[str, Any], flags: Mapping[str, Any], file: Path | None = None) -> Job:
     """A remembered job with new flags. Its file is read again while it still describes this job."""
-    values = stored["settings"]
+    values = stored["settings"] | stored.get("unfilled", {})
     all_flags = {key: values[key] for key in stored["flags"]} | dict(flags)
     folders = {key: Path(folder) for key, folder in stored["folders"].items()}
     file = file or (Path(stored["file"]) if stored["file"] else None)
@@ -69,8 +99,8 @@ def recall(stored: Mapping[str, Any], flags: Mapping[str, Any], file: Path | Non
     if file and file.exists() and (found := read_job_file(file))["name"] == values["name"]:
         values, origin, file = found, str(file), file.resolve()
         folders |= {key: file.parent for key in folders if key not in all_flags}
-    folders |= {key: Path.cwd() for key in folders if key in flags}
-    return Job(validate({**values, **all_flags}, origin), all_flags, file, folders)
+    folders |= {key: Path.cwd() for key in _WITH_PATHS if key in flags}
+    return _job(values, all_flags, file, folders, origin)
 
 
 def endpoint_of(role: str, stored: Mapping[str, Any], shown: str) -> Endpoint:

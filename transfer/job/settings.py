@@ -1,6 +1,12 @@
 """A job's settings, whether they come from flags or from a file."""
 
 import os
+import shlex
+from datetime import datetime
+from trackingdb.logs import Level
+from transfer.job import schedule as timing
+from transfer.job.schedule import Schedule
+from transfer.job.urls import without_password
 from collections.abc import Mapping as AnyMapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
@@ -28,6 +34,8 @@ _OTHER_WORDS = {
     "filter": "where",
     "mask": "compute",
     "name": "to",
+    "cron": "schedule",
+    "interval": "every",
 }
 
 
@@ -63,6 +71,12 @@ _Names = Annotated[
 ]
 _Whole = Annotated[int, BeforeValidator(_number)]
 _OnBadValue = Annotated[Literal["stop", "reject"], BeforeValidator(_loosely)]
+_Side = Annotated[Literal["source", "target"], BeforeValidator(_loosely)]
+_Seconds = Annotated[
+    float,
+    Field(ge=0, le=10**9),
+    BeforeValidator(lambda v: timing.seconds(_number(v)), json_schema_input_type=float | str),
+]
 _STRICT = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
@@ -92,6 +106,46 @@ class TableSettings(BaseModel):
         )
 
 
+class Script(BaseModel):
+    """SQL to run before or after a run."""
+
+    model_config = _STRICT
+
+    file: _Text | None = Field(None, description="A UTF-8 file of statements.")
+    sql: _Sql | None = Field(None, description="The statements themselves.")
+    on: _Side = Field("target", description="Where to run it.")
+    each_sync: bool = Field(False, description="Run it around every sync as well.")
+
+    @model_validator(mode="after")
+    def _one_text(self) -> "Script":
+        if bool(self.file) == bool(self.sql):
+            raise ValueError("needs either file or sql")
+        return self
+
+
+def _scripts(value: object) -> object:
+    def one(each: object) -> object:
+        if isinstance(each, str):
+            return {"file": each}
+        return _keys_loosely(each) if isinstance(each, dict) else each
+
+    return [one(each) for each in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _hook(text: str) -> str:
+    if without_password(text) != text.rstrip("?&"):
+        raise ValueError("holds a password; put it in a ${VARIABLE}, since the job is stored")
+    shlex.split(text)
+    return text
+
+
+_Scripts = Annotated[
+    tuple[Script, ...],
+    BeforeValidator(_scripts, json_schema_input_type=str | Script | list[str | Script]),
+]
+_Hook = Annotated[_Text, AfterValidator(_hook)]
+
+
 class Settings(BaseModel):
     """A transfer job."""
 
@@ -119,21 +173,63 @@ class Settings(BaseModel):
     max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 is no limit.")
     lock_timeout: _Whole = Field(30, ge=1, le=86_400, description="Seconds to wait for a lock.")
     retry_seconds: _Whole = Field(300, ge=0, description="How long to retry through an outage.")
-    round_seconds: float | None = Field(
-        None, ge=0, le=86_400, description="The pause between rounds of follow."
+    round_seconds: _Seconds | None = Field(
+        None, description="The pause between rounds of follow."
     )
-    compare_seconds: float = Field(
-        900, ge=0, le=10**9, description="How often follow compares, with a watermark."
+    compare_seconds: _Seconds = Field(
+        900, description="How often follow compares, with a watermark."
     )
     keep_rounds: _Whole = Field(10_000, ge=1, le=10**9, description="Rounds kept on record.")
+    follow: bool = Field(False, description="After the load, follow until stopped.")
+    pause_seconds: _Seconds = Field(3600, description="How long a pause keeps the view.")
+
+    variable_set: _Text | None = Field(None, description="The variables that fill ${NAME}.")
+    log_level: Annotated[Level, BeforeValidator(_loosely)] = Level.MINIMAL
+    results: _Text | None = Field(None, description="The folder for result files.")
+    before: _Scripts = Field((), description="SQL scripts to run first.")
+    after: _Scripts = Field((), description="SQL scripts to run last.")
+    on_complete: _Hook | None = Field(None, description="A command or a webhook's URL.")
+    on_failure: _Hook | None = Field(None, description="A command or a webhook's URL.")
+    on_refusal: _Hook | None = Field(None, description="A command or a webhook's URL.")
+
+    after_job: _Names = Field((), description="Park until these jobs have completed.")
+    park_until: _Sql | None = Field(None, description="Park until this query gives true.")
+    park_on: _Side = Field("source", description="Where park_until is asked.")
+    park_seconds: _Seconds = Field(60, description="How long until a parked job is tried again.")
+    park_limit: _Whole = Field(60, ge=0, le=10**9, description="Retries before it has failed.")
+
+    schedule: Annotated[_Text, AfterValidator(timing.cron)] | None = Field(
+        None, description="A cron line."
+    )
+    every: Annotated[_Seconds, Field(gt=0)] | None = Field(None, description="An interval.")
+    at: datetime | None = Field(None, description="One time.")
+    timezone: Annotated[_Text, AfterValidator(timing.zone)] = Field(
+        "UTC", description="For schedule, at and window."
+    )
+    window: Annotated[_Text, AfterValidator(timing.window)] | None = Field(
+        None, description="The hours in which a service may run it, such as 22:00-06:00."
+    )
+    on_unsafe: Annotated[Literal["wait", "repair"], BeforeValidator(_loosely)] = Field(
+        "wait", description="What a service does about a refusal that a repair would lift."
+    )
 
     @model_validator(mode="after")
-    def _feed_is_whole(self) -> "Settings":
+    def _keys_agree(self) -> "Settings":
         if (self.capture is Capture.WATERMARK) != bool(self.watermark):
             raise ValueError('capture = "watermark" and watermark = "COLUMN" go together')
         if self.capture and self.locking is Locking.NO_LOCK:
             raise ValueError("a feed needs a view, so capture cannot go with no-lock")
+        if self.follow and not self.capture:
+            raise ValueError('the job has no feed to follow: that takes capture = "log" or "watermark"')
+        if sum(map(bool, (self.schedule, self.every, self.at))) > 1:
+            raise ValueError("give only one of schedule, every and at")
+        if self.name in self.after_job:
+            raise ValueError("a job cannot come after itself")
         return self
+
+    @property
+    def timing(self) -> Schedule:
+        return Schedule(self.schedule, self.every, self.at, self.timezone, self.window)
 
     @property
     def round_interval(self) -> float:
@@ -199,7 +295,7 @@ def _explain(problem: AnyMapping[str, Any]) -> str:
 
 def _hint(path: list[str]) -> str:
     own, of_job = (
-        [f.alias or n for n, f in m.model_fields.items()] for m in (TableSettings, Settings)
+        [f.alias or n for n, f in m.model_fields.items()] for m in (TableSettings if path[0] == "map" else Script, Settings)
     )
     key, keys = path[-1], own if len(path) > 1 else of_job
     if len(path) > 1 and key in of_job and key not in _OTHER_WORDS:
@@ -207,5 +303,5 @@ def _hint(path: list[str]) -> str:
     guesses = [_OTHER_WORDS.get(key), *get_close_matches(key, keys, 1)]
     if guess := next((guess for guess in guesses if guess in keys), None):
         return f'did you mean "{guess}"?'
-    dotted = ' A table in a schema is written [map."schema.table"].' if len(path) > 1 else ""
+    dotted = ' A table in a schema is written [map."schema.table"].' if path[0] == "map" else ""
     return f"the keys are {', '.join(keys)}.{dotted}"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote_plus
@@ -11,7 +12,7 @@ from sqlalchemy.exc import ArgumentError
 
 from transfer.errors import BadUsage
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 # What follows the colon is a port, not a password, if it is digits and the @ is in an option.
 _LOGIN = re.compile(
     r"(?P<scheme>[\w+]+://)(?P<user>[^:/]*):(?!\d+[/?].*[?&]?\w+=.*@)(?P<password>.*)@(?P<rest>[^@]*)",
@@ -26,6 +27,7 @@ _ODBC_SECRET = re.compile(
 )
 _SUFFIXES = {".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb", ".ddb": "duckdb"}
 _EXAMPLES = "Write postgresql://user@host/database, sqlite:///file or duckdb:///file."
+Lookup = Callable[[str], str | None]
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,14 @@ def without_password(text: str) -> str:
     if odbc := _ODBC.fullmatch(text):
         connect = _ODBC_SECRET.sub(_unless_variable, _decoded(odbc["connect"]))
         return odbc["head"] + connect.rstrip(";")
-    if (login := _LOGIN.fullmatch(text)) and not _VARIABLE.fullmatch(login["password"]):
+    if (login := _LOGIN.fullmatch(text)) and not VARIABLE.fullmatch(login["password"]):
         text = f"{login['scheme']}{login['user']}@{login['rest']}"
     text = _SECRET_OPTION.sub(_unless_variable, text)
     return text.rstrip("?&")
 
 
 def _unless_variable(secret: re.Match[str]) -> str:
-    return secret[0] if _VARIABLE.fullmatch(secret[1]) else ""
+    return secret[0] if VARIABLE.fullmatch(secret[1]) else ""
 
 
 def _decoded(connect: str) -> str:
@@ -86,9 +88,9 @@ def _braced(value: str) -> str:
     return "{" + value.replace("}", "}}") + "}" if re.search(r"\W", value) else value
 
 
-def resolve(role: str, text: str, folder: Path, password: str | None = None) -> Endpoint:
+def resolve(role: str, text: str, folder: Path, password: str | None = None, variable: Lookup = os.environ.get) -> Endpoint:
     """Relative paths start at `folder`. A `password` given here beats every other."""
-    text = _expand(role, text)
+    text = _expand(role, text, variable)
     url = _parse(role, text) if "://" in text else _bare_path(role, text, folder)
     if url.drivername in _FILE_ENGINES:
         if url.host or url.username or url.query or url.database in (None, "", ":memory:"):
@@ -102,23 +104,22 @@ def resolve(role: str, text: str, folder: Path, password: str | None = None) -> 
     return Endpoint(role, url.set(password=password))
 
 
-def _expand(role: str, text: str) -> str:
+def _expand(role: str, text: str, look_up: Lookup) -> str:
     login = _LOGIN.fullmatch(text)
     if odbc := _ODBC.fullmatch(text):
         text = odbc["head"] + _decoded(odbc["connect"])
 
     def value(variable: re.Match[str]) -> str:
-        if variable[1] not in os.environ:
+        if (found := look_up(variable[1])) is None:
             raise BadUsage(f"The {role} URL uses {variable[0]}, which is not set.")
         in_login = login is not None and variable.start() < login.end("password")
         in_option = text[: variable.start()].endswith("=")
-        found = os.environ[variable[1]]
         if odbc:
             is_secret = re.search(r"(?i)(pwd|password) *= *$", text[: variable.start()])
             return _braced(found) if is_secret else found
         return quote(found, safe="") if in_login or in_option else found
 
-    return _VARIABLE.sub(value, text)
+    return VARIABLE.sub(value, text)
 
 
 def _parse(role: str, text: str) -> URL:

@@ -1,16 +1,19 @@
 """Where a job stands: the totals of its whole run."""
 
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
 from trackingdb.history import History, read_history
-from trackingdb.schema import LIVE, State
-from trackingdb.store import RunRecord, Store, now
+from trackingdb.states import AT_REST, State
+from trackingdb.store import RunRecord, Store
+from trackingdb.database import now
 from transfer.errors import BadUsage
 from transfer.model.plan import Phase
 from transfer.reports.feed import feed_report
+from transfer.reports.waiting import waiting_report
 from transfer.reports.words import Report, stamp
 
 
@@ -22,11 +25,24 @@ def find_run(store: Store, job: str) -> RunRecord:
     raise BadUsage(f'There is no job named "{job}".', hint)
 
 
-def look_up(store: Store, job: str) -> tuple[RunRecord, History]:
-    if find_run(store, job).state in LIVE:
+def current_run(store: Store, job: str) -> RunRecord:
+    if find_run(store, job).state not in AT_REST:
         store.is_held(job)  # which marks it crashed if its runner has died
-    record = find_run(store, job)
+    return find_run(store, job)
+
+
+def look_up(store: Store, job: str) -> tuple[RunRecord, History]:
+    record = current_run(store, job)
     return record, read_history(store, record.id)
+
+
+def all_jobs(store: Store) -> list[Report]:
+    reports = []
+    for job in store.job_names():
+        # It may have been removed meanwhile.
+        with suppress(BadUsage):
+            reports.append(status(store, job))
+    return reports
 
 
 def has_loaded(store: Store, record: RunRecord) -> bool:
@@ -58,6 +74,9 @@ def status(store: Store, job: str) -> Report:
         "attempt": attempt_report(history, history.attempts[-1])
         if history.attempts
         else NO_ATTEMPT,
+        **run_times(record, history),
+        **waiting_report(store, record),
+        "step": history.phases[-1]["name"] if history.phases else None,
         "feed": feed_report(store, record),
         "tables": tables,
         "phases": phase_times(history, history.attempts),
@@ -75,8 +94,19 @@ def heading(record: RunRecord) -> Report:
         "from": record.source,
         "to": record.target,
         "locking": record.definition["settings"].get("locking", "snapshot"),
+        "follow": record.definition["settings"].get("follow", False),
         "run": record.number,
         "started_at": stamp(record.started_at),
+    }
+
+
+def run_times(record: RunRecord, history: History) -> Report:
+    each = [attempt_report(history, attempt) for attempt in history.attempts]
+    sums = ("paused_seconds", "working_seconds")
+    return {
+        "started_at": each[0]["started_at"] if each else stamp(record.started_at),
+        "ended_at": each[-1]["ended_at"] if each and record.state in AT_REST else None,
+        **{key: round(sum(attempt[key] for attempt in each), 3) for key in sums},
     }
 
 
@@ -98,13 +128,19 @@ def written_by(history: History, attempt: dict[str, Any]) -> dict[str, Counter[i
 
 
 def attempt_report(history: History, attempt: dict[str, Any]) -> Report:
-    written = written_by(history, attempt)
+    written, end = written_by(history, attempt), _end_of(history, attempt)
+    seconds = _seconds(attempt["started_at"], end)
+    pauses = (pause for pause in history.pauses if pause["attempt"] == attempt["id"])
+    paused = sum(_seconds(pause["started_at"], pause["ended_at"] or end) for pause in pauses)
     return {
         **{key: attempt[key] for key in ("number", "command", "state", "runner", "error")},
         "rows": written["rows"].total() + attempt["captured_rows"],
         "bytes": written["bytes"].total(),
         "started_at": stamp(attempt["started_at"]),
-        "seconds": _seconds(attempt["started_at"], _end_of(history, attempt)),
+        "ended_at": None if attempt["state"] == State.RUNNING else stamp(end),
+        "seconds": seconds,
+        "paused_seconds": round(paused, 3),
+        "working_seconds": round(seconds - paused, 3),
         "source_transaction": attempt["source_transaction"],
     }
 
@@ -126,7 +162,8 @@ def _end_of(history: History, attempt: dict[str, Any]) -> datetime:
         return ended
     later = [a["started_at"] for a in history.attempts if a["number"] > attempt["number"]]
     signs: list[datetime] = [attempt["started_at"]]
-    signs += [phase["started_at"] for phase in history.phases if phase["attempt"] == attempt["id"]]
+    steps = (*history.phases, *history.pauses)
+    signs += [step["started_at"] for step in steps if step["attempt"] == attempt["id"]]
     signs += [load["last_at"] for load in history.loads if load["epoch"] == attempt["epoch"]]
     return max(at for at in signs if not later or at <= later[0])
 

@@ -14,6 +14,7 @@ from transfer.run.feeding import survey
 from transfer.run.finalize import finalizing
 from transfer.run.load import load
 from transfer.run.order import Order
+from transfer.run.parking import await_condition
 from transfer.run.plan import Plan, plan
 from transfer.run.prepare import begin_run, create_tables
 from transfer.run.verify import verify_counts
@@ -83,13 +84,16 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
     if not all(account.plan.finished for account in books.accounts):
         # A server cannot shut down while a client that has stopped reading is on its log.
         context.close_feed()
-    if books.phase is Phase.PREPARE:
-        create_tables(context, session, ledger, books)
     if context.view and books.to_extract:
         enter(Phase.EXTRACT)
         extract(context, context.view, ledger, books)
         context.release_view()
         books = current_books(context, ledger)
+    from_files = books.loading_from_files and not any(a.entries for a in books.accounts)
+    if from_files:
+        await_condition(context)
+    if from_files or books.phase is Phase.PREPARE:
+        create_tables(context, session, ledger, books)
     loading = books.loading
     if loading:
         enter(Phase.LOAD)

@@ -1,5 +1,7 @@
 """Every row of every selected table, against the source as it is now. It writes nothing."""
 
+from dataclasses import asdict, replace
+
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Books
 from transfer.engines.protocols import Session
@@ -33,4 +35,8 @@ def compare_all(context: Context, session: Session, books: Books) -> list[Differ
         fitted = fit_to(context, session, table, name, None)
         sides.append((TablePlan(-1, table, fitted, Split(), size, False), False))
     with context.comparer(None, session) as comparer:
-        return [comparer.compare(p, range(p.split.chunks), there) for p, there in sides]
+        compared = [comparer.compare(p, range(p.split.chunks), there) for p, there in sides]
+    tables = [asdict(replace(difference, examples=())) for difference in compared]
+    detail = {"run": context.run, "equal": not any(compared), "tables": tables}
+    context.store.add_event(context.job.name, "verified", detail)
+    return compared

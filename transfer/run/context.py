@@ -1,7 +1,7 @@
 """What the phases share while one process works on a run."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -9,9 +9,14 @@ from time import monotonic
 from typing import Any
 from uuid import uuid4
 
+import json
+from trackingdb.database import TrackingError
+from trackingdb.logs import Level
+from transfer.run.resting import rest
 from trackingdb.journal import Journal
-from trackingdb.schema import State
-from trackingdb.store import Store, now
+from trackingdb.states import State
+from trackingdb.store import Store
+from trackingdb.database import now
 from transfer.capture.round import Round
 from transfer.capture.watermark import WatermarkFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
@@ -140,6 +145,7 @@ class Context:
         if not self.view:
             self.viewed_at = now()
             self.view = self.source.open_view(choose, self.job.settings.locking)
+            self.log(Level.DEBUG, f"view opened at {self.view.evidence.transaction or 'its latest commit'}")
         if target and self.view.place == target.place:
             raise BadUsage("The source and the target are the same database.")
         if target and target.place.startswith(f"{self.view.place}@"):
@@ -172,15 +178,26 @@ class Context:
                     raise
                 self.control.wait(0.01)
 
-    def set_state(self, state: State) -> None:
-        self.control.following = state is State.FOLLOWING
-        if self.journal:
-            self.journal.set_state(state)
+    def rest(self) -> None:
+        rest(self)
+
+    def logs(self, level: Level) -> bool:
+        return level.within(self.job.settings.log_level)
+
+    def log(self, level: Level, message: str, *data: object) -> None:
+        if self.journal and self.logs(level):
+            if not level.within(Level.MINIMAL):
+                self.control.lines.extend([f"{message} {json.dumps(d)}" for d in data] or [message])
+            # A line of the log is not worth an attempt.
+            with suppress(TrackingError):
+                self.store.log(self.journal.record, level, message, *data)
 
     def enter(self, phase: Phase | str) -> None:
         """A plain string names a step that is timed but does not move the run on."""
         self.control.checkpoint()
+        self.rest()
         self.control.phase = str(phase)
+        self.log(Level.BASIC, f"phase {phase}")
         if self.journal:
             self.journal.begin_phase(str(phase), of_run=isinstance(phase, Phase))
 
@@ -188,7 +205,8 @@ class Context:
         self.epoch, self.reached, self.holding = epoch, True, True
         if self.journal:
             transaction = self.view.evidence.transaction if self.view else None
-            self.journal.claimed(epoch, transaction, **stored_form(self.job))
+            self.journal.claimed(epoch, transaction, **self.job.described())
+        self.log(Level.DEBUG, f"epoch {epoch}, with {self.options.workers} workers")
 
     def still_holds(self, books: Books) -> None:
         if books.holder != self.holder:
@@ -216,6 +234,7 @@ class Context:
                 "rejected": account.handled.rejected,
                 "replaced": account.handled.replaced,
                 "notes": remarks.notes(account.plan, self.job.settings.names_asked_for),
+                "types": remarks.retyped(account.plan),
                 "left_behind": account.plan.target.structure.left_behind,
             }
             for account in books.accounts
@@ -227,10 +246,6 @@ class Context:
 
 def staging_of(run: str) -> Staging:
     return Staging(home() / "staging" / run)
-
-
-def stored_form(job: Job) -> dict[str, Any]:
-    return {"definition": job.stored(), "source": str(job.source), "target": str(job.target)}
 
 
 def chunk_row(plan: TablePlan, entry: Entry, seconds: float) -> dict[str, Any]:

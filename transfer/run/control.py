@@ -1,4 +1,4 @@
-"""The two-way link between a runner and whoever started it: stop requests in, progress out."""
+"""The two-way link between a runner and whoever started it: requests in, progress out."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -6,15 +6,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
+from pathlib import Path
 from threading import Event, Thread
+from time import monotonic
 
 from trackingdb.database import TrackingError
 from trackingdb.store import Store
 from transfer.errors import Stopped, Transient
 
-STOP = "stop"
+STOP, FINISH_TABLES, PAUSE = "stop", "finish-tables", "pause"
+DEFER = "defer"
+"""A service's stop: the job keeps its turn in the queue."""
+STOP_FILE, SHUTDOWN_FILE = ".transfer.Stop", ".transfer.Shutdown"
 _POLL_SECONDS = 0.2
 _POLLS_PER_LOCK_CHECK = 10
+_MOST_UNREAD = 10_000
 
 
 @dataclass
@@ -33,26 +39,50 @@ class TableProgress:
 @dataclass
 class Control:
     stop: Event = field(default_factory=Event)
+    pause: Event = field(default_factory=Event)
     lock_lost: Event = field(default_factory=Event)
+    finish_tables: bool = False
+    deferred: bool = False
+    ticket: str | None = None
+    """Its entry's in the queue, if a service started it."""
+    folder: Path | None = None
+    """Where to look for the files that ask it to stop."""
     abandon: Callable[[], None] = lambda: None
     """Records the attempt as stopped, for a process that is about to exit without waiting."""
 
     phase: str = "connect"
     numbered: dict[int, TableProgress] = field(default_factory=dict)
     following: bool = False
+    resting: bool = False
     rounds: int = 0
     as_of: datetime | None = None
     last_transaction: str = ""
     compared_rows: int = 0
-    notes: deque[str] = field(default_factory=deque)
+    notes: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_UNREAD))
+    lines: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_UNREAD))
+    """Of the log, at the levels that say more than the progress does."""
 
     @property
     def tables(self) -> list[TableProgress]:
         return list(self.numbered.values())
 
+    def defer(self) -> None:
+        self.deferred |= not (self.stop.is_set() or self.pause.is_set())
+        self.stop.set()
+
     def wait(self, seconds: float) -> None:
         self.stop.wait(seconds)
         self.checkpoint()
+
+    def idle(self, seconds: float) -> None:
+        """With no table in flight. A pause cuts it short."""
+        deadline = monotonic() + seconds
+        while True:
+            if self.finish_tables:
+                raise Stopped
+            self.wait(max(0, min(deadline - monotonic(), _POLL_SECONDS / 2)))
+            if monotonic() >= deadline or self.pause.is_set():
+                return
 
     def checkpoint(self) -> None:
         """Called wherever the runner can stop with nothing half done."""
@@ -66,18 +96,39 @@ class Control:
         self.checkpoint()
 
 
+def clear_stale_files(folder: Path) -> None:
+    for name in (STOP_FILE, SHUTDOWN_FILE):
+        with suppress(FileNotFoundError):
+            if (folder / name).exists():
+                (folder / name).unlink()
+
+
 @contextmanager
 def listening(store: Store, job: str, control: Control) -> Iterator[None]:
-    """Pass on stop requests from other shells, and notice if the job's lock has gone."""
+    """Pass on requests from other shells, and notice if the job's lock has gone."""
     finished = Event()
+
+    def asked_by(name: str) -> bool:
+        return bool(control.folder and (control.folder / name).exists())
 
     def listen() -> None:
         for poll in count(1):
             if finished.wait(_POLL_SECONDS):
                 return
+            control.finish_tables |= asked_by(SHUTDOWN_FILE)
+            if asked_by(STOP_FILE):
+                control.stop.set()
             with suppress(TrackingError):
-                if STOP in store.requested(job):
+                requests = store.requested(job)
+                control.finish_tables |= FINISH_TABLES in requests
+                if STOP in requests:
+                    control.deferred = False
                     control.stop.set()
+                elif DEFER in requests:
+                    control.defer()
+                # To finish its tables, a paused job has to go on.
+                pausing = PAUSE in requests and not control.finish_tables
+                (control.pause.set if pausing else control.pause.clear)()
                 if poll % _POLLS_PER_LOCK_CHECK == 0 and not store.is_held(job):
                     control.lock_lost.set()
 

@@ -1,5 +1,6 @@
 """The extract phase of a staged job: write the whole view to files, so that it can be let go."""
 
+from collections import deque
 from contextlib import closing
 from dataclasses import replace
 from threading import Lock
@@ -49,11 +50,15 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
         progress.chunks_left -= 1
         failpoint("extract")
 
+    def admit(_: Chunk) -> bool:
+        control.checkpoint()
+        return not control.pause.is_set()
+
     with hire(
         min(context.options.workers, len(spans)), lambda: closing(view.reader(False))
     ) as crew:
         try:
-            crew.finish(write, spans, control.checkpoint)
+            deque(crew.run(write, spans, admit, context.rest), maxlen=0)
         except BadValue as error:
             error.remedy = (error.remedy or "").replace("resume", "start")
             raise

@@ -5,8 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 
+from trackingdb.logs import Level
 from trackingdb.rounds import mark_released, read_feed
-from trackingdb.store import RunRecord, Store, now
+from trackingdb.store import RunRecord, Store
+from trackingdb.database import now
 from transfer.capture import naming
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes
@@ -67,6 +69,8 @@ def settle(
         (plan := accounts[each].plan).name: changes.compare.get(plan.source.name, "it was in doubt")
         for each in done.differences
     }
+    summary = f"{done.written:,} rows written, {done.deleted:,} deleted"
+    context.log(Level.DETAILED, f"round {number}: {summary}, {len(compared)} tables compared")
     if context.journal:
         row = {
             "number": number,

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from time import monotonic
 
-from trackingdb.schema import State
-from trackingdb.store import now
+from trackingdb.states import State
+from trackingdb.database import now
 from transfer.compare.difference import Difference
 from transfer.engines.protocols import View
 from transfer.errors import Failed, LoginFailed
@@ -14,6 +14,7 @@ from transfer.run import feeding
 from transfer.run.attempt import attempt
 from transfer.run.check import chooser, proved, suspect
 from transfer.run.context import Context
+from transfer.run.course import whole_course
 from transfer.run.order import Goal, Order
 
 # A position that moved with no change to the tables is stored only this often. Until it is
@@ -27,11 +28,13 @@ class Unusual(Exception):
 
 
 def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
-    attempt(context, order, reached)
+    whole_course(context, order, reached)
     settings, again = context.job.settings, Order(order.command, Goal.SYNC)
     while True:
         context.enter(Phase.CATCH_UP)
-        context.set_state(State.FOLLOWING)
+        context.control.following = True
+        if context.journal:
+            context.journal.set_state(State.FOLLOWING, "all is loaded")
         by_column = settings.capture is Capture.WATERMARK
         compare_at = monotonic() + (settings.compare_seconds if by_column else float("inf"))
         rounds = Rounds(context)
@@ -41,7 +44,8 @@ def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
                 pause = max(settings.round_interval, rounds.comparing)
                 if pause > _IDLE_SECONDS:
                     context.close_feed()
-                context.control.wait(pause)
+                context.control.idle(pause)
+                context.rest()
                 rounds.run()
         except LoginFailed:
             raise

@@ -18,12 +18,16 @@ def observe_targets(
 ) -> tuple[list[TargetState], list[TargetState], list[Account]]:
     """Each table as it was left and as it is found, and its account fitted to what is found."""
     left, found, accounts = [], [], []
+    # A staged job makes its tables only once it has its input, and its condition holds.
+    unprepared = books.phase is Phase.PREPARE or (
+        books.selection.staged and not any(account.entries for account in books.accounts)
+    )
     for account in books.accounts:
         context.control.checkpoint()
         state, table_plan = _observe(context, session, books, account.plan, checksum)
         if books.loading_from_files and table_plan.fit.carried != account.plan.fit.carried:
             state = replace(state, unfit="its types no longer suit the staged files")
-        not_yet_made = books.phase is Phase.PREPARE and not account.entries and not state.shape
+        not_yet_made = unprepared and not account.entries and not state.shape
         shape = None if not_yet_made else account.plan.fit.shape
         policy = account.plan.fit.policy if account.handled != Handled() else Policy()
         left.append(TargetState(state.name, shape, account.tally, policy=policy))

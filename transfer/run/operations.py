@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from time import monotonic
 
-from trackingdb.schema import State
+from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
-from transfer.errors import BadUsage, Failed, Stopped, TransferError
+from transfer.errors import BadUsage, Failed, Parked, Stopped, TransferError
 from transfer.job.definition import Job, recall
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run, has_loaded
 from transfer.run.attempt import first_plan
 from transfer.run.check import check
 from transfer.run.compare_all import compare_all
-from transfer.run.context import stored_form
+from transfer.job.schedule import clock
 from transfer.run.control import Control
 from transfer.run.order import Goal, Order
 from transfer.run.runner import Runner
@@ -21,24 +21,26 @@ from transfer.safety.reasons import START_OVER, Code, Reason, Refused, ledger_go
 from transfer.safety.verdict import judge_selection
 
 
-def start(store: Store, job: Job, control: Control, clear: bool, follow: bool = False) -> None:
-    description = stored_form(job)
-    _needs_feed(job, follow)
+def start(store: Store, job: Job, control: Control, clear: bool, scripts: str | None = None) -> None:
+    order = Order("start", Goal.RESUME, clear, follow=job.settings.follow, scripts=scripts)
     with Runner(store, job.name, control) as runner:
-        earlier = store.latest_run(job.name)
-        if earlier and earlier.phase != Phase.PLAN and not clear:
-            _refuse_another_job(earlier, job)
-        record = store.begin_run(job.name, Phase.PLAN, **description)
+        earlier, description = store.latest_run(job.name), job.described()
+        if earlier and earlier.phase == Phase.PLAN:
+            # It was created, parked or cut off before it had written anything.
+            record = store.redefine(earlier, **description)
+        else:
+            if earlier and not clear:
+                _refuse_another_job(earlier, job)
+            record = store.begin_run(job.name, Phase.PLAN, State.RUNNING, clock(), **description)
         try:
-            _run(runner, control, job, record, Order("start", Goal.RESUME, clear, follow=follow))
+            _run(runner, job, record, order)
+        except Parked:
+            raise
         except TransferError as error:
             # A start that came to nothing must not hide the run that can still be resumed.
-            turned_down = isinstance(error, Refused | BadUsage)
-            if (
-                (turned_down or earlier)
-                and not control.tables
-                and not _has_ledger(runner, job, record)
-            ):
+            turned_down = isinstance(error, Refused | BadUsage) and not earlier
+            unwanted = turned_down or record.number > 1
+            if unwanted and not control.tables and not _has_ledger(runner, job, record):
                 store.discard_run(record)
             raise
 
@@ -52,7 +54,7 @@ def _needs_feed(job: Job, needed: bool = True) -> None:
 
 
 def _run(
-    runner: Runner, control: Control, job: Job, record: RunRecord, order: Order
+    runner: Runner, job: Job, record: RunRecord, order: Order
 ) -> list[Difference]:
     try:
         return runner.run(job, record, order)
@@ -95,7 +97,7 @@ def _refuse_another_job(earlier: RunRecord, job: Job) -> None:
 
 
 def resume(
-    store: Store, job: Job, control: Control, repair: bool, follow: bool = False
+    store: Store, job: Job, control: Control, repair: bool, follow: bool = False, scripts: str | None = None
 ) -> list[Difference]:
     """Returns what was repaired."""
     _needs_feed(job, follow)
@@ -103,21 +105,21 @@ def resume(
         record = _current_run(runner, job)
         if follow:
             goal = Goal.SYNC if repair or has_loaded(store, record) else Goal.RESUME
-            order = Order("follow", goal, bridge=repair, follow=True)
-            return _run(runner, control, job, record, order)
-        if record.state == State.COMPLETED and not repair:
+            order = Order("follow", goal, bridge=repair, follow=True, scripts=scripts)
+            return _run(runner, job, record, order)
+        if record.settled == State.COMPLETED and not repair:
             control.notes.append(
                 f'"{job.name}" had already completed; nothing was checked or copied.'
             )
             return []
         # An unfinished sync is resumed as one, or it would be called complete without being done.
         command = store.last_command(record.id)
-        if command == "verify" and record.state != State.COMPLETED:
-            return runner.run(job, record, Order("verify", Goal.REPAIR_ALL, bridge=repair))
-        if command == "sync" or record.state == State.COMPLETED:
-            return runner.run(job, record, Order("sync", Goal.SYNC, bridge=repair))
+        if command == "verify" and record.settled != State.COMPLETED:
+            return runner.run(job, record, Order("verify", Goal.REPAIR_ALL, bridge=repair, scripts=scripts))
+        if command == "sync" or record.settled == State.COMPLETED:
+            return runner.run(job, record, Order("sync", Goal.SYNC, bridge=repair, scripts=scripts))
         goal = Goal.REPAIR if repair else Goal.RESUME
-        return runner.run(job, record, Order("resume", goal, bridge=repair))
+        return runner.run(job, record, Order("resume", goal, bridge=repair, scripts=scripts))
 
 
 def _current_run(runner: Runner, job: Job) -> RunRecord:

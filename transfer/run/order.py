@@ -27,5 +27,9 @@ class Order:
     follow: bool = False
     quiet_seconds: float = 0
     """For a cutover: how long the source must go unwritten."""
+    scripts: str | None = None
+    """For one that was cut off: "rerun" or "skip"."""
+    was: str | None = None
+    """The state that the job was resting in, until the runner has acted on that."""
     looking: bool = False
     """Nothing may be changed, not even in the source."""

@@ -16,6 +16,7 @@ from transfer.run.attempt import plan_all
 from transfer.run.context import Context
 from transfer.run.control import Control
 from transfer.run.finalize import steps_for
+from transfer.run.scripts import Scripts
 from transfer.run.plan import Plan
 
 _LOCKS = {
@@ -52,6 +53,10 @@ def preview(
             if session:
                 context.open_view(list, session)
                 result = plan_all(context, view, session, clear)
+        except TransferError as error:
+            result.problems.append(error)
+        try:
+            Scripts(context).check()
         except TransferError as error:
             result.problems.append(error)
         tables = [

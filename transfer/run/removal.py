@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from trackingdb.states import State
+from transfer.run.steering import stop
 from trackingdb.store import Store
 from transfer.engines.ledger import Claim, Ledger
 from transfer.engines.protocols import Options
@@ -39,6 +41,8 @@ def remove(store: Store, name: str, target: str | None, force: bool) -> list[str
                 ) from None
             notes.append(f"{left} {error.message}")
 
+    if store.state(name) in (State.PAUSED, State.PARKED, State.WAITING):
+        stop(store, [name])
     with Runner(store, name, Control()):
         runs = store.all_runs(name)
         ids = {run.id for run in runs}

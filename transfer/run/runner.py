@@ -5,26 +5,42 @@ import random
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 from time import monotonic
 
-from trackingdb.database import TrackingError
+from trackingdb.database import TrackingError, now
 from trackingdb.journal import Journal
-from trackingdb.schema import State
+from trackingdb.queue import Queue
+from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
-from transfer.errors import BadUsage, Failed, Stopped, TransferError, Transient, ViewLost
+from transfer.errors import (
+    BadUsage,
+    Failed,
+    Parked,
+    Stopped,
+    TransferError,
+    Transient,
+    ViewGivenUp,
+    ViewLost,
+)
 from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.plan import Phase
-from transfer.run.attempt import attempt
+from transfer.run import ending
 from transfer.run.context import Context
-from transfer.run.control import Control, listening
+from transfer.run.control import Control, clear_stale_files, listening
+from transfer.run.course import whole_course
 from transfer.run.cutover import cut_over
 from transfer.run.follow import follow
 from transfer.run.order import Order
-from transfer.safety.reasons import Code, Refused, already_running
+from transfer.safety.reasons import Refused, already_running
 
 _LONGEST_PAUSE, _LONGEST_PAUSE_FOLLOWING = 15.0, 4.0
+
+
+class NotOurs(Exception):
+    """The entry that this process was started for has since been withdrawn, or given to another."""
 
 
 class Runner:
@@ -32,14 +48,27 @@ class Runner:
 
     def __init__(self, store: Store, name: str, control: Control) -> None:
         self.store, self._name, self._control = store, name, control
-        self._lock = ExitStack()
+        self._lock, self._queue = ExitStack(), Queue(store)
+        self._ran: Job | None = None
 
     def __enter__(self) -> "Runner":
         self._take_lock()
+        if self._control.folder:
+            clear_stale_files(self._control.folder)
+        if ticket := self._control.ticket:
+            entry = self._queue.entry(self._name)
+            if not entry or entry.ticket != ticket:
+                self._lock.close()
+                raise NotOurs
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._lock.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with self._lock:
+            if self._control.ticket:
+                ending.end_entry(self.store, self._name, self._control, error)
+        # With the lock free, so that a hook can itself run a command on the job.
+        if self._ran:
+            ending.announce(self.store, self._ran, self._control, error)
 
     def _take_lock(self) -> None:
         self._lock.close()
@@ -65,25 +94,35 @@ class Runner:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def run(self, job: Job, record: RunRecord, order: Order) -> list[Difference]:
+        self._ran, order.was = job, State(record.settled)
+        if not self._control.ticket:
+            self._queue.leave(self._name, "run by hand instead")
         with self.context(job, record.id) as context:
-            # A job that has loaded rows has the right URLs.
-            context.reached = order.follow and record.phase not in (Phase.PLAN, Phase.PREPARE)
+            # Nobody is there to correct a URL, and a job that has loaded rows has the right ones.
+            unattended = order.follow or bool(self._control.ticket)
+            context.reached = unattended and record.phase not in (Phase.PLAN, Phase.PREPARE)
             try:
-                return self._retrying(context, order, record.state)
+                return self._retrying(context, order, State(record.settled))
+            except Parked:
+                raise
             except TransferError as error:
                 if isinstance(error, Refused):
                     error.untouched = context.epoch is None
-                    if Code.ALREADY_RUNNING in (reason.code for reason in error.reasons):
-                        raise
-                self._drop_idle_feed(context)
+                if not (isinstance(error, Refused) and error.contended):
+                    self._drop_idle_feed(context)
                 raise
 
-    def _retrying(self, context: Context, order: Order, state: str) -> list[Difference]:
+    def _retrying(self, context: Context, order: Order, state: State) -> list[Difference]:
         command, pause, give_up_at, progress = order.command, 0.0, 0.0, None
         control, patience = self._control, context.job.settings.retry_seconds
         while True:
             try:
                 return self._attempt(context, order, command, state)
+            except ViewGivenUp:
+                command, state = "retry", State.STOPPED
+            except Parked as parked:
+                self._park(context, parked)
+                command, state = "retry", State.FAILED
             except (Transient, TrackingError) as error:
                 if progress != (progress := ([t.rows for t in control.tables], control.rounds)):
                     pause, give_up_at = 0.25, monotonic() + patience
@@ -103,7 +142,7 @@ class Runner:
                 context.feed.release()
 
     def _attempt(
-        self, context: Context, order: Order, command: str, state: str
+        self, context: Context, order: Order, command: str, state: State
     ) -> list[Difference]:
         """`state` is what the run goes back to if the attempt is refused."""
         if command == "retry":
@@ -112,26 +151,33 @@ class Runner:
         if record is None or record.id != context.run:
             raise already_running("it has removed the job or started it anew")
         epoch, context.holding, self._control.following = context.epoch, False, False
-        context.journal = journal = Journal(self.store, context.run, command)
-        self._control.abandon = lambda: journal.end(State.STOPPED)
+        context.journal = journal = Journal(self.store, record, command)
+        self._control.abandon = lambda: journal.end(State.STOPPED, "abandoned")
+        work = cut_over if order.command == "cutover" else follow if order.follow else whole_course
         try:
-            work = cut_over if order.command == "cutover" else follow if order.follow else attempt
-            repaired = work(context, order, Phase(record.phase))
-        except (Transient, TrackingError):
+            try:
+                context.rest()
+                repaired = work(context, order, Phase(record.phase))
+            except ViewGivenUp:
+                context.release_view()
+                context.rest()
+                ending.finish(context, State.STOPPED, "its view was let go", goes_on=True)
+                raise
+        except (Transient, TrackingError, Parked, ViewGivenUp):
             raise
         except Stopped:
-            journal.end(State.STOPPED)
+            ending.finish(context, State.STOPPED, "on request")
             raise
         except Exception as error:
             if isinstance(error, Refused):
                 reasons = [vars(reason) for reason in error.reasons]
                 self.store.add_event(self._name, "refused", {"reasons": reasons})
             if isinstance(error, Refused | BadUsage) and context.epoch == epoch:
-                journal.withdraw(state)
+                ending.withdraw(context, error, state)
             else:
-                journal.end(State.FAILED, _message(error))
+                ending.fail(context, error)
             raise
-        journal.end(State.COMPLETED)
+        ending.finish(context, State.COMPLETED, f"by {order.command}")
         return repaired
 
     def _regain(self, context: Context) -> None:
@@ -145,8 +191,34 @@ class Runner:
                     try:
                         context.still_holds(books)
                     except Refused as error:
-                        self._end(context, State.FAILED, error)
+                        with suppress(TrackingError):
+                            ending.fail(context, error)
                         raise
+
+    def _park(self, context: Context, parked: Parked) -> None:
+        """A service's runner ends, and leaves its entry. Any other waits here."""
+        assert context.journal
+        settings, control = context.job.settings, self._control
+        context.release_view()
+        context.close_feed()
+        if (parks := context.journal.parked(settings.park_limit)) is None:
+            error = Failed(
+                f'"{self._name}" has been tried again {settings.park_limit:,} times, and {parked.why}.',
+                f"To wait as long again:  transfer resume {self._name}",
+            )
+            ending.fail(context, error)
+            raise error
+        ending.finish(context, State.PARKED, parked.why)
+        if control.ticket:
+            parked.until = now() + timedelta(seconds=settings.park_seconds)
+            raise parked
+        control.phase = "parked"
+        control.notes.append(f"Parked: {parked.why}. Retry {parks} is in {settings.park_seconds:g} s.")
+        try:
+            control.idle(settings.park_seconds)
+        except Stopped:
+            context.journal.set_state(State.STOPPED, "on request")
+            raise
 
     def _pause_or_give_up(
         self, context: Context, error: Exception, pause: float, give_up_at: float
@@ -156,21 +228,13 @@ class Runner:
             context.release_view()
         lasting = isinstance(error, TrackingError) and not error.transient
         if lasting or not context.reached or monotonic() + pause > give_up_at:
-            self._end(context, State.FAILED, error)
-            raise Failed(_message(error), getattr(error, "remedy", None)) from None
+            with suppress(TrackingError):
+                ending.fail(context, error)
+            raise Failed(ending.message(error), getattr(error, "remedy", None)) from None
         with suppress(TrackingError):
-            if context.journal:
-                context.journal.retry(_message(error))
-        self._control.notes.append(f"{_message(error)}\nTrying again in {pause:g} s.")
+            ending.fail(context, error, goes_on=True)
+        self._control.notes.append(f"{ending.message(error)}\nTrying again in {pause:g} s.")
         if self._control.stop.wait(pause * random.uniform(0.8, 1)):
-            self._end(context, State.STOPPED, error)
+            with suppress(TrackingError):
+                ending.finish(context, State.STOPPED, "on request", ending.message(error))
             raise Stopped
-
-    def _end(self, context: Context, state: State, error: Exception) -> None:
-        with suppress(TrackingError):
-            if context.journal:
-                context.journal.end(state, _message(error))
-
-
-def _message(error: Exception) -> str:
-    return error.message if isinstance(error, TransferError) else str(error) or repr(error)

@@ -19,6 +19,7 @@ class Code(StrEnum):
     LOG_GONE = "log-gone"
     STILL_WRITING = "still-writing"
     CUT_OVER = "cut-over"
+    SCRIPT_CUT_OFF = "script-cut-off"
     TARGET_CHANGED = "target-changed"
     JOB_CHANGED = "job-changed"
     ALREADY_RUNNING = "already-running"
@@ -30,6 +31,10 @@ class Code(StrEnum):
 # In a remedy, {job} stands for the job's name, {to} for its target and {start} for its start command.
 REPAIR = "To copy just the differences and go on:  transfer resume {job} --repair"
 START_OVER = "To empty the job's tables and start again:  {start} --clear-target"
+SCRIPT_CHOICES = (
+    "See how far it got. To run it again from its beginning:  transfer resume {job} --script rerun\n"
+    "To go on without it:  transfer resume {job} --script skip"
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class Refused(TransferError):
         self.reasons = tuple(reasons)
         self.untouched = True
         """False if the command had already written to the target when it met these reasons."""
+
+    @property
+    def contended(self) -> bool:
+        return any(reason.code is Code.ALREADY_RUNNING for reason in self.reasons)
 
     def remedy_for(self, reason: Reason) -> str:
         """A repair is not offered beside a reason that would refuse it."""
@@ -93,6 +102,16 @@ def still_writing(evidence: Sequence[str]) -> Refused:
     remedy = "The feed is kept. Stop the source's writers, then:  transfer cutover {job}"
     summary = "the source is still being written to"
     return Refused([Reason(Code.STILL_WRITING, summary, tuple(evidence[:5]), remedy)])
+
+
+def script_cut_off(scripts: Sequence[tuple[str, str, bool]]) -> Refused:
+    """Each with its stage, its name, and whether it failed."""
+    evidence = ("some of its statements may have taken effect",)
+    summaries = (
+        f"the {stage} script {name} {'failed' if failed else 'was cut off'}"
+        for stage, name, failed in scripts
+    )
+    return Refused([Reason(Code.SCRIPT_CUT_OFF, s, evidence, SCRIPT_CHOICES) for s in summaries])
 
 
 def cut_over() -> Refused:

@@ -20,6 +20,8 @@ from transfer.model.types import TEXT
 from transfer.shaping import expressions
 from transfer.shaping.parsing import parse
 
+Sample = list[dict[str, object]]
+"""The first rows as they are written, for the log."""
 Faults = list[tuple[pa.Array, str]]
 """Masks of rows, each with what is wrong with them."""
 
@@ -27,11 +29,13 @@ Faults = list[tuple[pa.Array, str]]
 class Shaper:
     """For one read. It gathers the rows that it sets aside, and counts the values it replaces."""
 
-    def __init__(self, plan: TablePlan, dialect: Dialect, most_rejects: int) -> None:
+    def __init__(self, plan: TablePlan, dialect: Dialect, most_rejects: int, sampled: int = 0) -> None:
         self.plan, self._dialect, self._most = plan, dialect, most_rejects
         self._table, self._schema = plan.fit.shaped, values.arrow_schema(plan.written)
         self.rejects: list[Reject] = []
         self._replaced = 0
+        self.sampled = sampled
+        self.sample: Sample = []
 
     @property
     def handled(self) -> Handled:
@@ -45,7 +49,11 @@ class Shaper:
         """Batches of `plan.written`."""
         with closing(reader.read(self.plan.read.within(where), span)) as batches:
             for batch in batches:
-                yield self._shape(batch)
+                yield (shaped := self._shape(batch))
+                names = [column.name for column in self.plan.target.columns]
+                for row in range(min(len(shaped), self.sampled - len(self.sample))):
+                    cells = (values.plain(array[row]) for array in shaped.columns)
+                    self.sample.append(dict(zip(names, cells, strict=True)))
 
     def keys(self, batches: Batches, rejected: set[str], met: set[str]) -> Batches:
         """From keys as they are read to keys as they are written, less any that never could be.
@@ -143,7 +151,8 @@ def copy_rows(
 ) -> Written:
     """The rows of each span that meet its condition: as untouched bytes, if both ends allow."""
     plan = shaper.plan
-    if plan.fit.raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
+    raw = plan.fit.raw and not shaper.sampled
+    if raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
         read, into = plan.read.only(plan.stored), plan.written.only(plan.stored)
         total = Written(Tally(), 0, None)
         for where, span in parts:

@@ -1,6 +1,6 @@
 """DuckDB as a target. Its file lock keeps a second runner out; workers are threads of the first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
@@ -61,6 +61,7 @@ class DuckdbTarget:
         self._path, self._options = endpoint.path, options
         self._turn, self._opening = Lock(), Lock()
         self._sessions: list[DuckdbSession] = []
+        self._role = endpoint.role
 
     def connect(self, run: str, write: bool) -> "DuckdbSession":
         if not self._path.parent.is_dir():
@@ -74,9 +75,22 @@ class DuckdbTarget:
         with self._opening:
             self._sessions = [session for session in self._sessions if not session.closed]
             users = len(self._sessions) + 1
-            connection = Connection.open("target", self._path, write, self._options, users)
+            connection = Connection.open(self._role, self._path, write, self._options, users)
             self._sessions.append(DuckdbSession(self._path, connection, self._turn))
             return self._sessions[-1]
+
+    @contextmanager
+    def console(self) -> Iterator[Callable[[str], None]]:
+        connection = Connection.open(self._role, self._path, True, self._options, 1)
+
+        def run(text: str) -> None:
+            connection.make_room()
+            connection.execute(text)
+            with embedded.explained(connection.what):
+                connection.database.commit()
+
+        with closing(connection.database):
+            yield run
 
     def evict(self, run: str) -> None:
         """Whoever can open the file is its only writer."""

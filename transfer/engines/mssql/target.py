@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -34,6 +35,18 @@ class MssqlTarget:
             session = MssqlSession(cleanup.enter_context(closing(self._connection())), run, write)
             cleanup.pop_all()
         return session
+
+    @contextmanager
+    def console(self) -> Iterator[Callable[[str], None]]:
+        def run(text: str) -> None:
+            # GO is not T-SQL. It tells the client where one batch ends.
+            for batch in filter(str.strip, re.split(r"(?im)^[ \t]*GO[ \t;]*\r?$", text)):
+                connection.execute(f"{batch}\n")
+            while connection.execute("SELECT @@TRANCOUNT") != [(0,)]:
+                connection.execute("COMMIT TRANSACTION")
+
+        with closing(self._connection()) as connection:
+            yield run
 
     def evict(self, run: str) -> None:
         deadline = time.monotonic() + self._options.lock_timeout

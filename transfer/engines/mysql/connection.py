@@ -223,6 +223,14 @@ class Connection:
             cursor.execute(sql)
             return list(cursor.fetchall())
 
+    def script(self, sql: str) -> None:
+        with self._explained(), self._connection.cursor() as cursor:
+            cursor.execute(sql)
+            # An error in a later statement shows only when its result is reached.
+            while cursor.nextset():
+                pass
+            cursor.execute("COMMIT")
+
     def undecoded(self, sql: str) -> list[tuple[Any, ...]]:
         """With bytes in place of text."""
         self._connection.use_unicode = False

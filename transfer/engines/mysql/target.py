@@ -1,6 +1,7 @@
 """MySQL and MariaDB as a target."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from time import monotonic, sleep
@@ -30,6 +31,7 @@ from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import OTHER, Kind
 
 _TAGS = 256
+_MULTI_STATEMENTS = 1 << 16
 _NOT_OURS_TO_KILL = 1095
 # Ways in which a server will not have a definition. A duplicate in a unique key is not among them.
 _DECLINED = {
@@ -63,6 +65,13 @@ class MysqlTarget:
 
     def connect(self, run: str, write: bool) -> "MysqlSession":
         return MysqlSession(self._server, run, write)
+
+    @contextmanager
+    def console(self) -> Iterator[Callable[[str], None]]:
+        server = copy(self._server)
+        server.parameters = server.parameters | {"client_flag": _MULTI_STATEMENTS}
+        with closing(Connection(server)) as connection:
+            yield connection.script
 
     def evict(self, run: str) -> None:
         holders = "SELECT " + ", ".join(f"IS_USED_LOCK({tag})" for tag in _tags(run))

@@ -1,7 +1,7 @@
 """Plain ODBC as a source. It offers no evidence about changes, so its jobs are always staged."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -68,6 +68,24 @@ class OdbcSource:
         self._connect = endpoint.odbc_connect
         if not self._connect:
             raise BadUsage("An ODBC source is written odbc:///?odbc_connect=DSN=name;UID=user")
+
+    @contextmanager
+    def console(self) -> Iterator[Callable[[str], None]]:
+        with _explained():
+            connection = pyodbc.connect(self._connect, autocommit=True, timeout=15)
+
+        def run(text: str) -> None:
+            with _explained():
+                cursor = connection.execute(text)
+                while cursor.nextset():
+                    pass
+
+        with closing(connection):
+            yield run
+
+    def ask(self, query: str) -> list[tuple[Any, ...]]:
+        with _explained(), closing(pyodbc.connect(self._connect, timeout=15)) as connection:
+            return [tuple(row) for row in connection.execute(query).fetchmany(1)]
 
     def open_view(self, choose: Choose, locking: Locking) -> "OdbcView":
         if locking is Locking.UPDATE_LOCK:

@@ -1,6 +1,6 @@
 """PostgreSQL as a target."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -88,6 +88,17 @@ class PostgresTarget:
     def connect(self, run: str, write: bool) -> "PostgresSession":
         tag = _tag(run) if write else "transfer"
         return PostgresSession(Server(self._endpoint, self._options, tag), write)
+
+    @contextmanager
+    def console(self) -> Iterator[Callable[[str], None]]:
+        with closing(Connection(Server(self._endpoint, self._options))) as connection:
+
+            def run(text: str) -> None:
+                with connection.cursor() as cursor:
+                    cursor.execute(text)
+                    cursor.execute("COMMIT")
+
+            yield run
 
     def evict(self, run: str) -> None:
         end = "SELECT pg_terminate_backend(pid, ?) FROM pg_stat_activity WHERE application_name = ?"

@@ -1,8 +1,9 @@
 """SQLite as a target. It has one writer at a time, which is also what makes the epoch check safe."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from threading import Lock
 from typing import Any
@@ -14,7 +15,7 @@ from transfer.engines.dialect import Dialect, quote
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
 from transfer.engines.sqlite.builder import SqliteBuilder
-from transfer.engines.sqlite.database import Connection
+from transfer.engines.sqlite.database import Connection, explained
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
@@ -99,6 +100,21 @@ class SqliteTarget:
         if not write:
             connection.script("PRAGMA query_only = ON; BEGIN")
         return SqliteSession(connection, self._turn)
+
+    @contextmanager
+    def console(self) -> Iterator[Callable[[str], None]]:
+        # The standard library's driver, since it alone takes a whole script.
+        with (
+            explained(self._path, "target"),
+            closing(sqlite3.connect(self._path, self._options.lock_timeout)) as connection,
+        ):
+
+            def run(text: str) -> None:
+                with explained(self._path, "target"):
+                    connection.executescript(text)
+                    connection.commit()
+
+            yield run
 
     def evict(self, run: str) -> None:
         """A runner frozen in mid-transaction keeps the file's lock, and so cannot be replaced."""

@@ -1,0 +1,111 @@
+"""The jobs that services are to run, in order, and which of them have a place."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, delete, func, insert, select, text, update
+
+from trackingdb.database import transaction
+from trackingdb.schema import jobs, queue
+from trackingdb.states import AT_REST, QUEUED, State, change_state
+from trackingdb.store import Store, latest_run
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    job: str
+    action: str
+    """Whatever it was, it becomes "resume" once a runner has the ledger."""
+    options: dict[str, Any]
+    ticket: str | None
+    """Given to one process, which alone may run the entry."""
+    service: str | None
+    places: int | None
+    """That service's limit."""
+    placed: bool
+    paused: bool
+    not_before: datetime | None
+    crashes: int
+
+
+class Queue:
+    def __init__(self, store: Store) -> None:
+        self._engine = store.engine
+
+    @contextmanager
+    def _alone(self) -> Iterator[Connection]:
+        with transaction(self._engine) as db:
+            if self._engine.name == "postgresql":
+                db.execute(text("SELECT pg_advisory_xact_lock(hashtext('_transfer_queue'))"))
+            yield db
+
+    def entries(self) -> list[Entry]:
+        with transaction(self._engine, write=False) as db:
+            return [Entry(**row) for row in db.execute(select(queue).order_by(queue.c.id)).mappings()]
+
+    def entry(self, job: str) -> Entry | None:
+        with transaction(self._engine, write=False) as db:
+            row = db.execute(select(queue).where(queue.c.job == job)).mappings().first()
+        return Entry(**row) if row else None
+
+    def submit(self, job: str, action: str, options: Mapping[str, Any]) -> bool:
+        """For a person, so a refusal no longer holds the job. False if it is queued or running."""
+        with self._alone() as db:
+            db.execute(update(jobs).where(jobs.c.name == job).values(refusal=None))
+            return _add(db, job, action, options, "queued")
+
+    def tick(self, job: str, action: str, last: datetime | None, at: datetime) -> bool:
+        """By compare-and-set on the `last` tick, so that it fires once however many services see it."""
+        with self._alone() as db:
+            unfired = jobs.c.name == job, jobs.c.last_tick == last
+            if not db.scalar(select(jobs.c.name).where(*unfired)):
+                return False
+            if added := _add(db, job, action, {}, "its schedule fell due"):
+                db.execute(update(jobs).where(*unfired).values(last_tick=at))
+            return added
+
+    def place(self, entry: Entry, places: int, **values: Any) -> bool:
+        """If one is free, and the entry is as it was read."""
+        with self._alone() as db:
+            if (db.scalar(select(func.count()).where(queue.c.placed)) or 0) >= places:
+                return False
+            same = queue.c.id == entry.id, queue.c.ticket == entry.ticket, ~queue.c.placed
+            change = update(queue).where(*same).values(placed=True, places=places, **values)
+            return bool(db.execute(change).rowcount)
+
+    def amend(self, job: str, held_by: str | None, **values: Any) -> None:
+        with self._alone() as db:
+            db.execute(update(queue).where(queue.c.job == job, queue.c.ticket == held_by).values(values))
+
+    def put_back(self, job: str, held_by: str | None, **values: Any) -> None:
+        """It keeps its turn, but has neither a process nor a place."""
+        self.amend(job, held_by, ticket=None, service=None, placed=False, paused=False, **values)
+
+    def mark_waiting(self, job: str, why: str) -> None:
+        with self._alone() as db:
+            run = latest_run(db, job)
+            unplaced = select(queue.c.id).where(queue.c.job == job, queue.c.ticket.is_(None))
+            if run and run.state in {*AT_REST, State.PARKED} and db.scalar(unplaced):
+                change_state(db, run.id, State.WAITING, why)
+
+    def leave(self, job: str, why: str, state: State | None = None) -> bool:
+        """Without `state`, a job that had not begun goes back to what it was."""
+        with self._alone() as db:
+            found = db.execute(delete(queue).where(queue.c.job == job)).rowcount
+            if found and (run := latest_run(db, job)) and run.state in QUEUED:
+                change_state(db, run.id, state or State(run.settled), why)
+            return bool(found)
+
+
+def _add(db: Connection, job: str, action: str, options: Mapping[str, Any], why: str) -> bool:
+    run = latest_run(db, job)
+    if not run or run.state not in AT_REST or db.scalar(select(queue.c.id).where(queue.c.job == job)):
+        return False
+    blank = {"placed": False, "paused": False, "crashes": 0}
+    db.execute(insert(queue).values(job=job, action=action, options=options, **blank))
+    change_state(db, run.id, State.WAITING, why)
+    return True

@@ -1,0 +1,42 @@
+"""How far each of a job's SQL scripts got. Kept by job, since a run that came to nothing is forgotten."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import delete, insert, select
+
+from trackingdb.database import now, transaction
+from trackingdb.schema import scripts
+from trackingdb.store import Store
+
+
+class Progress(StrEnum):
+    DUE = "due"
+    BEGUN = "begun"
+    FAILED = "failed"
+    FINISHED = "finished"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class ScriptRecord:
+    run: str
+    stage: str
+    name: str
+    progress: str
+
+
+def read_scripts(store: Store, job: str) -> list[ScriptRecord]:
+    columns = scripts.c.run, scripts.c.stage, scripts.c.name, scripts.c.progress
+    with transaction(store.engine, write=False) as db:
+        found = db.execute(select(*columns).where(scripts.c.job == job).order_by(scripts.c.at))
+        return [ScriptRecord(*row) for row in found]
+
+
+def write_scripts(store: Store, job: str, *records: ScriptRecord, forget: bool = False) -> None:
+    with transaction(store.engine) as db:
+        for record in records:
+            key = (scripts.c[part] == getattr(record, part) for part in ("run", "stage", "name"))
+            db.execute(delete(scripts).where(*key))
+            if not forget:
+                db.execute(insert(scripts).values(job=job, at=now(), **vars(record)))

@@ -1,0 +1,119 @@
+"""The commands that make, steer and forget jobs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from transfer.cli import options as o
+
+
+@o.taking(["from", "to"])
+def init(
+    flags: o.Flags,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Writes NAME.toml.")] = "job",
+    as_json: o.Json = False,
+) -> None:
+    """Write a commented job file to start from."""
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import say
+    from transfer.job.template import write_template
+
+    with invoked("write", "", as_json) as call:
+        path = write_template(name, flags.get("from"), flags.get("to"))
+        call.show({"file": str(path)}, lambda _: say(f"Wrote {path}. Next:  transfer plan {path}"))
+
+
+@o.taking(o.ALL)
+def create(name: o.Name, flags: o.Flags, as_json: o.Json = False) -> None:
+    """Register a job without running it."""
+    from transfer.cli.invocation import invoked
+    from transfer.service import submit
+
+    with invoked("create", name, as_json) as call:
+        job = call.job(flags, new=True)
+        submit.create(call.store, job)
+        call.warn_of_passwords(job)
+        call.summarise()
+
+
+def stop(
+    names: o.Names,
+    finish_tables: Annotated[
+        bool, typer.Option("--finish-tables", help="Finish the tables in flight first.")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Let the chunks in flight commit, then end the runner. Waits until it has."""
+    from transfer.cli.invocation import Invocation, each, invoked
+    from transfer.cli.terminal import warn
+    from transfer.run import steering
+
+    with invoked("stop", "", as_json) as call:
+        for job in steering.stop(call.store, call.names(names), finish_tables):
+            warn(f'"{job}" was not running.')
+    each("stop", names, as_json, Invocation.summarise)
+
+
+def pause(names: o.Names, as_json: o.Json = False) -> None:
+    """Hold the runner between chunks, with its view kept. Waits until it has paused."""
+    from transfer.cli.invocation import Invocation, each, invoked
+    from transfer.cli.waiting import Waiting
+    from transfer.run import steering
+
+    with invoked("pause", "", as_json) as call:
+        steering.pause(call.store, call.names(names), Waiting(call.store).show)
+    each("pause", names, as_json, Invocation.summarise)
+
+
+def remove(
+    name: o.Name,
+    force: Annotated[
+        bool, typer.Option("--force", help="Forget it even if a database cannot be reached.")
+    ] = False,
+    target: Annotated[
+        str | None,
+        typer.Option("--to", metavar="URL", help="Release the tables that this name holds there."),
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Forget a job, and release its tables and its feed. The copied rows stay."""
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import say, warn
+
+    with invoked("remove", name, as_json) as call:
+        from transfer.run import removal
+
+        for note in removal.remove(call.store, call.name, target, force):
+            warn(note, "yellow")
+        done = f'Removed "{call.name}". The rows that it copied stay in the target.'
+        call.show({"name": call.name, "removed": True}, lambda _: say(done))
+
+
+def serve(
+    max_jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Jobs run at once.")] = 2,
+    metrics: Annotated[
+        str | None,
+        typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics; loopback by default."),
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Run queued and scheduled jobs, each in its own process, until stopped."""
+    import signal
+    from threading import Event
+
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import logged
+    from transfer.service.service import Service
+
+    stopping = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    with invoked("serve", "", as_json) as call:
+        if metrics:
+            from transfer.service.metrics import expose
+
+            host, port = expose(call.store, metrics).server_address[:2]
+            logged(f"Metrics are at http://{host!s}:{port}/metrics")
+        Service(call.store, max_jobs, Path.cwd(), logged).serve(stopping)
+        call.show({"state": "stopped"}, lambda _: logged("The service has stopped."))

@@ -1,0 +1,89 @@
+"""`transfer vars`."""
+
+from typing import Annotated
+
+import typer
+
+from transfer.cli import options as o
+from transfer.errors import BadUsage
+
+app = typer.Typer(help="Named sets of variables, which fill ${NAME} in a job.")
+_Set = Annotated[str, typer.Argument(metavar="SET")]
+
+
+@app.callback(invoke_without_command=True)
+def _all(context: typer.Context, as_json: o.Json = False) -> None:
+    if not context.invoked_subcommand:
+        show(None, as_json)
+
+
+@app.command("set")
+def put(
+    group: _Set,
+    values: Annotated[list[str] | None, typer.Argument(metavar="NAME=VALUE...")] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VARIABLE", help="A secret that the environment will hold."),
+    ] = None,
+    file: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=PATH", help="A secret that a file holds.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Add or change variables, making the set if it is new."""
+    from trackingdb.variables import change_set
+    from transfer.cli.invocation import invoked
+    from transfer.job.variables import assignments
+
+    with invoked("set", "", as_json) as call:
+        given = {"value": values, "env": env, "file": file}
+        new = {k: v for kind, words in given.items() for k, v in assignments(kind, words or []).items()}
+        if not new or "=" in group:
+            raise BadUsage("Give a set and its variables:  transfer vars set SET NAME=VALUE")
+        change_set(call.store, group, new)
+    show(group, as_json)
+
+
+@app.command("list")
+def show(
+    group: Annotated[str | None, typer.Argument(metavar="SET")] = None, as_json: o.Json = False
+) -> None:
+    """Show every set, or one. Of a secret, only where it is kept."""
+    from trackingdb.variables import read_sets
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import print_table, say
+    from transfer.job.variables import known_set
+
+    with invoked("show", "", as_json) as call:
+        sets = read_sets(call.store)
+        sets = {group: sets[known_set(group, sets)]} if group else sets
+        report = {g: {n: {kind: text} for n, (kind, text) in each.items()} for g, each in sets.items()}
+        rows = [
+            (g, name, text if kind == "value" else f"(secret, from {kind} {text})")
+            for g, each in sets.items()
+            for name, (kind, text) in each.items()
+        ]
+        header, none = ("set", "name", "value"), "There are no variable sets yet."
+        call.show(report, lambda _: print_table(header, rows, (0, 1, 2)) if rows else say(none))
+
+
+@app.command()
+def remove(
+    group: _Set,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Remove these variables, or the whole set."""
+    from trackingdb.variables import change_set, read_sets
+    from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import count, say
+    from transfer.job.variables import known_set
+
+    with invoked("remove", "", as_json) as call:
+        sets = read_sets(call.store)
+        held = sets[known_set(group, sets)]
+        if unknown := [name for name in names or () if name not in held]:
+            raise BadUsage(f'The set "{group}" has no variable {unknown[0]}.')
+        gone = names or list(held)
+        change_set(call.store, group, {}, gone)
+        call.show({"removed": gone}, lambda _: say(f"Removed {count(len(gone), 'variable')}."))

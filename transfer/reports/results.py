@@ -1,0 +1,110 @@
+"""The files that each attempt leaves: a report, and for each table what is and is not in the target."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from trackingdb.history import History, read_chunks, read_history
+from trackingdb.store import RunRecord, Store
+from transfer.reports.status import attempt_report
+from transfer.reports.words import Report
+
+_MOST_FOLDERS, _MOST_NAME = 1000, 200
+_FOLDER = re.compile(r"run-(\d+)-attempt-(\d+)(-refused)?")
+
+
+def folder_of(root: Path, record: RunRecord, attempt: int) -> Path:
+    return root / record.job / f"run-{record.number}-attempt-{attempt}"
+
+
+def write_results(store: Store, record: RunRecord, root: Path, numbers: list[int], sure: bool) -> None:
+    """For these attempts. `sure` says that the tracking database has since been held to the ledger."""
+    history, chunks = read_history(store, record.id), read_chunks(store, record.id)
+    for attempt in (each for each in history.attempts if each["number"] in numbers):
+        folder = _fresh(folder_of(root, record, attempt["number"]))
+        epoch = max((a["epoch"] or 0 for a in history.attempts if a["id"] <= attempt["id"]), default=0)
+        lines = _heading(record, attempt_report(history, attempt))
+        if not sure:
+            lines.append("The ledger could not be read, and may hold a few chunks more than these.")
+        for table in history.tables:
+            done = [c for c in chunks.get(table["number"], []) if c["epoch"] <= epoch]
+            summary, detail = _table(table, done)
+            lines.append(f"{table['name']}: {summary}")
+            # A name can hold anything, and two may differ only in case.
+            name = quote(table["name"], safe=" ")[:_MOST_NAME]
+            suffix = "pass" if len(done) == table["chunks"] else "err"
+            taken = any((folder / f"{name}.{each}").exists() for each in ("pass", "err"))
+            path = folder / (f"{name}-{table['number']}.{suffix}" if taken else f"{name}.{suffix}")
+            path.write_text("\n".join([lines[-1], *detail]) + "\n", "utf-8")
+        (folder / f"{record.job}.rpt").write_text("\n".join(lines) + "\n", "utf-8")
+    _prune(root / record.job)
+
+
+
+
+def write_refusal(record: RunRecord, root: Path, attempt: int, lines: list[str]) -> None:
+    folder = folder_of(root, record, attempt)
+    folder = _fresh(folder.with_name(f"{folder.name}-refused"))
+    text = "\n".join([f"{record.job}: refused. Nothing was changed.", *lines])
+    (folder / f"{record.job}.rpt").write_text(text + "\n", "utf-8")
+
+
+def _fresh(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700, parents=True)
+    return folder
+
+
+def _heading(record: RunRecord, attempt: Report) -> list[str]:
+    facts = {
+        "from": record.source,
+        "to": record.target,
+        "command": attempt["command"],
+        "started": attempt["started_at"],
+        "ended": attempt["ended_at"],
+        "working": f"{attempt['working_seconds']:.1f} s",
+        "paused": f"{attempt['paused_seconds']:.1f} s",
+        "wrote": f"{attempt['rows']:,} rows, {attempt['bytes']:,} bytes",
+        "error": attempt["error"],
+    }
+    title = f"{record.job}: {attempt['state']} (run {record.number}, attempt {attempt['number']})"
+    return [title, *(f"  {label:9}{value}" for label, value in facts.items() if value), ""]
+
+
+def _table(table: Report, done: list[dict[str, Any]]) -> tuple[str, list[str]]:
+    rows = sum(chunk["rows"] for chunk in done) + table["repaired_rows"]
+    summary = f"{rows:,} rows in the target, {len(done)} of {table['chunks']} chunks committed"
+    summary += f", {table['rejected']:,} rows set aside" * bool(table["rejected"])
+    if len(done) == table["chunks"]:
+        return summary, []
+    by_number, runs = {chunk["number"]: chunk for chunk in done}, list[list[int]]()
+    for number in range(table["chunks"]):
+        if runs and (number in by_number) == (number - 1 in by_number):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    lines = []
+    for first, last in ((run[0], run[-1]) for run in runs):
+        # A gap begins where the chunk before it ends, and ends where the next begins.
+        low = by_number[first]["low"] if first in by_number else by_number.get(first - 1, {}).get("high")
+        high = by_number[last]["high"] if last in by_number else by_number.get(last + 1, {}).get("low")
+        start = f"from {_bound(low)}" if low else "from the first row"
+        end = f"up to but not including {_bound(high)}" if high else "to the last row"
+        held = sum(by_number[n]["rows"] for n in range(first, last + 1) if n in by_number)
+        what = f"committed  {held:,} rows in" if first in by_number else "remaining "
+        lines.append(f"{what} chunks {first} to {last}: {start} {end}")
+    return summary, lines
+
+
+def _bound(bound: list[str]) -> str:
+    return json.dumps(bound, ensure_ascii=False)[1:-1]
+
+
+def _prune(folder: Path) -> None:
+    found = [(m, path) for path in folder.glob("run-*") if (m := _FOLDER.fullmatch(path.name))]
+    found.sort(key=lambda each: (int(each[0][1]), int(each[0][2])))
+    for _, path in found[:-_MOST_FOLDERS]:
+        shutil.rmtree(path, ignore_errors=True)

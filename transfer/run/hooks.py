@@ -1,0 +1,53 @@
+"""Telling a command or a webhook how a job ended. It cannot change the outcome."""
+
+import json
+import os
+import shlex
+import subprocess
+from http.client import HTTPException
+from urllib.request import Request, urlopen
+
+from transfer.errors import TransferError
+from transfer.job.definition import Job
+from transfer.reports.words import Report
+
+_SECONDS = 30
+_KEYS = {"completed": "on_complete", "failed": "on_failure", "refused": "on_refusal"}
+
+
+def tell(job: Job, event: str, facts: Report) -> str | None:
+    """Returns what went wrong, in words that hold no part of the hook: its URL may be a secret."""
+    hook: str | None = getattr(job.settings, _KEYS[event])
+    if not hook:
+        return None
+    body = json.dumps({"event": event, "name": job.name, **facts}).encode()
+    try:
+        if hook.startswith("${") and (whole := job.variables.text(hook)).startswith("http"):
+            _post(whole, body)
+        elif hook.startswith(("http://", "https://")):
+            _post(job.variables.text(hook), body)
+        else:
+            # Split first, so that a variable's value stays one argument.
+            words = [job.variables.text(word) for word in shlex.split(hook)]
+            environment = os.environ | {"TRANSFER_JOB": job.name, "TRANSFER_EVENT": event}
+            folder = job.path(_KEYS[event], ".")
+            subprocess.run(
+                words, input=body, stdout=2, env=environment, cwd=folder, timeout=_SECONDS, check=True
+            )
+    except subprocess.CalledProcessError as error:
+        why = f"it exited {error.returncode}"
+    except (subprocess.TimeoutExpired, TimeoutError):
+        why = f"it took over {_SECONDS} s"
+    except OSError as error:
+        why = error.strerror or str(getattr(error, "reason", "")) or type(error).__name__
+    except TransferError as error:
+        why = error.message.rstrip(".")
+    except (ValueError, HTTPException):
+        why = "its URL or the answer to it is not valid"
+    else:
+        return None
+    return f"The {_KEYS[event]} hook failed: {why}."
+
+
+def _post(url: str, body: bytes) -> None:
+    urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=_SECONDS).close()

@@ -1,0 +1,1 @@
+"""Running jobs unattended: the queue, schedules, and a process for each job."""

@@ -1,0 +1,139 @@
+"""`transfer serve`. All that it knows is in the tracking database, so it can be killed at any instant."""
+
+import multiprocessing
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from threading import Event
+from time import monotonic
+from uuid import uuid4
+
+from trackingdb.database import TrackingError, now
+from trackingdb.locks import job_lock
+from trackingdb.queue import Entry, Queue
+from trackingdb.states import State
+from trackingdb.store import Store
+from transfer.job.schedule import clock
+from transfer.run.control import DEFER, SHUTDOWN_FILE, STOP_FILE, clear_stale_files
+from transfer.service.ticks import Ticks
+from transfer.service.worker import work
+
+_POLL_SECONDS, _TICK_SECONDS = 0.2, 0.5
+_LONGEST_DELAY, _HEALTHY_SECONDS = 300, 60
+
+
+@dataclass(frozen=True)
+class Child:
+    process: BaseProcess
+    born: float
+
+
+class Service:
+    def __init__(self, store: Store, places: int, folder: Path, say: Callable[[str], None]) -> None:
+        self._store, self._places, self._folder, self._say = store, places, folder, say
+        self._queue, self._ticks = Queue(store), Ticks(store, say)
+        # No job's name has a space, so this lock cannot be a job's.
+        self._name, self._lock = f"service {uuid4().hex}", ExitStack()
+        self._children: dict[str, Child] = {}
+        self._ticked_at, self._told = 0.0, store.last_transition()
+        self._draining = False
+        # Forked from a process that has done the imports, a job starts in a few milliseconds.
+        forks = "forkserver" in multiprocessing.get_all_start_methods()
+        self._processes = multiprocessing.get_context("forkserver" if forks else "spawn")
+        self._processes.set_forkserver_preload([work.__module__, "duckdb"])
+
+    def serve(self, stop: Event) -> None:
+        """Until stopped or shut down, and then until its own jobs have ended."""
+        clear_stale_files(self._folder)
+        self._say(f"Serving, with {self._places} at once. To stop:  touch {STOP_FILE}")
+        complaint = None
+        with self._lock:
+            while True:
+                if (self._folder / STOP_FILE).exists():
+                    stop.set()
+                self._draining |= (self._folder / SHUTDOWN_FILE).exists()
+                try:
+                    busy, complaint = self._step(stop.is_set()), None
+                except TrackingError as error:
+                    if complaint != str(error):
+                        self._say(complaint := str(error))
+                    busy = not stop.is_set()
+                for child in self._children.values() if stop.is_set() else ():
+                    child.process.terminate()
+                living = [c.process.sentinel for c in self._children.values() if c.process.is_alive()]
+                if (stop.is_set() or self._draining) and not (busy or living):
+                    return
+                wait(living, _POLL_SECONDS)
+
+    def _step(self, stopping: bool) -> bool:
+        """Returns whether any job that it answers for still has a runner."""
+        if not self._is_alive(self._name):
+            self._lock.close()
+            self._lock.enter_context(job_lock(self._store.engine, self._name, shared=False))
+        moment, busy = clock(), False
+        if not (stopping or self._draining) and monotonic() - self._ticked_at > _TICK_SECONDS:
+            self._ticked_at = monotonic()
+            self._ticks.fire(moment)
+        # Noted before the entries are read, or one that had just been ended would look crashed.
+        ended = {ticket for ticket, child in self._children.items() if not child.process.is_alive()}
+        for entry in self._queue.entries():
+            if entry.ticket:
+                busy |= self._tend(entry, ended, stopping or not self._may_go_on(entry, moment))
+        self._children = {t: child for t, child in self._children.items() if t not in ended}
+        if not (stopping or self._draining):
+            self._fill_places(moment)
+        for change in self._store.transitions_after(self._told):
+            self._told = change["id"]
+            self._say(f"{change['job']}: {change['new']}, {change['why']}")
+        return busy
+
+    def _is_alive(self, service: str) -> bool:
+        with job_lock(self._store.engine, service, shared=True) as free:
+            return not free
+
+    def _may_go_on(self, entry: Entry, moment: datetime) -> bool:
+        run = self._store.latest_run(entry.job) if self._draining else None
+        endless = run and run.state in (State.FOLLOWING, State.PAUSED, State.WAITING) and not (
+            run.state == State.WAITING and entry.placed
+        )
+        return not endless and self._ticks.allows(entry.job, moment)
+
+    def _tend(self, entry: Entry, ended: set[str], halt: bool) -> bool:
+        """An entry of its own or of a dead service. Returns whether it has a runner."""
+        child = self._children.get(entry.ticket or "")
+        if entry.service != self._name and self._is_alive(entry.service or ""):
+            return False
+        if (child and entry.ticket not in ended) or self._store.is_held(entry.job):
+            if halt:
+                self._store.request(entry.job, DEFER)
+            return True
+        if entry.paused:
+            self._queue.leave(entry.job, "its runner died while it was paused")
+            return False
+        # A job that keeps killing its process must not keep the others from their turn.
+        crashes = entry.crashes + 1 if child and monotonic() - child.born < _HEALTHY_SECONDS else 0
+        delay = timedelta(seconds=min(2 ** (crashes - 1) - 1, _LONGEST_DELAY) if crashes else 0)
+        self._queue.put_back(entry.job, entry.ticket, crashes=crashes, not_before=now() + delay)
+        return False
+
+    def _fill_places(self, moment: datetime) -> None:
+        entries = self._queue.entries()
+        free = self._places - sum(entry.placed for entry in entries)
+        for entry in entries:
+            early = entry.not_before and entry.not_before > now()
+            if entry.placed or entry.paused or early or not self._ticks.allows(entry.job, moment):
+                continue
+            if not entry.ticket and (free > 0 or entry.not_before):
+                self._queue.mark_waiting(entry.job, "it may go on")
+            ticket = entry.ticket or uuid4().hex
+            mine = {} if entry.ticket else {"ticket": ticket, "service": self._name}
+            if free > 0 and self._queue.place(entry, self._places, **mine):
+                free -= 1
+                if mine:
+                    process = self._processes.Process(target=work, args=(entry.job, ticket))
+                    process.start()
+                    self._children[ticket] = Child(process, monotonic())

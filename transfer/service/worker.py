@@ -1,0 +1,60 @@
+"""One job's process. It outlives a service that is killed, and ends its own entry in the queue."""
+
+import signal
+from contextlib import closing, suppress
+
+from trackingdb.database import TrackingError
+from trackingdb.logs import Level
+from trackingdb.queue import Entry, Queue
+from trackingdb.states import State
+from trackingdb.store import Store
+from transfer.errors import Parked, Stopped, TransferError
+from transfer.job.definition import recall
+from transfer.job.home import open_store
+from transfer.model.plan import Phase
+from transfer.reports.status import find_run
+from transfer.run import operations
+from transfer.run.control import Control
+from transfer.run.runner import NotOurs
+from transfer.safety.reasons import Refused
+
+
+def work(name: str, ticket: str) -> None:
+    control = Control(ticket=ticket)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: control.defer())
+    # If the tracking database is down, the service finds the entry still there and tries again.
+    with suppress(TrackingError), closing(open_store()) as store:
+        entry = Queue(store).entry(name)
+        if entry and entry.ticket == ticket:
+            try:
+                _run(store, entry, control)
+            except (Stopped, Parked, NotOurs, Refused):
+                pass
+            except TrackingError:
+                raise
+            except Exception as error:
+                _give_up(store, entry, error)
+
+
+def _run(store: Store, entry: Entry, control: Control) -> None:
+    record, options = find_run(store, entry.job), entry.options
+    job = recall(options.get("definition", record.definition), {})
+    repair = options.get("repair", False) or job.settings.on_unsafe == "repair"
+    # What was cut off in extract cannot be resumed, but has loaded nothing.
+    if entry.action == "start" or record.phase in (Phase.PLAN, Phase.EXTRACT):
+        clear = entry.action == "start" and options.get("clear", False)
+        operations.start(store, job, control, clear, options.get("scripts"))
+    elif entry.action == "sync" and (options.get("reload") or not job.settings.follow):
+        operations.sync(store, job, control, repair, options.get("reload", ()))
+    else:
+        operations.resume(store, job, control, repair, job.settings.follow, options.get("scripts"))
+
+
+def _give_up(store: Store, entry: Entry, error: Exception) -> None:
+    """For an error that came before any attempt, such as a job file that no longer reads."""
+    queue = Queue(store)
+    if (left := queue.entry(entry.job)) and left.ticket == entry.ticket:
+        words = error.public if isinstance(error, TransferError) else type(error).__name__
+        store.log(find_run(store, entry.job), Level.ERROR, words)
+        queue.leave(entry.job, words, State.FAILED)
