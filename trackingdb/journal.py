@@ -8,13 +8,23 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
-from trackingdb.database import transaction
-from trackingdb.rounds import set_feed
+from trackingdb.database import now, transaction
 from trackingdb.logs import prune
+from trackingdb.rounds import set_feed
+from trackingdb.schema import (
+    attempts,
+    chunks,
+    jobs,
+    pauses,
+    phases,
+    queue,
+    repairs,
+    rounds,
+    run_tables,
+    runs,
+)
 from trackingdb.states import State, change_state
-from trackingdb.schema import attempts, chunks, jobs, pauses, queue, phases, repairs, rounds, run_tables, runs
 from trackingdb.store import RunRecord, Store
-from trackingdb.database import now
 
 Values = Mapping[str, Any]
 _ROUNDS_PER_PRUNING = 1000

@@ -45,7 +45,9 @@ class Queue:
 
     def entries(self) -> list[Entry]:
         with transaction(self._engine, write=False) as db:
-            return [Entry(**row) for row in db.execute(select(queue).order_by(queue.c.id)).mappings()]
+            return [
+                Entry(**row) for row in db.execute(select(queue).order_by(queue.c.id)).mappings()
+            ]
 
     def entry(self, job: str) -> Entry | None:
         with transaction(self._engine, write=False) as db:
@@ -79,7 +81,9 @@ class Queue:
 
     def amend(self, job: str, held_by: str | None, **values: Any) -> None:
         with self._alone() as db:
-            db.execute(update(queue).where(queue.c.job == job, queue.c.ticket == held_by).values(values))
+            db.execute(
+                update(queue).where(queue.c.job == job, queue.c.ticket == held_by).values(values)
+            )
 
     def put_back(self, job: str, held_by: str | None, **values: Any) -> None:
         """It keeps its turn, but has neither a process nor a place."""
@@ -103,7 +107,11 @@ class Queue:
 
 def _add(db: Connection, job: str, action: str, options: Mapping[str, Any], why: str) -> bool:
     run = latest_run(db, job)
-    if not run or run.state not in AT_REST or db.scalar(select(queue.c.id).where(queue.c.job == job)):
+    if (
+        not run
+        or run.state not in AT_REST
+        or db.scalar(select(queue.c.id).where(queue.c.job == job))
+    ):
         return False
     blank = {"placed": False, "paused": False, "crashes": 0}
     db.execute(insert(queue).values(job=job, action=action, options=options, **blank))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 from uuid import uuid4
 
@@ -75,7 +75,9 @@ class Store:
             found = db.execute(select(runs).order_by(runs.c.number)).mappings()
             latest = {row["job"]: RunRecord(**row) for row in found}
             rows = db.execute(select(jobs).order_by(jobs.c.created_at, jobs.c.name)).mappings()
-            return [(JobRecord(**row), latest[row["name"]]) for row in rows if row["name"] in latest]
+            return [
+                (JobRecord(**row), latest[row["name"]]) for row in rows if row["name"] in latest
+            ]
 
     def all_runs(self, job: str) -> list[RunRecord]:
         with transaction(self.engine, write=False) as db:
@@ -147,7 +149,7 @@ class Store:
             first = {"job": job, "run_number": values["number"], "old": "", "new": State.CREATED}
             db.execute(insert(transitions).values(**first, why="a new run", at=now()))
             change_state(db, values["id"], state, "by start")
-        return RunRecord(**values | {"state": state})
+        return replace(RunRecord(**values), state=state)
 
     def redefine(self, run: RunRecord, **described: Any) -> RunRecord:
         with transaction(self.engine) as db:

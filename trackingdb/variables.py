@@ -28,4 +28,6 @@ def change_set(
     with transaction(store.engine) as db:
         db.execute(delete(variables).where(mine, variables.c.name.in_([*put, *drop])))
         for name, (kind, value) in put.items():
-            db.execute(insert(variables).values(variable_set=group, name=name, kind=kind, value=value))
+            db.execute(
+                insert(variables).values(variable_set=group, name=name, kind=kind, value=value)
+            )

@@ -2,12 +2,11 @@
 
 import json
 import re
-from datetime import datetime
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from enum import IntEnum
 from typing import Any
-
 
 _SAID = re.compile(r"""((?:reports|cannot use).*?: )([^"'`(;\[\d]*)["'`(;\[\d].*""", re.S)
 

@@ -35,6 +35,10 @@ _forks.set_forkserver_preload(
         "transfer.run.operations",
         "transfer.engines.postgres.arrow_reader",
         "transfer.engines.postgres.feed",
+        "transfer.run.removal",
+        "transfer.run.preview",
+        "transfer.service.service",
+        "transfer.service.submit",
         "alembic.command",
         "alembic.config",
         "sqlalchemy.dialects.sqlite",
@@ -173,6 +177,13 @@ class Transfer:
             return condition()
 
         return wait_for(met, every=0.05)
+
+    def kill_runner(self, runner):
+        """One that this test's service started, as the tracking database names it."""
+        pid = int(runner.split()[1])
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/cwd").readlink() == self.folder:
+                os.kill(pid, signal.SIGKILL)
 
     def patiently(self, use):
         """A DuckDB file cannot be opened while the runner has it."""

@@ -25,7 +25,9 @@ def plan(
 
     with invoked("plan", name, as_json) as call:
         job = call.job(flags, new=True)
-        report, found = call.watch(job, lambda job, c: preview(call.store, job, c, clear_target, ddl))
+        report, found = call.watch(
+            job, lambda job, c: preview(call.store, job, c, clear_target, ddl)
+        )
         failures = render.failures(found.reasons, found.problems, {**call.words, "job": call.name})
         call.show({**report, "failures": failures}, render.plan)
         raise typer.Exit(
@@ -85,7 +87,10 @@ def resume(
     def one(call: Invocation) -> None:
         if call.name in woken:
             if flags or repair:
-                warn("A paused job goes on as it was. To give it other options, stop it first.", "yellow")
+                warn(
+                    "A paused job goes on as it was. To give it other options, stop it first.",
+                    "yellow",
+                )
             return call.summarise()
         job = call.job(flags)
         if queue:
@@ -155,7 +160,9 @@ def sync(
             return
         from transfer.run import operations
 
-        repaired = call.watch(job, lambda job, c: operations.sync(call.store, job, c, repair, again))
+        repaired = call.watch(
+            job, lambda job, c: operations.sync(call.store, job, c, repair, again)
+        )
         if not as_json and (any(repaired) or not (job.settings.capture or again)):
             render.repaired(repaired)
         call.summarise(repaired=render.differences_json(repaired))

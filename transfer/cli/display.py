@@ -45,7 +45,9 @@ class Display:
         self._paces: dict[str | None, Pace] = {}
         self._phase, self._line_at = control.phase, monotonic()
         self._live = (
-            Live(console=err, auto_refresh=False, transient=True) if err.is_interactive and not quiet else None
+            Live(console=err, auto_refresh=False, transient=True)
+            if err.is_interactive and not quiet
+            else None
         )
 
     def __enter__(self) -> "Display":
@@ -75,8 +77,10 @@ class Display:
             return
         line = self._line()
         idle = phase in ("paused", "parked")
-        if changed or not idle and monotonic() - self._line_at >= _LINE_EVERY_SECONDS * (
-            12 if control.following else 1
+        if changed or (
+            not idle
+            and monotonic() - self._line_at
+            >= _LINE_EVERY_SECONDS * (12 if control.following else 1)
         ):
             self._line_at = monotonic()
             warn(line)

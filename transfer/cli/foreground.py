@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from getpass import getpass
 from pathlib import Path
-from trackingdb.logs import Level
 from threading import Thread
 from typing import TypeVar
 
+from trackingdb.logs import Level
 from transfer.cli.display import Display
 from transfer.cli.terminal import print_json, warn
 from transfer.errors import Exit, LoginFailed

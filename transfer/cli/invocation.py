@@ -75,7 +75,10 @@ class Invocation:
         for role, key in (("source", "from"), ("target", "to")):
             if key in job.flags and without_password(job.flags[key]) != job.flags[key].rstrip("?&"):
                 variable = f"TRANSFER_{role.upper()}_PASSWORD"
-                warn(f"The {role}'s password is not stored. Whatever runs the job needs {variable}.", "yellow")
+                warn(
+                    f"The {role}'s password is not stored. Whatever runs the job needs {variable}.",
+                    "yellow",
+                )
 
     def watch(self, job: "Job", operation: "Callable[[Job, Control], Result]") -> Result:
         from transfer.cli.foreground import in_foreground
@@ -142,8 +145,10 @@ def invoked(verb: str, argument: str, as_json: bool) -> Iterator[Invocation]:
         raise typer.Exit(error.exit_code) from None
 
 
-def each(verb: str, arguments: Sequence[str], as_json: bool, act: Callable[[Invocation], None]) -> None:
-    """One job's trouble does not keep the next from its turn, but a stop does. The first sets the exit code."""
+def each(
+    verb: str, arguments: Sequence[str], as_json: bool, act: Callable[[Invocation], None]
+) -> None:
+    """A stop ends it, but no other trouble does. The first job's trouble sets the exit code."""
     codes = []
     with one_array() if as_json and len(arguments) > 1 else nullcontext():
         for number, argument in enumerate(arguments):

@@ -55,7 +55,14 @@ def schema(as_json: o.Json = True) -> None:
 for _panel, _commands in {
     "Copy": (copying.plan, copying.start, copying.resume, copying.verify),
     "Keep up to date": (copying.sync, copying.follow, copying.cutover),
-    "Manage": (managing.init, managing.create, managing.pause, managing.stop, managing.remove, managing.serve),
+    "Manage": (
+        managing.init,
+        managing.create,
+        managing.pause,
+        managing.stop,
+        managing.remove,
+        managing.serve,
+    ),
     "Look": (showing.status, showing.list_jobs, showing.stats, showing.logs),
 }.items():
     for _command in _commands:

@@ -102,7 +102,9 @@ def taking(keys: Iterable[str]) -> Callable[[Command], Command]:
             default=None,
             annotation=Annotated[
                 kind,
-                Option("--" + key.replace("_", "-"), metavar=value, help=about, rich_help_panel=panel),
+                Option(
+                    "--" + key.replace("_", "-"), metavar=value, help=about, rich_help_panel=panel
+                ),
             ],
         )
         for panel, options in _PANELS.items()

@@ -13,7 +13,13 @@ from transfer.errors import TransferError
 from transfer.reports.words import Report
 from transfer.safety.reasons import Reason, Refused
 
-_STYLES = {"completed": "green", "running": "cyan", "following": "cyan", "created": "", **dict.fromkeys(("stopped", "paused", "parked", "waiting"), "yellow")}
+_STYLES = {
+    "completed": "green",
+    "running": "cyan",
+    "following": "cyan",
+    "created": "",
+    **dict.fromkeys(("stopped", "paused", "parked", "waiting"), "yellow"),
+}
 _MOST_REMARKS, _MOST_NAMED, _MOST_ROUNDS = 20, 3, 10
 # A target such as DuckDB takes none of these, and a summary that named each would be mostly that.
 _COUNTED = {"primary key": "primary keys", "index ": "indexes", "foreign key ": "foreign keys"}
@@ -85,7 +91,9 @@ def _outlook(report: Report) -> list[str]:
         command = "resume"
         if state != "paused" and (state == "created" or report["phase"] == "extract"):
             command = "start"
-        elif state != "paused" and (report["follow"] or (report["feed"] and report["phase"] == "catch-up")):
+        elif state != "paused" and (
+            report["follow"] or (report["feed"] and report["phase"] == "catch-up")
+        ):
             command = "follow"
         lines.append(f"To {'begin' if state == 'created' else 'go on'}:  transfer {command} {name}")
     return ["", *lines] if lines else []
@@ -220,7 +228,11 @@ def _filled(remedy: str, words: Mapping[str, str]) -> str:
 
 
 def _heading(report: Report) -> None:
-    where = "" if report["state"] in ("completed", "following", "created", "waiting", "parked") else f" in {report['phase']}"
+    where = (
+        ""
+        if report["state"] in ("completed", "following", "created", "waiting", "parked")
+        else f" in {report['phase']}"
+    )
     line = f"{report['name']}: {report['state']}{where}, {count(report['rows'], 'row')}"
     say(line, f"bold {_STYLES.get(report['state'], 'red')}")
 
@@ -229,7 +241,12 @@ def _phases(report: Report) -> None:
     if report["phases"]:
         times = (f"{phase['name']} {duration(phase['seconds'])}" for phase in report["phases"])
         kept_whole = ", ".join(each.replace(" ", "\0") for each in times)
-        say("\n" + fill(kept_whole, 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False).replace("\0", " "))
+        say(
+            "\n"
+            + fill(
+                kept_whole, 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+            ).replace("\0", " ")
+        )
 
 
 def stats(report: Report) -> None:

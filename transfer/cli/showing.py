@@ -44,9 +44,13 @@ def logs(
     level: Annotated[
         str, typer.Option(metavar="LEVEL", help="Leave out what is finer than this.")
     ] = "row",
-    tail: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last N lines.")] = None,
+    tail: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the last N lines.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Show new lines as they come.")] = False,
-    json_lines: Annotated[bool, typer.Option("--json-lines", help="One JSON object a line.")] = False,
+    json_lines: Annotated[
+        bool, typer.Option("--json-lines", help="One JSON object a line.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Show a job's journal."""

@@ -37,7 +37,9 @@ def put(
 
     with invoked("set", "", as_json) as call:
         given = {"value": values, "env": env, "file": file}
-        new = {k: v for kind, words in given.items() for k, v in assignments(kind, words or []).items()}
+        new = {
+            k: v for kind, words in given.items() for k, v in assignments(kind, words or []).items()
+        }
         if not new or "=" in group:
             raise BadUsage("Give a set and its variables:  transfer vars set SET NAME=VALUE")
         change_set(call.store, group, new)
@@ -57,7 +59,9 @@ def show(
     with invoked("show", "", as_json) as call:
         sets = read_sets(call.store)
         sets = {group: sets[known_set(group, sets)]} if group else sets
-        report = {g: {n: {kind: text} for n, (kind, text) in each.items()} for g, each in sets.items()}
+        report = {
+            g: {n: {kind: text} for n, (kind, text) in each.items()} for g, each in sets.items()
+        }
         rows = [
             (g, name, text if kind == "value" else f"(secret, from {kind} {text})")
             for g, each in sets.items()

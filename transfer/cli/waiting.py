@@ -25,7 +25,9 @@ class Waiting:
         if monotonic() - at < _EVERY_SECONDS:
             return
         report = status(self._store, job)
-        line = f"{job}: pausing once the work in flight commits, {count(report['rows'], 'row')} so far"
+        line = (
+            f"{job}: pausing once the work in flight commits, {count(report['rows'], 'row')} so far"
+        )
         if step := _UNBROKEN.get(report["step"]):
             line = f"{job}: cannot pause yet, during {step}. It will when that has ended."
         if line != last:

@@ -8,11 +8,20 @@ from typing import Any
 from transfer.errors import TransferError
 from transfer.job.file import read_job_file
 from transfer.job.home import home
-from transfer.job.variables import Variables
 from transfer.job.settings import Settings, validate
 from transfer.job.urls import Endpoint, resolve, without_password
+from transfer.job.variables import Variables
 
-_WITH_PATHS = ("from", "to", "before", "after", "results", "on_complete", "on_failure", "on_refusal")
+_WITH_PATHS = (
+    "from",
+    "to",
+    "before",
+    "after",
+    "results",
+    "on_complete",
+    "on_failure",
+    "on_refusal",
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,11 @@ class Job:
 
 
 def _job(
-    values: Mapping[str, Any], flags: Mapping[str, Any], file: Path | None, folders: dict[str, Path], origin: str
+    values: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    file: Path | None,
+    folders: dict[str, Path],
+    origin: str,
 ) -> Job:
     written = {**values, **flags}
     variables = Variables.load(written.get("variable_set"))

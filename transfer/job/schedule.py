@@ -12,7 +12,7 @@ from cronsim import CronSim, CronSimError
 from trackingdb.database import now
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_AMOUNT = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?) *"
+_AMOUNT = r"(\d+(?:\.\d+)?) *((?:sec(?:ond)?|min(?:ute)?|h(?:ou)?r|day|week)s?|[smhdw]) *"
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",

@@ -2,12 +2,8 @@
 
 import os
 import shlex
-from datetime import datetime
-from trackingdb.logs import Level
-from transfer.job import schedule as timing
-from transfer.job.schedule import Schedule
-from transfer.job.urls import without_password
 from collections.abc import Mapping as AnyMapping
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
@@ -21,7 +17,11 @@ from pydantic import (
     model_validator,
 )
 
+from trackingdb.logs import Level
 from transfer.errors import BadUsage
+from transfer.job import schedule as timing
+from transfer.job.schedule import Schedule
+from transfer.job.urls import without_password
 from transfer.model.mapping import Mapping
 from transfer.model.plan import Capture, Locking, Selection
 
@@ -173,9 +173,7 @@ class Settings(BaseModel):
     max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 is no limit.")
     lock_timeout: _Whole = Field(30, ge=1, le=86_400, description="Seconds to wait for a lock.")
     retry_seconds: _Whole = Field(300, ge=0, description="How long to retry through an outage.")
-    round_seconds: _Seconds | None = Field(
-        None, description="The pause between rounds of follow."
-    )
+    round_seconds: _Seconds | None = Field(None, description="The pause between rounds of follow.")
     compare_seconds: _Seconds = Field(
         900, description="How often follow compares, with a watermark."
     )
@@ -220,7 +218,9 @@ class Settings(BaseModel):
         if self.capture and self.locking is Locking.NO_LOCK:
             raise ValueError("a feed needs a view, so capture cannot go with no-lock")
         if self.follow and not self.capture:
-            raise ValueError('the job has no feed to follow: that takes capture = "log" or "watermark"')
+            raise ValueError(
+                'the job has no feed to follow: that takes capture = "log" or "watermark"'
+            )
         if sum(map(bool, (self.schedule, self.every, self.at))) > 1:
             raise ValueError("give only one of schedule, every and at")
         if self.name in self.after_job:
@@ -295,7 +295,8 @@ def _explain(problem: AnyMapping[str, Any]) -> str:
 
 def _hint(path: list[str]) -> str:
     own, of_job = (
-        [f.alias or n for n, f in m.model_fields.items()] for m in (TableSettings if path[0] == "map" else Script, Settings)
+        [f.alias or n for n, f in m.model_fields.items()]
+        for m in (TableSettings if path[0] == "map" else Script, Settings)
     )
     key, keys = path[-1], own if len(path) > 1 else of_job
     if len(path) > 1 and key in of_job and key not in _OTHER_WORDS:

@@ -88,7 +88,13 @@ def _braced(value: str) -> str:
     return "{" + value.replace("}", "}}") + "}" if re.search(r"\W", value) else value
 
 
-def resolve(role: str, text: str, folder: Path, password: str | None = None, variable: Lookup = os.environ.get) -> Endpoint:
+def resolve(
+    role: str,
+    text: str,
+    folder: Path,
+    password: str | None = None,
+    variable: Lookup = os.environ.get,
+) -> Endpoint:
     """Relative paths start at `folder`. A `password` given here beats every other."""
     text = _expand(role, text, variable)
     url = _parse(role, text) if "://" in text else _bare_path(role, text, folder)

@@ -48,7 +48,9 @@ class Variables:
 
     def _required(self, name: str, secrets: bool) -> str:
         if not secrets and self.stored.get(name, ("",))[0] in ("env", "file"):
-            raise BadUsage(f"${{{name}}} is a secret, and this part of a job is stored once filled.")
+            raise BadUsage(
+                f"${{{name}}} is a secret, and this part of a job is stored once filled."
+            )
         if (secrets or name in self.stored) and (value := self.get(name)) is not None:
             return value
         where = f'in the variable set "{self.group}"' if self.group else "set"
@@ -66,7 +68,9 @@ class Variables:
             def value(found: re.Match[str]) -> str:
                 given = self._required(found[1], secrets)
                 if mark and "\\" in given:
-                    raise BadUsage(f"{found[0]} holds a backslash, which databases read differently.")
+                    raise BadUsage(
+                        f"{found[0]} holds a backslash, which databases read differently."
+                    )
                 if not mark and not re.fullmatch(r"-?[\w.]+", given):
                     raise BadUsage(f"{found[0]} is not one word or number, so put it in 'quotes'.")
                 # After a minus sign, a second would begin a comment.

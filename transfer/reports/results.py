@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from trackingdb.history import History, read_chunks, read_history
+from trackingdb.history import read_chunks, read_history
 from trackingdb.store import RunRecord, Store
 from transfer.reports.status import attempt_report
 from transfer.reports.words import Report
@@ -20,12 +20,16 @@ def folder_of(root: Path, record: RunRecord, attempt: int) -> Path:
     return root / record.job / f"run-{record.number}-attempt-{attempt}"
 
 
-def write_results(store: Store, record: RunRecord, root: Path, numbers: list[int], sure: bool) -> None:
+def write_results(
+    store: Store, record: RunRecord, root: Path, numbers: list[int], sure: bool
+) -> None:
     """For these attempts. `sure` says that the tracking database has since been held to the ledger."""
     history, chunks = read_history(store, record.id), read_chunks(store, record.id)
     for attempt in (each for each in history.attempts if each["number"] in numbers):
         folder = _fresh(folder_of(root, record, attempt["number"]))
-        epoch = max((a["epoch"] or 0 for a in history.attempts if a["id"] <= attempt["id"]), default=0)
+        epoch = max(
+            (a["epoch"] or 0 for a in history.attempts if a["id"] <= attempt["id"]), default=0
+        )
         lines = _heading(record, attempt_report(history, attempt))
         if not sure:
             lines.append("The ledger could not be read, and may hold a few chunks more than these.")
@@ -41,8 +45,6 @@ def write_results(store: Store, record: RunRecord, root: Path, numbers: list[int
             path.write_text("\n".join([lines[-1], *detail]) + "\n", "utf-8")
         (folder / f"{record.job}.rpt").write_text("\n".join(lines) + "\n", "utf-8")
     _prune(root / record.job)
-
-
 
 
 def write_refusal(record: RunRecord, root: Path, attempt: int, lines: list[str]) -> None:
@@ -89,8 +91,14 @@ def _table(table: Report, done: list[dict[str, Any]]) -> tuple[str, list[str]]:
     lines = []
     for first, last in ((run[0], run[-1]) for run in runs):
         # A gap begins where the chunk before it ends, and ends where the next begins.
-        low = by_number[first]["low"] if first in by_number else by_number.get(first - 1, {}).get("high")
-        high = by_number[last]["high"] if last in by_number else by_number.get(last + 1, {}).get("low")
+        low = (
+            by_number[first]["low"]
+            if first in by_number
+            else by_number.get(first - 1, {}).get("high")
+        )
+        high = (
+            by_number[last]["high"] if last in by_number else by_number.get(last + 1, {}).get("low")
+        )
         start = f"from {_bound(low)}" if low else "from the first row"
         end = f"up to but not including {_bound(high)}" if high else "to the last row"
         held = sum(by_number[n]["rows"] for n in range(first, last + 1) if n in by_number)

@@ -6,10 +6,10 @@ from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
+from trackingdb.database import now
 from trackingdb.history import History, read_history
 from trackingdb.states import AT_REST, State
 from trackingdb.store import RunRecord, Store
-from trackingdb.database import now
 from transfer.errors import BadUsage
 from transfer.model.plan import Phase
 from transfer.reports.feed import feed_report

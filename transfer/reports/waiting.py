@@ -25,7 +25,9 @@ def waiting_report(store: Store, record: RunRecord) -> Report:
         "queue_position": in_line.index(record.job) + 1 if record.job in in_line else None,
         "parking": parking,
         "refusal": job and job.refusal,
-        "next_tick": _next_tick(store, record) if {"schedule", "every", "at"} & settings.keys() else None,
+        "next_tick": _next_tick(store, record)
+        if {"schedule", "every", "at"} & settings.keys()
+        else None,
         "scripts": [{"stage": s.stage, "name": s.name, "state": s.progress} for s in scripts],
     }
 

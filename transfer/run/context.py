@@ -1,5 +1,6 @@
 """What the phases share while one process works on a run."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,10 @@ from time import monotonic
 from typing import Any
 from uuid import uuid4
 
-import json
-from trackingdb.database import TrackingError
-from trackingdb.logs import Level
-from transfer.run.resting import rest
+from trackingdb.database import TrackingError, now
 from trackingdb.journal import Journal
-from trackingdb.states import State
+from trackingdb.logs import Level
 from trackingdb.store import Store
-from trackingdb.database import now
 from transfer.capture.round import Round
 from transfer.capture.watermark import WatermarkFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
@@ -33,6 +30,7 @@ from transfer.job.home import home
 from transfer.model.plan import Capture, Phase, Selection, TablePlan
 from transfer.run import remarks
 from transfer.run.control import Control, TableProgress
+from transfer.run.resting import rest
 from transfer.safety.reasons import already_running
 
 _READER_SECONDS = 3
@@ -145,7 +143,10 @@ class Context:
         if not self.view:
             self.viewed_at = now()
             self.view = self.source.open_view(choose, self.job.settings.locking)
-            self.log(Level.DEBUG, f"view opened at {self.view.evidence.transaction or 'its latest commit'}")
+            self.log(
+                Level.DEBUG,
+                f"view opened at {self.view.evidence.transaction or 'its latest commit'}",
+            )
         if target and self.view.place == target.place:
             raise BadUsage("The source and the target are the same database.")
         if target and target.place.startswith(f"{self.view.place}@"):

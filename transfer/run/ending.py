@@ -115,7 +115,9 @@ def announce(store: Store, job: Job, control: Control, error: BaseException | No
     from transfer.run.hooks import tell
 
     facts: dict[str, object] = {"error": _public(error)} if error else {}
-    facts |= {"codes": sorted({r.code for r in error.reasons})} if isinstance(error, Refused) else {}
+    facts |= (
+        {"codes": sorted({r.code for r in error.reasons})} if isinstance(error, Refused) else {}
+    )
     with suppress(TransferError, TrackingError):
         report = status(store, job.name)
         facts |= {key: report[key] for key in ("state", "phase", "rows", "run", "ended_at")}

@@ -5,10 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 
+from trackingdb.database import now
 from trackingdb.logs import Level
 from trackingdb.rounds import mark_released, read_feed
 from trackingdb.store import RunRecord, Store
-from trackingdb.database import now
 from transfer.capture import naming
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from time import monotonic
 
-from trackingdb.states import State
 from trackingdb.database import now
+from trackingdb.states import State
 from transfer.compare.difference import Difference
 from transfer.engines.protocols import View
 from transfer.errors import Failed, LoginFailed

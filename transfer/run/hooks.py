@@ -32,7 +32,13 @@ def tell(job: Job, event: str, facts: Report) -> str | None:
             environment = os.environ | {"TRANSFER_JOB": job.name, "TRANSFER_EVENT": event}
             folder = job.path(_KEYS[event], ".")
             subprocess.run(
-                words, input=body, stdout=2, env=environment, cwd=folder, timeout=_SECONDS, check=True
+                words,
+                input=body,
+                stdout=2,
+                env=environment,
+                cwd=folder,
+                timeout=_SECONDS,
+                check=True,
             )
     except subprocess.CalledProcessError as error:
         why = f"it exited {error.returncode}"

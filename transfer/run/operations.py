@@ -8,12 +8,12 @@ from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
 from transfer.errors import BadUsage, Failed, Parked, Stopped, TransferError
 from transfer.job.definition import Job, recall
+from transfer.job.schedule import clock
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run, has_loaded
 from transfer.run.attempt import first_plan
 from transfer.run.check import check
 from transfer.run.compare_all import compare_all
-from transfer.job.schedule import clock
 from transfer.run.control import Control
 from transfer.run.order import Goal, Order
 from transfer.run.runner import Runner
@@ -21,7 +21,9 @@ from transfer.safety.reasons import START_OVER, Code, Reason, Refused, ledger_go
 from transfer.safety.verdict import judge_selection
 
 
-def start(store: Store, job: Job, control: Control, clear: bool, scripts: str | None = None) -> None:
+def start(
+    store: Store, job: Job, control: Control, clear: bool, scripts: str | None = None
+) -> None:
     order = Order("start", Goal.RESUME, clear, follow=job.settings.follow, scripts=scripts)
     with Runner(store, job.name, control) as runner:
         earlier, description = store.latest_run(job.name), job.described()
@@ -53,9 +55,7 @@ def _needs_feed(job: Job, needed: bool = True) -> None:
         )
 
 
-def _run(
-    runner: Runner, job: Job, record: RunRecord, order: Order
-) -> list[Difference]:
+def _run(runner: Runner, job: Job, record: RunRecord, order: Order) -> list[Difference]:
     try:
         return runner.run(job, record, order)
     except Stopped:
@@ -97,7 +97,12 @@ def _refuse_another_job(earlier: RunRecord, job: Job) -> None:
 
 
 def resume(
-    store: Store, job: Job, control: Control, repair: bool, follow: bool = False, scripts: str | None = None
+    store: Store,
+    job: Job,
+    control: Control,
+    repair: bool,
+    follow: bool = False,
+    scripts: str | None = None,
 ) -> list[Difference]:
     """Returns what was repaired."""
     _needs_feed(job, follow)
@@ -115,7 +120,9 @@ def resume(
         # An unfinished sync is resumed as one, or it would be called complete without being done.
         command = store.last_command(record.id)
         if command == "verify" and record.settled != State.COMPLETED:
-            return runner.run(job, record, Order("verify", Goal.REPAIR_ALL, bridge=repair, scripts=scripts))
+            return runner.run(
+                job, record, Order("verify", Goal.REPAIR_ALL, bridge=repair, scripts=scripts)
+            )
         if command == "sync" or record.settled == State.COMPLETED:
             return runner.run(job, record, Order("sync", Goal.SYNC, bridge=repair, scripts=scripts))
         goal = Goal.REPAIR if repair else Goal.RESUME

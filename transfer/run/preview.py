@@ -16,8 +16,8 @@ from transfer.run.attempt import plan_all
 from transfer.run.context import Context
 from transfer.run.control import Control
 from transfer.run.finalize import steps_for
-from transfer.run.scripts import Scripts
 from transfer.run.plan import Plan
+from transfer.run.scripts import Scripts
 
 _LOCKS = {
     Locking.SNAPSHOT: "A snapshot is held while rows are read. DDL on the tables waits; writers go on.",

@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from trackingdb.states import State
-from transfer.run.steering import stop
 from trackingdb.store import Store
 from transfer.engines.ledger import Claim, Ledger
 from transfer.engines.protocols import Options
@@ -20,6 +19,7 @@ from transfer.run import feeding
 from transfer.run.context import staging_of
 from transfer.run.control import Control
 from transfer.run.runner import Runner
+from transfer.run.steering import stop
 
 
 def remove(store: Store, name: str, target: str | None, force: bool) -> list[str]:

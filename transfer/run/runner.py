@@ -213,7 +213,9 @@ class Runner:
             parked.until = now() + timedelta(seconds=settings.park_seconds)
             raise parked
         control.phase = "parked"
-        control.notes.append(f"Parked: {parked.why}. Retry {parks} is in {settings.park_seconds:g} s.")
+        control.notes.append(
+            f"Parked: {parked.why}. Retry {parks} is in {settings.park_seconds:g} s."
+        )
         try:
             control.idle(settings.park_seconds)
         except Stopped:

@@ -94,7 +94,10 @@ class Scripts:
 
     def run(self, stage: str, syncing: bool = False) -> None:
         context, pending = self._context, self._pending(stage, syncing)
-        self._write(*(r for r in self._records() if r.stage == stage and r.progress == Progress.DUE), forget=True)
+        self._write(
+            *(r for r in self._records() if r.stage == stage and r.progress == Progress.DUE),
+            forget=True,
+        )
         self._write(*pending)
         for record, script in pending.items():
             context.enter("script")

@@ -1,6 +1,7 @@
 """`transfer serve`. All that it knows is in the tracking database, so it can be killed at any instant."""
 
 import multiprocessing
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -25,6 +26,11 @@ from transfer.service.worker import work
 _POLL_SECONDS, _TICK_SECONDS = 0.2, 0.5
 _LONGEST_DELAY, _HEALTHY_SECONDS = 300, 60
 
+if sys.platform == "win32":
+    _PROCESSES = multiprocessing.get_context("spawn")
+else:
+    _PROCESSES = multiprocessing.get_context("forkserver")
+
 
 @dataclass(frozen=True)
 class Child:
@@ -41,14 +47,12 @@ class Service:
         self._children: dict[str, Child] = {}
         self._ticked_at, self._told = 0.0, store.last_transition()
         self._draining = False
-        # Forked from a process that has done the imports, a job starts in a few milliseconds.
-        forks = "forkserver" in multiprocessing.get_all_start_methods()
-        self._processes = multiprocessing.get_context("forkserver" if forks else "spawn")
-        self._processes.set_forkserver_preload([work.__module__, "duckdb"])
 
     def serve(self, stop: Event) -> None:
         """Until stopped or shut down, and then until its own jobs have ended."""
         clear_stale_files(self._folder)
+        # Forked from a process that has done the imports, a job starts in a few milliseconds.
+        _PROCESSES.set_forkserver_preload([work.__module__, "duckdb"])
         self._say(f"Serving, with {self._places} at once. To stop:  touch {STOP_FILE}")
         complaint = None
         with self._lock:
@@ -64,7 +68,9 @@ class Service:
                     busy = not stop.is_set()
                 for child in self._children.values() if stop.is_set() else ():
                     child.process.terminate()
-                living = [c.process.sentinel for c in self._children.values() if c.process.is_alive()]
+                living = [
+                    c.process.sentinel for c in self._children.values() if c.process.is_alive()
+                ]
                 if (stop.is_set() or self._draining) and not (busy or living):
                     return
                 wait(living, _POLL_SECONDS)
@@ -97,8 +103,10 @@ class Service:
 
     def _may_go_on(self, entry: Entry, moment: datetime) -> bool:
         run = self._store.latest_run(entry.job) if self._draining else None
-        endless = run and run.state in (State.FOLLOWING, State.PAUSED, State.WAITING) and not (
-            run.state == State.WAITING and entry.placed
+        endless = (
+            run
+            and run.state in (State.FOLLOWING, State.PAUSED, State.WAITING)
+            and not (run.state == State.WAITING and entry.placed)
         )
         return not endless and self._ticks.allows(entry.job, moment)
 
@@ -134,6 +142,6 @@ class Service:
             if free > 0 and self._queue.place(entry, self._places, **mine):
                 free -= 1
                 if mine:
-                    process = self._processes.Process(target=work, args=(entry.job, ticket))
+                    process = _PROCESSES.Process(target=work, args=(entry.job, ticket))
                     process.start()
                     self._children[ticket] = Child(process, monotonic())

@@ -41,6 +41,10 @@ class Ticks:
             due = schedule and schedule.next_tick(job.last_tick, job.created_at)
             if not (schedule and due and due <= moment and schedule.allows(moment)) or job.refusal:
                 continue
-            if record.state in AT_REST or (record.state in LIVE and not self._store.is_held(job.name)):
+            if record.state in AT_REST or (
+                record.state in LIVE and not self._store.is_held(job.name)
+            ):
                 action = "sync" if has_loaded(self._store, record) else "resume"
-                Queue(self._store).tick(job.name, action, job.last_tick, schedule.fired(due, moment))
+                Queue(self._store).tick(
+                    job.name, action, job.last_tick, schedule.fired(due, moment)
+                )

@@ -29,7 +29,9 @@ Faults = list[tuple[pa.Array, str]]
 class Shaper:
     """For one read. It gathers the rows that it sets aside, and counts the values it replaces."""
 
-    def __init__(self, plan: TablePlan, dialect: Dialect, most_rejects: int, sampled: int = 0) -> None:
+    def __init__(
+        self, plan: TablePlan, dialect: Dialect, most_rejects: int, sampled: int = 0
+    ) -> None:
         self.plan, self._dialect, self._most = plan, dialect, most_rejects
         self._table, self._schema = plan.fit.shaped, values.arrow_schema(plan.written)
         self.rejects: list[Reject] = []

@@ -1,8 +1,8 @@
 """SQL Server as a target."""
 
 import hashlib
-import time
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace

@@ -1,8 +1,8 @@
 """MySQL and MariaDB as a target."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
 from contextlib import closing, contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from time import monotonic, sleep
 from typing import Any

@@ -27,7 +27,7 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
     try:
         yield
     except (dbapi.Error, sqlite3.Error, OSError, pa.ArrowException, UnicodeError) as error:
-        message = " ".join(str(error).partition("query:")[0].split()).rpartition("] ")[2]
+        message = " ".join(str(error).partition("\nquery:")[0].split()).rpartition("] ")[2]
         if "database is locked" in message:
             remedy = "Try again when it has finished, or raise --lock-timeout."
             kind = ViewLost if role == "source" else Blocked
