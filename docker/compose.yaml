@@ -39,7 +39,7 @@ services:
       interval: 5s
       retries: 30
 
-  transfer:
+  transfer: &transfer
     profiles: [tools]
     build: { <<: *build, target: product }
     depends_on: *servers
@@ -49,6 +49,14 @@ services:
     volumes:
       - state:/state
       - data:/data
+
+  serve:
+    <<: *transfer
+    profiles: [service]
+    command: serve --max-jobs 2
+    init: true
+    restart: on-failure
+    stop_grace_period: 2m
 
   test:
     profiles: [tools]
