@@ -156,6 +156,13 @@ class Store:
             db.execute(update(runs).where(runs.c.id == run.id).values(described))
         return replace(run, **described)
 
+    def take_up(self, run: RunRecord, other: str, phase: str) -> RunRecord:
+        """A run that has done nothing becomes the one that a target's ledger knows."""
+        with transaction(self.engine) as db:
+            db.execute(delete(attempts).where(attempts.c.run == run.id))
+            db.execute(update(runs).where(runs.c.id == run.id).values(id=other, phase=phase))
+        return replace(run, id=other, phase=phase)
+
     def hold_for_a_person(self, job: str, refusal: str) -> None:
         with transaction(self.engine) as db:
             db.execute(update(jobs).where(jobs.c.name == job).values(refusal=refusal))

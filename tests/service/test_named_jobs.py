@@ -1,6 +1,7 @@
 """create, variables, logs and hooks."""
 
 import json
+import shutil
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
@@ -8,6 +9,7 @@ from threading import Thread
 import pytest
 from sqlalchemy import make_url
 
+from tests.support import shop
 from tests.support.command import KILLED
 from trackingdb.database import TrackingError, now, transaction
 from trackingdb.states import State, change_state
@@ -153,3 +155,25 @@ def test_hooks_hear_of_completion_refusal_and_failure(transfer, small, copy):
         ("/t0ken", "failed", None),
     ]
     assert ("The on_failure hook failed" in told, "t0ken" in told) == (True, False)
+
+
+def test_a_job_made_again_after_its_tracking_is_lost_takes_up_the_ledger(transfer, postgres, copy):
+    shop.fill_dense(postgres)
+    file = transfer.job_file(
+        postgres, copy, "chunk_rows = 100\ncapture = 'log'\nafter.sql = 'SELECT 1'"
+    )
+
+    def lose():
+        shutil.rmtree(transfer.home)
+        transfer("create", file)
+
+    transfer("start", file, "--workers", 1, fail="after-commit:2", expect=KILLED)
+    lose()
+    report = transfer("resume", "job", "--json").json
+    assert (report["rows"], report["attempt"]["rows"]) == (600, 400)
+    lose()
+    postgres.run("DELETE FROM dense WHERE id = 1")
+    assert transfer("sync", "job", "--json", expect=3).codes == ["script-cut-off"]
+    transfer("resume", "job", "--script", "skip")
+    transfer("sync", "job")
+    assert (copy.contents(), len(postgres.slots())) == (postgres.contents(), 1)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from time import monotonic
 
+from trackingdb.scripts import Progress, ScriptRecord, write_scripts
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
+from transfer.engines.ledger import Ledger
 from transfer.errors import BadUsage, Failed, Parked, Stopped, TransferError
 from transfer.job.definition import Job, recall
 from transfer.job.schedule import clock
@@ -17,6 +19,7 @@ from transfer.run.compare_all import compare_all
 from transfer.run.control import Control
 from transfer.run.order import Goal, Order
 from transfer.run.runner import Runner
+from transfer.run.scripts import named
 from transfer.safety.reasons import START_OVER, Code, Reason, Refused, ledger_gone, then_and_now
 from transfer.safety.verdict import judge_selection
 
@@ -131,6 +134,8 @@ def resume(
 
 def _current_run(runner: Runner, job: Job) -> RunRecord:
     record = find_run(runner.store, job.name)
+    if (record.number, record.phase) == (1, Phase.PLAN):
+        return _taken_up(runner, job, record)
     if record.number > 1 and record.phase == Phase.PREPARE and not _has_ledger(runner, job, record):
         runner.store.discard_run(record)
         raise Failed(
@@ -138,6 +143,22 @@ def _current_run(runner: Runner, job: Job) -> RunRecord:
             "Start it again, or repeat this command to go on with the run before it.",
         )
     return record
+
+
+def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
+    """A job that was made again, after its tracking database was lost, goes on from its ledger."""
+    with runner.context(job, record.id) as context, context.session(False) as (session, ledger):
+        runs = {claim.run for claim in ledger.claims().values() if claim.job == job.name}
+        books = Ledger(session, runs.pop()).books() if len(runs) == 1 else None
+    if not books:
+        return record
+    if books.phase is Phase.VERIFY:
+        # They may have run, and nothing is left that could say.
+        unknown = (
+            ScriptRecord(books.run, "after", name, Progress.BEGUN) for name in named(job, "after")
+        )
+        write_scripts(runner.store, job.name, *unknown)
+    return runner.store.take_up(record, books.run, books.phase)
 
 
 def check_resume(store: Store, job: Job, control: Control) -> float:

@@ -42,7 +42,7 @@ def _run(store: Store, entry: Entry, control: Control) -> None:
     job = recall(options.get("definition", record.definition), {})
     repair = options.get("repair", False) or job.settings.on_unsafe == "repair"
     # What was cut off in extract cannot be resumed, but has loaded nothing.
-    if entry.action == "start" or record.phase in (Phase.PLAN, Phase.EXTRACT):
+    if entry.action == "start" or record.phase == Phase.EXTRACT:
         clear = entry.action == "start" and options.get("clear", False)
         operations.start(store, job, control, clear, options.get("scripts"))
     elif entry.action == "sync" and (options.get("reload") or not job.settings.follow):
