@@ -68,7 +68,11 @@ class Journal:
             job = self.record.job
             db.execute(update(jobs).where(jobs.c.name == job).values(refusal=None))
             # From here on, a service that has to run it again must not begin it again.
-            db.execute(update(queue).where(queue.c.job == job).values(action="resume"))
+            db.execute(
+                update(queue)
+                .where(queue.c.job == job, queue.c.action == "start")
+                .values(action="resume")
+            )
 
     def begin_phase(self, name: str, of_run: bool) -> None:
         """A phase that is not `of_run` is timed, but does not say how far the run has got."""
@@ -189,6 +193,11 @@ class Journal:
             self._update_attempt(db, state=state, error=error, ended_at=now())
             if not goes_on:
                 self._change(db, state, why)
+            if state is State.COMPLETED:
+                # If the runner dies before it has left the queue, there is nothing to do again.
+                db.execute(
+                    update(queue).where(queue.c.job == self.record.job).values(action="resume")
+                )
 
     def withdraw(self, state: State, why: str) -> None:
         """Forget an attempt that was refused, and put the run's state back."""

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, func, insert, select, text, update
 
 from trackingdb.database import transaction
-from trackingdb.schema import jobs, queue
+from trackingdb.schema import jobs, queue, runs
 from trackingdb.states import AT_REST, QUEUED, State, change_state
 from trackingdb.store import Store, latest_run
 
@@ -19,7 +19,7 @@ class Entry:
     id: int
     job: str
     action: str
-    """Whatever it was, it becomes "resume" once a runner has the ledger."""
+    """A start becomes "resume" once its runner has the ledger, and a sync once it is done."""
     options: dict[str, Any]
     ticket: str | None
     """Given to one process, which alone may run the entry."""
@@ -70,6 +70,15 @@ class Queue:
                 db.execute(update(jobs).where(*unfired).values(last_tick=at))
             return added
 
+    def count_from(self, job: str, at: datetime) -> None:
+        """For a schedule that an older job has just been given, and so has missed nothing of."""
+        with self._alone() as db:
+            db.execute(
+                update(jobs)
+                .where(jobs.c.name == job, jobs.c.last_tick.is_(None))
+                .values(last_tick=at)
+            )
+
     def place(self, entry: Entry, places: int, **values: Any) -> bool:
         """If one is free, and the entry is as it was read."""
         with self._alone() as db:
@@ -115,5 +124,6 @@ def _add(db: Connection, job: str, action: str, options: Mapping[str, Any], why:
         return False
     blank = {"placed": False, "paused": False, "crashes": 0}
     db.execute(insert(queue).values(job=job, action=action, options=options, **blank))
+    db.execute(update(runs).where(runs.c.id == run.id).values(parks=0))
     change_state(db, run.id, State.WAITING, why)
     return True

@@ -163,7 +163,7 @@ class Store:
             db.execute(update(runs).where(runs.c.id == run.id).values(id=other, phase=phase))
         return replace(run, id=other, phase=phase)
 
-    def hold_for_a_person(self, job: str, refusal: str) -> None:
+    def hold_for_a_person(self, job: str, refusal: str | None) -> None:
         with transaction(self.engine) as db:
             db.execute(update(jobs).where(jobs.c.name == job).values(refusal=refusal))
 

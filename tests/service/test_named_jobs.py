@@ -136,9 +136,11 @@ def test_hooks_hear_of_completion_refusal_and_failure(transfer, small, copy):
 
     with HTTPServer(("127.0.0.1", 0), Webhook) as server:
         Thread(target=server.serve_forever, daemon=True).start()
-        transfer.environment |= {"TOKEN": "t0ken", "FILE": "told; touch injected"}
+        transfer.environment |= {"TOKEN": "t0ken"}
+        transfer("vars", "set", "hooks", "FILE=told; touch injected")
         keep = "import sys; open(sys.argv[1], 'w').write(sys.stdin.read())"
         text = f"""
+            variable_set = "hooks"
             on_complete = '''{sys.executable} -c "{keep}" ${{FILE}}'''
             on_refusal = "http://127.0.0.1:{server.server_port}/${{TOKEN}}"
             on_failure = "http://127.0.0.1:{server.server_port}/${{TOKEN}}" """

@@ -1,7 +1,10 @@
 """`transfer serve`: places, order, crashes and parking."""
 
+import os
 import random
 import signal
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
@@ -139,7 +142,11 @@ def test_a_parked_job_holds_no_place_and_goes_on_after_the_other(transfer, serve
     transfer.start(
         small, tenth, "--after-job", "ninth", "--park-seconds", 0.2, "--queue", name="tenth"
     )
-    transfer("start", transfer.job_file(small, broken), "--queue")
+    transfer("start", transfer.job_file(small, broken, "on_failure = 'touch told'"), "--queue")
+    shut = f"{datetime.now(UTC) + timedelta(hours=2):%H:00}-{datetime.now(UTC) + timedelta(hours=3):%H:00}"
+    kept = database("sqlite")
+    transfer.start(small, kept, name="kept")
+    transfer("start", "kept", "--clear-target", "--window", shut, "--queue")
     (transfer.folder / "job.toml").write_text("from = ")
     service = serve("--max-jobs", 1)
     transfer.wait_until(service, lambda: transfer.tracked("SELECT 1 FROM runs WHERE parks > 1"))
@@ -148,9 +155,10 @@ def test_a_parked_job_holds_no_place_and_goes_on_after_the_other(transfer, serve
     transfer.start(small, ninth, "--queue", name="ninth")
     transfer.wait_until(service, lambda: transfer.state("tenth") == "completed")
     ended = transfer.tracked("SELECT job FROM transitions WHERE new = 'completed' ORDER BY id")
-    assert (ended, tenth.contents()) == ([("ninth",), ("tenth",)], small.contents())
+    assert (ended, tenth.contents()) == ([("kept",), ("ninth",), ("tenth",)], small.contents())
     assert "not valid TOML" in transfer("status", "job").out
-    assert transfer.state() == "failed"
+    assert (transfer.state(), (transfer.folder / "told").exists()) == ("failed", True)
+    assert (transfer.state("kept"), kept.contents()) == ("waiting", small.contents())
 
 
 def test_a_foreground_start_parks_and_counts_its_retries(transfer, small, copy):
@@ -189,3 +197,47 @@ def test_a_staged_job_parks_with_its_input_kept(transfer, small, postgres):
     postgres.run("INSERT INTO gate VALUES (true)")
     runner.wait(0)
     assert postgres.rows("dense") == then
+
+
+def test_a_queued_start_survives_stops_and_parking_with_its_script_run_once(
+    transfer, serve, small, postgres
+):
+    postgres.run("CREATE TABLE notes (n int); CREATE TABLE gate AS SELECT true AS open")
+    text = """
+        staged = true
+        before.sql = "INSERT INTO notes VALUES (1)"
+        park_until = "SELECT open FROM gate"
+        park_on = "target"
+        park_seconds = 0.1"""
+    transfer.start(small, postgres, "--staged")
+    transfer("sync", "job", "--queue")
+    assert transfer("stop", "job", "--json").json["state"] == "completed"
+    small.run("UPDATE dense SET n = -1")
+    transfer("start", transfer.job_file(small, postgres, text), "--clear-target", "--queue")
+
+    # Stopped with the service while it plans, and then killed while it extracts.
+    for point in ("plan", "extract"):
+        service = serve(fail=f"{point}:1:freeze")
+        running = (
+            "SELECT runner FROM attempts a JOIN runs r ON r.id = run"
+            f" WHERE phase = '{point}' AND a.state = 'running'"
+        )
+        [(runner,)] = transfer.wait_until(
+            service, lambda running=running: transfer.tracked(running)
+        )
+        pid = int(runner.split()[1])
+        wait_for(
+            lambda pid=pid: Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"
+        )
+        service.signal(signal.SIGTERM if point == "plan" else signal.SIGKILL)
+        if point == "plan":
+            transfer.wait_until(service, lambda: transfer.tracked("SELECT 1 FROM requests"))
+        os.kill(pid, signal.SIGCONT if point == "plan" else signal.SIGKILL)
+        service.wait(None)
+
+    postgres.run("UPDATE gate SET open = false")
+    service = serve()
+    transfer.wait_until(service, lambda: transfer.tracked("SELECT 1 FROM runs WHERE parks > 2"))
+    postgres.run("UPDATE gate SET open = true")
+    transfer.wait_until(service, lambda: transfer.state() == "completed")
+    assert (postgres.rows("dense"), postgres.rows("notes")) == (small.rows("dense"), {(1,): 1})

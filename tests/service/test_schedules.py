@@ -63,12 +63,16 @@ def create(transfer, small, database):
 
 
 def test_ticks_fire_once_through_both_clock_changes_with_two_services(
-    transfer, serve, small, copy, create
+    transfer, serve, small, copy, create, database
 ):
     clock = Clock(transfer, small, copy, "2027-03-14 06:00:00")
     skipped = create("skipped", "--schedule", "30 2 14 3 *", *NEW_YORK)
     create("repeated", "--schedule", "30 1 7 11 *", *NEW_YORK)
     create("once", "--at", "2027-11-07 01:45", *NEW_YORK)
+    transfer("start", transfer.job_file(small, database("sqlite")))
+    (transfer.folder / "job.toml").write_text(
+        f"schedule = '0 0 29 2 *'\n{(transfer.folder / 'job.toml').read_text()}"
+    )
     assert transfer.status("skipped")["next_tick"] == "2027-03-14T07:00:00Z"
     clock.begin()
     first, second = serve(), serve()
@@ -87,7 +91,12 @@ def test_ticks_fire_once_through_both_clock_changes_with_two_services(
 
     # Three years' ticks come to one, which syncs.
     small.run("DELETE FROM dense WHERE id > 5")
-    assert clock.step(second, "2031-01-01 00:00:00") == {"skipped": 2, "repeated": 2, "once": 1}
+    assert clock.step(second, "2031-01-01 00:00:00") == {
+        "skipped": 2,
+        "repeated": 2,
+        "once": 1,
+        "job": 1,
+    }
     assert skipped.contents() == small.contents()
 
 
@@ -134,6 +143,8 @@ def test_a_schedule_that_makes_no_sense_is_named(transfer, small, copy):
         ("--every", "soon", "a duration such as"),
         ("--timezone", "../../etc/passwd", "must be a time zone"),
         ("--window", "22-06", "two times of day"),
+        ("--at", "9999-12-31 23:00", "must be in a year"),
+        ("--every", "0.0000001", "greater than or equal to 1"),
         ("--at", "tomorrow", '"at" should be a valid datetime'),
     ):
         line = ("create", "job", "--from", small.url, "--to", copy.url, option, value)

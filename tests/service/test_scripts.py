@@ -1,5 +1,8 @@
 """SQL before and after a run."""
 
+import re
+from textwrap import dedent
+
 import pytest
 
 from tests.support import shop
@@ -39,7 +42,7 @@ def test_a_script_that_was_cut_off_or_failed_waits_for_a_decision(transfer, smal
     (transfer.folder / "last.sql").write_text("SELECT 1 / 0")
 
     transfer("start", file, fail="script", expect=KILLED)
-    assert "The before script number 1 was cut off" in transfer("status", "job").out
+    assert re.search("The before script INSERT \\w+ was cut off", transfer("status", "job").out)
     for command in ("resume", "start"):
         assert transfer(command, "job", "--json", expect=3).codes == ["script-cut-off"]
     assert "last.sql failed" in transfer("resume", "job", "--script", "skip", expect=1).err
@@ -61,3 +64,29 @@ def test_a_script_can_ask_to_run_around_each_sync(transfer, small, copy):
     transfer("sync", "job", fail="take-over", expect=KILLED)
     transfer("resume", "job")
     assert copy.rows("notes") == {("before; once",): 2, ("after; once",): 2}
+
+    transfer.job_file(small, copy, f"park_until = 'SELECT 0'\npark_limit = 0\n{dedent(text)}")
+    transfer("sync", "job", expect=1)
+    transfer.job_file(small, copy, text)
+    transfer("resume", "job")
+    assert copy.rows("notes") == {("before; once",): 3, ("after; once",): 3}
+
+
+def test_edits_and_secrets_in_a_script_that_fails(transfer, small, copy):
+    copy.run("CREATE TABLE notes (word text)")
+    transfer.environment["PHRASE"] = "hunter2"
+    text = (
+        f'after = [{{ sql = "{note("first")}" }}, {{ sql = "SELECT 1 FROM notes n ${{PHRASE}}" }}]'
+    )
+    transfer("start", transfer.job_file(small, copy, text), expect=1)
+    assert not any(b"hunter2" in p.read_bytes() for p in transfer.home.rglob("*") if p.is_file())
+    transfer.job_file(small, copy, f'after.sql = "{note("$${PHRASE}")}"')
+    transfer("resume", "job", "--script", "rerun")
+    assert copy.rows("notes") == {("first; once",): 1, ("${PHRASE}; once",): 1}
+
+    # The start that it broke is forgotten, and the script is not.
+    transfer.job_file(small, copy, "before.sql = 'nonsense'")
+    transfer("start", "job", "--clear-target", expect=1)
+    assert transfer("sync", "job", "--json", expect=3).codes == ["script-cut-off"]
+    transfer("resume", "job", "--script", "skip")
+    transfer("sync", "job")

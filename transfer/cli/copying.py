@@ -181,7 +181,7 @@ def follow(
 
     with invoked("follow", name, as_json) as call:
         if queue:
-            call.submit(call.job({**flags, "follow": True}), "resume", repair=repair)
+            call.submit(call.job(flags), "resume", repair=repair, follow=True)
             return
         job = call.job(flags)
         from transfer.run import operations

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 
 from trackingdb.database import now
+from transfer.errors import BadUsage
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _AMOUNT = r"(\d+(?:\.\d+)?) *((?:sec(?:ond)?|min(?:ute)?|h(?:ou)?r|day|week)s?|[smhdw]) *"
@@ -24,7 +25,16 @@ _NICKNAMES = {
 def clock() -> datetime:
     """TRANSFER_CLOCK names a file that holds the time, so that a schedule can be tried out."""
     path = os.environ.get("TRANSFER_CLOCK")
-    return _utc(datetime.fromisoformat(Path(path).read_text().strip())) if path else now()
+    try:
+        return _utc(datetime.fromisoformat(Path(path).read_text().strip())) if path else now()
+    except (OSError, ValueError, OverflowError):
+        raise BadUsage(f"TRANSFER_CLOCK names {path}, which does not hold a time.") from None
+
+
+def plausible(at: datetime) -> datetime:
+    if not 1970 < at.year < 9000:
+        raise ValueError("must be in a year from 1971 to 8999")
+    return at
 
 
 def _utc(moment: datetime) -> datetime:

@@ -199,8 +199,10 @@ class Settings(BaseModel):
     schedule: Annotated[_Text, AfterValidator(timing.cron)] | None = Field(
         None, description="A cron line."
     )
-    every: Annotated[_Seconds, Field(gt=0)] | None = Field(None, description="An interval.")
-    at: datetime | None = Field(None, description="One time.")
+    every: Annotated[_Seconds, Field(ge=1)] | None = Field(None, description="An interval.")
+    at: Annotated[datetime, AfterValidator(timing.plausible)] | None = Field(
+        None, description="One time."
+    )
     timezone: Annotated[_Text, AfterValidator(timing.zone)] = Field(
         "UTC", description="For schedule, at and window."
     )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -18,7 +18,9 @@ from transfer.job.urls import VARIABLE, without_password
 _LATER = ("name", "from", "to", "variable_set", "before", "after", "park_until")
 _SQL = ("where", "compute", "replace")
 _SQL_PARTS = re.compile(r"""('[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/)""", re.S)
-_SECRET_NAME = re.compile(r"passw|(^|_)(pass|pwd|pw|secret|token)($|_)", re.I)
+_SECRET_NAME = re.compile(
+    r"passw|(^|_)(pass|pwd|pw|secret|token|credentials?|(api|access|private)_?key)($|_)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,22 @@ class Variables:
             raise BadUsage(f"${{{name}}} is kept in the environment's {value}, which is not set.")
         return os.environ.get(value) if kind == "env" else value
 
+    def has_secret(self, text: str) -> bool:
+        return any(self.stored.get(name, ("",))[0] != "value" for name in VARIABLE.findall(text))
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a command, whose arguments others could see. A secret that is missing is left out."""
+        found = {}
+        for name in self.stored:
+            with suppress(BadUsage):
+                found[name] = self.get(name) or ""
+        return found
+
     def _required(self, name: str, secrets: bool) -> str:
         if not secrets and self.stored.get(name, ("",))[0] in ("env", "file"):
             raise BadUsage(
-                f"${{{name}}} is a secret, and this part of a job is stored once filled."
+                f"${{{name}}} is a secret, which this part of a job would store or show."
             )
         if (secrets or name in self.stored) and (value := self.get(name)) is not None:
             return value
@@ -60,9 +74,10 @@ class Variables:
         return VARIABLE.sub(lambda found: self._required(found[1], secrets), text)
 
     def sql(self, text: str, secrets: bool = True) -> str:
-        """A value stays one value: it is escaped within quotes, and outside them must be one word."""
-        if not self.group:
-            return text
+        """A value stays one value: it is escaped within quotes, and outside them must be one word.
+
+        $${NAME} stands for the text ${NAME} itself.
+        """
 
         def filled(part: str, mark: str) -> str:
             def value(found: re.Match[str]) -> str:
@@ -76,7 +91,7 @@ class Variables:
                 # After a minus sign, a second would begin a comment.
                 return given.replace(mark, mark * 2) if mark else " " * (given[0] == "-") + given
 
-            return VARIABLE.sub(value, part)
+            return "${".join(VARIABLE.sub(value, piece) for piece in part.split("$${"))
 
         parts = enumerate(_SQL_PARTS.split(text))
         return "".join(

@@ -91,6 +91,7 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
         books = current_books(context, ledger)
     from_files = books.loading_from_files and not any(a.entries for a in books.accounts)
     if from_files:
+        context.enter(Phase.LOAD)
         await_condition(context)
     if from_files or books.phase is Phase.PREPARE:
         create_tables(context, session, ledger, books)

@@ -45,6 +45,8 @@ class Control:
     deferred: bool = False
     ticket: str | None = None
     """Its entry's in the queue, if a service started it."""
+    restarting: bool = False
+    """The service has run that entry before."""
     folder: Path | None = None
     """Where to look for the files that ask it to stop."""
     abandon: Callable[[], None] = lambda: None

@@ -1,6 +1,5 @@
 """An attempt with what the user put around it: the job's condition, and its scripts."""
 
-from trackingdb.states import State
 from transfer.compare.difference import Difference
 from transfer.model.plan import Phase
 from transfer.run.attempt import attempt
@@ -18,14 +17,13 @@ def whole_course(context: Context, order: Order, reached: Phase) -> list[Differe
     scripts.settle(order.scripts)
     order.scripts = None
     if not closing:
-        # A staged job is asked later, once it has its input.
-        if syncing or (beginning and not context.selection.staged):
-            await_condition(context)
-        if syncing and order.was == State.COMPLETED:
+        if order.fresh:
             scripts.renew()
-        order.was = None
-        if beginning or syncing:
-            scripts.run("before", syncing=not beginning)
+            order.fresh = False
+        # A staged job is asked once it has its input. It must not empty the target before that.
+        if syncing or (beginning and (order.clear or not context.selection.staged)):
+            await_condition(context)
+        scripts.run("before", every=beginning, syncing=syncing)
         repaired = attempt(context, order, reached)
-    scripts.run("after")
+    scripts.run("after", every=True, syncing=syncing)
     return repaired

@@ -94,7 +94,7 @@ def end_entry(store: Store, job: str, control: Control, error: BaseException | N
     queue = Queue(store)
     if isinstance(error, Parked):
         queue.put_back(job, control.ticket, not_before=error.until, crashes=0)
-    elif control.deferred and store.state(job) == State.STOPPED:
+    elif control.deferred and (isinstance(error, Stopped) or store.state(job) == State.STOPPED):
         queue.put_back(job, control.ticket, crashes=0)
     elif isinstance(error, Refused):
         if not error.contended:

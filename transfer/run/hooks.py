@@ -28,8 +28,12 @@ def tell(job: Job, event: str, facts: Report) -> str | None:
             _post(job.variables.text(hook), body)
         else:
             # Split first, so that a variable's value stays one argument.
-            words = [job.variables.text(word) for word in shlex.split(hook)]
-            environment = os.environ | {"TRANSFER_JOB": job.name, "TRANSFER_EVENT": event}
+            words = [job.variables.text(word, secrets=False) for word in shlex.split(hook)]
+            environment = (
+                os.environ
+                | job.variables.environment
+                | {"TRANSFER_JOB": job.name, "TRANSFER_EVENT": event}
+            )
             folder = job.path(_KEYS[event], ".")
             subprocess.run(
                 words,

@@ -19,7 +19,7 @@ from transfer.run.compare_all import compare_all
 from transfer.run.control import Control
 from transfer.run.order import Goal, Order
 from transfer.run.runner import Runner
-from transfer.run.scripts import named
+from transfer.run.scripts import any_broken, carry_over, named
 from transfer.safety.reasons import START_OVER, Code, Reason, Refused, ledger_gone, then_and_now
 from transfer.safety.verdict import judge_selection
 
@@ -37,6 +37,8 @@ def start(
             if earlier and not clear:
                 _refuse_another_job(earlier, job)
             record = store.begin_run(job.name, Phase.PLAN, State.RUNNING, clock(), **description)
+            if earlier and control.restarting and earlier.phase in (Phase.PREPARE, Phase.EXTRACT):
+                carry_over(store, earlier, record)
         try:
             _run(runner, job, record, order)
         except Parked:
@@ -44,7 +46,7 @@ def start(
         except TransferError as error:
             # A start that came to nothing must not hide the run that can still be resumed.
             turned_down = isinstance(error, Refused | BadUsage) and not earlier
-            unwanted = turned_down or record.number > 1
+            unwanted = (turned_down or record.number > 1) and not control.deferred
             if unwanted and not control.tables and not _has_ledger(runner, job, record):
                 store.discard_run(record)
             raise
@@ -115,7 +117,8 @@ def resume(
             goal = Goal.SYNC if repair or has_loaded(store, record) else Goal.RESUME
             order = Order("follow", goal, bridge=repair, follow=True, scripts=scripts)
             return _run(runner, job, record, order)
-        if record.settled == State.COMPLETED and not repair:
+        if record.settled == State.COMPLETED and not (repair or any_broken(store, job.name)):
+            store.hold_for_a_person(job.name, None)
             control.notes.append(
                 f'"{job.name}" had already completed; nothing was checked or copied.'
             )
@@ -127,7 +130,17 @@ def resume(
                 job, record, Order("verify", Goal.REPAIR_ALL, bridge=repair, scripts=scripts)
             )
         if command == "sync" or record.settled == State.COMPLETED:
-            return runner.run(job, record, Order("sync", Goal.SYNC, bridge=repair, scripts=scripts))
+            return runner.run(
+                job,
+                record,
+                Order(
+                    "sync",
+                    Goal.SYNC,
+                    bridge=repair,
+                    scripts=scripts,
+                    fresh=record.settled == State.COMPLETED,
+                ),
+            )
         goal = Goal.REPAIR if repair else Goal.RESUME
         return runner.run(job, record, Order("resume", goal, bridge=repair, scripts=scripts))
 
@@ -194,8 +207,10 @@ def cutover(store: Store, job: Job, control: Control, quiet_seconds: float) -> N
 def _update(store: Store, job: Job, control: Control, order: Order) -> list[Difference]:
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
+        unfinished = store.last_command(record.id) == "sync" and record.settled != State.COMPLETED
+        order.fresh = order.command == "sync" and not unfinished
         # A feed makes it safe to finish the load on the way.
-        if not (job.settings.capture or order.reload or has_loaded(store, record)):
+        if not (job.settings.capture or order.reload or unfinished or has_loaded(store, record)):
             raise BadUsage(
                 f'"{job.name}" has not finished copying.',
                 f"To bring it up to date and finish:  transfer resume {job.name} --repair",

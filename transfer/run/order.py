@@ -29,7 +29,7 @@ class Order:
     """For a cutover: how long the source must go unwritten."""
     scripts: str | None = None
     """For one that was cut off: "rerun" or "skip"."""
-    was: str | None = None
-    """The state that the job was resting in, until the runner has acted on that."""
+    fresh: bool = False
+    """A sync that is not the rest of an earlier one, until its scripts have been made due."""
     looking: bool = False
     """Nothing may be changed, not even in the source."""

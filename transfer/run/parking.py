@@ -26,7 +26,8 @@ def await_condition(context: Context) -> None:
         except Transient:
             raise Parked(f"the {settings.park_on} could not be asked") from None
         except Failed as error:
-            error.message = f"The condition park_until cannot be used. {error.message}"
+            said = error.public if context.job.variables.has_secret(query) else error.message
+            error.message = f"The condition park_until cannot be used. {said}"
             raise
         answer = rows[0][0] if rows else None
         if not answer or str(answer).strip().lower() in _FALSE:

@@ -94,7 +94,7 @@ class Runner:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def run(self, job: Job, record: RunRecord, order: Order) -> list[Difference]:
-        self._ran, order.was = job, State(record.settled)
+        self._ran = job
         if not self._control.ticket:
             self._queue.leave(self._name, "run by hand instead")
         with self.context(job, record.id) as context:

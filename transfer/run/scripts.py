@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from time import monotonic
+from zlib import crc32
 
 from trackingdb.logs import Level
 from trackingdb.scripts import Progress, ScriptRecord, read_scripts, write_scripts
+from trackingdb.store import RunRecord, Store
 from transfer.engines.protocols import Scripted
 from transfer.engines.registry import target_for
 from transfer.errors import BadUsage, Failed, TransferError
@@ -15,29 +17,43 @@ from transfer.run.context import Context
 from transfer.safety.reasons import SCRIPT_CHOICES, script_cut_off
 
 _MOST_BYTES = 16 << 20
+_BROKEN = (Progress.BEGUN, Progress.FAILED)
 _DONE = (Progress.FINISHED, Progress.SKIPPED)
 
 
 def named(job: Job, stage: str) -> dict[str, Script]:
     result: dict[str, Script] = {}
-    for number, script in enumerate(getattr(job.settings, stage), 1):
-        name = script.file or f"number {number}"
-        result[f"{name} ({number})" if name in result else name] = script
+    for script in getattr(job.settings, stage):
+        # By its text and not its place, so that editing the list neither skips nor repeats one.
+        name = script.file or f"{''.join(script.sql.split()[:1])} {crc32(script.sql.encode()):08x}"
+        while name in result:
+            name += " again"
+        result[name] = script
     return result
 
 
 def text_of(job: Job, stage: str, script: Script) -> str:
     if not script.file:
-        return job.variables.sql(script.sql or "")
+        return script.sql or ""
     path = job.path(stage, job.variables.text(script.file))
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise BadUsage(f"{path} is larger than the 16 MiB that a script may be.")
-        return job.variables.sql(path.read_text("utf-8-sig"))
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise BadUsage(f"Cannot read the script {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise BadUsage(f"{path} is not UTF-8 text.", "Save it again as UTF-8.") from None
+
+
+def carry_over(store: Store, old: RunRecord, new: RunRecord) -> None:
+    """What ran before a run that the service must begin again is not run again."""
+    records = (r for r in read_scripts(store, old.job) if r.run == old.id and r.progress in _DONE)
+    write_scripts(store, new.job, *(replace(record, run=new.id) for record in records))
+
+
+def any_broken(store: Store, job: str) -> bool:
+    return any(record.progress in _BROKEN for record in read_scripts(store, job))
 
 
 class Scripts:
@@ -50,25 +66,26 @@ class Scripts:
     def _write(self, *records: ScriptRecord, forget: bool = False) -> None:
         write_scripts(self._context.store, self._job.name, *records, forget=forget)
 
-    def _pending(self, stage: str, syncing: bool) -> dict[ScriptRecord, Script]:
-        run, records = self._context.run, self._records()
-        done = {r.name for r in records if (r.run, r.stage) == (run, stage) and r.progress in _DONE}
+    def _pending(self, stage: str, every: bool, syncing: bool) -> dict[ScriptRecord, Script]:
+        run = self._context.run
+        known = {r.name: r.progress for r in self._records() if (r.run, r.stage) == (run, stage)}
         return {
             ScriptRecord(run, stage, name, Progress.DUE): script
             for name, script in named(self._job, stage).items()
-            if name not in done and (script.each_sync or not syncing)
+            if known.get(name) not in _DONE
+            and (every or name in known or (syncing and script.each_sync))
         }
 
     def check(self) -> None:
         """Now, so that a slip in the last script is not found only after the load."""
         for stage in ("before", "after"):
-            for script in self._pending(stage, False).values():
-                text_of(self._job, stage, script)
+            for script in self._pending(stage, True, False).values():
+                self._job.variables.sql(text_of(self._job, stage, script))
                 self._engine(script)
 
     def settle(self, choice: str | None) -> None:
         """Those that were cut off or failed, in this run or in one that came to nothing."""
-        broken = [r for r in self._records() if r.progress in (Progress.BEGUN, Progress.FAILED)]
+        broken = [r for r in self._records() if r.progress in _BROKEN]
         if broken and not choice:
             raise script_cut_off([(r.stage, r.name, r.progress == Progress.FAILED) for r in broken])
         progress = Progress.SKIPPED if choice == "skip" else Progress.DUE
@@ -77,7 +94,6 @@ class Scripts:
         self._write(*(replace(r, run=self._context.run, progress=progress) for r in mine))
 
     def renew(self) -> None:
-        """For a sync that is not the rest of an earlier one."""
         again = (
             ScriptRecord(self._context.run, stage, name, Progress.DUE)
             for stage in ("before", "after")
@@ -92,8 +108,8 @@ class Scripts:
         mine = (r for r in self._records() if (r.run, r.stage) == (self._context.run, "after"))
         return any(record.progress not in _DONE for record in mine)
 
-    def run(self, stage: str, syncing: bool = False) -> None:
-        context, pending = self._context, self._pending(stage, syncing)
+    def run(self, stage: str, every: bool, syncing: bool) -> None:
+        context, pending = self._context, self._pending(stage, every, syncing)
         self._write(
             *(r for r in self._records() if r.stage == stage and r.progress == Progress.DUE),
             forget=True,
@@ -102,13 +118,15 @@ class Scripts:
         for record, script in pending.items():
             context.enter("script")
             text, began = text_of(self._job, stage, script), monotonic()
+            filled = self._job.variables.sql(text)
             with self._engine(script).console() as execute:
                 self._write(replace(record, progress=Progress.BEGUN))
                 try:
-                    execute(text)
+                    execute(filled)
                 except TransferError as error:
                     self._write(replace(record, progress=Progress.FAILED))
-                    message = f"The {stage} script {record.name} failed. {error.message}"
+                    said = error.public if self._job.variables.has_secret(text) else error.message
+                    message = f"The {stage} script {record.name} failed. {said}"
                     raise Failed(message, SCRIPT_CHOICES.format(job=self._job.name)) from None
             failpoint("script")
             self._write(replace(record, progress=Progress.FINISHED))

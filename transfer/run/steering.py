@@ -8,7 +8,7 @@ from trackingdb.states import ALLOWED, State
 from trackingdb.store import Store
 from transfer.errors import BadUsage
 from transfer.model.plan import Phase
-from transfer.reports.status import current_run
+from transfer.reports.status import current_run, find_run
 from transfer.run.control import FINISH_TABLES, PAUSE, STOP
 
 _POLL_SECONDS = 0.1
@@ -26,7 +26,14 @@ def stop(store: Store, jobs: Sequence[str], finish_tables: bool = False) -> list
                 idle.discard(job)
                 continue
             with store.hold(job) as held:
-                if held and Queue(store).leave(job, "stopped in the queue", State.STOPPED):
+                # A sync that had not begun leaves the job as complete as it was.
+                done = (
+                    store.state(job) == State.WAITING
+                    and find_run(store, job).settled == State.COMPLETED
+                )
+                if held and Queue(store).leave(
+                    job, "stopped in the queue", None if done else State.STOPPED
+                ):
                     idle.discard(job)
                     if (run := current_run(store, job)).number > 1 and run.phase == Phase.PLAN:
                         store.discard_run(run)

@@ -33,7 +33,8 @@ REPAIR = "To copy just the differences and go on:  transfer resume {job} --repai
 START_OVER = "To empty the job's tables and start again:  {start} --clear-target"
 SCRIPT_CHOICES = (
     "See how far it got. To run it again from its beginning:  transfer resume {job} --script rerun\n"
-    "To go on without it:  transfer resume {job} --script skip"
+    "To go on without it:  transfer resume {job} --script skip\n"
+    "`start` takes the same option."
 )
 
 

@@ -18,6 +18,7 @@ from trackingdb.locks import job_lock
 from trackingdb.queue import Entry, Queue
 from trackingdb.states import State
 from trackingdb.store import Store
+from transfer.errors import TransferError
 from transfer.job.schedule import clock
 from transfer.run.control import DEFER, SHUTDOWN_FILE, STOP_FILE, clear_stale_files
 from transfer.service.ticks import Ticks
@@ -62,7 +63,7 @@ class Service:
                 self._draining |= (self._folder / SHUTDOWN_FILE).exists()
                 try:
                     busy, complaint = self._step(stop.is_set()), None
-                except TrackingError as error:
+                except (TrackingError, TransferError) as error:
                     if complaint != str(error):
                         self._say(complaint := str(error))
                     busy = not stop.is_set()
@@ -108,7 +109,7 @@ class Service:
             and run.state in (State.FOLLOWING, State.PAUSED, State.WAITING)
             and not (run.state == State.WAITING and entry.placed)
         )
-        return not endless and self._ticks.allows(entry.job, moment)
+        return not endless and self._ticks.allows(entry, moment)
 
     def _tend(self, entry: Entry, ended: set[str], halt: bool) -> bool:
         """An entry of its own or of a dead service. Returns whether it has a runner."""
@@ -133,7 +134,7 @@ class Service:
         free = self._places - sum(entry.placed for entry in entries)
         for entry in entries:
             early = entry.not_before and entry.not_before > now()
-            if entry.placed or entry.paused or early or not self._ticks.allows(entry.job, moment):
+            if entry.placed or entry.paused or early or not self._ticks.allows(entry, moment):
                 continue
             if not entry.ticket and (free > 0 or entry.not_before):
                 self._queue.mark_waiting(entry.job, "it may go on")

@@ -15,6 +15,7 @@ from transfer.model.plan import Phase
 from transfer.reports.status import find_run
 from transfer.run import operations
 from transfer.run.control import Control
+from transfer.run.ending import announce
 from transfer.run.runner import NotOurs
 from transfer.safety.reasons import Refused
 
@@ -34,27 +35,37 @@ def work(name: str, ticket: str) -> None:
             except TrackingError:
                 raise
             except Exception as error:
-                _give_up(store, entry, error)
+                _give_up(store, entry, control, error)
 
 
 def _run(store: Store, entry: Entry, control: Control) -> None:
     record, options = find_run(store, entry.job), entry.options
+    control.restarting = entry.action != "start" or options.get("begun", False)
+    Queue(store).amend(entry.job, entry.ticket, options=options | {"begun": True})
     job = recall(options.get("definition", record.definition), {})
+    follow = options.get("follow", False) or job.settings.follow
     repair = options.get("repair", False) or job.settings.on_unsafe == "repair"
     # What was cut off in extract cannot be resumed, but has loaded nothing.
     if entry.action == "start" or record.phase == Phase.EXTRACT:
         clear = entry.action == "start" and options.get("clear", False)
         operations.start(store, job, control, clear, options.get("scripts"))
-    elif entry.action == "sync" and (options.get("reload") or not job.settings.follow):
+    elif entry.action == "sync" and (options.get("reload") or not follow):
         operations.sync(store, job, control, repair, options.get("reload", ()))
     else:
-        operations.resume(store, job, control, repair, job.settings.follow, options.get("scripts"))
+        operations.resume(store, job, control, repair, follow, options.get("scripts"))
 
 
-def _give_up(store: Store, entry: Entry, error: Exception) -> None:
+def _give_up(store: Store, entry: Entry, control: Control, error: Exception) -> None:
     """For an error that came before any attempt, such as a job file that no longer reads."""
     queue = Queue(store)
     if (left := queue.entry(entry.job)) and left.ticket == entry.ticket:
         words = error.public if isinstance(error, TransferError) else type(error).__name__
         store.log(find_run(store, entry.job), Level.ERROR, words)
         queue.leave(entry.job, words, State.FAILED)
+        stored = entry.options.get("definition") or find_run(store, entry.job).definition
+        settings = {
+            key: value for key, value in stored["settings"].items() if key != "variable_set"
+        }
+        flags = [key for key in stored["flags"] if key in settings]
+        as_stored = stored | {"settings": settings, "flags": flags, "unfilled": {}, "file": None}
+        announce(store, recall(as_stored, {}), control, error)
