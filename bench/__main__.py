@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from bench import capture, mariadb, orders
+from bench import capture, mariadb, orders, scale, shapes
 from bench.timing import Timing, race, timed
 from tests.support.command import KILLED, SCRIPT
 from tests.support.databases import Duckdb, Postgres
@@ -63,10 +63,19 @@ class Bench:
         target.close()
         shutil.rmtree(folder)
 
+    def name_of(self, target):
+        return Path(target.url).stem
+
+    def copy(self, url, target, *arguments, **options):
+        line = ("start", self.name_of(target), "--from", url, "--to", target.url)
+        return self.transfer(*line, *arguments, **options)
+
+    def dump(self, url, target):
+        pipe = '"$0/pg_dump" "$1" | "$0/psql" -qX -v ON_ERROR_STOP=1 "$2"'
+        return timed(["sh", "-c", pipe, self.server.bin, url, target.url])
+
     def start(self, target, **options):
-        name = Path(target.url).stem
-        line = ("start", name, "--from", self.source.url, "--to", target.url)
-        return name, self.transfer(*line, **options)
+        return self.name_of(target), self.copy(self.source.url, target, **options)
 
     def ours(self, engine):
         with self.target(engine) as target:
@@ -79,8 +88,17 @@ class Bench:
 
     def pg_dump(self):
         with self.target("postgres") as target:
-            pipe = '"$0/pg_dump" "$1" | "$0/psql" -qX -v ON_ERROR_STOP=1 "$2"'
-            return timed(["sh", "-c", pipe, self.server.bin, self.source.url, target.url])
+            return self.dump(self.source.url, target)
+
+    def pgcopydb(self):
+        with (
+            self.target("postgres") as target,
+            tempfile.TemporaryDirectory(dir=self.folder) as work,
+        ):
+            ends = ("--source", self.source.url, "--target", target.url, "--dir", work)
+            jobs = ("--table-jobs", str(os.cpu_count()), "--split-tables-larger-than", "100MB")
+            path = f"{self.server.bin}:{os.environ['PATH']}"
+            return timed(["pgcopydb", "clone", *ends, *jobs], PATH=path)
 
 
 def to_duckdb(bench):
@@ -89,7 +107,11 @@ def to_duckdb(bench):
 
 
 def to_postgres(bench):
-    contestants = {"transfer": lambda: bench.ours("postgres"), "pg_dump into psql": bench.pg_dump}
+    contestants = {
+        "transfer": lambda: bench.ours("postgres"),
+        "pg_dump into psql": bench.pg_dump,
+        "pgcopydb": bench.pgcopydb,
+    }
     race("PostgreSQL to PostgreSQL", contestants, bench.repeats)
 
 
@@ -107,7 +129,7 @@ def mariadb_to_duckdb(bench):
         return timing
 
     def ours(target):
-        return bench.transfer("start", target.path.stem, "--from", url, "--to", target.url)
+        return bench.copy(url, target)
 
     def dlt(target):
         return timed([PEERS, HERE / "dlt_copy.py", url, target.path, target.path.parent])
@@ -167,10 +189,14 @@ def _verify_steps(bench, engine):
     return {"start": copy, "verify": lambda: last["verify"]}
 
 
-CASES = {
-    case.__name__.replace("_", "-"): case
-    for case in (to_duckdb, to_postgres, mariadb_to_duckdb, resume, verify, *capture.CASES)
-}
+CASES = (
+    {
+        case.__name__.replace("_", "-"): case
+        for case in (to_duckdb, to_postgres, mariadb_to_duckdb, resume, verify, *capture.CASES)
+    }
+    | shapes.CASES
+    | scale.CASES
+)
 
 parser = argparse.ArgumentParser("scripts/bench", description="Time transfer beside its peers.")
 parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")

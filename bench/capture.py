@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import duckdb
 
@@ -27,9 +26,8 @@ def _followed(bench, source, engine):
     """A job's name, and the target that it has loaded."""
     folder = tempfile.mkdtemp(dir=bench.folder)
     target = Postgres(bench.target_server) if engine == "postgres" else Duckdb(folder)
-    name = Path(target.url).stem
-    bench.transfer("start", name, "--from", source.url, "--to", target.url, "--capture", "log")
-    return name, target
+    bench.copy(source.url, target, "--capture", "log")
+    return bench.name_of(target), target
 
 
 def backlog(bench):

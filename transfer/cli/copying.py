@@ -7,7 +7,7 @@ import typer
 from transfer.cli import options as o
 from transfer.errors import BadUsage, Exit
 
-_SYNCING = ("workers", "lock_timeout", "log_level")
+_SYNCING = ("workers", "memory_limit", "lock_timeout", "log_level")
 
 
 @o.taking(o.ALL)
@@ -111,7 +111,7 @@ def resume(
     each("resume", names, as_json, one)
 
 
-@o.taking(["workers"])
+@o.taking(["workers", "memory_limit"])
 def verify(
     name: o.Name,
     flags: o.Flags,

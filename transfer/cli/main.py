@@ -75,6 +75,9 @@ def main() -> None:
     gc.set_threshold(200_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Building every command's options takes longer than most commands do.
+    asked = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
     try:
         code = app(prog_name="transfer", standalone_mode=False)
     except typer.TyperException as error:

@@ -52,6 +52,7 @@ _PANELS: dict[str | None, dict[str, tuple[Any, str | None, str]]] = {
         "workers": (_WHOLE, "N", "Chunks copied at once."),
         "chunk_rows": (_WHOLE, "N", "Rows per chunk, fixed when a table is planned."),
         "max_rows_per_second": (_WHOLE, "N", "Limit the load; 0 lifts the limit."),
+        "memory_limit": (_TEXT, "SIZE", "Such as 1GB. Fewer chunks are copied at once to keep it."),
         "lock_timeout": (_WHOLE, "SECONDS", "How long to wait for a lock."),
         "retry_seconds": (_WHOLE, "SECONDS", "How long to retry through an outage."),
         "pause_seconds": (_TEXT, "SECONDS", "How long a pause keeps the view."),

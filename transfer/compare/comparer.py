@@ -26,10 +26,15 @@ _EXAMPLES = 5
 # In the scratch tables, a row that came from the target has this in place of a chunk's number.
 _TARGET = -1
 
+# Digests are first summed in 65,536 buckets, which takes little memory however many there are.
+# Only those in a bucket whose two sides disagree are then matched one by one.
+_SIDE, _BUCKET, _LOW = f"IF(chunk = {_TARGET}, -1, 1)", "(digest >> 112)::INTEGER", 2**56 - 1
 _UNEQUAL = f"""
-    CREATE OR REPLACE TABLE unequal AS
-    SELECT digest, sum(IF(chunk = {_TARGET}, -1, 1))::BIGINT AS surplus
-    FROM seen GROUP BY digest HAVING surplus <> 0"""
+    CREATE OR REPLACE TABLE unsettled AS SELECT {_BUCKET} AS bucket FROM seen GROUP BY ALL
+    HAVING sum({_SIDE}) <> 0 OR sum({_SIDE} * (digest & {_LOW}::UHUGEINT)::BIGINT) <> 0
+        OR sum({_SIDE} * (digest >> 56 & {_LOW}::UHUGEINT)::BIGINT) <> 0;
+    CREATE OR REPLACE TABLE unequal AS SELECT digest, sum({_SIDE})::BIGINT AS surplus
+    FROM seen WHERE {_BUCKET} IN (FROM unsettled) GROUP BY digest HAVING surplus <> 0"""
 
 # One row for each key that differs, or for each distinct row of a table with no key.
 _WRONG = """
@@ -223,7 +228,7 @@ def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> It
     """`tick` hears how many source rows were just read, and may raise to end the comparison."""
     spill = str(options.scratch / "compare")
     database = embedded.open_database(
-        ":memory:", False, temp_directory=spill, memory_limit="384MiB"
+        ":memory:", False, temp_directory=spill, memory_limit=f"{options.budget.comparing}B"
     )
     with closing(database), hire(options.workers, lambda: closing(sides.readers(False))) as crew:
         yield Comparer(database, crew, sides, tick)

@@ -19,6 +19,7 @@ def qualified(name: TableName) -> str:
 
 class Dialect(ABC):
     max_name_bytes = 1024
+    max_columns = 10_000
     ignores_case = False
     reserved_columns: frozenset[str] = frozenset()
     has_schemas = True

@@ -44,6 +44,9 @@ def explained(what: str) -> Iterator[None]:
             raise Failed(
                 f"The disk is full under {what}: {message}", "Make room, then resume."
             ) from None
+        if isinstance(error, duckdb.OutOfMemoryException):
+            remedy = "Give a higher --memory-limit."
+            raise Failed(f"Memory ran out in {what}: {message}", remedy) from None
         raise Failed(f"DuckDB reports, for {what}: {message}") from None
 
 

@@ -5,7 +5,7 @@ Every method raises a `TransferError`, never its driver's own exceptions.
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from transfer.engines.dialect import Dialect
 from transfer.job.urls import Endpoint
+from transfer.model.limits import Budget
 from transfer.model.plan import Locking, Tally
 from transfer.model.structure import Structure
 from transfer.model.tables import Column, Size, Span, Split, Table, TableName
@@ -35,6 +36,7 @@ class Options:
     """A private folder that is emptied when the runner starts and when it ends."""
     followed: bool = False
     """More rows will come, so a column with no values yet says nothing of what it will hold."""
+    budget: Budget = field(default_factory=Budget)
 
 
 class Reader(Protocol):

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from transfer.errors import BadUsage
 from transfer.job.settings import Settings, TableSettings
+from transfer.model.limits import MOST_TABLES
 from transfer.model.mapping import Mapping, Policy
 from transfer.model.plan import Selection
 from transfer.model.tables import LEDGER_PREFIX, Table, TableName
@@ -15,6 +16,11 @@ from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 def select(names: Sequence[TableName], selection: Selection) -> list[TableName]:
     chosen = {name for pattern in selection.tables or ("*",) for name in _matches(names, pattern)}
     chosen -= {name for pattern in selection.exclude for name in _matches(names, pattern)}
+    if len(chosen) > MOST_TABLES:
+        raise BadUsage(
+            f"The job selects {len(chosen):,} tables, and may have {MOST_TABLES:,}.",
+            "Share them between several jobs with --table.",
+        )
     return sorted(chosen)
 
 

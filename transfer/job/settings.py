@@ -11,8 +11,10 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
+    PlainSerializer,
     ValidationError,
     model_validator,
 )
@@ -22,6 +24,7 @@ from transfer.errors import BadUsage
 from transfer.job import schedule as timing
 from transfer.job.schedule import Schedule
 from transfer.job.urls import without_password
+from transfer.model.limits import LEAST_MEMORY
 from transfer.model.mapping import Mapping
 from transfer.model.plan import Capture, Locking, Selection
 
@@ -55,6 +58,12 @@ def _number(value: object) -> object:
     return value
 
 
+def _enough(size: int) -> int:
+    if size < LEAST_MEMORY:
+        raise ValueError("must be at least 512MB, and have its unit")
+    return size
+
+
 def _keys_loosely(value: object) -> object:
     if not isinstance(value, dict):
         raise ValueError("must be a section, such as [map.orders]")
@@ -77,6 +86,7 @@ _Seconds = Annotated[
     Field(ge=0, le=10**9),
     BeforeValidator(lambda v: timing.seconds(_number(v)), json_schema_input_type=float | str),
 ]
+_Bytes = Annotated[ByteSize, AfterValidator(_enough), PlainSerializer(int)]
 _STRICT = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
@@ -171,6 +181,7 @@ class Settings(BaseModel):
     workers: _Whole | None = Field(None, ge=1, le=64, description="Chunks copied at once.")
     chunk_rows: _Whole | None = Field(None, ge=1, le=10**12, description="Rows per chunk.")
     max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 is no limit.")
+    memory_limit: _Bytes | None = Field(None, description="Such as 1GB; at least 512MB.")
     lock_timeout: _Whole = Field(30, ge=1, le=86_400, description="Seconds to wait for a lock.")
     retry_seconds: _Whole = Field(300, ge=0, description="How long to retry through an outage.")
     round_seconds: _Seconds | None = Field(None, description="The pause between rounds of follow.")

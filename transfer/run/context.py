@@ -27,6 +27,7 @@ from transfer.engines.staging import StagedReader, Staging
 from transfer.errors import BadUsage, Blocked
 from transfer.job.definition import Job
 from transfer.job.home import home
+from transfer.model.limits import Budget
 from transfer.model.plan import Capture, Phase, Selection, TablePlan
 from transfer.run import remarks
 from transfer.run.control import Control, TableProgress
@@ -66,9 +67,13 @@ class Context:
 
     @classmethod
     def of(cls, job: Job, run: str, store: Store, scratch: Path, control: Control) -> "Context":
-        settings = job.settings
+        settings, budget = job.settings, Budget(job.settings.memory_limit)
         options = Options(
-            settings.worker_count, settings.lock_timeout, scratch, bool(settings.capture)
+            budget.workers(settings.worker_count),
+            settings.lock_timeout,
+            scratch,
+            bool(settings.capture),
+            budget,
         )
         source, target = source_for(job.source, options), target_for(job.target, options)
         return cls(job, run, store, source, target, options, control)

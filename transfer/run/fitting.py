@@ -36,6 +36,8 @@ class Fitter:
         source = mapped.table
         if not source.columns:
             raise Unfit("the source's table has no columns")
+        if len(source.columns) > (most := self.dialect.max_columns):
+            raise Unfit(f"it has {len(source.columns):,} columns, and the target allows {most:,}")
         if existing and existing.unfit:
             raise Unfit(existing.unfit)
         names = column_names(source.columns, mapped.rename, self.snake_case, self.dialect)

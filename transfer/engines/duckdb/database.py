@@ -25,8 +25,8 @@ _KEY = f"""
 
 
 class Connection:
-    def __init__(self, database: embedded.Database, what: str) -> None:
-        self.database, self.what = database, what
+    def __init__(self, database: embedded.Database, what: str, most: int | None = None) -> None:
+        self.database, self.what, self._most = database, what, most
         # Whatever is printed as text must not depend on this machine's zone.
         self.execute("SET TimeZone = 'UTC'")
         self.catalog: str = self.execute("SELECT current_database()")[0][0]
@@ -49,7 +49,11 @@ class Connection:
         what = f"the {role} {path}"
         with embedded.explained(what):
             try:
-                connection = cls(embedded.open_database(str(path), not write, **settings), what)
+                connection = cls(
+                    embedded.open_database(str(path), not write, **settings),
+                    what,
+                    options.budget.embedded,
+                )
             except duckdb.IOException as error:
                 if "lock" not in str(error).replace(str(path), ""):
                     raise
@@ -72,7 +76,8 @@ class Connection:
     def make_room(self) -> bool:
         """Lift the memory limit. DuckDB works on 2,048 rows at a time, however wide they are."""
         with suppress(duckdb.Error):
-            self.database.execute("RESET memory_limit")
+            lift = f"SET memory_limit = '{self._most}B'" if self._most else "RESET memory_limit"
+            self.database.execute(lift)
             return True
         return False
 
@@ -111,7 +116,7 @@ class Connection:
         ]
         selected.append(f"CASE {' '.join(guards)} END" if guards else "NULL")
         with embedded.explained(self.what), closing(self.database.cursor()) as cursor:
-            own = Connection(cursor, self.what)
+            own = Connection(cursor, self.what, self._most)
             widest = 8 * len(table.columns)
             if lengths:
                 widest += sum(own.execute(f"SELECT {', '.join(lengths)} {rows}")[0])

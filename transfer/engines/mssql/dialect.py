@@ -9,6 +9,7 @@ from transfer.model.types import DataType
 
 
 class MssqlDialect(Dialect):
+    max_columns = 1024
     max_name_bytes = 128
     ignores_case = True
     floats_are_ieee = False

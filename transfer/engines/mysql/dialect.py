@@ -13,6 +13,7 @@ from transfer.model.types import DataType, Kind
 
 
 class MysqlDialect(Dialect):
+    max_columns = 1017
     max_name_bytes = 64
     # Columns always do, and tables do on Windows and macOS.
     ignores_case = True

@@ -8,6 +8,8 @@ from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, literal
 from transfer.engines.splitting import even_bounds
 from transfer.engines.values import MOST_INTERVAL_HOURS
+from transfer.errors import Failed
+from transfer.model.limits import MOST_ROW_BYTES
 from transfer.model.tables import Bound, Size, Span, Split, Table
 from transfer.model.types import Kind
 
@@ -121,6 +123,13 @@ def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Spli
         f"coalesce({sizes.get(c.type.kind, 'pg_column_size')}({quote(c.name)}), 0)::int8"
         for c in table.columns
     )
+    wide = f"SELECT concat_ws(', ', {key}) FROM {relation.sql} WHERE {width} > {MOST_ROW_BYTES} LIMIT 1"
+    if too_wide := connection.execute(wide):
+        raise Failed(
+            f"In {table.name}, the row at ({key}) = ({too_wide[0][0]})"
+            " is over the 1,000 MiB that a row may be.",
+            "Leave the table out with --exclude, or shorten that row.",
+        )
     known = ""
     if by_rows.bounds:
         typed = ", ".join(f"{part}::{t}" for part, t in zip(parts, types, strict=True))

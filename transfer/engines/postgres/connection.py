@@ -96,6 +96,11 @@ class Server:
             return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
         if state is None or state.startswith(_TRANSIENT_STATES):
             return Transient(f"The {self.role} broke off: {message}")
+        if state == "53200" and "shared memory" in message:
+            remedy = (
+                "Raise its max_locks_per_transaction, or share the tables between several jobs."
+            )
+            return Failed(f"The {self.role} cannot lock so many tables: {message}", remedy)
         if state == "53100":
             return Failed(f"The {self.role}'s disk is full: {message}", "Make room, then resume.")
         kind = Declined if state.startswith(_DECLINED_STATES) else Failed

@@ -57,6 +57,7 @@ _FIRST_LOOK = """
 
 
 class PostgresDialect(Dialect):
+    max_columns = 1600
     max_name_bytes = 63
     reserved_columns = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     text_holds_nul = False

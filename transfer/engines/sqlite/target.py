@@ -54,6 +54,7 @@ def _stored_as(declared: str) -> DataType:
 
 
 class SqliteDialect(Dialect):
+    max_columns = 2000
     ignores_case = True
     has_schemas = False
     # A primary key can only be declared with its table.
