@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Executable, func, select
+from sqlalchemy import Executable, case, func, select
 
 from trackingdb.database import transaction
 from trackingdb.schema import attempts, chunks, events, pauses, phases, repairs, run_tables
@@ -25,12 +25,14 @@ class History:
 
 def read_history(store: Store, run: str) -> History:
     of_run = select(attempts.c.id).where(attempts.c.run == run)
+    # A chunk that was learned of from the ledger has no time, and was recorded long after it committed.
+    last_timed = func.max(case((chunks.c.seconds > 0, chunks.c.recorded_at)))
     loads = select(
         chunks.c.table_number,
         chunks.c.epoch,
         func.count().label("chunks"),
         *(func.sum(chunks.c[name]).label(name) for name in ("rows", "bytes", "seconds")),
-        func.max(chunks.c.recorded_at).label("last_at"),
+        func.coalesce(last_timed, func.min(chunks.c.recorded_at)).label("last_at"),
     )
     with transaction(store.engine, write=False) as db:
 
@@ -55,6 +57,14 @@ def read_chunks(store: Store, run: str) -> dict[int, Rows]:
         for row in db.execute(query).mappings():
             found.setdefault(row["table_number"], []).append(dict(row))
     return found
+
+
+def read_timed_chunks(store: Store, run: str) -> Rows:
+    """Those whose runner saw them commit, in that order, without their bounds."""
+    columns = chunks.c["table_number", "epoch", "rows", "seconds", "recorded_at"]
+    query = select(*columns).where(chunks.c.run == run, chunks.c.seconds > 0)
+    with transaction(store.engine, write=False) as db:
+        return [dict(row) for row in db.execute(query.order_by(chunks.c.recorded_at)).mappings()]
 
 
 def read_events(store: Store, job: str, kind: str) -> Rows:

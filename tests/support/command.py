@@ -92,6 +92,10 @@ class Process:
         self.pid = child.pid
 
     @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
     def err(self):
         return self._err.read_text()
 

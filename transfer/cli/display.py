@@ -1,6 +1,5 @@
 """Progress while a command works: live on a terminal, plain lines anywhere else."""
 
-from collections import deque
 from time import monotonic
 
 from rich.console import Group, RenderableType
@@ -9,34 +8,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from trackingdb.database import now
+from transfer.cli.pace import Pace
 from transfer.cli.terminal import count, duration, err, plain, warn
 from transfer.run.control import Control
 
-_RATE_WINDOW_SECONDS = 10
 _LINE_EVERY_SECONDS = 5
 _MOST_TABLES = 10
-
-
-class Pace:
-    """The recent rate of a growing count."""
-
-    def __init__(self) -> None:
-        self._samples: deque[tuple[float, int]] = deque()
-
-    def note(self, rows: int) -> None:
-        now = monotonic()
-        self._samples.append((now, rows))
-        # Chunks can be minutes apart; the window always keeps the last change in sight.
-        while now - self._samples[0][0] > _RATE_WINDOW_SECONDS and self._samples[1][1] < rows:
-            self._samples.popleft()
-
-    def describe(self, expected: int) -> tuple[str, str]:
-        """The rate, and the time left."""
-        (start, first), (end, last) = self._samples[0], self._samples[-1]
-        if last <= first or last >= expected:
-            return "", ""
-        rate = (last - first) / (end - start)
-        return f"{rate:,.0f}/s", f"{duration((expected - last) / rate)} left"
 
 
 class Display:
@@ -137,7 +114,10 @@ class Display:
             grid.add_column(justify="right", no_wrap=True, min_width=width)
 
         def add(name: str | None, rows: int, expected: int, moving: bool) -> None:
-            bar = ProgressBar(max(expected, 1), rows if expected else 1, width=14)
+            # Rich's own colour is red, which reads as a failure.
+            bar = ProgressBar(
+                max(expected, 1), rows if expected else 1, width=14, complete_style="cyan"
+            )
             pace = self._pace(name, rows, expected) if moving else ("", "")
             grid.add_row(
                 plain(name or "all tables", "" if name else "bold"), bar, f"{rows:,}", *pace

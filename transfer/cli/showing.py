@@ -1,5 +1,7 @@
 """The commands that only read the tracking database."""
 
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,24 +21,58 @@ def status(name: o.Name, as_json: o.Json = False) -> None:
         call.show(call.live_status(), render.status)
 
 
-def list_jobs(as_json: o.Json = False) -> None:
+def list_jobs(
+    watch: Annotated[bool, typer.Option("--watch", help="A live board, until Ctrl-C.")] = False,
+    as_json: o.Json = False,
+) -> None:
     """Show every job."""
-    from transfer.cli import render
+    from contextlib import suppress
+
+    from transfer.cli import board
     from transfer.cli.invocation import invoked
     from transfer.reports.status import all_jobs
 
     with invoked("list", "", as_json) as call:
-        call.show(all_jobs(call.store), render.jobs)
+        if watch and as_json:
+            raise BadUsage("--json prints one document, so it cannot go with --watch.")
+        if watch:
+            with suppress(KeyboardInterrupt):
+                board.watch(lambda: all_jobs(call.store))
+        else:
+            call.show(all_jobs(call.store), board.jobs)
 
 
-def stats(name: o.Name, as_json: o.Json = False) -> None:
-    """Show what the latest attempt wrote, and the attempts before it."""
+def stats(
+    name: o.Name,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print one CSV table.")] = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Write a self-contained report."),
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show rows, bytes, rate and time, since the last resume and in total."""
     from transfer.cli import render
     from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import warn
     from transfer.reports import stats as reports
+    from transfer.reports.course import read_course
+    from transfer.reports.sheet import write_sheet
 
     with invoked("show", name, as_json) as call:
-        call.show(reports.stats(call.store, call.name), render.stats)
+        if as_csv and as_json:
+            raise BadUsage("Give only one of --csv and --json.")
+        course = read_course(call.store, call.name)
+        report = reports.stats(call.store, course)
+        if html:
+            from transfer.reports.page import page
+
+            html.write_text(page(report, course), "utf-8", "backslashreplace")
+            warn(f"Wrote {html}")
+        if as_csv:
+            write_sheet(report, sys.stdout)
+        elif as_json or not html:
+            call.show(report, render.stats)
 
 
 def logs(

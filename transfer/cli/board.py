@@ -1,0 +1,147 @@
+"""Every job at a glance: once, or as a live board."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from time import monotonic, sleep
+
+from rich.cells import cell_len
+from rich.live import Live
+from rich.text import Text
+
+from trackingdb.database import now
+from trackingdb.states import AT_REST, LIVE, State
+from transfer.cli.pace import Pace
+from transfer.cli.render.standing import style_of
+from transfer.cli.terminal import count, out, plain, print_table, say
+from transfer.reports.figures import short, span
+from transfer.reports.words import Report
+
+_REFRESH_SECONDS, _PRINT_EVERY_SECONDS = 1, 10
+_HEADER = ("job", "state", "phase", "done", "rows", "rows/s", "")
+_RIGHT_ALIGNED, _LEAST_NAME = (3, 4, 5), 12
+_NO_JOBS = "There are no jobs yet. To see one at work:  transfer demo"
+
+
+def jobs(reports: Sequence[Report]) -> None:
+    if not reports:
+        return say(_NO_JOBS)
+    rows = [
+        (r["name"], r["state"], r["phase"], f"{r['rows']:,}", _note(r), r["to"]) for r in reports
+    ]
+    print_table(("job", "state", "phase", "rows", "", "to"), rows, left=(0, 1, 2, 4, 5))
+    for report in (report for report in reports if report["refusal"]):
+        say(f"{report['name']}: refused, and waiting for a person: {report['refusal']}", "red")
+    return None
+
+
+def watch(read: Callable[[], Sequence[Report]]) -> None:
+    """Until interrupted."""
+    board = Board()
+    if out.is_interactive:
+        with Live(console=out, auto_refresh=False, screen=True) as live:
+            while True:
+                live.update(board.draw(read(), out.width, out.height), refresh=True)
+                sleep(_REFRESH_SECONDS)
+    # A file or a pipe gets a board for each change of state, and now and then for progress.
+    states, rows, printed_at = None, None, 0.0
+    while True:
+        reports = read()
+        drawn = board.draw(reports)
+        new_states = [(r["name"], r["state"], r["refusal"], r["queue_position"]) for r in reports]
+        new_rows = [(r["rows"], r["attempt"]["rows"], r["phase"]) for r in reports]
+        due = monotonic() - printed_at >= _PRINT_EVERY_SECONDS
+        if new_states != states or (due and new_rows != rows):
+            states, rows, printed_at = new_states, new_rows, monotonic()
+            out.print(drawn, end="\n\n")
+        sleep(_REFRESH_SECONDS)
+
+
+class Board:
+    def __init__(self) -> None:
+        self._paces: dict[tuple[str, int, int], Pace] = {}
+
+    def draw(self, reports: Sequence[Report], width: int = 0, height: int = 0) -> Text:
+        """With no size, nothing is cut."""
+        title = plain(f"{count(len(reports), 'job')} at {now():%Y-%m-%d %H:%M:%S} UTC", "bold")
+        if not reports:
+            return Text("\n").join([title, plain(_NO_JOBS)])
+        reports = sorted(reports, key=_urgency)
+        working = [_key(r) for r in reports if r["state"] in (State.RUNNING, State.FOLLOWING)]
+        self._paces = {key: self._paces.get(key) or Pace() for key in working}
+        rows = [self._cells(report) for report in reports]
+        widths = [max(map(cell_len, column)) for column in zip(_HEADER, *rows, strict=True)]
+        if width:
+            spare = width - sum(widths[1:]) - 2 * (len(widths) - 1)
+            widths[0] = min(widths[0], max(spare, _LEAST_NAME))
+        lines = [title, _line(_HEADER, widths, "dim", "dim")]
+        for shown, (report, row) in enumerate(zip(reports, rows, strict=True)):
+            own = [_line(row, widths, "", style_of(report["state"]))]
+            if refusal := report["refusal"]:
+                codes = ", ".join(dict.fromkeys(re.findall(r"\[([a-z-]+)\]", refusal))) or refusal
+                own.append(plain(f"  refused, and waiting for a person: {codes}", "red"))
+            if height and len(lines) + len(own) + (report is not reports[-1]) > height:
+                lines.append(plain(f"and {len(reports) - shown:,} more:  transfer list", "dim"))
+                break
+            lines += own
+        for line in lines if width else ():
+            line.truncate(width, overflow="ellipsis")
+        return Text("\n").join(lines)
+
+    def _cells(self, report: Report) -> tuple[str, ...]:
+        rate = 0.0
+        if pace := self._paces.get(_key(report)):
+            pace.note(report["attempt"]["rows"])
+            rate = pace.rate
+        chunks, done = (sum(t[key] for t in report["tables"]) for key in ("chunks", "chunks_done"))
+        idle = report["state"] in (State.CREATED, State.COMPLETED, State.WAITING)
+        return (
+            report["name"],
+            report["state"],
+            "" if idle else report["step"] or report["phase"],
+            f"{100 * done // chunks}%" if chunks else "",
+            short(report["rows"]),
+            short(rate) if rate >= 1 else "",
+            _note(report),
+        )
+
+
+def _key(report: Report) -> tuple[str, int, int]:
+    return report["name"], report["run"], report["attempt"]["number"]
+
+
+def _urgency(report: Report) -> tuple[bool, bool, bool, bool, int]:
+    """What needs a person comes first, so that it is never what a short screen leaves out."""
+    state = report["state"]
+    troubled = report["refusal"] or state in (State.FAILED, State.CRASHED)
+    done = state == State.COMPLETED
+    return not troubled, state not in LIVE, state in AT_REST, done, report["queue_position"] or 0
+
+
+def _line(cells: Sequence[str], widths: Sequence[int], style: str, state_style: str) -> Text:
+    parts = [plain(cell, state_style if index == 1 else style) for index, cell in enumerate(cells)]
+    for index, (part, width) in enumerate(zip(parts, widths, strict=True)):
+        part.truncate(width, overflow="ellipsis")
+        part.align("right" if index in _RIGHT_ALIGNED else "left", width)
+    line = Text("  ").join(parts)
+    line.rstrip()
+    return line
+
+
+def _note(report: Report) -> str:
+    notes, feed, parking = [], report["feed"], report["parking"]
+    if report["state"] == State.PARKED:
+        at = parking["next_at"]
+        notes.append(_due("retry", at) if at else f"retry {parking['retries']:,} to come")
+    elif report["queue_position"]:
+        notes.append(f"queue #{report['queue_position']}")
+    if feed and feed["lag_seconds"] is not None:
+        notes.append(f"lag {span(feed['lag_seconds'])}")
+    if report["next_tick"] and report["state"] in AT_REST and not report["refusal"]:
+        notes.append(_due("tick", report["next_tick"]))
+    return ", ".join(notes)
+
+
+def _due(what: str, stamp: str) -> str:
+    seconds = (datetime.fromisoformat(stamp.rstrip("Z")) - now()).total_seconds()
+    return f"{what} in {span(seconds)}" if seconds > 0 else f"{what} due"

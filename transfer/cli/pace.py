@@ -1,0 +1,37 @@
+"""How fast a count is growing."""
+
+from collections import deque
+from time import monotonic
+
+from transfer.cli.terminal import duration
+
+_RATE_WINDOW_SECONDS = 10
+
+
+class Pace:
+    """The recent rate of a growing count."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, int]] = deque()
+
+    def note(self, rows: int) -> None:
+        now = monotonic()
+        # A board may watch an idle job for weeks.
+        if len(self._samples) > 1 and self._samples[-2][1] == rows:
+            self._samples.pop()
+        self._samples.append((now, rows))
+        # Chunks can be minutes apart; the window always keeps the last change in sight.
+        while now - self._samples[0][0] > _RATE_WINDOW_SECONDS and self._samples[1][1] < rows:
+            self._samples.popleft()
+
+    @property
+    def rate(self) -> float:
+        (start, first), (end, last) = self._samples[0], self._samples[-1]
+        return (last - first) / (end - start) if last > first else 0
+
+    def describe(self, expected: int) -> tuple[str, str]:
+        """The rate, and the time left."""
+        rate, left = self.rate, expected - self._samples[-1][1]
+        return (
+            (f"{rate:,.0f}/s", f"{duration(left / rate)} left") if rate and left > 0 else ("", "")
+        )

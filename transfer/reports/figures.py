@@ -1,0 +1,28 @@
+"""Numbers and times where there is little room."""
+
+
+def short(number: float) -> str:
+    """In at most five characters."""
+    for unit in ("", "k", "M", "G"):
+        if number < 999.5:
+            return f"{number:.3g}{unit}" if number >= 1 else f"{round(number, 2):g}"
+        number /= 1000
+    return f"{number:.0f}T"
+
+
+def span(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.2f} s" if 0 < seconds < 1 else f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24} d {hours % 24} h"
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {rest:02} s"
+
+
+def moment(stamp: str) -> str:
+    return stamp.replace("T", " ").rstrip("Z")
+
+
+def rows(number: int) -> str:
+    return f"{number:,} row{'s' * (number != 1)}"
