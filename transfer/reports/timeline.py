@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from trackingdb.states import State
 from transfer.model.plan import Phase
@@ -11,8 +11,7 @@ from transfer.reports.course import Attempt
 from transfer.reports.figures import span
 
 LEFT, RIGHT = 70.0, 890.0
-_MOST_STRETCHES, _GAP = 20, 20.0
-# So that an hour's load can still be seen beside a month of following.
+_MOST_STRETCHES, _GAP = 14, 20.0
 _LEAST_SHARE = 0.2
 
 
@@ -48,13 +47,26 @@ def lay_out(attempts: list[Attempt]) -> list[Stretch]:
         half = _MOST_STRETCHES // 2
         stretches[-half].gap = f"{len(stretches) - _MOST_STRETCHES:,} not drawn"
         del stretches[half:-half]
-    longest = max((stretch.seconds for stretch in stretches), default=0)
-    weights = [max(stretch.seconds / longest, _LEAST_SHARE) for stretch in stretches]
+    weights = _weights(stretches)
     room, x = RIGHT - LEFT - _GAP * sum(bool(stretch.gap) for stretch in stretches), LEFT
     for stretch, weight in zip(stretches, weights, strict=True):
         stretch.left, stretch.width = x + _GAP * bool(stretch.gap), room * weight / sum(weights)
         x = stretch.left + stretch.width
     return stretches
+
+
+def _weights(stretches: list[Stretch]) -> list[float]:
+    longest = max((stretch.seconds for stretch in stretches), default=0)
+    weights = [max(stretch.seconds / longest, _LEAST_SHARE) for stretch in stretches]
+    loading = [
+        any(s.start < c["recorded_at"] <= s.end for c in s.attempt.chunks) for s in stretches
+    ]
+    # An hour's load keeps a third of the room, even beside a month of following or of syncs.
+    load = sum(compress(weights, loading))
+    boost = max((sum(weights) - load) / 2 / load, 1) if load else 1
+    return [
+        weight * (boost if loads else 1) for weight, loads in zip(weights, loading, strict=True)
+    ]
 
 
 def _stretches(attempt: Attempt) -> Iterator[Stretch]:
