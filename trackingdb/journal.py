@@ -138,7 +138,9 @@ class Journal:
             db.execute(delete(rounds).where(rounds.c.run == self._run, stale))
             db.execute(insert(rounds).values(run=self._run, **row))
             self._update_attempt(
-                db, captured_rows=attempts.c.captured_rows + row["written"] - repaired
+                db,
+                captured_rows=attempts.c.captured_rows + row["written"] - repaired,
+                alive_at=now(),
             )
             if row["number"] % _ROUNDS_PER_PRUNING == 0:
                 prune(db, self.record.job)
@@ -152,6 +154,7 @@ class Journal:
     def in_step(self, as_of: datetime) -> None:
         with transaction(self._engine) as db:
             set_feed(db, self._run, as_of=as_of)
+            self._update_attempt(db, alive_at=now())
 
     def cut_over(self) -> None:
         with transaction(self._engine) as db:

@@ -87,6 +87,7 @@ attempts = Table(
     Column("ended_at", DateTime),
     Column("state", Text, nullable=False),
     Column("error", Text),
+    Column("alive_at", DateTime),
     # Written by key in its rounds, which are not all kept.
     Column("captured_rows", BigInteger, nullable=False, server_default="0"),
     UniqueConstraint("run", "number"),

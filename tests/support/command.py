@@ -14,14 +14,18 @@ import sys
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from textwrap import dedent
 
 import duckdb
+from sqlalchemy import URL
 
 from tests.support.servers import wait_for
+from trackingdb.store import Store
 
 SCRIPT = Path(sys.executable).with_name("transfer")
 
@@ -43,6 +47,8 @@ _forks.set_forkserver_preload(
         "alembic.config",
         "sqlalchemy.dialects.sqlite",
         *(e.module for g in ("sources", "targets") for e in entry_points(group=f"transfer.{g}")),
+        "transfer.reports.stats",
+        "tests.support.warm",
     ]
 )
 
@@ -135,6 +141,13 @@ class Process:
 KILLED = -signal.SIGKILL
 
 
+@cache
+def _blank_tracking():
+    with TemporaryDirectory() as folder:
+        Store(URL.create("sqlite", database=f"{folder}/tracking")).close()
+        return Path(folder, "tracking").read_bytes()
+
+
 class Transfer:
     def __init__(self, folder):
         self.folder, self.home = folder, folder / "home"
@@ -145,6 +158,12 @@ class Transfer:
 
     def spawn(self, *arguments, fail=None, env=None, cwd=None, installed=False):
         environment = self.environment | (env or {})
+        # Most tests are spared the migrations. Those of the installed command go through them.
+        if not (
+            installed or self._processes or self.home.exists() or "TRANSFER_TRACKING" in environment
+        ):
+            self.home.mkdir(mode=0o700)
+            (self.home / "tracking.sqlite").write_bytes(_blank_tracking())
         if fail:
             environment["TRANSFER_FAILPOINT"] = fail
         logs = self.folder / "logs" / str(next(self._numbers))

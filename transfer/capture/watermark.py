@@ -80,8 +80,8 @@ class WatermarkFeed:
                 continue
             then = before.get(str(table.name))
             then = then if then and then.column == column else Mark(column)
-            digest = "" if self._compare_all else _name(view, table, then, changes)
             highest = view.highest(table, column)
+            digest = "" if self._compare_all else _name(view, table, then, highest, changes)
             marks[str(table.name)] = replace(_advanced(then, highest, running), digest=digest)
         self._compare_all = False
         shown = [f"{name}.{m.column} = {m.settled}" for name, m in marks.items() if m.settled]
@@ -109,13 +109,13 @@ def _advanced(then: Mark, highest: str | None, running: frozenset[str] | None) -
     return Mark(then.column, then.seen, highest, tuple(sorted(running)))
 
 
-def _name(view: View, table: Table, mark: Mark, changes: Changes) -> str:
+def _name(view: View, table: Table, mark: Mark, highest: str | None, changes: Changes) -> str:
     """Returns the digest of the rows from the mark on."""
     assert isinstance(view, Marked)
-    if mark.settled is None:
+    if mark.settled is None and highest is not None:
         changes.compare[table.name] = "its watermark is not settled yet"
         return ""
-    where = view.from_mark(table, mark.column, mark.settled)
+    where = "(1 = 1)" if mark.settled is None else view.from_mark(table, mark.column, mark.settled)
     digest = _digest(view, replace(table, where=where))
     if not digest or digest != mark.digest:
         if table.key:

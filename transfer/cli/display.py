@@ -52,15 +52,11 @@ class Display:
         if self._live:
             self._live.update(self._board(), refresh=True)
             return
-        line = self._line()
-        idle = phase in ("paused", "parked")
-        if changed or (
-            not idle
-            and monotonic() - self._line_at
-            >= _LINE_EVERY_SECONDS * (12 if control.following else 1)
-        ):
+        every = _LINE_EVERY_SECONDS * (12 if control.following else 1)
+        due = monotonic() - self._line_at >= every and phase not in ("paused", "parked")
+        if changed or due:
             self._line_at = monotonic()
-            warn(line)
+            warn(self._line())
 
     def _print_notes(self) -> None:
         while self._control.notes:

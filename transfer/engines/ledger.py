@@ -42,6 +42,7 @@ _FEEDS = "_transfer_feeds"
 _FEED_COLUMNS = """
     run VARCHAR(32) NOT NULL PRIMARY KEY, round_number BIGINT NOT NULL,
     watermark {document} NOT NULL, released INTEGER NOT NULL"""
+_PART_WEIGHT = 600
 _PLAN = TypeAdapter(TablePlan)
 _SELECTION = TypeAdapter(Selection)
 _EVIDENCE = TypeAdapter(SourceEvidence)
@@ -270,22 +271,31 @@ class Ledger:
             checked()
 
     def add_tables(self, plans: Iterable[TablePlan]) -> None:
-        for plan in plans:
-            row = [self._run, plan.number, _PLAN.dump_json(plan).decode()]
-            self._sql("INSERT INTO _transfer_tables VALUES (?, ?, ?, 0, 0, 0, 0)", row)
+        self._insert([Account(plan, (), Tally(), Handled()) for plan in plans])
+
+    def replan(self, accounts: Sequence[Account]) -> None:
+        for part in _parts(accounts):
+            numbers = ", ".join(str(account.plan.number) for account in part)
+            self._sql(
+                f"DELETE FROM _transfer_tables WHERE run = ? AND table_number IN ({numbers})",
+                [self._run],
+            )
+        self._insert(accounts)
+
+    def _insert(self, accounts: Sequence[Account]) -> None:
+        for part in _parts(accounts):
+            values: list[object] = []
+            for account in part:
+                values += [self._run, account.plan.number, _PLAN.dump_json(account.plan).decode()]
+                values += [*astuple(account.repaired), *astuple(account.rehandled)]
+            marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(part))
+            self._sql(f"INSERT INTO _transfer_tables VALUES {marks}", values)
 
     def add_chunk(self, entry: Entry) -> None:
         written = entry.written
         row = [self._run, entry.table, entry.chunk, entry.epoch, written.tally.rows]
         row += [written.tally.checksum, written.bytes, written.transaction, *astuple(entry.handled)]
         self._sql("INSERT INTO _transfer_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-
-    def replan(self, account: Account) -> None:
-        self._sql(
-            "UPDATE _transfer_tables SET table_plan = ? WHERE run = ? AND table_number = ?",
-            [_PLAN.dump_json(account.plan).decode(), self._run, account.plan.number],
-        )
-        self.adjust(account)
 
     def adjust(self, account: Account) -> None:
         sums = *astuple(account.repaired), *astuple(account.rehandled)
@@ -335,3 +345,17 @@ class Ledger:
         if not self._sql("SELECT run FROM _transfer_runs"):
             for name in self._all_tables():
                 self._sql(f"DROP TABLE {name}")
+
+
+def _parts(accounts: Sequence[Account]) -> Iterator[list[Account]]:
+    """Many small plans to a statement, but a large one alone, since a statement has a limit."""
+    part, weight = list[Account](), 0
+    for account in accounts:
+        own = 10 + len(account.plan.source.columns) + account.plan.split.chunks // 5
+        if part and weight + own > _PART_WEIGHT:
+            yield part
+            part, weight = [], 0
+        part.append(account)
+        weight += own
+    if part:
+        yield part

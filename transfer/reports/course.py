@@ -7,7 +7,6 @@ from typing import Any
 
 from trackingdb.history import History, Rows, read_timed_chunks
 from trackingdb.rounds import read_rounds
-from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.reports.status import attempt_report, look_up
 from transfer.reports.words import Report
@@ -68,17 +67,5 @@ def read_course(store: Store, job: str) -> Course:
             repairs=repairs[key],
             pauses=pauses[key],
         )
-        attempt = Attempt(row, asked, own, timed[epoch], attempt_report(own, row))
-        if row["state"] == State.CRASHED:
-            attempt = _to_last_round(attempt, rounds, pair[1]["started_at"] if pair[1:] else None)
-        attempts.append(attempt)
+        attempts.append(Attempt(row, asked, own, timed[epoch], attempt_report(own, row)))
     return Course(record, history, attempts, rounds)
-
-
-def _to_last_round(attempt: Attempt, rounds: Rows, next_start: datetime | None) -> Attempt:
-    """A follower records no phase for days, but each of its rounds shows that it was alive."""
-    own = [r for r in rounds if attempt.end < r["as_of"] < (next_start or datetime.max)]
-    if not own:
-        return attempt
-    row = attempt.row | {"ended_at": own[-1]["as_of"] + timedelta(seconds=own[-1]["seconds"])}
-    return replace(attempt, row=row, report=attempt_report(attempt.history, row))

@@ -161,7 +161,7 @@ def _end_of(history: History, attempt: dict[str, Any]) -> datetime:
         ended: datetime = attempt["ended_at"] or now()
         return ended
     later = [a["started_at"] for a in history.attempts if a["number"] > attempt["number"]]
-    signs: list[datetime] = [attempt["started_at"]]
+    signs: list[datetime] = [attempt["started_at"], attempt["alive_at"] or attempt["started_at"]]
     steps = (*history.phases, *history.pauses)
     signs += [step["started_at"] for step in steps if step["attempt"] == attempt["id"]]
     signs += [load["last_at"] for load in history.loads if load["epoch"] == attempt["epoch"]]

@@ -32,8 +32,7 @@ def adopt(
     if stale or finding.dropped or (writing and _foreign_keys_would_fire(session, books)):
         # Apart from the repair, whose readers would wait for the locks that this takes.
         with ledger.fenced(books.epoch):
-            for account in books.accounts:
-                ledger.replan(_unfinished(account))
+            ledger.replan([_unfinished(account) for account in books.accounts])
             drop_foreign_keys(session, [account.plan for account in books.accounts])
             for account in (a for a in stale if session.inspect(a.plan.target.name)):
                 retire(session, account.plan, accounts[account.plan.number].plan)
@@ -56,11 +55,12 @@ def adopt(
         done.repair(finding.suspects)
         if view and reading:
             done.apply(view, reading.changes)
+        changed = []
         for before in (a for a in books.accounts if a.plan.number not in finding.dropped):
             after = done.accounts.get(before.plan.number, before)
             after = after if _complete(before.plan, after.plan) else _unfinished(after)
-            if after != before:
-                ledger.replan(after)
+            changed += [after] * (after != before)
+        ledger.replan(changed)
         if finding.dropped:
             _forget(context, session, ledger, books, finding.dropped)
         if added.tables:

@@ -17,6 +17,7 @@ from transfer.run.order import Order
 from transfer.run.parking import await_condition
 from transfer.run.plan import Plan, plan
 from transfer.run.prepare import begin_run, create_tables
+from transfer.run.tuning import tune_workers
 from transfer.run.verify import verify_counts
 from transfer.safety.reasons import ledger_gone
 
@@ -97,6 +98,7 @@ def _go_on(context: Context, session: Session, ledger: Ledger) -> None:
         create_tables(context, session, ledger, books)
     loading = books.loading
     if loading:
+        tune_workers(context, session)
         enter(Phase.LOAD)
         load(context, books)
     context.idle_feed = False

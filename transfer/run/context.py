@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -29,6 +30,8 @@ from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.limits import Budget
 from transfer.model.plan import Capture, Phase, Selection, TablePlan
+from transfer.model.structure import Structure
+from transfer.model.tables import TableName
 from transfer.run import remarks
 from transfer.run.control import Control, TableProgress
 from transfer.run.resting import rest
@@ -58,6 +61,8 @@ class Context:
     books: Books | None = None
     """As this runner last left them."""
     viewed_at: datetime = field(default_factory=now)
+    structures: dict[TableName, Structure] = field(default_factory=dict)
+    """As the view has given them."""
     idle_feed: bool = False
     """The feed was made for a load that had kept no row."""
     _feed: Feed | None = None
@@ -78,12 +83,12 @@ class Context:
         source, target = source_for(job.source, options), target_for(job.target, options)
         return cls(job, run, store, source, target, options, control)
 
-    @property
+    @cached_property
     def selection(self) -> Selection:
         chosen = self.job.settings.selection
         return replace(chosen, staged=chosen.staged or getattr(self.source, "always_staged", False))
 
-    @property
+    @cached_property
     def same_engine(self) -> bool:
         return self.job.source.engine == self.job.target.engine
 
@@ -162,7 +167,7 @@ class Context:
     def release_view(self) -> None:
         if self.view:
             self.view.close()
-            self.view = None
+            self.view, self.structures = None, {}
         if self._changes:
             self._changes.close()
             self._changes = None

@@ -64,8 +64,7 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
             raise
     staging.seal()
     with ledger.fenced(books.epoch):
-        for account in books.accounts:
-            ledger.replan(_staged(account, files))
+        ledger.replan([_staged(account, files) for account in books.accounts])
         ledger.set_evidence(view.evidence)
         ledger.set_phase(Phase.LOAD)
 

@@ -60,15 +60,17 @@ def finalizing(
             last = beside.submit(crew.finish, build, aside)
             yield
             last.result()
+    built = [
+        replace(
+            a,
+            plan=replace(
+                a.plan, finished=True, declined=tuple(dict.fromkeys(declined[a.plan.number]))
+            ),
+        )
+        for a in books.accounts
+    ]
     with ledger.fenced(books.epoch):
-        for account in books.accounts:
-            if not account.plan.finished or declined[account.plan.number]:
-                built = replace(
-                    account.plan,
-                    finished=True,
-                    declined=tuple(dict.fromkeys(declined[account.plan.number])),
-                )
-                ledger.replan(replace(account, plan=built))
+        ledger.replan([new for new, old in zip(built, books.accounts, strict=True) if new != old])
 
 
 def _run(session: Session, step: Step) -> None:

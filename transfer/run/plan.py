@@ -156,7 +156,7 @@ def _add(
 
 def described(context: Context, view: View, name: TableName) -> tuple[Table, Size, Structure]:
     source, size = view.describe(name)
-    structure = _structure(view, name)
+    structure = _structure(context, view, name)
     return source if context.same_engine else _with_keyed_text(source, structure), size, structure
 
 
@@ -195,14 +195,18 @@ def fit_to(
 def with_structures(
     context: Context, view: View, session: Session, plans: Sequence[TablePlan]
 ) -> list[TablePlan]:
-    structures = {plan.number: _structure(view, plan.source.name) for plan in plans}
+    structures = {plan.number: _structure(context, view, plan.source.name) for plan in plans}
     return carry(
         plans, structures, session.dialect, context.same_engine, context.job.settings.snake_case
     )
 
 
-def _structure(view: View, name: TableName) -> Structure:
-    return view.structure(name) if isinstance(view, Structured) else Structure()
+def _structure(context: Context, view: View, name: TableName) -> Structure:
+    if name not in context.structures:
+        context.structures[name] = (
+            view.structure(name) if isinstance(view, Structured) else Structure()
+        )
+    return context.structures[name]
 
 
 def firing(present: Existing, own: Sequence[TablePlan]) -> str | None:

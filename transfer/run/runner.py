@@ -64,6 +64,9 @@ class Runner:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._lock:
+            if isinstance(error, Refused) and self.store.job(self._name):
+                reasons = [vars(reason) for reason in error.reasons]
+                self.store.add_event(self._name, "refused", {"reasons": reasons})
             if self._control.ticket:
                 ending.end_entry(self.store, self._name, self._control, error)
         # With the lock free, so that a hook can itself run a command on the job.
@@ -169,9 +172,6 @@ class Runner:
             ending.finish(context, State.STOPPED, "on request")
             raise
         except Exception as error:
-            if isinstance(error, Refused):
-                reasons = [vars(reason) for reason in error.reasons]
-                self.store.add_event(self._name, "refused", {"reasons": reasons})
             if isinstance(error, Refused | BadUsage) and context.epoch == epoch:
                 ending.withdraw(context, error, state)
             else:

@@ -14,6 +14,7 @@ def _run() -> sa.Column[str]:
 def upgrade() -> None:
     captured = sa.Column("captured_rows", sa.BigInteger, nullable=False, server_default="0")
     op.add_column("attempts", captured)
+    op.add_column("attempts", sa.Column("alive_at", sa.DateTime))
     op.create_table(
         "feeds",
         _run(),

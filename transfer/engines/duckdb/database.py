@@ -19,14 +19,17 @@ from transfer.model.types import Kind
 NAMED = (
     "database_name = current_database() AND lower(schema_name) = lower(?) AND lower({}) = lower(?)"
 )
-_KEY = f"""
-    SELECT constraint_column_names FROM duckdb_constraints()
-    WHERE constraint_type = 'PRIMARY KEY' AND {NAMED.format("table_name")}"""
+_KEYS = """
+    SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints()
+    WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"""
+_OF_ROWS = ("SELECT", "INSERT", "UPDATE", "DELETE", "DESCRIBE", "FROM", "COMMIT")
+Listing = dict[tuple[str, str], list[list[Any]]]
 
 
 class Connection:
     def __init__(self, database: embedded.Database, what: str, most: int | None = None) -> None:
         self.database, self.what, self._most = database, what, most
+        self._listings: dict[str, Listing] = {}
         # Whatever is printed as text must not depend on this machine's zone.
         self.execute("SET TimeZone = 'UTC'")
         self.catalog: str = self.execute("SELECT current_database()")[0][0]
@@ -65,6 +68,8 @@ class Connection:
         return connection
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        if not sql.lstrip().startswith(_OF_ROWS):
+            self._listings.clear()
         with embedded.explained(self.what):
             try:
                 return self.database.execute(sql, parameters).fetchall()
@@ -72,6 +77,15 @@ class Connection:
                 if not sql.startswith("SELECT") or not self.make_room():
                     raise
                 return self.database.execute(sql, parameters).fetchall()
+
+    def listed(self, query: str) -> Listing:
+        """By schema and name, until the catalog may have changed. To find one, DuckDB lists them all."""
+        if query not in self._listings:
+            listing: Listing = {}
+            for schema, name, *rest in self.execute(query):
+                listing.setdefault((schema.lower(), name.lower()), []).append(rest)
+            self._listings[query] = listing
+        return self._listings[query]
 
     def make_room(self) -> bool:
         """Lift the memory limit. DuckDB works on 2,048 rows at a time, however wide they are."""
@@ -96,7 +110,7 @@ class Connection:
             )
             for column, declared, nullable, *_ in self.execute(f"DESCRIBE {self.relation(name)}")
         )
-        key = self.execute(_KEY, [name.schema, name.name])
+        key = self.listed(_KEYS).get((name.schema.lower(), name.name.lower()))
         return Table(name, columns, tuple(key[0][0]) if key else ())
 
     def read(self, table: Table, where: str = "true") -> Batches:

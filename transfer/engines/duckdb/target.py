@@ -13,7 +13,7 @@ from transfer.engines import embedded, values
 from transfer.engines import embedded_types as types
 from transfer.engines.dialect import Dialect, qualified, quote
 from transfer.engines.duckdb.builder import DuckdbBuilder
-from transfer.engines.duckdb.database import NAMED, Connection
+from transfer.engines.duckdb.database import Connection
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed
@@ -25,12 +25,15 @@ from transfer.model.types import ALIKE_IF_EQUAL, DataType
 _WIDE_ROW_BYTES, _ROOM_BYTES = 32 << 10, 64 << 20
 # A hash table takes many times the room of the keys in it.
 _DOOMED_BYTES = 4 << 20
-_RULES = f"""
-    SELECT 'trigger ' || trigger_name FROM duckdb_triggers() WHERE {NAMED.format("table_name")}
-    UNION ALL
-    SELECT 'foreign key ' || constraint_name FROM duckdb_constraints()
-    WHERE constraint_type = 'FOREIGN KEY'
-      AND ({NAMED.format("table_name")} OR {NAMED.format("referenced_table")})"""
+_HERE = "WHERE database_name = current_database()"
+_OBJECTS = f"""
+    SELECT schema_name, table_name, NULL FROM duckdb_tables() {_HERE}
+    UNION ALL SELECT schema_name, table_name, 'trigger ' || trigger_name
+    FROM duckdb_triggers() {_HERE}
+    UNION ALL SELECT schema_name, unnest([table_name, referenced_table]),
+        'foreign key ' || constraint_name
+    FROM duckdb_constraints() {_HERE} AND constraint_type = 'FOREIGN KEY'"""
+_VIEWS = f"SELECT schema_name, view_name FROM duckdb_views() {_HERE}"
 
 
 class DuckdbDialect(Dialect):
@@ -129,14 +132,13 @@ class DuckdbSession(SqlTables):
                 self._turn.release()
 
     def inspect(self, name: TableName) -> Existing | None:
-        place, relation = [name.schema, name.name], self.dialect.qualified(name)
-        if not self.execute(f"FROM duckdb_tables() WHERE {NAMED.format('table_name')}", place):
+        place, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
+        if (found := self._connection.listed(_OBJECTS).get(place)) is None:
             # Listing the views is slow the first time, and the ledger is never one.
-            views = f"FROM duckdb_views() WHERE {NAMED.format('view_name')}"
-            if not name.name.startswith(LEDGER_PREFIX) and self.execute(views, place):
+            if not name.name.startswith(LEDGER_PREFIX) and place in self._connection.listed(_VIEWS):
                 return Existing(Table(name, ()), relation, unfit="it is a view")
             return None
-        rules = ", ".join(rule for (rule,) in self.execute(_RULES, place * 3))
+        rules = ", ".join(dict.fromkeys(rule for (rule,) in found if rule))
         return Existing(self._connection.table(name), relation, rules or None)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:

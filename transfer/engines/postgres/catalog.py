@@ -73,7 +73,7 @@ def table_names(connection: Connection) -> list[TableName]:
 def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableName, Relation]:
     """Those of `names` that exist."""
     wanted = [name.schema for name in names], [name.name for name in names]
-    found = connection.execute(_RELATIONS, wanted)
+    found = connection.ask(_RELATIONS, wanted)
     if not found:
         return {}
 
@@ -82,7 +82,7 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
         return own_types.parts(connection, oid), own_types.definitions(connection, oid)
 
     columns: dict[int, list[Column]] = {row[1]: [] for row in found}
-    for oid, name, declared, nullable, base, type_oid, generated, portable in connection.execute(
+    for oid, name, declared, nullable, base, type_oid, generated, portable in connection.ask(
         _COLUMNS, [[*columns]]
     ):
         data_type, native = (to_model(base), base) if portable else (OTHER, None)

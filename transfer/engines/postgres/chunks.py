@@ -92,7 +92,7 @@ def estimate(connection: Connection, relation: Relation) -> Size:
         [([explained],)] = connection.execute(f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}")
         guess = explained["Plan"]
         return Size(int(guess["Plan Rows"]), int(guess["Plan Rows"] * guess["Plan Width"]))
-    pages, _, size, rows, analyzed = connection.execute(_PAGES, [list(relation.leaves)])[0]
+    pages, _, size, rows, analyzed = connection.ask(_PAGES, [list(relation.leaves)])[0]
     if not analyzed or pages <= _SAMPLE_PAGES:
         share = min(1, _SAMPLE_PAGES / max(pages, 1))
         sample = f"SELECT count(*) FROM {relation.sql} TABLESAMPLE SYSTEM ({share * 100})"
@@ -107,7 +107,7 @@ def split(connection: Connection, relation: Relation, size: Size, chunk_rows: in
     toasted = (
         "SELECT 1 FROM pg_class WHERE oid = ANY(?::oid[]) AND pg_relation_size(reltoastrelid) > 0"
     )
-    if connection.execute(toasted, [list(relation.leaves)]):
+    if connection.ask(toasted, [list(relation.leaves)]):
         return _between_wide_rows(connection, relation, by_rows)
     return by_rows
 
@@ -177,7 +177,7 @@ def by_page(connection: Connection, relation: Relation, size: Size, chunk_rows: 
 
 def page_count(connection: Connection, relation: Relation) -> int:
     """Of its longest partition."""
-    pages: int = connection.execute(_PAGES, [list(relation.leaves)])[0][1]
+    pages: int = connection.ask(_PAGES, [list(relation.leaves)])[0][1]
     return pages
 
 

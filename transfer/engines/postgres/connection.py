@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any
 
 import psycopg2
@@ -41,6 +43,7 @@ _SETTINGS = {
     "idle_session_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
 }
+_OFTEN = 8
 _TRANSIENT_STATES = ("08", "40", "57P", "53300")
 # An object that is missing or not allowed, a limit, or rows that break a foreign key or a check.
 _DECLINED_STATES = ("42", "54", "0A", "3F", "55000", "23503", "23514")
@@ -118,7 +121,7 @@ class Connection:
     """A psycopg2 connection whose transactions are begun and ended by hand."""
 
     def __init__(self, server: Server) -> None:
-        self.server = server
+        self.server, self._asked = server, Counter[str]()
         try:
             self._connection = psycopg2.connect(server.dsn)
         except psycopg2.Error as error:
@@ -154,6 +157,18 @@ class Connection:
             cursor.execute(sql.replace("?", "%s") if parameters else sql, parameters or None)
             rows: list[tuple[Any, ...]] = cursor.fetchall() if cursor.description else []
         return rows
+
+    def ask(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
+        """For a catalog query that is made once a table, and takes longer to plan than to run."""
+        self._asked[sql] += 1
+        if self._asked[sql] < _OFTEN:
+            return self.execute(sql, parameters)
+        name = f"q{list(self._asked).index(sql)}"
+        if self._asked[sql] == _OFTEN:
+            numbers = count(1)
+            text = re.sub(r"\?", lambda _: f"${next(numbers)}", sql).replace("%%", "%")
+            self.execute(f"PREPARE {name} AS {text}")
+        return self.execute(f"EXECUTE {name} ({', '.join('?' * len(parameters))})", parameters)
 
     def close(self) -> None:
         self._connection.close()

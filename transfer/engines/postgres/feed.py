@@ -61,7 +61,7 @@ class PostgresFeed:
         self._tail: Tail | None = None
         self._last: Reached | None = None
         self._moment: tuple[object, ...] = ()
-        self._acknowledged = 0
+        self._acknowledged = self._horizon = 0
 
     @cached_property
     def _connection(self) -> Connection:
@@ -128,6 +128,7 @@ class PostgresFeed:
         name = publication.find(view.connection, self._name, self._given)
         if self._tail and (self._tail.spent or not self._last or self._last.position != since):
             self._hang_up()
+        self._horizon = slot.next_transaction(self._connection)
         end = slot.flushed_end(self._connection, changes.tick)
         if not self._tail:
             origin = (then.lsn, then.timeline, then.witness) if then else None
@@ -171,7 +172,7 @@ class PostgresFeed:
         place, horizon, why = qualified(table.name), 0, None
         before = then and then.tables.get(place)
         if then and not (before and before.membership == standing.membership):
-            horizon, why = slot.next_transaction(self._connection), "it is new or was altered"
+            horizon, why = self._horizon, "it is new or was altered"
         elif before and before.horizon:
             horizon, why = before.horizon, "it was published only lately"
         elif before and not before.leaves.items() <= standing.leaves.items():

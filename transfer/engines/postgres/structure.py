@@ -101,11 +101,11 @@ def other_objects(connection: Connection, copied: list[int]) -> tuple[str, ...]:
 
 def structure(connection: Connection, relation: Relation) -> Structure:
     oid, names = [relation.oid], [column.name for column in relation.table.columns]
-    [(description, left)] = connection.execute(_TABLE, oid)
+    [(description, left)] = connection.ask(_TABLE, oid)
     indexes, keys, checks, defaults, counters = [], [], [], [], []
     comments = [Comment(None, description)] if description else []
 
-    for row in connection.execute(_INDEXES, oid):
+    for row in connection.ask(_INDEXES, oid):
         name, columns, unique, kind, deferrable, options, plain, sql, constraint, calls_own = row
         if calls_own:
             left.append(f"index {name}")
@@ -120,7 +120,7 @@ def structure(connection: Connection, relation: Relation) -> Structure:
             Index(name, involved, unique, bool(kind), plain, descending, constraint or sql)
         )
 
-    for name, columns, schema, parent, theirs, *actions, timing, simple in connection.execute(
+    for name, columns, schema, parent, theirs, *actions, timing, simple in connection.ask(
         _FOREIGN_KEYS, oid
     ):
         if simple:
@@ -140,13 +140,13 @@ def structure(connection: Connection, relation: Relation) -> Structure:
         else:
             left.append(f"foreign key {name}")
 
-    for name, sql, unusable in connection.execute(_CHECKS, oid):
+    for name, sql, unusable in connection.ask(_CHECKS, oid):
         if unusable:
             left.append(f"check {name}")
         else:
             checks.append(meanings.check(name, sql, names))
 
-    for row in connection.execute(_COLUMNS, oid):
+    for row in connection.ask(_COLUMNS, oid):
         name, sql, calls_own, identity, sequence, *rest, comment, collated = row
         if sequence:
             step, limits, readable, owned = rest

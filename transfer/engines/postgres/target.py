@@ -155,13 +155,15 @@ class PostgresSession(SqlTables):
         if relation.kind not in "rp":
             return Existing(relation.table, relation.sql, unfit="it is not a table")
         oids = [relation.oid, *relation.leaves]
-        rules = self.execute(_RULES, [oids, oids])
+        rules = self._connection.ask(_RULES, [oids, oids])
         self._ruled[name] = bool(rules)
         firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
         keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
         others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
-        [(owned, required)] = self.execute(_WRITING, [relation.oid])
-        referring = tuple(TableName(*row) for row in self.execute(_REFERRING, [relation.oid]))
+        [(owned, required)] = self._connection.ask(_WRITING, [relation.oid])
+        referring = tuple(
+            TableName(*row) for row in self._connection.ask(_REFERRING, [relation.oid])
+        )
         alterable = owned and relation.kind == "r"
         return Existing(
             relation.table,

@@ -1,0 +1,66 @@
+"""The stated limits, and the settings that tune themselves."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import shop
+from transfer.engines.protocols import Options
+from transfer.job.settings import validate
+from transfer.run import tuning
+
+
+def test_too_many_tables_or_columns_are_refused_before_anything_is_written(
+    transfer, sqlite, postgres
+):
+    sqlite.run(f"CREATE TABLE wide ({', '.join(f'c{n} integer' for n in range(1601))})")
+    assert (
+        "1,601 columns, and the target allows 1,600"
+        in transfer.start(sqlite, postgres, expect=1).err
+    )
+    # Written straight into the catalog, since SQLite reads all of that again for each CREATE.
+    with sqlite.connect() as connection:
+        connection.executescript("""
+            PRAGMA writable_schema = ON;
+            WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 10000)
+            INSERT INTO sqlite_master SELECT 'table', 't' || i, 't' || i, 2, 'CREATE TABLE t' || i || ' (a)'
+            FROM n""")
+    assert "10,001 tables, and may have 10,000" in transfer.start(sqlite, postgres, expect=2).err
+    assert postgres.all_tables() == []
+
+
+def test_a_row_that_no_server_could_send_is_named(transfer, postgres, duck):
+    columns = ", ".join(f"v AS c{n}" for n in range(11))
+    postgres.run(
+        "SET default_toast_compression = lz4",
+        "CREATE TABLE one AS SELECT repeat(repeat('x', 10000), 10000) v",
+        f"CREATE TABLE t AS SELECT 7 id, {columns} FROM one",
+        "ALTER TABLE t ADD PRIMARY KEY (id)",
+    )
+    assert '("id") = (7) is over the 1,000 MiB' in transfer.start(postgres, duck, expect=1).err
+    assert duck.all_tables() == []
+
+
+def test_a_memory_limit_takes_workers_away(transfer, sqlite, duck):
+    shop.fill_dense(sqlite)
+    assert "at least 512MB" in transfer.start(sqlite, duck, "--memory-limit", 1024, expect=2).err
+    options = ("--workers", 8, "--memory-limit", "600 MB", "--log-level", "debug")
+    assert re.findall(r"with (\d+) workers", transfer.start(sqlite, duck, *options).err) == ["2"]
+    transfer("verify", "job")
+    assert duck.contents() == sqlite.contents()
+
+
+@pytest.mark.parametrize(
+    ("trip", "asked", "factor"), [(0.001, None, 1), (0.02, None, 2), (0.02, 3, 1)]
+)
+def test_a_slow_link_gets_more_workers_unless_the_job_says(
+    monkeypatch, tmp_path, trip, asked, factor
+):
+    clock = [0.0]
+    monkeypatch.setattr(tuning, "perf_counter", lambda: clock[-1])
+    settings = validate({"name": "j", "from": "a", "to": "b", "workers": asked}, "")
+    options = Options(settings.worker_count, 1, tmp_path)
+    context = SimpleNamespace(job=SimpleNamespace(settings=settings), options=options, view=None)
+    tuning.tune_workers(context, SimpleNamespace(execute=lambda _: clock.append(clock[-1] + trip)))
+    assert context.options.workers == factor * settings.worker_count
