@@ -6,6 +6,7 @@ from threading import Event
 
 import pytest
 
+from tests.support import shop
 from tests.support.command import KILLED
 from tests.support.databases import Postgres
 from tests.support.servers import PostgresServer, wait_for
@@ -376,3 +377,14 @@ def test_one_large_transaction_is_not_held_in_memory(transfer, postgres, other_p
     runner.wait()
     sums = "SELECT count(*), sum(id), sum(length(s)) FROM t"
     assert other_postgres.run(sums) == postgres.run(sums)
+
+
+@pytest.mark.parametrize("staged", [(), ("--staged",)])
+def test_a_sync_finishes_a_load_and_leaves_the_target_up_to_date(transfer, postgres, duck, staged):
+    shop.fill_dense(postgres)
+    postgres.run(KEYED)
+    transfer.interrupt(postgres, duck, *LOG, *shop.CHUNKS, *staged)
+    duck.run("INSERT INTO t VALUES (1, 1)")
+    postgres.run("DELETE FROM dense WHERE id % 2 = 0")
+    transfer("sync", "job")
+    assert duck.contents() == postgres.contents()

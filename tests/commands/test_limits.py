@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import shop
 from transfer.engines.protocols import Options
-from transfer.job.settings import validate
+from transfer.job.validation import validate
 from transfer.run import tuning
 
 

@@ -10,7 +10,7 @@ import pytest
 import transfer as api
 from tests.support import shop
 from tests.support.servers import free_port
-from transfer.job.settings import validate
+from transfer.job.validation import validate
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -160,14 +160,13 @@ def test_watermarks_and_a_cutover(transfer, small, copy):
     assert rounds[-1]["watermark"] in page.texts["watermarks"]
     assert len(page.curves) == 2
 
-    # Had it crashed while following, its rounds would be the only sign of how long it lived.
+    # Had it crashed while following, its last round would be the only sign of how long it lived.
     amend(
         transfer,
-        """UPDATE attempts SET state = 'crashed', ended_at = NULL WHERE command = 'cutover';
-        UPDATE rounds SET as_of = '2999-01-01 00:00:00', seconds = 1
-        WHERE number = (SELECT max(number) FROM rounds);""",
+        """UPDATE attempts SET state = 'crashed', ended_at = NULL,
+        alive_at = datetime(alive_at, '+100 years') WHERE command = 'cutover';""",
     )
-    assert transfer("stats", "job", "--json").json["attempt"]["ended_at"] == "2999-01-01T00:00:01Z"
+    assert transfer("stats", "job", "--json").json["attempt"]["seconds"] > 99 * 365 * 86_400
 
 
 def test_the_chart_of_a_long_run_cuts_out_waits_and_has_no_false_spike(transfer, sqlite, copy):

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.compare.difference import Difference
+from transfer.engines.books import Account
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Keyed
-from transfer.engines.ledger import Account
 from transfer.engines.protocols import Batches, Options, Reader, View
 from transfer.errors import Failed, about
 from transfer.failpoints import failpoint

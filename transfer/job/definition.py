@@ -8,8 +8,9 @@ from typing import Any
 from transfer.errors import TransferError
 from transfer.job.file import read_job_file
 from transfer.job.home import home
-from transfer.job.settings import Settings, validate
+from transfer.job.settings import Settings
 from transfer.job.urls import Endpoint, resolve, without_password
+from transfer.job.validation import validate
 from transfer.job.variables import Variables
 
 _WITH_PATHS = (

@@ -2,9 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping as AnyMapping
 from datetime import datetime
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,31 +13,16 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
-    ValidationError,
     model_validator,
 )
 
 from trackingdb.logs import Level
-from transfer.errors import BadUsage
 from transfer.job import schedule as timing
 from transfer.job.schedule import Schedule
 from transfer.job.urls import without_password
 from transfer.model.limits import LEAST_MEMORY
 from transfer.model.mapping import Mapping
 from transfer.model.plan import Capture, Locking, Selection
-
-_OTHER_WORDS = {
-    "source": "from",
-    "target": "to",
-    "destination": "to",
-    "include": "table",
-    "keep": "columns",
-    "filter": "where",
-    "mask": "compute",
-    "name": "to",
-    "cron": "schedule",
-    "interval": "every",
-}
 
 
 def _printable(text: str) -> str:
@@ -281,41 +264,3 @@ def json_schema() -> dict[str, Any]:
     schema = Settings.model_json_schema()
     schema["required"].remove("name")
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
-
-
-def validate(values: AnyMapping[str, Any], origin: str) -> Settings:
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        problems = [_explain(problem) for problem in error.errors(include_input=False)]
-        raise BadUsage(f"{origin}: " + "\n  and ".join(problems)) from None
-
-
-def _explain(problem: AnyMapping[str, Any]) -> str:
-    path = [part for part in problem["loc"] if isinstance(part, str)]
-    key = ".".join(path)
-    if problem["type"] == "extra_forbidden":
-        return f'unknown key "{key}"; {_hint(path)}'
-    if problem["type"] == "missing":
-        return f'"{key}" is missing.'
-    if problem["type"] == "string_pattern_mismatch":
-        return "a job's name is made of letters, digits, _, . and -."
-    if problem["type"] == "tuple_type":
-        return f'"{key}" must be a name or a list of them, in quotes.'
-    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return f'"{key}" {message}.' if key else f"{message}."
-
-
-def _hint(path: list[str]) -> str:
-    own, of_job = (
-        [f.alias or n for n, f in m.model_fields.items()]
-        for m in (TableSettings if path[0] == "map" else Script, Settings)
-    )
-    key, keys = path[-1], own if len(path) > 1 else of_job
-    if len(path) > 1 and key in of_job and key not in _OTHER_WORDS:
-        return "it belongs to the whole job, so move it above the first [section]."
-    guesses = [_OTHER_WORDS.get(key), *get_close_matches(key, keys, 1)]
-    if guess := next((guess for guess in guesses if guess in keys), None):
-        return f'did you mean "{guess}"?'
-    dotted = ' A table in a schema is written [map."schema.table"].' if path[0] == "map" else ""
-    return f"the keys are {', '.join(keys)}.{dotted}"

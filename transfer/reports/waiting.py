@@ -34,7 +34,7 @@ def waiting_report(store: Store, record: RunRecord) -> Report:
 
 def _next_tick(store: Store, record: RunRecord) -> str | None:
     """As the job was last run or created. A service goes by its file as it is now."""
-    from transfer.job.settings import validate
+    from transfer.job.validation import validate
 
     job, timing = store.job(record.job), validate(record.definition["settings"], record.job).timing
     tick = job and timing.next_tick(job.last_tick, job.created_at)

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from transfer.compare.difference import Difference
-from transfer.engines.ledger import Account, Books, Ledger
+from transfer.engines.books import Account, Books
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import OwnTypes, Session
 from transfer.engines.rejects import Rejects
 from transfer.errors import about

@@ -1,7 +1,8 @@
 """One attempt: from wherever the ledger says the run has got, to its end."""
 
 from transfer.compare.difference import Difference
-from transfer.engines.ledger import Books, Ledger
+from transfer.engines.books import Books
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Session, View
 from transfer.failpoints import failpoint
 from transfer.job.patterns import select_strictly
@@ -13,7 +14,7 @@ from transfer.run.extract import extract
 from transfer.run.feeding import survey
 from transfer.run.finalize import finalizing
 from transfer.run.load import load
-from transfer.run.order import Order
+from transfer.run.order import Goal, Order
 from transfer.run.parking import await_condition
 from transfer.run.plan import Plan, plan
 from transfer.run.prepare import begin_run, create_tables
@@ -47,9 +48,12 @@ def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
             order.reload = ()
         if books or not context.selection.capture:
             _go_on(context, session, ledger)
-            return repaired
-    # The feed is made only now that the ledger can say whose it is. The rows need a later view.
-    return attempt(context, order, Phase.PREPARE)
+            if not (
+                books and books.watermark and books.loading_from_files and order.goal is Goal.SYNC
+            ):
+                return repaired
+    # The feed has yet to be read. A new one is made only now that the ledger can say whose it is.
+    return repaired + attempt(context, order, Phase.PREPARE)
 
 
 def first_plan(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from transfer.capture.round import Suspect
 from transfer.compare.difference import Difference
-from transfer.engines.ledger import Account, Books
+from transfer.engines.books import Account, Books
 from transfer.engines.protocols import Choose, Session, View
 from transfer.job.patterns import check_named, check_sections, named, select, with_sections_of
 from transfer.model.plan import Locking, Phase
@@ -70,23 +70,10 @@ def _check(
     }
     wanted = fed or books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
     wanted |= goal is Goal.REPAIR and bool(doubted)
-    view = None
-    if wanted and not books.loading_from_files and not _cut_off_in_extract(context, books):
-        if fed and not order.looking and books.selection == context.selection:
-            context.prepare_feed(chooser(books), anew, needed=books.begun)
-        view = context.open_view(chooser(books), session)
+    view = _view(context, session, books, order, anew) if wanted else None
     offered = [table.name for table in view.evidence.tables] if view else []
     check_named([*again, *offered], order.reload)
-    altered = {
-        a.plan.source.name: evolve(context, view, session, a)
-        for a in books.accounts
-        if fed and view and is_altered(books.evidence, view.evidence, a.plan)
-    }
-    steady = [i for i, a in enumerate(accounts) if a.plan.source.name not in altered]
-    sides = ([side[index] for index in steady] for side in (left, found))
-    reasons = verdict(context, books.without(altered), view, *sides)
-    if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
-        reasons += [each for each in altered.values() if isinstance(each, Reason)]
+    reasons, alterations = _judged(context, session, books, view, left, found)
     if not wanted:
         reasons = [reason for reason in reasons if reason.code is not Code.TARGET_HAS_RULES]
     if any(goal is Goal.RESUME or not reason.repairable for reason in reasons):
@@ -94,33 +81,30 @@ def _check(
     if not wanted:
         return Finding()
 
-    alterations = [each for each in altered.values() if isinstance(each, Alteration)]
     evolved = {each.account.plan.number: each.account for each in alterations}
     accounts = [evolved.get(account.plan.number, account) for account in accounts]
     added, reading = Plan(), None
     if view:
         check_sections(offered, context.selection)
-        added = plan(
-            context, view, session, [a.plan for a in accounts], named(offered, order.reload)
-        )
-        added.or_raise()
-        plans = with_structures(
-            context, view, session, [*(a.plan for a in accounts), *added.tables]
-        )
+        known = [account.plan for account in accounts]
+        added = plan(context, view, session, known, named(offered, order.reload)).or_raise()
+        plans = with_structures(context, view, session, [*known, *added.tables])
         accounts = [replace(a, plan=fresh) for a, fresh in zip(accounts, plans, strict=False)]
         if fed and not (anew and order.looking):
             since = books.watermark.position if books.watermark and not anew else None
             reading = feeding.read(context, view, plans, since)
-    suspects = [
-        suspect(context, view, account)
-        for account in accounts
-        if goal is Goal.REPAIR_ALL
-        or (account.plan.number in {*doubted, *evolved} and (account.entries or not fed))
-        or (
-            (anew or _beyond(reading, account))
-            and not proved(context, view, session, books, account)
-        )
-    ]
+
+    def in_doubt(account: Account) -> bool:
+        if (
+            goal is Goal.REPAIR_ALL
+            or account.plan.number in doubted
+            or account.plan.number in evolved
+        ):
+            return True
+        unnamed = anew or _beyond(reading, account)
+        return unnamed and not proved(context, view, session, books, account)
+
+    suspects = [suspect(context, view, account) for account in accounts if in_doubt(account)]
     if goal is not Goal.RESUME or (fed and view):
         return Finding(suspects, added, accounts, alterations=alterations, reading=reading)
     if suspects:
@@ -129,6 +113,38 @@ def _check(
         if any(differences):
             raise Refused([_differs(each, staged=view is None) for each in differences if each])
     return Finding([], added, accounts)
+
+
+def _view(
+    context: Context, session: Session, books: Books, order: Order, anew: bool
+) -> View | None:
+    if books.loading_from_files or _cut_off_in_extract(context, books):
+        return None
+    if books.selection.capture and not order.looking and books.selection == context.selection:
+        context.prepare_feed(chooser(books), anew, needed=books.begun)
+    return context.open_view(chooser(books), session)
+
+
+def _judged(
+    context: Context,
+    session: Session,
+    books: Books,
+    view: View | None,
+    left: Sequence[TargetState],
+    found: Sequence[TargetState],
+) -> tuple[list[Reason], list[Alteration]]:
+    """The verdict, except that a job with a feed follows those changes to columns that lose nothing."""
+    altered = {
+        a.plan.source.name: evolve(context, view, session, a)
+        for a in books.accounts
+        if view and books.selection.capture and is_altered(books.evidence, view.evidence, a.plan)
+    }
+    steady = [i for i, a in enumerate(books.accounts) if a.plan.source.name not in altered]
+    sides = ([side[index] for index in steady] for side in (left, found))
+    reasons = verdict(context, books.without(altered), view, *sides)
+    if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
+        reasons += [each for each in altered.values() if isinstance(each, Reason)]
+    return reasons, [each for each in altered.values() if isinstance(each, Alteration)]
 
 
 def _beyond(reading: Reading | None, account: Account) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from transfer.compare.difference import Difference
-from transfer.engines.ledger import Books
+from transfer.engines.books import Books
 from transfer.engines.protocols import Session
 from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan

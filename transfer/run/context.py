@@ -18,9 +18,10 @@ from trackingdb.store import Store
 from transfer.capture.round import Round
 from transfer.capture.watermark import WatermarkFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
+from transfer.engines.books import Account, Books, Entry
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Feed, Logged
-from transfer.engines.ledger import Account, Books, Entry, Ledger
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Choose, Options, Readers, Session, Source, Target, View
 from transfer.engines.registry import source_for, target_for
 from transfer.engines.rejects import Rejects

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from transfer.compare.difference import Difference, Differs
+from transfer.engines.books import Books
 from transfer.engines.feeds import Watched
-from transfer.engines.ledger import Books
 from transfer.engines.protocols import View
 from transfer.failpoints import failpoint
 from transfer.model.plan import Capture, Phase

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from transfer.engines.ledger import Account
+from transfer.engines.books import Account
 from transfer.engines.protocols import Existing, Session, View
 from transfer.errors import BadUsage
 from transfer.model.plan import Fit, TablePlan

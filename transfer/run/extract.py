@@ -6,7 +6,8 @@ from dataclasses import replace
 from threading import Lock
 
 from transfer.crew import hire
-from transfer.engines.ledger import Account, Books, Ledger
+from transfer.engines.books import Account, Books
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Batches, Reader, View
 from transfer.errors import BadValue
 from transfer.failpoints import failpoint

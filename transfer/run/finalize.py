@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from transfer.crew import hire
+from transfer.engines.books import Books
 from transfer.engines.builder import Stage, Step
-from transfer.engines.ledger import Books, Ledger
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Session
 from transfer.errors import Declined, Failed, about
 from transfer.failpoints import failpoint

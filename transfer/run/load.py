@@ -8,7 +8,8 @@ from time import monotonic
 
 from trackingdb.logs import Level
 from transfer.crew import hire
-from transfer.engines.ledger import Books, Entry, Ledger
+from transfer.engines.books import Books, Entry
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Reader, Session
 from transfer.engines.rejects import Rejects
 from transfer.errors import Stopped, about

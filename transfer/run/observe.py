@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from transfer.engines.ledger import Account, Books
+from transfer.engines.books import Account, Books
 from transfer.engines.protocols import Session
 from transfer.errors import BadUsage
 from transfer.model.mapping import Policy

@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
-from transfer.engines.ledger import Claim, Ledger
+from transfer.engines.books import Claim
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Existing, OwnTypes, RawWriter, Session, Structured, View
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.job.patterns import entry_for

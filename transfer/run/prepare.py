@@ -1,6 +1,7 @@
 """The prepare phase: claim the tables in the ledger, then create them."""
 
-from transfer.engines.ledger import Books, Ledger
+from transfer.engines.books import Books
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Session, View
 from transfer.engines.rejects import Rejects
 from transfer.failpoints import failpoint

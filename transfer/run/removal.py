@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trackingdb.states import State
 from trackingdb.store import Store
-from transfer.engines.ledger import Claim, Ledger
+from transfer.engines.books import Claim
+from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Options
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, TransferError

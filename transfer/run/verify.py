@@ -1,6 +1,6 @@
 """The verify phase: the target's counts against the ledger's. It needs no source."""
 
-from transfer.engines.ledger import Books
+from transfer.engines.books import Books
 from transfer.engines.protocols import Session
 from transfer.failpoints import failpoint
 from transfer.model.plan import Tally
