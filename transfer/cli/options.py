@@ -50,6 +50,7 @@ _PANELS: dict[str | None, dict[str, tuple[Any, str | None, str]]] = {
     },
     "Tuning": {
         "workers": (_WHOLE, "N", "Chunks copied at once."),
+        "cluster": (_TEXT, "ADDRESS", "A Dask scheduler whose workers copy the chunks, or none."),
         "chunk_rows": (_WHOLE, "N", "Rows per chunk, fixed when a table is planned."),
         "max_rows_per_second": (_WHOLE, "N", "Limit the load; 0 lifts the limit."),
         "memory_limit": (_TEXT, "SIZE", "Such as 1GB. Fewer chunks are copied at once to keep it."),

@@ -75,16 +75,8 @@ class Ledger:
 
     def _accounts(self) -> tuple[Account, ...]:
         entries: dict[int, list[Entry]] = {}
-        for table, chunk, epoch, rows, checksum, size, transaction, *handled in self._sql(
-            "SELECT table_number, chunk, epoch, row_count, row_checksum, byte_count,"
-            " target_transaction, rejects, replacements"
-            " FROM _transfer_chunks WHERE run = ? ORDER BY table_number, chunk",
-            [self._run],
-        ):
-            written = Written(Tally(rows, checksum), size, transaction)
-            entries.setdefault(table, []).append(
-                Entry(table, chunk, epoch, written, Handled(*handled))
-            )
+        for entry in self._entries():
+            entries.setdefault(entry.table, []).append(entry)
         return tuple(
             Account(
                 _PLAN.validate_json(plan),
@@ -99,6 +91,28 @@ class Ledger:
                 [self._run],
             )
         )
+
+    def entry(self, table: int, chunk: int) -> Entry | None:
+        return next(self._entries("AND table_number = ? AND chunk = ?", table, chunk), None)
+
+    def _entries(self, condition: str = "", *values: int) -> Iterator[Entry]:
+        for table, chunk, epoch, rows, checksum, size, transaction, *handled in self._sql(
+            "SELECT table_number, chunk, epoch, row_count, row_checksum, byte_count,"
+            " target_transaction, rejects, replacements"
+            f" FROM _transfer_chunks WHERE run = ? {condition} ORDER BY table_number, chunk",
+            [self._run, *values],
+        ):
+            written = Written(Tally(rows, checksum), size, transaction)
+            yield Entry(table, chunk, epoch, written, Handled(*handled))
+
+    def lock_rejects(self) -> int:
+        """The rows set aside so far. Whoever asks next waits until this transaction has ended."""
+        tables, run = "_transfer_tables", [self._run]
+        [(first,)] = self._sql(f"SELECT min(table_number) FROM {tables} WHERE run = ?", run)
+        same = "repaired_rejects = repaired_rejects"
+        self._sql(f"UPDATE {tables} SET {same} WHERE run = ? AND table_number = ?", [*run, first])
+        sums = f"sum(repaired_rejects) FROM {tables}", "sum(rejects) FROM _transfer_chunks"
+        return sum(int(self._sql(f"SELECT {each} WHERE run = ?", run)[0][0] or 0) for each in sums)
 
     def claims(self) -> dict[tuple[str, str], Claim]:
         """Every table that any run has claimed in this target, by `place_of` its name."""

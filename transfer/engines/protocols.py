@@ -154,6 +154,8 @@ class Session(Protocol):
 
 
 class Target(Protocol):
+    """One that has `on_server = True` can be written from several machines at once."""
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None: ...
 
     def connect(self, run: str, write: bool) -> Session:
@@ -176,6 +178,21 @@ class Asked(Protocol):
     """A source that has no target, and so answers a job's condition itself."""
 
     def ask(self, query: str) -> list[tuple[Any, ...]]: ...
+
+
+class Shared(Protocol):
+    """The view of a `Joinable` source."""
+
+    def invitation(self, name: TableName) -> str:
+        """All that another machine needs to read this table under the view. It holds no secret."""
+
+
+@runtime_checkable
+class Joinable(Protocol):
+    """A source whose views other processes can read under, for as long as the views are open."""
+
+    def join(self, invitation: str, raw: bool) -> Reader:
+        """As `View.reader`, for the one table. Raises `ViewLost` if the view has been closed."""
 
 
 @runtime_checkable

@@ -1,6 +1,7 @@
 """A job's settings, whether they come from flags or from a file."""
 
 import os
+import re
 import shlex
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -23,6 +24,9 @@ from transfer.job.urls import without_password
 from transfer.model.limits import LEAST_MEMORY
 from transfer.model.mapping import Mapping
 from transfer.model.plan import Capture, Locking, Selection
+
+MOST_WORKERS = 64
+_ADDRESS = re.compile(r"(?:(?:tcp|tls)://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})")
 
 
 def _printable(text: str) -> str:
@@ -132,6 +136,14 @@ def _hook(text: str) -> str:
     return text
 
 
+def _cluster(text: str | None) -> str | None:
+    if text is None or text.lower() == "none":
+        return None
+    if not (address := _ADDRESS.fullmatch(text)) or not 0 < int(address[1]) < 2**16:
+        raise ValueError("must be a scheduler's address, such as tcp://host:8786, or none")
+    return text
+
+
 _Scripts = Annotated[
     tuple[Script, ...],
     BeforeValidator(_scripts, json_schema_input_type=str | Script | list[str | Script]),
@@ -161,7 +173,12 @@ class Settings(BaseModel):
     map: dict[str, Annotated[TableSettings, BeforeValidator(_keys_loosely)]] = {}
     on_bad_value: _OnBadValue = Field("stop", description="For a value that cannot be stored.")
     max_rejects: _Whole = Field(1000, ge=0, le=10**6, description="The most rows to set aside.")
-    workers: _Whole | None = Field(None, ge=1, le=64, description="Chunks copied at once.")
+    workers: _Whole | None = Field(
+        None, ge=1, le=MOST_WORKERS, description="Chunks copied at once."
+    )
+    cluster: Annotated[str | None, AfterValidator(_cluster)] = Field(
+        None, description="The address of a Dask scheduler whose workers copy the chunks."
+    )
     chunk_rows: _Whole | None = Field(None, ge=1, le=10**12, description="Rows per chunk.")
     max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 is no limit.")
     memory_limit: _Bytes | None = Field(None, description="Such as 1GB; at least 512MB.")

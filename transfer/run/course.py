@@ -3,6 +3,7 @@
 from transfer.compare.difference import Difference
 from transfer.model.plan import Phase
 from transfer.run.attempt import attempt
+from transfer.run.cluster.coordinator import check_cluster
 from transfer.run.context import Context
 from transfer.run.order import Order
 from transfer.run.parking import await_condition
@@ -13,6 +14,8 @@ def whole_course(context: Context, order: Order, reached: Phase) -> list[Differe
     scripts, repaired = Scripts(context), []
     beginning, syncing = reached is Phase.PLAN, order.command == "sync"
     scripts.check()
+    # Later on there may be nothing to load, and then the cluster need not be there.
+    check_cluster(context, reach=beginning)
     closing = scripts.closing
     scripts.settle(order.scripts)
     order.scripts = None

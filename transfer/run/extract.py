@@ -13,8 +13,8 @@ from transfer.errors import BadValue
 from transfer.failpoints import failpoint
 from transfer.model.plan import DataFile, Phase
 from transfer.model.tables import Split
+from transfer.run.chunk import Chunk, pending
 from transfer.run.context import Context
-from transfer.run.load import Chunk
 from transfer.run.plan import chunk_rows
 from transfer.run.throttle import Throttle
 
@@ -22,7 +22,7 @@ from transfer.run.throttle import Throttle
 def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
     staging, control = context.staging, context.control
     staging.begin()
-    spans = [Chunk(a.plan, number, books.epoch) for a in books.accounts for number in a.pending]
+    spans = [chunk for account in books.accounts for chunk in pending(account, books.epoch)]
     files: dict[tuple[int, int], list[DataFile]] = {}
 
     throttle, turn = Throttle(context.job.settings.max_rows_per_second), Lock()
@@ -43,7 +43,7 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
         # A span is cut again in case the source could not cut it, as plain ODBC cannot.
         most_rows = chunk_rows(context.job.settings, plan.size)
         most_rows *= 1 if plan.split.chunks == 1 else 2
-        with closing(reader.read(plan.read, plan.split.span(chunk.number))) as batches:
+        with closing(reader.read(plan.read, chunk.span)) as batches:
             stem = f"{plan.number}-{chunk.number}"
             files[plan.number, chunk.number] = staging.write(
                 stem, plan.read, counted(batches), most_rows

@@ -1,44 +1,31 @@
-"""The load phase: each chunk's rows and its ledger entry, in one target transaction."""
+"""The load phase: hand out the chunks, and record each as it commits."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import asdict
+from functools import partial
 from threading import Lock
-from time import monotonic
 
 from trackingdb.logs import Level
-from transfer.crew import hire
-from transfer.engines.books import Books, Entry
-from transfer.engines.ledger import Ledger
-from transfer.engines.protocols import Reader, Session
+from transfer.crew import Crew, hire
+from transfer.engines.books import Books
 from transfer.engines.rejects import Rejects
-from transfer.errors import Stopped, about
+from transfer.errors import Stopped
 from transfer.failpoints import failpoint
 from transfer.model.plan import TablePlan
+from transfer.run.chunk import Chunk, Connections, Copied, copy_chunk, pending
+from transfer.run.cluster.coordinator import connected
 from transfer.run.context import Context, chunk_row
 from transfer.run.throttle import Throttle
-from transfer.shaping.shaper import Sample, Shaper, copy_rows, too_many
+from transfer.shaping.shaper import too_many
 
 _LOGGED_ROWS = 1000
 
-
-@dataclass(frozen=True)
-class Chunk:
-    """Plain data: whoever holds connections to the view and the target can copy it."""
-
-    plan: TablePlan
-    number: int
-    epoch: int
-    sampled: int = 0
-    """How many of its rows to log."""
-
-    @property
-    def expected_rows(self) -> int:
-        return self.plan.size.rows // self.plan.split.chunks
+Copier = Callable[[Chunk], Copied]
 
 
-class Allowance:
-    """How many more rows the whole run may set aside."""
+class LocalAllowance:
+    """For the threads of one process."""
 
     def __init__(self, most: int, used: int) -> None:
         self.most, self._used, self._lock = most, used, Lock()
@@ -50,77 +37,71 @@ class Allowance:
             self._used += rows
 
 
-@dataclass(frozen=True)
-class Connections:
-    reader: Reader
-    session: Session
-    ledger: Ledger
-    rejects: Rejects
-    allowance: Allowance
-
-
 def load(context: Context, books: Books) -> None:
     # Largest first, so that the last chunks in flight are small ones.
     accounts = sorted(books.accounts, key=lambda account: -account.plan.size.bytes)
-    sampled = _LOGGED_ROWS * context.logs(Level.ROW)
-    chunks = [Chunk(a.plan, number, books.epoch, sampled) for a in accounts for number in a.pending]
-    raw = not sampled and all(chunk.plan.fit.raw for chunk in chunks)
-    control, readers = context.control, context.readers(books)
-    rejected = sum(account.handled.rejected for account in accounts)
-    allowance = Allowance(context.job.settings.max_rejects, rejected)
-
-    @contextmanager
-    def connect() -> Iterator[Connections]:
-        with closing(readers(raw)) as reader, context.session(write=True) as (session, ledger):
-            yield Connections(reader, session, ledger, Rejects(session, context.run), allowance)
+    control, sampled = context.control, _LOGGED_ROWS * context.logs(Level.ROW)
+    chunks = [chunk for account in accounts for chunk in pending(account, books.epoch, sampled)]
 
     def admit(chunk: Chunk) -> bool:
         control.checkpoint()
         table = control.numbered[chunk.plan.number]
         if control.finish_tables and not table.begun:
             raise Stopped
-        admitted = not control.pause.is_set() and throttle.admit(chunk.expected_rows)
+        admitted = not control.pause.is_set() and throttle.admit(_expected_rows(chunk.plan))
         table.begun |= admitted
         return admitted
 
-    with hire(min(context.options.workers, len(chunks)), connect) as crew:
+    with _copiers(context, books, chunks) as crew:
         throttle = Throttle(context.job.settings.max_rows_per_second)
-        for chunk, entry, seconds, sample in crew.run(copy_chunk, chunks, admit, context.rest):
-            throttle.settle(chunk.expected_rows, entry.written.tally.rows)
+        for plan, copied in crew.run(
+            lambda copy, c: (c.plan, copy(c)), chunks, admit, context.rest
+        ):
+            entry = copied.entry
+            throttle.settle(_expected_rows(plan), entry.written.tally.rows)
             control.numbered[entry.table].rows += entry.written.tally.rows
             control.numbered[entry.table].chunks_left -= 1
             failpoint("before-tracking")
-            _log(context, chunk, entry, seconds, sample)
+            _log(context, copied)
             if context.journal:
-                context.journal.add_chunk(
-                    chunk_row(chunk.plan, entry, seconds), **asdict(entry.handled)
-                )
+                row = chunk_row(plan, entry, copied.seconds)
+                context.journal.add_chunk(row, **asdict(entry.handled))
 
 
-def _log(context: Context, chunk: Chunk, entry: Entry, seconds: float, sample: Sample) -> None:
-    name, table = chunk.plan.name, context.control.numbered[entry.table]
-    rows, written = entry.written.tally.rows, entry.written
-    context.log(Level.DETAILED, f"{name}: chunk {chunk.number}, {rows:,} rows in {seconds:.2f} s")
+@contextmanager
+def _copiers(context: Context, books: Books, chunks: list[Chunk]) -> Iterator[Crew[Copier]]:
+    """A thread either copies its chunk, or waits while a worker of the cluster does."""
+    if address := context.job.settings.cluster:
+        with connected(context, address) as cluster:
+            remote: Copier = cluster.copy
+            with hire(min(cluster.size, len(chunks)), lambda: nullcontext(remote)) as crew:
+                yield crew
+        return
+    readers, raw = context.readers(books), all(chunk.raw for chunk in chunks)
+    rejected = sum(account.handled.rejected for account in books.accounts)
+    allowance = LocalAllowance(context.job.settings.max_rejects, rejected)
+
+    @contextmanager
+    def connect() -> Iterator[Copier]:
+        with closing(readers(raw)) as reader, context.session(write=True) as (session, ledger):
+            rejects = Rejects(session, context.run)
+            yield partial(copy_chunk, Connections(reader, session, ledger, rejects, allowance))
+
+    with hire(min(context.options.workers, len(chunks)), connect) as crew:
+        yield crew
+
+
+def _expected_rows(plan: TablePlan) -> int:
+    return plan.size.rows // plan.split.chunks
+
+
+def _log(context: Context, copied: Copied) -> None:
+    entry, written = copied.entry, copied.entry.written
+    table = context.control.numbered[entry.table]
+    name, rows, seconds = table.name, written.tally.rows, copied.seconds
+    context.log(Level.DETAILED, f"{name}: chunk {entry.chunk}, {rows:,} rows in {seconds:.2f} s")
     context.log(Level.DEBUG, f"{name}: {written.bytes:,} bytes, transaction {written.transaction}")
-    if sample:
-        context.log(Level.ROW, f"{name}:", *sample)
+    if copied.sample:
+        context.log(Level.ROW, f"{name}:", *copied.sample)
     if not table.chunks_left:
         context.log(Level.BASIC, f"{name}: loaded, {table.rows:,} rows")
-
-
-def copy_chunk(connections: Connections, chunk: Chunk) -> tuple[Chunk, Entry, float, Sample]:
-    began, plan, session = monotonic(), chunk.plan, connections.session
-    span = plan.split.span(chunk.number)
-    shaper = Shaper(plan, session.dialect, connections.allowance.most, chunk.sampled)
-    with (
-        about(plan.name),
-        connections.ledger.fenced(chunk.epoch, lambda: failpoint("before-commit")),
-    ):
-        written = copy_rows(connections.reader, session, shaper, [(None, span)])
-        connections.allowance.take(plan.name, len(shaper.rejects))
-        connections.rejects.add(plan.name, shaper.rejects)
-        entry = Entry(plan.number, chunk.number, chunk.epoch, written, shaper.handled)
-        connections.ledger.add_chunk(entry)
-        failpoint("before-fence")
-    failpoint("after-commit")
-    return chunk, entry, monotonic() - began, shaper.sample

@@ -13,6 +13,7 @@ from transfer.job.patterns import select_strictly
 from transfer.model.plan import Locking, Selection, TablePlan
 from transfer.run import remarks
 from transfer.run.attempt import plan_all
+from transfer.run.cluster.coordinator import check_cluster
 from transfer.run.context import Context
 from transfer.run.control import Control
 from transfer.run.finalize import steps_for
@@ -57,6 +58,10 @@ def preview(
             result.problems.append(error)
         try:
             Scripts(context).check()
+        except TransferError as error:
+            result.problems.append(error)
+        try:
+            check_cluster(context, reach=bool(session and context.view))
         except TransferError as error:
             result.problems.append(error)
         tables = [

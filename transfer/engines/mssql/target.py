@@ -24,6 +24,8 @@ _POLL_SECONDS = 0.05
 
 
 class MssqlTarget:
+    on_server = True
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._endpoint, self._options = endpoint, options
 

@@ -60,6 +60,8 @@ _DECLINED = {
 
 
 class MysqlTarget:
+    on_server = True
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._server = Server(endpoint, options)
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import pyarrow as pa
+from pydantic import TypeAdapter
 
 from transfer.engines import values
 from transfer.engines.changes import Keys
@@ -99,6 +100,12 @@ class PostgresSource:
 
         return PostgresFeed(self._server, job, run)
 
+    def join(self, invitation: str, raw: bool) -> "PostgresReader":
+        exported, relation = _invitations().validate_json(invitation)
+        snapshot = Snapshot(self._server, exported, {relation.table.name: relation})
+        snapshot.habits[relation.table.name] = _habits(invitation)
+        return PostgresReader(snapshot, raw)
+
     def open_view(self, choose: Choose, locking: Locking) -> "PostgresView":
         with ExitStack() as on_error:
             connection = on_error.enter_context(closing(Connection(self._server)))
@@ -175,42 +182,25 @@ def _check_access(connection: Connection, relations: list[Relation], locking: Lo
         )
 
 
-class PostgresView:
+@cache
+def _invitations() -> TypeAdapter[tuple[str, Relation]]:
+    return TypeAdapter(tuple[str, Relation])
+
+
+@lru_cache(maxsize=64)
+def _habits(invitation: str) -> Habits:
+    """A worker joins anew for each chunk, and should not have to learn them anew."""
+    return Habits()
+
+
+class Snapshot:
+    """As much of a view as a reader needs, in this process or another."""
+
     def __init__(
-        self, connection: Connection, relations: dict[TableName, Relation], locking: Locking
+        self, server: Server, exported: str | None, relations: dict[TableName, Relation]
     ) -> None:
-        self.connection, self.server, self.relations = connection, connection.server, relations
-        identity, started = connection.execute(IDENTITY)[0]
-        snapshot, position = connection.execute(_MOMENT)[0]
-        self.place = identity if position is None else f"{identity}@{started}"
-        layouts = connection.execute(_LAYOUTS, [[r.oid for r in relations.values()]])
-        tables = tuple(
-            TableEvidence.of(relation.table, layout)
-            for relation, (layout,) in zip(relations.values(), layouts, strict=True)
-        )
-        others = structure.other_objects(connection, [r.oid for r in relations.values()])
-        self.evidence = SourceEvidence(
-            uuid4().hex, identity, tables, position, snapshot, None, others
-        )
-        self._open = ExitStack()
+        self.server, self._exported, self.relations = server, exported, relations
         self.habits = {name: Habits() for name in relations}
-        self._exported: str | None = None
-        if locking is not Locking.NO_LOCK:
-            self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
-
-    def describe(self, name: TableName) -> tuple[Table, Size]:
-        size = chunks.estimate(self.connection, self.relations[name])
-        return chunks.surveyed(self.connection, self.relations[name], size), size
-
-    def structure(self, name: TableName) -> Structure:
-        return structure.structure(self.connection, self.relations[name])
-
-    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        relation = replace(self.relations[table.name], table=table)
-        return chunks.split(self.connection, relation, size, chunk_rows)
-
-    def reader(self, raw: bool) -> "PostgresReader":
-        return PostgresReader(self, raw)
 
     def join(self, connection: "Connection | ArrowReader") -> bool:
         """Put a connection under this view. Returns whether it must let go of locks as it reads."""
@@ -230,6 +220,47 @@ class PostgresView:
             connection.close()
             raise ViewLost(f"The source's snapshot is gone. {error.message}") from None
         return not few
+
+
+class PostgresView(Snapshot):
+    def __init__(
+        self, connection: Connection, relations: dict[TableName, Relation], locking: Locking
+    ) -> None:
+        super().__init__(connection.server, None, relations)
+        self.connection = connection
+        identity, started = connection.execute(IDENTITY)[0]
+        snapshot, position = connection.execute(_MOMENT)[0]
+        self.place = identity if position is None else f"{identity}@{started}"
+        layouts = connection.execute(_LAYOUTS, [[r.oid for r in relations.values()]])
+        tables = tuple(
+            TableEvidence.of(relation.table, layout)
+            for relation, (layout,) in zip(relations.values(), layouts, strict=True)
+        )
+        others = structure.other_objects(connection, [r.oid for r in relations.values()])
+        self.evidence = SourceEvidence(
+            uuid4().hex, identity, tables, position, snapshot, None, others
+        )
+        self._open = ExitStack()
+        if locking is not Locking.NO_LOCK:
+            self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        size = chunks.estimate(self.connection, self.relations[name])
+        return chunks.surveyed(self.connection, self.relations[name], size), size
+
+    def structure(self, name: TableName) -> Structure:
+        return structure.structure(self.connection, self.relations[name])
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        relation = replace(self.relations[table.name], table=table)
+        return chunks.split(self.connection, relation, size, chunk_rows)
+
+    def reader(self, raw: bool) -> "PostgresReader":
+        return PostgresReader(self, raw)
+
+    def invitation(self, name: TableName) -> str:
+        assert self._exported
+        return _invitations().dump_json((self._exported, self.relations[name])).decode()
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         then, now = since.table(table.name), self.evidence.table(table.name)
@@ -305,7 +336,7 @@ class PostgresView:
 
 
 class PostgresReader:
-    def __init__(self, view: PostgresView, raw: bool) -> None:
+    def __init__(self, view: Snapshot, raw: bool) -> None:
         self._view, self._open, self._unlocks = view, ExitStack(), False
         # Connected at once, so that its locks are taken before anything can queue for them.
         _ = self._bytes if raw else self._arrow

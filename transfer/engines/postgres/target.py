@@ -83,6 +83,8 @@ class PostgresDialect(Dialect):
 
 
 class PostgresTarget:
+    on_server = True
+
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._endpoint, self._options = endpoint, options
 

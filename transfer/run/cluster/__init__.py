@@ -1,0 +1,1 @@
+"""Running the load's chunks on a Dask cluster."""

@@ -1,0 +1,94 @@
+"""The runner's side: whether a job can use its cluster, and handing chunks to it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, cast
+
+from transfer.crew import hire
+from transfer.engines.protocols import Joinable, Shared
+from transfer.errors import BadUsage, Failed
+from transfer.job.settings import MOST_WORKERS
+from transfer.model.plan import Locking
+from transfer.model.tables import Split
+from transfer.run.chunk import Chunk, Copied
+from transfer.run.cluster import worker
+from transfer.run.context import Context
+
+if TYPE_CHECKING:
+    from transfer.run.cluster.scheduler import Scheduler
+
+
+class Cluster:
+    """One whose workers have all shown that they can do the job."""
+
+    def __init__(self, context: Context, scheduler: "Scheduler") -> None:
+        job, settings = context.job, context.job.settings
+        self._context, self._scheduler = context, scheduler
+        self._access = worker.Access(
+            str(job.source),
+            str(job.target),
+            context.run,
+            settings.lock_timeout,
+            settings.max_rejects,
+        )
+        self._places = worker.places(context.source, context.target)
+        threads = scheduler.threads()
+        self.size = settings.workers or min(sum(threads.values()), MOST_WORKERS)
+        with hire(min(len(threads), self.size), lambda: nullcontext(self)) as crew:
+            crew.finish(Cluster._examine, threads)
+
+    def _examine(self, address: str) -> None:
+        found = self._scheduler.run(partial(worker.look, self._access), address)
+        for role, place in vars(self._places).items():
+            if getattr(found, role) != place:
+                raise Failed(
+                    f"From the worker at {address}, the {role}'s URL leads to another database.",
+                    "Name a host and a database that mean the same on every machine.",
+                )
+
+    def copy(self, chunk: Chunk) -> Copied:
+        invitation = cast(Shared, self._context.view).invitation(chunk.plan.source.name)
+        # A chunk has its own span, and has no use for the thousands of other bounds.
+        light = replace(chunk, plan=replace(chunk.plan, split=Split()))
+        return self._scheduler.run(
+            partial(worker.copy, self._access, self._places, invitation, light)
+        )
+
+
+@contextmanager
+def connected(context: Context, address: str) -> Iterator[Cluster]:
+    _check_job(context)
+    # Imported here, since Dask is an extra.
+    from transfer.run.cluster.scheduler import Scheduler
+
+    with closing(Scheduler(address, context.control.stop)) as scheduler:
+        yield Cluster(context, scheduler)
+
+
+def check_cluster(context: Context, reach: bool) -> None:
+    """Raises whatever would keep the load off the job's cluster. Only with `reach` is it asked."""
+    if address := context.job.settings.cluster:
+        with connected(context, address) if reach else nullcontext():
+            _check_job(context)
+
+
+def _check_job(context: Context) -> None:
+    job, selection, reasons = context.job, context.selection, []
+    if not isinstance(context.source, Joinable):
+        reasons.append(f"a {job.source.engine} source cannot share its view with other machines")
+    if selection.locking is Locking.NO_LOCK:
+        reasons.append("with no-lock there is no view to share")
+    if selection.staged:
+        reasons.append("a staged job loads from files on this machine")
+    if not getattr(context.target, "on_server", False):
+        reasons.append(f"a {job.target.engine} target is not a server that workers can reach")
+    if not find_spec("distributed"):
+        reasons.append("Dask is not installed (pip install 'bulk-transfer[dask]')")
+    if reasons:
+        raise BadUsage(
+            f"This job cannot run on a cluster: {'; '.join(reasons)}.",
+            "To run it on this machine:  --cluster none",
+        )

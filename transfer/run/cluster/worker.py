@@ -1,0 +1,109 @@
+"""What runs on a worker. Each task makes its own connections, so nothing outlives it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from socket import gethostname
+from tempfile import TemporaryDirectory
+from typing import cast
+
+from transfer.engines.ledger import Ledger
+from transfer.engines.protocols import Joinable, Options, Source, Target
+from transfer.engines.registry import source_for, target_for
+from transfer.engines.rejects import Rejects
+from transfer.errors import Failed, LoginFailed, TransferError, Transient
+from transfer.job.urls import resolve
+from transfer.model.plan import Locking
+from transfer.run.chunk import Chunk, Connections, Copied, copy_chunk
+from transfer.shaping.shaper import too_many
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a worker is told of the job. The URLs have no passwords."""
+
+    source: str
+    target: str
+    run: str
+    lock_timeout: int
+    max_rejects: int
+
+
+@dataclass(frozen=True)
+class Places:
+    """Which databases the URLs lead to. From another machine, "localhost" leads elsewhere."""
+
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class LedgerAllowance:
+    """Workers share no memory, so they count the rows set aside in the ledger."""
+
+    most: int
+    ledger: Ledger
+
+    def take(self, table: str, rows: int) -> None:
+        if rows and self.ledger.lock_rejects() + rows > self.most:
+            raise too_many(table, self.most)
+
+
+def places(source: Source, target: Target) -> Places:
+    with (
+        closing(source.open_view(lambda _: [], Locking.SNAPSHOT)) as view,
+        closing(target.connect("", write=False)) as session,
+    ):
+        return Places(view.place, session.place)
+
+
+def look(access: Access) -> Places:
+    with _engines(access) as (source, target):
+        return places(source, target)
+
+
+def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Copied:
+    """Dask may run this twice, even at once. The ledger's key lets one commit, and both report it."""
+    # The target first: then whoever has joined a view can be evicted by the attempt that follows it.
+    with (
+        _engines(access) as (source, target),
+        closing(target.connect(access.run, write=True)) as session,
+    ):
+        if session.place != expected.target:
+            raise Transient("The target has restarted, or a new worker reaches another database.")
+        ledger = Ledger(session, access.run)
+        if copied := _committed(ledger, chunk):
+            return copied
+        rejects = Rejects(session, access.run)
+        allowance = LedgerAllowance(access.max_rejects, ledger)
+        try:
+            with closing(cast(Joinable, source).join(invitation, chunk.raw)) as reader:
+                return copy_chunk(Connections(reader, session, ledger, rejects, allowance), chunk)
+        except TransferError:
+            with suppress(TransferError):
+                if copied := _committed(ledger, chunk):
+                    return copied
+            raise
+
+
+def _committed(ledger: Ledger, chunk: Chunk) -> Copied | None:
+    entry = ledger.entry(chunk.plan.number, chunk.number)
+    return Copied(entry, 0, []) if entry and entry.epoch == chunk.epoch else None
+
+
+@contextmanager
+def _engines(access: Access) -> Iterator[tuple[Source, Target]]:
+    with TemporaryDirectory(prefix="transfer-worker-") as folder:
+        options = Options(1, access.lock_timeout, Path(folder))
+        source = source_for(resolve("source", access.source, options.scratch), options)
+        target = target_for(resolve("target", access.target, options.scratch), options)
+        try:
+            yield source, target
+        except LoginFailed as error:
+            # No longer a LoginFailed, or the coordinator would prompt for a password it cannot send.
+            raise Failed(
+                f"A worker on {gethostname()} cannot log in. {error.message}",
+                "No password is sent to the cluster."
+                f" Set TRANSFER_{error.role.upper()}_PASSWORD where each worker is started.",
+            ) from None
