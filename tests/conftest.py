@@ -1,6 +1,7 @@
 import os
 from functools import partial
 from importlib import import_module
+from importlib.metadata import entry_points
 from itertools import product
 from pathlib import Path
 from pkgutil import iter_modules
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 ENGINE_PLUGINS = [
     f"tests.engines.{m.name}" for m in iter_modules([Path(__file__).parent / "engines"])
 ]
+# A package outside this one names such a module in an entry point.
+ENGINE_PLUGINS += sorted(entry.module for entry in entry_points(group="transfer.conformance"))
 pytest.register_assert_rewrite(*ENGINE_PLUGINS)
 pytest_plugins = ENGINE_PLUGINS
 

@@ -23,6 +23,9 @@ def settle(transfer, runner):
 @pytest.mark.per_source
 def test_every_source_is_followed_by_a_column_and_synced_by_comparing(transfer, source, target):
     shop.fill_dense(source, 20)
+    if not source.has_watermark:
+        assert "cannot be followed" in transfer.start(source, target, *by("id"), expect=2).err
+        return
     transfer.start(source, target, *by("id"))
     runner = transfer.follow(*QUICKLY)
     settle(transfer, runner)

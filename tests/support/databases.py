@@ -16,6 +16,7 @@ class Database:
     builds_keys = False
     keeps_update_times = False
     staged = False
+    has_watermark = True
     keyed_from_the_start = False
     # Without a checksum, a rewritten row in the target is found by comparing, and blamed on the source.
     notices_rewrites = True

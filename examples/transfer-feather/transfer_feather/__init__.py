@@ -1,0 +1,1 @@
+"""A folder of Feather (Arrow IPC) files as a source for transfer."""
