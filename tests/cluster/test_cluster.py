@@ -1,7 +1,9 @@
 """Starting a worker costs a second, so each test takes one cluster through several things."""
 
+import os
 import signal
 import socket
+import sys
 from contextlib import closing, suppress
 from threading import Thread
 
@@ -142,11 +144,14 @@ def test_workers_need_their_own_password_and_release_and_share_max_rejects(
         older = tmp_path / "site/bulk_transfer-0.0.1.dist-info"
         older.mkdir(parents=True)
         (older / "METADATA").write_text("Name: bulk-transfer\nVersion: 0.0.1\n")
-        cluster.worker(path=[older.parent])
+        cluster.worker(path=[older.parent], PGDATABASE="postgres")
         assert "A worker has release 0.0.1" in transfer(*line, expect=1).err
         (older / "METADATA").unlink()
         older.rmdir()
         assert "TRANSFER_SOURCE_PASSWORD where each worker" in transfer(*line, expect=1).err
+        vague = start_line(source, target.url.rpartition("/")[0], *cluster.option)[1:]
+        planned = transfer("plan", *vague, env={"PGDATABASE": target.name}, expect=1)
+        assert "the target's URL leads to another database" in " ".join(planned.out.split())
         assert target.everything() == {}
 
         cluster.kill_workers()
@@ -182,6 +187,16 @@ def test_other_jobs_are_told_why_not_before_anything_is_written(
         )
         assert why in " ".join((result.out + result.err).split())
     assert target.everything() == {}
+
+
+def test_without_the_extra_the_job_is_told_to_install_it(transfer, postgres, other_postgres):
+    (transfer.folder / "sitecustomize.py").write_text(
+        "import sys\nsys.modules['distributed'] = None"
+    )
+    path = os.pathsep.join([str(transfer.folder), *sys.path])
+    line = (postgres, other_postgres, "--cluster", f"127.0.0.1:{free_port()}")
+    result = transfer.start(*line, env={"PYTHONPATH": path}, installed=True, expect=2)
+    assert "bulk-transfer[dask]" in result.err
 
 
 @pytest.mark.parametrize("address", ["scheduler", "tcp://me:pw@127.0.0.1:1", "127.0.0.1:99999"])
