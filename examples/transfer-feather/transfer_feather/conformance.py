@@ -39,7 +39,9 @@ class Feather(Sqlite):
     def _export(self, db, name):
         columns = db.execute("SELECT name, lower(type), pk FROM pragma_table_info(?)", [name])
         schema = pa.schema(
-            pa.field(column, TYPES.get(kind, pa.string()), not key, {"key": ""} if key else None)
+            pa.field(
+                column, TYPES.get(kind, pa.string()), not key, {"key": str(key)} if key else {}
+            )
             for column, kind, key in columns
         )
         rows = db.execute(f"SELECT * FROM {self.quote(name)}")

@@ -83,7 +83,8 @@ class File:
             self._starts = [0, *accumulate(len(self._batches.get_batch(i)) for i in range(count))]
         self.size = Size(self._starts[-1], self._file.size())
         fields = self._batches.schema
-        key = tuple(field.name for field in fields if b"key" in (field.metadata or {}))
+        places = {f.name: f.metadata[b"key"] for f in fields if b"key" in (f.metadata or {})}
+        key = tuple(sorted(places, key=lambda name: places[name].zfill(4)))
         self.table = Table(name, tuple(map(self._column, fields)), key)
 
     def _column(self, field: pa.Field) -> Column:
