@@ -79,7 +79,8 @@ def test_a_script_cannot_be_paused_but_following_can(transfer, source, target):
         pausing = transfer.spawn("pause", "job")
         transfer.wait_until(pausing, lambda: "cannot pause yet, during a script" in pausing.err)
     pausing.wait(0)
-    assert target.all_tables() == []
+    assert transfer.tracked("SELECT progress FROM scripts") == [("finished",)]
+    assert transfer.state() == "paused"
     transfer("resume", "job")
     transfer.wait_until(runner, lambda: transfer.state() == "following")
 

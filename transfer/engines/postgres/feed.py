@@ -17,9 +17,9 @@ from transfer.engines.postgres.growth import Mark, Snapshot
 from transfer.engines.postgres.pgoutput import Stamp, Wanted
 from transfer.engines.postgres.publication import Standing
 from transfer.engines.postgres.slot import Slot
-from transfer.engines.postgres.source import PostgresView
 from transfer.engines.postgres.stream import spelled
 from transfer.engines.postgres.tail import Tail
+from transfer.engines.postgres.view import PostgresView
 from transfer.engines.protocols import Choose, View
 from transfer.errors import Failed, TransferError
 from transfer.model.tables import Table, TableName

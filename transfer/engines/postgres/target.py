@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -21,6 +22,9 @@ from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
+
+if TYPE_CHECKING:
+    from transfer.engines.postgres.arrow_reader import ArrowReader
 
 _HOLD_OFF = "SET LOCAL session_replication_role = replica"
 _HOLD_OFF_IF_ALLOWED = (
@@ -237,23 +241,33 @@ class PostgresSession(SqlTables):
         return deleting.delete(self._connection, self._relations[table.name], table, batches)
 
     def read(self, table: Table) -> Batches:
-        from transfer.engines.postgres.arrow_reader import ArrowReader
-
         self._relation(table)
-        found = self._relations[table.name].table
-        columns = tuple(replace(found.column(c.name), type=c.type) for c in table.columns)
-        table, held = replace(table, columns=columns), self._relations[table.name]
-        # In ranges of pages, each small enough to be packed.
-        # Asked apart, since this session may be in the middle of writing what is read here.
-        with closing(Connection(self._connection.server)) as apart:
+        held = self._relations[table.name]
+        columns = tuple(replace(held.table.column(c.name), type=c.type) for c in table.columns)
+        table, (apart, reader), habits = replace(table, columns=columns), self._readers, Habits()
+        try:
+            # In ranges of pages, each small enough to be packed.
             pages = chunks.by_page(apart, held, chunks.estimate(apart, held), _PACKED_ROWS)
-        with closing(ArrowReader(self._connection.server)) as reader:
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            habits = Habits()
             for number in range(pages.chunks):
                 yield from reader.read_fast(
                     table, chunks.rows_of(held, [pages.span(number)]), habits
                 )
+            reader.execute("ROLLBACK")
+        except BaseException:
+            self._close_readers()
+            raise
+
+    @cached_property
+    def _readers(self) -> "tuple[Connection, ArrowReader]":
+        """Apart, since this session may be writing what is read. Kept, since ADBC connects slowly."""
+        from transfer.engines.postgres.arrow_reader import ArrowReader
+
+        return Connection(self._connection.server), ArrowReader(self._connection.server)
+
+    def _close_readers(self) -> None:
+        for each in vars(self).pop("_readers", ()):
+            each.close()
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         relation = self._relation(table)
@@ -269,4 +283,5 @@ class PostgresSession(SqlTables):
         return self.dialect.names(column.name for column in table.columns)
 
     def close(self) -> None:
+        self._close_readers()
         self._connection.close()
