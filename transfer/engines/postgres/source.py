@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack, closing
 from time import monotonic, sleep
-from typing import TYPE_CHECKING
 
 from transfer.engines.dialect import qualified, quote
 from transfer.engines.feeds import Feed
@@ -22,9 +21,6 @@ from transfer.engines.protocols import Choose, Options
 from transfer.errors import Failed, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
-
-if TYPE_CHECKING:
-    pass
 
 _ACCESS = """
     SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT'),
