@@ -1,0 +1,229 @@
+"""The faults. Each counts itself only if it struck a live attempt, or fell between two."""
+
+import re
+import signal
+import time
+from functools import partial
+
+from campaign.case import RESUME, START
+from campaign.judge import require
+from campaign.proxy import Cut
+from campaign.reading import holders
+from tests.support.command import KILLED
+from tests.support.servers import wait_for
+
+_CHUNK_POINTS = ["before-fence", "before-commit", "after-commit", "before-tracking"]
+_NO_ROOM = re.compile(r"No space|disk is full|too large|disk I/O", re.I)
+
+
+def _point(case):
+    """One that the next command is likely to pass."""
+    verb, job, pick = case.next[0], case.shape.job, case.random.choice
+    once, often = ["take-over", "finalize", "verify"], []
+    if verb == "start":
+        once = ["plan", "prepare", "create-tables"]
+        often += ["extract"] * 2 * (job == "staged")
+    elif verb != "resume" or "--repair" in case.next:
+        once += ["repair"] * 2
+    if job == "feed" and verb != "start":
+        once += ["round", "before-acknowledge"]
+    if verb == "follow":
+        often += ["round", "before-commit", "before-acknowledge"] * 2
+    elif verb != "sync" and not case.completed_once:
+        often += _CHUNK_POINTS * 3
+    point = pick(once + often)
+    return f"{point}:{case.random.randint(1, 3) if point in often else 1}"
+
+
+def _frozen(case, at_random=None):
+    """The next command, stopped dead within its attempt. None if it ended first."""
+    if case.random.random() < 0.3 if at_random is None else at_random:
+        runner = case.spawn(case.next)
+        case.wait(runner, lambda: case.tracking.in_attempt(runner))
+        instant = time.monotonic() + case.random.random() ** 2 * 0.3
+        case.wait(runner, lambda: time.monotonic() > instant)
+        runner.signal(signal.SIGSTOP)
+        wait_for(lambda: runner.ended or runner.frozen, every=0.002)
+    else:
+        runner = case.spawn(case.next, f"{_point(case)}:freeze")
+        case.wait(runner, lambda: runner.frozen)
+    if runner.ended or not case.tracking.in_attempt(runner):
+        runner.thaw()
+        case.conclude(runner)
+        return None
+    if case.random.random() < 0.2:
+        case.write()
+    return runner
+
+
+def kill_at_point(case):
+    runner = case.spawn(case.next, _point(case))
+    case.wait(runner)
+    if struck := runner.poll() == KILLED:
+        case.count("kill -9 at a failure point")
+    case.conclude(runner, struck)
+
+
+def kill_at_random(case):
+    if runner := _frozen(case, at_random=True):
+        runner.signal(signal.SIGKILL)
+        case.count("kill -9 at a random instant")
+        case.conclude(runner, struck=True)
+
+
+def cut(case, role, when):
+    most = 60 if when == "anywhere" else 6
+    proxy = case.hosts[role].proxy
+    # The longest delay outlasts the pause before a retry, so the commit arrives in the next attempt.
+    planned = Cut(when, case.random.randint(1, most), case.random.choice([0, 0.1, 0.55]))
+    runner = case.spawn(case.next)
+    if role == "tracking":
+        case.wait(runner, lambda: case.tracking.in_attempt(runner))
+    proxy.cut = planned
+    case.wait(runner)
+    struck, proxy.cut = planned.struck, None
+    if struck:
+        case.count(f"{role} connection cut {when}{' a commit' * (when != 'anywhere')}")
+    case.conclude(runner, struck)
+
+
+def restart(case, role, mode):
+    if runner := _frozen(case):
+        case.count(f"{role} server restarted, {mode}")
+        # Woken at once, since a fast shutdown waits for whoever is reading its log.
+        case.hosts[role].restart(mode, meanwhile=runner.thaw)
+        case.conclude(runner, struck=True)
+
+
+def fill_disk(case, place):
+    if not (runner := _frozen(case)):
+        return
+    disk = case.world.disks[place]
+    with disk.full(runner, spare=case.random.choice([0, 0, 8192, 32768])):
+        runner.thaw()
+        # A runner that waits for room, or never needs any, is given it back.
+        deadline = time.monotonic() + 2
+        case.wait(runner, lambda: time.monotonic() > deadline)
+    case.wait(runner)
+    if struck := bool(_NO_ROOM.search(runner.err)):
+        where = {"target": " under the target", "home": " under TRANSFER_HOME"}[place]
+        case.count(f"disk full{where * disk.mounted} ({disk.method})")
+    case.conclude(runner, struck)
+
+
+def replace(case):
+    """Freezes a runner, lets another take the job from another home, and wakes the first."""
+    proxy = case.hosts["target"].proxy if "target" in case.hosts else None
+    if proxy:
+        proxy.hides_names = case.random.random() < 0.5
+    if old := _frozen(case):
+        _replace(case, old)
+    if proxy:
+        proxy.hides_names = False
+
+
+def _replace(case, old):
+    home, then = case.tracking, case.look()
+    if then is None or not holders(then):
+        # With no ledger there is nothing to take over yet.
+        old.thaw()
+        case.conclude(old)
+        return
+    case.tracking = case.tracking_in(f"home-{len(case.story)}")
+    if case.shape.job == "staged":
+        case.judge.causes.add("staging-gone")
+    if "tracking" in case.hosts:
+        # As the server does to a machine that has stopped answering, which frees the job's lock.
+        case.hosts["tracking"].proxy.cut_all()
+        case.hosts["tracking"].proxy.drain()
+    else:
+        case.run("create", "job.toml")
+    new = case.spawn(RESUME, case.random.choice(["take-over", "after-commit:1", "verify"]))
+    # It would wait for as long as the first holds a lock that it needs.
+    case.wait(new, lambda: "Trying again" in new.err)
+    new.signal(signal.SIGKILL)
+    code, taken = case.result(new).code, case.look()
+    require(code in (0, 1, 3, KILLED), f"exit {code}")
+    if taken is None or holders(taken) == holders(then):
+        case.count("runner frozen, its replacement kept out, and woken")
+        case.tracking = home
+        old.thaw()
+        case.conclude(old, struck=True)
+        return
+    if holders(then) == holders(case.seen):
+        # It had not yet taken the ledger, so it is the later of the two, and may rightly go on.
+        case.count("runner frozen, overtaken before it had the ledger, and woken")
+        case.tracking, case.seen = home, taken
+        old.thaw()
+        case.conclude(old, struck=True)
+        return
+    case.count("runner frozen, replaced and woken")
+    old.thaw()
+    # Nothing leads a follower any more, so give it something to commit.
+    if old.words[0] == "follow":
+        case.write()
+    wait_for(lambda: old.ended or old.words[0] != "follow" or case.look() != taken)
+    if old.words[0] == "follow":
+        old.signal(signal.SIGTERM)
+    result = case.result(old)
+    case.seen = case.look()
+    require(case.seen == taken, "a runner that had been replaced changed the target")
+    if result.code == 0 and old.words[0] != "follow":
+        case.judge.exact(taken, old.oldest)
+    case.next, case.remedies, case.finished = RESUME, [], False
+
+
+def write(case):
+    case.write()
+    case.count("source written between attempts")
+
+
+def rewrite(case):
+    case.workload.rewrite()
+    if case.shape.job != "feed":
+        case.judge.causes.add("source-changed")
+    case.count("VACUUM FULL between attempts")
+
+
+def alter(case):
+    case.workload.alter()
+    case.judge.causes |= {"schema-changed"} | (
+        {"source-changed"} if case.shape.job != "feed" else set()
+    )
+    case.count("DDL between attempts")
+
+
+def delete_tracking(case):
+    case.tracking.delete()
+    case.count("tracking database deleted")
+    case.run("create", "job.toml")
+
+
+def striking(case):
+    """By family, the faults that can strike this case's next command."""
+    roles = list(case.hosts)
+    committing = [role for role in roles if role != "source"]
+    on_disk = case.shape.target != "mariadb"
+    return {
+        "kill": [kill_at_point, kill_at_point, kill_at_random],
+        "replace": [replace],
+        "cut": [
+            *(partial(cut, role=role, when="anywhere") for role in roles),
+            *(
+                partial(cut, role=role, when=when)
+                for role in committing
+                for when in ("before", "during", "after")
+            ),
+        ],
+        "restart": [partial(restart, role=r, mode=m) for r in roles for m in ("fast", "immediate")],
+        "disk": [partial(fill_disk, place=place) for place in ["home", *["target"] * on_disk]],
+    }
+
+
+BETWEEN = {"write": write, "vacuum": rewrite, "ddl": alter, "tracking": delete_tracking}
+WEIGHTS = {"kill": 9, "replace": 3, "cut": 5, "restart": 3, "disk": 2}
+
+
+def is_between_attempts(case):
+    unfinished = case.tracking.state() not in (None, "completed")
+    return unfinished and not case.remedies and case.next != START

@@ -1,0 +1,62 @@
+"""The promise, as checks on how each command ended and what it left in the target."""
+
+import shlex
+
+from campaign.reading import copied
+
+
+class Violation(Exception):
+    pass
+
+
+def require(condition, otherwise):
+    if not condition:
+        raise Violation(otherwise)
+
+
+class Judge:
+    def __init__(self, workload, staged):
+        self._workload, self._staged = workload, staged
+        self.causes = {"wrong-phase"} if staged else set()
+        """The refusals for which the case has given a reason. Any other is a violation."""
+        self._floor = 0
+
+    def _moments(self, tables):
+        rows = copied(tables)
+        return [n for n, state in enumerate(self._workload.states) if state == rows]
+
+    def oldest_allowed(self, verb, before):
+        """The earliest state of the source that a command beginning now may end with."""
+        # Staged files, and a load that had finished, rightly hold an earlier moment.
+        if verb == "resume" and (self._staged or self._moments(before)):
+            return self._floor
+        return self._workload.latest
+
+    def exact(self, after, oldest):
+        moments = self._moments(after)
+        require(moments, f"the target equals no state of the source: {self._nearest(after)}")
+        recent = [moment for moment in moments if moment >= oldest]
+        require(recent, f"the target holds state {moments[-1]}, and should hold {oldest} or later")
+        self._floor = recent[0]
+
+    def _nearest(self, after):
+        return {
+            table: [n for n, state in enumerate(self._workload.states) if state.get(table) == rows]
+            for table, rows in copied(after).items()
+        }
+
+    def refusal(self, result, before, after, struck):
+        """Returns the commands that it names, one for each distinct remedy."""
+        groundless = set(result.codes) - self.causes - ({"already-running"} if struck else set())
+        require(not groundless, f"refused as {sorted(groundless)}, for which there was no cause")
+        # A runner that a fault made retry is refused after its own earlier commits, and says so.
+        if not (struck and "What was committed is kept." in result.err):
+            require(after == before, "the command was refused, and yet changed the target")
+        remedies = dict.fromkeys(reason["remedy"] for reason in result.json["reasons"])
+        return [_command(remedy) for remedy in remedies]
+
+
+def _command(remedy):
+    _, found, line = remedy.partition(":  transfer ")
+    require(found, f"the remedy names no command: {remedy}")
+    return shlex.split(line.splitlines()[0])

@@ -1,0 +1,46 @@
+"""Safeguards that the campaign can take out of a forked runner, to show that it then fails."""
+
+from contextlib import contextmanager
+
+
+def _no_epoch_check():
+    from transfer.engines.ledger import Ledger
+
+    @contextmanager
+    def unfenced(ledger, epoch, checked=lambda: None):
+        with ledger._session.transaction():
+            yield
+            checked()
+
+    _replace(Ledger, "fenced", unfenced)
+
+
+def _no_shared_transaction():
+    from transfer.engines.ledger import Ledger
+
+    add_chunk = Ledger.add_chunk
+
+    def after_the_rows(ledger, entry):
+        ledger._sql("COMMIT")
+        ledger._sql("BEGIN")
+        add_chunk(ledger, entry)
+
+    _replace(Ledger, "add_chunk", after_the_rows)
+
+
+def _no_proof():
+    from transfer.run import check
+
+    _replace(check, "proved", lambda *_: True)
+
+
+def _replace(owner, name, new):
+    assert hasattr(owner, name), f"{name} has moved, so this mutation would change nothing"
+    setattr(owner, name, new)
+
+
+MUTATIONS = {
+    "epoch-check": _no_epoch_check,
+    "shared-transaction": _no_shared_transaction,
+    "proof": _no_proof,
+}

@@ -1,0 +1,89 @@
+"""The servers, proxies and disks that one case after another uses. Each starts when first needed."""
+
+import os
+import shutil
+import signal
+from contextlib import ExitStack, closing
+
+import psycopg
+
+from campaign.disk import Disk
+from campaign.proxy import Proxy
+from tests.engines.mariadb import Mariadb, MariadbServer
+from tests.support.databases import Duckdb, Postgres, Sqlite
+from tests.support.servers import PostgresServer, wait_for
+
+FILES = {"sqlite": Sqlite, "duckdb": Duckdb}
+
+
+class PostgresHost:
+    def __init__(self, disk=None):
+        self.server, self._options = PostgresServer(), ""
+        self.port, self.proxy = self.server.port, Proxy(self.server.port)
+        if disk and disk.mounted:
+            space = disk.folder / "tablespace"
+            space.mkdir()
+            shutil.chown(space, self.server.user or os.geteuid())
+            with psycopg.connect(self.server.url("postgres"), autocommit=True) as admin:
+                admin.execute(f"CREATE TABLESPACE small LOCATION '{space}'")
+            self._options = "TABLESPACE small"
+
+    def database(self):
+        return Postgres(self.server, self._options)
+
+    def restart(self, mode, meanwhile):
+        lock = self.server.data / "postmaster.pid"
+        postmaster = int(lock.read_text().split()[0])
+        os.kill(postmaster, signal.SIGINT if mode == "fast" else signal.SIGQUIT)
+        meanwhile()
+        wait_for(lambda: not lock.exists())
+        self.server.start()
+
+    def close(self):
+        self.proxy.close()
+        self.server.close()
+
+
+class MariadbHost:
+    def __init__(self):
+        self.server = MariadbServer()
+        self.port = self.server.address.port
+        self.proxy = Proxy(self.port)
+
+    def database(self):
+        return Mariadb(self.server)
+
+    def restart(self, mode, meanwhile):
+        (self.server.stop if mode == "fast" else self.server.kill)()
+        meanwhile()
+        self.server.start()
+
+    def close(self):
+        self.proxy.close()
+        self.server.close()
+
+
+class World:
+    def __init__(self, may_mount=True):
+        self._stack, self._hosts = ExitStack(), {}
+        self.disks = {place: self._own(Disk(may_mount)) for place in ("target", "home")}
+
+    def _own(self, thing):
+        return self._stack.enter_context(closing(thing))
+
+    def host(self, role, engine):
+        """None for an engine that has no server."""
+        if engine in FILES:
+            return None
+        if (role, engine) not in self._hosts:
+            made = PostgresHost(self.disks.get(role)) if engine == "postgres" else MariadbHost()
+            self._hosts[role, engine] = self._own(made)
+        return self._hosts[role, engine]
+
+    def close(self):
+        self._stack.close()
+
+
+def proxied(database, host):
+    """The URL that the product is given. The campaign's own drivers go straight to the server."""
+    return database.url.replace(f":{host.port}/", f":{host.proxy.port}/") if host else database.url
