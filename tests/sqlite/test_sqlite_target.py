@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support import shop
+from transfer.engines.sqlite.database import Connection
+from transfer.errors import Failed
 
 
 def test_values_arrive_in_the_forms_that_sqlite_users_expect(transfer, postgres, sqlite):
@@ -30,3 +34,11 @@ def test_a_table_that_would_ignore_or_convert_rows_does_not(transfer, duck, sqli
     assert 'column "s"' in transfer.start(duck, sqlite, expect=1).err
     sqlite.run("DROP TABLE t", "CREATE TABLE t (s TEXT UNIQUE ON CONFLICT IGNORE)")
     assert "UNIQUE" in transfer.start(duck, sqlite, expect=1).err
+
+
+def test_a_full_disk_is_not_taken_for_a_damaged_file(sqlite):
+    connection = Connection(sqlite.path, "rwc", 1, "target")
+    connection.script("CREATE TABLE t (a); PRAGMA max_page_count = 3")
+    with pytest.raises(Failed, match="The disk is full under the target"):
+        connection.query("INSERT INTO t VALUES (zeroblob(100000))")
+    connection.close()

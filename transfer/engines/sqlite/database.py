@@ -32,6 +32,12 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
             remedy = "Try again when it has finished, or raise --lock-timeout."
             kind = ViewLost if role == "source" else Blocked
             raise kind(f"Another process keeps {path} locked.", remedy) from None
+        if "disk is full" in message:
+            raise Failed(
+                f"The disk is full under the {role} {path}.", "Make room, then resume."
+            ) from None
+        if "disk I/O error" in message:
+            message = "disk I/O error."
         if isinstance(error, dbapi.IntegrityError) or "Failed to reset" in message:
             message = "a row breaks the table's key, or a UNIQUE, NOT NULL or CHECK constraint."
             message += " If the source has dropped one, start --clear-target makes the table anew."
