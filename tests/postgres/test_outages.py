@@ -165,3 +165,24 @@ def test_two_jobs_that_start_at_once_cannot_share_a_table(transfer, sqlite, post
     slow.signal(signal.SIGCONT)
     assert slow.wait(3).codes == ["table-owned"]
     assert postgres.contents() == sqlite.contents()
+
+
+def test_rows_that_another_runner_commits_during_the_check_are_not_blamed_on_the_source(
+    transfer, postgres, other_postgres
+):
+    shop.fill_dense(postgres)
+    transfer.interrupt(postgres, other_postgres, *shop.CHUNKS)
+    # The cheap proof then fails, and the rows are compared.
+    postgres.run("UPDATE dense SET n = n")
+    with postgres.connect() as blocker, blocker.transaction():
+        blocker.execute("LOCK TABLE dense")
+        checking = transfer.spawn("resume", "job", "--json")
+        wait_for(
+            lambda: postgres.one(
+                "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'dense'::regclass"
+            )
+        )
+        other_postgres.run(
+            "UPDATE _transfer_runs SET epoch = epoch + 1", "INSERT INTO dense VALUES (999, 0, '')"
+        )
+    assert checking.wait(3).codes == ["already-running"]

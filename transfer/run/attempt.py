@@ -20,19 +20,26 @@ from transfer.run.plan import Plan, plan
 from transfer.run.prepare import begin_run, create_tables
 from transfer.run.tuning import tune_workers
 from transfer.run.verify import verify_counts
-from transfer.safety.reasons import ledger_gone
+from transfer.safety.reasons import Refused, already_running, ledger_gone
 
 
 def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
     """`reached` is the run's phase in the tracking database. Returns what was repaired."""
     if reached is not Phase.PLAN and not context.holding:
         context.target.evict(context.run)
-    with context.session(write=False) as (session, ledger):
-        if books := ledger.books():
-            context.enter("check")
-            finding = check(context, session, books, order)
-        else:
-            view, new = first_plan(context, session, reached, order.clear)
+    books = None
+    try:
+        with context.session(write=False) as (session, ledger):
+            if books := ledger.books():
+                context.enter("check")
+                finding = check(context, session, books, order)
+            else:
+                view, new = first_plan(context, session, reached, order.clear)
+    except Refused:
+        # Rows that another runner committed meanwhile must not be blamed on the source.
+        if books and _moved_on(context, books):
+            raise already_running("it wrote to the target during the check") from None
+        raise
 
     repaired = []
     if not books:
@@ -54,6 +61,11 @@ def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
                 return repaired
     # The feed has yet to be read. A new one is made only now that the ledger can say whose it is.
     return repaired + attempt(context, order, Phase.PREPARE)
+
+
+def _moved_on(context: Context, judged: Books) -> bool:
+    with context.session(write=False) as (_, ledger):
+        return ledger.books() != judged
 
 
 def first_plan(
