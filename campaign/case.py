@@ -134,8 +134,8 @@ class Case:
     def conclude(self, runner, struck=False):
         """Judges how the command ended, and decides on the next."""
         result = self.result(runner)
-        for host in self.hosts.values():
-            host.proxy.drain()
+        for role in self.hosts.keys() - {"source"}:
+            self.hosts[role].proxy.drain()
         before, self.seen = self.seen, everything(self._target, self.shape.target)
         remedies, self.remedies, self.finished, self.next = self.remedies, [], False, RESUME
         if result.code == 0:

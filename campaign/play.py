@@ -77,9 +77,7 @@ def _strike(case, families):
             follows = case.shape.job == "feed" and random.random() < 0.5
             case.next = ["follow" if follows else "sync", "job"]
         random.choice(strikes[_draw(random, WEIGHTS, usable)])(case)
-        while (
-            between and not case.finished and random.random() < 0.45 and is_between_attempts(case)
-        ):
+        while between and not case.finished and random.random() < 0.5 and is_between_attempts(case):
             random.choice(between)(case)
 
 
@@ -90,7 +88,7 @@ def _finish(case):
     require(case.finished, "left alone, the run did not end")
 
 
-def run_lane(campaign, faults, lane=0, lanes=1):
+def run_lane(campaign, faults, lane, lanes):
     """Plays every `lanes`th case, on servers of its own, until `faults` have struck."""
     total, numbers = Report(), count(lane, lanes)
     with closing(World()) as world:
