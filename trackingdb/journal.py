@@ -117,9 +117,13 @@ class Journal:
 
     def add_repair(self, table_number: int, missing: int, extra: int, different: int) -> None:
         counts = {"missing": missing, "extra": extra, "different": different}
+        mine = repairs.c.attempt == self._attempt, repairs.c.table_number == table_number
         with transaction(self._engine) as db:
-            row = {"attempt": self._attempt, "table_number": table_number, **counts}
-            db.execute(insert(repairs).values(row))
+            # One attempt of `follow` can repair a table many times.
+            sums = {name: repairs.c[name] + count for name, count in counts.items()}
+            if not db.execute(update(repairs).where(*mine).values(sums)).rowcount:
+                row = {"attempt": self._attempt, "table_number": table_number, **counts}
+                db.execute(insert(repairs).values(row))
 
     def add_round(
         self,

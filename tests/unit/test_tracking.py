@@ -6,7 +6,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import make_url, text
 
 from trackingdb import schema
-from trackingdb.database import TrackingError
+from trackingdb.database import TrackingError, now
+from trackingdb.journal import Journal
+from trackingdb.states import State
 from trackingdb.store import Store
 
 
@@ -44,3 +46,16 @@ def test_looking_at_a_lock_never_keeps_a_runner_out(url):
                 assert (held, other, store.is_held("job")) == (True, True, True)
     assert all(look.exception() is None for look in looks)
     assert not store.is_held("job")
+
+
+def test_repairs_of_one_table_within_one_attempt_add_up(url):
+    store = Store(url)
+    described = {"definition": {"settings": {}}, "source": "a", "target": "b"}
+    journal = Journal(
+        store, store.begin_run("job", "load", State.CREATED, now(), **described), "follow"
+    )
+    journal.add_repair(1, missing=1, extra=2, different=3)
+    journal.add_repair(1, missing=10, extra=0, different=30)
+    with store.engine.connect() as connection:
+        found = connection.execute(text("SELECT missing, extra, different FROM repairs")).all()
+    assert found == [(11, 2, 33)]
