@@ -8,7 +8,7 @@ from contextlib import closing
 
 from campaign.faults import WEIGHTS
 from campaign.mutations import MUTATIONS
-from campaign.play import ENGINES, FAMILIES, JOBS, Campaign, play, run_lane
+from campaign.play import ENGINES, FAMILIES, JOBS, STRIKES, Campaign, play, run_lane
 from campaign.report import Report
 from campaign.world import World
 from tests.support.servers import MissingServer
@@ -21,13 +21,14 @@ def _arguments():
     add("--faults", type=int, default=100, help="go on until this many have struck")
     add("--case", type=int, help="play this case alone")
     add("--lanes", type=int, default=2, help="cases played at once, each on its own servers")
+    add("--strikes", type=int, default=STRIKES, help="commands to strike in each case")
     add("--only", nargs="+", choices=FAMILIES, default=FAMILIES, help="families of faults")
     add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
     add("--jobs", nargs="+", choices=JOBS, default=JOBS)
     add("--without", choices=MUTATIONS, help="take a safeguard out, to see the campaign fail")
     given = parser.parse_args()
-    if min(given.faults, given.lanes) < 1:
-        parser.error("--faults and --lanes must be at least 1")
+    if min(given.faults, given.lanes, given.strikes) < 1:
+        parser.error("--faults, --lanes and --strikes must be at least 1")
     if not set(given.only) & set(WEIGHTS):
         parser.error(f"--only needs one that ends an attempt: {', '.join(WEIGHTS)}")
     if "postgres" not in given.engines:
@@ -37,7 +38,7 @@ def _arguments():
 
 def _run(given):
     chosen = (tuple(each) for each in (given.only, given.engines, given.jobs))
-    campaign = Campaign(given.seed, *chosen, given.without)
+    campaign = Campaign(given.seed, *chosen, given.without, given.strikes)
     if given.case is not None:
         with closing(World()) as world:
             report = play(world, campaign, given.case)

@@ -13,7 +13,7 @@ from tests.support.command import KILLED
 from tests.support.servers import wait_for
 
 _CHUNK_POINTS = ["before-fence", "before-commit", "after-commit", "before-tracking"]
-_NO_ROOM = re.compile(r"No space|disk is full|too large|disk I/O", re.I)
+_NO_ROOM = re.compile(r"No space|disk is full|too large|disk I/O|could not write init", re.I)
 
 
 def _point(case):

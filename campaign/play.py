@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import count
 from random import Random
 
+import duckdb
+
 from campaign.case import Case, Shape
 from campaign.faults import BETWEEN, WEIGHTS, is_between_attempts, striking
 from campaign.judge import Violation, require
@@ -18,7 +20,7 @@ JOBS = ("bare", "staged", "feed")
 _SOURCES = {"postgres": 6, "sqlite": 2, "mariadb": 1}
 _TARGETS = {"postgres": 6, "duckdb": 3, "sqlite": 2, "mariadb": 1}
 _TRACKERS = {"postgres": 1, "sqlite": 1}
-_STRIKES_PER_CASE, _MOST_COMMANDS_TO_FINISH = 8, 6
+STRIKES, _MOST_COMMANDS_TO_FINISH = 8, 6
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Campaign:
     engines: tuple = ENGINES
     jobs: tuple = JOBS
     without: str | None = None
+    strikes: int = STRIKES
 
     def replay(self, number):
         words = [f"scripts/campaign --seed {self.seed} --case {number}"]
@@ -37,6 +40,7 @@ class Campaign:
             ("jobs", self.jobs, JOBS),
         ):
             words += [f"--{flag} {' '.join(chosen)}"] * (chosen != usual)
+        words += [f"--strikes {self.strikes}"] * (self.strikes != STRIKES)
         return " ".join(words + [f"--without {self.without}"] * bool(self.without))
 
     def shape(self, random):
@@ -57,21 +61,22 @@ def play(world, campaign, number):
     with closing(Case(world, shape, random, campaign.without)) as case:
         case.set_up()
         try:
-            _strike(case, campaign.families)
+            _strike(case, campaign)
             _finish(case)
         # The forked command asserts that there is no traceback, and each wait that it ends.
-        except (Violation, AssertionError) as error:
+        # A target file that its own driver cannot open is a violation too.
+        except (Violation, AssertionError, duckdb.IOException) as error:
             lines = [f"VIOLATION: {error}", f"To replay:  {campaign.replay(number)}", str(shape)]
             report.violations.append("\n".join([*lines, *case.story]))
         report.add_case(case)
     return report
 
 
-def _strike(case, families):
-    random, strikes = case.random, striking(case)
+def _strike(case, campaign):
+    random, strikes, families = case.random, striking(case), campaign.families
     usable = [family for family in families if strikes.get(family)]
     between = [fault for family, fault in BETWEEN.items() if family in families]
-    for _ in range(_STRIKES_PER_CASE * bool(usable)):
+    for _ in range(campaign.strikes * bool(usable)):
         if case.finished:
             case.write()
             follows = case.shape.job == "feed" and random.random() < 0.5

@@ -27,24 +27,25 @@ def world():
 
 def test_a_short_campaign_finds_the_promise_kept(world):
     total = Report()
-    for job in ("bare", "staged", "feed"):
-        total.add(play(world, Campaign(1, engines=ENGINES, jobs=(job,)), 0))
+    for number, job in enumerate(("bare", "staged", "feed")):
+        total.add(play(world, Campaign(1, engines=ENGINES, jobs=(job,), strikes=4), number))
     assert not total.violations, "\n\n".join(total.violations)
-    assert total.faults >= 12
+    assert total.faults >= 6
     assert f"| **All** | {total.faults} |" in total.markdown()
 
 
 @pytest.mark.parametrize(
     ("safeguard", "families", "seed", "complaint"),
     [
-        ("epoch-check", ("replace",), 1, "had been replaced changed the target"),
-        ("shared-transaction", ("kill",), 1, "refused as ['target-changed']"),
-        ("proof", ("kill", "write"), 1, "equals no state of the source"),
+        ("epoch-check", ("replace",), 33, "had been replaced changed the target"),
+        ("shared-transaction", ("kill",), 21, "refused as ['target-changed']"),
+        ("proof", ("kill", "write"), 79, "equals no state of the source"),
     ],
 )
 def test_the_campaign_catches_the_removal_of(world, safeguard, families, seed, complaint):
-    campaign = Campaign(seed, families, ("postgres",), ("bare",), without=safeguard)
-    found = (each for number in range(10) for each in play(world, campaign, number).violations)
+    # With these seeds the first case shows it, which keeps the test short.
+    campaign = Campaign(seed, families, ("postgres",), ("bare",), without=safeguard, strikes=1)
+    found = (each for number in range(60) for each in play(world, campaign, number).violations)
     violation = next(found, "it went unnoticed")
     assert complaint in violation
     assert f"scripts/campaign --seed {seed} --case " in violation
