@@ -52,10 +52,11 @@ def test_the_campaign_catches_the_removal_of(world, safeguard, families, seed, c
 
 
 def test_with_no_tmpfs_a_limit_on_file_sizes_stands_in_for_a_full_disk():
+    # This seed freezes the runner at a failure point, so that it still has rows to write.
     shape = Shape("bare", "sqlite", "sqlite", "sqlite", workers=1)
     with (
         closing(World(may_mount=False)) as world,
-        closing(Case(world, shape, Random(1), None)) as case,
+        closing(Case(world, shape, Random(6), None)) as case,
     ):
         case.set_up()
         faults.fill_disk(case, "target")
