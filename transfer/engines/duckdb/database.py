@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import duckdb
 
@@ -51,6 +52,8 @@ class Connection:
         }
         what = f"the {role} {path}"
         with embedded.explained(what):
+            if write and not path.exists():
+                _create(path, settings)
             try:
                 connection = cls(
                     embedded.open_database(str(path), not write, **settings),
@@ -139,6 +142,17 @@ class Connection:
                 *arrays, flags = batch.columns
                 values.raise_flagged(table, arrays, flags, values.INTERVAL_TOO_LONG)
                 yield values.conform(table, arrays)
+
+
+def _create(path: Path, settings: dict[str, str]) -> None:
+    """Under another name, since a file with half a header could never be opened again."""
+    new = path.with_name(f".{uuid4().hex}.duckdb")
+    try:
+        embedded.open_database(str(new), False, **settings).close()
+        if not path.exists():
+            new.rename(path)
+    finally:
+        new.unlink(missing_ok=True)
 
 
 def _limit(users: int) -> str:
