@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from bench import capture, mariadb, orders, scale, shapes
+from bench import capture, cpu, mariadb, orders, scale, shapes
 from bench.timing import Timing, race, timed
 from tests.support.command import KILLED, SCRIPT
 from tests.support.databases import Duckdb, Postgres
@@ -192,7 +192,15 @@ def _verify_steps(bench, engine):
 CASES = (
     {
         case.__name__.replace("_", "-"): case
-        for case in (to_duckdb, to_postgres, mariadb_to_duckdb, resume, verify, *capture.CASES)
+        for case in (
+            to_duckdb,
+            to_postgres,
+            mariadb_to_duckdb,
+            resume,
+            verify,
+            cpu.profile,
+            *capture.CASES,
+        )
     }
     | shapes.CASES
     | scale.CASES

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 from tests.support import shop
 
 
@@ -44,3 +47,15 @@ def test_a_ledger_from_a_newer_release_is_left_alone(transfer, sqlite, duck):
     transfer.interrupt(sqlite, duck, *shop.CHUNKS)
     duck.run("UPDATE _transfer_runs SET format = 999")
     assert "newer release" in transfer("resume", "job", expect=1).err
+
+
+def test_a_file_that_could_not_be_made_whole_is_not_left_behind(tmp_path):
+    opening = f"""
+import resource, pathlib
+from transfer.engines.duckdb.database import Connection
+from transfer.engines.protocols import Options
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+folder = pathlib.Path({str(tmp_path)!r})
+Connection.open("target", folder / "new.duckdb", True, Options(1, 1, folder), 1)"""
+    done = subprocess.run([sys.executable, "-B", "-c", opening], capture_output=True, text=True)
+    assert ("The disk is full" in done.stderr, list(tmp_path.iterdir())) == (True, [])

@@ -149,8 +149,10 @@ def _create(path: Path, settings: dict[str, str]) -> None:
     new = path.with_name(f".{uuid4().hex}.duckdb")
     try:
         embedded.open_database(str(new), False, **settings).close()
-        if not path.exists():
-            new.rename(path)
+        # Unlike a rename, a link cannot replace a file that another job has just made. Where there
+        # are no links, DuckDB makes the file in place.
+        with suppress(OSError):
+            path.hardlink_to(new)
     finally:
         new.unlink(missing_ok=True)
 
