@@ -34,7 +34,6 @@ def resume_and_check(transfer, source, target):
     ],
 )
 @pytest.mark.per_target
-@pytest.mark.main_pairs
 def test_a_kill_at_any_named_point_resumes_exactly(transfer, source, target, point):
     """Trap A8 among them."""
     shop.fill(source)

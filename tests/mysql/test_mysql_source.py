@@ -144,14 +144,15 @@ def test_a_keyless_table_whose_rows_have_shifted_is_repaired(transfer, mariadb, 
 
 def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mariadb, open_view):
     mariadb.run("CREATE TABLE t (n int PRIMARY KEY, s longtext)")
-    mariadb.insert("t", [(n, None) for n in range(80)])
+    # More than the reader and the sockets hold between them, or the cut would come too late.
+    mariadb.insert("t", [(n, None) for n in range(120)])
     mariadb.run("UPDATE t SET s = REPEAT('x', 1000000)")
     view, table = open_view()
     mariadb.run("INSERT INTO t VALUES (-1, '')")
     batches = view.reader(False).read(table, Span())
     next(batches)
     batches.close()
-    assert view.describe(table.name)[1].rows == 80
+    assert view.describe(table.name)[1].rows == 120
     batches = view.reader(False).read(table, Span())
     next(batches)
     mariadb.cut_connections()
