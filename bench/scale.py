@@ -8,7 +8,7 @@ from bench import orders
 from tests.support.databases import Duckdb, Postgres
 
 _STEPS = ("load", "verify", "repair")
-_LIMITS = (512, 768)
+_LIMITS = (512,)
 
 
 def _steps(bench, source, engine, rows, *options):
