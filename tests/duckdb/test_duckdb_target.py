@@ -1,7 +1,14 @@
 import subprocess
 import sys
+from contextlib import closing
+
+import pyarrow as pa
 
 from tests.support import shop
+from transfer.engines.duckdb.target import DuckdbTarget
+from transfer.engines.protocols import Options
+from transfer.job.urls import resolve
+from transfer.model.tables import TableName
 
 
 def test_a_file_open_elsewhere_is_named_and_loses_nothing(transfer, sqlite, duck):
@@ -59,3 +66,12 @@ folder = pathlib.Path({str(tmp_path)!r})
 Connection.open("target", folder / "new.duckdb", True, Options(1, 1, folder), 1)"""
     done = subprocess.run([sys.executable, "-B", "-c", opening], capture_output=True, text=True)
     assert ("The disk is full" in done.stderr, list(tmp_path.iterdir())) == (True, [])
+
+
+def test_deleting_all_over_a_large_table_does_not_run_out_of_memory(tmp_path, duck):
+    duck.run("CREATE TABLE t AS SELECT range::INTEGER AS id FROM range(50_000_000)")
+    target = DuckdbTarget(resolve("target", duck.url, tmp_path), Options(1, 1, tmp_path))
+    keys = pa.record_batch([pa.array(range(0, 50_000_000, 1000), pa.int32())], names=["c0"])
+    with closing(target.connect("", write=True)) as session, session.transaction():
+        session.delete(session.inspect(TableName("main", "t")).table, [keys])
+    assert duck.one("SELECT count(*) FROM t") == 49_950_000

@@ -14,6 +14,7 @@ from transfer.engines.dialect import qualified, quote
 from transfer.engines.protocols import BATCH_BYTES, Batches, Options
 from transfer.errors import Blocked, Failed
 from transfer.job.urls import engine_of
+from transfer.model.limits import MIB
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
@@ -23,6 +24,7 @@ NAMED = (
 _KEYS = """
     SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints()
     WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"""
+_ROWS = "SELECT coalesce(sum(estimated_size), 0) FROM duckdb_tables()"
 _OF_ROWS = ("SELECT", "INSERT", "UPDATE", "DELETE", "DESCRIBE", "FROM", "COMMIT")
 Listing = dict[tuple[str, str], list[list[Any]]]
 
@@ -43,7 +45,7 @@ class Connection:
             raise Failed(f"The {role} {path} is not a DuckDB file.")
         settings = {
             # Left alone, DuckDB would keep all that it touches in memory, up to most of the machine's.
-            "memory_limit": _limit(1),
+            "memory_limit": f"{_limit(1)}B",
             # Merging row groups would gather wide rows that were written apart to keep memory low.
             "max_vacuum_tasks": "0",
             "temp_directory": str(options.scratch / role),
@@ -66,8 +68,11 @@ class Connection:
                 holder = str(error).partition(" is held in ")[2].partition(". ")[0]
                 message = f"The {role} {path} is open in {holder or 'another process'}."
                 raise Blocked(message, "Close it there and try again.") from None
-        if users > 1:
-            connection.execute(f"SET memory_limit = '{_limit(users)}'")
+        # A delete takes 8 bytes for every row that lies near it, and those cannot spill.
+        spare = 10 * connection.execute(_ROWS)[0][0] if write else 0
+        if users > 1 or spare:
+            limit = min(_limit(users) + spare, options.budget.embedded or float("inf"))
+            connection.execute(f"SET memory_limit = '{limit}B'")
         return connection
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
@@ -157,8 +162,8 @@ def _create(path: Path, settings: dict[str, str]) -> None:
         new.unlink(missing_ok=True)
 
 
-def _limit(users: int) -> str:
-    return f"{128 + 64 * users}MiB"
+def _limit(users: int) -> int:
+    return (128 + 64 * users) * MIB
 
 
 def _expression(column: Column) -> str:
