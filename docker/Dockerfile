@@ -11,7 +11,7 @@ RUN apt-get update \
 
 FROM base AS test
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends postgresql mariadb-server git \
+    && apt-get install -y --no-install-recommends gcc libc6-dev postgresql mariadb-server git \
     && rm -rf /var/lib/apt/lists/*
 COPY --chown=transfer . /source
 USER transfer
@@ -21,8 +21,11 @@ ENTRYPOINT ["scripts/test"]
 
 FROM base AS product
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[mssql,mysql]" \
-    && rm -rf /source
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && pip install --no-cache-dir --constraint /source/constraints.txt "/source[mssql,mysql]" \
+    && apt-get purge -y --auto-remove gcc libc6-dev \
+    && rm -rf /source /var/lib/apt/lists/*
 USER transfer
 ENV TRANSFER_HOME=/state
 VOLUME /state

@@ -1,13 +1,4 @@
-from contextlib import closing
-
 import pytest
-
-from transfer.engines.postgres.arrow_reader import ArrowReader
-from transfer.engines.postgres.columnar import Habits
-from transfer.engines.postgres.source import PostgresSource
-from transfer.engines.protocols import Options
-from transfer.job.urls import resolve
-from transfer.model.plan import Locking
 
 # A type, a value, and what DuckDB must then print.
 VALUES = [
@@ -183,42 +174,6 @@ def test_a_database_in_another_encoding_arrives_as_the_same_text(
     for target in (postgres, duck):
         transfer.start(latin, target, name=target.__class__.__name__)
         assert target.run("SELECT * FROM t") == [("café",)]
-
-
-def test_packed_columns_read_the_same_as_rows(postgres, tmp_path):
-    values = [value for value in VALUES if value[0] not in ("bytea", "interval")]
-    fill(postgres, values)
-    source = PostgresSource(resolve("source", postgres.url, tmp_path), Options(1, 5, tmp_path))
-    with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
-        table, _ = view.describe(view.evidence.tables[0].name)
-        with closing(ArrowReader(view.server)) as reader:
-            packed, [by_row] = reader.read_packed(table, "t", Habits()), reader.read(table, "t")
-            assert len(reader.read_packed(table, "t WHERE false", Habits())) == 0
-    assert packed.schema == by_row.schema
-    assert packed.to_string(preview_cols=99) == by_row.to_string(preview_cols=99)
-
-
-@pytest.mark.parametrize(
-    ("kind", "value"),
-    [
-        ("text", "chr(1)"),
-        ("text", "chr(2)"),
-        ("text NOT NULL", "chr(2)"),
-        ("text", "repeat('x', 5000)"),
-        ("text NOT NULL", "repeat('x', 5000)"),
-        ("smallint", "-32383"),
-        ("int NOT NULL", "-2122219135"),
-        ("uuid", "repeat('81', 16)::uuid"),
-    ],
-)
-def test_values_that_look_like_the_packing_arrive_as_themselves(
-    transfer, postgres, duck, kind, value
-):
-    postgres.run(f"CREATE TABLE t (v {kind}); INSERT INTO t VALUES ({value}), ({value})")
-    if "NOT NULL" not in kind:
-        postgres.run("INSERT INTO t VALUES (NULL)")
-    transfer.start(postgres, duck)
-    assert duck.contents() == postgres.contents()
 
 
 @pytest.mark.parametrize("kind", ["price", "price[]", "pair"])

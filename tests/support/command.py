@@ -37,7 +37,6 @@ _forks.set_forkserver_preload(
         "transfer.cli.invocation",
         "transfer.cli.foreground",
         "transfer.run.operations",
-        "transfer.engines.postgres.arrow_reader",
         "transfer.engines.postgres.feed",
         "transfer.run.removal",
         "transfer.run.preview",

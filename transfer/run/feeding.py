@@ -13,7 +13,7 @@ from transfer.capture import naming
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Feed, Holding, Logged, Reached
-from transfer.engines.protocols import Options, View
+from transfer.engines.protocols import Options, Source, View
 from transfer.engines.registry import source_for
 from transfer.errors import TransferError
 from transfer.failpoints import failpoint
@@ -62,7 +62,7 @@ def settle(
     failpoint("before-acknowledge")
     # Only now, since the source then discards this part of its log.
     context.feed.acknowledge(reading.reached.position)
-    changes, accounts = reading.changes, done.accounts
+    changes, accounts, named = reading.changes, done.accounts, reading.changes.tables
     context.control.rounds += 1
     context.control.last_transaction = changes.last_transaction or context.control.last_transaction
     compared = {
@@ -88,7 +88,7 @@ def settle(
         totals = {
             each: (account.repaired.rows, account.handled.rejected, account.handled.replaced)
             for each, account in accounts.items()
-            if each in done.differences or account.plan.source.name in changes.tables
+            if each in done.differences or account.plan.source.name in named
         }
         state: dict[str, object] = {"held_bytes": reading.reached.held_bytes}
         state |= {"last_transaction": changes.last_transaction} if changes.transactions else {}
@@ -97,45 +97,47 @@ def settle(
         context.journal.add_round(row, totals, state, context.job.settings.keep_rounds, repaired)
 
 
-def _log_feed(store: Store, record: RunRecord) -> Feed | None:
+def _log_feed(store: Store, record: RunRecord, source: Source | None = None) -> Feed | None:
     """Of a run that may still have something in its source."""
     state = read_feed(store, record.id)
     logged = record.definition["settings"].get("capture") == Capture.LOG
     if not logged or record.phase == Phase.PLAN or (state and state["released"]):
         return None
-    endpoint = endpoint_of("source", record.definition, record.source)
-    source = source_for(endpoint, Options(1, 30, home() / "scratch"))
+    if source is None:
+        endpoint = endpoint_of("source", record.definition, record.source)
+        source = source_for(endpoint, Options(1, 30, home() / "scratch"))
     return source.feed(record.job, record.id) if isinstance(source, Logged) else None
 
 
-def release(store: Store, record: RunRecord) -> None:
-    if feed := _log_feed(store, record):
-        try:
-            with closing(feed):
-                feed.release()
-        except TransferError as error:
-            if isinstance(feed, Holding):
-                error.message += (
-                    f"\nThe source keeps its log until this is run there:\n  {feed.by_hand()}"
-                )
-            raise
+def _let_go(feed: Feed) -> None:
+    try:
+        with closing(feed):
+            feed.release()
+    except TransferError as error:
+        if isinstance(feed, Holding):
+            error.message += (
+                f"\nThe source keeps its log until this is run there:\n  {feed.by_hand()}"
+            )
+        raise
+
+
+def release(store: Store, record: RunRecord, source: Source | None = None) -> None:
+    """Give the `source` if it is at hand, since the record has no password."""
+    if feed := _log_feed(store, record, source):
+        _let_go(feed)
         mark_released(store, record.id)
 
 
 def release_earlier(context: Context, unknown: Iterable[str]) -> None:
     """The feeds of the runs that this one replaces. `unknown` ones are only in the ledger."""
-    records = {run.id: run for run in context.store.all_runs(context.job.name)}
+    job, source = context.job, context.source
+    records = {run.id: run for run in context.store.all_runs(job.name)}
     for run in {*records, *unknown} - {context.run}:
         try:
-            if run in records and records[run].source != str(context.job.source):
-                release(context.store, records[run])
-            elif isinstance(context.source, Logged) and (
-                run not in records or _log_feed(context.store, records[run])
-            ):
-                with closing(context.source.feed(context.job.name, run)) as feed:
-                    feed.release()
-                if run in records:
-                    mark_released(context.store, run)
+            if record := records.get(run):
+                release(context.store, record, source if record.source == str(job.source) else None)
+            elif isinstance(source, Logged):
+                _let_go(source.feed(job.name, run))
         except TransferError as error:
             context.control.notes.append(
                 f"The feed of an earlier run was left in its source. {error.message}"

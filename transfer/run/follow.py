@@ -4,6 +4,7 @@ from dataclasses import replace
 from time import monotonic
 
 from trackingdb.database import now
+from trackingdb.logs import Level
 from trackingdb.states import State
 from transfer.compare.difference import Difference
 from transfer.engines.protocols import View
@@ -49,8 +50,12 @@ def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
                 rounds.run()
         except LoginFailed:
             raise
-        except (Unusual, Failed):
+        except (Unusual, Failed) as error:
             # Such as an index that the source has dropped. If it fails again, that is the end.
+            why = (
+                error.message if isinstance(error, Failed) else "The source's tables have changed."
+            )
+            context.log(Level.BASIC, f"checking every table. {why}")
             context.release_view()
             context.close_feed()
         attempt(context, again, Phase.CATCH_UP)

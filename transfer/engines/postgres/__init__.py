@@ -1,1 +1,1 @@
-"""PostgreSQL: ADBC reads Arrow; psycopg2 runs statements and COPY."""
+"""PostgreSQL: psycopg2 runs statements and COPY, whose rows compiled loops turn into Arrow."""

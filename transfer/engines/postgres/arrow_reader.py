@@ -1,21 +1,25 @@
-"""Reading rows as Arrow through ADBC, and undoing what ADBC does to extreme values."""
+"""Reading rows as Arrow, with the guards that keep extreme values from changing on the way."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from adbc_driver_postgresql import StatementOptions, dbapi
 
 from transfer.engines import values
 from transfer.engines.dialect import quote
-from transfer.engines.postgres import columnar
+from transfer.engines.postgres import native
 from transfer.engines.postgres.connection import Server
-from transfer.engines.protocols import BATCH_BYTES, Batches
+from transfer.engines.postgres.decoding import DAYS_APART, DecodingConnection, NotANumber
+from transfer.engines.postgres.types import to_model
+from transfer.engines.protocols import Batches
 from transfer.model.tables import Column, Table
-from transfer.model.types import Kind
+from transfer.model.types import TEXT, DataType, Kind
 
-# ADBC moves dates from PostgreSQL's epoch (2000) to Arrow's (1970) and lets the sum wrap around.
+if TYPE_CHECKING:
+    from transfer.engines.postgres.adbc import AdbcConnection
+
+# Both decoders move dates from PostgreSQL's epoch to Arrow's, and let the sum wrap around.
 # Infinities, and the last thirty years before 294277, so land below the earliest real value.
 _EARLIEST_DAY = -2_440_588
 _DAY = 86_400_000_000
@@ -24,34 +28,26 @@ _EPOCHS = {
     Kind.TIMESTAMP: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
     Kind.TIMESTAMPTZ: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
 }
+_BIGINT = DataType(Kind.INTEGER, 64)
+_TEXTS = (Kind.TEXT, Kind.JSON, Kind.OTHER)
 
 
 class ArrowReader:
     def __init__(self, server: Server) -> None:
-        self._server = server
-        try:
-            self._connection = dbapi.connect(server.dsn, autocommit=True)
-        except dbapi.Error as error:
-            raise server.explain_connect(error) from None
-        self.execute(server.set_up)
+        self._connection: DecodingConnection | AdbcConnection
+        if compiled := native.load():
+            self._connection = DecodingConnection(server, compiled)
+        else:
+            from transfer.engines.postgres import adbc
 
-    @contextmanager
-    def _cursor(self) -> Iterator[dbapi.Cursor]:
-        try:
-            with self._connection.cursor() as cursor:
-                yield cursor
-        except (dbapi.Error, OSError, pa.ArrowException) as error:
-            message = " ".join(str(error).partition("Query was:")[0].split())
-            message = message.rpartition("ERROR: ")[2].partition(" SQLSTATE")[0]
-            raise self._server.explain(getattr(error, "sqlstate", None), message) from None
+            self._connection = adbc.AdbcConnection(server)
 
     def execute(self, sql: str) -> None:
-        with self._cursor() as cursor:
-            cursor.executescript(sql)
+        self._connection.execute(sql)
 
     def read(self, table: Table, rows: str) -> Batches:
         """`rows` is what follows FROM."""
-        selected = [expression(column) for column in table.columns]
+        selected, sent = map(list, zip(*map(self._asked, table.columns), strict=True))
         guards = []
         for index, column in enumerate(table.columns):
             if column.type.kind is Kind.INTERVAL:
@@ -59,43 +55,39 @@ class ArrowReader:
                 selected[index] = f"CASE WHEN NOT {bad} THEN {selected[index]} END"
                 guards.append(f"WHEN {bad} THEN {index}")
         if guards:
-            selected.append(f"CASE {' '.join(guards)} END")
-        for arrays in self._fetch(f"SELECT {', '.join(selected)} FROM {rows}"):
-            if guards:
-                values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
-            yield _batch(table, arrays)
+            selected.append(f"CASE {' '.join(guards)} END::bigint")
+            sent.append(_BIGINT)
+        query = f"SELECT {', '.join(selected)} FROM {rows}"
+        try:
+            with closing(self._connection.fetch(query, sent)) as blocks:
+                for arrays in blocks:
+                    if guards:
+                        values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
+                    yield _batch(table, arrays)
+        except NotANumber as found:
+            column = table.columns[found.column]
+            why = f"NaN does not fit a decimal of {column.type.size} digits"
+            raise values.bad_value(table, found.arrays, column, found.row, why) from None
 
-    def read_fast(self, table: Table, rows: str, habits: columnar.Habits) -> Batches:
-        if habits.unpackable or (batch := self.read_packed(table, rows, habits)) is None:
-            habits.unpackable = True
-            yield from self.read(table, rows)
-        else:
-            yield batch
-
-    def read_packed(
-        self, table: Table, rows: str, habits: columnar.Habits
-    ) -> pa.RecordBatch | None:
-        """All the rows at once, or None if they are too many, too wide or of the wrong types."""
-        expressions = [expression(column) for column in table.columns]
-        while query := columnar.query(table, expressions, rows, habits.with_nulls):
-            [result] = [arrays for arrays in self._fetch(query) if len(arrays[0])]
-            if not (short := columnar.unforeseen_nulls(table, result)):
-                arrays = columnar.unpack(table, result)
-                return None if arrays is None else _batch(table, arrays)
-            habits.with_nulls |= short
-        return None
-
-    def _fetch(self, query: str) -> Iterator[list[pa.Array]]:
-        with self._cursor() as cursor:
-            size = {StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(BATCH_BYTES)}
-            cursor.adbc_statement.set_options(**size)
-            cursor.execute(query)
-            for batch in cursor.fetch_record_batch():
-                yield batch.columns
+    def _asked(self, column: Column) -> tuple[str, DataType]:
+        """What to select, and the type in which it is then sent."""
+        name, spelled, wanted = quote(column.name), column.native or "", column.type
+        stored = to_model(spelled)
+        if wanted.kind in _TEXTS:
+            # A cast to text would strip the padding of a char(n).
+            if spelled.startswith(("bpchar", "character(")) and not spelled.endswith("]"):
+                return f"textin(bpcharout({name}))", TEXT
+            return f"{name}::text", TEXT
+        if wanted.kind is Kind.DECIMAL:
+            if not (stored == wanted and self._connection.decodes_decimals):
+                return f"{name}{'' if spelled else '::numeric'}::text", TEXT
+        elif stored.kind in _TEXTS or stored.kind is Kind.DECIMAL:
+            fits = wanted.kind is Kind.INTEGER and not (wanted.size == 64 and wanted.unsigned)
+            return (f"{name}::bigint", _BIGINT) if fits else (f"{name}::text", TEXT)
+        return name if spelled == column.declared else f"{name}::{spelled}", stored
 
     def close(self) -> None:
-        with suppress(dbapi.Error):
-            self._connection.close()
+        self._connection.close()
 
 
 def _batch(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
@@ -105,25 +97,6 @@ def _batch(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
     return values.conform(table, arrays)
 
 
-def expression(column: Column) -> str:
-    name = quote(column.name)
-    match column.type.kind:
-        case Kind.DECIMAL:
-            # ADBC would make text of it anyway, and more slowly than the server does.
-            return f"{name}::text" if column.native else f"{name}::numeric::text"
-        case Kind.TEXT | Kind.JSON | Kind.OTHER:
-            # A cast to text would strip the padding of a char(n).
-            padded = column.native == "bpchar" or (column.native or "").startswith("character(")
-            if padded and not (column.native or "").endswith("]"):
-                return f"textin(bpcharout({name}))"
-            return f"{name}::text"
-        case Kind.INTEGER if column.type.size == 64 and column.type.unsigned:
-            return f"{name}::text"
-        case Kind.INTEGER if (column.native or "").startswith("numeric"):
-            return f"{name}::bigint"
-    return name if column.native == column.declared else f"{name}::{column.native}"
-
-
 def _unwrapped(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
     column, array = table.columns[index], arrays[index]
     integer, day, infinite = _EPOCHS[column.type.kind]
@@ -131,7 +104,7 @@ def _unwrapped(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
     least, most = (extreme.as_py() for extreme in pc.min_max(numbers).values())
     if least is None or (least >= _EARLIEST_DAY * day and most < infinite):
         return array
-    minus = -infinite - 1 + columnar.DAYS_APART * day
+    minus = -infinite - 1 + DAYS_APART * day
     is_minus, is_plus = pc.equal(numbers, minus), pc.equal(numbers, minus - 1)
     outside = pc.or_(pc.less(numbers, _EARLIEST_DAY * day), pc.equal(numbers, infinite))
     too_late = pc.and_not(outside, pc.or_(is_minus, is_plus))

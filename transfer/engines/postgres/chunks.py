@@ -15,7 +15,12 @@ from transfer.model.types import Kind
 
 _SAMPLE_PAGES = 300
 _WIDE_ROW_BYTES, _WIDE_CHUNK_BYTES = 16 << 10, 24 << 20
+_UNBOUNDED = (Kind.TEXT, Kind.BINARY, Kind.JSON, Kind.OTHER)
 _SURVEY_BYTES = 4 << 20
+_SCATTERED_BYTES = 128 << 20
+_SCATTERED = """
+    SELECT 1 FROM pg_stats
+    WHERE (schemaname, tablename, attname) = (?, ?, ?) AND abs(correlation) < 0.5"""
 _TOO_LATE = "{0} >= '294247-01-10' AND isfinite({0})"
 _EXTREME = {
     **dict.fromkeys(
@@ -122,34 +127,48 @@ def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Spli
     width = " + ".join(
         f"coalesce({sizes.get(c.type.kind, 'pg_column_size')}({quote(c.name)}), 0)::int8"
         for c in table.columns
+        if c.type.kind in _UNBOUNDED
     )
-    wide = f"SELECT concat_ws(', ', {key}) FROM {relation.sql} WHERE {width} > {MOST_ROW_BYTES} LIMIT 1"
-    if too_wide := connection.execute(wide):
-        raise Failed(
-            f"In {table.name}, the row at ({key}) = ({too_wide[0][0]})"
-            " is over the 1,000 MiB that a row may be.",
-            "Leave the table out with --exclude, or shorten that row.",
-        )
-    known = ""
+    if not width:
+        return by_rows
+    names, order, known = ", ".join(parts), ", ".join(f"u.{part}" for part in parts), ""
     if by_rows.bounds:
         typed = ", ".join(f"{part}::{t}" for part, t in zip(parts, types, strict=True))
         listed = ", ".join(f"({', '.join(map(literal, bound))})" for bound in by_rows.bounds)
-        known = f" UNION SELECT {typed} FROM (VALUES {listed}) v ({', '.join(parts)})"
+        known = f" UNION ALL SELECT {typed}, 0 FROM (VALUES {listed}) v ({names})"
     rows = connection.execute(f"""
-        SELECT {", ".join(f"u.{part}::text" for part in parts)} FROM (
-            SELECT DISTINCT {", ".join(parts)} FROM (
+        SELECT max(own), {", ".join(f"u.{part}::text" for part in parts)} FROM (
+            SELECT {names}, own FROM (
                 SELECT {key}, {width}, sum({width}) OVER (ORDER BY {key})::int8
-                FROM {relation.sql} WHERE {width} > {_WIDE_ROW_BYTES}) w ({", ".join(parts)}, own, so_far)
+                FROM {relation.sql} WHERE {width} > {_WIDE_ROW_BYTES}) w ({names}, own, so_far)
             WHERE (so_far - own) / {_WIDE_CHUNK_BYTES} < so_far / {_WIDE_CHUNK_BYTES}{known}) u
-        ORDER BY {", ".join(f"u.{part}" for part in parts)}""")
-    return Split(by_rows.by, tuple(rows))
+        GROUP BY {order} ORDER BY {order}""")
+    # A row that is wider than a chunk is always a bound.
+    if too_wide := [bound for own, *bound in rows if own > MOST_ROW_BYTES]:
+        raise Failed(
+            f"In {table.name}, the row at ({key}) = ({', '.join(too_wide[0])})"
+            " is over the 1,000 MiB that a row may be.",
+            "Leave the table out with --exclude, or shorten that row.",
+        )
+    return Split(by_rows.by, tuple(row[1:] for row in rows))
+
+
+def _scattered(connection: Connection, relation: Relation, size: Size) -> bool:
+    """Whether reading in the key's order would fetch a page for each row, as random UUIDs do."""
+    # A feed has to know which chunk a changed key is in, which a page cannot say.
+    if size.bytes < _SCATTERED_BYTES or connection.server.options.followed:
+        return False
+    name = relation.table.name
+    return bool(connection.execute(_SCATTERED, [name.schema, name.name, relation.table.key[0]]))
 
 
 def _by_rows(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
     table = relation.table
     # Other types' operators depend on the search path, and an enum's labels can be renamed.
     if not table.key or not all(table.column(name).native for name in table.key):
-        return by_page(connection, relation, size, chunk_rows)
+        return _by_page(connection, relation, size, chunk_rows)
+    if _scattered(connection, relation, size):
+        return _by_page(connection, relation, size, chunk_rows)
     key = ", ".join(map(quote, table.key))
     if len(table.key) == 1 and table.column(table.key[0]).type.kind is Kind.INTEGER:
         low, high = connection.execute(f"SELECT min({key}), max({key}) FROM {relation.sql}")[0]
@@ -170,7 +189,7 @@ def _by_rows(connection: Connection, relation: Relation, size: Size, chunk_rows:
     return Split(table.key, tuple(rows))
 
 
-def by_page(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
+def _by_page(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
     longest = page_count(connection, relation)
     return page_split(longest, max(1, longest * chunk_rows // max(size.rows, 1)))
 

@@ -80,7 +80,7 @@ class Server:
         try:
             self.dsn: str = make_dsn(**parameters)
         except psycopg2.ProgrammingError as error:
-            raise BadUsage(f"The {self.role} URL is wrong: {_one_line(error)}.") from None
+            raise BadUsage(f"The {self.role} URL is wrong: {one_line(error)}.") from None
 
     @property
     def set_up(self) -> str:
@@ -110,7 +110,7 @@ class Server:
         return kind(f"The {self.role} reports: {message}")
 
     def explain_connect(self, error: Exception) -> TransferError:
-        message = _one_line(error)
+        message = one_line(error)
         if "password authentication" in message or "no password supplied" in message:
             return LoginFailed(self.role, message.rpartition("failed: ")[2])
         kind = Failed if _FATAL_AT_CONNECT.search(message) else Transient
@@ -135,6 +135,13 @@ class Connection:
         with suppress(Failed):
             self.execute("SET client_connection_check_interval = '1s'")
 
+    @property
+    def handle(self) -> int:
+        """libpq's own pointer to it."""
+        if not (pointer := self._connection.pgconn_ptr):
+            raise self.server.explain(None, "the connection is closed")
+        return pointer
+
     @contextmanager
     def cursor(self) -> Iterator[Any]:
         try:
@@ -147,7 +154,7 @@ class Connection:
                 diagnosis.message_detail,
                 diagnosis.context,
             ]
-            message = "; ".join(_one_line(part) for part in parts if part)
+            message = "; ".join(one_line(part) for part in parts if part)
             # Two sessions that create objects at once can pick the same generated name.
             clash = error.pgcode == "23505" and diagnosis.schema_name == "pg_catalog"
             raise self.server.explain("40001" if clash else error.pgcode, message) from None
@@ -174,5 +181,5 @@ class Connection:
         self._connection.close()
 
 
-def _one_line(text: object) -> str:
+def one_line(text: object) -> str:
     return " ".join(str(text).split())

@@ -1,15 +1,69 @@
-"""COPY as a stream of large blocks. psycopg2 then loops over the rows in C, not in Python."""
+"""COPY as a stream of large blocks, so that Python never handles a single row."""
 
+import ctypes
 import io
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from queue import Queue
 from threading import Thread
 from typing import Any
 
-from transfer.engines.postgres.connection import Connection
+import pyarrow as pa
+
+from transfer.engines.postgres import native
+from transfer.engines.postgres.connection import Connection, one_line
 from transfer.engines.protocols import Blocks
+from transfer.errors import TransferError
 
 _BLOCK_BYTES = 1 << 20
+# libpq's ExecStatusType.
+_COMMAND_OK, _COPY_OUT = 1, 3
+
+
+def copy_out(connection: Connection, statement: str) -> Blocks:
+    if compiled := native.load():
+        with closing(gathered(compiled, connection, statement, _BLOCK_BYTES)) as blocks:
+            yield from (block.to_pybytes() for block in blocks)
+    else:
+        yield from _pumped(connection, statement)
+
+
+def gathered(
+    compiled: native.Native, connection: Connection, statement: str, size: int
+) -> Generator[pa.Buffer, None, None]:
+    """Blocks of whole rows. Each is overwritten by the next."""
+    libpq, block = compiled.libpq, pa.allocate_buffer(size)
+    _expect(libpq, connection, libpq.PQexec(connection.handle, statement.encode()), _COPY_OUT)
+    calls = (ctypes.cast(each, ctypes.c_void_p) for each in (libpq.PQgetCopyData, libpq.PQfreemem))
+    stream = native.Stream(None, *calls)
+    try:
+        while stream.length >= 0:
+            if stream.length > block.size:
+                block = pa.allocate_buffer(stream.length)
+            stream.connection = connection.handle
+            if used := compiled.loops.gather(ctypes.byref(stream), block.address, block.size):
+                yield block[:used]
+    finally:
+        libpq.PQfreemem(stream.held)
+    # Rows that simply stop look the same as rows that have ended. Only this tells them apart.
+    _expect(libpq, connection, libpq.PQgetResult(connection.handle), _COMMAND_OK)
+    libpq.PQclear(libpq.PQgetResult(connection.handle))
+
+
+def _expect(libpq: ctypes.CDLL, connection: Connection, result: int | None, status: int) -> None:
+    try:
+        if libpq.PQresultStatus(result) != status:
+            raise _error(libpq, connection, result)
+    finally:
+        libpq.PQclear(result)
+
+
+def _error(libpq: ctypes.CDLL, connection: Connection, result: int | None) -> TransferError:
+    # The SQLSTATE, the message, its detail and its context.
+    state, *parts = (libpq.PQresultErrorField(result, field) for field in b"CMDW")
+    parts = parts if state else [libpq.PQerrorMessage(connection.handle)]
+    message = "; ".join(one_line(part.decode(errors="replace")) for part in parts if part)
+    return connection.server.explain(state and state.decode(), message)
 
 
 class _Outlet(io.RawIOBase):
@@ -30,7 +84,8 @@ class _Outlet(io.RawIOBase):
         return len(block)
 
 
-def copy_out(connection: Connection, statement: str) -> Blocks:
+def _pumped(connection: Connection, statement: str) -> Blocks:
+    """psycopg2 can only write the rows to a file, and so needs a thread."""
     outlet = _Outlet()
 
     def pump() -> None:

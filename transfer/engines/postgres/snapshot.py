@@ -2,24 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from functools import cache, cached_property, lru_cache
-from typing import TYPE_CHECKING
+from functools import cache, cached_property
 
 from pydantic import TypeAdapter
 
 from transfer.engines.dialect import quote
 from transfer.engines.postgres import chunks
+from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import Connection, Server, literal
 from transfer.engines.postgres.copy_stream import copy_out
 from transfer.engines.protocols import Batches, Blocks
 from transfer.errors import TransferError, ViewLost
 from transfer.model.tables import Span, Table, TableName
 from transfer.model.types import Kind
-
-if TYPE_CHECKING:
-    from transfer.engines.postgres.arrow_reader import ArrowReader
 
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Past this many tables, workers that each locked them all could fill the server's lock table.
@@ -37,12 +33,6 @@ def invitations() -> TypeAdapter[tuple[str, Relation]]:
     return TypeAdapter(tuple[str, Relation])
 
 
-@lru_cache(maxsize=64)
-def habits_of(invitation: str) -> Habits:
-    """A worker joins anew for each chunk, and should not have to learn them anew."""
-    return Habits()
-
-
 class SharedSnapshot:
     """As much of a view as a reader needs, in this process or another."""
 
@@ -50,9 +40,8 @@ class SharedSnapshot:
         self, server: Server, exported: str | None, relations: dict[TableName, Relation]
     ) -> None:
         self.server, self._exported, self.relations = server, exported, relations
-        self.habits = {name: Habits() for name in relations}
 
-    def join(self, connection: "Connection | ArrowReader") -> bool:
+    def join(self, connection: Connection | ArrowReader) -> bool:
         """Put a connection under this view. Returns whether it must let go of locks as it reads."""
         if self._exported is None:
             return False
@@ -85,17 +74,14 @@ class PostgresReader:
         return connection
 
     @cached_property
-    def _arrow(self) -> "ArrowReader":
-        # Imported here, since rows that pass as bytes have no use for ADBC.
-        from transfer.engines.postgres.arrow_reader import ArrowReader
-
+    def _arrow(self) -> ArrowReader:
         connection = self._open.enter_context(closing(ArrowReader(self._view.server)))
         self._unlocks = self._view.join(connection)
         return connection
 
     def read(self, table: Table, span: Span) -> Batches:
         rows = chunks.rows_of(self._view.relations[table.name], [span], table.where)
-        yield from self._arrow.read_fast(table, rows, self._view.habits[table.name])
+        yield from self._arrow.read(table, rows)
         if self._unlocks:
             self._arrow.execute("ROLLBACK TO unlocked")
 

@@ -12,7 +12,6 @@ from transfer.engines.postgres.snapshot import (
     BEGIN,
     PostgresReader,
     SharedSnapshot,
-    habits_of,
     invitations,
     lock,
 )
@@ -42,13 +41,12 @@ class PostgresSource:
 
         return PostgresFeed(self._server, job, run)
 
-    def join(self, invitation: str, raw: bool) -> "PostgresReader":
+    def join(self, invitation: str, raw: bool) -> PostgresReader:
         exported, relation = invitations().validate_json(invitation)
         snapshot = SharedSnapshot(self._server, exported, {relation.table.name: relation})
-        snapshot.habits[relation.table.name] = habits_of(invitation)
         return PostgresReader(snapshot, raw)
 
-    def open_view(self, choose: Choose, locking: Locking) -> "PostgresView":
+    def open_view(self, choose: Choose, locking: Locking) -> PostgresView:
         with ExitStack() as on_error:
             connection = on_error.enter_context(closing(Connection(self._server)))
             names = choose(catalog.table_names(connection))

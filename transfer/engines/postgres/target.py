@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
 from transfer.engines.dialect import Dialect, qualified
 from transfer.engines.postgres import catalog, chunks, deleting, own_types, types
+from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
-from transfer.engines.postgres.columnar import Habits
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.copy_stream import copy_in
 from transfer.engines.postgres.csv_rows import to_csv
@@ -20,11 +20,8 @@ from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
-from transfer.model.tables import Column, Table, TableName
+from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import DataType, Kind
-
-if TYPE_CHECKING:
-    from transfer.engines.postgres.arrow_reader import ArrowReader
 
 _HOLD_OFF = "SET LOCAL session_replication_role = replica"
 _HOLD_OFF_IF_ALLOWED = (
@@ -49,7 +46,6 @@ _REFERRING = """
     SELECT DISTINCT nspname, relname, nspname = current_schema() FROM pg_constraint
     JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE confrelid = ? AND conparentid = 0 AND NOT relispartition"""
-_PACKED_ROWS = 60_000
 
 # Copying a schema that is named after the role would move current_schema() away from the ledger.
 _FIRST_LOOK = """
@@ -244,30 +240,22 @@ class PostgresSession(SqlTables):
         self._relation(table)
         held = self._relations[table.name]
         columns = tuple(replace(held.table.column(c.name), type=c.type) for c in table.columns)
-        table, (apart, reader), habits = replace(table, columns=columns), self._readers, Habits()
         try:
-            # In ranges of pages, each small enough to be packed.
-            pages = chunks.by_page(apart, held, chunks.estimate(apart, held), _PACKED_ROWS)
-            reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            for number in range(pages.chunks):
-                yield from reader.read_fast(
-                    table, chunks.rows_of(held, [pages.span(number)]), habits
-                )
-            reader.execute("ROLLBACK")
+            yield from self._reader.read(
+                replace(table, columns=columns), chunks.rows_of(held, [Span()])
+            )
         except BaseException:
-            self._close_readers()
+            self._close_reader()
             raise
 
     @cached_property
-    def _readers(self) -> "tuple[Connection, ArrowReader]":
-        """Apart, since this session may be writing what is read. Kept, since ADBC connects slowly."""
-        from transfer.engines.postgres.arrow_reader import ArrowReader
+    def _reader(self) -> ArrowReader:
+        """Apart, since this session may be writing what is read."""
+        return ArrowReader(self._connection.server)
 
-        return Connection(self._connection.server), ArrowReader(self._connection.server)
-
-    def _close_readers(self) -> None:
-        for each in vars(self).pop("_readers", ()):
-            each.close()
+    def _close_reader(self) -> None:
+        if reader := vars(self).pop("_reader", None):
+            reader.close()
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         relation = self._relation(table)
@@ -283,5 +271,5 @@ class PostgresSession(SqlTables):
         return self.dialect.names(column.name for column in table.columns)
 
     def close(self) -> None:
-        self._close_readers()
+        self._close_reader()
         self._connection.close()

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ from transfer.engines import values
 from transfer.engines.changes import Keys
 from transfer.engines.dialect import quote
 from transfer.engines.postgres import chunks, structure
+from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import IDENTITY, Connection, literal
 from transfer.engines.postgres.keys import among, as_rows
@@ -28,9 +28,6 @@ from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.model.types import Kind
 from transfer.safety.evidence import SourceEvidence, TableEvidence
-
-if TYPE_CHECKING:
-    from transfer.engines.postgres.arrow_reader import ArrowReader
 
 # What can change how a row reads, or which chunk it is in, without giving it a new xmin.
 _LAYOUTS = """
@@ -107,7 +104,7 @@ class PostgresView(SharedSnapshot):
         relation = replace(self.relations[table.name], table=table)
         return chunks.split(self.connection, relation, size, chunk_rows)
 
-    def reader(self, raw: bool) -> "PostgresReader":
+    def reader(self, raw: bool) -> PostgresReader:
         return PostgresReader(self, raw)
 
     def invitation(self, name: TableName) -> str:
@@ -152,9 +149,7 @@ class PostgresView(SharedSnapshot):
         return pa.concat_batches([*self._decoding.read(table, as_rows(table.columns, keys))])
 
     @cached_property
-    def _decoding(self) -> "ArrowReader":
-        from transfer.engines.postgres.arrow_reader import ArrowReader
-
+    def _decoding(self) -> ArrowReader:
         return self._open.enter_context(closing(ArrowReader(self.server)))
 
     def highest(self, table: Table, column: str) -> str | None:

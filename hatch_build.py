@@ -1,0 +1,26 @@
+"""Compiles the PostgreSQL engine's inner loops. Without a C compiler the package is only slower."""
+
+import os
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+SOURCE, LIBRARY = "transfer/engines/postgres/native.c", "transfer/engines/postgres/_native.so"
+
+
+class Hook(BuildHookInterface):
+    def initialize(self, version, build_data):
+        compiler = shlex.split(os.environ.get("CC", "cc"))
+        Path(self.root, LIBRARY).unlink(missing_ok=True)
+        try:
+            line = [*compiler, "-O2", "-shared", "-fPIC", SOURCE, "-o", LIBRARY]
+            subprocess.run(line, cwd=self.root, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"PostgreSQL will be read without compiled code: {error}")
+            return
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["artifacts"].append(LIBRARY)
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")

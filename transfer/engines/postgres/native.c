@@ -1,0 +1,165 @@
+/* The two loops that run once for every row of a COPY. native.py calls them, without the GIL.
+ * Nothing here allocates, and nothing is read before its place in the block has been checked. */
+
+#include <stdint.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Only for little-endian machines."
+#endif
+
+/* Gathering: libpq gives one row at a time. */
+
+struct stream {
+    void *connection;
+    int (*next)(void *connection, char **row, int async); /* PQgetCopyData */
+    void (*release)(void *row);                           /* PQfreemem */
+    char *held;     /* A row that did not fit in the last block. */
+    int64_t length; /* Of that row, or libpq's negative code once the rows have ended. */
+};
+
+/* Returns the bytes of whole rows that were put in the block. */
+int64_t gather(struct stream *stream, char *block, int64_t room) {
+    int64_t used = 0;
+    for (;;) {
+        if (!stream->held)
+            stream->length = stream->next(stream->connection, &stream->held, 0);
+        if (stream->length < 0 || stream->length > room - used)
+            return used;
+        memcpy(block + used, stream->held, stream->length);
+        used += stream->length;
+        stream->release(stream->held);
+        stream->held = NULL;
+    }
+}
+
+/* Decoding: rows in COPY's binary format, to Arrow's buffers. */
+
+enum form { BYTES, BOOLEAN, NUMBER, UUID, INTERVAL, DECIMAL };
+
+struct column {
+    int64_t form;
+    int64_t width; /* As sent, or -1 if it varies. */
+    int64_t shift; /* Added to a NUMBER, which may wrap around. The scale of a DECIMAL. */
+    int64_t digits; /* Of a DECIMAL: at most 38. */
+    int64_t bytes, nulls;
+    int64_t misfit; /* One more than the first row whose value a DECIMAL cannot hold. */
+    uint8_t *valid, *values; /* Bitmaps must start as zeros. */
+    int32_t *offsets;
+};
+
+#define BIG_ENDIAN_READER(bits)                                 \
+    static inline int##bits##_t read##bits(const uint8_t *at) { \
+        uint##bits##_t value;                                   \
+        memcpy(&value, at, sizeof value);                       \
+        return (int##bits##_t)__builtin_bswap##bits(value);     \
+    }
+BIG_ENDIAN_READER(16)
+BIG_ENDIAN_READER(32)
+BIG_ENDIAN_READER(64)
+
+/* Counts each column's bytes and NULLs. Returns the rows, or -1 if the block is not as described. */
+int64_t measure(const uint8_t *at, int64_t size, struct column *columns, int64_t count) {
+    const uint8_t *end = at + size;
+    for (struct column *column = columns; column < columns + count; column++)
+        column->bytes = column->nulls = column->misfit = 0;
+    for (int64_t rows = 0;; rows++) {
+        if (at == end || (end - at == 2 && read16(at) == -1))
+            return rows;
+        if (end - at < 2 || read16(at) != count)
+            return -1;
+        at += 2;
+        for (struct column *column = columns; column < columns + count; column++) {
+            if (end - at < 4)
+                return -1;
+            int32_t length = read32(at);
+            at += 4;
+            if (length == -1) {
+                column->nulls++;
+                continue;
+            }
+            if (length < 0 || length > end - at || (column->width >= 0 && length != column->width))
+                return -1;
+            column->bytes += length;
+            at += length;
+        }
+    }
+}
+
+/* A numeric is four 16-bit fields (digits, weight, sign, scale), then digits in base 10,000. */
+static int decimal(const uint8_t *at, int32_t length, int64_t scale, __int128 most, __int128 *value) {
+    static const int powers[] = {1, 10, 100, 1000, 10000};
+    if (length < 8 || length != 8 + 2 * read16(at) || (read16(at + 4) & ~0x4000))
+        return 0;
+    int digits = read16(at);
+    /* How many of the value's decimal places are still to come. */
+    int64_t places = 4 * (read16(at + 2) + 1) + scale;
+    *value = 0;
+    for (int index = 0; index < digits || places > 0; index++, places -= 4) {
+        int digit = index < digits ? read16(at + 8 + 2 * index) : 0;
+        int taken = places >= 4 ? 4 : places > 0 ? places : 0, dropped = powers[4 - taken];
+        if (digit < 0 || digit % dropped || __builtin_mul_overflow(*value, powers[taken], value) ||
+            __builtin_add_overflow(*value, digit / dropped, value) || *value >= most)
+            return 0;
+    }
+    if (read16(at + 4))
+        *value = -*value;
+    return 1;
+}
+
+#define PUT(type, place, value)                                 \
+    do {                                                        \
+        type put = (value);                                     \
+        memcpy(column->values + (place), &put, sizeof put);     \
+    } while (0)
+
+/* For a block that has been measured. A NULL's place in `values` is left as it was. */
+void decode(const uint8_t *at, int64_t rows, struct column *columns, int64_t count) {
+    __int128 tens[39] = {1};
+    for (int power = 1; power < 39; power++)
+        tens[power] = 10 * tens[power - 1];
+    for (int64_t row = 0; row < rows; row++) {
+        at += 2;
+        for (struct column *column = columns; column < columns + count; column++) {
+            int32_t length = read32(at);
+            at += 4;
+            if (column->form == BYTES)
+                column->offsets[row + 1] = column->offsets[row] + (length < 0 ? 0 : length);
+            if (length < 0)
+                continue;
+            if (column->nulls)
+                column->valid[row >> 3] |= 1 << (row & 7);
+            switch (column->form) {
+            case BYTES:
+                memcpy(column->values + column->offsets[row], at, length);
+                break;
+            case BOOLEAN:
+                column->values[row >> 3] |= (*at != 0) << (row & 7);
+                break;
+            case NUMBER:
+                if (length == 8)
+                    PUT(uint64_t, 8 * row, (uint64_t)read64(at) + column->shift);
+                else if (length == 4)
+                    PUT(uint32_t, 4 * row, (uint32_t)read32(at) + column->shift);
+                else
+                    PUT(int16_t, 2 * row, read16(at));
+                break;
+            case UUID:
+                memcpy(column->values + 16 * row, at, 16);
+                break;
+            case INTERVAL:
+                PUT(int32_t, 16 * row, read32(at + 12));
+                PUT(int32_t, 16 * row + 4, read32(at + 8));
+                PUT(uint64_t, 16 * row + 8, (uint64_t)read64(at) * 1000);
+                break;
+            case DECIMAL: {
+                __int128 value = 0;
+                if (!decimal(at, length, column->shift, tens[column->digits], &value) && !column->misfit)
+                    column->misfit = row + 1;
+                PUT(__int128, 16 * row, value);
+            }
+            }
+            at += length;
+        }
+    }
+}
