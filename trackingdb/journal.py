@@ -101,19 +101,19 @@ class Journal:
                 db.execute(delete(chunks).where(mine, *gone))
             self._add_chunks(db, [wanted[key] for key in wanted.keys() - known])
 
-    def add_chunk(self, chunk: Values, rejected: int, replaced: int) -> None:
+    def add_chunks(self, rows: Sequence[Values], handled: Mapping[int, tuple[int, ...]]) -> None:
+        """`handled` gives, by table number, the rejects and replacements that they add."""
         with transaction(self._engine) as db:
-            self._add_chunks(db, [chunk])
-            if rejected or replaced:
-                table = run_tables.c
-                mine = update(run_tables).where(
-                    table.run == self._run, table.number == chunk["table_number"]
-                )
-                db.execute(
-                    mine.values(
-                        rejected=table.rejected + rejected, replaced=table.replaced + replaced
+            self._add_chunks(db, rows)
+            for number, (rejected, replaced) in handled.items():
+                if rejected or replaced:
+                    table = run_tables.c
+                    mine = update(run_tables).where(table.run == self._run, table.number == number)
+                    db.execute(
+                        mine.values(
+                            rejected=table.rejected + rejected, replaced=table.replaced + replaced
+                        )
                     )
-                )
 
     def add_repair(self, table_number: int, missing: int, extra: int, different: int) -> None:
         counts = {"missing": missing, "extra": extra, "different": different}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import asdict
+from dataclasses import astuple
 from functools import partial
 from threading import Lock
 
@@ -12,8 +12,7 @@ from transfer.engines.books import Books
 from transfer.engines.rejects import Rejects
 from transfer.errors import Stopped
 from transfer.failpoints import failpoint
-from transfer.model.plan import TablePlan
-from transfer.run.chunk import Chunk, Connections, Copied, copy_chunk, pending
+from transfer.run.chunk import Chunk, Connections, Copied, bundles, copy_chunks, pending
 from transfer.run.cluster.coordinator import connected
 from transfer.run.context import Context, chunk_row
 from transfer.run.throttle import Throttle
@@ -21,7 +20,7 @@ from transfer.shaping.shaper import too_many
 
 _LOGGED_ROWS = 1000
 
-Copier = Callable[[Chunk], Copied]
+Copier = Callable[[list[Chunk]], list[Copied]]
 
 
 class LocalAllowance:
@@ -41,43 +40,50 @@ def load(context: Context, books: Books) -> None:
     # Largest first, so that the last chunks in flight are small ones.
     accounts = sorted(books.accounts, key=lambda account: -account.plan.size.bytes)
     control, sampled = context.control, _LOGGED_ROWS * context.logs(Level.ROW)
-    chunks = [chunk for account in accounts for chunk in pending(account, books.epoch, sampled)]
+    tasks = bundles([c for account in accounts for c in pending(account, books.epoch, sampled)])
 
-    def admit(chunk: Chunk) -> bool:
+    def admit(task: list[Chunk]) -> bool:
         control.checkpoint()
-        table = control.numbered[chunk.plan.number]
-        if control.finish_tables and not table.begun:
+        tables = [control.numbered[chunk.plan.number] for chunk in task]
+        if control.finish_tables and not tables[0].begun:
             raise Stopped
-        admitted = not control.pause.is_set() and throttle.admit(_expected_rows(chunk.plan))
-        table.begun |= admitted
+        admitted = not control.pause.is_set() and throttle.admit(_expected_rows(task))
+        for table in tables:
+            table.begun |= admitted
         return admitted
 
-    with _copiers(context, books, chunks) as crew:
+    with _copiers(context, books, tasks) as crew:
         throttle = Throttle(context.job.settings.max_rows_per_second)
-        for plan, copied in crew.run(
-            lambda copy, c: (c.plan, copy(c)), chunks, admit, context.rest
-        ):
-            entry = copied.entry
-            throttle.settle(_expected_rows(plan), entry.written.tally.rows)
-            control.numbered[entry.table].rows += entry.written.tally.rows
-            control.numbered[entry.table].chunks_left -= 1
-            failpoint("before-tracking")
-            _log(context, copied)
-            if context.journal:
-                row = chunk_row(plan, entry, copied.seconds)
-                context.journal.add_chunk(row, **asdict(entry.handled))
+        for task, done in crew.run(lambda copy, t: (t, copy(t)), tasks, admit, context.rest):
+            throttle.settle(_expected_rows(task), sum(c.entry.written.tally.rows for c in done))
+            _record(context, task, done)
+
+
+def _record(context: Context, task: list[Chunk], done: list[Copied]) -> None:
+    for copied in done:
+        table = context.control.numbered[copied.entry.table]
+        table.rows += copied.entry.written.tally.rows
+        table.chunks_left -= 1
+    failpoint("before-tracking")
+    for copied in done:
+        _log(context, copied)
+    if context.journal:
+        context.journal.add_chunks(
+            [chunk_row(k.plan, c.entry, c.seconds) for k, c in zip(task, done, strict=True)],
+            {c.entry.table: astuple(c.entry.handled) for c in done},
+        )
 
 
 @contextmanager
-def _copiers(context: Context, books: Books, chunks: list[Chunk]) -> Iterator[Crew[Copier]]:
+def _copiers(context: Context, books: Books, tasks: list[list[Chunk]]) -> Iterator[Crew[Copier]]:
     """A thread either copies its chunk, or waits while a worker of the cluster does."""
     if address := context.job.settings.cluster:
         with connected(context, address) as cluster:
             remote: Copier = cluster.copy
-            with hire(min(cluster.size, len(chunks)), lambda: nullcontext(remote)) as crew:
+            with hire(min(cluster.size, len(tasks)), lambda: nullcontext(remote)) as crew:
                 yield crew
         return
-    readers, raw = context.readers(books), all(chunk.raw for chunk in chunks)
+    readers, raw = context.readers(books), all(chunk.raw for task in tasks for chunk in task)
     rejected = sum(account.handled.rejected for account in books.accounts)
     allowance = LocalAllowance(context.job.settings.max_rejects, rejected)
 
@@ -85,14 +91,14 @@ def _copiers(context: Context, books: Books, chunks: list[Chunk]) -> Iterator[Cr
     def connect() -> Iterator[Copier]:
         with closing(readers(raw)) as reader, context.session(write=True) as (session, ledger):
             rejects = Rejects(session, context.run)
-            yield partial(copy_chunk, Connections(reader, session, ledger, rejects, allowance))
+            yield partial(copy_chunks, Connections(reader, session, ledger, rejects, allowance))
 
-    with hire(min(context.options.workers, len(chunks)), connect) as crew:
+    with hire(min(context.options.workers, len(tasks)), connect) as crew:
         yield crew
 
 
-def _expected_rows(plan: TablePlan) -> int:
-    return plan.size.rows // plan.split.chunks
+def _expected_rows(task: list[Chunk]) -> int:
+    return sum(chunk.plan.size.rows // chunk.plan.split.chunks for chunk in task)
 
 
 def _log(context: Context, copied: Copied) -> None:

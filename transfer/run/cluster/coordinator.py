@@ -49,7 +49,10 @@ class Cluster:
                     "Name a host and a database that mean the same on every machine.",
                 )
 
-    def copy(self, chunk: Chunk) -> Copied:
+    def copy(self, chunks: list[Chunk]) -> list[Copied]:
+        return [self._copy(chunk) for chunk in chunks]
+
+    def _copy(self, chunk: Chunk) -> Copied:
         invitation = cast(Shared, self._context.view).invitation(chunk.plan.source.name)
         # A chunk has its own span, and has no use for the thousands of other bounds.
         light = replace(chunk, plan=replace(chunk.plan, split=Split()))

@@ -15,7 +15,7 @@ from transfer.engines.rejects import Rejects
 from transfer.errors import Failed, LoginFailed, TransferError, Transient
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking
-from transfer.run.chunk import Chunk, Connections, Copied, copy_chunk
+from transfer.run.chunk import Chunk, Connections, Copied, copy_chunks
 from transfer.shaping.shaper import too_many
 
 
@@ -79,7 +79,8 @@ def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Cop
         allowance = LedgerAllowance(access.max_rejects, ledger)
         try:
             with closing(cast(Joinable, source).join(invitation, chunk.raw)) as reader:
-                return copy_chunk(Connections(reader, session, ledger, rejects, allowance), chunk)
+                connections = Connections(reader, session, ledger, rejects, allowance)
+                return copy_chunks(connections, [chunk])[0]
         except TransferError:
             with suppress(TransferError):
                 if copied := _committed(ledger, chunk):
