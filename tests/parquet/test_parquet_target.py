@@ -1,6 +1,7 @@
 from collections import Counter
 from contextlib import closing
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -44,8 +45,10 @@ def test_a_crash_between_commit_and_publishing_is_made_good(tmp_path, monkeypatc
     assert (tmp_path / "t/a.parquet").read_text() == "rows"
 
 
-def test_a_tables_name_cannot_leave_the_folder(transfer, sqlite, lake):
+def test_a_tables_name_cannot_leave_the_folder_and_a_stray_file_is_named(transfer, sqlite, lake):
     sqlite.run('CREATE TABLE "../up" AS SELECT 1 AS id', 'CREATE TABLE "_hidden" AS SELECT 2 AS id')
     transfer.start(sqlite, lake)
     assert lake.contents() == sqlite.contents()
     assert not (lake.path.parent / "up").exists()
+    pq.write_table(pa.table({"other": [1]}), lake.path / "%5Fhidden/stray.parquet")
+    assert 'stray.parquet has no column "id"' in transfer("verify", "job", expect=1).err

@@ -163,14 +163,14 @@ class ParquetSession:
                 with embedded.incoming(db, piece):
                     db.execute(f"INSERT INTO doomed SELECT {row} FROM {INCOMING}")
 
-            def kept(batch: pa.RecordBatch) -> pa.RecordBatch:
-                ours = values.conform(table, [batch[column.name] for column in table.columns])
+            def kept(path: Path, batch: pa.RecordBatch) -> pa.RecordBatch:
+                ours = _conformed(table, path, batch)
                 return batch.take(embedded.positions(db, ours, f"{row} NOT IN (FROM doomed)"))
 
             for path, held in self._files(table.name.name).items():
-                if lost := sum(len(b) - len(kept(b)) for b in parquet_files.read_file(held)):
+                if lost := sum(len(b) - len(kept(path, b)) for b in parquet_files.read_file(held)):
                     pending = self._folder.new_file()
-                    rest = map(kept, parquet_files.read_file(held))
+                    rest = (kept(path, batch) for batch in parquet_files.read_file(held))
                     file = parquet_files.write_file(pending, pq.read_schema(held), rest)
                     deleted += _tally(file.rows + lost, parquet_files.checksum(held))
                     deleted -= _tally(file.rows, file.sha256)
@@ -178,10 +178,9 @@ class ParquetSession:
         return deleted
 
     def read(self, table: Table) -> Batches:
-        names = [column.name for column in table.columns]
         for path in self._files(table.name.name).values():
             for batch in parquet_files.read_file(path):
-                yield values.conform(table, [batch[name] for name in names])
+                yield _conformed(table, path, batch)
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         total = Tally()
@@ -193,6 +192,16 @@ class ParquetSession:
 
     def close(self) -> None:
         self._folder.close()
+
+
+def _conformed(table: Table, path: Path, batch: pa.RecordBatch) -> pa.RecordBatch:
+    for column in table.columns:
+        if batch.schema.get_field_index(column.name) < 0:
+            raise Failed(
+                f'The target\'s file {path} has no column "{column.name}".',
+                "The job did not write it. Move it out of the table's folder.",
+            )
+    return values.conform(table, [batch[column.name] for column in table.columns])
 
 
 def _tally(rows: int, sha256: str) -> Tally:
