@@ -1,10 +1,16 @@
 import sqlite3
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
 
 from tests.support import shop
+from transfer.engines.protocols import Options
+from transfer.engines.sqlite.source import SqliteSource
+from transfer.job.urls import resolve
+from transfer.model.plan import Locking
+from transfer.model.tables import TableName
 
 SLOWLY = ("--chunk-rows", 20, "--max-rows-per-second", 300)
 
@@ -157,3 +163,14 @@ def test_damage_met_in_mid_read_is_an_error_not_a_short_table(transfer, sqlite, 
         file.seek(-4096 * 3, 2)
         file.write(b"\xff" * 4096)
     assert "damaged" in transfer("resume", "job", expect=1).err
+
+
+def test_a_watermark_takes_every_spelling_of_a_time(sqlite, tmp_path):
+    sqlite.run("CREATE TABLE t (id INTEGER PRIMARY KEY, at DATETIME)")
+    sqlite.insert("t", [(1, "2024-01-02T09:00:00"), (2, "2024-01-02T10:00:00.000")])
+    source = SqliteSource(resolve("source", sqlite.url, tmp_path), Options(1, 5, tmp_path))
+    with closing(source.open_view(list, Locking.NO_LOCK)) as view:
+        table, _ = view.describe(TableName("main", "t"))
+        where = view.from_mark(table, "at", view.highest(table, "at"))
+    sqlite.insert("t", [(3, "2024-01-02 10:00:00"), (4, "2024-01-02 11:00:00.5")])
+    assert sqlite.run(f"SELECT id FROM t WHERE {where}") == [(2,), (3,), (4,)]

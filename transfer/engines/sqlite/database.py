@@ -22,6 +22,11 @@ _COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_xinfo(?) ORDER BY
 _COLUMNS_PER_QUERY = 200
 
 
+def qualified(name: TableName) -> str:
+    """With its schema, so that no temporary table of the same name is taken for it."""
+    return f"main.{quote(name.name)}"
+
+
 @contextmanager
 def explained(path: Path, role: str = "source") -> Iterator[None]:
     try:
@@ -81,7 +86,7 @@ class Connection:
         return Table(name, columns, tuple(column for _, column in key))
 
     def read(self, table: Table, where: str, parameters: Sequence[object]) -> Batches:
-        rows = f"FROM main.{quote(table.name.name)} WHERE {where}"
+        rows = f"FROM {qualified(table.name)} WHERE {where}"
         widths = " + ".join(f"max({width(group)})" for group in groups(table.columns))
         widest = self.query(f"SELECT {widths} {rows}", parameters)[0][0] or 1
 

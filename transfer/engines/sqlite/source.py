@@ -1,5 +1,6 @@
 """SQLite as a source: one connection, in one transaction, feeds every worker."""
 
+import re
 import sqlite3
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -12,13 +13,13 @@ from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.splitting import even_bounds, walk_bounds
 from transfer.engines.sqlite import structure, types
-from transfer.engines.sqlite.database import Connection, explained, groups, width
+from transfer.engines.sqlite.database import Connection, explained, groups, qualified, width
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
 from transfer.model.tables import Bound, Column, Size, Span, Split, Table, TableName
-from transfer.model.types import DataType
+from transfer.model.types import DataType, Kind
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
 # A virtual table's rows are kept in its shadow tables, or outside the file.
@@ -84,7 +85,7 @@ class SqliteView:
         self.evidence = SourceEvidence(uuid4().hex, str(path), tables, left_behind=others)
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        table, relation = self._tables[name], f"main.{quote(name.name)}"
+        table, relation = self._tables[name], qualified(name)
         nulls = " OR ".join(f"{quote(column)} IS NULL" for column in table.key) or "0"
         if self._query(f"SELECT 1 FROM {relation} WHERE {nulls} LIMIT 1"):
             # SQLite lets a primary key hold NULLs, and then it is no key.
@@ -118,7 +119,7 @@ class SqliteView:
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         # The row ID reads the file in order, and unlike a declared key it is never NULL.
         by = table.key if self._without_rowid[table.name.name] else ()
-        order, relation = self._order(table, by), f"main.{quote(table.name.name)}"
+        order, relation = self._order(table, by), qualified(table.name)
         if not order or table.name.is_view or (self._without_rowid[table.name.name] and not by):
             return Split()
         if not by:
@@ -156,12 +157,18 @@ class SqliteView:
         return False
 
     def highest(self, table: Table, column: str) -> str | None:
-        [(value,)] = self._query(f"SELECT max({quote(column)}) FROM main.{quote(table.name.name)}")
+        [(value,)] = self._query(f"SELECT max({quote(column)}) FROM {qualified(table.name)}")
         return None if value is None else _text(value)
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
+        name = quote(column)
+        sides = [name]
+        if table.column(column).type.kind is Kind.TIMESTAMP and mark.startswith("text:"):
+            # An instant has several spellings, which sort apart. The mark takes the lowest.
+            mark = re.sub(r"(\.\d*[1-9])0*$|\.0*$", r"\1", mark.replace("T", " "))
+            sides.append(f"replace({name}, 'T', ' ')")
         [(value,)] = self._query("SELECT quote(?)", _values((mark,)))
-        return f"({quote(column)} >= {value} OR {quote(column)} IS NULL)"
+        return f"({' AND '.join(f'{side} >= {value}' for side in sides)} OR {name} IS NULL)"
 
     def open_transactions(self) -> None:
         return None

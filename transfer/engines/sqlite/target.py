@@ -15,7 +15,7 @@ from transfer.engines.dialect import Dialect, quote
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
 from transfer.engines.sqlite.builder import SqliteBuilder
-from transfer.engines.sqlite.database import Connection, explained
+from transfer.engines.sqlite.database import Connection, explained, qualified
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
@@ -75,7 +75,7 @@ class SqliteDialect(Dialect):
         return declared, _stored_as(declared)
 
     def qualified(self, name: TableName) -> str:
-        return f"main.{quote(name.name)}"
+        return qualified(name)
 
     def create_table(self, table: Table) -> str:
         parts = SqliteBuilder(self).definitions(table)
