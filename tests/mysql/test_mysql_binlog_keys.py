@@ -1,5 +1,7 @@
 """The keys that the feed gives, looked at directly: comparing would hide a decoder's faults."""
 
+import pytest
+
 from tests.mysql.following import keys
 
 KEYS = {
@@ -170,3 +172,15 @@ def test_partial_compressed_and_hidden_columns_still_give_keys(mariadb, followin
         assert set(feed.round().compared) == {"mapped", "hashed"}
     finally:
         mariadb.run("SET GLOBAL log_bin_compress = OFF, GLOBAL binlog_checksum = CRC32")
+
+
+def test_a_two_digit_year_neither_names_rows_nor_cuts_a_table(mariadb, following):
+    if not mariadb.is_mariadb:
+        pytest.skip("MySQL has no year(2)")
+    mariadb.run("CREATE TABLE t (k year(2) PRIMARY KEY)")
+    feed = following(mariadb)
+    mariadb.run("INSERT INTO t VALUES (1970), (2005), (2070)")
+    assert set(feed.round().compared) == {"t"}
+    assert feed.every_key() == {"t": keys(1970, 2005, 2070)}
+    with feed.view() as view:
+        assert view.split(*view.describe(*view.relations), 1).by == ()

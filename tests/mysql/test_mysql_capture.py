@@ -198,3 +198,16 @@ def test_a_watermark_waits_for_a_transaction_that_commits_behind_it(
     runner.wait()
     assert other_mariadb.contents() == mariadb.contents()
     assert not transfer.status()["feed"]["last_round"]["compared"]
+
+
+def test_a_mark_of_a_float_or_bits_admits_the_highest_row_and_no_lower(mariadb, following):
+    mariadb.run(
+        "CREATE TABLE t (id int, f float, p float(9,3), d double, b bit(64))",
+        "INSERT INTO t VALUES (1, 0.5, 0.5, 0.3, ~1), (2, 0.7, 0.7, 0.1e0 + 0.2e0, ~0)",
+    )
+    feed = following(mariadb)
+    with feed.view() as view:
+        [table] = feed.tables(view)
+        for name in "fpdb":
+            where = view.from_mark(table, name, view.highest(table, name))
+            assert mariadb.run(f"SELECT id FROM t WHERE {where}") == [(2,)], where

@@ -1,6 +1,6 @@
 """Cutting a table along its primary key. Only the server ever compares a bound."""
 
-from transfer.engines.mysql import types
+from transfer.engines.mysql import reading, types
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.connection import Connection, literal, qualified, quote
 from transfer.engines.mysql.types import Spelling
@@ -14,9 +14,10 @@ _ORDERED = (*_NUMBERS, *_STRINGS, "date", "datetime", "timestamp", "time", "uuid
 
 
 def has_usable_key(relation: Relation) -> bool:
-    table = relation.table
-    names = [Spelling.of(table.column(part).declared).name for part in table.key]
-    return relation.ordered and all(name in _ORDERED for name in names)
+    declared = [relation.table.column(part).declared for part in relation.table.key]
+    return relation.ordered and all(
+        Spelling.of(each).name in _ORDERED and each != types.SHORT_YEAR for each in declared
+    )
 
 
 def rows(table: Table, span: Span, *conditions: str) -> str:
@@ -37,9 +38,11 @@ def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound) -> str:
 
 
 def _printed(column: Column) -> str:
-    # Strings as their own bytes, which no conversion between character sets can alter.
-    name = quote(column.name)
-    return f"HEX({name})" if Spelling.of(column.declared).name in _STRINGS else f"CONCAT({name})"
+    name, kind = quote(column.name), Spelling.of(column.declared).name
+    if kind in _STRINGS:
+        # As its own bytes, which no conversion between character sets can alter.
+        return f"HEX({name})"
+    return f"CONCAT({reading.expression(column) if kind in ('float', 'double', 'bit') else name})"
 
 
 def _literal(column: Column, text: str) -> str:
@@ -47,7 +50,7 @@ def _literal(column: Column, text: str) -> str:
     if parts.name in _STRINGS:
         return f"_{'binary' if 'binary' in parts.name else parts.charset} x{literal(text)}"
     # A quoted number would be compared as a double.
-    is_number = parts.name in _NUMBERS and not text.strip("-.0123456789")
+    is_number = parts.name in (*_NUMBERS, "bit") and not text.strip("-.0123456789")
     return text if is_number else literal(text)
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from transfer.engines import values
 from transfer.engines.mysql.connection import Connection, quote
-from transfer.engines.mysql.types import DAY, Spelling
+from transfer.engines.mysql.types import DAY, SHORT_YEAR, Spelling
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
 
@@ -26,6 +26,8 @@ def expression(column: Column, prefix: str = "") -> str:
     if parts.name in ("float", "double"):
         # By itself a float prints only six digits.
         return f"{name} * 1e0" if parts.name == "float" or parts.numbers else name
+    if column.declared == SHORT_YEAR:
+        return f"YEAR({name})"
     if parts.name in ("bit", "year") or column.declared.endswith(" zerofill"):
         return f"{name} + 0"
     if parts.charset not in _ALL_UNICODE:

@@ -12,6 +12,8 @@ INTEGERS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 
 TEXTS = ("tinytext", "text", "mediumtext", "longtext")
 BLOBS = ("tinyblob", "blob", "mediumblob", "longblob")
 PRINTED = ("enum", "set", "uuid", "inet4", "inet6")
+SHORT_YEAR = "year(2)"
+"""MariaDB's. It stores a whole year, but prints and compares only the last two digits."""
 DAY = 86_400_000_000
 LONGEST_KEY = 3072
 LONGEST_ROW = 65_535
@@ -50,8 +52,8 @@ class Spelling:
 
 def column(name: str, spelled: str, collation: str | None, nullable: bool, json: bool) -> Column:
     """From what information_schema says, spelled so that both flavours agree."""
-    # A display width means nothing, except that tinyint(1) is how a boolean is written.
-    spelled = re.sub(r"^(?!tinyint\(1\)$)(\w*int|year)\(\d+\)", r"\1", spelled)
+    # Other display widths mean nothing, but tinyint(1) is how a boolean is written.
+    spelled = re.sub(r"^(?!tinyint\(1\)$|year\(2\))(\w*int|year)\(\d+\)", r"\1", spelled)
     spelled = re.sub(r" /\*[^']*\*/$", "", spelled).replace("geomcollection", "geometrycollection")
     declared = spelled
     if collation and collation not in EXACT_COLLATIONS:
@@ -67,7 +69,7 @@ def _native(spelled: str, parts: Spelling) -> str | None:
     if parts.name in TEXTS and not parts.charset.startswith("utf8"):
         # These count bytes, and the same text may need more of them as UTF-8.
         return "longtext"
-    return spelled.removesuffix(" zerofill")
+    return "year" if spelled == SHORT_YEAR else spelled.removesuffix(" zerofill")
 
 
 def to_model(declared: str) -> DataType:

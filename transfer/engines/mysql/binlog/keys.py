@@ -38,6 +38,8 @@ def decoder(column: Column) -> tuple[int, Decoder] | None:
     """The type under which the log holds it, and how to print it. None if there is no exact way."""
     parts = Spelling.of(column.declared)
     name, size = parts.name, parts.numbers[0] if parts.numbers else 0
+    if column.declared == types.SHORT_YEAR:
+        return None
     if name in _INTEGERS:
         signed = not parts.unsigned
         return _INTEGERS[name], lambda raw: str(int.from_bytes(raw, "little", signed=signed))
