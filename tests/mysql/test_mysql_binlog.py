@@ -23,7 +23,8 @@ def test_statements_name_the_tables_that_they_may_have_changed(mariadb, other_ma
         (mariadb, ["/* a */ truncate b"], {"a", "b"}),
         (mariadb, ["/*!50000TRUNCATE*/ `é`", "TRUNCATE `x``y`"], {"é", "x`y"}),
         (mariadb, ["RENAME TABLE a TO z, c TO a, z TO c"], {"a", "c"}),
-        (mariadb, ["ALTER TABLE c DROP v, ADD v int"], {"c"}),
+        (mariadb, ["ALTER TABLE c DROP v, ADD v1a int"], {"c"}),
+        (mariadb, ["TRUNCATE /*!50000b*/"], {"b"}),
         (mariadb, ["CREATE OR REPLACE TABLE b LIKE c"], {"b", "c"}),
         (
             mariadb,
@@ -141,17 +142,24 @@ def test_what_the_view_cannot_see_is_met_in_the_next_round(mariadb, following):
     assert feed.round().found == {"t": keys(2, 3)}
 
 
-def test_tables_without_snapshots_are_followed_under_update_lock(mariadb, following):
+def test_tables_without_snapshots_are_followed_under_update_lock(mariadb, other_mariadb, following):
     mariadb.run(
         "CREATE TABLE t (id int PRIMARY KEY) ENGINE = MyISAM",
         "CREATE TABLE volatile (id int PRIMARY KEY) ENGINE = MEMORY",
+        "CREATE TABLE member LIKE t",
+    )
+    other_mariadb.run(
+        "CREATE TABLE own (id int PRIMARY KEY) ENGINE = MyISAM",
+        "CREATE TABLE m (id int PRIMARY KEY) ENGINE = MERGE INSERT_METHOD = LAST"
+        f" UNION = (own, {mariadb.name}.member)",
     )
     feed = following(mariadb, locking=Locking.UPDATE_LOCK)
-    [unmet] = feed.survey().unmet
-    assert "volatile (MEMORY)" in unmet.message
-    mariadb.run("INSERT INTO t VALUES (1)")
+    memory, merged = feed.survey().unmet
+    assert "volatile (MEMORY)" in memory.message
+    assert f"member (part of the MERGE table {other_mariadb.name}.m)" in merged.message
+    mariadb.run("INSERT INTO t VALUES (1)", f"INSERT INTO {other_mariadb.name}.m VALUES (2)")
     named = feed.round()
-    assert (named.found, set(named.compared)) == ({"t": keys(1)}, {"volatile"})
+    assert (named.found, set(named.compared)) == ({"t": keys(1)}, {"volatile", "member"})
 
 
 @pytest.mark.parametrize("granted", [True, False])

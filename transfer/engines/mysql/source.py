@@ -100,16 +100,14 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
     """Begin the view. Returns its place in the binary log, where the server has one."""
     if locking is Locking.NO_LOCK:
         return Moment()
-    if locking is Locking.UPDATE_LOCK:
-        _lock(connection, [relation.table.name for relation in relations])
-        return catalog.moment(connection)
     names = [relation.table.name for relation in relations]
+    if locking is Locking.UPDATE_LOCK:
+        _lock(connection, names)
+        return catalog.moment(connection)
     if any(name.is_view for name in names):
-        beyond = catalog.beyond_snapshot(
-            connection, catalog.relations(connection, connection.database)
-        )
-    else:
-        beyond = catalog.beyond_snapshot(connection, relations)
+        # A view may read a table that the job leaves out.
+        relations = catalog.relations(connection, connection.database)
+    beyond = catalog.beyond_snapshot(connection, relations)
     if uncovered := [f"{name} ({beyond[name]})" for name in names if name in beyond]:
         raise Failed(
             f"In the source, no snapshot covers {', '.join(uncovered)}.",
@@ -117,9 +115,9 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
             " or leave such tables out with --exclude.",
         )
     moment = catalog.moment(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
-    for relation in relations:
+    for name in names:
         # Reading a table holds off DDL on it until the transaction ends.
-        connection.execute(f"SELECT 1 FROM {qualified(relation.table.name)} LIMIT 1")
+        connection.execute(f"SELECT 1 FROM {qualified(name)} LIMIT 1")
     return moment
 
 

@@ -9,6 +9,7 @@ from transfer.engines.mysql import generated, types
 from transfer.engines.mysql.catalog import as_written, ask
 from transfer.engines.mysql.connection import (
     DENIED,
+    MISSING,
     Connection,
     Rejected,
     literal,
@@ -42,18 +43,21 @@ _OTHER_OBJECTS = (
 
 # Constraints are read from SHOW CREATE TABLE, since the catalog hides some from a mere reader.
 _NAME = r"`(?:[^`]|``)+`"
+_QUALIFIED = rf"(?:{_NAME}\.)?{_NAME}"
 STRING = r"'(?:[^'\\]|\\.|'')*'"
 _ACTION = "RESTRICT|CASCADE|SET NULL|SET DEFAULT|NO ACTION"
 _FOREIGN_KEY = re.compile(
     rf"(?m)^  CONSTRAINT ({_NAME}) FOREIGN KEY \(((?:{_NAME}|, )+)\)"
-    rf" REFERENCES ((?:{_NAME}\.)?{_NAME}) \(((?:{_NAME}|, )+)\)"
+    rf" REFERENCES ({_QUALIFIED}) \(((?:{_NAME}|, )+)\)"
     rf"(?: ON DELETE ({_ACTION}))?(?: ON UPDATE ({_ACTION}))?"
 )
 _CHECK = re.compile(rf"(?m)^  CONSTRAINT ({_NAME}) CHECK \((.*)\)( /\*.*NOT ENFORCED \*/)?,?$")
 _COLUMN_CHECK = re.compile(rf"(?m)^  ({_NAME}) (?:{_NAME}|{STRING}|[^`'\n])*? CHECK \((.*)\),?$")
+_UNION = re.compile(rf"(?m)^\) ENGINE=.* UNION=\(((?:{_QUALIFIED},?)+)\)")
+_MERGES = (
+    "SELECT table_schema, table_name FROM information_schema.tables WHERE engine = 'MRG_MyISAM'"
+)
 _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
-
-
 _HIDDEN = "any table on which this account has no privilege, since the server hides it"
 
 
@@ -156,6 +160,20 @@ def foreign_keys(connection: Connection, table: TableName, definition: str) -> I
         schema, parent = (table.schema, *_names(to))[-2:]
         actions = on_delete or unsaid, on_update or unsaid
         yield ForeignKey(_names(name)[0], _names(ours), schema, parent, _names(theirs), *actions)
+
+
+def merged(connection: Connection) -> Iterator[tuple[TableName, TableName]]:
+    """Each member of a MERGE table that this account may read, in any database, with that table."""
+    for schema, name in ask(connection, _MERGES):
+        try:
+            definition = connection.show_create(merge := TableName(schema, name))
+        except Rejected as error:
+            if error.code not in (*DENIED, MISSING):
+                raise
+            continue
+        for member in re.findall(_QUALIFIED, ",".join(_UNION.findall(definition))):
+            database, table = (schema, *_names(member))[-2:]
+            yield TableName(database, table), merge
 
 
 def _default_sql(

@@ -19,9 +19,6 @@ from transfer.errors import Failed, TransferError, ViewLost
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import log_gone, restored
 
-# Others keep their rows elsewhere, or lose them at a restart.
-_LOGGED_ENGINES = ("InnoDB", "ROCKSDB", "MyISAM", "Aria")
-
 
 class _View(Protocol):
     moment: Moment
@@ -42,17 +39,17 @@ class BinlogFeed:
         return self._connection
 
     def _watch(self, view: _View, tables: Sequence[Table]) -> Watch:
-        whole = [view.relations[table.name].table for table in tables]
-        which = whole, [table.key for table in tables]
+        whole = [view.relations[table.name] for table in tables]
+        which = [(own.table, own.engine) for own in whole], [table.key for table in tables]
         if not self._watched or self._watched[0] != which:
-            keyed = [replace(own, key=table.key) for own, table in zip(whole, tables, strict=True)]
+            keyed = [replace(own.table, key=t.key) for own, t in zip(whole, tables, strict=True)]
             self._watched = which, Watch(self._connected(), keyed, whole)
         return self._watched[1]
 
     def survey(self, view: View, tables: Sequence[Table]) -> Survey:
-        connection, ours = self._connected(), cast(_View, view)
+        connection = self._connected()
         unmet: list[TransferError] = [*server.unmet(connection)]
-        watch, notes = self._watch(ours, tables), {}
+        watch, notes = self._watch(cast(_View, view), tables), {}
         # DDL may come before the first round's position, and so never be seen.
         self._watched = None
         for parent in watch.cascades.names:
@@ -61,9 +58,9 @@ class BinlogFeed:
         for table in watch.tables.values():
             if why := keyless(table):
                 notes[table.name] = why
-            if (engine := ours.relations[table.name].engine) not in _LOGGED_ENGINES:
-                problem = f"The rows of {table.name} ({engine}) can change without being logged."
-                unmet.append(Failed(problem, "Leave it out with --exclude."))
+        for name, kind in watch.unlogged.items():
+            problem = f"The rows of {name} ({kind}) can change without being logged."
+            unmet.append(Failed(problem, "Leave it out with --exclude."))
         for name in watch.cascades.hidden:
             problem = f"Changes can cascade from {name}, which {connection.account} may not read."
             grant = f"Run:  GRANT SELECT ON {qualified(name)} TO {connection.account};"
@@ -104,9 +101,7 @@ class BinlogFeed:
         read = self._read_mariadb if connection.mariadb else self._read_mysql
         reached = read(view.moment, log, saved, scan, changes)
         if saved:
-            unsure = {
-                t.name for t in tables if view.relations[t.name].engine not in _LOGGED_ENGINES
-            }
+            unsure = set(watch.unlogged)
             for name in watch.cascades.hidden:
                 unsure.update(watch.ours(watch.cascades.below(name)))
             changes.compare |= dict.fromkeys(unsure, "it can change without that being logged")

@@ -67,4 +67,4 @@ class Statement:
             return False
         # A quote in it may be doubled, and a comment's version number may come just before it.
         spelled = re.sub('([`"])', r"\1+", re.escape(name.lower()))
-        return bool(re.search(rf"(?<![a-z_$]){spelled}(?![a-z0-9_$])", self.text))
+        return bool(re.search(rf"(?<![a-z0-9_$])[0-9]*{spelled}(?![a-z0-9_$])", self.text))

@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from transfer.engines.changes import Key
+from transfer.engines.mysql import structure
 from transfer.engines.mysql.binlog import keys, rows
 from transfer.engines.mysql.binlog.cascades import Cascades
 from transfer.engines.mysql.binlog.rows import Image, Layout, Unnamed
+from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.connection import Connection
 from transfer.model.tables import Table, TableName
 
 _MOST_MAPS = 10_000
+# Others keep their rows elsewhere, or lose them at a restart.
+_LOGGED_ENGINES = ("InnoDB", "ROCKSDB", "MyISAM", "Aria")
 _RESHAPED = "the log has rows of another shape"
 
 
@@ -51,11 +55,22 @@ class Watch:
     """Good until the log shows DDL. `whole` has the tables as the source has them, key and all."""
 
     def __init__(
-        self, connection: Connection, tables: Sequence[Table], whole: Sequence[Table]
+        self, connection: Connection, tables: Sequence[Table], whole: Sequence[Relation]
     ) -> None:
         self._folds = bool(connection.execute("SELECT @@lower_case_table_names")[0][0])
         self.tables = {self._fold(table.name): table for table in tables}
-        self.cascades = Cascades(connection, whole, self._fold)
+        self.cascades = Cascades(connection, (each.table for each in whole), self._fold)
+        self.unlogged = {
+            each.table.name: str(each.engine)
+            for each in whole
+            if each.engine not in _LOGGED_ENGINES
+        }
+        """Tables whose rows can change with no event that names them, and what kind each is."""
+        if any(each.engine == "MyISAM" for each in whole):
+            # A write through a MERGE table is logged under that table's name alone.
+            for member, merge in structure.merged(connection):
+                for name in self.ours([self._fold(member)]):
+                    self.unlogged[name] = f"part of the MERGE table {merge}"
         self._maps: dict[bytes, Mapped | None] = {}
 
     def _fold(self, name: TableName) -> TableName:
