@@ -16,9 +16,14 @@ from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
 _CLOCKS = re.compile(
-    r"(?i)current_\w+|localtime\w*|session_user|user|get_current_\w+|today|ago|age"
+    r"(?i)current_\w+|localtime\w*|session_user|user|get_current_\w+|today|ago|age|pg_\w+_time"
 )
-_NOT_PER_ROW = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "a * or COLUMNS"}
+_NOT_PER_ROW = {
+    "SUBQUERY": "a subquery",
+    "WINDOW": "a window function",
+    "STAR": "a * or COLUMNS",
+    "POSITIONAL_REFERENCE": "a column by its number",
+}
 
 
 def sandbox() -> embedded.Database:
@@ -37,7 +42,7 @@ def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType
     with closing(sandbox()) as database:
         nodes = list(_nodes(_parsed(database, sql)))
         if kinds := [_NOT_PER_ROW[n["class"]] for n in nodes if n.get("class") in _NOT_PER_ROW]:
-            raise BadUsage(f"it may use only its own row, not {kinds[0]}")
+            raise BadUsage(f"it may use only its own row's columns by name, not {kinds[0]}")
         named = {n["column_names"][0].lower() for n in nodes if n.get("class") == "COLUMN_REF"}
         used = [column for column in columns if column.name.lower() in named]
         called = {n["function_name"].lower() for n in nodes if n.get("class") == "FUNCTION"}

@@ -7,6 +7,7 @@ from transfer.model.types import DataType, Kind
 from transfer.shaping.expressions import evaluate
 
 _DATE = r"(\d{3}[1-9]|\d\d[1-9]\d|\d[1-9]\d\d|[1-9]\d{3,})-\d\d-\d\d"
+_UNDER_A_MICROSECOND = r"(?i)\.(\d{6}0*[1-9]|\d{3}0*[1-9]\d* *(ms|millis)|0*[1-9]\d* *(us|micro))"
 
 
 def parse(database: embedded.Database, text: pa.Array, own: DataType, wanted: DataType) -> pa.Array:
@@ -34,12 +35,16 @@ def parse(database: embedded.Database, text: pa.Array, own: DataType, wanted: Da
             f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
         )
     if wanted.kind is Kind.FLOAT and own != wanted:
-        # So few digits always print back the same. More must be seen to.
+        # So few digits always print back the same, within the normal range. Others must be seen to.
+        few, least = (6, 1.2e-38) if wanted.size == 32 else (15, 2.3e-308)
         digits = r"length(trim(regexp_replace(c0, '[eE].*|\D', '', 'g'), '0'))"
         same = f"{value}::VARCHAR IN (c0, c0 || '.0')"
-        value = f"CASE WHEN {digits} <= {6 if wanted.size == 32 else 15} OR {same} THEN {value} END"
+        sure = f"{digits} <= {few} AND isfinite({value}) AND abs({value}) >= {least}"
+        value = f"CASE WHEN {digits} = 0 OR {sure} OR {same} THEN {value} END"
     if wanted.kind is Kind.INTERVAL:
-        value = f"CASE WHEN abs(hour({value})) <= {values.MOST_INTERVAL_HOURS} THEN {value} END"
+        fits = f"abs(hour({value})) <= {values.MOST_INTERVAL_HOURS}"
+        exact = f"NOT regexp_matches(c0, '{_UNDER_A_MICROSECOND}')"
+        value = f"CASE WHEN {fits} AND {exact} THEN {value} END"
     as_bytes = "::BLOB" * (wanted.kind is Kind.UUID)
     [parsed] = evaluate(database, f"SELECT ({value}){as_bytes} FROM {embedded.INCOMING}", [text])
     return values.cast(parsed, values.arrow_type(wanted))
