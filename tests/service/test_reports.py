@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import shop
 from tests.support.command import KILLED, start_line
+from transfer.reports.figures import short
 
 ON_A_TERMINAL = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "80"}
 
@@ -140,6 +141,17 @@ def test_the_outcome_follows_the_latest_comparison_of_this_run(transfer, small, 
     report = transfer("stats", "job", "--json").json
     assert report["verification"]["comparison"] is None
     assert [(run["number"], run["rows"]) for run in report["runs"]] == [(1, 23), (2, 19)]
+
+    # As when a run is taken up from its ledger.
+    amend(transfer, "UPDATE attempts SET epoch = epoch + 100")
+    page = Page(transfer)
+    assert "not fully loaded" not in page["outcome"]
+    assert "dense 19 1 of 1" in page["tables"]
+
+
+def test_a_figure_that_rounds_up_keeps_its_unit():
+    numbers = 0, 0.256, 999, 999.5, 1234, 999_499, 999_600, 999_999_999
+    assert " ".join(map(short, numbers)) == "0 0.26 999 1k 1.23k 999k 1M 1G"
 
 
 def test_watermarks_and_a_cutover(transfer, small, copy):

@@ -3,10 +3,12 @@
 
 def short(number: float) -> str:
     """In at most five characters."""
+    if number < 1:
+        return f"{round(number, 2):g}"
     for unit in ("", "k", "M", "G"):
         if number < 999.5:
-            return f"{number:.3g}{unit}" if number >= 1 else f"{round(number, 2):g}"
-        number /= 1000
+            return f"{number:.3g}{unit}"
+        number = max(number / 1000, 1)
     return f"{number:.0f}T"
 
 

@@ -6,6 +6,7 @@ from transfer.reports.verification import KINDS
 from transfer.reports.words import Report
 
 Finding = tuple[str, str]
+NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
 
 
 def headline(report: Report) -> Finding:
@@ -50,10 +51,7 @@ def cautions(report: Report) -> list[Finding]:
     if left := sum(t["chunks"] < t["chunks_planned"] for t in total["tables"]):
         found.append(("warn", f"Tables not fully loaded: {left:,} of {len(total['tables']):,}."))
     if report["locking"] == "no-lock":
-        words = (
-            "Read with no-lock: the target may not match the source as it was at any one moment."
-        )
-        found.append(("warn", words))
+        found.append(("warn", NO_LOCK))
     if total["rejected"]:
         words = f"{rows(total['rejected'])} set aside, in the target's _transfer_rejects."
         found.append(("warn", words))

@@ -52,6 +52,8 @@ def _total(course: Course) -> Report:
         measured
         | {
             "rows_in_target": loaded["rows"][table["number"]] + table["repaired_rows"],
+            # A run that was taken up from its ledger has chunks that are no attempt's.
+            "chunks": loaded["chunks"][table["number"]],
             "chunks_planned": table["chunks"],
             "types": [dict(zip(("column", "from", "to"), t, strict=True)) for t in table["types"]],
             **{key: table[key] for key in ("rejected", "replaced", "notes", "left_behind")},

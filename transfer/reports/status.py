@@ -101,7 +101,7 @@ def heading(record: RunRecord) -> Report:
 
 
 def run_times(record: RunRecord, history: History) -> Report:
-    each = [attempt_report(history, attempt) for attempt in history.attempts]
+    each = [_times(history, attempt) for attempt in history.attempts]
     sums = ("paused_seconds", "working_seconds")
     return {
         "started_at": each[0]["started_at"] if each else stamp(record.started_at),
@@ -128,20 +128,27 @@ def written_by(history: History, attempt: dict[str, Any]) -> dict[str, Counter[i
 
 
 def attempt_report(history: History, attempt: dict[str, Any]) -> Report:
-    written, end = written_by(history, attempt), _end_of(history, attempt)
-    seconds = _seconds(attempt["started_at"], end)
-    pauses = (pause for pause in history.pauses if pause["attempt"] == attempt["id"])
-    paused = sum(_seconds(pause["started_at"], pause["ended_at"] or end) for pause in pauses)
+    written = written_by(history, attempt)
     return {
         **{key: attempt[key] for key in ("number", "command", "state", "runner", "error")},
         "rows": written["rows"].total() + attempt["captured_rows"],
         "bytes": written["bytes"].total(),
+        **_times(history, attempt),
+        "source_transaction": attempt["source_transaction"],
+    }
+
+
+def _times(history: History, attempt: dict[str, Any]) -> Report:
+    end = _end_of(history, attempt)
+    seconds = _seconds(attempt["started_at"], end)
+    pauses = (pause for pause in history.pauses if pause["attempt"] == attempt["id"])
+    paused = sum(_seconds(pause["started_at"], pause["ended_at"] or end) for pause in pauses)
+    return {
         "started_at": stamp(attempt["started_at"]),
         "ended_at": None if attempt["state"] == State.RUNNING else stamp(end),
         "seconds": seconds,
         "paused_seconds": round(paused, 3),
         "working_seconds": round(seconds - paused, 3),
-        "source_transaction": attempt["source_transaction"],
     }
 
 

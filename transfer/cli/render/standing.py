@@ -6,6 +6,7 @@ from rich.filesize import decimal
 
 from transfer.cli.render.remarks import remarks
 from transfer.cli.terminal import count, duration, print_table, say
+from transfer.reports.outcome import NO_LOCK
 from transfer.reports.words import Report
 
 _STYLES = {
@@ -16,7 +17,6 @@ _STYLES = {
     **dict.fromkeys(("stopped", "paused", "parked", "waiting"), "yellow"),
 }
 _MOST_REMARKS = 20
-_NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
 
 
 def style_of(state: str) -> str:
@@ -61,7 +61,7 @@ def status(report: Report) -> None:
         _feed(report)
     remarks(report, most=_MOST_REMARKS)
     if report["locking"] == "no-lock":
-        say(f"  {_NO_LOCK}", "yellow")
+        say(f"  {NO_LOCK}", "yellow")
     if report["state"] == "failed" and (error := attempt["error"] or report["why"]):
         say(f"\n{error}", "red")
     for line in _outlook(report):
