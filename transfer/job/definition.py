@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from transfer.errors import TransferError
-from transfer.job.file import read_job_file
+from transfer.job.file import read_job_file, user_path
 from transfer.job.home import home
 from transfer.job.settings import Settings
 from transfer.job.urls import Endpoint, resolve, without_password
@@ -56,7 +56,7 @@ class Job:
 
     def path(self, key: str, text: str) -> Path:
         folder = self.folders.get(key) or (self.file.parent if self.file else self.folders["from"])
-        return folder / Path(text).expanduser()
+        return folder / user_path(text)
 
     @property
     def results(self) -> Path:

@@ -7,12 +7,13 @@ from platformdirs import user_state_path
 
 from trackingdb.store import Store
 from transfer.errors import BadUsage
+from transfer.job.file import user_path
 from transfer.job.urls import resolve
 
 
 def home() -> Path:
     chosen = os.environ.get("TRANSFER_HOME")
-    path = Path(chosen).expanduser().resolve() if chosen else user_state_path("transfer")
+    path = user_path(chosen).resolve() if chosen else user_state_path("transfer")
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
 

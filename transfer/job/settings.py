@@ -19,6 +19,7 @@ from pydantic import (
 
 from trackingdb.logs import Level
 from transfer.job import schedule as timing
+from transfer.job.file import loose_keys
 from transfer.job.schedule import Schedule
 from transfer.job.urls import without_password
 from transfer.model.limits import LEAST_MEMORY
@@ -54,7 +55,7 @@ def _enough(size: int) -> int:
 def _keys_loosely(value: object) -> object:
     if not isinstance(value, dict):
         raise ValueError("must be a section, such as [map.orders]")
-    return {key.lower().replace("-", "_"): each for key, each in value.items()}
+    return loose_keys(value)
 
 
 _Text = Annotated[str, Field(min_length=1), AfterValidator(_printable)]

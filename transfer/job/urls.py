@@ -11,19 +11,26 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from transfer.errors import BadUsage
+from transfer.job.file import user_path
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 # What follows the colon is a port, not a password, if it is digits and the @ is in an option.
 _LOGIN = re.compile(
-    r"(?P<scheme>[\w+]+://)(?P<user>[^:/]*):(?!\d+[/?].*[?&]?\w+=.*@)(?P<password>.*)@(?P<rest>[^@]*)",
+    r"(?P<scheme>[\w+:.-]+://)(?P<user>[^:/]*):(?!\d+(?:/[^?]*)?\?.*=.*@)"
+    r"(?P<password>.*)@(?P<rest>[^@]*)",
     re.S,
 )
 _SECRET_OPTION = re.compile(r"(?<=[?&])(?:\w*password|passwd|pwd)=([^&]*)&?", re.I)
 _ALIASES = {"postgres": "postgresql", "sqlserver": "mssql", "mariadb": "mysql", "sqlite3": "sqlite"}
 _FILE_ENGINES = ("sqlite", "duckdb", "parquet")
-_ODBC = re.compile(r"(?P<head>[\w+]+:///?\?odbc_connect=)(?P<connect>.*)", re.S)
+_ODBC = re.compile(
+    r"(?P<head>[\w+]+://[^?]*\?(?:[^&]*&)*?odbc_connect=)(?P<connect>.*)", re.I | re.S
+)
+_PASSWORD_KEY = re.compile(r"(?<![^;])\s*(?:pwd|password)\s*=", re.I)
+# Drivers have keys of their own, such as NEWPWD, KeyStoreSecret and Auth_AccessToken.
 _ODBC_SECRET = re.compile(
-    r"(?<![^;]) *(?:pwd|password) *= *(\$\{\w+\}|\{(?:[^}]|\}\})*\}|[^;]*);?", re.I
+    r"(?<![^;])[^;=]*(?:pwd|password|secret|token)\s*= *(\$\{\w+\}|\{(?:[^}]|\}\})*\}|[^;]*);?",
+    re.I,
 )
 _SUFFIXES = {".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb", ".ddb": "duckdb"}
 _EXAMPLES = "Write postgresql://user@host/database, sqlite:///file or duckdb:///file."
@@ -48,7 +55,7 @@ class Endpoint:
     def odbc_connect(self) -> str:
         """The connection string, with a password from elsewhere added to it."""
         text = "".join(self.url.normalized_query.get("odbc_connect", ()))
-        if text and self.url.password and not _ODBC_SECRET.search(text):
+        if text and self.url.password and not _PASSWORD_KEY.search(text):
             return f"{text.rstrip(';')};PWD={_braced(self.url.password)}"
         return text
 
@@ -68,7 +75,11 @@ def without_password(text: str) -> str:
     """A URL as typed, less its secrets. A ${VARIABLE} only refers to one, so it stays."""
     if odbc := _ODBC.fullmatch(text):
         connect = _ODBC_SECRET.sub(_unless_variable, _decoded(odbc["connect"]))
-        return odbc["head"] + connect.rstrip(";")
+        return _without_login(odbc["head"]) + connect.rstrip(";")
+    return _without_login(text)
+
+
+def _without_login(text: str) -> str:
     if (login := _LOGIN.fullmatch(text)) and not VARIABLE.fullmatch(login["password"]):
         text = f"{login['scheme']}{login['user']}@{login['rest']}"
     text = _SECRET_OPTION.sub(_unless_variable, text)
@@ -80,8 +91,9 @@ def _unless_variable(secret: re.Match[str]) -> str:
 
 
 def _decoded(connect: str) -> str:
-    """An ODBC connection string may be given as it is, or percent-encoded as a whole."""
-    return connect if "=" in connect else unquote_plus(connect)
+    """An ODBC connection string may be given as it is, or percent-encoded among other options."""
+    encoded = connect.partition("&")[0]
+    return connect if "=" in encoded else unquote_plus(encoded)
 
 
 def _braced(value: str) -> str:
@@ -104,7 +116,7 @@ def resolve(
                 f"The {role} URL must name a file and nothing else.",
                 f"Write {url.drivername}:///relative/path or {url.drivername}:////absolute/path.",
             )
-        path = (folder / Path(url.database or "").expanduser()).resolve()
+        path = (folder / user_path(url.database or "")).resolve()
         return Endpoint(role, url.set(database=str(path)))
     password = password or url.password or os.environ.get(f"TRANSFER_{role.upper()}_PASSWORD")
     return Endpoint(role, url.set(password=password))
@@ -120,7 +132,7 @@ def _expand(role: str, text: str, look_up: Lookup) -> str:
             raise BadUsage(f"The {role} URL uses {variable[0]}, which is not set.")
         in_login = login is not None and variable.start() < login.end("password")
         in_option = text[: variable.start()].endswith("=")
-        if odbc:
+        if odbc and variable.start() >= odbc.end("head"):
             is_secret = re.search(r"(?i)(pwd|password) *= *$", text[: variable.start()])
             return _braced(found) if is_secret else found
         return quote(found, safe="") if in_login or in_option else found
@@ -147,6 +159,10 @@ def _parse(role: str, text: str) -> URL:
         url = make_url(text)
     except (ArgumentError, ValueError):
         raise BadUsage(f"The {role} is not a valid URL; check its port.", _EXAMPLES) from None
+    if any(_PASSWORD_KEY.search(part or "") for part in (url.host, url.database)):
+        raise BadUsage(
+            f"The {role} is not a valid URL; its options follow a ?, not a ;.", _EXAMPLES
+        )
     engine = url.get_backend_name().lower()
     return url.set(drivername=_ALIASES.get(engine, engine))
 
@@ -154,7 +170,7 @@ def _parse(role: str, text: str) -> URL:
 def _bare_path(role: str, text: str, folder: Path) -> URL:
     if re.search(r":.*@|password|pwd=", text, re.I) and Path(text).suffix not in _SUFFIXES:
         raise BadUsage(f"The {role} is neither a URL nor a database file.", _EXAMPLES)
-    path = folder / Path(text).expanduser()
+    path = folder / user_path(text)
     engine = engine_of(path) or _SUFFIXES.get(path.suffix.lower())
     if engine is None:
         state = "is not a SQLite or DuckDB file" if path.exists() else "does not exist"

@@ -11,11 +11,23 @@ from typing import Any
 
 from trackingdb.variables import Stored, read_sets
 from transfer.errors import BadUsage
+from transfer.job.file import user_path
 from transfer.job.home import open_store
 from transfer.job.urls import VARIABLE, without_password
 
 # These are filled each time they are used, and stored as they were written.
-_LATER = ("name", "from", "to", "variable_set", "before", "after", "park_until")
+_LATER = (
+    "name",
+    "from",
+    "to",
+    "variable_set",
+    "before",
+    "after",
+    "park_until",
+    "on_complete",
+    "on_failure",
+    "on_refusal",
+)
 _SQL = ("where", "compute", "replace")
 _SQL_PARTS = re.compile(r"""('[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/)""", re.S)
 _SECRET_NAME = re.compile(
@@ -109,11 +121,8 @@ class Variables:
                 return (self.sql if is_sql else self.text)(value, secrets=False)
             return value
 
-        def is_hook(key: str) -> bool:
-            return key in ("on_complete", "on_failure", "on_refusal")
-
         return {
-            key: value if not self.group or key in _LATER or is_hook(key) else walk(value, False)
+            key: value if not self.group or key in _LATER else walk(value, False)
             for key, value in values.items()
         }
 
@@ -139,5 +148,5 @@ def assignments(kind: str, words: list[str]) -> Stored:
                 f"{name} looks like a secret, and secrets are never stored.",
                 f"Say where to find it:  --env {name}=VARIABLE  or  --file {name}=PATH",
             )
-        result[name] = kind, str(Path(text).expanduser().absolute()) if kind == "file" else text
+        result[name] = kind, str(user_path(text).absolute()) if kind == "file" else text
     return result

@@ -56,3 +56,5 @@ def expose(store: Store, address: str) -> WSGIServer:
         return start_http_server(int(port), host.strip("[]") or "127.0.0.1", registry)[0]
     except OSError as error:
         raise Failed(f"Cannot serve metrics on {address}: {error.strerror}.") from None
+    except UnicodeError:
+        raise BadUsage(f'--metrics has "{host}", which is not a host\'s name.') from None
