@@ -70,9 +70,11 @@ def connected(context: Context, address: str) -> Iterator[Cluster]:
 
 def check_cluster(context: Context, reach: bool) -> None:
     """Raises whatever would keep the load off the job's cluster. Only with `reach` is it asked."""
-    if address := context.job.settings.cluster:
-        with connected(context, address) if reach else nullcontext():
-            _check_job(context)
+    if (address := context.job.settings.cluster) and reach:
+        with connected(context, address):
+            pass
+    elif address:
+        _check_job(context)
 
 
 def _check_job(context: Context) -> None:

@@ -6,8 +6,9 @@ and the scheduler imports nothing heavier than this.
 
 import pickle
 from importlib.metadata import version
+from socket import gethostname
 
-from transfer.errors import TransferError
+from transfer.errors import Failed, TransferError
 
 DISTRIBUTION = "bulk-transfer"
 
@@ -16,9 +17,13 @@ def run(release: str, work: bytes) -> tuple[str, bytes | None]:
     """This worker's release, and if that is the one asked for, the result or the error."""
     if (own := version(DISTRIBUTION)) != release:
         return own, None
+    task = pickle.loads(work)
+    # No error is raised: Dask would log it, and it may quote a row. The coordinator would also
+    # take an OSError for the loss of the cluster, and a TimeoutError for a task that still runs.
     try:
-        outcome = pickle.loads(work)()
+        outcome = task()
     except TransferError as error:
-        # Not raised: Dask would log it, and it may quote a row.
         outcome = error
+    except Exception as error:
+        outcome = Failed(f"A worker on {gethostname()} reports {type(error).__name__}: {error}")
     return own, pickle.dumps(outcome)
