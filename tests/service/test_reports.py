@@ -13,6 +13,7 @@ import pytest
 from tests.support import shop
 from tests.support.command import KILLED, start_line
 from transfer.reports.figures import short
+from transfer.reports.sheet import write_sheet
 
 ON_A_TERMINAL = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "80"}
 
@@ -152,6 +153,14 @@ def test_the_outcome_follows_the_latest_comparison_of_this_run(transfer, small, 
 def test_a_figure_that_rounds_up_keeps_its_unit():
     numbers = 0, 0.256, 999, 999.5, 1234, 999_499, 999_600, 999_999_999
     assert " ".join(map(short, numbers)) == "0 0.26 999 1k 1.23k 999k 1M 1G"
+
+
+def test_the_sheet_is_utf_8_in_any_locale():
+    total = {"tables": [{"name": "注文é"}], "phases": []}
+    report = {"name": "job", "run": 1, "total": total, "runs": [], "attempts": [], "rounds": []}
+    file = io.TextIOWrapper(io.BytesIO(), "cp1252", "backslashreplace", write_through=True)
+    write_sheet(report, file)
+    assert "注文é".encode() in file.buffer.getvalue()
 
 
 def test_watermarks_and_a_cutover(transfer, small, copy):

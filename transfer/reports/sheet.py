@@ -1,6 +1,7 @@
 """Statistics as one CSV table. The `kind` of a row says what it measures."""
 
 import csv
+import io
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -14,6 +15,9 @@ _COLUMNS = (
 
 
 def write_sheet(report: Report, file: TextIO) -> None:
+    if isinstance(file, io.TextIOWrapper):
+        # Standard output has the locale's encoding, which a spreadsheet elsewhere cannot know.
+        file.reconfigure(encoding="utf-8", errors="backslashreplace")
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(_COLUMNS)
     for record in _records(report):
