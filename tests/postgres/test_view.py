@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from tests.support import shop
+from tests.support.command import KILLED
 from tests.support.servers import wait_for
 
 SLOWLY = ("--chunk-rows", 20, "--max-rows-per-second", 300)
@@ -94,11 +95,16 @@ def test_a_lock_that_is_not_granted_fails_in_time(transfer, postgres, duck):
         assert "Waited 1 s for a lock" in transfer.start(postgres, duck, *options, expect=1).err
 
 
-def test_many_tables_are_read_without_holding_every_lock_twice(transfer, postgres, other_postgres):
+def test_many_small_tables_share_transactions_and_resume_exactly(
+    transfer, postgres, other_postgres
+):
     postgres.run("; ".join(f"CREATE TABLE t{i} AS SELECT {i} AS n" for i in range(210)))
-    assert transfer.start(postgres, other_postgres, "--json").json["rows"] == 210
-    assert other_postgres.run("SELECT * FROM t0 UNION ALL SELECT * FROM t209") == [(0,), (209,)]
-    transfer("verify", "job")
+    transfer.start(postgres, other_postgres, "--workers", 1, fail="before-commit:4", expect=KILLED)
+    every = " UNION ALL ".join(f"SELECT * FROM t{i}" for i in range(210))
+    # Small tables commit ten at a time, or not at all.
+    assert len(other_postgres.run(every)) == 30
+    assert transfer("resume", "job", "--json").json["rows"] == 210
+    assert sorted(other_postgres.run(every)) == [(i,) for i in range(210)]
 
 
 def test_other_schemas_keep_their_names(transfer, postgres, other_postgres, duck):

@@ -62,7 +62,7 @@ def test_each_column_gets_a_type_that_holds_all_its_values(transfer, sqlite, dat
 def test_the_first_rows_do_not_decide_a_columns_type(transfer, sqlite, duck):
     sqlite.run("CREATE TABLE t (n INTEGER, s TEXT)")
     sqlite.insert("t", [(1, None)] * 70_000 + [("late", "text")])
-    transfer.start(sqlite, duck)
+    assert 'column "n" (INTEGER) arrives as text' in transfer.start(sqlite, duck).out
     assert duck.rows("t") == {("1", None): 70_000, ("late", "text"): 1}
 
 

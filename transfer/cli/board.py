@@ -13,8 +13,8 @@ from trackingdb.database import now
 from trackingdb.states import AT_REST, LIVE, State
 from transfer.cli.pace import Pace
 from transfer.cli.render.standing import style_of
-from transfer.cli.terminal import count, out, plain, print_table, say
-from transfer.reports.figures import short, span
+from transfer.cli.terminal import out, plain, print_table, say
+from transfer.reports.figures import count, short, span
 from transfer.reports.words import Report
 
 _REFRESH_SECONDS, _PRINT_EVERY_SECONDS = 1, 10

@@ -9,7 +9,8 @@ from rich.table import Table
 
 from trackingdb.database import now
 from transfer.cli.pace import Pace
-from transfer.cli.terminal import count, duration, err, plain, warn
+from transfer.cli.terminal import err, plain, warn
+from transfer.reports.figures import count, span
 from transfer.run.control import Control
 
 _LINE_EVERY_SECONDS = 5
@@ -79,7 +80,7 @@ class Display:
         if control.following and self._phase == "catch-up":
             title = f"{self._job}: following, {count(self._overall()[0], 'row')}"
             if control.as_of:
-                title += f", lag {duration((now() - control.as_of).total_seconds())}"
+                title += f", lag {span((now() - control.as_of).total_seconds())}"
         elif control.compared_rows and self._phase in ("check", "repair", "compare"):
             title += f", {count(control.compared_rows, 'row')} compared"
         if control.stop.is_set() or control.finish_tables:

@@ -106,7 +106,9 @@ class Invocation:
             asking = Thread(target=ask, daemon=True)
             asking.start()
             asking.join(_PATIENCE_SECONDS)
-            report["feed"] = with_held(feed, *found) if found else feed | {"held_is_old": True}
+            report["feed"] = (
+                with_held(self.name, feed, *found) if found else feed | {"held_is_old": True}
+            )
         return report
 
     def summarise(self, **more: Any) -> None:

@@ -3,7 +3,7 @@
 from collections import deque
 from time import monotonic
 
-from transfer.cli.terminal import duration
+from transfer.reports.figures import span
 
 _RATE_WINDOW_SECONDS = 10
 
@@ -32,6 +32,4 @@ class Pace:
     def describe(self, expected: int) -> tuple[str, str]:
         """The rate, and the time left."""
         rate, left = self.rate, expected - self._samples[-1][1]
-        return (
-            (f"{rate:,.0f}/s", f"{duration(left / rate)} left") if rate and left > 0 else ("", "")
-        )
+        return (f"{rate:,.0f}/s", f"{span(left / rate)} left") if rate and left > 0 else ("", "")

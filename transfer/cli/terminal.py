@@ -72,16 +72,3 @@ def print_table(
             c + g if i in left else g + c for i, (c, g) in enumerate(zip(line, gaps, strict=True))
         ]
         say(("  " + "   ".join(cells)).rstrip(), "" if number else "dim")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
-    )

@@ -80,8 +80,9 @@ def remove(
     """Remove these variables, or the whole set."""
     from trackingdb.variables import change_set, read_sets
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import count, say
+    from transfer.cli.terminal import say
     from transfer.job.variables import known_set
+    from transfer.reports.figures import count
 
     with invoked("remove", "", as_json) as call:
         sets = read_sets(call.store)

@@ -3,7 +3,8 @@
 from time import monotonic
 
 from trackingdb.store import Store
-from transfer.cli.terminal import count, warn
+from transfer.cli.terminal import warn
+from transfer.reports.figures import count
 from transfer.reports.status import status
 
 _EVERY_SECONDS = 1

@@ -43,6 +43,8 @@ class Column:
     """The DuckDB expression by which the job computes it."""
     keyed: bool = False
     """Text in a unique index or a foreign key, which another engine must type as it does a key."""
+    widened: bool = False
+    """Its `type` was chosen by its values, some of which are not what `declared` says."""
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,14 @@ def feed_report(store: Store, record: RunRecord) -> Report | None:
         "released": state.get("released", False),
         "last_round": round_report(last[0]) if last else None,
     }
-    return with_held(report, report["held_bytes"])
+    return with_held(record.job, report, report["held_bytes"])
 
 
-def with_held(report: Report, held: int | None) -> Report:
+def with_held(job: str, report: Report, held: int | None) -> Report:
     """`report` has what the source held at the last round, and `held` is what it holds now."""
     warning = None
     if held is None and report["held_bytes"] is not None:
-        warning = "The feed has been lost [log-gone]. To recover:  transfer sync NAME --repair"
+        warning = f"The feed has been lost [log-gone]. To recover:  transfer sync {job} --repair"
     elif held and held - (report["held_bytes"] or 0) >= _GROWTH_BYTES:
         warning = "The log that the source keeps is growing. Sync, follow or remove the job."
     elif held and held >= _MUCH_BYTES:

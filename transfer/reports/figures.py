@@ -1,4 +1,4 @@
-"""Numbers and times where there is little room."""
+"""Numbers and times in words."""
 
 
 def short(number: float) -> str:
@@ -26,5 +26,5 @@ def moment(stamp: str) -> str:
     return stamp.replace("T", " ").rstrip("Z")
 
 
-def rows(number: int) -> str:
-    return f"{number:,} row{'s' * (number != 1)}"
+def count(number: int, noun: str = "row") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

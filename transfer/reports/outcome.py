@@ -1,7 +1,7 @@
 """What the statistics come to, in sentences. Each has a tone: good, bad, warn or plain."""
 
 from trackingdb.states import State
-from transfer.reports.figures import moment, rows, span
+from transfer.reports.figures import count, moment, span
 from transfer.reports.verification import KINDS
 from transfer.reports.words import Report
 
@@ -24,7 +24,7 @@ def headline(report: Report) -> Finding:
                 return "warn", f"{title}; not compared since differences were found"
             return "bad", f"{title}, but the target differs from the source"
         if aside := report["total"]["rejected"]:
-            return "warn", f"{title}, with {rows(aside)} set aside"
+            return "warn", f"{title}, with {count(aside)} set aside"
         return "warn" if report["locking"] == "no-lock" or _refused_last(report) else "good", title
     if state in (State.RUNNING, State.PAUSED, State.STOPPED):
         return "warn", f"{state.title()} in {report['phase']}"
@@ -53,7 +53,7 @@ def cautions(report: Report) -> list[Finding]:
     if report["locking"] == "no-lock":
         found.append(("warn", NO_LOCK))
     if total["rejected"]:
-        words = f"{rows(total['rejected'])} set aside, in the target's _transfer_rejects."
+        words = f"{count(total['rejected'])} set aside, in the target's _transfer_rejects."
         found.append(("warn", words))
     if total["replaced"]:
         found.append(

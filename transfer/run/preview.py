@@ -97,11 +97,7 @@ def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> d
             dict(zip(("column", "from", "to"), each, strict=True))
             for each in remarks.retyped(table)
         ],
-        "notes": [
-            n
-            for n in remarks.notes(table, context.job.settings.names_asked_for)
-            if "as text" not in n
-        ],
+        "notes": remarks.renamed(table, context.job.settings.names_asked_for),
         "left_behind": list(table.target.structure.left_behind),
     }
     if ddl:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from transfer.cli.terminal import count, print_table, say
+from transfer.cli.terminal import print_table, say
 from transfer.compare.difference import Difference
+from transfer.reports.figures import count
 from transfer.reports.words import Report
 
 

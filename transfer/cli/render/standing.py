@@ -5,7 +5,8 @@ from textwrap import fill
 from rich.filesize import decimal
 
 from transfer.cli.render.remarks import remarks
-from transfer.cli.terminal import count, duration, print_table, say
+from transfer.cli.terminal import print_table, say
+from transfer.reports.figures import count, span
 from transfer.reports.outcome import NO_LOCK
 from transfer.reports.words import Report
 
@@ -43,9 +44,9 @@ def status(report: Report) -> None:
     attempt = report["attempt"]
     if attempt["number"]:
         ended = f", ended {report['ended_at']}" * bool(report["ended_at"])
-        paused = f", paused {duration(report['paused_seconds'])}" * bool(report["paused_seconds"])
+        paused = f", paused {span(report['paused_seconds'])}" * bool(report["paused_seconds"])
         say(f"  started {report['started_at']}{ended}", "dim")
-        say(f"  working {duration(report['working_seconds'])}{paused}", "dim")
+        say(f"  working {span(report['working_seconds'])}{paused}", "dim")
     if attempt["number"] > 1:
         say(f"  attempt {attempt['number']} wrote {count(attempt['rows'], 'row')}")
     for table in report["tables"]:
@@ -80,7 +81,7 @@ def _heading(report: Report) -> None:
 
 def _phases(report: Report) -> None:
     if report["phases"]:
-        times = (f"{phase['name']} {duration(phase['seconds'])}" for phase in report["phases"])
+        times = (f"{phase['name']} {span(phase['seconds'])}" for phase in report["phases"])
         kept_whole = ", ".join(each.replace(" ", "\0") for each in times)
         say(
             "\n"
@@ -129,7 +130,7 @@ def _feed(report: Report) -> None:
     if not (last := feed["last_round"]):
         return
     lines = {
-        "lag": duration(feed["lag_seconds"]),
+        "lag": span(feed["lag_seconds"]),
         "watermark": feed["position"],
         "last transaction": feed["last_transaction"],
         "last round": f"{count(last['written'], 'row')} written, {last['deleted']:,} deleted",
@@ -146,4 +147,4 @@ def _feed(report: Report) -> None:
         if value:
             say(f"  {label:19}{value}")
     if feed["warning"]:
-        say(f"  {feed['warning'].replace('NAME', report['name'])}", "yellow")
+        say(f"  {feed['warning']}", "yellow")

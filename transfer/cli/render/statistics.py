@@ -6,8 +6,8 @@ from textwrap import fill
 from rich.filesize import decimal
 
 from transfer.cli.render.standing import style_of
-from transfer.cli.terminal import count, print_table, say
-from transfer.reports.figures import moment, short, span
+from transfer.cli.terminal import print_table, say
+from transfer.reports.figures import count, moment, short, span
 from transfer.reports.outcome import comparison_words, count_words
 from transfer.reports.words import Report
 

@@ -100,7 +100,8 @@ class SqliteView:
             size += int(group_bytes)
             for column, fits in zip(group, fitting, strict=True):
                 chosen = column.type if fits else self._next_best(table, column, relation)
-                columns.append(replace(column, type=chosen))
+                widened = bool(column.declared) and chosen.kind is not column.type.kind
+                columns.append(replace(column, type=chosen, widened=widened))
         self._tables[name] = table = replace(table, columns=tuple(columns))
         return table, Size(rows, size)
 

@@ -200,9 +200,11 @@ class SqliteSession(SqlTables):
         self._insert("temp.doomed", table, batches)
         self.execute(f"CREATE INDEX temp.doomed_rows ON doomed ({', '.join(names)})")
         same = " AND ".join(f"d.{name} IS t.{name} COLLATE BINARY" for name in names)
-        self.execute(
-            f"DELETE FROM {relation} AS t WHERE EXISTS (SELECT 1 FROM temp.doomed d WHERE {same})"
-        )
+        rows = f"EXISTS (SELECT 1 FROM temp.doomed d WHERE {same})"
+        if table.key and not any(column.nullable for column in table.columns):
+            # Only this form goes by the key's index, and does not scan the table.
+            rows = f"({', '.join(names)}) IN (SELECT * FROM temp.doomed) AND {rows}"
+        self.execute(f"DELETE FROM {relation} AS t WHERE {rows}")
         deleted: int = self.execute("SELECT changes()")[0][0]
         self.execute("DROP TABLE temp.doomed")
         return Tally(deleted)

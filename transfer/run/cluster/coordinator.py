@@ -91,7 +91,7 @@ def _check_job(context: Context) -> None:
     if not getattr(context.target, "on_server", False):
         reasons.append(f"a {job.target.engine} target is not a server that workers can reach")
     if not find_spec("distributed"):
-        reasons.append("Dask is not installed (pip install 'bulk-transfer[dask]')")
+        reasons.append("Dask is not installed (in transfer's own folder:  pip install '.[dask]')")
     if reasons:
         raise BadUsage(
             f"This job cannot run on a cluster: {'; '.join(reasons)}.",
