@@ -1,10 +1,54 @@
+from contextlib import closing
 from datetime import date
 from decimal import Decimal
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
 
 from tests.support import shop
+from transfer.engines.odbc import types
+from transfer.engines.odbc.source import OdbcSource
+from transfer.errors import BadValue, Failed
+from transfer.model.plan import Locking
+from transfer.model.tables import Span
+
+
+def source_of(database):
+    return OdbcSource(SimpleNamespace(odbc_connect=database.url.partition("=")[2]), None)
+
+
+def only_table(view):
+    return view.describe(view.evidence.tables[0].name)[0]
+
+
+def test_sqlite_floats_in_any_column_and_marks_past_32_bits_are_exact(database):
+    sqlite = database("odbc_sqlite")
+    with pytest.raises(Failed):
+        source_of(sqlite).ask("SELECT 1")
+    assert not sqlite.path.exists()
+    sqlite.run("CREATE TABLE t (n integer, untyped, d decimal(9, 2), julian datetime, b blob)")
+    row = (-3_000_000_000, 0.1 + 0.2, 0.1 + 0.2, 2459000.1234567892, "X'41'")
+    sqlite.insert("t", [row])
+    with closing(source_of(sqlite).open_view(list, Locking.SNAPSHOT)) as view:
+        [batch] = view.reader(False).read(table := only_table(view), Span())
+        assert view.highest(table, "n") == "-3000000000"
+    *numbers, blob = batch.to_pylist()[0].values()
+    assert (*map(float, numbers), blob.decode()) == row
+
+
+def test_a_cast_that_cuts_stops_the_read_and_no_error_is_mistaken(database, monkeypatch):
+    postgres = database("odbc_postgres")
+    postgres.run("CREATE TABLE t AS SELECT repeat('x', 4001) AS s, 'Infinity'::float8 AS f")
+    # As if text were a type that ODBC does not define.
+    monkeypatch.setattr(types, "_FIXED", dict.fromkeys((6, 8), types.DOUBLE))
+    with closing(source_of(postgres).open_view(list, Locking.SNAPSHOT)) as view:
+        table = only_table(view)
+        assert view.highest(table, "f") is None
+        with pytest.raises(BadValue, match="cut at 4,000"):
+            list(view.reader(False).read(table, Span()))
+    with pytest.raises(Failed, match="The source reports"):
+        source_of(postgres).ask("SELECT password FROM t")
 
 
 def test_what_the_sqlite_driver_would_cut_arrives_whole(transfer, database, duck):

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
-from math import floor
+from math import floor, isfinite
 from typing import Any, ClassVar
 from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from transfer.engines import values
 from transfer.engines.odbc import types
@@ -34,7 +37,7 @@ _LEFT = ("everything but columns and primary keys, since plain ODBC is not asked
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(connecting: bool = False) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
@@ -42,7 +45,7 @@ def _explained() -> Iterator[None]:
     except pyodbc.Error as error:
         state, message = str(error.args[0]), " ".join(str(error.args[-1]).split())
         message = re.sub(r"^(\[[^]]*\] ?)+| \(-?\d+\) \(SQL\w+\)", "", message)
-        if state == "28000" or "password" in message:
+        if state == "28000" or (connecting and "password" in message):
             raise LoginFailed("source", message) from None
         if state == "IM002" or "Can't open lib" in message:
             known = ", ".join(pyodbc.drivers()) or "none"
@@ -60,44 +63,45 @@ def _explained() -> Iterator[None]:
 class OdbcSource:
     always_staged = True
     locks: ClassVar = {
-        Locking.SNAPSHOT: "One transaction at the driver's strongest isolation, until the extract"
-        " ends. On some databases writers wait for it."
+        Locking.SNAPSHOT: "One serializable transaction, until the extract ends."
+        " On some databases writers wait for it."
     }
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
-        self._connect = endpoint.odbc_connect
-        if not self._connect:
+        self._settings = endpoint.odbc_connect
+        if not self._settings:
             raise BadUsage("An ODBC source is written odbc:///?odbc_connect=DSN=name;UID=user")
+        # SQLite's driver would otherwise make a missing file.
+        if re.search("(?i)driver=[^;]*sqlite", self._settings):
+            self._settings += ";NoCreat=1"
+
+    def _connect(self, autocommit: bool = True) -> pyodbc.Connection:
+        with _explained(connecting=True):
+            return pyodbc.connect(self._settings, autocommit=autocommit, timeout=15)
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
-        with _explained():
-            connection = pyodbc.connect(self._connect, autocommit=True, timeout=15)
-
         def run(text: str) -> None:
             with _explained():
                 cursor = connection.execute(text)
                 while cursor.nextset():
                     pass
 
-        with closing(connection):
+        with closing(self._connect()) as connection:
             yield run
 
     def ask(self, query: str) -> list[tuple[Any, ...]]:
-        with _explained(), closing(pyodbc.connect(self._connect, timeout=15)) as connection:
+        with _explained(), closing(self._connect(autocommit=False)) as connection:
             return [tuple(row) for row in connection.execute(query).fetchmany(1)]
 
     def open_view(self, choose: Choose, locking: Locking) -> "OdbcView":
         if locking is Locking.UPDATE_LOCK:
             raise BadUsage(
                 "Plain ODBC has no way to lock a table, so update-lock cannot be kept.",
-                "The default asks the driver for its strongest isolation.",
+                "The default reads in one serializable transaction.",
             )
-        # SQLite's driver would otherwise make a missing file.
-        extra = ";NoCreat=1" if re.search("(?i)driver=[^;]*sqlite", self._connect) else ""
         with ExitStack() as on_error, _explained():
-            connection = pyodbc.connect(self._connect + extra, autocommit=True, timeout=15)
-            on_error.enter_context(closing(connection))
+            connection = on_error.enter_context(closing(self._connect()))
             if locking is Locking.SNAPSHOT:
                 _isolate(connection)
             view = OdbcView(connection, choose)
@@ -106,15 +110,14 @@ class OdbcSource:
 
 
 def _isolate(connection: pyodbc.Connection) -> None:
-    offered = connection.getinfo(pyodbc.SQL_TXN_ISOLATION_OPTION)
-    levels = (pyodbc.SQL_TXN_SERIALIZABLE, pyodbc.SQL_TXN_REPEATABLE_READ)
-    strongest = next((level for level in levels if offered & level), None)
-    if not strongest or not connection.getinfo(pyodbc.SQL_TXN_CAPABLE):
+    """Not repeatable read: it allows new rows, so a later table could be ahead of an earlier one."""
+    offered = connection.getinfo(pyodbc.SQL_TXN_ISOLATION_OPTION) & pyodbc.SQL_TXN_SERIALIZABLE
+    if not offered or not connection.getinfo(pyodbc.SQL_TXN_CAPABLE):
         raise BadUsage(
             "The source's driver offers no isolation that keeps its tables at one moment.",
             "If nothing writes to it during the extract, use:  --locking no-lock",
         )
-    connection.set_attr(pyodbc.SQL_ATTR_TXN_ISOLATION, strongest)
+    connection.set_attr(pyodbc.SQL_ATTR_TXN_ISOLATION, pyodbc.SQL_TXN_SERIALIZABLE)
     connection.autocommit = False
 
 
@@ -166,7 +169,7 @@ class OdbcView:
             column, code, spelled, size, _, scale, _, nullable = row[3:11]
             found, fetch = types.reading(self._dbms, code, spelled, size or 0, scale or 0)
             self._fetches[name, column] = fetch
-            declared = f"{spelled}({size},{scale})" if code in (2, 3) else spelled
+            declared = f"{spelled}({size},{scale})" if code in types.DECIMALS else spelled
             columns.append(Column(column, found, declared, nullable != pyodbc.SQL_NO_NULLS))
         key: list[Any] = []
         # Not every driver has this call. The table is then copied as one with no key.
@@ -205,6 +208,7 @@ class OdbcView:
                     types.to_array(found, kind, fetch == types.AS_HEX, c.type)
                     for found, kind, fetch, c in columns
                 ]
+                _check_not_cut(table, arrays, fetches)
                 batch = values.conform(table, arrays)
                 yield batch
                 fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
@@ -215,16 +219,22 @@ class OdbcView:
 
     def highest(self, table: Table, column: str) -> str | None:
         """As a literal in ODBC's own syntax, rounded down to what every driver takes."""
+        most, relation = f"MAX({self._quote(column)})", self._relation(table.name)
         with _explained():
-            query = f"SELECT MAX({self._quote(column)}) FROM {self._relation(table.name)}"
-            value = self._connection.execute(query).fetchval()
+            if self._dbms == "SQLite":
+                # Its driver would wrap an integer at 32 bits. Some versions spell infinity as a name.
+                query = f"SELECT quote({most}) FROM {relation}"
+                mark = self._connection.execute(query).fetchval()
+                return None if mark in ("NULL", "Inf", "-Inf") else str(mark)
+            value = self._connection.execute(f"SELECT {most} FROM {relation}").fetchval()
         if isinstance(value, datetime):
             return f"{{ts '{value.isoformat(' ', 'seconds')[:19]}'}}"
         if isinstance(value, date):
             return f"{{d '{value}'}}"
         if isinstance(value, str):
             return "'" + re.split(r"['\\]", value)[0] + "'"
-        return str(floor(value)) if isinstance(value, int | float | Decimal) else None
+        is_number = isinstance(value, int | float | Decimal) and isfinite(value)
+        return str(floor(value)) if is_number else None
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
         return f"({self._quote(column)} >= {mark} OR {self._quote(column)} IS NULL)"
@@ -239,6 +249,16 @@ class OdbcView:
     def close(self) -> None:
         with suppress(pyodbc.Error):
             self._connection.close()
+
+
+def _check_not_cut(table: Table, arrays: list[pa.Array], fetches: list[str]) -> None:
+    """CAST cuts in silence, and may stop short by the three bytes of a character that it splits."""
+    for column, array, fetch in zip(table.columns, arrays, fetches, strict=True):
+        if fetch == types.AS_TEXT and array.type == pa.string():
+            full = pc.greater_equal(pc.binary_length(array), types.MOST_CAST - 3)
+            if (row := pc.index(full, True).as_py()) >= 0:
+                why = f"its type is read as text, which may be cut at {types.MOST_CAST:,} bytes"
+                raise values.bad_value(table, arrays, column, row, why)
 
 
 def _default_schema(schemas: set[str], user: str) -> str | None:

@@ -26,52 +26,67 @@ _FIXED = {
     **dict.fromkeys((-2, -3, -4, -98), DataType(Kind.BINARY)),
     **dict.fromkeys((1, 12, -1, -8, -9, -10, -99), TEXT),
 }
-_DECIMALS = (2, 3)
+DECIMALS = (2, 3)
 _TIMES = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP)
-AS_HEX = "CASE WHEN {} IS NOT NULL THEN hex({}) END"
-_AS_TEXT = "CAST({} AS VARCHAR(4000))"
+MOST_CAST = 4000
+AS_TEXT = f"CAST({{}} AS VARCHAR({MOST_CAST}))"
+# SQLite's own text for a float has only 15 digits; `quote` gives all that it needs.
+AS_HEX = "CASE typeof({}) WHEN 'null' THEN NULL WHEN 'real' THEN hex(quote({})) ELSE hex({}) END"
+_QUOTED = "nullif(quote({}), 'NULL')"
+_WHOLE_TEXT = "CAST({} AS VARCHAR)"
+
+Reading = tuple[DataType, str]
+"""A column's type, and the SQL, with {} for its name, that fetches it unaltered."""
 
 
-def reading(dbms: str, code: int, name: str, size: int, scale: int) -> tuple[DataType, str]:
-    """A column's type, and the SQL, with {} for its name, that fetches it unaltered."""
-    found = _FIXED.get(code)
-    # Its driver has money as a float and an oid as signed, and says this of any unsized numeric.
-    if dbms == "PostgreSQL" and (
-        name in ("money", "oid", "xid") or (name, size, scale) == ("numeric", 28, 6)
-    ):
-        return OTHER, _AS_TEXT.format("CAST({} AS NUMERIC)" if name == "money" else "{}").replace(
-            "(4000)", ""
-        )
-    if code in _DECIMALS:
+def reading(dbms: str, code: int, name: str, size: int, scale: int) -> Reading:
+    standard = _standard(code, name, size, scale)
+    if dbms == "SQLite":
+        return _from_sqlite(standard[0])
+    if dbms == "PostgreSQL":
+        return _from_postgres(standard, name, size, scale)
+    return standard
+
+
+def _standard(code: int, name: str, size: int, scale: int) -> Reading:
+    if code in DECIMALS:
         fits = 0 <= scale <= size and 0 < size <= MAX_DECIMAL_DIGITS
         return DataType(Kind.DECIMAL, size, scale) if fits else OTHER, "{}"
+    found = _FIXED.get(code)
     # ODBC's structs have no zone, and Python's times end at the microsecond.
     if found is None or (
         found.kind in _TIMES and (scale > 6 or re.search("(?i)tz|with (local )?time", name))
     ):
-        return OTHER, _AS_TEXT
+        return OTHER, AS_TEXT
     if found.kind is Kind.INTEGER and "unsigned" in name.lower():
         found = DataType(Kind.INTEGER, found.size, unsigned=True)
-    if dbms == "SQLite":
-        # Its driver cuts integers to 32 bits, floats to 15 digits and text at a NUL.
-        if found.kind is Kind.TEXT:
-            return found, AS_HEX
-        if found.kind is Kind.INTEGER:
-            return BIGINT, "nullif(quote({}), 'NULL')"
-        if found.kind is Kind.FLOAT:
-            return (
-                DOUBLE,
-                "CASE WHEN CAST({} AS REAL) <> {} THEN 'inexact' ELSE nullif(quote({}), 'NULL') END",
-            )
-        if found.kind is Kind.BOOLEAN:
-            return found, _AS_TEXT
-    if dbms == "PostgreSQL":
-        # Its driver drops "BC", and gives infinity as today.
-        if found.kind in _TIMES:
-            return OTHER if found.kind is Kind.TIME else found, _AS_TEXT
-        if name == "bool":
-            return DataType(Kind.BOOLEAN), "{}"
     return found, "{}"
+
+
+def _from_sqlite(found: DataType) -> Reading:
+    """Its driver cuts integers to 32 bits, floats to 15 digits and text at a NUL."""
+    match found.kind:
+        case Kind.INTEGER:
+            return BIGINT, _QUOTED
+        case Kind.FLOAT:
+            return DOUBLE, f"CASE WHEN CAST({{}} AS REAL) <> {{}} THEN 'inexact' ELSE {_QUOTED} END"
+        case Kind.TEXT | Kind.OTHER | Kind.BINARY:
+            return found, AS_HEX
+        case Kind.BOOLEAN:
+            return found, _WHOLE_TEXT
+    return found, "{}"
+
+
+def _from_postgres(standard: Reading, name: str, size: int, scale: int) -> Reading:
+    # Its driver has money as a float and an oid as signed, and says this of any unsized numeric.
+    if name == "money":
+        return OTHER, _WHOLE_TEXT.format("CAST({} AS NUMERIC)")
+    if name in ("oid", "xid") or (name, size, scale) == ("numeric", 28, 6):
+        return OTHER, _WHOLE_TEXT
+    # It drops "BC", and gives infinity as today.
+    if (found := standard[0]).kind in _TIMES:
+        return OTHER if found.kind is Kind.TIME else found, _WHOLE_TEXT
+    return (DataType(Kind.BOOLEAN), "{}") if name == "bool" else standard
 
 
 def to_array(values: Sequence[object], own: Kind, hexed: bool, wanted: DataType) -> pa.Array:
