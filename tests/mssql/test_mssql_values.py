@@ -7,6 +7,7 @@ import pytest
 from tests.engines.mssql import microsofts_driver
 from tests.mssql import every_type
 from tests.support import shop
+from transfer.errors import Failed
 
 EVERYTHING = "SELECT * FROM t ORDER BY id"
 
@@ -84,6 +85,18 @@ def test_nul_is_kept_and_half_a_surrogate_pair_stops_the_run(transfer, mssql, du
     said = transfer.start(through(mssql), duck, "--chunk-rows", 1, "--workers", 1, expect=1).err
     assert 'Table t, column "s", key id = 2' in said
     assert duck.run(EVERYTHING) == [(1, "a\0\ufffd")]
+
+
+def test_half_a_surrogate_pair_in_a_key_is_neither_a_bound_nor_a_mark(mssql, mirror):
+    mssql.run(
+        "CREATE TABLE t (s nvarchar(9) PRIMARY KEY)",
+        "INSERT INTO t VALUES (N'a'), (N'b'), (N'c' + NCHAR(55296))",
+    )
+    with mirror(url=mssql.url_with(driver="FreeTDS")).view() as view:
+        table, size = view.describe(view.evidence.tables[0].name)
+        assert view.split(table, size, 1).bounds == (("b",),)
+        with pytest.raises(Failed, match="not Unicode"):
+            view.highest(table, "s")
 
 
 def test_a_seventh_digit_that_comes_later_stops_the_run_by_name(transfer, mssql, duck):

@@ -89,12 +89,16 @@ def split(
         if (bounds := even_bounds(low or 0, high or 0, size.rows, chunk_rows)) is not None:
             return Split(by, bounds)
 
-    texts = ", ".join(types.to_text(relation.type_of(name), quote(name)) for name in by)
+    texts = ", ".join(types.to_utf_16(relation.type_of(name), quote(name)) for name in by)
     skip = f"ORDER BY {order} OFFSET {chunk_rows} ROWS FETCH NEXT 1 ROWS ONLY"
 
     def following(last: Bound | None) -> Bound | None:
         rows = rows_of(relation, hints, Span(by, last))
         found = connection.execute(f"SELECT {texts} {rows.sql} {skip}", rows.parameters)
-        return found[0] if found else None
+        try:
+            return tuple(text.decode("utf-16-le") for text in found[0]) if found else None
+        except UnicodeDecodeError:
+            # No text stands for this key, and a near one may sort before it. The rest is one chunk.
+            return None
 
     return Split(by, walk_bounds(following))

@@ -57,6 +57,9 @@ def quote(name: str) -> str:
 
 
 def literal(text: str) -> str:
+    if "\0" in text:
+        # Some drivers end the statement there.
+        return f"CONVERT(nvarchar(max), 0x{text.encode('utf-16-le').hex()})"
     # The server drops a backslash and the line break after it, so it is given a spare of each.
     kept = re.sub(r"\\(\r?\n)", r"\\\\\1\1", text)
     return "N'" + kept.replace("'", "''") + "'"
@@ -188,11 +191,19 @@ class Connection:
             more = True
             while more:
                 if cursor.description:
-                    results.append([tuple(row) for row in cursor.fetchall()])
+                    results.append(self._fetched(cursor))
                 more = cursor.nextset()
         if ends_marked and results.pop() != [(_END,)]:
             raise self.server.broke_off("a result ended early")
         return results[-1]
+
+    def _fetched(self, cursor: Any) -> list[tuple[Any, ...]]:
+        try:
+            return [tuple(row) for row in cursor.fetchall()]
+        except UnicodeError as error:
+            raise Failed(
+                f"The {self.server.role} holds text that is not Unicode: {error}"
+            ) from None
 
     def stream(
         self, sql: str, parameters: Sequence[object], types: Sequence[pa.DataType], rows: int

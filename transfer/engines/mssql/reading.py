@@ -73,8 +73,8 @@ def _check_unicode(
     """nvarchar can hold half a surrogate pair. Drivers replace it, or fail without saying where."""
     for column in (table.columns[index] for index in suspects):
         others = [c for c in table.columns if c.name in table.key and c.name != column.name]
-        text = types.to_text(types.parse(column.declared), quote(column.name))
-        selections = [(f"CONVERT(varbinary(max), {text})", pa.binary()), *map(_selection, others)]
+        text = types.to_utf_16(types.parse(column.declared), quote(column.name))
+        selections = [(text, pa.binary()), *map(_selection, others)]
         selected, fetched = zip(*selections, strict=True)
         query = f"SELECT {', '.join(selected)} {rows.sql}"
         with closing(connection.stream(query, rows.parameters, fetched, batch_rows)) as stream:

@@ -195,6 +195,11 @@ def to_text(sql: SqlType, value: str) -> str:
     return f"CONVERT(nvarchar({48 if sql.width else 'max'}), {value})"
 
 
+def to_utf_16(sql: SqlType, value: str) -> str:
+    """`to_text` as bytes, in which no driver replaces half a surrogate pair."""
+    return f"CONVERT(varbinary(max), {to_text(sql, value)})"
+
+
 def _variant_text(value: str) -> str:
     """As "type:value", since a plain conversion drops digits and says nothing of the type."""
     base = f"CONVERT(nvarchar(128), SQL_VARIANT_PROPERTY({value}, 'BaseType'))"
