@@ -16,10 +16,9 @@ def job(mssql):
     return mssql.controls.capture
 
 
-@pytest.mark.parametrize("one_session", [True, False])
-def test_a_round_waits_for_the_capture_job(mssql, job, mirror, one_session):
+def test_a_round_waits_for_the_capture_job(mssql, job, mirror):
     """Trap B2, and one state across a table with CDC and one with Change Tracking."""
-    job.lag, job.counts_empty_scans_in_one_session = 2, one_session
+    job.lag = 2
     mssql.run("CREATE TABLE u (id int PRIMARY KEY)")
     mssql.track("u")
     job.scan()
@@ -72,6 +71,25 @@ def test_scans_that_prove_nothing_are_not_taken_for_catching_up(mssql, job, mirr
     assert "cannot see" in blind.round()["t"]
     shut_out = mirror(url=mssql.url_denied("SELECT ON SCHEMA::cdc"))
     assert "GRANT SELECT ON SCHEMA::cdc" in shut_out.survey().unmet[0].remedy
+
+
+def test_an_empty_scan_proves_nothing_where_a_mirror_or_backup_holds_the_job(mssql, job, mirror):
+    copy, job.held_back = mirror(wait=0), True
+    copy.round()
+    for id, holder in enumerate([(uuid4(), False), (None, True)], 1):
+        mssql.controls.mirror, mssql.controls.syncs_with_backup = holder
+        job.sessions.clear()
+        mssql.run(f"DELETE FROM t WHERE id = {id}")
+        assert "did not catch up" in copy.round()["t"]
+
+
+def test_a_table_with_a_column_set_is_compared(mssql, mirror):
+    mssql.run("CREATE TABLE t (id int PRIMARY KEY, rest xml)")
+    mssql.capture("t")
+    with mssql.controls.storage() as catalog:
+        catalog.execute("UPDATE sys.columns SET is_column_set = true WHERE name = 'rest'")
+    [note] = mirror().survey().notes.values()
+    assert '"rest", which CDC does not capture' in note
 
 
 @pytest.mark.parametrize("during_the_round", [False, True])

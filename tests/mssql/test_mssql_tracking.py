@@ -144,6 +144,7 @@ def test_keys_of_each_type_are_found_again(mssql, mirror, level):
         "bit": "1",
         "binary(2)": "0x00FF",
         "char(3)": "'é'",
+        "nvarchar(3)": "N'a' + NCHAR(0)",
     }
     columns = ", ".join(f"c{n} {type}" for n, type in enumerate(samples))
     key = ", ".join(f"c{n}" for n in range(len(samples)))
@@ -156,6 +157,18 @@ def test_keys_of_each_type_are_found_again(mssql, mirror, level):
     mssql.run("UPDATE t SET v = 1 WHERE n < 2", "DELETE FROM t WHERE n = 2")
     assert copy.round() == {}
     assert copy.read_again == 2
+
+
+def test_a_computed_column_that_can_change_by_itself_is_compared(mssql, mirror):
+    mssql.run("CREATE TABLE t (id int PRIMARY KEY, age AS id + 1)")
+    mssql.track("t")
+    copy, steady = mirror(), mssql.controls.computed_are
+    copy.round()
+    assert copy.round() == {}
+    for fact, value in steady.items():
+        mssql.controls.computed_are = steady | {fact: 1 - value}
+        assert '"age", which can change without a write' in copy.round()["t"]
+    assert list(map(str, copy.survey().notes)) == ["t"]
 
 
 def test_what_tracking_cannot_name_is_compared_and_the_survey_says_so(mssql, mirror):

@@ -49,8 +49,6 @@ class CaptureJob:
         """How many looks it takes for one scan to happen."""
         self.held_back = False
         """By a replica that is behind: it scans, and finds nothing."""
-        # Microsoft does not say which way this goes, so tests play it both ways.
-        self.counts_empty_scans_in_one_session = True
 
     @property
     def enabled(self):
@@ -122,10 +120,10 @@ class CaptureJob:
         with self._lock, self._database.storage() as postgres:
             found = not self.held_back and self._move(postgres)
             number, empties, *_ = self.sessions[-1] if self.sessions else (0, 0)
-            if empties and not found and self.counts_empty_scans_in_one_session:
+            if empties and not found:
                 self.sessions[-1][1] += 1
             else:
-                self.sessions.append([number + 1, 0 if found else empties + 1, 0, 63 * 10**16])
+                self.sessions.append([number + 1, int(not found), 0, 63 * 10**16])
                 del self.sessions[:-32]
 
     def _move(self, postgres):

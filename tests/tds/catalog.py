@@ -109,11 +109,15 @@ def _live_view(session, name):
         case "databases":
             types = {"name": _NAME, "create_date": _TIME, "collation_name": _NAME}
             types |= {"snapshot_isolation_state": INT, "compatibility_level": INT}
-            types |= {"is_cdc_enabled": INT, "replica_id": _GUID}
+            types |= {"is_cdc_enabled": INT, "replica_id": _GUID, "is_sync_with_backup": INT}
             settings = [datatypes.DEFAULT_COLLATION, int(database.snapshots), database.level]
             settings += [int(database.capture.enabled), database.replica]
+            settings += [int(database.syncs_with_backup)]
             rows = [[database.name, database.created], ["tempdb", server.started]]
             return _listed(types, [row + settings for row in rows])
+        case "database_mirroring":
+            types = {"database_id": INT, "mirroring_guid": _GUID}
+            return _listed(types, [[database.id, database.mirror]])
         case "database_recovery_status":
             types = {"database_id": INT, "database_guid": _GUID, "recovery_fork_guid": _GUID}
             visible = session.may("VIEW ANY DATABASE")

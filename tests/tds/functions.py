@@ -69,9 +69,8 @@ def call(session, name, arguments):
             if not any(column.identity for column in table.columns):
                 return constant(None, type)
             return Value(f"(SELECT last_value::numeric FROM i{table.id})", type)
-        case "COLUMNPROPERTY", [_, _, which] if _text_of(which) == "IsDeterministic":
-            # PostgreSQL takes no other kind of computed column.
-            return constant(1, INT)
+        case "COLUMNPROPERTY", [_, _, which] if _text_of(which) in session.database.computed_are:
+            return constant(session.database.computed_are[_text_of(which)], INT)
         case _, [] if name in _CLOCKS:
             ticks = "(extract(epoch FROM now()) + 62135596800) * 1e7"
             return convert(Value(ticks, Type("datetime2", scale=7)), _CLOCKS[name])

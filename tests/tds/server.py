@@ -117,7 +117,10 @@ class SimulatedDatabase:
         self.tracking, self.capture = ChangeTracking(self), CaptureJob(self)
         self.log_records = 0
         """Counts whatever moves the end of the log."""
-        self.replica, self.read_only = None, False
+        self.replica = self.mirror = None
+        self.read_only = self.syncs_with_backup = False
+        self.computed_are = {"IsDeterministic": 1, "UserDataAccess": 0, "SystemDataAccess": 0}
+        """What is said of every computed column. PostgreSQL computes no other kind than this."""
 
     @contextmanager
     def storage(self):

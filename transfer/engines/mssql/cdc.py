@@ -16,15 +16,20 @@ from transfer.safety.reasons import Refused, log_gone, restored
 
 _POLL_SECONDS = 0.1
 _ENABLED = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
-# An availability group holds the job at what its replicas have, where its scans find nothing.
-_UNREPLICATED = "SELECT 1 FROM sys.databases WHERE name = DB_NAME() AND replica_id IS NULL"
+_HOLDS = (
+    "SELECT 1 FROM sys.databases"
+    " WHERE name = DB_NAME() AND (replica_id IS NOT NULL OR is_sync_with_backup = 1)",
+    "SELECT 1 FROM sys.database_mirroring WHERE database_id = DB_ID() AND mirroring_guid IS NOT NULL",
+)
+# Writes through a column set are not captured, so it counts as missing even if it is listed.
 _INSTANCES = """
     SELECT i.source_object_id, i.capture_instance, CONVERT(nvarchar(23), i.create_date, 121),
            i.start_lsn, c.name, k.column_name
     FROM cdc.change_tables i
     JOIN sys.columns c ON c.object_id = i.source_object_id
-    LEFT JOIN cdc.captured_columns k ON k.object_id = i.object_id AND k.column_id = c.column_id
-    WHERE c.is_computed = 0 AND c.is_column_set = 0 ORDER BY i.create_date, c.column_id"""
+    LEFT JOIN cdc.captured_columns k
+        ON k.object_id = i.object_id AND k.column_id = c.column_id AND c.is_column_set = 0
+    WHERE c.is_computed = 0 ORDER BY i.create_date, c.column_id"""
 _COMMITS = """
     SELECT TOP (1) start_lsn, CONVERT(nvarchar(23), tran_end_time, 121)
     FROM cdc.lsn_time_mapping {} ORDER BY start_lsn DESC"""
@@ -113,6 +118,14 @@ def scans(connection: Connection) -> list[tuple[int, int, int, int]] | None:
     return None
 
 
+def _may_be_held_back(connection: Connection) -> bool:
+    """The job reads only what a replica, mirror or backup has, and its scans then find nothing."""
+    # Azure SQL Database has no mirroring, and no view of it.
+    with suppress(Failed):
+        return any(map(connection.execute, _HOLDS))
+    return False
+
+
 def wait_for_capture(connection: Connection, tick: Callable[[], None]) -> str | None:
     """Until every commit made before now is in the change tables. Returns why not, if it gives up.
 
@@ -125,7 +138,7 @@ def wait_for_capture(connection: Connection, tick: Callable[[], None]) -> str | 
         return "this user cannot see how far the CDC capture job has got"
     # Empty scans in a row share one session. The next to be counted may have begun already.
     session, empties, *_ = before[-1] if before else (0, 0)
-    trusts_scans = bool(connection.execute(_UNREPLICATED))
+    trusts_scans = not _may_be_held_back(connection)
     while end is None or last_commit(connection).number < end:
         for number, count, errors, ended in (trusts_scans and scans(connection)) or ():
             later = count > 0 if number > session else number == session and count > empties + 1

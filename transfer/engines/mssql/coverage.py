@@ -1,6 +1,7 @@
 """Which of Change Tracking and CDC follows each table, and what it would take where neither does."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 
@@ -20,7 +21,12 @@ _DEFINITIONS = """
     LEFT JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2
     ORDER BY t.object_id, p.partition_number"""
 _UPDATEABILITY = "SELECT CONVERT(nvarchar(128), DATABASEPROPERTYEX(DB_NAME(), 'Updateability'))"
-UNFOLLOWED = "has neither Change Tracking nor CDC that this user can read"
+# A function that reads other tables can still count as deterministic.
+_UNSTEADY = """
+    SELECT object_id, name FROM sys.computed_columns
+    WHERE is_persisted = 0 AND (COLUMNPROPERTY(object_id, name, 'IsDeterministic') = 0
+        OR COLUMNPROPERTY(object_id, name, 'UserDataAccess') = 1
+        OR COLUMNPROPERTY(object_id, name, 'SystemDataAccess') = 1)"""
 
 
 class Coverage:
@@ -35,6 +41,7 @@ class Coverage:
         if self._has_cdc:
             with suppress(Failed):
                 self._instances = cdc.instances(connection)
+        self._unsteady: dict[int, str] = dict(connection.execute(_UNSTEADY))
         self._definitions: dict[int, list[object]] = defaultdict(list)
         for table, *facts in connection.execute(_DEFINITIONS):
             self._definitions[table] += facts
@@ -48,18 +55,28 @@ class Coverage:
             return Captured(self._view.database, relation, table, found)
         return None
 
+    def blind(self, table: Table) -> str | None:
+        """Why its rows may change with nothing listed, in words to follow its name."""
+        if (way := self.of(table)) is None:
+            return "has neither Change Tracking nor CDC that this user can read"
+        if column := self._unsteady.get(self._view.relations[table.name].id):
+            return f'has the computed column "{column}", which can change without a write'
+        return way.blind
+
     def definition(self, table: Table) -> str:
         number = self._view.relations[table.name].id
         facts = number, self._begins.get(number), self._definitions[number]
         return sha256(repr(facts).encode()).hexdigest()[:16]
 
-    def survey(self, tables: list[Table]) -> Survey:
+    def survey(self, tables: Sequence[Table]) -> Survey:
         survey, bare = Survey(), []
         for table in tables:
             way = self.of(table)
             if way is None and self._view.relations[table.name].table.key:
                 bare.append(table)
-            elif why := (way.blind or way.nameless) if way else "has no primary key and no CDC":
+            elif way is None:
+                survey.notes[table.name] = "has no primary key and no CDC"
+            elif why := self.blind(table) or way.nameless:
                 survey.notes[table.name] = why
             elif isinstance(way, Tracked) and way.respellable:
                 survey.notes[table.name] = "has a key of which Change Tracking gives one spelling"

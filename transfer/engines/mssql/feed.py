@@ -11,7 +11,7 @@ from transfer.engines.mssql import cdc, tracking
 from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.cdc import Captured
 from transfer.engines.mssql.connection import Connection, Server
-from transfer.engines.mssql.coverage import UNFOLLOWED, Coverage
+from transfer.engines.mssql.coverage import Coverage
 from transfer.engines.mssql.positions import Commit, Followed, Position
 from transfer.engines.mssql.tracking import Tracked
 from transfer.engines.mssql.view import MssqlView
@@ -39,7 +39,7 @@ class MssqlFeed:
     def survey(self, view: View, tables: Sequence[Table]) -> Survey:
         assert isinstance(view, MssqlView)
         with view.entered() as inside:
-            return Coverage(view, inside).survey(list(tables))
+            return Coverage(view, inside).survey(tables)
 
     def prepare(self, choose: Choose, anew: bool) -> None:
         """There is nothing to make."""
@@ -123,7 +123,7 @@ class _Reading:
         # The catalog is not part of a snapshot. Touching the table fails if it has run ahead.
         self._view.touch(table.name)
         now = Followed(self._coverage.definition(table))
-        blind = way.blind if way else UNFOLLOWED
+        blind = self._coverage.blind(table)
         why = blind and f"it {blind}"
         if not why and not (then and then.definition == now.definition):
             why = "it was truncated, altered or replaced, or its tracking began again"
@@ -137,7 +137,7 @@ class _Reading:
 
         if isinstance(way, Captured):
             return replace(now, instances={each.id: each.lowest for each in way.instances})
-        if not way or way.blind or not (way.respellable or way.begin >= self._version):
+        if not way or blind or not (way.respellable or way.begin >= self._version):
             return replace(now, key_sum=None)
         return replace(now, key_sum=way.key_sum()) if now.key_sum is None else now
 

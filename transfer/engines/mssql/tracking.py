@@ -75,7 +75,7 @@ class Tracked:
     @property
     def respellable(self) -> bool:
         sqls = map(self.relation.type_of, self.table.key)
-        return not (self.blind or self.nameless) and any(map(keyed.has_spellings, sqls))
+        return not self.nameless and any(map(keyed.has_spellings, sqls))
 
     def _changed(self, since: int) -> str:
         return f"CHANGETABLE(CHANGES {self.relation.sql}, {since}) AS c"
