@@ -77,7 +77,9 @@ class ArrowReader:
             # A cast to text would strip the padding of a char(n).
             if spelled.startswith(("bpchar", "character(")) and not spelled.endswith("]"):
                 return f"textin(bpcharout({name}))", TEXT
-            return f"{name}::text", TEXT
+            # With no cast anywhere, the server sends each row as it is stored.
+            plain = stored.kind is Kind.TEXT and spelled == column.declared
+            return name if plain else f"{name}::text", TEXT
         if wanted.kind is Kind.DECIMAL:
             if not (stored == wanted and self._connection.decodes_decimals):
                 return f"{name}{'' if spelled else '::numeric'}::text", TEXT

@@ -34,8 +34,8 @@ def gathered(
     """Blocks of whole rows. Each is overwritten by the next."""
     libpq, block = compiled.libpq, pa.allocate_buffer(size)
     _expect(libpq, connection, libpq.PQexec(connection.handle, statement.encode()), _COPY_OUT)
-    calls = (ctypes.cast(each, ctypes.c_void_p) for each in (libpq.PQgetCopyData, libpq.PQfreemem))
-    stream = native.Stream(None, *calls)
+    calls = libpq.PQgetCopyData, libpq.PQconsumeInput, libpq.PQfreemem
+    stream = native.Stream(None, *(ctypes.cast(each, ctypes.c_void_p) for each in calls))
     try:
         while stream.length >= 0:
             if stream.length > block.size:

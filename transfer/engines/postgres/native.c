@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 #include <string.h>
+#include <time.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Only for little-endian machines."
@@ -13,21 +14,36 @@
 struct stream {
     void *connection;
     int (*next)(void *connection, char **row, int async); /* PQgetCopyData */
+    int (*receive)(void *connection);                     /* PQconsumeInput */
     void (*release)(void *row);                           /* PQfreemem */
     char *held;     /* A row that did not fit in the last block. */
     int64_t length; /* Of that row, or libpq's negative code once the rows have ended. */
+    int64_t total;
 };
+
+static int next_row(struct stream *stream) {
+    int length = stream->next(stream->connection, &stream->held, 1);
+    if (!length && stream->receive(stream->connection))
+        length = stream->next(stream->connection, &stream->held, 1);
+    if (length)
+        return length;
+    /* The server is the slower side. Waking for each 8 kB that it sends would slow both. */
+    if (stream->total > 1 << 18)
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    return stream->next(stream->connection, &stream->held, 0);
+}
 
 /* Returns the bytes of whole rows that were put in the block. */
 int64_t gather(struct stream *stream, char *block, int64_t room) {
     int64_t used = 0;
     for (;;) {
         if (!stream->held)
-            stream->length = stream->next(stream->connection, &stream->held, 0);
+            stream->length = next_row(stream);
         if (stream->length < 0 || stream->length > room - used)
             return used;
         memcpy(block + used, stream->held, stream->length);
         used += stream->length;
+        stream->total += stream->length;
         stream->release(stream->held);
         stream->held = NULL;
     }

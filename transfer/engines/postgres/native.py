@@ -17,6 +17,7 @@ _LOOPS = {
 _LIBPQ = {
     "PQexec": (c_void_p, c_void_p, c_char_p),
     "PQgetCopyData": (c_int, c_void_p, c_void_p, c_int),
+    "PQconsumeInput": (c_int, c_void_p),
     "PQgetResult": (c_void_p, c_void_p),
     "PQresultStatus": (c_int, c_void_p),
     "PQresultErrorField": (c_char_p, c_void_p, c_int),
@@ -28,8 +29,8 @@ _LIBPQ = {
 
 class Stream(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("connection", "next", "release", "held")),
-        ("length", c_int64),
+        *((name, c_void_p) for name in ("connection", "next", "receive", "release", "held")),
+        *((name, c_int64) for name in ("length", "total")),
     )
 
 
