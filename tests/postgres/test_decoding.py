@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.postgres.test_values import VALUES, fill
-from transfer.engines.postgres import catalog, native
+from transfer.engines.postgres import catalog, decoding, native
 from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.connection import Connection, Server
 from transfer.engines.postgres.copy_stream import copy_out
 from transfer.engines.postgres.decoding import Decoder, NotANumber
-from transfer.engines.protocols import BATCH_BYTES, Options
+from transfer.engines.protocols import Options
 from transfer.errors import BadValue, Failed, Transient
 from transfer.job.urls import resolve
 from transfer.model.types import TEXT, DataType, Kind
@@ -95,10 +95,11 @@ def test_a_decimal_that_is_not_a_number_is_named_by_its_key(postgres, server, ei
         read(server)
 
 
-def test_rows_and_nulls_keep_their_places_across_blocks(postgres, server):
-    postgres.run(f"""
+def test_rows_and_nulls_keep_their_places_across_blocks(postgres, server, monkeypatch):
+    monkeypatch.setattr(decoding, "BLOCK_BYTES", 1 << 20)
+    postgres.run("""
         CREATE TABLE t AS SELECT i, CASE WHEN i % 3 > 0 THEN i % 7 < 3 END b,
-            CASE WHEN i % 5 > 0 THEN repeat('é', CASE i WHEN 4001 THEN {BATCH_BYTES} ELSE i % 999 END) END s
+            CASE WHEN i % 5 > 0 THEN repeat('é', CASE i WHEN 4001 THEN 1000000 ELSE i % 999 END) END s
         FROM generate_series(1, 9000) i""")
     batches = read(server)
     assert len(batches) > 2

@@ -1,6 +1,5 @@
 """Opening a DuckDB file and reading its tables, as a source or as a target."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -74,9 +73,6 @@ class Connection:
         if users > 1 or spare:
             limit = min(_limit(users) + spare, options.budget.embedded or float("inf"))
             connection.execute(f"SET memory_limit = '{limit}B'")
-        if write:
-            # Each user is a thread too. One that helps another splits a row group, which is then merged.
-            connection.execute(f"SET threads = {max(1, (os.cpu_count() or 1) + 1 - users)}")
         return connection
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:

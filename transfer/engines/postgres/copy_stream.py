@@ -22,17 +22,18 @@ _COMMAND_OK, _COPY_OUT = 1, 3
 
 def copy_out(connection: Connection, statement: str) -> Blocks:
     if compiled := native.load():
-        with closing(gathered(compiled, connection, statement, _BLOCK_BYTES)) as blocks:
+        room = pa.allocate_buffer(_BLOCK_BYTES)
+        with closing(gathered(compiled, connection, statement, room)) as blocks:
             yield from (block.to_pybytes() for block in blocks)
     else:
         yield from _pumped(connection, statement)
 
 
 def gathered(
-    compiled: native.Native, connection: Connection, statement: str, size: int
+    compiled: native.Native, connection: Connection, statement: str, block: pa.Buffer
 ) -> Generator[pa.Buffer, None, None]:
-    """Blocks of whole rows. Each is overwritten by the next."""
-    libpq, block = compiled.libpq, pa.allocate_buffer(size)
+    """Whole rows, in `block` unless one is too wide for it. Each lot overwrites the last."""
+    libpq = compiled.libpq
     _expect(libpq, connection, libpq.PQexec(connection.handle, statement.encode()), _COPY_OUT)
     calls = libpq.PQgetCopyData, libpq.PQconsumeInput, libpq.PQfreemem
     stream = native.Stream(None, *(ctypes.cast(each, ctypes.c_void_p) for each in calls))

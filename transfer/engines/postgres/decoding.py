@@ -11,13 +11,14 @@ from transfer.engines import values
 from transfer.engines.postgres import native
 from transfer.engines.postgres.connection import Connection, Server
 from transfer.engines.postgres.copy_stream import gathered
-from transfer.engines.protocols import BATCH_BYTES
 from transfer.errors import Failed
 from transfer.model.types import DataType, Kind
 
 DAYS_APART = 10_957
 """From Arrow's epoch, 1970, to PostgreSQL's."""
 _MICROSECONDS_APART = DAYS_APART * 86_400_000_000
+BLOCK_BYTES = 24 << 20
+"""Room for a usual chunk: as one batch it costs less, both here and in the target."""
 _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 
 
@@ -101,12 +102,12 @@ class DecodingConnection(Connection):
 
     def __init__(self, server: Server, compiled: native.Native) -> None:
         super().__init__(server)
-        self._compiled = compiled
+        self._compiled, self._block = compiled, pa.allocate_buffer(BLOCK_BYTES)
 
     def fetch(self, query: str, sent: Sequence[DataType]) -> Generator[list[pa.Array], None, None]:
         decoder, first = Decoder(self._compiled, sent), True
         statement = f"COPY ({query}) TO STDOUT (FORMAT binary)"
-        with closing(gathered(self._compiled, self, statement, BATCH_BYTES)) as blocks:
+        with closing(gathered(self._compiled, self, statement, self._block)) as blocks:
             for block in blocks:
                 if first and block[: len(_HEADER)].to_pybytes() != _HEADER:
                     raise Failed("PostgreSQL sent rows in an unknown version of its binary format.")
