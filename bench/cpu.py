@@ -3,6 +3,7 @@
 import os
 import resource
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -10,10 +11,13 @@ def _server_seconds(server):
     """Its backends count once they have ended, and its background workers as they run."""
     master = (server.data / "postmaster.pid").read_text().split()[0]
     pids = [master, *Path(f"/proc/{master}/task/{master}/children").read_text().split()]
-    times = (
-        Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:15] for pid in pids
-    )
-    return sum(int(ticks) for each in times for ticks in each) / os.sysconf("SC_CLK_TCK")
+    ticks = 0
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            ticks += sum(
+                map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:15])
+            )
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _spent(bench):

@@ -18,14 +18,14 @@ def _no_epoch_check():
 def _no_shared_transaction():
     from transfer.engines.ledger import Ledger
 
-    add_chunk = Ledger.add_chunk
+    add_chunks = Ledger.add_chunks
 
-    def after_the_rows(ledger, entry):
+    def after_the_rows(ledger, entries):
         ledger._sql("COMMIT")
         ledger._sql("BEGIN")
-        add_chunk(ledger, entry)
+        add_chunks(ledger, entries)
 
-    _replace(Ledger, "add_chunk", after_the_rows)
+    _replace(Ledger, "add_chunks", after_the_rows)
 
 
 def _no_proof():

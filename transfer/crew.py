@@ -12,6 +12,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.02
+_MOST_TOGETHER, _LEAST_BUNDLES = 50, 20
 
 
 class Crew(Generic[Tools]):
@@ -69,6 +70,15 @@ class Crew(Generic[Tools]):
             return work(tools, task)
         finally:
             self._idle.put(tools)
+
+
+def bundles(tasks: Iterable[Task], is_small: Callable[[Task], bool]) -> list[list[Task]]:
+    """Where small tasks are many they go together, since a commit costs more than one of them does."""
+    large, small = list[Task](), list[Task]()
+    for task in tasks:
+        (small if is_small(task) else large).append(task)
+    step = min(max(len(small) // _LEAST_BUNDLES, 1), _MOST_TOGETHER)
+    return [[task] for task in large] + [small[at : at + step] for at in range(0, len(small), step)]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from transfer.engines.postgres.source import PostgresSource
 from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking
-from transfer.model.tables import Span
+from transfer.model.tables import Size, Span
 
 
 def refused_then_repaired(transfer, source, target, table="t"):
@@ -44,6 +44,24 @@ def test_the_cheap_proof_accepts_only_untouched_ranges(postgres, tmp_path, chang
     with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
         table, _ = view.describe(then.tables[0].name)
         assert view.unchanged(table, [Span(("id",), None, ("201",))], 200, then) is proved
+
+
+@pytest.mark.parametrize(
+    ("key", "followed", "by"),
+    [("md5(i::text)", False, ()), ("md5(i::text)", True, ("id",)), ("i", False, ("id",))],
+)
+def test_a_large_table_is_cut_by_page_if_its_key_is_scattered_and_it_has_no_feed(
+    postgres, tmp_path, key, followed, by
+):
+    postgres.run(f"CREATE TABLE t AS SELECT {key} id FROM generate_series(1, 2000) i")
+    postgres.run("ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t")
+    options = Options(1, 5, tmp_path, followed)
+    source = PostgresSource(resolve("source", postgres.url, tmp_path), options)
+    with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
+        table, size = view.describe(view.evidence.tables[0].name)
+        assert view.split(table, size, 500).by == ("id",)
+        split = view.split(table, Size(size.rows, 1 << 30), 500)
+    assert (split.by, split.chunks > 3) == (by, True)
 
 
 def test_a_rewrite_that_changes_no_value_is_found_safe_by_comparing(transfer, postgres, duck):

@@ -29,6 +29,7 @@ class Dialect(ABC):
     builds_keys = True
     declares_keys = False
     """For a target that takes a primary key only when its table is made."""
+    rolls_back_ddl = False
     builder_class = Builder
     has_checksum = False
     """Whether `Session.tally` notices a row that something else has rewritten."""

@@ -50,11 +50,17 @@ def explained(what: str) -> Iterator[None]:
         raise Failed(f"DuckDB reports, for {what}: {message}") from None
 
 
+class _Streamed:
+    """Given a table itself, DuckDB would scan it through pyarrow.dataset, which is slow to import."""
+
+    def __init__(self, rows: pa.Table | pa.RecordBatch) -> None:
+        self.__arrow_c_stream__ = rows.__arrow_c_stream__
+
+
 @contextmanager
 def incoming(database: Database, rows: pa.Table | pa.RecordBatch) -> Iterator[None]:
-    """Let one statement read the rows as `INCOMING`."""
-    # As a bare stream, or DuckDB would scan it through pyarrow.dataset, which is slow to import.
-    database.register(INCOMING, rows.__arrow_c_stream__())
+    """Let statements read the rows as `INCOMING`."""
+    database.register(INCOMING, _Streamed(rows))
     yield
     database.unregister(INCOMING)
 

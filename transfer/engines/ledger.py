@@ -214,11 +214,14 @@ class Ledger:
             marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(part))
             self._sql(f"INSERT INTO _transfer_tables VALUES {marks}", values)
 
-    def add_chunk(self, entry: Entry) -> None:
-        written = entry.written
-        row = [self._run, entry.table, entry.chunk, entry.epoch, written.tally.rows]
-        row += [written.tally.checksum, written.bytes, written.transaction, *astuple(entry.handled)]
-        self._sql("INSERT INTO _transfer_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    def add_chunks(self, entries: Sequence[Entry]) -> None:
+        values: list[object] = []
+        for entry in entries:
+            written = entry.written
+            values += [self._run, entry.table, entry.chunk, entry.epoch, *astuple(written.tally)]
+            values += [written.bytes, written.transaction, *astuple(entry.handled)]
+        marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(entries))
+        self._sql(f"INSERT INTO _transfer_chunks VALUES {marks}", values)
 
     def adjust(self, account: Account) -> None:
         sums = *astuple(account.repaired), *astuple(account.rehandled)

@@ -99,6 +99,13 @@ class TablePlan:
         return self.fit.target
 
     @property
+    def small(self) -> bool:
+        # A view's size is only a guess.
+        return (
+            self.split.chunks == 1 and self.size.bytes <= 256 << 10 and not self.source.name.is_view
+        )
+
+    @property
     def read(self) -> Table:
         """What a reader is asked for."""
         shaped = _typed(self.fit.shaped, self.fit.fetched)

@@ -15,8 +15,6 @@ from transfer.model.plan import TablePlan
 from transfer.model.tables import Span
 from transfer.shaping.shaper import Sample, Shaper, copy_rows
 
-_SMALL_BYTES, _MOST_TOGETHER, _LEAST_COMMITS = 256 << 10, 50, 20
-
 
 @dataclass(frozen=True)
 class Chunk:
@@ -65,28 +63,11 @@ def pending(account: Account, epoch: int, sampled: int = 0) -> list[Chunk]:
     return [Chunk(plan, n, plan.split.span(n), epoch, sampled) for n in account.pending]
 
 
-def bundles(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
-    """Where there are many small tables they share transactions, since a commit costs more than one does."""
-    alone, small = list[list[Chunk]](), list[Chunk]()
-    for chunk in chunks:
-        plan = chunk.plan
-        # A view's size is only a guess.
-        if (
-            plan.split.chunks == 1
-            and plan.size.bytes <= _SMALL_BYTES
-            and not plan.source.name.is_view
-        ):
-            small.append(chunk)
-        else:
-            alone.append([chunk])
-    step = min(max(len(small) // _LEAST_COMMITS, 1), _MOST_TOGETHER)
-    return alone + [small[start : start + step] for start in range(0, len(small), step)]
-
-
 def copy_chunks(connections: Connections, chunks: Sequence[Chunk]) -> list[Copied]:
     began = monotonic()
     with connections.ledger.fenced(chunks[0].epoch, lambda: failpoint("before-commit")):
         done = [_copy(connections, chunk) for chunk in chunks]
+        connections.ledger.add_chunks([entry for entry, _ in done])
         failpoint("before-fence")
     failpoint("after-commit")
     return [Copied(entry, (monotonic() - began) / len(done), sample) for entry, sample in done]
@@ -99,6 +80,4 @@ def _copy(connections: Connections, chunk: Chunk) -> tuple[Entry, Sample]:
         written = copy_rows(connections.reader, session, shaper, [(None, chunk.span)])
         connections.allowance.take(plan.name, len(shaper.rejects))
         connections.rejects.add(plan.name, shaper.rejects)
-        entry = Entry(plan.number, chunk.number, chunk.epoch, written, shaper.handled)
-        connections.ledger.add_chunk(entry)
-    return entry, shaper.sample
+    return Entry(plan.number, chunk.number, chunk.epoch, written, shaper.handled), shaper.sample

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from transfer.crew import hire
+from transfer.crew import bundles, hire
 from transfer.engines.books import Books
 from transfer.engines.builder import Stage, Step
 from transfer.engines.ledger import Ledger
@@ -33,16 +33,22 @@ def finalizing(
     steps = [(plan, step) for plan in plans for step in steps_for(session, plan, fed, links)]
     declined = {plan.number: [*plan.declined] * plan.finished for plan in plans}
 
-    def build(connection: tuple[Session, Ledger], task: Task) -> None:
+    def build(connection: tuple[Session, Ledger], tasks: list[Task]) -> None:
         session, ledger = connection
-        for plan, step in task:
+        steps = [each for task in tasks for each in task]
+        if len(tasks) > 1:
+            context.control.checkpoint()
+            # If one fails, each is tried by itself.
+            with suppress(Failed):
+                with ledger.fenced(books.epoch):
+                    _run(session, *(step for _, step in steps))
+                return
+        for plan, step in steps:
             context.control.checkpoint()
             with about(plan.name, step.label):
                 try:
                     with ledger.fenced(books.epoch):
-                        if not (step.done and session.execute(*step.done)):
-                            _run(session, step)
-                        failpoint("finalize")
+                        _run(session, step)
                 except Declined as error:
                     declined[plan.number].append(f"{step.label} ({error.message})")
                 except Failed as error:
@@ -50,7 +56,10 @@ def finalizing(
                         error.remedy = _KEY_NOT_UNIQUE
                     raise
 
-    *stages, aside = [_tasks(stage, steps) for stage in Stage]
+    together = session.dialect.rolls_back_ddl
+    *stages, aside = [
+        bundles(_tasks(stage, steps), lambda task: together and task[0][0].small) for stage in Stage
+    ]
     size = min(context.options.workers, max(map(len, [*stages, aside])))
     if not size:
         yield
@@ -74,10 +83,13 @@ def finalizing(
         ledger.replan([new for new, old in zip(built, books.accounts, strict=True) if new != old])
 
 
-def _run(session: Session, step: Step) -> None:
-    number = int(session.execute(step.number)[0][0]) if step.number else None
-    for statement in step.spelled(number):
-        session.execute(statement)
+def _run(session: Session, *steps: Step) -> None:
+    for step in steps:
+        if not (step.done and session.execute(*step.done)):
+            number = int(session.execute(step.number)[0][0]) if step.number else None
+            for statement in step.spelled(number):
+                session.execute(statement)
+    failpoint("finalize")
 
 
 def steps_for(session: Session, plan: TablePlan, fed: bool, links: bool) -> Iterator[Step]:

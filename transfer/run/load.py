@@ -7,12 +7,12 @@ from functools import partial
 from threading import Lock
 
 from trackingdb.logs import Level
-from transfer.crew import Crew, hire
+from transfer.crew import Crew, bundles, hire
 from transfer.engines.books import Books
 from transfer.engines.rejects import Rejects
 from transfer.errors import Stopped
 from transfer.failpoints import failpoint
-from transfer.run.chunk import Chunk, Connections, Copied, bundles, copy_chunks, pending
+from transfer.run.chunk import Chunk, Connections, Copied, copy_chunks, pending
 from transfer.run.cluster.coordinator import connected
 from transfer.run.context import Context, chunk_row
 from transfer.run.throttle import Throttle
@@ -40,7 +40,8 @@ def load(context: Context, books: Books) -> None:
     # Largest first, so that the last chunks in flight are small ones.
     accounts = sorted(books.accounts, key=lambda account: -account.plan.size.bytes)
     control, sampled = context.control, _LOGGED_ROWS * context.logs(Level.ROW)
-    tasks = bundles([c for account in accounts for c in pending(account, books.epoch, sampled)])
+    chunks = (chunk for account in accounts for chunk in pending(account, books.epoch, sampled))
+    tasks = bundles(chunks, lambda chunk: chunk.plan.small)
 
     def admit(task: list[Chunk]) -> bool:
         control.checkpoint()

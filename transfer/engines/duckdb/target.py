@@ -111,10 +111,10 @@ class DuckdbSession(SqlTables):
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, parameters)
 
-    def _over(self, rows: pa.Table, sql: str) -> Any:
-        """The one value that `sql` gives with the rows as `embedded.INCOMING`."""
+    @contextmanager
+    def _incoming(self, rows: pa.Table) -> Iterator[None]:
         with embedded.explained(self._what), embedded.incoming(self._database, rows):
-            return self.execute(sql)[0][0]
+            yield
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -147,22 +147,22 @@ class DuckdbSession(SqlTables):
             f"INSERT INTO {self.dialect.qualified(table.name)} ({names}) FROM {embedded.INCOMING}"
         )
         stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
-        tally, size = Tally(), 0
+        summed = f"SELECT sum(hash({stored})), txid_current() FROM {embedded.INCOMING}"
+        tally, size, transaction = Tally(), 0, None
         for piece in embedded.pieces(batches):
             if piece.nbytes > _WIDE_ROW_BYTES * len(piece):
                 self._one_at_a_time()
                 if size > _ROOM_BYTES:
                     self._connection.make_room()
-            try:
-                checksum = (
-                    self._over(piece, f"SELECT sum(hash({stored})) FROM {embedded.INCOMING}") or 0
-                )
-            except Failed:
-                self._name_the_value(table, piece)
-                raise
-            tally += Tally(self._over(piece, insert), checksum)
+            with self._incoming(piece):
+                try:
+                    [(checksum, transaction)] = self.execute(summed)
+                except Failed:
+                    self._name_the_value(table, piece)
+                    raise
+                tally += Tally(self.execute(insert)[0][0], checksum or 0)
             size += piece.get_total_buffer_size()
-        return Written(tally, size, str(self.execute("SELECT txid_current()")[0][0]))
+        return Written(tally, size, str(transaction or self.execute("SELECT txid_current()")[0][0]))
 
     def _one_at_a_time(self) -> None:
         """Wide rows then each get a checkpoint, and so a small row group, of their own."""
@@ -198,8 +198,10 @@ class DuckdbSession(SqlTables):
         )
         names, tally = self.dialect.names(column.name for column in table.columns), Tally()
         for piece in embedded.pieces(batches, _DOOMED_BYTES):
-            if (checksum := self._over(piece, f"SELECT sum(hash({names})) {rows}")) is not None:
-                tally += Tally(self._over(piece, f"DELETE {rows}"), checksum)
+            with self._incoming(piece):
+                [(checksum,)] = self.execute(f"SELECT sum(hash({names})) {rows}")
+                if checksum is not None:
+                    tally += Tally(self.execute(f"DELETE {rows}")[0][0], checksum)
         return tally
 
     def read(self, table: Table) -> Batches:

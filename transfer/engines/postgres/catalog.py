@@ -34,21 +34,24 @@ _RELATIONS = """
     JOIN pg_namespace n ON n.nspname = w.schema::name
     JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = w.name::name"""
 
+# OFFSET makes it a look-up. As a join it would read the type of every table in the database.
+_ITS_TYPE = "LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"
+
 # A domain is followed down to its base type. A type is portable if every server has it, sends it
 # in binary, and means the same by it; the reg* types, for one, hold this server's own OIDs.
-_COLUMNS = """
+_COLUMNS = f"""
     WITH RECURSIVE columns AS (
         SELECT attrelid, attnum, attname, attnotnull, format_type(atttypid, atttypmod) AS declared,
                atttypid AS own, attgenerated, atttypid AS type, atttypmod AS modifier
         FROM pg_attribute WHERE attrelid = ANY(?::oid[]) AND attnum > 0 AND NOT attisdropped
       UNION ALL
         SELECT attrelid, attnum, attname, attnotnull, declared, own, attgenerated, t.typbasetype, t.typtypmod
-        FROM columns JOIN pg_type t ON t.oid = type AND t.typtype = 'd')
+        FROM columns, {_ITS_TYPE} WHERE t.typtype = 'd')
     SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier), own,
            (SELECT format('GENERATED ALWAYS AS (%%s) STORED', pg_get_expr(adbin, adrelid)) FROM pg_attrdef
             WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''),
            t.oid < 10000 AND t.typname !~ '^_*(reg|aclitem|pg_[^l]|gtsvector)'
-    FROM columns JOIN pg_type t ON t.oid = type AND t.typtype <> 'd'
+    FROM columns, {_ITS_TYPE} WHERE t.typtype <> 'd'
     ORDER BY attrelid, attnum"""
 
 

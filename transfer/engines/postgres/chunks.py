@@ -1,47 +1,55 @@
 """Cutting a table into chunks, and naming a chunk's rows in SQL."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from transfer.engines.dialect import quote
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, literal
 from transfer.engines.splitting import even_bounds
-from transfer.engines.values import MOST_INTERVAL_HOURS
 from transfer.errors import Failed
 from transfer.model.limits import MOST_ROW_BYTES
-from transfer.model.tables import Bound, Size, Span, Split, Table
+from transfer.model.tables import Bound, Size, Span, Split, TableName
 from transfer.model.types import Kind
 
 _SAMPLE_PAGES = 300
 _WIDE_ROW_BYTES, _WIDE_CHUNK_BYTES = 16 << 10, 24 << 20
 _UNBOUNDED = (Kind.TEXT, Kind.BINARY, Kind.JSON, Kind.OTHER)
-_SURVEY_BYTES = 4 << 20
 _SCATTERED_BYTES = 128 << 20
 _SCATTERED = """
     SELECT 1 FROM pg_stats
     WHERE (schemaname, tablename, attname) = (?, ?, ?) AND abs(correlation) < 0.5"""
-_TOO_LATE = "{0} >= '294247-01-10' AND isfinite({0})"
-_EXTREME = {
-    **dict.fromkeys(
-        (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ), "{0} < '0001-01-01' OR {0} >= '10000-01-01'"
-    ),
-    Kind.TIME: "{0} = '24:00'",
-    Kind.FLOAT: "abs({0}) >= 'Infinity' OR ({0} = 0 AND {0}::text = '-0')",
-}
-_ODD = {
-    Kind.DECIMAL: "{0} = 'NaN'",
-    Kind.TIMESTAMP: _TOO_LATE,
-    Kind.TIMESTAMPTZ: _TOO_LATE,
-    Kind.INTERVAL: f"NOT isfinite({{0}}) OR abs(date_part('hour', {{0}})) > {MOST_INTERVAL_HOURS}",
-}
-_PAGES = """
-    SELECT coalesce(sum(pages), 0)::int8, coalesce(max(pages), 0), coalesce(sum(bytes), 0)::int8,
-           sum(reltuples / nullif(relpages, 0) * pages) FILTER (WHERE pages > 0),
-           bool_and(reltuples > 0 AND relpages * 2 > pages) FILTER (WHERE pages > 0)
-    FROM (SELECT reltuples, relpages, pg_table_size(oid) AS bytes,
-                 pg_relation_size(oid) / current_setting('block_size')::int AS pages
-          FROM pg_class WHERE oid = ANY(?::oid[])) leaves"""
+_STORAGE = """
+    SELECT oid, pages, pg_table_size(oid),
+           CASE WHEN pages = 0 THEN 0
+                WHEN reltuples > 0 AND relpages * 2 > pages THEN reltuples / relpages * pages END,
+           coalesce(pg_relation_size(reltoastrelid), 0) > 0
+    FROM pg_class, int84div(pg_relation_size(oid), current_setting('block_size')::int) pages
+    WHERE oid = ANY(?::oid[])"""
+
+
+@dataclass(frozen=True)
+class Storage:
+    pages: int
+    most_pages: int
+    """Of its longest partition."""
+    bytes: int
+    rows: float | None
+    """By its statistics, if they are recent."""
+    toasted: bool
+
+
+def storage(connection: Connection, relations: Collection[Relation]) -> dict[TableName, Storage]:
+    leaves = [leaf for relation in relations for leaf in relation.leaves]
+    found = {oid: rest for oid, *rest in connection.execute(_STORAGE, [leaves])}
+
+    def total(relation: Relation) -> Storage:
+        own = [found[leaf] for leaf in relation.leaves if leaf in found] or [[0, 0, 0, False]]
+        pages, sizes, rows, toasted = zip(*own, strict=True)
+        known = None if None in rows else sum(rows)
+        return Storage(sum(pages), max(pages), sum(sizes), known, any(toasted))
+
+    return {relation.table.name: total(relation) for relation in relations}
 
 
 def rows_of(relation: Relation, spans: Sequence[Span], where: str | None = None) -> str:
@@ -66,55 +74,34 @@ def _condition(relation: Relation, span: Span) -> str:
     return " AND ".join(f"({key}) {op} ({value(bound)})" for op, bound in sides if bound) or "true"
 
 
-def surveyed(connection: Connection, relation: Relation, size: Size) -> Table:
-    """Marks the columns that hold odd or extreme values.
-
-    A large table is only sampled: reading it twice would cost more than most such columns do.
-    """
-    table = relation.table
-    # A result has room for 1,664 columns.
-    asked = [c for c in table.columns if c.native and c.type.kind in _ODD | _EXTREME][:800]
-    if not asked or relation.kind == "v":
-        return table
-    tests = ", ".join(
-        f"bool_or({kinds.get(c.type.kind, 'false').format(quote(c.name))})"
-        for c in asked
-        for kinds in (_ODD, _EXTREME)
-    )
-    share = min(100, 100 * _SURVEY_BYTES / max(size.bytes, 1))
-    [found] = connection.execute(
-        f"SELECT {tests} FROM {relation.sql} TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)"
-    )
-    marked = {
-        column.name: replace(column, odd=bool(odd), extreme=bool(extreme))
-        for column, odd, extreme in zip(asked, found[::2], found[1::2], strict=True)
-    }
-    return replace(table, columns=tuple(marked.get(c.name, c) for c in table.columns))
-
-
-def estimate(connection: Connection, relation: Relation) -> Size:
+def estimate(connection: Connection, relation: Relation, stored: Storage) -> Size:
     if relation.kind == "v":
         [([explained],)] = connection.execute(f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}")
         guess = explained["Plan"]
         return Size(int(guess["Plan Rows"]), int(guess["Plan Rows"] * guess["Plan Width"]))
-    pages, _, size, rows, analyzed = connection.ask(_PAGES, [list(relation.leaves)])[0]
-    if not analyzed or pages <= _SAMPLE_PAGES:
-        share = min(1, _SAMPLE_PAGES / max(pages, 1))
+    if (rows := stored.rows) is None or stored.pages <= _SAMPLE_PAGES:
+        share = min(1, _SAMPLE_PAGES / max(stored.pages, 1))
         sample = f"SELECT count(*) FROM {relation.sql} TABLESAMPLE SYSTEM ({share * 100})"
         rows = connection.execute(sample)[0][0] / share
-    return Size(round(rows), size)
+    return Size(round(rows), stored.bytes)
 
 
-def split(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
+def split(
+    connection: Connection, relation: Relation, stored: Storage, size: Size, chunk_rows: int
+) -> Split:
     if relation.kind == "v":
         return Split()
-    by_rows = _by_rows(connection, relation, size, chunk_rows)
-    toasted = (
-        "SELECT 1 FROM pg_class WHERE oid = ANY(?::oid[]) AND pg_relation_size(reltoastrelid) > 0"
-    )
-    if connection.ask(toasted, [list(relation.leaves)]):
-        return _between_wide_rows(connection, relation, by_rows)
-    return by_rows
+    table = relation.table
+    # Other types' operators depend on the search path, and an enum's labels can be renamed.
+    keyed = table.key and all(table.column(name).native for name in table.key)
+    if not keyed or _scattered(connection, relation, size):
+        step = stored.most_pages * chunk_rows // max(size.rows, 1)
+        by_rows = _by_page(stored, max(1, step))
+    elif stored.pages <= _SAMPLE_PAGES and size.rows <= chunk_rows:
+        by_rows = Split(table.key)
+    else:
+        by_rows = _by_key(connection, relation, size, chunk_rows)
+    return _between_wide_rows(connection, relation, by_rows) if stored.toasted else by_rows
 
 
 def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Split) -> Split:
@@ -162,13 +149,8 @@ def _scattered(connection: Connection, relation: Relation, size: Size) -> bool:
     return bool(connection.execute(_SCATTERED, [name.schema, name.name, relation.table.key[0]]))
 
 
-def _by_rows(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
+def _by_key(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
     table = relation.table
-    # Other types' operators depend on the search path, and an enum's labels can be renamed.
-    if not table.key or not all(table.column(name).native for name in table.key):
-        return _by_page(connection, relation, size, chunk_rows)
-    if _scattered(connection, relation, size):
-        return _by_page(connection, relation, size, chunk_rows)
     key = ", ".join(map(quote, table.key))
     if len(table.key) == 1 and table.column(table.key[0]).type.kind is Kind.INTEGER:
         low, high = connection.execute(f"SELECT min({key}), max({key}) FROM {relation.sql}")[0]
@@ -189,23 +171,11 @@ def _by_rows(connection: Connection, relation: Relation, size: Size, chunk_rows:
     return Split(table.key, tuple(rows))
 
 
-def _by_page(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
-    longest = page_count(connection, relation)
-    return page_split(longest, max(1, longest * chunk_rows // max(size.rows, 1)))
+def _by_page(stored: Storage, step: int) -> Split:
+    return Split((), tuple((f"({page},0)",) for page in range(step, stored.most_pages, step)))
 
 
-def page_count(connection: Connection, relation: Relation) -> int:
-    """Of its longest partition."""
-    pages: int = connection.ask(_PAGES, [list(relation.leaves)])[0][1]
-    return pages
-
-
-def page_split(pages: int, step: int) -> Split:
-    return Split((), tuple((f"({page},0)",) for page in range(step, pages, step)))
-
-
-def page_slices(connection: Connection, relation: Relation, most: int) -> list[str]:
+def page_slices(relation: Relation, stored: Storage, most: int) -> list[str]:
     """Conditions that share a scan of the table between at most this many connections."""
-    longest = page_count(connection, relation)
-    slices = page_split(longest, max(4096, -(-longest // most)))
+    slices = _by_page(stored, max(4096, -(-stored.most_pages // most)))
     return [_condition(relation, slices.span(number)) for number in range(slices.chunks)]

@@ -174,7 +174,7 @@ class Connection:
         if self._asked[sql] == _OFTEN:
             numbers = count(1)
             text = re.sub(r"\?", lambda _: f"${next(numbers)}", sql).replace("%%", "%")
-            self.execute(f"PREPARE {name} AS {text}")
+            self.execute(f"SET plan_cache_mode = force_generic_plan; PREPARE {name} AS {text}")
         return self.execute(f"EXECUTE {name} ({', '.join('?' * len(parameters))})", parameters)
 
     def close(self) -> None:

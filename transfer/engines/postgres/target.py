@@ -62,6 +62,7 @@ class PostgresDialect(Dialect):
     reserved_columns = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     text_holds_nul = False
     has_checksum = True
+    rolls_back_ddl = True
     builder_class = PostgresBuilder
     exact_only_as_text = frozenset({Kind.DECIMAL, Kind.INTERVAL})
     read_epoch = Dialect.read_epoch + " FOR SHARE"
@@ -122,7 +123,7 @@ class PostgresSession(SqlTables):
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         self._relations: dict[TableName, catalog.Relation] = {}
-        self._ruled: dict[TableName, bool] = {}
+        self._writing_as: str | None = None
         self.place = "@".join(self.execute(IDENTITY)[0])
         # Statements sent together are one transaction, so the SET LOCAL ends with them.
         first_look = self.execute(f"{_HOLD_OFF_IF_ALLOWED}; {_FIRST_LOOK}")
@@ -140,6 +141,7 @@ class PostgresSession(SqlTables):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        self._writing_as = None
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
         try:
             yield
@@ -158,7 +160,6 @@ class PostgresSession(SqlTables):
             return Existing(relation.table, relation.sql, unfit="it is not a table")
         oids = [relation.oid, *relation.leaves]
         rules = self._connection.ask(_RULES, [oids, oids])
-        self._ruled[name] = bool(rules)
         firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
         keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
         others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
@@ -208,15 +209,17 @@ class PostgresSession(SqlTables):
                 raise Failed(f"The target's type {column.declared} is not made as the source's is.")
         super().create(table)
 
-    def _relation(self, table: Table) -> str:
+    def _relation(self, table: Table) -> catalog.Relation:
         if table.name not in self._relations and not self.inspect(table.name):
             raise Failed(f"The target's table {table.name} has been dropped.")
-        return self._relations[table.name].sql
+        return self._relations[table.name]
 
-    def _hold_rules_off(self, table: Table) -> None:
-        self._relation(table)
-        if self._ruled.get(table.name) and self._may_hold_off:
-            self.execute(_HOLD_OFF)
+    def _begin_writing(self) -> str:
+        """Holds the rules off until the transaction ends, and returns its ID."""
+        if not self._writing_as:
+            hold_off = f"{_HOLD_OFF}; " * self._may_hold_off
+            self._writing_as = self.execute(f"{hold_off}SELECT pg_current_xact_id()::text")[0][0]
+        return self._writing_as
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         return self._copy(table, "csv", map(to_csv, batches))
@@ -225,20 +228,18 @@ class PostgresSession(SqlTables):
         return self._copy(table, "binary", blocks)
 
     def _copy(self, table: Table, form: str, blocks: Iterable[bytes]) -> Written:
-        self._hold_rules_off(table)
+        transaction = self._begin_writing()
         into = f"{qualified(table.name)} ({self._names(table)})"
         rows, size = copy_in(self._connection, f"COPY {into} FROM STDIN (FORMAT {form})", blocks)
-        transaction = self.execute("SELECT pg_current_xact_id()::text")[0][0]
         # The checksum is the sum of the rows' xmin, which any later write to a row replaces.
         return Written(Tally(rows, rows * (int(transaction) % 2**32)), size, transaction)
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
-        self._hold_rules_off(table)
-        return deleting.delete(self._connection, self._relations[table.name], table, batches)
+        self._begin_writing()
+        return deleting.delete(self._connection, self._relation(table), table, batches)
 
     def read(self, table: Table) -> Batches:
-        self._relation(table)
-        held = self._relations[table.name]
+        held = self._relation(table)
         columns = tuple(replace(held.table.column(c.name), type=c.type) for c in table.columns)
         try:
             yield from self._reader.read(
@@ -258,7 +259,7 @@ class PostgresSession(SqlTables):
             reader.close()
 
     def tally(self, table: Table, checksum: bool) -> Tally:
-        relation = self._relation(table)
+        relation = self._relation(table).sql
         if not checksum:
             return Tally(self.execute(f"SELECT count(*) FROM {relation}")[0][0])
         rows, total = self.execute(

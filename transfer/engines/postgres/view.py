@@ -22,6 +22,7 @@ from transfer.engines.postgres.snapshot import (
     SharedSnapshot,
     invitations,
 )
+from transfer.engines.postgres.survey import surveyed
 from transfer.errors import TransferError
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
@@ -32,8 +33,9 @@ from transfer.safety.evidence import SourceEvidence, TableEvidence
 # What can change how a row reads, or which chunk it is in, without giving it a new xmin.
 _LAYOUTS = """
     SELECT md5(concat(
-        ARRAY(SELECT (oid, relfilenode) FROM pg_class WHERE oid = w.oid
-              OR oid IN (SELECT relid FROM pg_partition_tree(w.oid)) ORDER BY oid),
+        ARRAY(SELECT (oid, relfilenode) FROM pg_class
+              WHERE oid = ANY(w.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(w.oid)))
+              ORDER BY oid),
         ARRAY(SELECT (attnum, attname, atttypid, attcollation, attgenerated,
                       (SELECT adbin::text FROM pg_attrdef
                        WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''))
@@ -93,16 +95,24 @@ class PostgresView(SharedSnapshot):
         if locking is not Locking.NO_LOCK:
             self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
 
+    @cached_property
+    def _storage(self) -> dict[TableName, chunks.Storage]:
+        return chunks.storage(self.connection, self.relations.values())
+
+    @cached_property
+    def _structures(self) -> dict[TableName, Structure]:
+        return structure.structures(self.connection, self.relations.values())
+
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        size = chunks.estimate(self.connection, self.relations[name])
-        return chunks.surveyed(self.connection, self.relations[name], size), size
+        size = chunks.estimate(self.connection, self.relations[name], self._storage[name])
+        return surveyed(self.connection, self.relations[name], size), size
 
     def structure(self, name: TableName) -> Structure:
-        return structure.structure(self.connection, self.relations[name])
+        return self._structures[name]
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = replace(self.relations[table.name], table=table)
-        return chunks.split(self.connection, relation, size, chunk_rows)
+        return chunks.split(self.connection, relation, self._storage[table.name], size, chunk_rows)
 
     def reader(self, raw: bool) -> PostgresReader:
         return PostgresReader(self, raw)
@@ -129,7 +139,9 @@ class PostgresView(SharedSnapshot):
         recent = f"age(xmin) BETWEEN 0 AND (SELECT age('{xmin % 2**32}'::xid))"
         query = f"SELECT count(*), count(*) FILTER (WHERE {recent})"
         query += f" FROM {chunks.rows_of(relation, spans)} AND "
-        first, *others = chunks.page_slices(self.connection, relation, self.server.options.workers)
+        first, *others = chunks.page_slices(
+            relation, self._storage[table.name], self.server.options.workers
+        )
         with ThreadPoolExecutor(len(others) or 1) as pool:
             counts = pool.map(self._ask_apart, [query + pages for pages in others])
             found = [self.connection.execute(query + first)[0], *counts]
