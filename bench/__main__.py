@@ -40,6 +40,12 @@ class Bench:
         return source
 
     @cached_property
+    def large_source(self):
+        source = Postgres(self.server)
+        orders.create(source, self.rows * 10)
+        return source
+
+    @cached_property
     def expected(self):
         return orders.fingerprint(self.source)
 

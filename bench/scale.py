@@ -2,9 +2,7 @@
 
 import json
 import tempfile
-from contextlib import closing
 
-from bench import orders
 from tests.support.databases import Duckdb, Postgres
 
 _STEPS = ("load", "verify", "repair")
@@ -33,10 +31,11 @@ def _steps(bench, source, engine, rows, *options):
 
 
 def _scale(bench, engine):
-    small = _steps(bench, bench.source, engine, bench.rows)
-    with closing(Postgres(bench.server)) as source:
-        orders.create(source, bench.rows * 10)
-        large = _steps(bench, source, engine, bench.rows * 10)
+    runs = [_steps(bench, bench.source, engine, bench.rows) for _ in range(bench.repeats)]
+    small = [
+        sorted(step, key=lambda t: t.seconds)[len(step) // 2] for step in zip(*runs, strict=True)
+    ]
+    large = _steps(bench, bench.large_source, engine, bench.rows * 10)
     print(
         f"\n| Into {engine} | s | s at ten times | Ratio | MB | MB at ten times | Ratio |\n{'|---' * 7}|"
     )

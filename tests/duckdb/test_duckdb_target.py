@@ -68,10 +68,19 @@ Connection.open("target", folder / "new.duckdb", True, Options(1, 1, folder), 1)
     assert ("The disk is full" in done.stderr, list(tmp_path.iterdir())) == (True, [])
 
 
-def test_deleting_all_over_a_large_table_does_not_run_out_of_memory(tmp_path, duck):
+def test_deleting_all_over_a_large_table_does_not_run_out_of_memory_nor_does_its_replay(
+    tmp_path, duck
+):
     duck.run("CREATE TABLE t AS SELECT range::INTEGER AS id FROM range(50_000_000)")
     target = DuckdbTarget(resolve("target", duck.url, tmp_path), Options(1, 1, tmp_path))
     keys = pa.record_batch([pa.array(range(0, 50_000_000, 1000), pa.int32())], names=["c0"])
     with closing(target.connect("", write=True)) as session, session.transaction():
         session.delete(session.inspect(TableName("main", "t")).table, [keys])
     assert duck.one("SELECT count(*) FROM t") == 49_950_000
+
+    delete = "connection.execute('DELETE FROM t WHERE id % 1000 = 1')"
+    crash = f"import duckdb, os; connection = duckdb.connect('{duck.path}'); {delete}; os._exit(0)"
+    subprocess.run([sys.executable, "-c", crash], check=True)
+    for write in (False, True):
+        with closing(target.connect("", write)) as session:
+            assert session.execute("SELECT count(*) FROM t") == [(49_900_000,)]

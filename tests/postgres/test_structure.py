@@ -249,7 +249,7 @@ def test_an_index_that_is_declined_costs_the_tables_that_are_built_with_it_nothi
     table = "CREATE TABLE t{0} (id int PRIMARY KEY, v int); CREATE INDEX i{0} ON t{0} (v)"
     postgres.run("; ".join(table.format(number) for number in range(40)))
     other_postgres.run("CREATE SEQUENCE i7")
-    assert "t7: could not be given its index i7" in transfer.start(postgres, other_postgres).out
+    assert "t7 could not be given its index i7" in transfer.start(postgres, other_postgres).out
     built = other_postgres.run("SELECT indexname FROM pg_indexes WHERE tablename ~ '^t\\d'")
     wanted = {name for n in range(40) for name in (f"i{n}", f"t{n}_pkey")} - {"i7"}
     assert {name for (name,) in built} == wanted

@@ -151,7 +151,9 @@ class Comparer:
             return
         self._sql(
             "CREATE OR REPLACE TABLE redo AS SELECT * FROM"
-            f" (SELECT *, {layout.stored_id} AS id FROM seen) SEMI JOIN wrong USING (id)"
+            f" (SELECT *, {layout.stored_id} AS id FROM seen) SEMI JOIN wrong USING (id);"
+            # Its memory is better spent by the target.
+            " DROP TABLE seen"
         )
         counts = dict(self._sql("SELECT chunk, count(*) FROM redo GROUP BY chunk ORDER BY chunk"))
         if doomed := counts.pop(_TARGET, 0):

@@ -24,7 +24,8 @@ NAMED = (
 _KEYS = """
     SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints()
     WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"""
-_ROWS = "SELECT coalesce(sum(estimated_size), 0) FROM duckdb_tables()"
+_ROWS = "SELECT schema_name, table_name, estimated_size FROM duckdb_tables()"
+_NEAR_ROWS = 4_000_000
 _OF_ROWS = ("SELECT", "INSERT", "UPDATE", "DELETE", "DESCRIBE", "FROM", "COMMIT")
 Listing = dict[tuple[str, str], list[list[Any]]]
 
@@ -33,6 +34,7 @@ class Connection:
     def __init__(self, database: embedded.Database, what: str, most: int | None = None) -> None:
         self.database, self.what, self._most = database, what, most
         self._listings: dict[str, Listing] = {}
+        self._users, self._lifted = 1, False
         # Whatever is printed as text must not depend on this machine's zone.
         self.execute("SET TimeZone = 'UTC'")
         self.catalog: str = self.execute("SELECT current_database()")[0][0]
@@ -44,8 +46,6 @@ class Connection:
         if path.exists() and engine_of(path) != "duckdb":
             raise Failed(f"The {role} {path} is not a DuckDB file.")
         settings = {
-            # Left alone, DuckDB would keep all that it touches in memory, up to most of the machine's.
-            "memory_limit": f"{_limit(1)}B",
             # Merging row groups would gather wide rows that were written apart to keep memory low.
             "max_vacuum_tasks": "0",
             "temp_directory": str(options.scratch / role),
@@ -68,12 +68,34 @@ class Connection:
                 holder = str(error).partition(" is held in ")[2].partition(". ")[0]
                 message = f"The {role} {path} is open in {holder or 'another process'}."
                 raise Blocked(message, "Close it there and try again.") from None
-        # A delete takes 8 bytes for every row that lies near it, and those cannot spill.
-        spare = 10 * connection.execute(_ROWS)[0][0] if write else 0
-        if users > 1 or spare:
-            limit = min(_limit(users) + spare, options.budget.embedded or float("inf"))
-            connection.execute(f"SET memory_limit = '{limit}B'")
+        connection._users = users
+        # Only now, since replaying the log after a crash needs as much room as writing it did.
+        connection.settle(checkpoint=write and users == 1)
         return connection
+
+    def settle(self, checkpoint: bool) -> None:
+        """Left alone, DuckDB would keep all that it touches in memory, up to most of the machine's."""
+        with suppress(duckdb.Error):
+            if checkpoint:
+                self.database.execute("CHECKPOINT")
+            self._allow(0)
+            self._lifted = False
+
+    def make_room_to_delete(self, rows: int) -> bool:
+        """Until the next checkpoint, a delete takes 8 bytes for each of the 2,048 rows around it."""
+        near = rows * 2048
+        if self._lifted or near <= _NEAR_ROWS or (near := min(near, self._rows)) <= _NEAR_ROWS:
+            return False
+        self._allow(9 * near)
+        return True
+
+    @property
+    def _rows(self) -> int:
+        return sum(int(rows) for found in self.listed(_ROWS).values() for (rows,) in found)
+
+    def _allow(self, spare: int) -> None:
+        limit = min((128 + 64 * self._users) * MIB + spare, self._most or float("inf"))
+        self.database.execute(f"SET memory_limit = '{limit}B'")
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if not sql.lstrip().startswith(_OF_ROWS):
@@ -100,6 +122,7 @@ class Connection:
         with suppress(duckdb.Error):
             lift = f"SET memory_limit = '{self._most}B'" if self._most else "RESET memory_limit"
             self.database.execute(lift)
+            self._lifted = True
             return True
         return False
 
@@ -160,10 +183,6 @@ def _create(path: Path, settings: dict[str, str]) -> None:
             path.hardlink_to(new)
     finally:
         new.unlink(missing_ok=True)
-
-
-def _limit(users: int) -> int:
-    return (128 + 64 * users) * MIB
 
 
 def _expression(column: Column) -> str:

@@ -104,6 +104,7 @@ class DuckdbSession(SqlTables):
 
     def __init__(self, path: Path, connection: Connection, turn: Lock) -> None:
         self._turn, self._has_turn, self.closed = turn, False, False
+        self._deleted, self._roomy = 0, False
         self._connection, self.place = connection, str(path)
         self._database, self._what = connection.database, connection.what
         self.dialect: Dialect = DuckdbDialect(connection.catalog)
@@ -118,6 +119,7 @@ class DuckdbSession(SqlTables):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        self._deleted, self._roomy = 0, False
         self.execute("BEGIN")
         try:
             yield
@@ -130,6 +132,8 @@ class DuckdbSession(SqlTables):
             if self._has_turn:
                 self._has_turn = False
                 self._turn.release()
+        if self._roomy:
+            self._connection.settle(checkpoint=True)
 
     def inspect(self, name: TableName) -> Existing | None:
         place, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
@@ -199,8 +203,10 @@ class DuckdbSession(SqlTables):
         names, tally = self.dialect.names(column.name for column in table.columns), Tally()
         for piece in embedded.pieces(batches, _DOOMED_BYTES):
             with self._incoming(piece):
-                [(checksum,)] = self.execute(f"SELECT sum(hash({names})) {rows}")
-                if checksum is not None:
+                [(found, checksum)] = self.execute(f"SELECT count(*), sum(hash({names})) {rows}")
+                if found:
+                    self._deleted += found
+                    self._roomy |= self._connection.make_room_to_delete(self._deleted)
                     tally += Tally(self.execute(f"DELETE {rows}")[0][0], checksum)
         return tally
 
