@@ -84,3 +84,12 @@ def test_deleting_all_over_a_large_table_does_not_run_out_of_memory_nor_does_its
     for write in (False, True):
         with closing(target.connect("", write)) as session:
             assert session.execute("SELECT count(*) FROM t") == [(49_900_000,)]
+
+
+def test_a_table_of_many_columns_is_given_the_memory_that_its_scan_takes(tmp_path, duck):
+    columns = ", ".join(f"hash(range + {number}) AS c{number}" for number in range(900))
+    duck.run(f"CREATE TABLE t AS SELECT {columns} FROM range(30_000)")
+    target = DuckdbTarget(resolve("target", duck.url, tmp_path), Options(1, 1, tmp_path))
+    with closing(target.connect("", write=True)) as session, session.transaction():
+        table = session.inspect(TableName("main", "t")).table
+        assert session.tally(table, checksum=True).rows == 30_000

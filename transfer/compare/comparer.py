@@ -8,7 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
+
+import pyarrow as pa
 
 from transfer.compare.difference import Difference
 from transfer.crew import Crew, hire
@@ -22,7 +25,7 @@ from transfer.model.types import Kind
 from transfer.shaping.shaper import Shaper, too_many, write
 
 _WHAT = "the scratch space for comparing"
-_EXAMPLES = 5
+_EXAMPLES, _FEW_ROWS = 5, 10_000
 # In the scratch tables, a row that came from the target has this in place of a chunk's number.
 _TARGET = -1
 
@@ -149,6 +152,7 @@ class Comparer:
             self._sides.rejects.replace(plan.name, self._rejects)
         if not self._rows_differ:
             return
+        pa.default_memory_pool().release_unused()
         self._sql(
             "CREATE OR REPLACE TABLE redo AS SELECT * FROM"
             f" (SELECT *, {layout.stored_id} AS id FROM seen) SEMI JOIN wrong USING (id);"
@@ -163,17 +167,28 @@ class Comparer:
                     f"Repairing {plan.name} should have deleted {doomed:,} rows, not {deleted:,}.",
                     "Nothing was changed. Is something else writing to the target?",
                 )
+        self._insert(counts)
 
-        def insert(reader: Reader, chunks: list[int]) -> None:
-            def batches() -> Batches:
-                for chunk in chunks:
-                    rows = self._shaper().read(reader, plan.split.span(chunk))
-                    yield from self._only(layout, chunk, rows)
+    def _insert(self, counts: dict[int, int]) -> None:
+        """`counts` says how many rows of each chunk are to be redone."""
+        plan, target = self._plan, self._sides.target
 
-            with closing(batches()) as rows:
+        def again(reader: Reader, *chunks: int) -> Batches:
+            for chunk in chunks:
+                rows = self._shaper().read(reader, plan.split.span(chunk))
+                yield from self._only(self._layout, chunk, rows)
+
+        def stream(reader: Reader, chunks: list[int]) -> None:
+            with closing(again(reader, *chunks)) as rows:
                 write(target, plan, rows)
 
-        self._crew.finish(insert, [list(counts)])
+        # A few rows can wait in memory for their turn, so those chunks are read side by side.
+        few = {chunk for chunk, rows in counts.items() if rows <= _FEW_ROWS and len(counts) > 1}
+        if few:
+            found = self._crew.run(lambda r, chunk: [*again(r, chunk)], sorted(few), lambda _: True)
+            write(target, plan, chain.from_iterable(found))
+        if others := sorted(counts.keys() - few):
+            self._crew.finish(stream, [others])
 
     def _delete(self, plan: TablePlan, layout: "_Layout", target: Session) -> int:
         table = plan.written

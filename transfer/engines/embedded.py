@@ -1,5 +1,6 @@
 """DuckDB as a library: for the DuckDB engine, and for comparing any two databases."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 Database: TypeAlias = "duckdb.DuckDBPyConnection"
 
 INCOMING = "_transfer_incoming"
+THREADS = min(os.cpu_count() or 1, 4)
+"""Each takes memory that the limit does not count, and the workers have threads of their own."""
 _PIECE_BYTES = 32 << 20
 
 
@@ -28,6 +31,7 @@ def open_database(path: str, read_only: bool, **settings: Any) -> Database:
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
         "preserve_insertion_order": False,
+        "threads": THREADS,
     }
     return duckdb.connect(path, read_only, config | settings)
 

@@ -11,10 +11,10 @@ import duckdb
 from transfer.engines import embedded, values
 from transfer.engines import embedded_types as types
 from transfer.engines.dialect import qualified, quote
+from transfer.engines.duckdb.memory import Memory
 from transfer.engines.protocols import BATCH_BYTES, Batches, Options
 from transfer.errors import Blocked, Failed
 from transfer.job.urls import engine_of
-from transfer.model.limits import MIB
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
@@ -24,17 +24,17 @@ NAMED = (
 _KEYS = """
     SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints()
     WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"""
-_ROWS = "SELECT schema_name, table_name, estimated_size FROM duckdb_tables()"
-_NEAR_ROWS = 4_000_000
 _OF_ROWS = ("SELECT", "INSERT", "UPDATE", "DELETE", "DESCRIBE", "FROM", "COMMIT")
 Listing = dict[tuple[str, str], list[list[Any]]]
 
 
 class Connection:
-    def __init__(self, database: embedded.Database, what: str, most: int | None = None) -> None:
+    def __init__(
+        self, database: embedded.Database, what: str, users: int = 1, most: int | None = None
+    ) -> None:
         self.database, self.what, self._most = database, what, most
+        self.memory = Memory(database, users, most)
         self._listings: dict[str, Listing] = {}
-        self._users, self._lifted = 1, False
         # Whatever is printed as text must not depend on this machine's zone.
         self.execute("SET TimeZone = 'UTC'")
         self.catalog: str = self.execute("SELECT current_database()")[0][0]
@@ -60,6 +60,7 @@ class Connection:
                 connection = cls(
                     embedded.open_database(str(path), not write, **settings),
                     what,
+                    users,
                     options.budget.embedded,
                 )
             except duckdb.IOException as error:
@@ -68,34 +69,9 @@ class Connection:
                 holder = str(error).partition(" is held in ")[2].partition(". ")[0]
                 message = f"The {role} {path} is open in {holder or 'another process'}."
                 raise Blocked(message, "Close it there and try again.") from None
-        connection._users = users
         # Only now, since replaying the log after a crash needs as much room as writing it did.
-        connection.settle(checkpoint=write and users == 1)
+        connection.memory.settle(checkpoint=write and users == 1)
         return connection
-
-    def settle(self, checkpoint: bool) -> None:
-        """Left alone, DuckDB would keep all that it touches in memory, up to most of the machine's."""
-        with suppress(duckdb.Error):
-            if checkpoint:
-                self.database.execute("CHECKPOINT")
-            self._allow(0)
-            self._lifted = False
-
-    def make_room_to_delete(self, rows: int) -> bool:
-        """Until the next checkpoint, a delete takes 8 bytes for each of the 2,048 rows around it."""
-        near = rows * 2048
-        if self._lifted or near <= _NEAR_ROWS or (near := min(near, self._rows)) <= _NEAR_ROWS:
-            return False
-        self._allow(9 * near)
-        return True
-
-    @property
-    def _rows(self) -> int:
-        return sum(int(rows) for found in self.listed(_ROWS).values() for (rows,) in found)
-
-    def _allow(self, spare: int) -> None:
-        limit = min((128 + 64 * self._users) * MIB + spare, self._most or float("inf"))
-        self.database.execute(f"SET memory_limit = '{limit}B'")
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if not sql.lstrip().startswith(_OF_ROWS):
@@ -104,7 +80,7 @@ class Connection:
             try:
                 return self.database.execute(sql, parameters).fetchall()
             except duckdb.OutOfMemoryException:
-                if not sql.startswith("SELECT") or not self.make_room():
+                if not sql.startswith("SELECT") or not self.memory.lift():
                     raise
                 return self.database.execute(sql, parameters).fetchall()
 
@@ -116,15 +92,6 @@ class Connection:
                 listing.setdefault((schema.lower(), name.lower()), []).append(rest)
             self._listings[query] = listing
         return self._listings[query]
-
-    def make_room(self) -> bool:
-        """Lift the memory limit. DuckDB works on 2,048 rows at a time, however wide they are."""
-        with suppress(duckdb.Error):
-            lift = f"SET memory_limit = '{self._most}B'" if self._most else "RESET memory_limit"
-            self.database.execute(lift)
-            self._lifted = True
-            return True
-        return False
 
     def relation(self, name: TableName) -> str:
         # A schema may share its name with the file, which makes two-part names ambiguous.
@@ -161,7 +128,8 @@ class Connection:
         ]
         selected.append(f"CASE {' '.join(guards)} END" if guards else "NULL")
         with embedded.explained(self.what), closing(self.database.cursor()) as cursor:
-            own = Connection(cursor, self.what, self._most)
+            own = Connection(cursor, self.what, most=self._most)
+            own.memory.fit_columns(table)
             widest = 8 * len(table.columns)
             if lengths:
                 widest += sum(own.execute(f"SELECT {', '.join(lengths)} {rows}")[0])

@@ -87,7 +87,8 @@ class DuckdbTarget:
         connection = Connection.open(self._role, self._path, True, self._options, 1)
 
         def run(text: str) -> None:
-            connection.make_room()
+            connection.memory.lift()
+            connection.execute("RESET threads")
             connection.execute(text)
             with embedded.explained(connection.what):
                 connection.database.commit()
@@ -113,8 +114,9 @@ class DuckdbSession(SqlTables):
         return self._connection.execute(sql, parameters)
 
     @contextmanager
-    def _incoming(self, rows: pa.Table) -> Iterator[None]:
+    def _incoming(self, table: Table, rows: pa.Table) -> Iterator[None]:
         with embedded.explained(self._what), embedded.incoming(self._database, rows):
+            self._connection.memory.fit_columns(table)
             yield
 
     @contextmanager
@@ -133,7 +135,7 @@ class DuckdbSession(SqlTables):
                 self._has_turn = False
                 self._turn.release()
         if self._roomy:
-            self._connection.settle(checkpoint=True)
+            self._connection.memory.settle(checkpoint=True)
 
     def inspect(self, name: TableName) -> Existing | None:
         place, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
@@ -157,8 +159,8 @@ class DuckdbSession(SqlTables):
             if piece.nbytes > _WIDE_ROW_BYTES * len(piece):
                 self._one_at_a_time()
                 if size > _ROOM_BYTES:
-                    self._connection.make_room()
-            with self._incoming(piece):
+                    self._connection.memory.lift()
+            with self._incoming(table, piece):
                 try:
                     [(checksum, transaction)] = self.execute(summed)
                 except Failed:
@@ -202,11 +204,11 @@ class DuckdbSession(SqlTables):
         )
         names, tally = self.dialect.names(column.name for column in table.columns), Tally()
         for piece in embedded.pieces(batches, _DOOMED_BYTES):
-            with self._incoming(piece):
+            with self._incoming(table, piece):
                 [(found, checksum)] = self.execute(f"SELECT count(*), sum(hash({names})) {rows}")
                 if found:
                     self._deleted += found
-                    self._roomy |= self._connection.make_room_to_delete(self._deleted)
+                    self._roomy |= self._connection.memory.fit_deleted(self._deleted)
                     tally += Tally(self.execute(f"DELETE {rows}")[0][0], checksum)
         return tally
 
@@ -217,6 +219,8 @@ class DuckdbSession(SqlTables):
         names = self.dialect.names(column.name for column in table.columns)
         total = f"coalesce(sum(hash({names})), 0)" if checksum else "0"
         relation = self.dialect.qualified(table.name)
+        with embedded.explained(self._what):
+            self._connection.memory.fit_columns(table)
         return Tally(*self.execute(f"SELECT count(*), {total} FROM {relation}")[0])
 
     def close(self) -> None:

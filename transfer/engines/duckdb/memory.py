@@ -1,0 +1,59 @@
+"""How much memory a DuckDB file is allowed. Left alone, it would keep all that it touches."""
+
+from contextlib import suppress
+
+import duckdb
+
+from transfer.engines import embedded
+from transfer.model.limits import MIB
+from transfer.model.tables import Table
+
+_BASE, _PER_USER = 128 * MIB, 64 * MIB
+_USUAL_COLUMNS, _BLOCK = 100, MIB // 4
+_USUAL_NEAR_ROWS = 4_000_000
+
+
+class Memory:
+    """The limit is the file's, and so is shared with the other connections to it."""
+
+    def __init__(self, database: embedded.Database, users: int, most: int | None) -> None:
+        self._database, self._most = database, most
+        self._usual, self._for_columns = _BASE + _PER_USER * users, 0
+
+    def settle(self, checkpoint: bool) -> None:
+        # It fails, and leaves the limit as it is, while more than that is in use.
+        with suppress(duckdb.Error):
+            if checkpoint:
+                self._database.execute("CHECKPOINT")
+            self._set(self._usual)
+
+    def fit_columns(self, table: Table) -> None:
+        """Each thread of a scan holds a block of every column."""
+        if (more := len(table.columns) - _USUAL_COLUMNS) > 0:
+            self._for_columns = more * _BLOCK * (embedded.THREADS + 1)
+            self._raise(self._usual + self._for_columns)
+
+    def fit_deleted(self, rows: int) -> bool:
+        """Until the next checkpoint, a delete takes 8 bytes for each of the 2,048 rows around it."""
+        if (near := rows * 2048) > _USUAL_NEAR_ROWS:
+            near = min(near, self._ask("SELECT sum(estimated_size) FROM duckdb_tables()"))
+        if near > _USUAL_NEAR_ROWS:
+            self._raise(max(self._usual, _BASE + 9 * near) + self._for_columns)
+        return near > _USUAL_NEAR_ROWS
+
+    def lift(self) -> bool:
+        """For wide rows, since DuckDB works on 2,048 at a time however wide they are."""
+        with suppress(duckdb.Error):
+            self._set(self._most) if self._most else self._database.execute("RESET memory_limit")
+            return True
+        return False
+
+    def _raise(self, limit: int) -> None:
+        if limit > self._ask("SELECT parse_formatted_bytes(current_setting('memory_limit'))"):
+            self._set(limit)
+
+    def _set(self, limit: int) -> None:
+        self._database.execute(f"SET memory_limit = '{min(limit, self._most or limit)}B'")
+
+    def _ask(self, query: str) -> int:
+        return int(self._database.execute(query).fetchall()[0][0])
