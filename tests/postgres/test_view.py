@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from tests.support import shop
-from tests.support.command import KILLED
+from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
 
 SLOWLY = ("--chunk-rows", 20, "--max-rows-per-second", 300)
@@ -93,6 +93,16 @@ def test_a_lock_that_is_not_granted_fails_in_time(transfer, postgres, duck):
         writer.execute("BEGIN; UPDATE dense SET n = 0")
         options = ("--locking", "update-lock", "--lock-timeout", 1)
         assert "Waited 1 s for a lock" in transfer.start(postgres, duck, *options, expect=1).err
+
+
+def test_a_stop_does_not_wait_for_a_lock_that_the_view_is_waiting_for(transfer, postgres, duck):
+    shop.fill_dense(postgres)
+    with postgres.connect() as other:
+        other.execute("BEGIN; LOCK TABLE dense")
+        runner = transfer.spawn(*start_line(postgres, duck, "--lock-timeout", 600))
+        wait_for(lambda: postgres.run("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        transfer("stop", "job")
+        runner.wait(4)
 
 
 def test_many_small_tables_share_transactions_and_resume_exactly(

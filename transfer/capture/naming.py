@@ -7,6 +7,82 @@ from dataclasses import replace
 from transfer.model.plan import TablePlan
 from transfer.model.tables import Table
 
+# The last two are DuckDB's and SQLite's short forms of a subquery.
+_OTHER_TABLE = re.compile(r"\b(select|table)\b|\(\s*from\b|\bin\s+[\w\"`\[]", re.I)
+_CALL = re.compile(r"([\w.$\"`\[\]]+)\s*\(")
+_OF_THE_ROW = frozenset(
+    [
+        "and",
+        "or",
+        "not",
+        "in",
+        "any",
+        "all",
+        "some",
+        "between",
+        "like",
+        "when",
+        "then",
+        "else",
+        "case",
+        "from",
+        "as",
+        "cast",
+        "convert",
+        "try_cast",
+        "char",
+        "nchar",
+        "varchar",
+        "nvarchar",
+        "decimal",
+        "numeric",
+        "date",
+        "datetime",
+        "datetime2",
+        "timestamp",
+        "coalesce",
+        "nullif",
+        "isnull",
+        "ifnull",
+        "if",
+        "iif",
+        "greatest",
+        "least",
+        "abs",
+        "mod",
+        "round",
+        "floor",
+        "ceil",
+        "ceiling",
+        "sign",
+        "lower",
+        "upper",
+        "length",
+        "len",
+        "char_length",
+        "trim",
+        "ltrim",
+        "rtrim",
+        "left",
+        "right",
+        "substr",
+        "substring",
+        "replace",
+        "concat",
+        "starts_with",
+        "instr",
+        "charindex",
+        "extract",
+        "year",
+        "month",
+        "day",
+        "date_part",
+        "date_trunc",
+        "datepart",
+        "strftime",
+    ]
+)
+
 
 def followed(plans: Iterable[TablePlan]) -> list[Table]:
     """As a feed is given them."""
@@ -17,8 +93,14 @@ def beyond_feeds(plan: TablePlan) -> str | None:
     """Why its rows can change although it is not written to."""
     if plan.source.name.is_view:
         return "it is a view"
-    if re.search(r"\b(select|table)\b", plan.fit.shaped.where or "", re.I):
+    return beyond_the_row(plan.fit.shaped.where or "")
+
+
+def beyond_the_row(where: str) -> str | None:
+    if _OTHER_TABLE.search(where):
         return "its filter reads other tables"
+    if unknown := sorted({name.lower() for name in _CALL.findall(where)} - _OF_THE_ROW):
+        return f"its filter calls {unknown[0]}, which might read other tables"
     return None
 
 

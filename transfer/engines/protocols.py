@@ -37,6 +37,8 @@ class Options:
     followed: bool = False
     """More rows will come, so a column with no values yet says nothing of what it will hold."""
     budget: Budget = field(default_factory=Budget)
+    checkpoint: Callable[[], None] = lambda: None
+    """To be called during a long wait. It raises if the job has been told to stop."""
 
 
 class Reader(Protocol):

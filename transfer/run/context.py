@@ -80,6 +80,7 @@ class Context:
             scratch,
             bool(settings.capture),
             budget,
+            control.checkpoint,
         )
         source, target = source_for(job.source, options), target_for(job.target, options)
         return cls(job, run, store, source, target, options, control)

@@ -84,6 +84,7 @@ def _begin_locked(connection: Connection, relations: list[Relation], locking: Lo
             if monotonic() >= deadline:
                 raise
             connection.execute("ROLLBACK")
+            connection.server.options.checkpoint()
             sleep(0.05)
 
 
