@@ -10,77 +10,13 @@ from transfer.model.tables import Table
 # The last two are DuckDB's and SQLite's short forms of a subquery.
 _OTHER_TABLE = re.compile(r"\b(select|table)\b|\(\s*from\b|\bin\s+[\w\"`\[]", re.I)
 _CALL = re.compile(r"([\w.$\"`\[\]]+)\s*\(")
-_OF_THE_ROW = frozenset(
-    [
-        "and",
-        "or",
-        "not",
-        "in",
-        "any",
-        "all",
-        "some",
-        "between",
-        "like",
-        "when",
-        "then",
-        "else",
-        "case",
-        "from",
-        "as",
-        "cast",
-        "convert",
-        "try_cast",
-        "char",
-        "nchar",
-        "varchar",
-        "nvarchar",
-        "decimal",
-        "numeric",
-        "date",
-        "datetime",
-        "datetime2",
-        "timestamp",
-        "coalesce",
-        "nullif",
-        "isnull",
-        "ifnull",
-        "if",
-        "iif",
-        "greatest",
-        "least",
-        "abs",
-        "mod",
-        "round",
-        "floor",
-        "ceil",
-        "ceiling",
-        "sign",
-        "lower",
-        "upper",
-        "length",
-        "len",
-        "char_length",
-        "trim",
-        "ltrim",
-        "rtrim",
-        "left",
-        "right",
-        "substr",
-        "substring",
-        "replace",
-        "concat",
-        "starts_with",
-        "instr",
-        "charindex",
-        "extract",
-        "year",
-        "month",
-        "day",
-        "date_part",
-        "date_trunc",
-        "datepart",
-        "strftime",
-    ]
+_OF_THE_ROW = re.compile(
+    "and|or|not|in|any|all|some|between|like|when|then|else|case|from|as"
+    "|cast|convert|try_cast|n?(var)?char|decimal|numeric|date|datetime2?|timestamp"
+    "|coalesce|nullif|isnull|ifnull|i?if|greatest|least|abs|mod|round|floor|ceil|ceiling|sign"
+    "|lower|upper|len|(char_)?length|[lr]?trim|left|right|substr|substring|replace|concat"
+    "|starts_with|instr|charindex|extract|year|month|day|date_?part|date_trunc|strftime",
+    re.I,
 )
 
 
@@ -99,7 +35,7 @@ def beyond_feeds(plan: TablePlan) -> str | None:
 def beyond_the_row(where: str) -> str | None:
     if _OTHER_TABLE.search(where):
         return "its filter reads other tables"
-    if unknown := sorted({name.lower() for name in _CALL.findall(where)} - _OF_THE_ROW):
+    if unknown := [name for name in _CALL.findall(where) if not _OF_THE_ROW.fullmatch(name)]:
         return f"its filter calls {unknown[0]}, which might read other tables"
     return None
 
