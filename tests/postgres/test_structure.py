@@ -253,3 +253,27 @@ def test_an_index_that_is_declined_costs_the_tables_that_are_built_with_it_nothi
     built = other_postgres.run("SELECT indexname FROM pg_indexes WHERE tablename ~ '^t\\d'")
     wanted = {name for n in range(40) for name in (f"i{n}", f"t{n}_pkey")} - {"i7"}
     assert {name for (name,) in built} == wanted
+
+
+def test_a_deferrable_key_in_the_target_is_checked_while_triggers_are_held_off(
+    transfer, postgres, other_postgres
+):
+    postgres.run("CREATE TABLE a AS SELECT generate_series(1, 999) u")
+    postgres.run("CREATE TABLE b AS SELECT unnest('{1,1}'::int[]) u")
+    other_postgres.run("""
+        CREATE TABLE b (u int UNIQUE DEFERRABLE); CREATE TABLE a (u int);
+        CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER swallow BEFORE INSERT ON a FOR EACH ROW EXECUTE FUNCTION nothing()""")
+    assert "b_u_key" in transfer.start(postgres, other_postgres, "--workers", 1, expect=1).err
+    assert other_postgres.run("SELECT (SELECT count(*) FROM a), count(*) FROM b") == [(999, 0)]
+
+
+def test_a_role_that_is_a_replica_by_default_need_not_be_allowed_to_set_it(
+    transfer, postgres, other_postgres
+):
+    postgres.run("CREATE TABLE t AS SELECT 1 id")
+    role, url = other_postgres.role()
+    other_postgres.run(f"ALTER ROLE {role} SET session_replication_role = replica")
+    other_postgres.run(f"GRANT CREATE ON SCHEMA public TO {role}")
+    transfer.start(postgres, url)
+    assert other_postgres.run("SELECT * FROM t") == [(1,)]

@@ -23,10 +23,12 @@ from transfer.model.plan import Tally
 from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import DataType, Kind
 
-_HOLD_OFF = "SET LOCAL session_replication_role = replica"
-_HOLD_OFF_IF_ALLOWED = (
-    f"DO $$ BEGIN {_HOLD_OFF}; EXCEPTION WHEN insufficient_privilege THEN NULL; END $$"
+# Even a role that is a replica by default may not be allowed to say so.
+_ACT_AS = (
+    "DO $$ BEGIN SET LOCAL session_replication_role = {};"
+    " EXCEPTION WHEN insufficient_privilege THEN NULL; END $$"
 )
+_HOLD_OFF, _LET_FIRE = _ACT_AS.format("replica"), _ACT_AS.format("origin")
 
 # Foreign keys are triggers too. As a replica, a session fires only those marked ALWAYS or REPLICA.
 _RULES = """
@@ -53,7 +55,8 @@ _FIRST_LOOK = """
                      WHERE c.oid = to_regclass('_transfer_runs')
                        AND relowner = quote_ident(current_user)::regrole), current_schema()),
            current_setting('synchronous_commit'),
-           current_setting('session_replication_role') = 'replica'"""
+           current_setting('session_replication_role') = 'replica',
+           EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND contype IN ('p', 'u', 'x'))"""
 
 
 class PostgresDialect(Dialect):
@@ -80,7 +83,7 @@ class PostgresDialect(Dialect):
         return [*dict.fromkeys(needed), self.create_table(table)]
 
     def empty(self, relations: Sequence[str]) -> list[str]:
-        return [_HOLD_OFF_IF_ALLOWED, f"TRUNCATE {', '.join(relations)}"]
+        return [_HOLD_OFF, f"TRUNCATE {', '.join(relations)}"]
 
 
 class PostgresTarget:
@@ -123,11 +126,12 @@ class PostgresSession(SqlTables):
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         self._relations: dict[TableName, catalog.Relation] = {}
+        self._ruled: dict[TableName, bool] = {}
         self._writing_as: str | None = None
         self.place = "@".join(self.execute(IDENTITY)[0])
         # Statements sent together are one transaction, so the SET LOCAL ends with them.
-        first_look = self.execute(f"{_HOLD_OFF_IF_ALLOWED}; {_FIRST_LOOK}")
-        self.default_schema, durability, self._may_hold_off = first_look[0]
+        first_look = self.execute(f"{_HOLD_OFF}; {_FIRST_LOOK}")
+        self.default_schema, durability, self._may_hold_off, self._defers = first_look[0]
         if self.default_schema is None:
             raise Failed("The target has no default schema: nothing in its search_path exists.")
         if durability == "off":
@@ -160,6 +164,7 @@ class PostgresSession(SqlTables):
             return Existing(relation.table, relation.sql, unfit="it is not a table")
         oids = [relation.oid, *relation.leaves]
         rules = self._connection.ask(_RULES, [oids, oids])
+        self._ruled[name] = bool(rules)
         firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
         keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
         others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
@@ -214,10 +219,14 @@ class PostgresSession(SqlTables):
             raise Failed(f"The target's table {table.name} has been dropped.")
         return self._relations[table.name]
 
-    def _begin_writing(self) -> str:
-        """Holds the rules off until the transaction ends, and returns its ID."""
+    def _begin_writing(self, table: Table) -> str:
+        """Holds the table's rules off, and returns the transaction's ID."""
+        if self._may_hold_off and self._defers:
+            # A replica does not check a deferrable key either, so it is one only where it must be.
+            self._relation(table)
+            self.execute(_HOLD_OFF if self._ruled.get(table.name) else _LET_FIRE)
         if not self._writing_as:
-            hold_off = f"{_HOLD_OFF}; " * self._may_hold_off
+            hold_off = f"{_HOLD_OFF}; " * (self._may_hold_off and not self._defers)
             self._writing_as = self.execute(f"{hold_off}SELECT pg_current_xact_id()::text")[0][0]
         return self._writing_as
 
@@ -228,14 +237,14 @@ class PostgresSession(SqlTables):
         return self._copy(table, "binary", blocks)
 
     def _copy(self, table: Table, form: str, blocks: Iterable[bytes]) -> Written:
-        transaction = self._begin_writing()
+        transaction = self._begin_writing(table)
         into = f"{qualified(table.name)} ({self._names(table)})"
         rows, size = copy_in(self._connection, f"COPY {into} FROM STDIN (FORMAT {form})", blocks)
         # The checksum is the sum of the rows' xmin, which any later write to a row replaces.
         return Written(Tally(rows, rows * (int(transaction) % 2**32)), size, transaction)
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
-        self._begin_writing()
+        self._begin_writing(table)
         return deleting.delete(self._connection, self._relation(table), table, batches)
 
     def read(self, table: Table) -> Batches:
