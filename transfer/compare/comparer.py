@@ -25,7 +25,7 @@ from transfer.model.types import Kind
 from transfer.shaping.shaper import Shaper, too_many, write
 
 _WHAT = "the scratch space for comparing"
-_EXAMPLES, _FEW_ROWS = 5, 10_000
+_EXAMPLES, _FEW_ROWS, _FEW_BYTES = 5, 10_000, 16 << 20
 # In the scratch tables, a row that came from the target has this in place of a chunk's number.
 _TARGET = -1
 
@@ -182,10 +182,21 @@ class Comparer:
             with closing(again(reader, *chunks)) as rows:
                 write(target, plan, rows)
 
+        def hold(reader: Reader, chunk: int) -> list[pa.RecordBatch]:
+            held, size = [], 0
+            for batch in again(reader, chunk):
+                if (size := size + batch.nbytes) <= _FEW_BYTES:
+                    held.append(batch)
+            if size <= _FEW_BYTES:
+                return held
+            # Few but wide, so they are streamed with the others.
+            few.remove(chunk)
+            return []
+
         # A few rows can wait in memory for their turn, so those chunks are read side by side.
         few = {chunk for chunk, rows in counts.items() if rows <= _FEW_ROWS and len(counts) > 1}
         if few:
-            found = self._crew.run(lambda r, chunk: [*again(r, chunk)], sorted(few), lambda _: True)
+            found = self._crew.run(hold, sorted(few), lambda _: True)
             write(target, plan, chain.from_iterable(found))
         if others := sorted(counts.keys() - few):
             self._crew.finish(stream, [others])

@@ -83,6 +83,9 @@ class ArrowReader:
         if wanted.kind is Kind.DECIMAL:
             if not (stored == wanted and self._connection.decodes_decimals):
                 return f"{name}{'' if spelled else '::numeric'}::text", TEXT
+        elif stored.kind is Kind.DECIMAL and stored.scale:
+            # A cast would round away a fraction that someone has put in the target.
+            return f"trim_scale({name})::text", TEXT
         elif stored.kind in _TEXTS or stored.kind is Kind.DECIMAL:
             fits = wanted.kind is Kind.INTEGER and not (wanted.size == 64 and wanted.unsigned)
             return (f"{name}::bigint", _BIGINT) if fits else (f"{name}::text", TEXT)
