@@ -122,3 +122,15 @@ def test_masks_filters_and_rejects_hold_for_changes_too(transfer, postgres, othe
         1,
         {},
     )
+
+
+def test_a_renamed_table_gets_its_indexes_beside_its_old_copy(transfer, sqlite, other_postgres):
+    sqlite.run("CREATE TABLE old (id INTEGER PRIMARY KEY, n INT)", "CREATE INDEX by_n ON old (n)")
+    transfer.start(sqlite, other_postgres)
+    sqlite.run("ALTER TABLE old RENAME TO new")
+    indexes = "SELECT indexname FROM pg_indexes WHERE tablename = 'new' AND indexdef ~ '[(]n[)]'"
+    transfer("sync", "job", "--reload", "old")
+    built = other_postgres.run(indexes)
+    assert len(built) == 1
+    transfer("sync", "job")
+    assert other_postgres.run(indexes) == built

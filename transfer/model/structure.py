@@ -101,6 +101,12 @@ class Structure:
     """What is not carried over, in words, such as "trigger audit"."""
 
     @property
+    def names(self) -> set[str]:
+        return {
+            part.name for parts in (self.indexes, self.foreign_keys, self.checks) for part in parts
+        }
+
+    @property
     def definition(self) -> "Structure":
         """Without what changes in the ordinary course of things."""
         return replace(self, counters=(), left_behind=())

@@ -1,7 +1,7 @@
 """Which of a table's indexes, constraints and defaults still hold in the target, under its names."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -19,9 +19,9 @@ from transfer.model.structure import (
     Index,
     Structure,
 )
-from transfer.model.tables import Column, TableName
+from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
-from transfer.run.naming import free, snake
+from transfer.run.naming import free, snake, suffixed
 
 Item = TypeVar("Item", Index, ForeignKey, Check, Default, Counter, Comment)
 OfColumn = TypeVar("OfColumn", Default, Counter)
@@ -45,15 +45,19 @@ _CONSTANTS = {
 def carry(
     plans: Sequence[TablePlan],
     structures: dict[int, Structure],
+    claimed: Iterable[Table],
     dialect: Dialect,
     same_engine: bool,
     snake_case: bool,
 ) -> list[TablePlan]:
-    """The plans, each with its source's structure (by plan number) put on its target table."""
-    taken = {dialect.fold(plan.target.name.name) for plan in plans}
+    """The plans, each with its source's structure (by plan number) put on its target table.
+
+    `claimed` are the target's tables as the ledger has them, whichever job's they are.
+    """
+    namespace = _Namespace(plans, claimed, dialect)
     tables = {
         plan.source.name: _Table(
-            plan, structures[plan.number], dialect, same_engine, snake_case, taken
+            plan, structures[plan.number], dialect, same_engine, snake_case, namespace
         )
         for plan in plans
     }
@@ -67,6 +71,42 @@ def _same_type(ours: Column, theirs: Column) -> bool:
     )
 
 
+class _Namespace:
+    """Of indexes and constraints: in some engines their table's, in others the whole schema's."""
+
+    def __init__(
+        self, plans: Sequence[TablePlan], claimed: Iterable[Table], dialect: Dialect
+    ) -> None:
+        self._dialect = dialect
+        self._taken = {dialect.fold(plan.target.name.name) for plan in plans}
+        self._given: dict[TableName, set[str]] = {plan.target.name: set() for plan in plans}
+        # By tables outside the run, such as the old copy of one that the source has renamed.
+        self._held: set[tuple[str, str]] = set()
+        for table in claimed:
+            names = table.structure.names
+            if table.name in self._given:
+                self._given[table.name] = names
+            else:
+                self._held |= {self._place(table.name, name) for name in names}
+
+    def _place(self, table: TableName, name: str) -> tuple[str, str]:
+        return self._dialect.fold(table.schema), self._dialect.fold(name)
+
+    def give(self, plan: TablePlan, name: str) -> str:
+        table = plan.target.name
+        moved = table.name != plan.source.name.name
+        if self._dialect.fold(name) in self._taken or (
+            moved and table.name.lower() not in name.lower()
+        ):
+            name = f"{table.name}_{name}"
+        whole, given = f"{plan.name} {name}", self._given[table]
+        spare = suffixed(name, whole, self._dialect)
+        # A name once given is kept, since the old copy stays in the target when it leaves the ledger.
+        if name not in given and (spare in given or self._place(table, name) in self._held):
+            name = spare
+        return free(name, whole, self._taken, self._dialect)
+
+
 class _Table:
     def __init__(
         self,
@@ -75,9 +115,9 @@ class _Table:
         dialect: Dialect,
         same_engine: bool,
         snake_case: bool,
-        taken: set[str],
+        namespace: _Namespace,
     ) -> None:
-        self.plan, self._source, self._dialect, self._taken = plan, source, dialect, taken
+        self.plan, self._source, self._dialect, self._namespace = plan, source, dialect, namespace
         self._same, self._snake_case, self._left = same_engine, snake_case, list(source.left_behind)
         pairs = list(zip(plan.fit.shaped.columns, plan.target.columns, strict=True))
         replaced = plan.fit.policy.replace
@@ -145,12 +185,7 @@ class _Table:
         return tuple(self.kept[column].name for column in columns)
 
     def _name(self, name: str) -> str:
-        """Some engines need these unique only within their table, others within the schema."""
-        table, name = self.plan.target.name.name, snake(name) if self._snake_case else name
-        moved = table != self.plan.source.name.name
-        if self._dialect.fold(name) in self._taken or (moved and table.lower() not in name.lower()):
-            name = f"{table}_{name}"
-        return free(name, f"{self.plan.name} {name}", self._taken, self._dialect)
+        return self._namespace.give(self.plan, snake(name) if self._snake_case else name)
 
     def _index(self, index: Index) -> Index | None:
         involved = mentioned(

@@ -71,13 +71,15 @@ def table_names(
 def free(name: str, whole: str, taken: set[str], dialect: Dialect) -> str:
     """`name` if it will do, and it is then taken. `whole` is what tells it from its rivals."""
     if not name or len(name.encode()) > dialect.max_name_bytes or dialect.fold(name) in taken:
-        # From the name alone, so that it comes out the same on every run.
-        suffix = "_" + hashlib.sha256(whole.encode()).hexdigest()[:8]
-        name = (
-            name.encode()[: dialect.max_name_bytes - len(suffix)].decode(errors="ignore") + suffix
-        )
+        name = suffixed(name, whole, dialect)
     taken.add(dialect.fold(name))
     return name
+
+
+def suffixed(name: str, whole: str, dialect: Dialect) -> str:
+    # From the name alone, so that it comes out the same on every run.
+    suffix = "_" + hashlib.sha256(whole.encode()).hexdigest()[:8]
+    return name.encode()[: dialect.max_name_bytes - len(suffix)].decode(errors="ignore") + suffix
 
 
 def _asked_for(name: str, taken: set[str], dialect: Dialect) -> str:

@@ -197,8 +197,14 @@ def with_structures(
     context: Context, view: View, session: Session, plans: Sequence[TablePlan]
 ) -> list[TablePlan]:
     structures = {plan.number: _structure(context, view, plan.source.name) for plan in plans}
+    claimed = [claim.plan.target for claim in Ledger(session, context.run).claims().values()]
     return carry(
-        plans, structures, session.dialect, context.same_engine, context.job.settings.snake_case
+        plans,
+        structures,
+        claimed,
+        session.dialect,
+        context.same_engine,
+        context.job.settings.snake_case,
     )
 
 
