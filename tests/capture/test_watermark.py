@@ -3,6 +3,10 @@
 import pytest
 
 from tests.support import shop
+from transfer.capture.watermark import _can_mark
+from transfer.engines.mssql import types as mssql_types
+from transfer.engines.mysql import types as mysql_types
+from transfer.model.tables import Column
 
 QUICKLY = ("follow", "job", "--round-seconds", 0.05)
 
@@ -92,6 +96,7 @@ def test_follow_compares_at_its_interval(transfer, sqlite, other_postgres):
     [
         (by("nope"), 'The watermark "nope" fits no copied table'),
         (by("dense=nope"), 'dense has no column "nope"'),
+        (by("photo"), "is a BLOB, which cannot be a watermark"),
         (("--capture", "watermark"), "go together"),
         (("--capture", "log"), "has no log to follow"),
         (("--capture", "log", "--locking", "no-lock"), "cannot go with no-lock"),
@@ -102,5 +107,14 @@ def test_a_feed_that_cannot_work_is_refused_before_anything_is_written(
     transfer, sqlite, duck, options, message
 ):
     shop.fill_dense(sqlite, 1)
+    sqlite.run("ALTER TABLE dense ADD photo BLOB")
     assert message in transfer.start(sqlite, duck, *options, expect=2).err
     assert duck.all_tables() == []
+
+
+def test_a_binary_is_a_watermark_only_if_its_length_is_bounded():
+    kinds = {name: mysql_types.to_model(name) for name in ("tinyblob", "geometry", "binary(8)")}
+    for name in ("timestamp", "image", "geography", "varbinary(max)"):
+        kinds[name] = mssql_types.to_model(mssql_types.parse(name))
+    usable = [name for name, kind in kinds.items() if _can_mark(Column("c", kind, name))]
+    assert usable == ["binary(8)", "timestamp"]

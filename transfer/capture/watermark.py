@@ -16,7 +16,7 @@ from transfer.engines.protocols import Choose, View
 from transfer.errors import BadUsage, BadValue
 from transfer.job.patterns import watermark_for
 from transfer.job.settings import Settings
-from transfer.model.tables import Span, Table
+from transfer.model.tables import Column, Span, Table
 from transfer.model.types import OTHER, Kind
 
 _UNORDERED = (Kind.BOOLEAN, Kind.UUID, Kind.JSON)
@@ -55,7 +55,8 @@ class WatermarkFeed:
             used.add(entry)
             if not column:
                 result.notes[table.name] = "has no watermark column"
-            elif (kind := table.column(column).type.kind) in _UNORDERED:
+            elif not _can_mark(found := table.column(column)):
+                kind = found.declared or found.type.kind
                 message = f'"{column}" of {table.name} is a {kind}, which cannot be a watermark.'
                 result.unmet.append(BadUsage(message))
         if not result.unmet:
@@ -76,7 +77,9 @@ class WatermarkFeed:
             changes.tick()
             if self._compare_all:
                 changes.compare[table.name] = "a column cannot show every change"
-            if not (column := watermark_for(self._settings, table)[0]):
+            column = watermark_for(self._settings, table)[0]
+            # A table that was added after the start has not been surveyed.
+            if not (column and _can_mark(table.column(column))):
                 continue
             then = before.get(str(table.name))
             then = then if then and then.column == column else Mark(column)
@@ -99,6 +102,12 @@ class WatermarkFeed:
 
     def close(self) -> None:
         """It reads only through the view."""
+
+
+def _can_mark(column: Column) -> bool:
+    """A binary of bounded length may be a counter, as a rowversion is. A blob or a shape is not."""
+    kind = column.type.kind
+    return bool(column.type.size) if kind is Kind.BINARY else kind not in _UNORDERED
 
 
 def _advanced(then: Mark, highest: str | None, running: frozenset[str] | None) -> Mark:
