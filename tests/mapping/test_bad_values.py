@@ -106,3 +106,10 @@ def test_setting_rows_aside_spares_the_extremes_that_the_target_can_hold(transfe
         ("infinity", "0044-03-15 (BC) 10:00:00+00", "-0.5"),
         ("10000-01-01", "-infinity", "0.0"),
     ]
+
+
+def test_the_remedy_in_extract_is_a_start_and_keeps_the_tables_name(transfer, sqlite, duck):
+    sqlite.run("CREATE TABLE resumes (s TEXT)", "INSERT INTO resumes VALUES (CAST(x'ff' AS TEXT))")
+    said = transfer.start(sqlite, duck, "--staged", expect=1).err
+    assert "start --on-bad-value" in said
+    assert '[map."resumes"]' in said

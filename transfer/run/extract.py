@@ -61,7 +61,8 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
         try:
             deque(crew.run(write, spans, admit, context.rest), maxlen=0)
         except BadValue as error:
-            error.remedy = (error.remedy or "").replace("resume", "start")
+            # An extract cannot be resumed. After the two commands come names, which must stay.
+            error.remedy = (error.remedy or "").replace("resume", "start", 2)
             raise
     staging.seal()
     with ledger.fenced(books.epoch):
