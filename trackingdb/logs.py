@@ -1,4 +1,4 @@
-"""Each job's journal."""
+"""Each job's log, which `transfer logs` shows."""
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum

@@ -51,9 +51,8 @@ def resume(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> 
     with _opened(job) as (store, found):
         if wake(store, found.name):
             return _outcome(store, found.name, [])
-        return _outcome(
-            store, found.name, operations.resume(store, found, Control(stop or Event()), repair)
-        )
+        repaired = operations.resume(store, found, Control(stop or Event()), repair)
+        return _outcome(store, found.name, repaired)
 
 
 def sync(
@@ -98,10 +97,8 @@ def _opened(job: JobSpec, new: bool = False) -> Iterator[tuple[Store, definition
             if new and (keys or file):
                 yield store, definition.define(keys, file)
             else:
-                yield (
-                    store,
-                    definition.recall(look_up(store, job_name(argument))[0].definition, keys, file),
-                )
+                remembered = look_up(store, job_name(argument))[0].definition
+                yield store, definition.recall(remembered, keys, file)
     except TrackingError as error:
         raise Failed(str(error)) from None
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transfer.capture.naming import beyond_the_row
+from transfer.capture.coverage import beyond_the_row
 from transfer.crew import hire
 from transfer.engines.postgres.csv_rows import to_csv
 from transfer.job.patterns import select

@@ -180,10 +180,10 @@ def follow(
     from transfer.cli.invocation import invoked
 
     with invoked("follow", name, as_json) as call:
-        if queue:
-            call.submit(call.job(flags), "resume", repair=repair, follow=True)
-            return
         job = call.job(flags)
+        if queue:
+            call.submit(job, "resume", repair=repair, follow=True)
+            return
         from transfer.run import operations
 
         call.watch(job, lambda job, c: operations.resume(call.store, job, c, repair, follow=True))

@@ -88,7 +88,7 @@ def main() -> None:
         code = problem.exit_code
     except typer.Abort:
         code = Exit.STOPPED
-    # Nor need the interpreter go through them all on its way out.
+    # Spares the interpreter a last collection of every object on its way out.
     gc.freeze()
     # Typer turns a Ctrl-C that comes before or after the runner's own handler into 130.
     sys.exit(int(Exit.STOPPED if code == 130 else code or Exit.DONE))

@@ -1,4 +1,4 @@
-"""The commands that only read the tracking database."""
+"""The commands that report on jobs, and change none."""
 
 import sys
 from pathlib import Path

@@ -28,7 +28,9 @@ def adopt(
     if any(account.plan.fit.policy.set_aside for account in accounts.values()):
         with ledger.fenced(books.epoch):
             Rejects(session, context.run).create()
-    stale = [a for a in books.accounts if _outdated(a.plan, accounts.get(a.plan.number, a).plan)]
+    stale = [
+        a for a in books.accounts if _has_lost_parts(a.plan, accounts.get(a.plan.number, a).plan)
+    ]
     writing = finding.suspects or books.loading or finding.reading
     if stale or finding.dropped or (writing and _foreign_keys_would_fire(session, books)):
         # Apart from the repair, whose readers would wait for the locks that this takes.
@@ -47,11 +49,8 @@ def adopt(
     suspected = tuple(suspect.account for suspect in finding.suspects)
     create_tables(context, session, ledger, replace(books, accounts=suspected))
 
-    view, reading, done = (
-        context.view,
-        finding.reading,
-        context.round(books, session, accounts.values()),
-    )
+    view, reading = context.view, finding.reading
+    done = context.round(books, session, accounts.values())
     with ledger.fenced(books.epoch):
         done.repair(finding.suspects)
         if view and reading:
@@ -59,7 +58,7 @@ def adopt(
         changed = []
         for before in (a for a in books.accounts if a.plan.number not in finding.dropped):
             after = done.accounts.get(before.plan.number, before)
-            after = after if _complete(before.plan, after.plan) else _unfinished(after)
+            after = after if _stays_finished(before.plan, after.plan) else _unfinished(after)
             changed += [after] * (after != before)
         ledger.replan(changed)
         if finding.dropped:
@@ -108,14 +107,14 @@ def _foreign_keys_would_fire(session: Session, books: Books) -> bool:
     )
 
 
-def _outdated(before: TablePlan, after: TablePlan) -> bool:
+def _has_lost_parts(before: TablePlan, after: TablePlan) -> bool:
     """Its source has lost or changed a part, or it was dropped, with the keys that led to it."""
     then, now = before.target.structure, after.target.structure
     parts = [{*s.indexes, *s.foreign_keys, *s.checks, *s.defaults} for s in (then, now)]
     return bool(parts[0] - parts[1]) or (before.finished and not after.finished)
 
 
-def _complete(before: TablePlan, after: TablePlan) -> bool:
+def _stays_finished(before: TablePlan, after: TablePlan) -> bool:
     """If not it is finalized again: its source has gained a part, or one may now be accepted."""
     return (
         before.target.structure.definition == after.target.structure.definition

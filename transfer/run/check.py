@@ -18,7 +18,7 @@ from transfer.run.observe import observe_targets
 from transfer.run.order import Goal, Order
 from transfer.run.plan import Plan, chunk_rows, plan, with_structures
 from transfer.safety.evidence import Observed, Recorded, TargetState
-from transfer.safety.reasons import REPAIR, Code, Reason, Refused, cut_over
+from transfer.safety.reasons import REPAIR, Code, Reason, Refused, already_cut_over
 from transfer.safety.verdict import judge
 
 
@@ -38,7 +38,7 @@ class Finding:
 def check(context: Context, session: Session, books: Books, order: Order) -> Finding:
     """Raises `Refused` unless the run can go on."""
     if books.watermark and books.watermark.released:
-        raise cut_over()
+        raise already_cut_over()
     again = named([account.plan.source.name for account in books.accounts], order.reload)
     dropped = [a.plan.number for a in books.accounts if a.plan.source.name in again]
     selection = with_sections_of(again, books.selection, context.selection)

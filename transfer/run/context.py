@@ -68,7 +68,7 @@ class Context:
     """The feed was made for a load that had kept no row."""
     _feed: Feed | None = None
     _changes: Changes | None = None
-    reached: bool = False
+    answered: bool = False
     """Both databases have answered once, so a failure to connect is an outage and not a typo."""
 
     @classmethod
@@ -163,7 +163,7 @@ class Context:
             raise BadUsage("The source and the target are the same database.")
         if target and target.place.startswith(f"{self.view.place}@"):
             raise BadUsage("The source is a replica of the target, so they are the same database.")
-        self.reached = True
+        self.answered = True
         return self.view
 
     def release_view(self) -> None:
@@ -186,7 +186,7 @@ class Context:
             try:
                 return self.target.connect(self.run, write)
             except Blocked:
-                self.reached |= bool(self.selection.capture)
+                self.answered |= bool(self.selection.capture)
                 if monotonic() >= deadline:
                     raise
                 self.control.wait(0.01)
@@ -215,7 +215,7 @@ class Context:
             self.journal.begin_phase(str(phase), of_run=isinstance(phase, Phase))
 
     def claimed(self, epoch: int) -> None:
-        self.epoch, self.reached, self.holding = epoch, True, True
+        self.epoch, self.answered, self.holding = epoch, True, True
         if self.journal:
             transaction = self.view.evidence.transaction if self.view else None
             self.journal.claimed(epoch, transaction, **self.job.described())

@@ -9,7 +9,7 @@ from trackingdb.database import now
 from trackingdb.logs import Level
 from trackingdb.rounds import mark_released, read_feed
 from trackingdb.store import RunRecord, Store
-from transfer.capture import naming
+from transfer.capture import coverage
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Feed, Holding, Logged, Reached
@@ -39,18 +39,18 @@ def survey(
     if not context.selection.capture:
         return [], {}
     try:
-        found = context.feed.survey(view, naming.followed(plans))
+        found = context.feed.survey(view, coverage.followed(plans))
     except TransferError as error:
         return [error], {}
-    costs = {p.name: naming.cost(p, found.notes.get(p.source.name)) for p in plans}
+    costs = {p.name: coverage.cost(p, found.notes.get(p.source.name)) for p in plans}
     return found.unmet, {name: cost for name, cost in costs.items() if cost}
 
 
 def read(context: Context, view: View, plans: Iterable[TablePlan], since: str | None) -> Reading:
     plans, changes = list(plans), context.new_changes()
-    reached = context.feed.read(view, naming.followed(plans), since, changes)
+    reached = context.feed.read(view, coverage.followed(plans), since, changes)
     for plan in plans:
-        if why := naming.beyond_feeds(plan):
+        if why := coverage.beyond_feeds(plan):
             changes.compare[plan.source.name] = why
     return Reading(changes, reached, context.viewed_at)
 

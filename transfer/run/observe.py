@@ -54,8 +54,6 @@ def _observe(
     if not present:
         state = TargetState(name, None, Tally(), policy=fitted.policy)
         return state, replace(planned, created=True, finished=False)
-    tally, rules = (
-        session.tally(fitted.target, checksum),
-        firing(present, [a.plan for a in books.accounts]),
-    )
+    tally = session.tally(fitted.target, checksum)
+    rules = firing(present, [a.plan for a in books.accounts])
     return TargetState(name, fitted.shape, tally, rules=rules, policy=fitted.policy), planned

@@ -124,25 +124,15 @@ def resume(
             )
             return []
         # An unfinished sync is resumed as one, or it would be called complete without being done.
-        command = store.last_command(record.id)
-        if command == "verify" and record.settled != State.COMPLETED:
-            return runner.run(
-                job, record, Order("verify", Goal.REPAIR_ALL, bridge=repair, scripts=scripts)
-            )
-        if command == "sync" or record.settled == State.COMPLETED:
-            return runner.run(
-                job,
-                record,
-                Order(
-                    "sync",
-                    Goal.SYNC,
-                    bridge=repair,
-                    scripts=scripts,
-                    fresh=record.settled == State.COMPLETED,
-                ),
-            )
-        goal = Goal.REPAIR if repair else Goal.RESUME
-        return runner.run(job, record, Order("resume", goal, bridge=repair, scripts=scripts))
+        command, completed = store.last_command(record.id), record.settled == State.COMPLETED
+        if command == "verify" and not completed:
+            goal = Goal.REPAIR_ALL
+        elif command == "sync" or completed:
+            command, goal = "sync", Goal.SYNC
+        else:
+            command, goal = "resume", Goal.REPAIR if repair else Goal.RESUME
+        order = Order(command, goal, bridge=repair, scripts=scripts, fresh=completed)
+        return runner.run(job, record, order)
 
 
 def _current_run(runner: Runner, job: Job) -> RunRecord:
@@ -192,7 +182,8 @@ def check_resume(store: Store, job: Job, control: Control) -> float:
 def sync(
     store: Store, job: Job, control: Control, repair: bool = False, reload: Sequence[str] = ()
 ) -> list[Difference]:
-    return _update(store, job, control, Order("sync", Goal.SYNC, False, repair, tuple(reload)))
+    order = Order("sync", Goal.SYNC, bridge=repair, reload=tuple(reload))
+    return _update(store, job, control, order)
 
 
 def repair_all(store: Store, job: Job, control: Control) -> list[Difference]:

@@ -107,9 +107,8 @@ def plan(
             )
         except (BadUsage, Failed) as error:
             result.problems.append(error)
-    result.tables = with_structures(context, view, session, [*planned, *result.tables])[
-        len(planned) :
-    ]
+    everything = with_structures(context, view, session, [*planned, *result.tables])
+    result.tables = everything[len(planned) :]
     return result
 
 
@@ -133,10 +132,7 @@ def _add(
     if (
         present
         and claim
-        and created
-        and (
-            claim.plan.blueprint != blueprint or _outdated(context, session, source, present, claim)
-        )
+        and _must_be_remade(context, session, source, present, claim.plan, blueprint)
     ):
         result.drop.append(name)
         present = None
@@ -234,15 +230,23 @@ def _state(
     )
 
 
-def _outdated(
-    context: Context, session: Session, source: Table, present: Existing, claim: Claim
+def _must_be_remade(
+    context: Context,
+    session: Session,
+    source: Table,
+    present: Existing,
+    before: TablePlan,
+    blueprint: str,
 ) -> bool:
     """A table of our own making is kept, with the user's indexes and grants, while it will do."""
+    if not before.created:
+        return False
+    if before.blueprint != blueprint:
+        return True
     try:
         kept = fit_to(context, session, source, present.table.name, present)
     except Unfit:
         return not present.unfit
-    before = claim.plan
     return (before.source, before.fit.shaped.columns, before.target.key, before.fit.carried) != (
         source, kept.shaped.columns, kept.target.key, kept.carried,
     )  # fmt: skip

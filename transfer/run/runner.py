@@ -103,7 +103,7 @@ class Runner:
         with self.context(job, record.id) as context:
             # Nobody is there to correct a URL, and a job that has loaded rows has the right ones.
             unattended = order.follow or bool(self._control.ticket)
-            context.reached = unattended and record.phase not in (Phase.PLAN, Phase.PREPARE)
+            context.answered = unattended and record.phase not in (Phase.PLAN, Phase.PREPARE)
             try:
                 return self._retrying(context, order, State(record.settled))
             except Parked:
@@ -229,7 +229,7 @@ class Runner:
         if isinstance(error, ViewLost) or context.selection.capture:
             context.release_view()
         lasting = isinstance(error, TrackingError) and not error.transient
-        if lasting or not context.reached or monotonic() + pause > give_up_at:
+        if lasting or not context.answered or monotonic() + pause > give_up_at:
             with suppress(TrackingError):
                 ending.fail(context, error)
             raise Failed(ending.message(error), getattr(error, "remedy", None)) from None

@@ -31,6 +31,7 @@ class Code(StrEnum):
 # In a remedy, {job} stands for the job's name, {to} for its target and {start} for its start command.
 REPAIR = "To copy just the differences and go on:  transfer resume {job} --repair"
 START_OVER = "To empty the job's tables and start again:  {start} --clear-target"
+PUT_BACK = "Put the settings back as they were, or:\n" + START_OVER
 SCRIPT_CHOICES = (
     "See how far it got. To run it again from its beginning:  transfer resume {job} --script rerun\n"
     "To go on without it:  transfer resume {job} --script skip\n"
@@ -88,14 +89,12 @@ def staging_gone(problems: Sequence[str]) -> Reason:
     return Reason(Code.STAGING_GONE, summary, (*problems[:5], *more), START_OVER)
 
 
-def reload(table: str) -> str:
-    return f"To empty just that table and load it again:  transfer sync {{job}} --reload {shlex.quote(table)}"
+def reload(table: str, purpose: str = "To empty just that table and load it again") -> str:
+    return f"{purpose}:  transfer sync {{job}} --reload {shlex.quote(table)}"
 
 
 def schema_changed(table: str, what: str, evidence: str, gone: bool = False) -> Reason:
-    remedy = reload(table)
-    if gone:
-        remedy = "To let go of it, and keep its rows:" + remedy.partition(":")[2]
+    remedy = reload(table, "To let go of it, and keep its rows") if gone else reload(table)
     return Reason(Code.SCHEMA_CHANGED, f"{table} {what}", (evidence,), remedy, table)
 
 
@@ -115,7 +114,7 @@ def script_cut_off(scripts: Sequence[tuple[str, str, bool]]) -> Refused:
     return Refused([Reason(Code.SCRIPT_CUT_OFF, s, evidence, SCRIPT_CHOICES) for s in summaries])
 
 
-def cut_over() -> Refused:
+def already_cut_over() -> Refused:
     summary = "it has been cut over, so the target is no longer a copy to be overwritten"
     remedy = "To forget the job:  transfer remove {job}\n" + START_OVER
     return Refused([Reason(Code.CUT_OVER, summary, ("its feed was released",), remedy)])

@@ -7,6 +7,7 @@ from zlib import crc32
 from transfer.model.plan import Capture, Locking, Selection
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
 from transfer.safety.reasons import (
+    PUT_BACK,
     REPAIR,
     START_OVER,
     Code,
@@ -40,8 +41,8 @@ def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
             then = replace(then, identity=now.identity)
         reasons += _source(then, now, recorded.loading, fed)
     # Under another mapping the tables are bound to look wrong, which would only confuse.
-    for left, found in zip(recorded.targets, observed.targets, strict=True):
-        if recorded.selection == observed.selection:
+    if recorded.selection == observed.selection:
+        for left, found in zip(recorded.targets, observed.targets, strict=True):
             reasons += [*_policy(left, found), *judge_target(left, found)]
     return reasons
 
@@ -79,8 +80,7 @@ def judge_selection(then: Selection, now: Selection) -> Iterator[Reason]:
         for line in then_and_now(key, _setting(before.get(key, ())), _setting(after.get(key, ())))
     ]
     if evidence:
-        remedy = "Put the settings back as they were, or:\n" + START_OVER
-        yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), remedy)
+        yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), PUT_BACK)
 
 
 def _flat(selection: Selection) -> dict[str, object]:
@@ -104,14 +104,8 @@ def _policy(left: TargetState, found: TargetState) -> Iterator[Reason]:
     changes += ["on_bad_value"] * (then.set_aside and not now.set_aside)
     if changes:
         summary = f"the job now treats the bad values of {left.name} otherwise"
-        remedy = "Put the settings back as they were, or:\n" + START_OVER
-        yield Reason(
-            Code.JOB_CHANGED,
-            summary,
-            tuple(f"changed   {c}" for c in changes),
-            remedy,
-            str(left.name),
-        )
+        evidence = tuple(f"changed   {change}" for change in changes)
+        yield Reason(Code.JOB_CHANGED, summary, evidence, PUT_BACK, str(left.name))
 
 
 def _setting(value: object) -> str:
