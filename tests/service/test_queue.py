@@ -95,7 +95,8 @@ def test_fifty_jobs_end_exact_once_whatever_is_killed(transfer, serve, small, da
         f"j{n}" for n in range(50)
     )
     assert 2 <= most_at_once(changes) <= 3
-    assert books.one(f"SELECT count(*) FROM {schema}runs") == 50
+    # A start that is killed before it has claimed the ledger is begun again, as a new run.
+    assert books.one(f"SELECT count(*) FROM {schema}runs WHERE phase <> 'prepare'") == 50
     assert books.one(f"SELECT count(*) FROM {schema}queue") == 0
 
 
