@@ -29,9 +29,11 @@ _EXAMPLES, _FEW_ROWS, _FEW_BYTES = 5, 10_000, 16 << 20
 # In the scratch tables, a row that came from the target has this in place of a chunk's number.
 _TARGET = -1
 
-# Digests are first summed in 65,536 buckets, which takes little memory however many there are.
+# Digests are first summed in buckets, which takes little memory however many there are.
 # Only those in a bucket whose two sides disagree are then matched one by one.
-_SIDE, _BUCKET, _LOW = f"IF(chunk = {_TARGET}, -1, 1)", "(digest >> 112)::INTEGER", 2**56 - 1
+_ROWS_PER_BUCKET, _MOST_BUCKETS = 128, 1 << 18
+_BUCKET = "((digest >> 64)::UBIGINT % {buckets})::INTEGER"
+_SIDE, _LOW = f"IF(chunk = {_TARGET}, -1, 1)", 2**56 - 1
 _UNEQUAL = f"""
     CREATE OR REPLACE TABLE unsettled AS SELECT {_BUCKET} AS bucket FROM seen GROUP BY ALL
     HAVING sum({_SIDE}) <> 0 OR sum({_SIDE} * (digest & {_LOW}::UHUGEINT)::BIGINT) <> 0
@@ -42,8 +44,9 @@ _UNEQUAL = f"""
 # One row for each key that differs, or for each distinct row of a table with no key.
 _WRONG = """
     CREATE OR REPLACE TABLE wrong AS
-    SELECT id, sum(greatest(surplus, 0))::BIGINT AS lacking, sum(greatest(-surplus, 0))::BIGINT AS spare
-    FROM (SELECT DISTINCT digest, {id} AS id, surplus FROM seen JOIN unequal USING (digest))
+    SELECT id, sum(greatest(surplus, 0))::BIGINT AS lacking,
+           sum(greatest(-surplus, 0))::BIGINT AS spare{any_key}
+    FROM (SELECT DISTINCT digest, {id} AS id, surplus{key} FROM seen JOIN unequal USING (digest))
     GROUP BY id"""
 
 
@@ -105,11 +108,13 @@ class Comparer:
             (recorded - due).total(),
             rejected=(due & recorded).total(),
         )
-        self._sql(_UNEQUAL)
+        buckets = min(self.source_rows // _ROWS_PER_BUCKET + 1024, _MOST_BUCKETS)
+        self._sql(_UNEQUAL.format(buckets=buckets))
         self._rows_differ = bool(self._sql("SELECT 1 FROM unequal LIMIT 1"))
         if not self._rows_differ:
             return found
-        self._sql(_WRONG.format(id=layout.stored_id))
+        any_key = "".join(f", any_value(c{index}) AS c{index}" for index in layout.key)
+        self._sql(_WRONG.format(id=layout.stored_id, key=layout.and_key, any_key=any_key))
         [(missing, extra, different)] = self._sql(
             f"SELECT sum(lacking - {both}), sum(spare - {both}), sum({both}) FROM wrong"
         )
@@ -132,10 +137,9 @@ class Comparer:
             return ()
         key = ", ".join(f"c{index}::VARCHAR" for index in layout.key)
         rows = self._sql(f"""
-            SELECT DISTINCT ON (id)
-                CASE WHEN spare = 0 THEN 'missing' WHEN lacking = 0 THEN 'extra' ELSE 'different' END, {key}
-            FROM seen JOIN (FROM wrong ORDER BY id LIMIT {_EXAMPLES}) ON id = {layout.stored_id}
-            ORDER BY id""")
+            SELECT CASE WHEN spare = 0 THEN 'missing' WHEN lacking = 0 THEN 'extra' ELSE 'different' END,
+                   {key}
+            FROM wrong ORDER BY id LIMIT {_EXAMPLES}""")
         return tuple(
             f"{what}: "
             + ", ".join(f"{n} = {v}" for n, v in zip(plan.fit.shaped.key, row, strict=True))
@@ -241,14 +245,14 @@ class _Layout:
         columns = [(f"c{index}", column) for index, column in enumerate(plan.written.columns)]
         names = [column.name for column in plan.target.columns]
         self.key = [names.index(name) for name in plan.target.key]
+        self.and_key = "".join(f", c{index}" for index in self.key)
         self._digest = f"md5_number({embedded.exact_bytes(columns)})"
         key_bytes = embedded.exact_bytes(columns[index] for index in self.key)
         self.stored_id = key_bytes if self.key else "digest"
         self.incoming_id = key_bytes if self.key else self._digest
 
     def digests(self, chunk: int) -> str:
-        key = "".join(f", c{index}" for index in self.key)
-        return f"SELECT {chunk} AS chunk, {self._digest} AS digest{key} FROM {INCOMING}"
+        return f"SELECT {chunk} AS chunk, {self._digest} AS digest{self.and_key} FROM {INCOMING}"
 
 
 @contextmanager
@@ -258,5 +262,8 @@ def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> It
     database = embedded.open_database(
         ":memory:", False, temp_directory=spill, memory_limit=f"{options.budget.comparing}B"
     )
+    if not options.budget.limit:
+        # The buckets are then a plain array, which is faster but is not counted as its memory.
+        database.execute(f"SET perfect_ht_threshold = {_MOST_BUCKETS.bit_length() + 1}")
     with closing(database), hire(options.workers, lambda: closing(sides.readers(False))) as crew:
         yield Comparer(database, crew, sides, tick)
