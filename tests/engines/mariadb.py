@@ -59,6 +59,8 @@ class MariadbServer(ExistingServer):
         port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="transfer-mariadb-"))
         super().__init__(f"mariadb://root@127.0.0.1:{port}")
         common = ["--no-defaults", f"--datadir={self.folder / 'data'}"]
+        # A server that starts deletes the temporary tables it finds, even another server's.
+        common += [f"--tmpdir={self.folder}"]
         common += ["--user=root"] * (os.geteuid() == 0)
         if durable:
             common += ["--innodb-buffer-pool-size=512M"]
