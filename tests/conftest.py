@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -11,7 +12,7 @@ from hypothesis import settings
 
 from tests.support.command import Transfer
 from tests.support.databases import Duckdb, Postgres, Sqlite
-from tests.support.servers import PostgresServer, started
+from tests.support.servers import PostgresServer, SharedServers, started
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -33,15 +34,33 @@ FEED_PAIRS = [("postgres", "duckdb"), ("postgres", "postgres")] + [
 ]
 
 
+# The conformance suite runs these on the newer servers too, where "mariadb" means Oracle MySQL.
+NEWER_PAIRS = [("postgres", "postgres"), ("mariadb", "duckdb"), ("sqlite", "mariadb")]
+# Every test in these folders runs on the older and the newer server, unless it is marked for one.
+VERSIONED_FOLDERS = {"postgres", "mysql", "capture", "catalog"}
+
+
+@pytest.fixture(autouse=True)
+def newer():
+    """Whether the test has PostgreSQL 18 and Oracle MySQL, or Debian's PostgreSQL and MariaDB."""
+    return False
+
+
 @pytest.fixture(scope="session")
-def postgres_server():
-    yield from started(PostgresServer)
+def shared_servers():
+    with closing(SharedServers()) as servers:
+        yield servers
 
 
 @pytest.fixture
-def own_postgres_server():
+def postgres_server(shared_servers, newer):
+    return shared_servers.get(PostgresServer, newer=newer)
+
+
+@pytest.fixture
+def own_postgres_server(newer):
     """For tests that restart or restore it."""
-    yield from started(PostgresServer)
+    yield from started(partial(PostgresServer, newer=newer))
 
 
 @pytest.fixture
@@ -81,17 +100,31 @@ def database(request):
 
 
 def pytest_generate_tests(metafunc):
-    """Runs a test for every pair, unless its marks say that fewer will show as much."""
-    if "pair" not in metafunc.fixturenames:
-        return
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "pair" in metafunc.fixturenames:
+        pairs = _pairs(marks)
+        cases = [] if "newer_only" in marks else [(pair, False) for pair in pairs]
+        if "older_only" not in marks:
+            cases += [(pair, True) for pair in pairs if pair in NEWER_PAIRS]
+        ids = ["-to-".join(pair) + ("-newer" if newer else "") for pair, newer in cases]
+        metafunc.parametrize(("pair", "newer"), cases, ids=ids)
+    elif "newer_only" in marks:
+        metafunc.parametrize("newer", [True], ids=["newer"])
+    elif "older_only" not in marks and (
+        "both_versions" in marks or metafunc.definition.path.parent.name in VERSIONED_FOLDERS
+    ):
+        metafunc.parametrize("newer", [False, True], ids=["older", "newer"])
+
+
+def _pairs(marks):
+    """Every pair, unless the test's marks say that fewer will show as much."""
     pairs = [pair for pair in PAIRS if not ("bare" in marks and pair[0].startswith("odbc"))]
     pairs = FEED_PAIRS if "fed" in marks else pairs
     for side, mark in enumerate(("per_source", "per_target")):
         if mark in marks:
             firsts = {pair[side]: pair for pair in reversed(pairs)}.values()
             pairs = [p for p in pairs if p in firsts or ("main_pairs" in marks and p in MAIN_PAIRS)]
-    metafunc.parametrize("pair", pairs, ids="-to-".join)
+    return pairs
 
 
 @pytest.fixture

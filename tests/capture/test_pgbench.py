@@ -58,9 +58,11 @@ class Workload:
 
 
 @pytest.mark.parametrize("engine", ["postgres", "duckdb"])
-def test_balances_agree_at_every_moment_and_the_end_is_exact(transfer, tmp_path, duck, engine):
+def test_balances_agree_at_every_moment_and_the_end_is_exact(
+    transfer, tmp_path, duck, engine, newer
+):
     chance, seen = random.Random(engine), set()
-    with closing(PostgresServer()) as server:
+    with closing(PostgresServer(newer=newer)) as server:
         source = Postgres(server)
         target = Postgres(server) if engine == "postgres" else duck
 

@@ -326,8 +326,8 @@ def test_a_server_of_its_own_waits_invalidates_and_is_restored(transfer, own_pos
     assert len(source.slots()) == 1
 
 
-def test_requirements_are_listed_with_their_statements(transfer, duck):
-    server = PostgresServer(logical=False)
+def test_requirements_are_listed_with_their_statements(transfer, duck, newer):
+    server = PostgresServer(logical=False, newer=newer)
     try:
         source = Postgres(server)
         source.run(KEYED)

@@ -1,4 +1,4 @@
-"""MariaDB for the tests: a server of their own, or the one that TRANSFER_TEST_MYSQL_URL names."""
+"""MariaDB and Oracle MySQL: a server that the tests start, or the one in TRANSFER_TEST_MYSQL_URL."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from sqlalchemy import make_url
 
 from tests.mysql.following import Following
 from tests.support.databases import Database
-from tests.support.servers import MissingServer, free_port, started, wait_for
+from tests.support.servers import MissingServer, free_port, newer_program, started, wait_for
 
 PAIRS = [("mariadb", "duckdb"), ("sqlite", "mariadb")]
 FEED_PAIRS = [("mariadb", "duckdb")]
@@ -126,6 +126,34 @@ class MariadbServer(ExistingServer):
         shutil.rmtree(self.folder)
 
 
+class MysqlServer(MariadbServer):
+    """Oracle MySQL."""
+
+    def __init__(self, server_id=1):
+        program = newer_program("usr/sbin/mysqld")
+        port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="transfer-mysql-"))
+        ExistingServer.__init__(self, f"mysql://root@127.0.0.1:{port}")
+        common = ["--no-defaults", f"--basedir={program.parents[1]}", f"--tmpdir={self.folder}"]
+        common += [f"--datadir={self.folder / 'data'}", "--secure-file-priv=NULL"]
+        common += ["--user=root"] * (os.geteuid() == 0)
+        common += ["--innodb-redo-log-capacity=16M", "--innodb-flush-log-at-trx-commit=2"]
+        common += ["--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--sync-binlog=0"]
+        first = self.folder / "first.sql"
+        first.write_text(
+            "CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"
+        )
+        setup = [program, *common, "--initialize-insecure", f"--init-file={first}"]
+        subprocess.run([*setup, "--skip-log-bin"], check=True, capture_output=True)
+        self._command = [program, *common, f"--port={port}", "--bind-address=127.0.0.1"]
+        self._command += [f"--socket={self.folder / 'socket'}", "--skip-name-resolve"]
+        self._command += ["--mysqlx=OFF", "--default-time-zone=+05:30", f"--server-id={server_id}"]
+        self.start()
+
+
+def mysql_server_class(newer):
+    return MysqlServer if newer else MariadbServer
+
+
 class Mariadb(Database):
     mark = "%s"
     builds_keys = True
@@ -178,16 +206,17 @@ class Mariadb(Database):
         self.run(*(f"DROP USER {user}" for user in self._users), f"DROP DATABASE {self.name}")
 
 
-@pytest.fixture(scope="session")
-def mariadb_server():
-    url = os.environ.get("TRANSFER_TEST_MYSQL_URL")
-    yield from started(partial(ExistingServer, url) if url else MariadbServer)
+@pytest.fixture
+def mariadb_server(shared_servers, newer):
+    if url := os.environ.get("TRANSFER_TEST_MYSQL_URL"):
+        return shared_servers.get(ExistingServer, url)
+    return shared_servers.get(mysql_server_class(newer))
 
 
 @pytest.fixture
-def own_mariadb_server():
+def own_mariadb_server(newer):
     """For tests that restart it."""
-    yield from started(MariadbServer)
+    yield from started(mysql_server_class(newer))
 
 
 @pytest.fixture
@@ -206,14 +235,19 @@ def other_mariadb(database):
 
 
 @pytest.fixture(scope="session")
-def sakila_database(mariadb_server):
-    with closing(Mariadb(mariadb_server)) as database:
-        yield database
+def sakila_databases(shared_servers):
+    by_server = {}
+    yield by_server
+    for database in by_server.values():
+        database.close()
 
 
 @pytest.fixture
-def sakila(samples, sakila_database):
+def sakila(samples, mariadb_server, sakila_databases):
     """Loaded once, so no test may change it."""
+    if mariadb_server not in sakila_databases:
+        sakila_databases[mariadb_server] = Mariadb(mariadb_server)
+    sakila_database = sakila_databases[mariadb_server]
     if not sakila_database.all_tables():
         several = pymysql.constants.CLIENT.MULTI_STATEMENTS
         with sakila_database.connect(client_flag=several) as connection:

@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import make_url
 
 from tests.support.databases import Database
-from tests.support.servers import MissingServer
+from tests.support.servers import MissingServer, PostgresServer
 
 PAIRS = [("mssql", "duckdb"), ("sqlite", "mssql")]
 FEED_PAIRS = [("mssql", "duckdb")]
@@ -166,14 +166,14 @@ class Mssql(Database):
 
 
 @pytest.fixture(scope="session")
-def mssql_server(request):
+def mssql_server(shared_servers):
     """The server's URL, and its simulator unless it is real."""
     if REAL_URL:
         yield make_url(REAL_URL), None
         return
     from tests.tds.server import Simulator
 
-    with closing(Simulator(request.getfixturevalue("postgres_server"))) as simulator:
+    with closing(Simulator(shared_servers.get(PostgresServer, newer=False))) as simulator:
         login = simulator.add_login()
         address = f"{login.name}:{login.password}@127.0.0.1:{simulator.port}"
         yield make_url(f"mssql://{address}/master?Encrypt=no"), simulator

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+# Where scripts/newer-servers unpacks Oracle MySQL and PostgreSQL 18.
+NEWER = Path(os.environ.get("TRANSFER_TEST_NEWER_SERVERS", "/opt/transfer-test-servers"))
+
 
 class MissingServer(Exception):
     pass
@@ -29,6 +32,26 @@ def started(kind):
     server.close()
 
 
+class SharedServers:
+    """One server of each kind for all the tests of a process, started when first asked for."""
+
+    def __init__(self):
+        self._running = {}
+
+    def get(self, kind, *arguments, **options):
+        key = (kind, arguments, repr(sorted(options.items())))
+        if key not in self._running:
+            try:
+                self._running[key] = kind(*arguments, **options)
+            except MissingServer as error:
+                missing(str(error))
+        return self._running[key]
+
+    def close(self):
+        for server in self._running.values():
+            server.close()
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -43,7 +66,15 @@ def wait_for(condition, seconds=60, every=0.02):
     return result
 
 
-def postgres_bin():
+def newer_program(path):
+    if not (NEWER / path).exists():
+        raise MissingServer(f"{NEWER / path} is missing; scripts/test unpacks it")
+    return NEWER / path
+
+
+def postgres_bin(newer=False):
+    if newer:
+        return newer_program("usr/lib/postgresql/18/bin")
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: int(p.parts[-3]))
     initdb = found[-1] if found else shutil.which("initdb")
     if not initdb:
@@ -54,8 +85,9 @@ def postgres_bin():
 class PostgresServer:
     """Trusts `postgres`; every other role must give its password."""
 
-    def __init__(self, durable=False, standby_of=None, logical=True):
-        self.bin, self.port = postgres_bin(), free_port()
+    def __init__(self, durable=False, standby_of=None, logical=True, newer=False):
+        self.newer = standby_of.newer if standby_of else newer
+        self.bin, self.port = postgres_bin(self.newer), free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="transfer-pg-"))
         self.data = self.folder / "data"
         # PostgreSQL will not run as root.
@@ -74,6 +106,9 @@ class PostgresServer:
         with (self.data / "postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
             settings.write("unix_socket_directories = ''\n")
+            if self.newer:
+                # Its just-in-time compiler is a package that is not unpacked.
+                settings.write("jit = off\n")
             settings.write("wal_level = logical\n" * logical)
             if not durable:
                 settings.write("fsync = off\nautovacuum = off\n")
