@@ -1,14 +1,11 @@
 """Every way a command can end other than by doing what was asked."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from enum import IntEnum
-from typing import Any
-
-_SAID = re.compile(r"""((?:reports|cannot use).*?: )([^"'`(;\[\d]*)["'`(;\[\d].*""", re.S)
+from typing import Any, Self
 
 
 class Exit(IntEnum):
@@ -21,19 +18,27 @@ class Exit(IntEnum):
 
 
 class TransferError(Exception):
-    """An ending that the user is told about in words: the cause, and what to do next."""
+    """An ending that the user is told about in words: the cause, and what to do next.
+
+    A database's own text can quote a row, so it goes in `said` and never in `summary`. The terminal
+    shows `message`, which has both. Logs and hooks get `public`, which has only the summary.
+    """
 
     exit_code = Exit.FAILED
 
-    def __init__(self, message: str, remedy: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
-        self.remedy = remedy
+    def __init__(self, summary: str, remedy: str | None = None, said: str = "") -> None:
+        self.message = f"{summary}: {said}" if said else summary
+        self.public = f"{summary}." if said else summary
+        self.remedy, self.said = remedy, said
+        super().__init__(self.message)
 
-    @property
-    def public(self) -> str:
-        """For logs and hooks. A database's own words are cut where a value might begin."""
-        return _SAID.sub(lambda found: found[1] + found[2].rstrip(": ") + " ...", self.message)
+    @classmethod
+    def wrapping(cls, error: "TransferError", before: str = "", remedy: str | None = None) -> Self:
+        """`error` as one of this class, with the words `before` it and perhaps another remedy."""
+        wrapped = cls.__new__(cls)
+        TransferError.__init__(wrapped, before + error.message, remedy or error.remedy)
+        wrapped.public, wrapped.said = before + error.public, error.said
+        return wrapped
 
     def __reduce__(self) -> tuple[Any, ...]:
         # So that it crosses processes, although each subclass takes other arguments.
@@ -75,11 +80,7 @@ class BadValue(Failed):
             f"  to keep them as text (there too; then sync --reload TABLE):"
             f'  types.{json.dumps(column)} = "text"',
         )
-        self._place = f'Table {table}, column "{column}"'
-
-    @property
-    def public(self) -> str:
-        return f"{self._place} holds a value that cannot be stored."
+        self.public = f'Table {table}, column "{column}" holds a value that cannot be stored.'
 
 
 @contextmanager
@@ -90,9 +91,8 @@ def about(table: str, part: str = "") -> Iterator[None]:
     except (BadValue, LoginFailed):
         raise
     except Failed as error:
-        raise Failed(
-            f"Table {table}{f', {part}' * bool(part)}: {error.message}", error.remedy
-        ) from None
+        place = f"{table}, {part}" if part else table
+        raise Failed.wrapping(error, f"Table {place}: ") from None
 
 
 class Transient(TransferError):

@@ -120,7 +120,7 @@ def test_a_databases_own_words_do_not_bring_data_into_the_log(transfer, small, p
     postgres.run("CREATE TABLE dense (id int, n int, note text CHECK (note <> 'row 7'))")
     assert "row 7" in transfer.start(small, postgres, expect=1).err
     log = transfer("logs", "job").out
-    assert ("new row for relation ..." in log, "row 7" in log) == (True, False)
+    assert ("reports error 23514" in log, "row 7" in log) == (True, False)
 
 
 def test_hooks_hear_of_completion_refusal_and_failure(transfer, small, copy):

@@ -46,12 +46,12 @@ def explained(what: str) -> Iterator[None]:
         message = " ".join(str(error).partition("\n\n")[0].split())
         if "No space left" in message or "File too large" in message:
             raise Failed(
-                f"The disk is full under {what}: {message}", "Make room, then resume."
+                f"The disk is full under {what}", "Make room, then resume.", message
             ) from None
         if isinstance(error, duckdb.OutOfMemoryException):
             remedy = "Give a higher --memory-limit."
-            raise Failed(f"Memory ran out in {what}: {message}", remedy) from None
-        raise Failed(f"DuckDB reports, for {what}: {message}") from None
+            raise Failed(f"Memory ran out in {what}", remedy, message) from None
+        raise Failed(f"DuckDB reports an error for {what}", said=message) from None
 
 
 class _Streamed:

@@ -26,9 +26,10 @@ def await_condition(context: Context) -> None:
         except Transient:
             raise Parked(f"the {settings.park_on} could not be asked") from None
         except Failed as error:
-            said = error.public if context.job.variables.has_secret(query) else error.message
-            error.message = f"The condition park_until cannot be used. {said}"
-            raise
+            failed = type(error).wrapping(error, "The condition park_until cannot be used. ")
+            if context.job.variables.has_secret(query):
+                failed.message = failed.public
+            raise failed from None
         answer = rows[0][0] if rows else None
         if not answer or str(answer).strip().lower() in _FALSE:
             raise Parked("its condition is false")

@@ -54,7 +54,9 @@ class Plan:
         if self.problems:
             remedies = dict.fromkeys(problem.remedy for problem in self.problems if problem.remedy)
             kind = BadUsage if any(isinstance(p, BadUsage) for p in self.problems) else Failed
-            raise kind("\n".join(p.message for p in self.problems), "\n".join(remedies) or None)
+            error = kind("\n".join(p.message for p in self.problems), "\n".join(remedies) or None)
+            error.public = "\n".join(problem.public for problem in self.problems)
+            raise error
         return self
 
 
@@ -172,7 +174,7 @@ def _try_filter(view: View, table: TablePlan) -> None:
         with closing(view.reader(False)) as reader:
             list(reader.read(nothing, Span()))
     except Failed as error:
-        raise BadUsage(f"The filter of {table.name} cannot be used. {error.message}") from None
+        raise BadUsage.wrapping(error, f"The filter of {table.name} cannot be used. ") from None
 
 
 def fit_to(

@@ -37,9 +37,8 @@ def remove(store: Store, name: str, target: str | None, force: bool) -> list[str
         except TransferError as error:
             if not force:
                 remedy = f"To forget the job anyway:  transfer remove {name} --force"
-                raise Failed(
-                    error.message, "\n".join(filter(None, [error.remedy, remedy]))
-                ) from None
+                remedies = "\n".join(filter(None, [error.remedy, remedy]))
+                raise Failed.wrapping(error, remedy=remedies) from None
             notes.append(f"{left} {error.message}")
 
     if store.state(name) in (State.PAUSED, State.PARKED, State.WAITING):

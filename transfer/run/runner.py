@@ -232,7 +232,9 @@ class Runner:
         if lasting or not context.answered or monotonic() + pause > give_up_at:
             with suppress(TrackingError):
                 ending.fail(context, error)
-            raise Failed(ending.message(error), getattr(error, "remedy", None)) from None
+            if isinstance(error, TransferError):
+                raise Failed.wrapping(error) from None
+            raise Failed(ending.message(error)) from None
         with suppress(TrackingError):
             ending.fail(context, error, goes_on=True)
         self._control.notes.append(f"{ending.message(error)}\nTrying again in {pause:g} s.")

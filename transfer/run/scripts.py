@@ -125,9 +125,12 @@ class Scripts:
                     execute(filled)
                 except TransferError as error:
                     self._write(replace(record, progress=Progress.FAILED))
-                    said = error.public if self._job.variables.has_secret(text) else error.message
-                    message = f"The {stage} script {record.name} failed. {said}"
-                    raise Failed(message, SCRIPT_CHOICES.format(job=self._job.name)) from None
+                    before = f"The {stage} script {record.name} failed. "
+                    choices = SCRIPT_CHOICES.format(job=self._job.name)
+                    failed = Failed.wrapping(error, before, choices)
+                    if self._job.variables.has_secret(text):
+                        failed.message = failed.public
+                    raise failed from None
             failpoint("script")
             self._write(replace(record, progress=Progress.FINISHED))
             context.log(Level.BASIC, f"{stage} script {record.name}: {monotonic() - began:.1f} s")

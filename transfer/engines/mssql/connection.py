@@ -90,7 +90,7 @@ class Server:
 
     def broke_off(self, why: str) -> Transient:
         kind = ViewLost if self.role == "source" else Transient
-        return kind(f"The {self.role} broke off: {why}")
+        return kind(f"The {self.role} broke off", said=why)
 
     def explain(self, error: Exception) -> TransferError:
         said = Complaint(error, self._url.password)
@@ -105,10 +105,11 @@ class Server:
         if cut or said.numbers & (_TRANSIENT | _AZURE_BUSY):
             return self.broke_off(said.text)
         if said.numbers & _NO_ROOM:
-            return Failed(f"The {self.role} is full: {said.text}", "Make room, then resume.")
+            return Failed(f"The {self.role} is full", "Make room, then resume.", said.text)
         declined = said.numbers & _DECLINED and _DUPLICATE_KEY not in said.numbers
         kind = Declined if declined else Failed
-        return kind(f"The {self.role} reports: {said.text}", self._remedy(said))
+        what = f"error {min(said.numbers)}" if said.numbers else "an error"
+        return kind(f"The {self.role} reports {what}", self._remedy(said), said.text)
 
     def _remedy(self, said: Complaint) -> str | None:
         user = quote(self._url.username or "user")

@@ -80,8 +80,8 @@ class Rejected(Failed):
     """The server's own "no", for callers that can say more about some of them."""
 
     def __init__(self, role: str, code: int, said: str, remedy: str | None = None) -> None:
-        super().__init__(f"The {role} reports: {said}", remedy)
-        self.code, self.said = code, said
+        super().__init__(f"The {role} reports error {code}", remedy, said)
+        self.code = code
 
 
 def quote(name: str) -> str:
@@ -209,9 +209,9 @@ class Connection:
             return (ViewLost if role == "source" else Blocked)(waited, remedy)
         if code in _PASSING or (code == REBUILT and role == "target"):
             kind = ViewLost if role == "source" else Transient
-            return kind(f"The {role} broke off: {said or 'the connection is closed'}")
+            return kind(f"The {role} broke off", said=said or "the connection is closed")
         if code in _DISK_FULL:
-            return Failed(f"The {role}'s disk is full: {said}", "Make room, then resume.")
+            return Failed(f"The {role}'s disk is full", "Make room, then resume.", said)
         grant = f"Run:  GRANT {self._needs} ON {quote(self.server.database)}.* TO {self.account};"
         return Rejected(role, code, said, grant if code in DENIED else None)
 

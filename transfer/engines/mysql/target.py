@@ -126,7 +126,7 @@ class MysqlSession(SqlTables):
             rows = self._connection.execute(sql, parameters)
         except Rejected as error:
             if error.code in _DECLINED and sql.startswith(("ALTER TABLE", "SIGNAL")):
-                raise Declined(error.message) from None
+                raise Declined.wrapping(error) from None
             raise
         if sql == self.dialect.lock_ledger:
             if rows != [(1,)]:

@@ -56,8 +56,8 @@ def _explained(connecting: bool = False) -> Iterator[None]:
         if state.startswith(("08", "40", "57P", "HYT")):
             # Some drivers report a missing password as a broken connection.
             remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
-            raise ViewLost(f"The source broke off: {message}", remedy) from None
-        raise Failed(f"The source reports: {message}") from None
+            raise ViewLost("The source broke off", remedy, message) from None
+        raise Failed(f"The source reports error {state}", said=message) from None
 
 
 class OdbcSource:

@@ -98,16 +98,16 @@ class Server:
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
             return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
         if state is None or state.startswith(_TRANSIENT_STATES):
-            return Transient(f"The {self.role} broke off: {message}")
+            return Transient(f"The {self.role} broke off", said=message)
         if state == "53200" and "shared memory" in message:
             remedy = (
                 "Raise its max_locks_per_transaction, or share the tables between several jobs."
             )
             return Failed(f"The {self.role} cannot lock so many tables: {message}", remedy)
         if state == "53100":
-            return Failed(f"The {self.role}'s disk is full: {message}", "Make room, then resume.")
+            return Failed(f"The {self.role}'s disk is full", "Make room, then resume.", message)
         kind = Declined if state.startswith(_DECLINED_STATES) else Failed
-        return kind(f"The {self.role} reports: {message}")
+        return kind(f"The {self.role} reports error {state}", said=message)
 
     def explain_connect(self, error: Exception) -> TransferError:
         message = one_line(error)

@@ -57,7 +57,7 @@ class SharedSnapshot:
             raise ViewLost("The view was given up for DDL that is waiting in the source.") from None
         except TransferError as error:
             connection.close()
-            raise ViewLost(f"The source's snapshot is gone. {error.message}") from None
+            raise ViewLost.wrapping(error, "The source's snapshot is gone. ") from None
         return not few
 
 

@@ -50,7 +50,7 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
             message = (
                 "a read failed midway, so the file may be damaged. Try PRAGMA integrity_check."
             )
-        raise Failed(f"SQLite cannot use {path}: {message}") from None
+        raise Failed(f"SQLite cannot use {path}", said=message) from None
 
 
 class Connection:

@@ -85,7 +85,7 @@ class BinlogFeed:
                 raise
             if reused:
                 # A new stream will tell a purge from a reset.
-                raise ViewLost(error.message) from None
+                raise ViewLost.wrapping(error) from None
             raise log_gone("the source cannot send its binary log", error.said) from None
         return Reached(reached.dump(), str(reached))
 
