@@ -11,6 +11,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from transfer.errors import BadUsage
+from transfer.job.database_files import engine_of
 from transfer.job.file import user_path
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -176,11 +177,3 @@ def _bare_path(role: str, text: str, folder: Path) -> URL:
         state = "is not a SQLite or DuckDB file" if path.exists() else "does not exist"
         raise BadUsage(f"The {role} is not a URL, and {path} {state}.", _EXAMPLES)
     return URL.create(engine, database=str(path))
-
-
-def engine_of(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        header = file.read(16)
-    return "sqlite" if header == b"SQLite format 3\0" else "duckdb" if b"DUCK" in header else None

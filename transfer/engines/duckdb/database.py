@@ -14,7 +14,7 @@ from transfer.engines.dialect import qualified, quote
 from transfer.engines.duckdb.memory import Memory
 from transfer.engines.protocols import BATCH_BYTES, Batches, Options
 from transfer.errors import Blocked, Failed
-from transfer.job.urls import engine_of
+from transfer.job.database_files import engine_of
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
