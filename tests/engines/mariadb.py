@@ -1,13 +1,14 @@
 """MariaDB and Oracle MySQL: a server that the tests start, or the one in TRANSFER_TEST_MYSQL_URL."""
 
+import atexit
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -21,6 +22,30 @@ from tests.support.servers import MissingServer, free_port, newer_program, start
 
 PAIRS = [("mariadb", "duckdb"), ("sqlite", "mariadb")]
 FEED_PAIRS = [("mariadb", "duckdb")]
+
+_ANSI = (
+    "'ANSI,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION,NO_ZERO_DATE,NO_ZERO_IN_DATE,"
+    "STRICT_ALL_TABLES'"
+)
+# What managed services set for every session. None of them gives out SUPER, so a test of one
+# logs in with `Mariadb.reader` or `Mariadb.writer`. Those of "azure" and "aiven" are MySQL's alone.
+PROFILES = {
+    "azure": {"sql_generate_invisible_primary_key": "ON"},
+    # DigitalOcean has the same.
+    "aiven": {"sql_require_primary_key": "ON", "sql_mode": _ANSI},
+    # See also `Mariadb.rds_housekeeping`.
+    "rds": {"sql_mode": "'NO_ENGINE_SUBSTITUTION'"},
+}
+WRITER_PRIVILEGES = (
+    "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, REFERENCES, TRIGGER,"
+    " CREATE TEMPORARY TABLES"
+)
+
+
+def numbers(count):
+    """A table for a FROM clause, with 1 to `count` in its column `seq`."""
+    zeros = f"CONCAT('[0', REPEAT(',0', {count - 1}), ']')"
+    return f"JSON_TABLE({zeros}, '$[*]' COLUMNS (seq FOR ORDINALITY)) AS numbers"
 
 
 class ExistingServer:
@@ -46,11 +71,25 @@ class ExistingServer:
             **options,
         )
 
+    @contextmanager
+    def set_globally(self, **settings):
+        """Each value is SQL. They hold for sessions that begin meanwhile, the test's own too."""
+        with self.connect() as admin:
+            for name, value in settings.items():
+                admin.query(f"SET @{name} = @@global.{name}, GLOBAL {name} = {value}")
+            try:
+                yield
+            finally:
+                for name in settings:
+                    admin.query(f"SET GLOBAL {name} = @{name}")
+
     def close(self):
         pass
 
 
 class MariadbServer(ExistingServer):
+    reset_log = "RESET MASTER"
+
     def __init__(self, durable=False, server_id=1):
         path = f"{os.environ.get('PATH', '')}:/usr/sbin"
         program, install = (shutil.which(n, path=path) for n in ("mariadbd", "mariadb-install-db"))
@@ -105,17 +144,19 @@ class MariadbServer(ExistingServer):
 
     def replicate(self, original):
         """Returns this server's copy of the database, once that has caught up."""
-        port, applied = original.server.address.port, original.one("SELECT @@gtid_binlog_pos")
         with self.connect() as connection:
-            connection.query(
-                f"CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port},"
-                " master_user = 'root', master_use_gtid = slave_pos"
-            )
-            connection.query("START SLAVE")
-            connection.query(f"DO MASTER_GTID_WAIT('{applied}', 60)")
+            self._replicate_from(original, connection)
         replica = copy(original)
         replica.server, replica.url = self, self.url(original.name)
         return replica
+
+    def _replicate_from(self, original, connection):
+        connection.query(
+            "CHANGE MASTER TO master_host = '127.0.0.1', master_user = 'root',"
+            f" master_port = {original.server.address.port}, master_use_gtid = slave_pos"
+        )
+        connection.query("START SLAVE")
+        connection.query(f"DO MASTER_GTID_WAIT('{original.one('SELECT @@gtid_binlog_pos')}', 60)")
 
     def stop(self):
         self._process.terminate()
@@ -126,28 +167,57 @@ class MariadbServer(ExistingServer):
         shutil.rmtree(self.folder)
 
 
+def _mysqld(folder):
+    program = newer_program("usr/sbin/mysqld")
+    command = [program, "--no-defaults", f"--basedir={program.parents[1]}", f"--tmpdir={folder}"]
+    command += [f"--datadir={folder / 'data'}", "--secure-file-priv=NULL"]
+    if os.geteuid() == 0:
+        command += ["--user=root"]
+    command += ["--innodb-redo-log-capacity=16M", "--innodb-flush-log-at-trx-commit=2"]
+    return [*command, "--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--sync-binlog=0"]
+
+
+@cache
+def _initialized_mysql():
+    """A data folder for every server to copy, since making one takes longer than most tests."""
+    newer_program("usr/sbin/mysqld")
+    folder = Path(tempfile.mkdtemp(prefix="transfer-mysql-blank-"))
+    atexit.register(shutil.rmtree, folder)
+    first = folder / "first.sql"
+    first.write_text(
+        "CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"
+    )
+    setup = [*_mysqld(folder), "--initialize-insecure", f"--init-file={first}", "--skip-log-bin"]
+    subprocess.run(setup, check=True, capture_output=True)
+    # Without this file, each copy makes up a server_uuid of its own.
+    (folder / "data" / "auto.cnf").unlink()
+    return folder / "data"
+
+
 class MysqlServer(MariadbServer):
-    """Oracle MySQL."""
+    """Oracle MySQL, with GTIDs."""
+
+    reset_log = "RESET BINARY LOGS AND GTIDS"
 
     def __init__(self, server_id=1):
-        program = newer_program("usr/sbin/mysqld")
+        blank = _initialized_mysql()
         port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="transfer-mysql-"))
         ExistingServer.__init__(self, f"mysql://root@127.0.0.1:{port}")
-        common = ["--no-defaults", f"--basedir={program.parents[1]}", f"--tmpdir={self.folder}"]
-        common += [f"--datadir={self.folder / 'data'}", "--secure-file-priv=NULL"]
-        common += ["--user=root"] * (os.geteuid() == 0)
-        common += ["--innodb-redo-log-capacity=16M", "--innodb-flush-log-at-trx-commit=2"]
-        common += ["--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--sync-binlog=0"]
-        first = self.folder / "first.sql"
-        first.write_text(
-            "CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"
-        )
-        setup = [program, *common, "--initialize-insecure", f"--init-file={first}"]
-        subprocess.run([*setup, "--skip-log-bin"], check=True, capture_output=True)
-        self._command = [program, *common, f"--port={port}", "--bind-address=127.0.0.1"]
+        shutil.copytree(blank, self.folder / "data")
+        self._command = [*_mysqld(self.folder), f"--port={port}", "--bind-address=127.0.0.1"]
         self._command += [f"--socket={self.folder / 'socket'}", "--skip-name-resolve"]
         self._command += ["--mysqlx=OFF", "--default-time-zone=+05:30", f"--server-id={server_id}"]
+        self._command += ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
         self.start()
+
+    def _replicate_from(self, original, connection):
+        connection.query(
+            "CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_user = 'root',"
+            f" source_port = {original.server.address.port}, source_auto_position = 1"
+        )
+        connection.query("START REPLICA")
+        applied = original.one("SELECT @@global.gtid_executed")
+        connection.query(f"DO WAIT_FOR_EXECUTED_GTID_SET('{applied}', 60)")
 
 
 def mysql_server_class(newer):
@@ -192,6 +262,38 @@ class Mariadb(Database):
         self.run(*(f"GRANT {grant} TO {account}" for grant in grants))
         return account, self.server.url(self.name, username=name, password=password)
 
+    @property
+    def log_grant(self):
+        monitor = "BINLOG MONITOR" if self.is_mariadb else "REPLICATION CLIENT"
+        return f"REPLICATION SLAVE, {monitor} ON *.*"
+
+    def reader(self, capture=None):
+        """The URL of a login with just what the docs ask for, to copy or to follow in that way."""
+        grants = [f"SELECT ON {self.name}.*"]
+        if capture == "watermark":
+            grants.append("PROCESS ON *.*")
+        if capture == "log":
+            grants.append(self.log_grant)
+        return self.user(*grants)[1]
+
+    def writer(self):
+        """The URL of a login with just what the docs ask for in a target."""
+        return self.user(f"{WRITER_PRIVILEGES} ON {self.name}.*")[1]
+
+    def rds_housekeeping(self):
+        """What RDS logs as statements every few minutes, whatever `binlog_format` is."""
+        self.run(
+            "SET sql_log_bin = 0",
+            "CREATE TABLE IF NOT EXISTS mysql.rds_heartbeat2 (id int PRIMARY KEY, value bigint)",
+            "CREATE TABLE IF NOT EXISTS mysql.rds_sysinfo (name char(25) PRIMARY KEY, value text)",
+            "SET sql_log_bin = 1, binlog_format = STATEMENT",
+            "INSERT INTO mysql.rds_heartbeat2(id, value) values (1,1483041015005)"
+            " ON DUPLICATE KEY UPDATE value = 1483041015005",
+            "DELETE FROM mysql.rds_sysinfo where name = 'innodb_txn_key'",
+            "INSERT INTO mysql.rds_sysinfo(name, value)"
+            " values ('innodb_txn_key','Thu Dec 29 19:50:15 UTC 2016')",
+        )
+
     def cut_connections(self):
         others = self.run(
             "SELECT id FROM information_schema.processlist"
@@ -217,6 +319,13 @@ def mariadb_server(shared_servers, newer):
 def own_mariadb_server(newer):
     """For tests that restart it."""
     yield from started(mysql_server_class(newer))
+
+
+@pytest.fixture
+def managed(mariadb_server):
+    """`managed("azure")` gives the shared server one of the PROFILES until the test ends."""
+    with ExitStack() as undo:
+        yield lambda name: undo.enter_context(mariadb_server.set_globally(**PROFILES[name]))
 
 
 @pytest.fixture
