@@ -57,6 +57,10 @@ class Declined(Failed):
     """The target will not have a key, index or constraint. The rows are none the worse for that."""
 
 
+class Hidden(Failed):
+    """The source does not show us something, such as its open transactions. That is not absence."""
+
+
 class LoginFailed(Failed):
     def __init__(self, role: str, message: str) -> None:
         super().__init__(

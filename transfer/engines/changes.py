@@ -1,6 +1,7 @@
 """What a feed has named in one round. Keys spill to disk, so a transaction may be of any size."""
 
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import groupby
@@ -35,6 +36,8 @@ class Changes:
         """A condition for each table that has only gained rows: it is met by just those."""
         self.rewritten: dict[TableName, str] = {}
         """A condition for each table whose rows that meet it are to replace those of their keys."""
+        self.gone = Counter[TableName]()
+        """By table, how many of its named keys may have no row. If more have none, a lookup is wrong."""
         self.unprepared = False
         """Set if `Feed.prepare` would make later rounds cheaper."""
         self.transactions, self.last_transaction = 0, ""
@@ -45,9 +48,13 @@ class Changes:
         self._database: embedded.Database | None = None
         self._spilled: dict[TableName, str] = {}
 
-    def add(self, table: TableName, keys: list[Key]) -> None:
-        """Old keys and new ones alike."""
+    def add(self, table: TableName, keys: list[Key], gone: int | None = None) -> None:
+        """Old keys and new ones alike.
+
+        At most `gone` of them were deleted, changed to other keys, or are not yet in the view.
+        """
         if keys:
+            self.gone[table] += len(keys) if gone is None else gone
             self._held.setdefault(table, []).extend(keys)
             self._room -= len(keys)
         if self._room <= 0:

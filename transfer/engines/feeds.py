@@ -101,13 +101,20 @@ class Marked(Protocol):
     """A view that can be followed by a watermark column."""
 
     def highest(self, table: Table, column: str) -> str | None:
-        """As text that only the source parses. It may be rounded down, but never up."""
+        """As text that only the source parses. It may be rounded down, but never up.
+
+        Dates and times that are later than the source's clock are passed over: one stray row would
+        otherwise carry the mark past every real change.
+        """
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
         """A condition for `Table.where`: the column is at or past the mark, or NULL."""
 
     def open_transactions(self) -> frozenset[str] | None:
-        """Other clients' that are open now, or None where the engine does not show them."""
+        """Other clients' that are open now, or None for an engine that has no way to list them.
+
+        Raises `Hidden` if the login may not see them, or if they are on a replica's primary.
+        """
 
 
 @runtime_checkable
@@ -115,4 +122,7 @@ class Watched(Protocol):
     """A view that can see writes which have not committed yet."""
 
     def writers(self) -> list[str]:
-        """Each open transaction that has written to the view's tables, in words."""
+        """Each open transaction that has written to the view's tables, in words.
+
+        Raises `Hidden`, as `Marked.open_transactions` does.
+        """

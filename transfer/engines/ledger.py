@@ -20,7 +20,6 @@ from transfer.safety.evidence import SourceEvidence
 from transfer.safety.reasons import already_running
 
 FORMAT = 2
-"""2 adds the table of feeds, which only a run with a feed makes. A ledger of 1 is read as it is."""
 
 _TABLES = {
     "_transfer_runs": """

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 
 from transfer.engines.books import Claim
 from transfer.engines.ledger import Ledger
@@ -11,6 +10,7 @@ from transfer.engines.protocols import Existing, OwnTypes, RawWriter, Session, S
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.job.patterns import entry_for
 from transfer.job.settings import Settings
+from transfer.model.blueprint import blueprint
 from transfer.model.plan import Fit, TablePlan, Tally
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Table, TableName
@@ -130,12 +130,8 @@ def _add(
     created = not present or bool(claim and claim.plan.created)
     if claim and claim.run != context.run:
         result.supersedes.append(claim)
-    blueprint = sha256(repr(structure.definition).encode()).hexdigest()
-    if (
-        present
-        and claim
-        and _must_be_remade(context, session, source, present, claim.plan, blueprint)
-    ):
+    digest = blueprint(structure)
+    if present and claim and _must_be_remade(context, session, source, present, claim.plan, digest):
         result.drop.append(name)
         present = None
     fitted = fit_to(context, session, source, name, present)
@@ -146,7 +142,7 @@ def _add(
     cut = source if shown.issuperset(source.key) else replace(source, key=())
     split = view.split(cut, size, chunk_rows(context.job.settings, size))
     table = TablePlan(
-        first + len(result.tables), source, fitted, split, size, created, blueprint=blueprint
+        first + len(result.tables), source, fitted, split, size, created, blueprint=digest
     )
     if fitted.shaped.where:
         _try_filter(view, table)
@@ -238,12 +234,12 @@ def _must_be_remade(
     source: Table,
     present: Existing,
     before: TablePlan,
-    blueprint: str,
+    digest: str,
 ) -> bool:
     """A table of our own making is kept, with the user's indexes and grants, while it will do."""
     if not before.created:
         return False
-    if before.blueprint != blueprint:
+    if before.blueprint != digest:
         return True
     try:
         kept = fit_to(context, session, source, present.table.name, present)

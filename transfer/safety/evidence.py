@@ -20,16 +20,22 @@ class TableEvidence:
     """The last-update timestamp, where the engine keeps one."""
     details: str = ""
     """A digest of what `shape` leaves out: which columns allow NULL, and what their types hold."""
+    identifier: str = ""
+    """The engine's own, which tells the table from another that takes its name."""
+    overtaken: bool = False
+    """A round has since written rows from a later view, so this evidence proves nothing of them."""
 
     @property
     def form(self) -> object:
         return self.name, self.shape, self.key, self.details
 
     @classmethod
-    def of(cls, table: Table, layout: str = "", updated: str | None = None) -> "TableEvidence":
+    def of(
+        cls, table: Table, layout: str = "", updated: str | None = None, identifier: str = ""
+    ) -> "TableEvidence":
         details = repr([(c.nullable, c.parts, c.definitions) for c in table.columns])
         digest = sha256(details.encode()).hexdigest()[:16]
-        return cls(table.name, table.shape, table.key, layout, updated, digest)
+        return cls(table.name, table.shape, table.key, layout, updated, digest, identifier)
 
 
 @dataclass(frozen=True)
