@@ -1,11 +1,89 @@
-"""Which engine a database file belongs to."""
+"""Looking at a database file without dropping the locks that this process has on it.
 
+A process loses all its POSIX locks on a file when it closes any descriptor of that file, and two
+libraries in one process cannot see each other's locks. So each file is opened here by one library at
+a time, and everything else is done to it by a child process.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from transfer.errors import Blocked, Failed
+from transfer.job import file_errand
+
+_holders: list[tuple[Path, object]] = []
+_holders_lock = Lock()
+
+
+def in_child(errand: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function of `file_errand` in another process. Any failure is an `OSError`."""
+    command = [sys.executable, "-I", "-S", file_errand.__file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        assert child.stdin and child.stdout
+        child.stdin.write(json.dumps([errand.__name__, *arguments]).encode() + b"\n")
+        child.stdin.flush()
+        answer = json.loads(child.stdout.read() or '{"error": "a child process was killed"}')
+    if "error" in answer:
+        raise OSError(answer["error"])
+    return answer["result"]
 
 
 def engine_of(path: Path) -> str | None:
     if not path.is_file():
         return None
-    with path.open("rb") as file:
-        header = file.read(16)
+    try:
+        header = bytes.fromhex(in_child(file_errand.header, str(path)))
+    except OSError as error:
+        raise Failed(f"Cannot read {path}", said=str(error)) from None
     return "sqlite" if header == b"SQLite format 3\0" else "duckdb" if b"DUCK" in header else None
+
+
+class OpenHere(Blocked):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is in use elsewhere in this process, whose locks would not keep the two apart.",
+            "Close it there, or run the job in a process of its own.",
+        )
+
+
+@contextmanager
+def held(path: Path, library: object) -> Iterator[None]:
+    """To be entered for as long as `library` has the file open. It may open it many times.
+
+    Raises `OpenHere` if anything else in this process, such as the caller of the API, has locked it.
+    """
+    with _holders_lock:
+        # Under a second name, a file would get a second log.
+        holders = {holder for holder in _holders if _is_same_file(holder[0], path)}
+        if holders - {(path, library)} or (not holders and _is_locked_here(path)):
+            raise OpenHere(path)
+        _holders.append((path, library))
+    try:
+        yield
+    finally:
+        with _holders_lock:
+            _holders.remove((path, library))
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    with suppress(OSError):
+        return one == other or one.samefile(other)
+    return False
+
+
+def _is_locked_here(path: Path) -> bool:
+    """Windows has no /dev/fd, and needs none: its locks belong to a handle."""
+    with suppress(OSError):
+        file = path.stat()
+        for descriptor in Path("/dev/fd").iterdir():
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(int(descriptor.name)), file):
+                    return bool(in_child(file_errand.is_locked, str(path)))
+    return False

@@ -1,7 +1,8 @@
 """Opening a DuckDB file and reading its tables, as a source or as a target."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -14,7 +15,7 @@ from transfer.engines.dialect import qualified, quote
 from transfer.engines.duckdb.memory import Memory
 from transfer.engines.protocols import BATCH_BYTES, Batches, Options
 from transfer.errors import Blocked, Failed
-from transfer.job.database_files import engine_of
+from transfer.job.database_files import engine_of, held
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
@@ -35,6 +36,7 @@ class Connection:
         self.database, self.what, self._most = database, what, most
         self.memory = Memory(database, users, most)
         self._listings: dict[str, Listing] = {}
+        self._cleanup = ExitStack()
         # Whatever is printed as text must not depend on this machine's zone.
         self.execute("SET TimeZone = 'UTC'")
         self.catalog: str = self.execute("SELECT current_database()")[0][0]
@@ -42,9 +44,8 @@ class Connection:
     @classmethod
     def open(cls, role: str, path: Path, write: bool, options: Options, users: int) -> "Connection":
         """`users` is how many connections share the file's memory, this one included."""
-        # DuckDB would open some other kinds of file through an extension, and write to them.
-        if path.exists() and engine_of(path) != "duckdb":
-            raise Failed(f"The {role} {path} is not a DuckDB file.")
+        if path.exists():
+            _check_kind(role, path, path.stat().st_ino)
         settings = {
             # Merging row groups would gather wide rows that were written apart to keep memory low.
             "max_vacuum_tasks": "0",
@@ -53,25 +54,30 @@ class Connection:
             "storage_compatibility_version": "v1.2.0",
         }
         what = f"the {role} {path}"
-        with embedded.explained(what):
+        with embedded.explained(what), ExitStack() as on_error:
+            # DuckDB shares an open file only between connections that have the same settings.
+            on_error.enter_context(held(path, (write, settings["temp_directory"])))
             if write and not path.exists():
                 _create(path, settings)
             try:
-                connection = cls(
-                    embedded.open_database(str(path), not write, **settings),
-                    what,
-                    users,
-                    options.budget.embedded,
-                )
+                database = embedded.open_database(str(path), not write, **settings)
             except duckdb.IOException as error:
                 if "lock" not in str(error).replace(str(path), ""):
                     raise
                 holder = str(error).partition(" is held in ")[2].partition(". ")[0]
                 message = f"The {role} {path} is open in {holder or 'another process'}."
                 raise Blocked(message, "Close it there and try again.") from None
+            on_error.callback(database.close)
+            connection = cls(database, what, users, options.budget.embedded)
+            connection._cleanup = on_error.pop_all()
         # Only now, since replaying the log after a crash needs as much room as writing it did.
         connection.memory.settle(checkpoint=write and users == 1)
         return connection
+
+    def close(self) -> None:
+        # All is committed. If the closing checkpoint fails, the next open replays the log.
+        with suppress(duckdb.Error), self._cleanup:
+            self.database.close()
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if not sql.lstrip().startswith(_OF_ROWS):
@@ -138,6 +144,13 @@ class Connection:
                 *arrays, flags = batch.columns
                 values.raise_flagged(table, arrays, flags, values.INTERVAL_TOO_LONG)
                 yield values.conform(table, arrays)
+
+
+@lru_cache
+def _check_kind(role: str, path: Path, inode: int) -> None:
+    """DuckDB would open some other kinds of file through an extension, and write to them."""
+    if engine_of(path) != "duckdb":
+        raise Failed(f"The {role} {path} is not a DuckDB file.")
 
 
 def _create(path: Path, settings: dict[str, str]) -> None:

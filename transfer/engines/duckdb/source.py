@@ -39,7 +39,7 @@ class DuckdbSource:
             connection = Connection.open(
                 "source", self._path, False, self._options, self._options.workers + 1
             )
-            on_error.enter_context(closing(connection.database))
+            on_error.enter_context(closing(connection))
             view = DuckdbView(connection, str(self._path), choose)
             on_error.pop_all()
         return view
@@ -104,7 +104,7 @@ class DuckdbView:
         return True
 
     def close(self) -> None:
-        self._connection.database.close()
+        self._connection.close()
 
 
 class DuckdbReader:

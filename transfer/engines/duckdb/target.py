@@ -93,7 +93,7 @@ class DuckdbTarget:
             with embedded.explained(connection.what):
                 connection.database.commit()
 
-        with closing(connection.database):
+        with closing(connection):
             yield run
 
     def evict(self, run: str) -> None:
@@ -225,6 +225,4 @@ class DuckdbSession(SqlTables):
 
     def close(self) -> None:
         self.closed = True
-        # All is committed. If the closing checkpoint fails, the next open replays the log.
-        with suppress(duckdb.Error):
-            self._database.close()
+        self._connection.close()

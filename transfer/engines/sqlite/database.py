@@ -1,8 +1,7 @@
 """A SQLite file through ADBC, as a source or as a target."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from transfer.engines.dialect import quote
 from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.engines.sqlite import types
 from transfer.errors import Blocked, Failed, ViewLost
+from transfer.job.database_files import held
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
@@ -31,7 +31,7 @@ def qualified(name: TableName) -> str:
 def explained(path: Path, role: str = "source") -> Iterator[None]:
     try:
         yield
-    except (dbapi.Error, sqlite3.Error, OSError, pa.ArrowException, UnicodeError) as error:
+    except (dbapi.Error, OSError, pa.ArrowException, UnicodeError) as error:
         message = " ".join(str(error).partition("\nquery:")[0].split()).rpartition("] ")[2]
         if "database is locked" in message:
             remedy = "Try again when it has finished, or raise --lock-timeout."
@@ -56,9 +56,12 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
 class Connection:
     def __init__(self, path: Path, mode: str, lock_timeout: int, role: str = "source") -> None:
         self.path, self._role = path, role
-        with self._explained():
+        with ExitStack() as on_error, self._explained():
+            on_error.enter_context(held(path, "adbc"))
             self._connection = dbapi.connect(f"{path.as_uri()}?mode={mode}", autocommit=True)
-        self.script(f"PRAGMA busy_timeout = {lock_timeout * 1000}")
+            on_error.callback(self._connection.close)
+            self.script(f"PRAGMA busy_timeout = {lock_timeout * 1000}")
+            self._cleanup = on_error.pop_all()
 
     def _explained(self) -> AbstractContextManager[None]:
         return explained(self.path, self._role)
@@ -124,7 +127,7 @@ class Connection:
 
     def close(self) -> None:
         with suppress(dbapi.Error):
-            self._connection.close()
+            self._cleanup.close()
 
 
 def groups(columns: Sequence[Column]) -> list[Sequence[Column]]:

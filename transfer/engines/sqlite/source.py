@@ -1,8 +1,7 @@
 """SQLite as a source: one connection, in one transaction, feeds every worker."""
 
 import re
-import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,6 +14,8 @@ from transfer.engines.splitting import even_bounds, walk_bounds
 from transfer.engines.sqlite import structure, types
 from transfer.engines.sqlite.database import Connection, explained, groups, qualified, width
 from transfer.errors import Failed
+from transfer.job import file_errand
+from transfer.job.database_files import OpenHere, in_child
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
@@ -41,32 +42,30 @@ class SqliteSource:
         if not self._path.is_file():
             raise Failed(f"The source file {self._path} does not exist.")
         with ExitStack() as cleanup, explained(self._path):
-            path = self._path
-            if locking is Locking.SNAPSHOT and (copy := self._copy_unless_wal(cleanup)):
-                path = copy
-            mode = "rw" if locking is Locking.UPDATE_LOCK else "ro"
-            connection = Connection(path, mode, self._options.lock_timeout)
+            connection = self._connect(locking, cleanup)
             cleanup.callback(connection.close)
             if locking is not Locking.NO_LOCK:
-                connection.script("BEGIN IMMEDIATE" if mode == "rw" else "BEGIN")
+                connection.script("BEGIN IMMEDIATE" if locking is Locking.UPDATE_LOCK else "BEGIN")
             view = SqliteView(self._path, connection, choose)
             view.cleanup = cleanup.pop_all()
         return view
 
-    def _copy_unless_wal(self, cleanup: ExitStack) -> Path | None:
-        """Outside WAL mode a reader blocks writers, so the snapshot is a private copy of the file."""
-        uri, timeout = f"{self._path.as_uri()}?mode=ro", self._options.lock_timeout
-        with closing(sqlite3.connect(uri, uri=True, timeout=timeout)) as original:
-            original.execute("BEGIN")
-            original.execute("SELECT count(*) FROM sqlite_master").fetchall()
-            if original.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
-                return None
-            path = self._options.scratch / f"snapshot-{uuid4().hex}.sqlite"
-            cleanup.callback(path.unlink, missing_ok=True)
-            with explained(path), closing(sqlite3.connect(path)) as copy:
-                copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-                original.backup(copy)
-        return path
+    def _connect(self, locking: Locking, cleanup: ExitStack) -> Connection:
+        """To the file itself, or to a private copy of it where a reader would be in the way."""
+        timeout = self._options.lock_timeout
+        if locking is Locking.UPDATE_LOCK:
+            return Connection(self._path, "rw", timeout)
+        with suppress(OpenHere), ExitStack() as unless_kept:
+            connection = Connection(self._path, "ro", timeout)
+            unless_kept.callback(connection.close)
+            # Outside WAL mode a reader blocks writers.
+            if locking is Locking.NO_LOCK or connection.query("PRAGMA journal_mode") == [("wal",)]:
+                unless_kept.pop_all()
+                return connection
+        copy = self._options.scratch / f"snapshot-{uuid4().hex}.sqlite"
+        cleanup.callback(copy.unlink, missing_ok=True)
+        in_child(file_errand.copy_sqlite, f"{self._path.as_uri()}?mode=ro", str(copy), timeout)
+        return Connection(copy, "ro", timeout)
 
 
 class SqliteView:

@@ -1,9 +1,8 @@
 """SQLite as a target. It has one writer at a time, which is also what makes the epoch check safe."""
 
 import re
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from threading import Lock
 from typing import Any
@@ -17,6 +16,8 @@ from transfer.engines.sql_tables import SqlTables
 from transfer.engines.sqlite.builder import SqliteBuilder
 from transfer.engines.sqlite.database import Connection, explained, qualified
 from transfer.errors import Failed, TransferError
+from transfer.job import file_errand
+from transfer.job.database_files import in_child
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
 from transfer.model.tables import Column, Table, TableName
@@ -104,18 +105,13 @@ class SqliteTarget:
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
-        # The standard library's driver, since it alone takes a whole script.
-        with (
-            explained(self._path, "target"),
-            closing(sqlite3.connect(self._path, self._options.lock_timeout)) as connection,
-        ):
+        def run(text: str) -> None:
+            # Only the standard library's driver takes a whole script, and it is another library.
+            timeout = self._options.lock_timeout
+            with explained(self._path, "target"):
+                in_child(file_errand.run_sqlite_script, str(self._path), text, timeout)
 
-            def run(text: str) -> None:
-                with explained(self._path, "target"):
-                    connection.executescript(text)
-                    connection.commit()
-
-            yield run
+        yield run
 
     def evict(self, run: str) -> None:
         """A runner frozen in mid-transaction keeps the file's lock, and so cannot be replaced."""

@@ -1,0 +1,66 @@
+"""A program of its own, which does to a database file what the runner must not do itself.
+
+See `database_files`. It reads one request from its input, and prints one answer. Both are JSON.
+"""
+
+import json
+import os
+import signal
+import sys
+from contextlib import closing
+from pathlib import Path
+from threading import Thread
+
+
+def header(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return file.read(16).hex()
+
+
+def is_locked(path: str) -> bool:
+    """`os.lockf` could test for a lock without taking one, but it overlooks those of readers."""
+    import fcntl
+
+    with Path(path).open("r+b") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
+
+
+def copy_sqlite(uri: str, path: str, timeout: int) -> None:
+    import sqlite3
+
+    with closing(sqlite3.connect(uri, uri=True, timeout=timeout)) as original:
+        original.execute("BEGIN")
+        original.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        with closing(sqlite3.connect(path)) as copy:
+            copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            original.backup(copy)
+            copy.execute("PRAGMA journal_mode = OFF")
+
+
+def run_sqlite_script(path: str, text: str, timeout: int) -> None:
+    import sqlite3
+
+    with closing(sqlite3.connect(path, timeout)) as connection:
+        connection.executescript(text)
+        connection.commit()
+
+
+def _end_with_the_runner() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    # Ctrl-C reaches the whole group, and the runner decides what it means.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    name, *arguments = json.loads(sys.stdin.readline())
+    Thread(target=_end_with_the_runner, daemon=True).start()
+    try:
+        answer = {"result": globals()[name](*arguments)}
+    except Exception as error:
+        answer = {"error": str(error)}
+    print(json.dumps(answer))
