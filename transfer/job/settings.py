@@ -267,6 +267,14 @@ class Settings(BaseModel):
         )
 
     @property
+    def hides(self) -> bool:
+        """Whether the job may keep values from the target, so that none may be put on record.
+
+        Only the source can tell whether a computed column replaces one, so each counts here.
+        """
+        return any(entry.compute or entry.drop or entry.columns for entry in self.map.values())
+
+    @property
     def names_asked_for(self) -> set[str]:
         return {
             name for entry in self.map.values() for name in (entry.to or "", *entry.rename.values())
