@@ -1,21 +1,19 @@
 """`transfer demo`: the real commands, run one after another on a throwaway shop."""
 
-import json
 import os
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TextIO
 
 from transfer.cli.terminal import err, out, plain, print_json, warn
 from transfer.demo.shop import change_prices, make_shop
 from transfer.errors import Exit, Failed
 
-_START = "start {0} --from shop.sqlite --to {0}.duckdb --max-rows-per-second 60000"
-_PATIENCE_SECONDS = 60
+_START = "start {0} --from shop.sqlite --to {0}.duckdb --workers 1 --max-rows-per-second 60000"
+# The kill comes after a number of chunks and not of seconds, so a busy machine tells the same story.
+_KILL = "after-commit:6"
 
 
 class _Demo:
@@ -31,41 +29,26 @@ class _Demo:
     def echo(self, command: str) -> None:
         self._console.print(plain(f"$ {command}", "bold"))
 
-    def _spawn(self, command: str, output: int | TextIO) -> "subprocess.Popen[bytes]":
-        line = [sys.executable, "-m", "transfer", *shlex.split(command)]
-        quiet = subprocess.DEVNULL if output == subprocess.PIPE else None
-        return subprocess.Popen(
-            line, cwd=self.folder, env=self._environment, stdout=output, stderr=quiet
-        )
-
-    def _begin(self, command: str) -> "subprocess.Popen[bytes]":
-        self.echo(f"transfer {command}")
+    def _run(self, command: str, failpoint: str = "") -> int:
+        setting = {"TRANSFER_FAILPOINT": failpoint} if failpoint else {}
+        self.echo(" ".join([*(f"{k}={v}" for k, v in setting.items()), "transfer", command]))
         self._output.flush()
-        return self._spawn(command, self._output)
+        line = [sys.executable, "-m", "transfer", *shlex.split(command)]
+        environment = self._environment | setting
+        code = subprocess.call(line, cwd=self.folder, env=environment, stdout=self._output)
+        self.steps.append({"command": command, "exit_code": code})
+        return code
 
     def run(self, command: str, expected: Exit = Exit.DONE) -> None:
-        code = self._begin(command).wait()
-        self.steps.append({"command": command, "exit_code": code})
-        if code != expected:
+        if (code := self._run(command)) != expected:
             raise Failed(f"The demo expected exit code {expected.value}, not {code}.")
 
-    def run_and_kill(self, command: str, job: str, past_rows: int) -> None:
-        runner = self._begin(command)
-        try:
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-            while self._rows(job) < past_rows:
-                if runner.poll() is not None or time.monotonic() > deadline:
-                    raise Failed("The demo's copy did not get as far as the kill.")
-        finally:
-            runner.kill()
-            self.steps.append({"command": command, "exit_code": runner.wait()})
-            err.show_cursor()
-        self._console.print()
-        self.echo(f"kill -9 {runner.pid}")
-
-    def _rows(self, job: str) -> int:
-        report = self._spawn(f"status {job} --json", subprocess.PIPE).communicate()[0]
-        return int(json.loads(report or "{}").get("rows", 0))
+    def run_and_kill(self, command: str) -> None:
+        code = self._run(command, _KILL)
+        err.show_cursor()
+        if code in list(Exit):
+            raise Failed(f"The demo's copy ended with exit code {code} before it was killed.")
+        self._console.print(plain("\nKilled"))
 
 
 def show_demo(as_json: bool) -> Exit:
@@ -85,15 +68,15 @@ def show_demo(as_json: bool) -> Exit:
 def _story(demo: _Demo) -> None:
     shop = demo.folder / "shop.sqlite"
     rows = make_shop(shop)
-    demo.narrate(f"1. Copy a SQLite shop of {rows:,} rows to DuckDB, slowly, and kill the copy.")
-    demo.run_and_kill(_START.format("shop"), "shop", rows // 5)
+    demo.narrate(f"1. Copy a SQLite shop of {rows:,} rows to DuckDB, slowly, and kill -9 the copy.")
+    demo.run_and_kill(_START.format("shop"))
     demo.run("status shop")
     demo.narrate("2. Resume. It first proves that the rows already copied are still right.")
     demo.run("resume shop --max-rows-per-second 0")
     demo.narrate("3. Compare every row.")
     demo.run("verify shop")
     demo.narrate("4. Start again and kill it again. This time the shop changes before the resume.")
-    demo.run_and_kill(_START.format("again"), "again", rows // 5)
+    demo.run_and_kill(_START.format("again"))
     demo.echo(f"sqlite3 shop.sqlite {shlex.quote(change_prices(shop))}")
     demo.run("resume again", Exit.REFUSED)
     demo.narrate("5. Going on would have left stale rows. Repair copies just those, then goes on.")
