@@ -38,6 +38,8 @@ class Changes:
         """A condition for each table whose rows that meet it are to replace those of their keys."""
         self.gone = Counter[TableName]()
         """By table, how many of its named keys may have no row. If more have none, a lookup is wrong."""
+        self.distinct = Counter[TableName]()
+        """By table, how many keys `keys` gave when it was last run to its end."""
         self.unprepared = False
         """Set if `Feed.prepare` would make later rounds cheaper."""
         self.transactions, self.last_transaction = 0, ""
@@ -83,6 +85,12 @@ class Changes:
 
     def keys(self, table: TableName) -> Iterator[Keys]:
         """Each once, and whole numbers in order, so that a batch lies close together in an index."""
+        self.distinct[table] = 0
+        for batch in self._batches(table):
+            self.distinct[table] += len(batch)
+            yield batch
+
+    def _batches(self, table: TableName) -> Iterator[Keys]:
         if self._database:
             self._sort_to_files()
         if table in self._spilled:

@@ -1,6 +1,7 @@
 """What engines report and the verdict weighs."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 
@@ -57,11 +58,25 @@ class SourceEvidence:
     """For the report: what the database has beside its tables, such as "view totals"."""
     database: str | None = None
     """Stands in for `identity` under a log feed that itself tells a replica from another server."""
+    lineage: str | None = None
+    """How `identity` ends on each replica, if the source is one of a group that `database` names."""
+
+    def continues(self, identity: str, database: str | None) -> bool:
+        """Whether this is the source that was recorded so, or a replica that took over from it."""
+        if identity == self.identity:
+            return True
+        if self.lineage is None:
+            return False
+        return database == self.database if database else identity.endswith(self.lineage)
 
     @property
     def outline(self) -> object:
         """Equal for two views of one database whose tables have the same columns and keys."""
         return self.identity, [table.form for table in self.tables]
+
+    def overtaken_for(self, names: Collection[TableName]) -> "SourceEvidence":
+        tables = (replace(t, overtaken=True) if t.name in names else t for t in self.tables)
+        return replace(self, tables=tuple(tables))
 
     @cached_property
     def _by_name(self) -> dict[TableName, TableEvidence]:

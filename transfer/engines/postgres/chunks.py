@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from transfer.engines.dialect import quote
+from transfer.engines.dialect import qualified, quote
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, literal
+from transfer.engines.postgres.renames import still_named
 from transfer.engines.splitting import even_bounds
 from transfer.errors import Failed
 from transfer.model.limits import MOST_ROW_BYTES
@@ -52,15 +53,23 @@ def storage(connection: Connection, relations: Collection[Relation]) -> dict[Tab
     return {relation.table.name: total(relation) for relation in relations}
 
 
-def rows_of(relation: Relation, spans: Sequence[Span], where: str | None = None) -> str:
-    """What follows FROM. It always ends in a condition, so that more can be added with AND."""
+def rows_of(
+    relation: Relation, spans: Sequence[Span], where: str | None = None, name: str | None = None
+) -> str:
+    """What follows FROM. It always ends in a condition, so that more can be added with AND.
+
+    `name` is the table's, if that has changed since the snapshot.
+    """
+    name = name or qualified(relation.table.name)
+    rows = f"ONLY {name}" if relation.kind == "r" else name
+    rows += f" WHERE {still_named(relation, name)}"
     either = " OR ".join(_condition(relation, span) for span in spans)
     either = f"({either}) AND {where}" if where else either
     if relation.kind != "p":
-        return f"{relation.sql} WHERE ({either})"
+        return f"{rows} AND ({either})"
     # ATTACH PARTITION is not held off by our lock, and would bring rows that the snapshot can see.
     leaves = ",".join(map(str, relation.leaves))
-    return f"{relation.sql} WHERE ({either}) AND tableoid = ANY('{{{leaves}}}')"
+    return f"{rows} AND ({either}) AND tableoid = ANY('{{{leaves}}}')"
 
 
 def _condition(relation: Relation, span: Span) -> str:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from transfer.engines.changes import Changes
 from transfer.engines.dialect import qualified, quote
 from transfer.engines.feeds import Reached, Survey
-from transfer.engines.postgres import catalog, growth, publication, slot
+from transfer.engines.postgres import catalog, growth, publication, renames, slot
 from transfer.engines.postgres.connection import Connection, Server
 from transfer.engines.postgres.growth import Mark, Snapshot
 from transfer.engines.postgres.pgoutput import Stamp, Wanted
@@ -37,6 +37,8 @@ class Published:
     leaves: dict[str, str]
     horizon: int = 0
     """While a transaction below this is open, it may have written before the table was published."""
+    names: str = ""
+    """A digest of the names that its values could print."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class PostgresFeed:
         safe = [standing for standing in standings if not standing.unsafe]
         if not (found or (may_create and all(standing.owned for standing in safe))):
             listed = f" FOR TABLE {publication.listing(safe)}" if safe else ""
+            listed += publication.options(self._connection)
             unmet.append(
                 Failed(
                     f"{user} may not publish the tables: that takes their owner, with CREATE on {database}.",
@@ -111,6 +114,7 @@ class PostgresFeed:
             if not publication.find(connection, self._given, self._given):
                 connection.execute(f"CREATE PUBLICATION {self._name}")
         if publication.find(connection, self._name, self._name):
+            publication.publish_generated(connection, self._name)
             names = [name for name in choose(catalog.table_names(connection)) if not name.is_view]
             relations = list(catalog.relations(connection, names).values())
             standings = publication.standings(connection, relations, self._name)
@@ -170,11 +174,15 @@ class PostgresFeed:
         if not standing.membership:
             return "it is not published"
         place, horizon, why = qualified(table.name), 0, None
-        before = then and then.tables.get(place)
+        before, names = then and then.tables.get(place), ""
+        if kinds := renames.prints_names(table):
+            [(names,)] = view.connection.execute(renames.names_digest(kinds))
         if then and not (before and before.membership == standing.membership):
             horizon, why = self._horizon, "it is new or was altered"
         elif before and before.horizon:
             horizon, why = before.horizon, "it was published only lately"
+        elif before and before.names != names:
+            why = "an object that its values could name was made, dropped or renamed"
         elif before and not before.leaves.items() <= standing.leaves.items():
             why = "it was rewritten, or lost a partition"
         elif before and not all(
@@ -183,7 +191,8 @@ class PostgresFeed:
         ):
             why = "it gained a partition"
         waiting = horizon > Snapshot.of(view.evidence.transaction or "").xmin
-        now.tables[place] = Published(standing.membership, standing.leaves, horizon * waiting)
+        horizon = horizon if waiting else 0
+        now.tables[place] = Published(standing.membership, standing.leaves, horizon, names)
         return why
 
     def stirred(self) -> bool:

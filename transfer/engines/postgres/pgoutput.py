@@ -1,7 +1,7 @@
 """From pgoutput's messages to the keys that each transaction changed. No other value is looked at."""
 
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -33,6 +33,8 @@ class Transaction:
     stamp: Stamp
     keys: defaultdict[TableName, list[Key]] = field(default_factory=lambda: defaultdict(list))
     unnamed: dict[TableName, str] = field(default_factory=dict)
+    gone: Counter[TableName] = field(default_factory=Counter)
+    """How many of the keys are of deleted rows, or are the old keys of updated ones."""
     ended: bool = False
 
 
@@ -60,6 +62,8 @@ class Decoder:
                 )
                 if name and not (places and _add_keys(message, places, current.keys[name])):
                     current.unnamed[name] = "its changes came without their keys"
+                elif name and message[30] != _NEW:
+                    current.gone[name] += 1
                 if (count := count + 1) == _PART_MESSAGES:
                     yield current
                     current, count = Transaction(current.stamp), 0

@@ -12,10 +12,13 @@ _FIND = """
       AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
     ORDER BY pubname <> ?"""
 
-# From version 18, a generated column in the identity makes updates fail too.
+# From version 18, a generated column in the identity makes updates fail too, unless it is published.
+# A virtual one never is.
 _IDENTITY = """ARRAY(
     SELECT CASE WHEN attgenerated = '' THEN attname::text
-                WHEN current_setting('server_version_num')::int < 180000 THEN '' END
+                WHEN current_setting('server_version_num')::int < 180000 THEN ''
+                WHEN attgenerated = 's' AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
+                THEN attname::text END
     FROM pg_attribute WHERE attrelid = {0}.oid AND attnum > 0 AND NOT attisdropped
       AND ({0}.relreplident = 'f' AND {0}.relkind = 'r' OR attnum = ANY(ARRAY(
         SELECT unnest(indkey[:indnkeyatts - 1]) FROM pg_index
@@ -43,11 +46,15 @@ _LEAVES = f"""
            concat(relfilenode, ARRAY(
                SELECT xmin::text FROM pg_inherits
                WHERE inhrelid IN (SELECT relid FROM pg_partition_ancestors(l.oid)) ORDER BY inhrelid))
-    FROM pg_class l WHERE l.oid = ANY(?::oid[])"""
+    FROM pg_class l LEFT JOIN pg_publication p ON pubname = ? WHERE l.oid = ANY(?::oid[])"""
 
 _STRAYS = """
     SELECT prrelid::regclass::text FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
     WHERE pubname = ? AND prrelid <> ALL(?::oid[])"""
+
+_OMITS_GENERATED = """
+    SELECT 1 FROM pg_publication p WHERE pubname = ? AND to_jsonb(p) ->> 'pubgencols' = 'n'"""
+_GENERATED = "(publish_generated_columns = stored)"
 
 _NO_IDENTITY = "has no replica identity, so publishing it would make updates of it fail"
 
@@ -81,7 +88,7 @@ def standings(
     if not relations:
         return []
     all_leaves = [leaf for relation in relations for leaf in relation.leaves]
-    known = {oid: rest for oid, *rest in connection.execute(_LEAVES, [all_leaves])}
+    known = {oid: rest for oid, *rest in connection.execute(_LEAVES, [publication, all_leaves])}
     rows = connection.execute(_TABLES, [[r.oid for r in relations], publication])
     result = []
     for relation, (owned, listed, member, types, own) in zip(relations, rows, strict=True):
@@ -104,6 +111,18 @@ def standings(
             )
         )
     return result
+
+
+def options(connection: Connection) -> str:
+    """What CREATE PUBLICATION should end with on this server."""
+    [(version,)] = connection.execute("SELECT current_setting('server_version_num')::int")
+    return f" WITH {_GENERATED}" if version >= 180_000 else ""
+
+
+def publish_generated(connection: Connection, publication: str) -> None:
+    """Without this, a stored generated column that a table gains could make its updates fail."""
+    if connection.execute(_OMITS_GENERATED, [publication]):
+        connection.execute(f"ALTER PUBLICATION {quote(publication)} SET {_GENERATED}")
 
 
 def listing(tables: Sequence[Standing]) -> str:

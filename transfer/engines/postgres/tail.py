@@ -78,7 +78,7 @@ class Tail:
                     break
             elif not (self._awaited and lsn < self._origin):
                 for name, keys in found.keys.items():
-                    changes.add(name, keys)
+                    changes.add(name, keys, found.gone[name])
                 changes.compare |= found.unnamed
                 touched |= bool(found.keys or found.unnamed)
                 if found.ended and touched:

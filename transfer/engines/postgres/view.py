@@ -1,8 +1,8 @@
 """The chosen tables at one moment, and all that is asked about them."""
 
-import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from uuid import uuid4
@@ -12,18 +12,20 @@ import pyarrow as pa
 from transfer.engines import values
 from transfer.engines.changes import Keys
 from transfer.engines.dialect import quote
-from transfer.engines.postgres import chunks, structure
+from transfer.engines.postgres import chunks, renames, structure
 from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import IDENTITY, Connection, literal
 from transfer.engines.postgres.keys import among, as_rows
 from transfer.engines.postgres.snapshot import (
+    SAVEPOINT,
+    UNDO,
     PostgresReader,
     SharedSnapshot,
     invitations,
 )
 from transfer.engines.postgres.survey import surveyed
-from transfer.errors import TransferError
+from transfer.errors import Failed, Hidden, TransferError, about
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
@@ -48,14 +50,14 @@ _LAYOUTS = """
             -- A crash or a restore can hand out the same transaction IDs a second time.
             -- Recovery from a crash keeps the start time, but resets the statistics.
             extract(epoch FROM pg_postmaster_start_time()),
-            (SELECT timeline_id FROM pg_control_checkpoint()),
+            ?::int,
             (SELECT stats_reset FROM pg_stat_archiver))))))
     FROM unnest(?::oid[]) WITH ORDINALITY w (oid, position) ORDER BY position"""
 
 # A standby's position can step back when it restarts.
-_MOMENT = """
-    SELECT pg_current_snapshot()::text,
-           CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_flush_lsn() - '0/0')::int8 END"""
+_POSITION = "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8"
+_TIMELINE = "SELECT timeline_id FROM pg_control_checkpoint()"
+_MOMENT = "SELECT pg_current_snapshot()::text, pg_is_in_recovery()"
 
 # A transaction may have read the clock or a sequence before it has an ID, so all of them count.
 _OPEN = """
@@ -75,16 +77,26 @@ _NOW = {Kind.TIMESTAMPTZ: "now()", Kind.TIMESTAMP: _LOCAL, Kind.DATE: _LOCAL}
 
 class PostgresView(SharedSnapshot):
     def __init__(
-        self, connection: Connection, relations: dict[TableName, Relation], locking: Locking
+        self,
+        connection: Connection,
+        relations: dict[TableName, Relation],
+        locking: Locking,
+        refused: set[str],
     ) -> None:
+        """`refused` gathers the queries that this server does not answer, so that each is put once."""
         super().__init__(connection.server, None, relations)
-        self.connection = connection
+        self.connection, self._refused = connection, refused
+        if locking is not Locking.NO_LOCK:
+            self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
+            connection.execute(SAVEPOINT)
         identity, started = connection.execute(IDENTITY)[0]
-        snapshot, position = connection.execute(_MOMENT)[0]
-        self.place = identity if position is None else f"{identity}@{started}"
-        layouts = connection.execute(_LAYOUTS, [[r.oid for r in relations.values()]])
+        snapshot, self._standby = connection.execute(_MOMENT)[0]
+        self.place = identity if self._standby else f"{identity}@{started}"
+        position = None if self._standby else self._if_allowed(_POSITION)
+        timeline = self._if_allowed(_TIMELINE)
+        layouts = connection.execute(_LAYOUTS, [timeline, [r.oid for r in relations.values()]])
         tables = tuple(
-            TableEvidence.of(relation.table, layout)
+            TableEvidence.of(relation.table, layout, identifier=str(relation.oid))
             for relation, (layout,) in zip(relations.values(), layouts, strict=True)
         )
         others = structure.other_objects(connection, [r.oid for r in relations.values()])
@@ -92,8 +104,26 @@ class PostgresView(SharedSnapshot):
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
         self._open = ExitStack()
-        if locking is not Locking.NO_LOCK:
-            self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
+
+    def _if_allowed(self, query: str) -> int | None:
+        """Hosted servers withhold some functions. A restore then still shows, as a restart."""
+        if query not in self._refused:
+            try:
+                with self._recovering():
+                    return int(self.connection.execute(query)[0][0])
+            except Failed:
+                self._refused.add(query)
+        return None
+
+    @contextmanager
+    def _recovering(self) -> Iterator[None]:
+        """After an error the transaction would otherwise refuse every later statement."""
+        try:
+            yield
+        except Failed:
+            if self.is_snapshot:
+                self.connection.execute(UNDO)
+            raise
 
     @cached_property
     def _storage(self) -> dict[TableName, chunks.Storage]:
@@ -104,15 +134,18 @@ class PostgresView(SharedSnapshot):
         return structure.structures(self.connection, self.relations.values())
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        size = chunks.estimate(self.connection, self.relations[name], self._storage[name])
-        return surveyed(self.connection, self.relations[name], size), size
+        with about(str(name)), self._recovering():
+            size = chunks.estimate(self.connection, self.relations[name], self._storage[name])
+            return surveyed(self.connection, self.relations[name], size), size
 
     def structure(self, name: TableName) -> Structure:
         return self._structures[name]
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = replace(self.relations[table.name], table=table)
-        return chunks.split(self.connection, relation, self._storage[table.name], size, chunk_rows)
+        with about(str(table.name)), self._recovering():
+            stored = self._storage[table.name]
+            return chunks.split(self.connection, relation, stored, size, chunk_rows)
 
     def reader(self, raw: bool) -> PostgresReader:
         return PostgresReader(self, raw)
@@ -127,9 +160,7 @@ class PostgresView(SharedSnapshot):
             return False
         xmin = int(since.transaction.split(":")[0])
         elapsed = int(self.evidence.transaction.split(":")[1]) - xmin
-        # These print names from the catalogs, which can change under an untouched row.
-        opaque = any(re.search(r"\b(reg[a-z]+|aclitem)\b", c.parts or "") for c in table.columns)
-        if then.layout != now.layout or not 0 <= elapsed < 2**30 or opaque:
+        if then.layout != now.layout or not 0 <= elapsed < 2**30 or renames.prints_names(table):
             return False
         if elapsed == 0:
             return True  # Nothing on the whole server has written since.
@@ -167,8 +198,9 @@ class PostgresView(SharedSnapshot):
     def highest(self, table: Table, column: str) -> str | None:
         # A stray date in the future must not carry the mark past every real change.
         kind, name = table.column(column).type.kind, quote(column)
-        sane = f"WHERE {name} <= {_NOW[kind]}" if kind in _NOW else ""
-        query = f"SELECT max({name})::text FROM {self.relations[table.name].sql} {sane}"
+        sane = f"{name} <= {_NOW[kind]}" if kind in _NOW else None
+        rows = chunks.rows_of(self.relations[table.name], [Span()], sane)
+        query = f"SELECT max({name})::text FROM {rows}"
         mark: str | None = self.connection.execute(query)[0][0]
         return mark
 
@@ -176,11 +208,20 @@ class PostgresView(SharedSnapshot):
         return f"({quote(column)} >= {literal(mark)} OR {quote(column)} IS NULL)"
 
     def open_transactions(self) -> frozenset[str]:
+        self._require_primary()
         return frozenset(each for (each,) in self.connection.execute(_OPEN))
 
     def writers(self) -> list[str]:
+        self._require_primary()
         leaves = [leaf for relation in self.relations.values() for leaf in relation.leaves]
         return [writer for (writer,) in self.connection.execute(_WRITERS, [leaves])]
+
+    def _require_primary(self) -> None:
+        if self._standby:
+            raise Hidden(
+                "The source is a standby, which does not show the transactions open on its primary.",
+                "Give the primary as the job's source.",
+            )
 
     def alive(self) -> bool:
         try:

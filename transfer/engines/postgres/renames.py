@@ -1,0 +1,83 @@
+"""Changes to the catalogs that get under a snapshot, since they take no lock on its tables.
+
+The server looks names up, and prints labels, by the catalogs as they are now. Only a query of the
+catalogs' own tables shows them as the snapshot does.
+"""
+
+import re
+
+from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.connection import literal
+from transfer.model.tables import Table
+
+_CATALOGS = {
+    "regclass": "(oid, relname, relnamespace) FROM pg_class WHERE relpersistence <> 't'",
+    "regcollation": "(oid, collname, collnamespace) FROM pg_collation",
+    "regconfig": "(oid, cfgname, cfgnamespace) FROM pg_ts_config",
+    "regdictionary": "(oid, dictname, dictnamespace) FROM pg_ts_dict",
+    "regnamespace": "(oid, nspname) FROM pg_namespace WHERE nspname !~ '^pg_'",
+    "regtype": "(oid, typname, typnamespace) FROM pg_type",
+    **dict.fromkeys(("regoper", "regoperator"), "(oid, oprname, oprnamespace) FROM pg_operator"),
+    **dict.fromkeys(("regproc", "regprocedure"), "(oid, proname, pronamespace) FROM pg_proc"),
+    **dict.fromkeys(("regrole", "aclitem"), "(oid, rolname) FROM pg_roles"),
+}
+_PRINTS_A_NAME = re.compile(rf"\b({'|'.join(_CATALOGS)})\b")
+
+# A row that the snapshot shows, and that a transaction has since replaced, even if by its like.
+_REPLACED = """
+    CASE WHEN {0}.xmax = '0' OR age({0}.xmax) > age(oldest::xid) THEN false
+         ELSE pg_xact_status((oldest::text::int8 + age(oldest::xid) - age({0}.xmax))::text::xid8)
+              = 'committed' END"""
+_RENAMED = """
+    SELECT {1}::text FROM {0} WHERE xmax <> '0'
+      AND (pg_identify_object(tableoid, oid, 0)).name IS DISTINCT FROM quote_ident({1})"""
+
+_TYPES = f"""
+    WITH RECURSIVE used (oid) AS (
+        SELECT atttypid FROM pg_attribute WHERE attrelid = {{oid}} AND attname = ANY(ARRAY[{{columns}}])
+      UNION
+        SELECT part FROM used JOIN pg_type t USING (oid), unnest(
+            ARRAY[t.typbasetype, t.typelem]
+            || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)
+            || ARRAY(SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid))) part)
+    SELECT t.typname::text FROM used JOIN pg_type t USING (oid),
+         pg_snapshot_xmin(pg_current_snapshot()) oldest
+    WHERE EXISTS (SELECT FROM pg_enum e WHERE enumtypid = t.oid AND {_REPLACED.format("e")})
+       OR EXISTS (SELECT FROM pg_class c WHERE c.oid = t.typrelid AND {_REPLACED.format("c")})
+       OR EXISTS (SELECT FROM pg_attribute a WHERE attrelid = t.typrelid AND {_REPLACED.format("a")})
+       OR t.oid < 10000 AND t.typname ~ '^reg' AND EXISTS (
+            {_RENAMED.format("pg_class", "relname")}
+            UNION ALL {_RENAMED.format("pg_type", "typname")}
+            UNION ALL {_RENAMED.format("pg_namespace", "nspname")})"""
+
+RENAMED_SCHEMAS = _RENAMED.format("pg_namespace", "nspname")
+"""A query for the names that they had in the snapshot."""
+SEARCH_PATH = "SELECT replace(current_setting('search_path'), '$user', current_user)"
+
+
+def prints_names(table: Table) -> set[str]:
+    """Its types that hold an OID and print the object's name, which can change under an untouched row."""
+    return {kind for c in table.columns for kind in _PRINTS_A_NAME.findall(c.parts or "")}
+
+
+def names_digest(kinds: set[str]) -> str:
+    """A query for something that changes when any name that these types could print does."""
+    catalogs = sorted({_CATALOGS[kind] for kind in (*kinds, "regnamespace")})
+    listed = ", ".join(f"ARRAY(SELECT {catalog} ORDER BY oid)" for catalog in catalogs)
+    return f"SELECT md5(concat({listed}))"
+
+
+def still_named(relation: Relation, name: str) -> str:
+    """A condition that fails its statement if `name` is another table's. It costs nothing a row."""
+    why = literal(f"another table has taken the name {name}")
+    return f"CASE WHEN {literal(name)}::regclass::oid = {relation.oid} THEN true ELSE {why}::text::bool END"
+
+
+def current_name(relation: Relation) -> str:
+    """A query for the table's name as a statement must now spell it."""
+    return f"SELECT (pg_identify_object('pg_class'::regclass, {relation.oid}, 0)).identity"
+
+
+def altered_types(relation: Relation, columns: list[str]) -> str:
+    """A query for the types of these columns whose values no longer print as they did."""
+    return _TYPES.format(oid=relation.oid, columns=", ".join(map(literal, columns)))
