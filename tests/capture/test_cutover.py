@@ -43,6 +43,7 @@ def test_cutover_releases_the_feed_only_when_all_is_proved(transfer, shop, other
     shop.run("UPDATE parent SET v = 10 WHERE id = 1")
     runner.thaw()
     assert runner.wait(3).codes == ["still-writing"]
+    assert target.rows("child") == shop.rows("child")
     shop.run("UPDATE parent SET v = 20 WHERE id = 2")
     transfer("sync", "job")
     assert target.contents() == shop.contents()
@@ -57,6 +58,27 @@ def test_cutover_releases_the_feed_only_when_all_is_proved(transfer, shop, other
     for command in (["sync"], ["follow"], ["verify", "--repair"], ["resume", "--repair"]):
         assert transfer(*command, "job", "--json", expect=3).codes == ["cut-over"]
     assert target.one("SELECT count(*) FROM parent") == 4
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mariadb"])
+def test_a_watermark_cutover_sees_every_write_made_during_its_comparison(
+    transfer, database, duck, engine
+):
+    source = database(engine)
+    source.run("CREATE TABLE t (id int PRIMARY KEY, v int)", "INSERT INTO t VALUES (1, 0), (2, 0)")
+    transfer.start(source, duck, "--capture", "watermark", "--watermark", "id")
+    for write in (
+        "INSERT INTO t VALUES (3, 0)",
+        "UPDATE t SET v = 1 WHERE id = 2",
+        "DELETE FROM t WHERE id = 1",
+    ):
+        runner = transfer.spawn("cutover", "job", *AT_ONCE, "--json", fail="compare:1:freeze")
+        runner.wait_until_frozen()
+        source.run(write)
+        runner.thaw()
+        assert runner.wait(3).codes == ["still-writing"]
+    transfer("cutover", "job", *AT_ONCE)
+    assert duck.contents() == source.contents()
 
 
 def test_cutover_stops_at_a_difference_that_the_feed_never_showed(transfer, shop, sqlite):

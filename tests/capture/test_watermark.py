@@ -46,6 +46,23 @@ def test_every_source_is_followed_by_a_column_and_synced_by_comparing(transfer, 
     assert (feed["compared_at"], [*feed["last_round"]["compared"]]) == (feed["as_of"], ["dense"])
 
 
+@pytest.mark.per_source
+def test_a_row_dated_in_the_future_does_not_carry_the_mark_past_changes(transfer, source, target):
+    if not source.has_watermark:
+        pytest.skip("this source has no watermarks")
+    kind = "datetime" if source.url.startswith(("mssql", "mysql", "mariadb")) else "timestamp"
+    source.run(
+        f"CREATE TABLE t (id integer PRIMARY KEY, seen {kind})",
+        "INSERT INTO t VALUES (1, '2020-01-01 00:00:00'), (2, '9999-01-01 00:00:00')",
+    )
+    transfer.start(source, target, *by("seen"))
+    runner = transfer.follow(*QUICKLY)
+    settle(transfer, runner)
+    transfer.patiently(lambda: source.run("INSERT INTO t VALUES (3, '2021-01-01 00:00:00')"))
+    transfer.wait_until(runner, lambda: transfer.status()["rows"] == 3)
+    assert "9999" not in transfer.status()["feed"]["watermark"]
+
+
 def test_ties_nulls_fractions_and_late_commits_lose_nothing(transfer, postgres, other_postgres):
     postgres.run(
         "CREATE TABLE ties (id int PRIMARY KEY, v int, note text)",
@@ -91,6 +108,7 @@ def test_follow_compares_at_its_interval(transfer, sqlite, other_postgres):
     assert len(rounds(transfer)) == 2
 
 
+@pytest.mark.older_only
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -112,6 +130,7 @@ def test_a_feed_that_cannot_work_is_refused_before_anything_is_written(
     assert duck.all_tables() == []
 
 
+@pytest.mark.older_only
 def test_a_binary_is_a_watermark_only_if_its_length_is_bounded():
     kinds = {name: mysql_types.to_model(name) for name in ("tinyblob", "geometry", "binary(8)")}
     for name in ("timestamp", "image", "geography", "varbinary(max)"):

@@ -14,10 +14,10 @@ from transfer.engines.books import Account
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Keyed
 from transfer.engines.protocols import Batches, Options, Reader, View
-from transfer.errors import Failed, about
+from transfer.errors import Failed, Transient, about
 from transfer.failpoints import failpoint
 from transfer.model.plan import Handled, TablePlan, Tally
-from transfer.model.tables import Span
+from transfer.model.tables import Span, TableName
 from transfer.shaping.shaper import Shaper, copy_rows, too_many
 
 
@@ -39,6 +39,8 @@ class Round:
     tick: Callable[[int], None]
     accounts: dict[int, Account]
     """By table number. They are kept in step with what is written."""
+    unreliable: set[TableName]
+    """Gathers the tables whose rows were not found by their keys, for the next round to compare."""
     differences: dict[int, Difference] = field(default_factory=dict)
     written: int = 0
     deleted: int = 0
@@ -88,8 +90,8 @@ class Round:
     def _apply(self, view: View, reader: Reader, account: Account, changes: Changes) -> None:
         plan, target, rejects = account.plan, self.sides.target, self.sides.rejects
         shaper = Shaper(plan, target.dialect, self.sides.most_rejects)
-        deleted, pardoned = Tally(), 0
-        if plan.source.name not in changes.appended:
+        deleted, pardoned, name = Tally(), 0, plan.source.name
+        if name not in changes.appended:
             held = rejects.keys(plan.name) if account.handled.rejected else set()
             met: set[str] = set()
             with closing(self._keys(view, reader, plan, changes)) as keys:
@@ -99,6 +101,9 @@ class Round:
         spans = plan.split.spans(account.committed) if account.pending else [Span()]
         parts = ((where, span) for where in self._rows(view, plan, changes) for span in spans)
         written = copy_rows(reader, target, shaper, parts)
+        # A filter, or a chunk that is not loaded yet, rightly hides rows.
+        if not (plan.fit.shaped.where or account.pending):
+            self._require_found(plan, changes, written.tally.rows + len(shaper.rejects))
         rejects.add(plan.name, shaper.rejects)
         self._book(account, written.tally - deleted, shaper.handled - Handled(pardoned))
         rejected = sum(each.handled.rejected for each in self.accounts.values())
@@ -107,6 +112,18 @@ class Round:
         self.written += written.tally.rows
         self.deleted += deleted.rows
         self.transaction = written.transaction or self.transaction
+
+    def _require_found(self, plan: TablePlan, changes: Changes, found: int) -> None:
+        """A key that is not found has had its row deleted, which is right only if the source did so."""
+        name = plan.source.name
+        if name in changes.appended or name in changes.rewritten:
+            return
+        if (lacking := changes.distinct[name] - changes.gone[name] - found) > 0:
+            self.unreliable.add(name)
+            raise Transient(
+                f"The keys of {lacking:,} changed rows of {plan.name} found no row in the source,"
+                " so the round was undone and the table will be compared."
+            )
 
     def _keys(self, view: View, reader: Reader, plan: TablePlan, changes: Changes) -> Batches:
         # Without the job's filter, since a row that no longer meets it must go.

@@ -13,10 +13,10 @@ from pydantic import TypeAdapter
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Marked, Reached, Survey
 from transfer.engines.protocols import Choose, View
-from transfer.errors import BadUsage, BadValue
+from transfer.errors import BadUsage, BadValue, Hidden
 from transfer.job.patterns import watermark_for
 from transfer.job.settings import Settings
-from transfer.model.tables import Column, Span, Table
+from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import OTHER, Kind
 
 _UNORDERED = (Kind.BOOLEAN, Kind.UUID, Kind.JSON)
@@ -33,6 +33,8 @@ class Mark:
     waiting: tuple[str, ...] = ()
     digest: str = ""
     """Of the rows last read from `settled` on, so that ties are not written round after round."""
+    identifier: str = ""
+    """The table's. The mark says nothing of another table that takes its name."""
 
 
 _MARKS = TypeAdapter(dict[str, Mark])
@@ -46,6 +48,12 @@ class WatermarkFeed:
         if not isinstance(view, Marked):
             return Survey([BadUsage("This kind of source cannot be followed by a watermark.")])
         result, used = Survey(), set()
+        try:
+            view.open_transactions()
+        except Hidden as hidden:
+            result.warnings.append(
+                f"Every round will compare the tables. {hidden.message} {hidden.remedy or ''}"
+            )
         for table in tables:
             try:
                 column, entry = watermark_for(self._settings, table)
@@ -72,24 +80,48 @@ class WatermarkFeed:
     ) -> Reached:
         assert isinstance(view, Marked)
         before, marks = _MARKS.validate_json(since or "{}"), {}
-        running = view.open_transactions()
+        try:
+            running = view.open_transactions()
+        except Hidden:
+            # One of them could commit behind any mark.
+            changes.compare |= {t.name: "the source hides its open transactions" for t in tables}
+            return Reached(_MARKS.dump_json({}).decode(), "none")
         for table in tables:
             changes.tick()
             if self._compare_all:
                 changes.compare[table.name] = "a column cannot show every change"
-            column = watermark_for(self._settings, table)[0]
-            # A table that was added after the start has not been surveyed.
-            if not (column and _can_mark(table.column(column))):
+            if not (column := self._column(table)):
                 continue
             then = before.get(str(table.name))
-            then = then if then and then.column == column else Mark(column)
+            identifier = found.identifier if (found := view.evidence.table(table.name)) else ""
+            if not then or (then.column, then.identifier) != (column, identifier):
+                changes.compare.setdefault(table.name, "it is new, or has taken another's name")
+                then = Mark(column)
             highest = view.highest(table, column)
-            digest = "" if self._compare_all else _name(view, table, then, highest, changes)
-            marks[str(table.name)] = replace(_advanced(then, highest, running), digest=digest)
+            compared = table.name in changes.compare
+            digest = "" if compared else _name(view, table, then, highest, changes)
+            advanced = _advanced(then, highest, running)
+            marks[str(table.name)] = replace(advanced, digest=digest, identifier=identifier)
         self._compare_all = False
         shown = [f"{name}.{m.column} = {m.settled}" for name, m in marks.items() if m.settled]
         more = f" and {len(shown) - 3} more" * (len(shown) > 3)
         return Reached(_MARKS.dump_json(marks).decode(), ", ".join(shown[:3]) + more or "none yet")
+
+    def _column(self, table: Table) -> str | None:
+        column = watermark_for(self._settings, table)[0]
+        # A table that was added after the start has not been surveyed.
+        return column if column and _can_mark(table.column(column)) else None
+
+    def newest_rows(self, view: View, tables: Sequence[Table]) -> dict[TableName, object]:
+        """For each table, something that differs in a later view if a row was written at its mark."""
+        assert isinstance(view, Marked)
+        found: dict[TableName, object] = {}
+        for table in tables:
+            if column := self._column(table):
+                mark = view.highest(table, column)
+                where = None if mark is None else view.from_mark(table, column, mark)
+                found[table.name] = mark, _digest(view, replace(table, where=where))
+        return found
 
     def stirred(self) -> bool:
         return True

@@ -206,7 +206,8 @@ def proved(
     planned = account.plan
     # A filter or a view can depend on other tables. Rejects are rows that no checksum covers.
     indirect = planned.fit.shaped.where or planned.source.name.is_view or account.handled.rejected
-    if indirect or books.selection.locking is Locking.NO_LOCK:
+    overtaken = (then := books.evidence.table(planned.source.name)) and then.overtaken
+    if indirect or overtaken or books.selection.locking is Locking.NO_LOCK:
         return False
     spans = [Span()] if planned.files else planned.split.spans(account.committed)
     return view.unchanged(planned.source, spans, account.tally.rows, books.evidence)

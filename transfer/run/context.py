@@ -64,6 +64,8 @@ class Context:
     viewed_at: datetime = field(default_factory=now)
     structures: dict[TableName, Structure] = field(default_factory=dict)
     """As the view has given them."""
+    unreliable: set[TableName] = field(default_factory=set)
+    """Tables that the next round must compare, since their keys did not find their rows."""
     idle_feed: bool = False
     """The feed was made for a load that had kept no row."""
     _feed: Feed | None = None
@@ -142,7 +144,8 @@ class Context:
 
     def round(self, books: Books | None, session: Session, accounts: Iterable[Account]) -> Round:
         by_number = {account.plan.number: account for account in accounts}
-        return Round(self._sides(books, session), self.options, self.control.compared, by_number)
+        sides = self._sides(books, session)
+        return Round(sides, self.options, self.control.compared, by_number, self.unreliable)
 
     def _sides(self, books: Books | None, session: Session) -> Sides:
         rejects = Rejects(session, self.run)

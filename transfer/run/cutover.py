@@ -1,15 +1,13 @@
 """The end of a migration. The feed goes last, so until then it can be run again."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from transfer.compare.difference import Difference, Differs
-from transfer.engines.books import Books
-from transfer.engines.feeds import Watched
-from transfer.engines.protocols import View
 from transfer.failpoints import failpoint
 from transfer.model.plan import Capture, Phase
+from transfer.run import quiet
 from transfer.run.attempt import attempt, current_books
-from transfer.run.check import chooser
 from transfer.run.compare_all import compare_all
 from transfer.run.context import Context
 from transfer.run.finalize import finalizing
@@ -36,9 +34,12 @@ def cut_over(context: Context, order: Order, reached: Phase) -> list[Difference]
 
 
 def _prove_and_mark(context: Context, order: Order) -> None:
+    """No row is written from here on, since the foreign keys that are built would fire."""
+    assert context.books
+    logged = context.selection.capture is Capture.LOG
     context.enter("quiet")
     context.control.wait(order.quiet_seconds)
-    _require_quiet(context)
+    (quiet.require_quiet_log if logged else quiet.require_no_writers)(context, context.books)
     context.close_feed()
     context.enter(Phase.FINALIZE)
     with context.session(write=True) as (session, ledger):
@@ -47,34 +48,16 @@ def _prove_and_mark(context: Context, order: Order) -> None:
         books = current_books(context, ledger)
     with context.session(write=False) as (session, _):
         differences = compare_all(context, session, books)
-    context.release_view()
-    _require_quiet(context)
-    if any(differences):
-        if books.selection.capture is Capture.WATERMARK:
-            raise still_writing([f"{each.name}: {each}" for each in differences if each])
-        raise Differs(context.job.name, differences)
+    assert context.view
+    if logged:
+        quiet.require_quiet_log(context, books)
+        if any(differences):
+            raise Differs(context.job.name, differences)
+    elif any(differences):
+        # The attempt has just compared every table, so these are new writes.
+        raise still_writing([f"{each.name}: {each}" for each in differences if each])
+    else:
+        newest = quiet.newest_rows(context, context.view, books)
+        quiet.require_unchanged(context, replace(books, evidence=context.view.evidence), newest)
     with context.session(write=True) as (_, ledger), ledger.fenced(books.epoch):
         ledger.release()
-
-
-def _require_quiet(context: Context) -> None:
-    """A column cannot tell. There it is the comparison of every row that shows a write."""
-    assert context.books
-    if writers := _writers(context, context.books):
-        raise still_writing(writers)
-    try:
-        if context.selection.capture is Capture.LOG and Rounds(context).run():
-            last = context.control.last_transaction
-            raise still_writing(
-                [f"the latest transaction was {last}"] if last else ["rows changed"]
-            )
-    except Unusual:
-        raise still_writing(["its tables were altered"]) from None
-
-
-def _writers(context: Context, books: Books) -> list[str]:
-    view: View = context.open_view(chooser(books), None)
-    try:
-        return view.writers() if isinstance(view, Watched) else []
-    finally:
-        context.release_view()

@@ -27,6 +27,11 @@ def _public(error: BaseException) -> str:
     return str(error) if isinstance(error, TrackingError | OSError) else type(error).__name__
 
 
+def stored(context: Context, error: BaseException) -> str:
+    """As it may be written down. An error can quote a value that the job masks or drops."""
+    return _public(error) if context.job.settings.hides else message(error)
+
+
 def finish(
     context: Context, state: State, why: str, error: str | None = None, goes_on: bool = False
 ) -> None:
@@ -66,7 +71,7 @@ def _results(context: Context) -> Iterator[None]:
 
 def fail(context: Context, error: Exception, goes_on: bool = False) -> None:
     _log(context, error)
-    finish(context, State.FAILED, "an error", message(error), goes_on)
+    finish(context, State.FAILED, "an error", stored(context, error), goes_on)
 
 
 def withdraw(context: Context, error: TransferError, state: State) -> None:
@@ -77,7 +82,9 @@ def withdraw(context: Context, error: TransferError, state: State) -> None:
     lines = [line for r in reasons for line in (f"{r.summary} [{r.code}]", *r.evidence)]
     with _results(context):
         journal = context.journal
-        write_refusal(journal.record, context.job.results, journal.number, lines or [error.message])
+        write_refusal(
+            journal.record, context.job.results, journal.number, lines or [stored(context, error)]
+        )
     # Unattended, a bad setting would otherwise look like nothing at all.
     failed = context.control.ticket and not reasons
     context.journal.withdraw(State.FAILED if failed else state, _public(error))
@@ -85,7 +92,7 @@ def withdraw(context: Context, error: TransferError, state: State) -> None:
 
 def _log(context: Context, error: Exception) -> None:
     context.log(Level.ERROR, _public(error))
-    if message(error) != _public(error):
+    if stored(context, error) != _public(error):
         context.log(Level.ROW, message(error))
 
 

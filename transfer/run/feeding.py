@@ -12,10 +12,10 @@ from trackingdb.store import RunRecord, Store
 from transfer.capture import coverage
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Feed, Holding, Logged, Reached
+from transfer.engines.feeds import Feed, Holding, Logged, Reached, Watched
 from transfer.engines.protocols import Options, Source, View
 from transfer.engines.registry import source_for
-from transfer.errors import TransferError
+from transfer.errors import Hidden, TransferError
 from transfer.failpoints import failpoint
 from transfer.job.definition import endpoint_of
 from transfer.job.home import home
@@ -40,10 +40,20 @@ def survey(
         return [], {}
     try:
         found = context.feed.survey(view, coverage.followed(plans))
+        context.control.notes.extend([*found.warnings, *_cutover_warnings(view)])
     except TransferError as error:
         return [error], {}
     costs = {p.name: coverage.cost(p, found.notes.get(p.source.name)) for p in plans}
     return found.unmet, {name: cost for name, cost in costs.items() if cost}
+
+
+def _cutover_warnings(view: View) -> list[str]:
+    try:
+        if isinstance(view, Watched):
+            view.writers()
+    except Hidden as hidden:
+        return [f"A cutover would fail. {hidden.message} {hidden.remedy or ''}"]
+    return []
 
 
 def read(context: Context, view: View, plans: Iterable[TablePlan], since: str | None) -> Reading:
@@ -52,6 +62,7 @@ def read(context: Context, view: View, plans: Iterable[TablePlan], since: str | 
     for plan in plans:
         if why := coverage.beyond_feeds(plan):
             changes.compare[plan.source.name] = why
+    changes.compare |= dict.fromkeys(context.unreliable, "its keys did not find its rows")
     return Reading(changes, reached, context.viewed_at)
 
 
@@ -62,6 +73,7 @@ def settle(
     failpoint("before-acknowledge")
     # Only now, since the source then discards this part of its log.
     context.feed.acknowledge(reading.reached.position)
+    context.unreliable.clear()
     changes, accounts, named = reading.changes, done.accounts, reading.changes.tables
     context.control.rounds += 1
     context.control.last_transaction = changes.last_transaction or context.control.last_transaction

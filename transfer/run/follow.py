@@ -6,17 +6,22 @@ from time import monotonic
 from trackingdb.database import now
 from trackingdb.logs import Level
 from trackingdb.states import State
+from transfer.capture.round import Round
 from transfer.compare.difference import Difference
-from transfer.engines.protocols import View
+from transfer.engines.books import Books
+from transfer.engines.changes import Changes
+from transfer.engines.protocols import Session, View
 from transfer.errors import Failed, LoginFailed
 from transfer.failpoints import failpoint
 from transfer.model.plan import Capture, Phase
+from transfer.model.tables import TableName
 from transfer.run import feeding
 from transfer.run.attempt import attempt
 from transfer.run.check import chooser, proved, suspect
 from transfer.run.context import Context
 from transfer.run.course import whole_course
 from transfer.run.order import Goal, Order
+from transfer.safety.evidence import SourceEvidence
 
 # A position that moved with no change to the tables is stored only this often. Until it is
 # stored it cannot be acknowledged, and the source keeps its log.
@@ -25,7 +30,7 @@ _BEAT_SECONDS = 0.5
 
 
 class Unusual(Exception):
-    """The source's tables are not the ones that the ledger knows."""
+    """The source's tables, or the target's, are not as the ledger knows them."""
 
 
 def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
@@ -52,9 +57,7 @@ def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
             raise
         except (Unusual, Failed) as error:
             # Such as an index that the source has dropped. If it fails again, that is the end.
-            why = (
-                error.message if isinstance(error, Failed) else "The source's tables have changed."
-            )
+            why = error.public if isinstance(error, Failed) else str(error)
             context.log(Level.BASIC, f"checking every table. {why}")
             context.release_view()
             context.close_feed()
@@ -91,13 +94,14 @@ class Rounds:
         context, books = self._context, self._books
         assert books.watermark
         if view.evidence.outline != books.evidence.outline:
-            raise Unusual
+            raise Unusual("The source's tables have changed.")
         reading = feeding.read(context, view, (a.plan for a in books.accounts), self._position)
         changes, self._position = reading.changes, reading.reached.position
         self.unprepared = changes.unprepared
         if not (changes.tables or (due and self._position != books.watermark.position)):
             return False
         with context.session(write=True) as (session, ledger):
+            _require_no_rules(session, books, changes.tables)
             began = monotonic()
             suspects = [
                 suspect(context, view, account)
@@ -113,9 +117,31 @@ class Rounds:
                 for before in books.accounts:
                     if (after := done.accounts[before.plan.number]) is not before:
                         ledger.adjust(after)
+                evidence = _evidence_after(books, done, changes)
+                if evidence != books.evidence:
+                    ledger.set_evidence(evidence)
                 watermark = ledger.advance(books.watermark, self._position)
         feeding.settle(context, view, reading, done, watermark.round)
-        self._books = replace(books, accounts=tuple(done.accounts.values()), watermark=watermark)
+        accounts = tuple(done.accounts.values())
+        self._books = replace(books, accounts=accounts, evidence=evidence, watermark=watermark)
         context.show(self._books)
         self._stored_at = monotonic()
         return bool(changes.transactions or done.written or done.deleted)
+
+
+def _require_no_rules(session: Session, books: Books, changed: set[TableName]) -> None:
+    """A round deletes rows to replace them, so a cascade or trigger made meanwhile must not fire."""
+    for plan in (a.plan for a in books.accounts if a.plan.source.name in changed):
+        present = session.inspect(plan.target.name)
+        if present and (present.rules or present.foreign_keys):
+            raise Unusual(f"{plan.name} in the target has gained triggers or foreign keys.")
+
+
+def _evidence_after(books: Books, done: Round, changes: Changes) -> SourceEvidence:
+    """The source can return to what the ledger's evidence shows, as when two names are swapped back.
+
+    A log would name the way back too, but nothing does for rows that were found by other means.
+    """
+    compared = {done.accounts[n].plan.source.name for n, found in done.differences.items() if found}
+    rewritten = {*compared, *changes.rewritten}
+    return books.evidence.overtaken_for(rewritten) if rewritten else books.evidence
