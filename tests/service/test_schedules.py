@@ -124,6 +124,24 @@ def test_a_window_stops_the_job_and_a_refusal_holds_its_ticks(transfer, serve, s
     assert target.contents() == small.contents()
 
 
+def test_a_refused_tick_of_a_completed_job_does_not_show_as_completed(
+    transfer, serve, small, copy, create
+):
+    clock = Clock(transfer, small, copy, "2027-01-01 12:00:00")
+    create("job", "--every", "1h")
+    clock.begin()
+    service = serve()
+    clock.step(service, "2027-01-01 13:00:00")
+    assert transfer.status()["state"] == "completed"
+    small.run("ALTER TABLE dense DROP COLUMN note")
+    clock.step(service, "2027-01-01 14:00:00")
+    assert transfer.status()["state"] == "failed"
+    assert transfer("status", "job").out.startswith("job: refused")
+    assert "completed" not in transfer("list").out
+    transfer("sync", "job", "--reload", "dense")
+    assert transfer.status()["state"] == "completed"
+
+
 @pytest.mark.parametrize("day", ["2027-03-14", "2027-11-07"])
 @pytest.mark.parametrize(
     ("cron", "ticks"), [("30 1 * * *", 1), ("30 2 * * *", 1), ("15 * * * *", 12)]

@@ -44,7 +44,7 @@ def cautions(report: Report) -> list[Finding]:
         found.append(("bad", report["refusal"]))
     elif _refused_last(report):
         found.append(("warn", "The latest command was refused; the evidence is under Refusals."))
-    if state == State.FAILED:
+    if state == State.FAILED and not report["refusal"]:
         found.append(("bad", report["attempt"]["error"] or report["why"]))
     if state == State.PARKED:
         found.append(("warn", f"Parked: {report['why']}. Retries: {report['parking']['retries']}."))

@@ -20,7 +20,10 @@ def waiting_report(store: Store, record: RunRecord) -> Report:
             "next_at": stamp(entry.not_before) if entry and entry.not_before and again else None,
         }
     scripts = [s for s in read_scripts(store, record.job) if s.run == record.id]
+    # The run did complete once, but whoever watches the state must not take the target for current.
+    held_up = record.state == State.COMPLETED and job and job.refusal
     return {
+        "state": State.FAILED if held_up else record.state,
         "why": store.last_reason(record),
         "queue_position": in_line.index(record.job) + 1 if record.job in in_line else None,
         "parking": parking,

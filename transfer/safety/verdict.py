@@ -54,7 +54,12 @@ def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[R
         table = str(state.name)
         if state.owner not in (None, job):
             summary = f"{table} in the target belongs to another job"
-            remedy = f"To release its tables and keep the rows:  transfer remove {state.owner} --to {{to}}"
+            remedy = (
+                "Give this job's table another name, with `to` in its [map] section,"
+                " or leave it out with --exclude.\n"
+                f'Only if "{state.owner}" is no longer wanted, this releases its tables and keeps'
+                f" the rows:  transfer remove {state.owner} --to {{to}}"
+            )
             evidence = (f'the ledger gives it to "{state.owner}"',)
             reasons.append(Reason(Code.TABLE_OWNED, summary, evidence, remedy, table))
         elif state.tally.rows and not clear:
@@ -119,7 +124,7 @@ def _source(
 ) -> Iterator[Reason]:
     loading &= not fed
     remedy = "To take up the change:  transfer sync {job}" if fed else START_OVER
-    if then.identity != now.identity:
+    if not now.continues(then.identity, then.database):
         evidence = then_and_now("source", then.identity, now.identity)
         yield Reason(Code.SOURCE_REPLACED, "the source is another database", evidence, START_OVER)
         return

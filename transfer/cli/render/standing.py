@@ -63,7 +63,8 @@ def status(report: Report) -> None:
     remarks(report, most=_MOST_REMARKS)
     if report["locking"] == "no-lock":
         say(f"  {NO_LOCK}", "yellow")
-    if report["state"] == "failed" and (error := attempt["error"] or report["why"]):
+    failed = report["state"] == "failed" and not report["refusal"]
+    if failed and (error := attempt["error"] or report["why"]):
         say(f"\n{error}", "red")
     for line in _outlook(report):
         say(line)
@@ -75,8 +76,11 @@ def _heading(report: Report) -> None:
         if report["state"] in ("completed", "following", "created", "waiting", "parked")
         else f" in {report['phase']}"
     )
-    line = f"{report['name']}: {report['state']}{where}, {count(report['rows'], 'row')}"
-    say(line, f"bold {style_of(report['state'])}")
+    state = report["state"]
+    if state == "failed" and report["refusal"]:
+        state, where = "refused", ""
+    line = f"{report['name']}: {state}{where}, {count(report['rows'], 'row')}"
+    say(line, f"bold {style_of(state)}")
 
 
 def _phases(report: Report) -> None:
