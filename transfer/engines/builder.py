@@ -86,6 +86,9 @@ class Builder:
     def __init__(self, dialect: "Dialect") -> None:
         self.dialect, self.quote = dialect, dialect.quote
 
+    def key(self, table: Table) -> Iterator[Step]:
+        yield Step(Stage.KEY, "primary key", tuple(self.dialect.add_key(table)))
+
     def steps(self, table: Table) -> Iterator[Step]:
         """For a table that the job made: all but its key, its foreign keys and its counters."""
         structure = table.structure
@@ -96,7 +99,8 @@ class Builder:
         for default in structure.defaults:
             yield self.default(table, default)
         for check in structure.checks:
-            add = self.add(table, check.name, f"CHECK ({self.condition(check)})")
+            rule = f"CHECK ({self.condition(check)}) {check.clauses or ''}".strip()
+            add = self.add(table, check.name, rule)
             done = self.named(self.find_constraint, table, check.name)
             yield Step(Stage.COLUMNS, f"check {check.name}", (add,), done)
         for comment in structure.comments:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from transfer.engines.builder import Builder
+from transfer.engines.builder import Builder, Part
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
@@ -22,7 +22,19 @@ class Dialect(ABC):
     max_columns = 10_000
     ignores_case = False
     reserved_columns: frozenset[str] = frozenset()
+    reserved_indexes: frozenset[str] = frozenset()
+    """In lower case."""
+    named_per_table: frozenset[Part] = frozenset()
+    """The parts whose names need be unique only within their table."""
     has_schemas = True
+    keeps_schemas = False
+    """Whether a table from another server of this engine goes to the schema that it came from."""
+    spare_key: str | None = None
+    """A column for a table that has no key, where the server insists on one. No reader sees it."""
+    limited_charset: str | None = None
+    """The character set of all its text, if that lacks some of Unicode. See `lacking`."""
+    checks_generated = False
+    """Whether `Session.write` takes a `checked` column's values, and holds its own to them."""
     text_holds_nul = True
     floats_are_ieee = True
     """Whether a float column keeps NaN and minus zero. Where not, dates lack infinity too."""
@@ -59,6 +71,45 @@ class Dialect(ABC):
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
         """A new table's columns, retyped where together they would outgrow a row or a key."""
         return list(columns)
+
+    def generation(self, column: Column) -> str | None:
+        """The clause that gives another server's generated column the same values here, if any."""
+        return column.generated
+
+    def placed(self, column: Column) -> Column:
+        """Another server's column, with its `definitions` named as they are to be made here."""
+        return column
+
+    def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterable[str]:
+        """In words, what `theirs`, made for the source's `ours` column by column, does not keep."""
+        return ()
+
+    def lacking(self, characters: Iterable[str]) -> set[str]:
+        """Those that the `limited_charset` does not have."""
+        return set()
+
+    def storable(self, text: str) -> str:
+        """For words that describe a row: what the target's text lacks is written as an escape."""
+        lacking = self.lacking(text)
+        return "".join(ascii(each)[1:-1] if each in lacking else each for each in text)
+
+    def usable(self, name: str) -> str:
+        """The name, or one near it that the target can hold, whatever its length."""
+        return name
+
+    def usable_table(self, name: str) -> str:
+        return self.usable(name)
+
+    def usable_schema(self, name: str) -> str:
+        return self.usable(name)
+
+    def name_length(self, name: str) -> int:
+        """As `max_name_bytes` counts it."""
+        return len(name.encode())
+
+    def names_in_use(self) -> Iterable[tuple[TableName, str]]:
+        """Each name that no index in the same schema can have, after the table that holds it."""
+        return ()
 
     def quote(self, name: str) -> str:
         return quote(name)
@@ -103,6 +154,10 @@ class Dialect(ABC):
         if old.nullable != new.nullable:
             statements.append(f"{alter} {'DROP' if new.nullable else 'SET'} NOT NULL")
         return statements
+
+    def regenerate(self, table: Table, old: Column, new: Column) -> tuple[Column, list[str]] | None:
+        """Give a generated column `new`'s expression, or none. Returns it as it will then be."""
+        return None
 
     def empty(self, relations: Sequence[str]) -> list[str]:
         return [f"DELETE FROM {relation}" for relation in relations]

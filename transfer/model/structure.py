@@ -33,6 +33,12 @@ class ForeignKey:
     on_update: str = "NO ACTION"
     native: str | None = None
     """What follows the actions, such as DEFERRABLE."""
+    clauses: str | None = None
+    """All that follows the columns, in its own engine's SQL, if the fields above leave some out."""
+    plain: bool = True
+    """Whether it would mean the same without its `clauses` and `period`."""
+    period: bool = False
+    """Its last column is a range, which the parent's rows must cover."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Check:
     native: str | None = None
     comparisons: tuple[Comparison, ...] = ()
     """Set if the check is just that all of these hold."""
+    clauses: str | None = None
+    """What follows `native`, such as NOT ENFORCED."""
 
 
 class Clock(StrEnum):
@@ -80,6 +88,10 @@ class Counter:
     """Whether that sequence belongs to the column."""
     options: str | None = None
     """Its limits and the like, in its own engine's SQL."""
+    sequence: tuple[str, str] | None = None
+    """The schema and name of the sequence behind it, even one that is part of its column."""
+    settings: str | None = None
+    """The rest of that sequence's definition, which no other engine would miss."""
 
 
 @dataclass(frozen=True)
@@ -99,14 +111,12 @@ class Structure:
     comments: tuple[Comment, ...] = ()
     left_behind: tuple[str, ...] = ()
     """What is not carried over, in words, such as "trigger audit"."""
-
-    @property
-    def names(self) -> set[str]:
-        return {
-            part.name for parts in (self.indexes, self.foreign_keys, self.checks) for part in parts
-        }
+    key: Index | None = None
+    """The primary key, if its name or definition is not what the same engine would give it."""
+    search_path: tuple[str, ...] = ()
+    """The schemas in which the names in its native SQL are looked up."""
 
     @property
     def definition(self) -> "Structure":
         """Without what changes in the ordinary course of things."""
-        return replace(self, counters=(), left_behind=())
+        return replace(self, counters=(), left_behind=(), key=None, search_path=())

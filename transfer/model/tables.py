@@ -1,5 +1,6 @@
 """Tables, and ranges of their rows."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -39,12 +40,24 @@ class Column:
     """It holds a value that its `type` does not, such as NaN in a decimal."""
     extreme: bool = False
     """It holds one that only some targets' types do: infinity, NaN, 24:00, a year outside 1 to 9999."""
-    expression: str | None = None
+    expression: str | None = field(default=None, repr=False)
     """The DuckDB expression by which the job computes it."""
     keyed: bool = False
     """Text in a unique index or a foreign key, which another engine must type as it does a key."""
     widened: bool = False
     """Its `type` was chosen by its values, some of which are not what `declared` says."""
+    # The rest describe the column's surroundings, and so do not tell one column from another.
+    relies_on: tuple[str, ...] = field(default=(), compare=False)
+    """What the result of `generated` depends on besides the row, in its engine's words."""
+    checked: bool = field(default=False, compare=False)
+    """Two servers might compute it differently, so a writer is given the source's values too."""
+    type_schemas: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """The schema of each of its `definitions` that the search path lets go without one."""
+
+
+def unqualified(spelling: str) -> str:
+    """Without the schemas of types, which a server prints or omits as its search path has it."""
+    return re.sub(r"""(?:"(?:[^"]|"")*"|[\w$]+)\.(?=["\w])""", "", spelling)
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,8 @@ class Table:
     """A filter in brackets, in the source's SQL. A reader gives only the rows that meet it."""
     structure: Structure = field(default_factory=Structure)
     """Set on the tables that are to be made in a target."""
+    skipped: tuple[str, ...] = ()
+    """Columns that the source gained later, and that the job leaves out since it was not told of them."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

@@ -19,9 +19,10 @@ from transfer.model.structure import (
     Index,
     Structure,
 )
-from transfer.model.tables import Column, Table, TableName
+from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import Kind
-from transfer.run.naming import free, snake, suffixed
+from transfer.run.namespace import Namespace
+from transfer.run.naming import snake
 
 Item = TypeVar("Item", Index, ForeignKey, Check, Default, Counter, Comment)
 OfColumn = TypeVar("OfColumn", Default, Counter)
@@ -54,7 +55,7 @@ def carry(
 
     `claimed` are the target's tables as the ledger has them, whichever job's they are.
     """
-    namespace = _Namespace(plans, claimed, dialect)
+    namespace = Namespace(plans, claimed, dialect)
     tables = {
         plan.source.name: _Table(
             plan, structures[plan.number], dialect, same_engine, snake_case, namespace
@@ -66,45 +67,11 @@ def carry(
 
 def _same_type(ours: Column, theirs: Column) -> bool:
     """Between two servers of one engine. SQLite has no native types, only what a column holds."""
+    if ours.definitions and unqualified(ours.declared) == unqualified(theirs.declared):
+        return True
     return theirs.declared in (ours.declared, ours.native) or (
         not ours.native and ours.type == theirs.type
     )
-
-
-class _Namespace:
-    """Of indexes and constraints: in some engines their table's, in others the whole schema's."""
-
-    def __init__(
-        self, plans: Sequence[TablePlan], claimed: Iterable[Table], dialect: Dialect
-    ) -> None:
-        self._dialect = dialect
-        self._taken = {dialect.fold(plan.target.name.name) for plan in plans}
-        self._given: dict[TableName, set[str]] = {plan.target.name: set() for plan in plans}
-        # By tables outside the run, such as the old copy of one that the source has renamed.
-        self._held: set[tuple[str, str]] = set()
-        for table in claimed:
-            names = table.structure.names
-            if table.name in self._given:
-                self._given[table.name] = names
-            else:
-                self._held |= {self._place(table.name, name) for name in names}
-
-    def _place(self, table: TableName, name: str) -> tuple[str, str]:
-        return self._dialect.fold(table.schema), self._dialect.fold(name)
-
-    def give(self, plan: TablePlan, name: str) -> str:
-        table = plan.target.name
-        moved = table.name != plan.source.name.name
-        if self._dialect.fold(name) in self._taken or (
-            moved and table.name.lower() not in name.lower()
-        ):
-            name = f"{table.name}_{name}"
-        whole, given = f"{plan.name} {name}", self._given[table]
-        spare = suffixed(name, whole, self._dialect)
-        # A name once given is kept, since the old copy stays in the target when it leaves the ledger.
-        if name not in given and (spare in given or self._place(table, name) in self._held):
-            name = spare
-        return free(name, whole, self._taken, self._dialect)
 
 
 class _Table:
@@ -115,7 +82,7 @@ class _Table:
         dialect: Dialect,
         same_engine: bool,
         snake_case: bool,
-        namespace: _Namespace,
+        namespace: Namespace,
     ) -> None:
         self.plan, self._source, self._dialect, self._namespace = plan, source, dialect, namespace
         self._same, self._snake_case, self._left = same_engine, snake_case, list(source.left_behind)
@@ -130,6 +97,7 @@ class _Table:
             if ours.name in self._steady and same_engine and ours.name == theirs.name
             and _same_type(ours, theirs)
         }  # fmt: skip
+        self._key = self._primary(source.key) if source.key and plan.created else None
         self.indexes = tuple(self._each(Part.INDEX, source.indexes, self._index))
 
     def with_structure(self, tables: dict[TableName, "_Table"]) -> TablePlan:
@@ -137,6 +105,7 @@ class _Table:
         for ours, theirs in zip(plan.fit.shaped.columns, plan.target.columns, strict=True):
             if ours.generated and not theirs.generated:
                 self._left.append(f"the expression that generates {ours.name}")
+        self._left += self._dialect.differences(plan.fit.shaped, plan.target, self._same)
         comments = [c for c in source.comments if c.column is None or c.column in self.kept]
         structure = Structure(
             self.indexes,
@@ -153,6 +122,8 @@ class _Table:
                     lambda c: replace(c, column=c.column and self.kept[c.column].name),
                 )
             ),
+            key=self._key,
+            search_path=source.search_path if self._same else (),
         )
         if plan.target.key and not (self._dialect.builds_keys or self._dialect.declares_keys):
             self._left.append("primary key")
@@ -184,8 +155,26 @@ class _Table:
     def _names(self, columns: Sequence[str]) -> tuple[str, ...]:
         return tuple(self.kept[column].name for column in columns)
 
-    def _name(self, name: str) -> str:
-        return self._namespace.give(self.plan, snake(name) if self._snake_case else name)
+    @property
+    def _renamed(self) -> bool:
+        return self.plan.source.name.name != self.plan.target.name.name
+
+    def _name(self, part: Part, name: str) -> str:
+        wanted = snake(name) if self._snake_case else name
+        given = self._namespace.give(self.plan, part, wanted)
+        if self._same and given != wanted and not self._renamed:
+            self._left.append(f"the name of {part} {name} (it is {given})")
+        return given
+
+    def _primary(self, key: Index) -> Index | None:
+        """Where it cannot keep its definition, the table has an ordinary key on the same columns."""
+        columns = [column.name for column in self.plan.source.columns]
+        same_key = self.plan.fit.shaped.key == self.plan.source.key
+        if self._same and same_key and self._alike.issuperset(mentioned(key.native or "", columns)):
+            return replace(key, name=self._name(Part.INDEX, key.name))
+        if not key.plain:
+            self._left.append(f"the definition of primary key {key.name}")
+        return None
 
     def _index(self, index: Index) -> Index | None:
         involved = mentioned(
@@ -202,7 +191,7 @@ class _Table:
         columns, descending = self._names(index.columns), self._names(index.descending)
         return replace(
             index,
-            name=self._name(index.name),
+            name=self._name(Part.INDEX, index.name),
             columns=columns,
             descending=descending,
             native=native,
@@ -211,6 +200,9 @@ class _Table:
     def _link(self, key: ForeignKey, tables: dict[TableName, "_Table"]) -> ForeignKey | None:
         parent = tables.get(TableName(key.parent_schema, key.parent))
         if not parent or parent.plan.fit.shaped.where:
+            return None
+        as_it_is = self._same and self._alike.issuperset(key.columns)
+        if not (key.plain or as_it_is):
             return None
         if not (
             self._steady.issuperset(key.columns) and parent._steady.issuperset(key.parent_columns)
@@ -225,27 +217,37 @@ class _Table:
             [side.kept[n].type.kind for n in names]
             for side, names in ((self, key.columns), (parent, key.parent_columns))
         ]
-        if set(theirs) not in map(set, unique) or kinds[0] != kinds[1]:
+        if key.period:
+            unique += [index.columns for index in parent.indexes if index.unique]
+        order = next((columns for columns in unique if set(columns) == set(theirs)), None)
+        if order is None or (kinds[0] != kinds[1] and not as_it_is):
             return None
+        ours = self._names(key.columns)
+        if not self._same and theirs not in unique:
+            # MySQL wants them in the order of the parent's key.
+            ours, theirs = tuple(ours[theirs.index(name)] for name in order), order
         place = parent.plan.target.name
         actions = key.on_delete, key.on_update, key.native if self._same else None
         return ForeignKey(
-            self._name(key.name),
-            self._names(key.columns),
+            self._name(Part.FOREIGN_KEY, key.name),
+            ours,
             place.schema,
             place.name,
             theirs,
             *actions,
+            clauses=key.clauses if as_it_is else None,
+            plain=key.plain,
+            period=key.period,
         )
 
     def _check(self, check: Check) -> Check | None:
         if self._same and check.native and self._alike.issuperset(check.columns):
-            return replace(check, name=self._name(check.name))
+            return replace(check, name=self._name(Part.CHECK, check.name))
         numbers = {name for name in self._steady if self.kept[name].type.kind in _NUMBERS}
         if not check.comparisons or not numbers.issuperset(c.column for c in check.comparisons):
             return None
         comparisons = tuple(replace(c, column=self.kept[c.column].name) for c in check.comparisons)
-        return Check(self._name(check.name), (), None, comparisons)
+        return Check(self._name(Part.CHECK, check.name), (), None, comparisons)
 
     def _default(self, default: Default) -> Default | None:
         column, own = self.kept[default.column], self.plan.source.column(default.column)
@@ -277,13 +279,19 @@ class _Table:
             return None
         ours, theirs = self.plan.source.name, self.plan.target.name
         # A sequence that belongs to its table is named after it, and must be in its schema.
-        moved = str(ours) != str(theirs) and counter.owned
-        native = counter.native if self._same and not moved else None
+        moved = ours != theirs if self._dialect.keeps_schemas else str(ours) != str(theirs)
+        if counter.owned and counter.sequence:
+            # A renamed table has its old name's sequence, which the old copy still owns.
+            name = counter.sequence[1]
+            moved |= self._namespace.holder(theirs, name) not in (None, replace(theirs, name=name))
+        named = self._same and not (moved and counter.owned)
         if counter.options and not self._same:
             self._left.append(f"limits of the counter of {counter.column}")
         return replace(
             counter,
             column=column.name,
-            native=native,
+            native=counter.native if named else None,
             options=counter.options if self._same else None,
+            sequence=counter.sequence if named else None,
+            settings=counter.settings if self._same else None,
         )

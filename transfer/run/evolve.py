@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from transfer.engines.books import Account
+from transfer.engines.dialect import Dialect
 from transfer.engines.protocols import Existing, Session, View
 from transfer.errors import BadUsage
 from transfer.model.plan import Fit, TablePlan
-from transfer.model.tables import Column, Table
+from transfer.model.tables import Column, Table, unqualified
 from transfer.model.types import widens
 from transfer.run.context import Context
 from transfer.run.fitting import Unfit
@@ -48,7 +49,7 @@ def evolve(context: Context, view: View, session: Session, account: Account) -> 
     fit = replace(fit, target=replace(fit.target, structure=old.target.structure))
     plan = replace(old, source=source, fit=fit, finished=False, created=old.created or not present)
     pairs = enumerate(zip(ideal.target.columns, fit.target.columns, strict=True))
-    alike = [index for index, (wanted, found) in pairs if wanted.declared == found.declared]
+    alike = [index for index, (wanted, found) in pairs if _same_type(wanted, found)]
     return Alteration(replace(account, plan=plan), tuple(statements), ideal.target.only(alike))
 
 
@@ -59,11 +60,26 @@ def _definition(column: Column) -> object:
 def _now(old: Table, new: Table) -> Table:
     """A column that was left alone keeps the type that its values were first given."""
     kept = {(column.name, _definition(column)): column for column in old.columns}
+    homes = {column.declared: column.type_schemas for column in old.columns}
     columns = (
-        replace(kept.get((column.name, _definition(column)), column), nullable=column.nullable)
+        replace(
+            kept.get((column.name, _definition(column)), column),
+            nullable=column.nullable,
+            generated=column.generated,
+            relies_on=column.relies_on,
+            checked=column.checked,
+            # Its type stays wherever the job made it.
+            type_schemas=homes.get(column.declared, column.type_schemas),
+        )
         for column in new.columns
     )
     return replace(new, columns=tuple(columns))
+
+
+def _same_type(one: Column, other: Column) -> bool:
+    if one.definitions:
+        return unqualified(one.declared) == unqualified(other.declared)
+    return one.declared == other.declared
 
 
 def _check_nothing_is_lost(old: TablePlan, source: Table, ideal: Fit, may_gain_key: bool) -> None:
@@ -85,17 +101,23 @@ def _altered(
     """From the table as it is, so that statements which a crash cut off are not repeated."""
     dialect, statements = session.dialect, []
     columns = {dialect.fold(column.name): column for column in present.table.columns}
-    before = {column.name: column.declared for column in old.fit.shaped.columns}
+    before = {column.name: column for column in old.fit.shaped.columns}
     for ours, wanted in zip(ideal.shaped.columns, ideal.target.columns, strict=True):
         if (found := columns.get(dialect.fold(wanted.name))) is None:
             # It is empty until the table has been compared.
             new = replace(wanted, nullable=True)
             needed = dialect.add_column(present.table, new)
         else:
-            retyped = before.get(ours.name) != ours.declared and found.declared != wanted.declared
+            then = before.get(ours.name)
+            changed = then and then.generated != ours.generated
+            if found.generated and (changed or (old.created and not wanted.generated)):
+                found, needed_first = _regenerated(dialect, present.table, found, wanted)
+                statements += needed_first
+            retyped = not ((then and then.declared == ours.declared) or _same_type(wanted, found))
             roomy = found.type != wanted.type and widens(wanted.type, found.type)
             new = replace(wanted, name=found.name) if retyped and not roomy else found
-            new = replace(new, nullable=found.nullable or wanted.nullable)
+            nullable = found.nullable or wanted.nullable
+            new = replace(new, nullable=nullable, generated=found.generated)
             needed = [] if new == found else dialect.alter_column(present.table, found, new)
         if needed is None:
             raise Unfit(f'the target cannot be given "{new.name}" as {new.declared} in place')
@@ -103,3 +125,13 @@ def _altered(
         statements += needed
     table = replace(present.table, columns=tuple(columns.values()))
     return replace(present, table=table), statements
+
+
+def _regenerated(
+    dialect: Dialect, table: Table, found: Column, wanted: Column
+) -> tuple[Column, list[str]]:
+    if found.generated == wanted.generated:
+        return found, []
+    if not (change := dialect.regenerate(table, found, wanted)):
+        raise Unfit(f'the target cannot change how it computes "{found.name}" in place')
+    return change

@@ -49,9 +49,11 @@ def finalizing(
                 try:
                     with ledger.fenced(books.epoch):
                         _run(session, step)
-                except Declined as error:
-                    declined[plan.number].append(f"{step.label} ({error.message})")
                 except Failed as error:
+                    # Whatever is wrong with a default, a check or a comment, the rows are right.
+                    if isinstance(error, Declined) or step.stage is Stage.COLUMNS:
+                        declined[plan.number].append(f"{step.label} ({error.message})")
+                        continue
                     if step.stage is Stage.KEY and plan.fit.shaped.key != plan.source.key:
                         error.remedy = _KEY_NOT_UNIQUE
                     raise
@@ -99,7 +101,7 @@ def steps_for(session: Session, plan: TablePlan, fed: bool, links: bool) -> Iter
         if table.key and dialect.builds_keys:
             present = session.inspect(table.name)
             if not present or (present.alterable and not present.table.key):
-                yield Step(Stage.KEY, "primary key", tuple(dialect.add_key(table)))
+                yield from dialect.builder.key(table)
         yield from dialect.builder.steps(table)
         yield from dialect.builder.statistics(table)
         if fed and plan.created:

@@ -8,7 +8,7 @@ from transfer.engines.dialect import Dialect
 from transfer.engines.meanings import mentioned
 from transfer.engines.protocols import Existing
 from transfer.model.plan import Fit
-from transfer.model.tables import Column, Table, TableName
+from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import OTHER, TEXT, DataType, Kind, carried_as
 from transfer.run.naming import column_names
 from transfer.shaping.mapping import Mapped
@@ -47,7 +47,7 @@ class Fitter:
         )
         pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
         if existing:
-            pairs = self._into(existing, mapped, pairs)
+            pairs = self._into(existing, mapped, names, pairs)
         columns, carried = (tuple(side) for side in zip(*pairs, strict=True))
         target = Table(name, columns, tuple(columns[list(names).index(n)].name for n in source.key))
         fetched = tuple(
@@ -56,6 +56,9 @@ class Fitter:
         untouched = not (
             mapped.types or mapped.inputs or mapped.policy.replace or mapped.policy.set_aside
         )
+        # Text that the target might lack a character for must be looked at on its way.
+        if self.dialect.limited_charset and any(c.type.kind in _TEXTS for c in source.columns):
+            untouched = False
         raw = self.takes_raw and self.same_engine and untouched and all(
             not column.expression and ours.native and ours.native == theirs.native
             for column, ours, theirs in zip(source.columns, ideal, columns, strict=True)
@@ -89,16 +92,17 @@ class Fitter:
             raise Unfit(
                 f'"{column.name}" cannot be converted to or from binary; compute it instead'
             )
-        generated = column.generated if self._still_holds(mapped, column, names) else None
+        holds = self._still_holds(mapped, column, names) and self._keeps_types(mapped, column)
+        generated = self.dialect.generation(column) if holds else None
         if self.same_engine and not wanted:
-            own = bool(column.definitions) and self.can_define(column)
+            own = self._has_own_type(column)
             if own or column.native:
                 as_text = column.odd or column.type.kind in self.dialect.exact_only_as_text
                 carried = TEXT if as_text else column.type
                 kept = replace(column, name=name, generated=generated)
-                return kept if own else replace(
-                    kept, declared=column.native or "", definitions=()
-                ), carried
+                if own:
+                    return self.dialect.placed(kept), carried
+                return replace(kept, declared=column.native or "", definitions=()), carried
         declared, chosen = self.dialect.choose(
             wanted or column.type, column.name in mapped.table.key or (column.keyed and not wanted)
         )
@@ -111,8 +115,18 @@ class Fitter:
             name, chosen, declared, column.nullable, declared, generated=generated
         ), carried
 
+    def _has_own_type(self, column: Column) -> bool:
+        return bool(column.definitions) and self.can_define(self.dialect.placed(column))
+
+    def _keeps_types(self, mapped: Mapped, column: Column) -> bool:
+        used = (column.name, *mentioned(column.generated or "", mapped.source_names))
+        return all(
+            self._has_own_type(each) if each.definitions else each.native
+            for each in map(mapped.table.column, used)
+        )
+
     def _still_holds(self, mapped: Mapped, column: Column, names: dict[str, str]) -> bool:
-        """Whether a generated column's expression would give the same values in the target."""
+        """Whether the mapping leaves a generated column's expression with the same inputs."""
         if not (
             column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries
         ):
@@ -126,14 +140,21 @@ class Fitter:
         return all(names.get(name) == name and name not in changed for name in used)
 
     def _into(
-        self, existing: Existing, mapped: Mapped, pairs: list[tuple[Column, DataType]]
+        self,
+        existing: Existing,
+        mapped: Mapped,
+        names: dict[str, str],
+        pairs: list[tuple[Column, DataType]],
     ) -> list[tuple[Column, DataType]]:
         present = {self.dialect.fold(column.name): column for column in existing.table.columns}
         fitted = []
         for source, (wanted, carried) in zip(mapped.table.columns, pairs, strict=True):
             if (found := present.get(self.dialect.fold(wanted.name))) is None:
                 raise Unfit(f'it has no column "{wanted.name}"')
-            if found.generated and found.generated != wanted.generated:
+            checks = self.dialect.checks_generated and self._still_holds(mapped, source, names)
+            if found.generated and checks:
+                found = replace(found, checked=self._may_differ(mapped, source, found, present))
+            elif found.generated and found.generated != wanted.generated:
                 raise Unfit(
                     f'its column "{found.name}" is generated, and might not equal the source\'s'
                 )
@@ -148,21 +169,47 @@ class Fitter:
             )
         return fitted
 
+    def _may_differ(
+        self, mapped: Mapped, source: Column, found: Column, present: dict[str, Column]
+    ) -> bool:
+        if found.checked or found.generated != source.generated:
+            return True
+        for name in (source.name, *mentioned(source.generated or "", mapped.source_names)):
+            theirs = present.get(self.dialect.fold(name))
+            if not theirs or _spelling(theirs) != _spelling(mapped.table.column(name)):
+                return True
+        return False
+
     def _carried(
         self, source: Column, wanted: Column, carried: DataType, found: Column
     ) -> DataType:
         if wanted.native and wanted.native == (found.native or found.declared):
             return carried
-        spelling = [(c.declared, c.native, c.parts) for c in (source, found)]
-        if self.same_engine and spelling[0] == spelling[1] and not source.expression:
+        if self.same_engine and _spelling(source) == _spelling(found) and not source.expression:
             return carried
         if other := carried_as(source.type, found.type):
             # Text between two servers of one kind holds the values that Arrow does not.
             return carried if self.same_engine and other == source.type else other
         raise Unfit(
-            f'its column "{found.name}" is {found.native or found.declared}, which could change'
-            f" values of {source.declared or 'the source'}; {wanted.declared} would not"
+            f'its column "{found.name}" is {found.native or found.declared} in the target, which'
+            f" {_harm(source, found)}. To keep every value, make it {wanted.declared} there"
         )
+
+
+def _spelling(column: Column) -> tuple[str | None, ...]:
+    if not column.definitions:
+        return column.declared, column.native, column.parts
+    return unqualified(column.declared), column.native, unqualified(column.parts or "")
+
+
+def _harm(source: Column, found: Column) -> str:
+    ours, theirs = source.type, found.type
+    if theirs.kind is Kind.JSON:
+        return "may reorder keys or respell values"
+    spelled = f"the source's {source.declared or 'values'}"
+    if ours.kind is theirs.kind and (theirs.scale or 0) < (ours.scale or 0):
+        return f"would round {spelled}"
+    return f"might alter {spelled}"
 
 
 def _fetched(mapped: Mapped, column: Column, carried: DataType) -> DataType:

@@ -252,7 +252,7 @@ class PostgresSession(SqlTables):
         columns = tuple(replace(held.table.column(c.name), type=c.type) for c in table.columns)
         try:
             yield from self._reader.read(
-                replace(table, columns=columns), chunks.rows_of(held, [Span()])
+                replace(table, columns=columns), chunks.rows_of(held, [Span()], table.where)
             )
         except BaseException:
             self._close_reader()
