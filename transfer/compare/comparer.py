@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.compare.difference import Difference
+from transfer.compare.difference import EXAMPLES, Difference, example
+from transfer.compare.digests import WHAT, Layout, open_scratch
+from transfer.compare.recheck import Receipt, receipt
 from transfer.crew import Crew, hire
-from transfer.engines import embedded, values
-from transfer.engines.embedded import INCOMING
+from transfer.engines import embedded, parquet_files, values
 from transfer.engines.protocols import Batches, Options, Reader, Readers, Session
 from transfer.engines.rejects import Rejects
 from transfer.errors import Failed
@@ -24,8 +27,7 @@ from transfer.model.plan import Handled, TablePlan
 from transfer.model.types import Kind
 from transfer.shaping.shaper import Shaper, too_many, write
 
-_WHAT = "the scratch space for comparing"
-_EXAMPLES, _FEW_ROWS, _FEW_BYTES = 5, 10_000, 16 << 20
+_FEW_ROWS = 10_000
 # In the scratch tables, a row that came from the target has this in place of a chunk's number.
 _TARGET = -1
 
@@ -66,16 +68,18 @@ class Comparer:
         database: embedded.Database,
         crew: Crew[Reader],
         sides: Sides,
+        options: Options,
         tick: Callable[[int], None],
     ) -> None:
+        self._options = options
         self._database, self._crew, self._sides, self._tick = database, crew, sides, tick
 
     def compare(self, plan: TablePlan, chunks: Sequence[int], in_target: bool = True) -> Difference:
         """These chunks of the source against the whole target table, or against nothing."""
-        self._plan, self._layout = plan, _Layout(plan)
+        self._plan, self._layout = plan, Layout(plan)
         layout, shapers = self._layout, []
         empty = values.arrow_schema(plan.written).empty_table()
-        with embedded.explained(_WHAT), embedded.incoming(self._database, empty):
+        with embedded.explained(WHAT), embedded.incoming(self._database, empty):
             self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
 
         def take(reader: Reader, chunk: int) -> None:
@@ -121,9 +125,9 @@ class Comparer:
         counts = found.missing + missing, found.extra + extra, different
         return Difference(plan.name, *counts, self._examples(plan, layout), found.rejected)
 
-    def _digest(self, layout: "_Layout", chunk: int, batches: Batches) -> None:
+    def _digest(self, layout: Layout, chunk: int, batches: Batches) -> None:
         with (
-            embedded.explained(_WHAT),
+            embedded.explained(WHAT),
             closing(self._database.cursor()) as cursor,
             closing(batches),
         ):
@@ -132,30 +136,24 @@ class Comparer:
                     cursor.execute(f"INSERT INTO seen {layout.digests(chunk)}")
                 self._tick(0 if chunk == _TARGET else len(piece))
 
-    def _examples(self, plan: TablePlan, layout: "_Layout") -> tuple[str, ...]:
+    def _examples(self, plan: TablePlan, layout: Layout) -> tuple[str, ...]:
         if not layout.key:
             return ()
         key = ", ".join(f"c{index}::VARCHAR" for index in layout.key)
-        rows = self._sql(f"""
-            SELECT CASE WHEN spare = 0 THEN 'missing' WHEN lacking = 0 THEN 'extra' ELSE 'different' END,
-                   {key}
-            FROM wrong ORDER BY id LIMIT {_EXAMPLES}""")
-        return tuple(
-            f"{what}: "
-            + ", ".join(f"{n} = {v}" for n, v in zip(plan.fit.shaped.key, row, strict=True))
-            for what, *row in rows
-        )
+        rows = self._sql(f"SELECT lacking, spare, [{key}] FROM wrong ORDER BY id LIMIT {EXAMPLES}")
+        return tuple(example(plan.fit.shaped.key, *row) for row in rows)
 
-    def repair(self) -> None:
+    def repair(self) -> Receipt | None:
         """Write what `compare` has just found, within the target's open transaction.
 
         Every row of a key that differs is deleted, and the source's are read again in its place.
+        If any were written, give the receipt to `recheck` once the transaction has committed.
         """
         plan, layout, target = self._plan, self._layout, self._sides.target
         if plan.fit.policy.set_aside:
             self._sides.rejects.replace(plan.name, self._rejects)
         if not self._rows_differ:
-            return
+            return None
         pa.default_memory_pool().release_unused()
         self._sql(
             "CREATE OR REPLACE TABLE redo AS SELECT * FROM"
@@ -171,7 +169,11 @@ class Comparer:
                     f"Repairing {plan.name} should have deleted {doomed:,} rows, not {deleted:,}.",
                     "Nothing was changed. Is something else writing to the target?",
                 )
+        if not counts:
+            return None
         self._insert(counts)
+        written = f"(FROM redo WHERE chunk <> {_TARGET})"
+        return receipt(self._database, written, plan, target.dialect, self._options.scratch)
 
     def _insert(self, counts: dict[int, int]) -> None:
         """`counts` says how many rows of each chunk are to be redone."""
@@ -186,26 +188,27 @@ class Comparer:
             with closing(again(reader, *chunks)) as rows:
                 write(target, plan, rows)
 
-        def hold(reader: Reader, chunk: int) -> list[pa.RecordBatch]:
-            held, size = [], 0
-            for batch in again(reader, chunk):
-                if (size := size + batch.nbytes) <= _FEW_BYTES:
-                    held.append(batch)
-            if size <= _FEW_BYTES:
-                return held
-            # Few but wide, so they are streamed with the others.
-            few.remove(chunk)
-            return []
+        def spool(reader: Reader, chunk: int) -> Path:
+            # On disk, since even a few rows may be very wide.
+            path = self._options.scratch / f"redo-{uuid4().hex}.arrow"
+            with (
+                parquet_files.explained(path),
+                pa.ipc.new_stream(str(path), values.arrow_schema(plan.written)) as file,
+                closing(again(reader, chunk)) as rows,
+            ):
+                for batch in rows:
+                    file.write(batch)
+            return path
 
-        # A few rows can wait in memory for their turn, so those chunks are read side by side.
+        # A few rows can wait for their turn, so those chunks are read side by side.
         few = {chunk for chunk, rows in counts.items() if rows <= _FEW_ROWS and len(counts) > 1}
         if few:
-            found = self._crew.run(hold, sorted(few), lambda _: True)
-            write(target, plan, chain.from_iterable(found))
+            spooled = self._crew.run(spool, sorted(few), lambda _: True)
+            write(target, plan, chain.from_iterable(map(_unspooled, spooled)))
         if others := sorted(counts.keys() - few):
             self._crew.finish(stream, [others])
 
-    def _delete(self, plan: TablePlan, layout: "_Layout", target: Session) -> int:
+    def _delete(self, plan: TablePlan, layout: Layout, target: Session) -> int:
         table = plan.written
         if not layout.key:
             # No room was spent on whole rows, so they are fetched again to say which must go.
@@ -216,16 +219,16 @@ class Comparer:
             f"c{index}{'::BLOB' * (column.type.kind is Kind.UUID)}"
             for index, column in zip(layout.key, table.columns, strict=True)
         )
-        with embedded.explained(_WHAT), closing(self._database.cursor()) as cursor:
+        with embedded.explained(WHAT), closing(self._database.cursor()) as cursor:
             found = cursor.sql(f"SELECT {key} FROM redo WHERE chunk = {_TARGET}")
             keys = (values.conform(table, batch.columns) for batch in found.to_arrow_reader(65_536))
             return target.delete(plan.written, keys).rows
 
-    def _only(self, layout: "_Layout", chunk: int, batches: Batches) -> Batches:
+    def _only(self, layout: Layout, chunk: int, batches: Batches) -> Batches:
         """The rows that are to be redone."""
         wanted = f"{layout.incoming_id} IN (SELECT id FROM redo WHERE chunk = {chunk})"
         with (
-            embedded.explained(_WHAT),
+            embedded.explained(WHAT),
             closing(self._database.cursor()) as cursor,
             closing(batches),
         ):
@@ -234,36 +237,23 @@ class Comparer:
                 yield from piece.take(embedded.positions(cursor, piece, wanted)).to_batches()
 
     def _sql(self, statement: str) -> list[Any]:
-        with embedded.explained(_WHAT):
+        with embedded.explained(WHAT):
             return self._database.execute(statement).fetchall()
 
 
-class _Layout:
-    """The SQL for one table's digests and identities."""
-
-    def __init__(self, plan: TablePlan) -> None:
-        columns = [(f"c{index}", column) for index, column in enumerate(plan.written.columns)]
-        names = [column.name for column in plan.target.columns]
-        self.key = [names.index(name) for name in plan.target.key]
-        self.and_key = "".join(f", c{index}" for index in self.key)
-        self._digest = f"md5_number({embedded.exact_bytes(columns)})"
-        key_bytes = embedded.exact_bytes(columns[index] for index in self.key)
-        self.stored_id = key_bytes if self.key else "digest"
-        self.incoming_id = key_bytes if self.key else self._digest
-
-    def digests(self, chunk: int) -> str:
-        return f"SELECT {chunk} AS chunk, {self._digest} AS digest{self.and_key} FROM {INCOMING}"
+def _unspooled(path: Path) -> Batches:
+    with parquet_files.explained(path):
+        with pa.OSFile(str(path)) as file:
+            yield from pa.ipc.open_stream(file)
+        path.unlink()
 
 
 @contextmanager
 def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> Iterator[Comparer]:
     """`tick` hears how many source rows were just read, and may raise to end the comparison."""
-    spill = str(options.scratch / "compare")
-    database = embedded.open_database(
-        ":memory:", False, temp_directory=spill, memory_limit=f"{options.budget.comparing}B"
-    )
+    database = open_scratch(options)
     if not options.budget.limit:
         # The buckets are then a plain array, which is faster but is not counted as its memory.
         database.execute(f"SET perfect_ht_threshold = {_MOST_BUCKETS.bit_length() + 1}")
     with closing(database), hire(options.workers, lambda: closing(sides.readers(False))) as crew:
-        yield Comparer(database, crew, sides, tick)
+        yield Comparer(database, crew, sides, options, tick)

@@ -3,6 +3,8 @@ from dataclasses import dataclass
 
 from transfer.errors import Exit, TransferError
 
+EXAMPLES = 5
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -24,6 +26,12 @@ class Difference:
         return f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different"
 
 
+def example(names: Sequence[str], lacking: int, spare: int, key: Sequence[str]) -> str:
+    """One key that differs, given how many rows under it the target lacks and has too many."""
+    what = "missing" if not spare else "extra" if not lacking else "different"
+    return f"{what}: " + ", ".join(f"{n} = {v}" for n, v in zip(names, key, strict=True))
+
+
 class Differs(TransferError):
     exit_code = Exit.DIFFERENT
 
@@ -33,3 +41,21 @@ class Differs(TransferError):
             f"The target differs from the source in ways that the feed did not show:{lines}",
             f"The feed is kept. To write the differences:  transfer verify {job} --repair",
         )
+
+
+class StillDiffers(TransferError):
+    exit_code = Exit.DIFFERENT
+
+    def __init__(self, differences: Sequence[Difference]) -> None:
+        summary = (
+            "The repair was written, but the target does not hold the rows as they were given:"
+        )
+        counts = [f"  {each.name}: {each}" for each in differences]
+        super().__init__(
+            "\n".join([summary, *counts]),
+            "The target changes these rows itself, by a column's type, a generated column or a"
+            " trigger. Alter that there, and repair again.",
+        )
+        # Keys are for the terminal alone.
+        keys = (f"\n  {each.name}, {shown}" for each in differences for shown in each.examples)
+        self.message += "".join(keys)

@@ -213,7 +213,7 @@ class DuckdbSession(SqlTables):
         return tally
 
     def read(self, table: Table) -> Batches:
-        return self._connection.read(table)
+        return self._connection.read(table, table.where or "true")
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         names = self.dialect.names(column.name for column in table.columns)

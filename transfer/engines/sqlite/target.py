@@ -210,7 +210,7 @@ class SqliteSession(SqlTables):
         columns = tuple(
             replace(c, type=TEXT) if c.type.kind is Kind.OTHER else c for c in table.columns
         )
-        return self._connection.read(replace(table, columns=columns), "1", ())
+        return self._connection.read(replace(table, columns=columns), table.where or "1", ())
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         return Tally(

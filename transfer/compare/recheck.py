@@ -1,0 +1,119 @@
+"""Reading back what a repair wrote, since a target may compute, convert or round what it is given.
+
+It is read after the commit: that is what every target can read, and what its users will see.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from uuid import uuid4
+
+from transfer.compare.difference import EXAMPLES, Difference, example
+from transfer.compare.digests import WHAT, Layout, open_scratch
+from transfer.engines import embedded
+from transfer.engines.dialect import Dialect
+from transfer.engines.embedded import INCOMING
+from transfer.engines.protocols import Options, Session
+from transfer.model.plan import TablePlan
+from transfer.model.types import Kind
+
+_MOST_LISTED_KEYS = 1000
+_UNEQUAL = """
+    CREATE OR REPLACE TABLE unequal AS
+    SELECT id, sum(greatest(surplus, 0))::BIGINT AS lacking, sum(greatest(-surplus, 0))::BIGINT AS spare
+    FROM (SELECT id, sum(side) AS surplus FROM sides GROUP BY id, digest HAVING surplus <> 0)
+    GROUP BY id"""
+_COUNTS = """
+    SELECT sum(greatest(lacking - spare, 0)), sum(greatest(spare - lacking, 0)),
+           sum(least(lacking, spare))
+    FROM unequal"""
+_EXAMPLES = f"""
+    SELECT lacking, spare, any_value(key) FROM unequal JOIN read_parquet(?) USING (id)
+    GROUP BY id, lacking, spare ORDER BY id LIMIT {EXAMPLES}"""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The rows that a repair wrote to one table."""
+
+    plan: TablePlan
+    file: Path
+    """In the scratch folder. It holds each row's identity, digest and key."""
+    where: str | None
+    """A condition in the target's SQL that they all meet."""
+
+
+def receipt(
+    database: embedded.Database, rows: str, plan: TablePlan, dialect: Dialect, scratch: Path
+) -> Receipt:
+    """`rows` is a relation in `database` with the `id`, `digest` and key columns of `Layout`."""
+    layout, file = Layout(plan), scratch / f"repaired-{uuid4().hex}.parquet"
+    key = ", ".join(f"c{index}::VARCHAR" for index in layout.key)
+    kept = f"SELECT {_as_blob(layout, 'id')} AS id, digest::VARCHAR AS digest, [{key}]::VARCHAR[] AS key"
+    with embedded.explained(WHAT):
+        database.execute(f"COPY ({kept} FROM {rows}) TO ? (FORMAT parquet)", [str(file)])
+        return Receipt(plan, file, _around(database, rows, plan, dialect))
+
+
+def _as_blob(layout: Layout, identity: str) -> str:
+    """With no key it is the digest, a number too wide for Parquet."""
+    return identity if layout.key else f"encode({identity}::VARCHAR)"
+
+
+def _around(
+    database: embedded.Database, rows: str, plan: TablePlan, dialect: Dialect
+) -> str | None:
+    """Only whole numbers are spelled and ordered alike in every target."""
+    for index in Layout(plan).key:
+        column = plan.target.columns[index]
+        if column.type.kind is Kind.INTEGER and plan.fit.carried[index].kind is Kind.INTEGER:
+            name = dialect.quote(column.name)
+            [(count, known, low, high)] = database.execute(
+                f"SELECT count(*), count(c{index}), min(c{index}), max(c{index}) FROM {rows}"
+            ).fetchall()
+            if known < count:
+                continue
+            if count > _MOST_LISTED_KEYS:
+                return f"({name} BETWEEN {low} AND {high})"
+            listed = database.execute(f"SELECT DISTINCT c{index} FROM {rows}").fetchall()
+            return f"({name} IN ({', '.join(str(number) for (number,) in listed)}))"
+    return None
+
+
+def recheck(
+    receipts: Sequence[Receipt], target: Session, options: Options, tick: Callable[[int], None]
+) -> dict[int, Difference]:
+    """By table number, the repaired tables that still differ. The repair must have committed."""
+    if not receipts:
+        return {}
+    with embedded.explained(WHAT), closing(open_scratch(options)) as database:
+        found = {each.plan.number: _recheck(database, each, target, tick) for each in receipts}
+    return {number: difference for number, difference in found.items() if difference}
+
+
+def _recheck(
+    database: embedded.Database, written: Receipt, target: Session, tick: Callable[[int], None]
+) -> Difference:
+    plan, layout, file = written.plan, Layout(written.plan), [str(written.file)]
+    database.execute(
+        "CREATE OR REPLACE TABLE sides AS SELECT id, digest::UHUGEINT AS digest, 1 AS side"
+        " FROM read_parquet(?)",
+        file,
+    )
+    identity = _as_blob(layout, layout.incoming_id)
+    with closing(target.read(replace(plan.written, where=written.where))) as batches:
+        for piece in embedded.pieces(batches):
+            tick(0)
+            with embedded.incoming(database, piece):
+                database.execute(
+                    f"INSERT INTO sides SELECT {identity} AS found, {layout.digest}, -1"
+                    f" FROM {INCOMING} WHERE found IN (SELECT id FROM sides)"
+                )
+    database.execute(_UNEQUAL)
+    counts = [count or 0 for count in database.execute(_COUNTS).fetchall()[0]]
+    shown = database.execute(_EXAMPLES, file).fetchall() if layout.key else []
+    written.file.unlink()
+    missing, extra, different = counts
+    examples = tuple(example(plan.fit.shaped.key, *each) for each in shown)
+    return Difference(plan.name, missing, extra, different, examples)
