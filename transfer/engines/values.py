@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from transfer.engines import undecodable
 from transfer.engines.dialect import Dialect
 from transfer.errors import BadValue
 from transfer.model.tables import Column, Table
@@ -105,7 +106,9 @@ def plain(value: pa.Scalar) -> object:
         return f"{value.type} {value.value}"
     if isinstance(found, bytes):
         return found.hex()
-    return found if found is None or isinstance(found, int | str) else str(found)
+    if isinstance(found, str):
+        return undecodable.shown(found)
+    return found if found is None or isinstance(found, int) else str(found)
 
 
 def raise_flagged(table: Table, arrays: list[pa.Array], flags: pa.Array, why: str) -> None:
@@ -135,6 +138,13 @@ def misfits(
         sign_only = pa.scalar(-(2 ** (array.type.bit_width - 1)), f"int{array.type.bit_width}")
         yield pc.equal(array.view(sign_only.type), sign_only), "the target cannot hold minus zero"
     if array.type == pa.string():
+        yield undecodable.bad(array), undecodable.WHY
+        if charset := dialect.limited_charset:
+            unusual = array.filter(pc.invert(pc.string_is_ascii(array))).to_pylist()
+            if lacking := dialect.lacking("".join(unusual)):
+                pattern = "[" + "".join(f"\\x{{{ord(each):x}}}" for each in lacking) + "]"
+                why = f"the text has a character that the target's {charset} lacks"
+                yield pc.match_substring_regex(array, pattern), why
         if theirs.type.kind is Kind.TEXT and theirs.type.size and ours != theirs.type:
             yield pc.greater(pc.utf8_length(array), theirs.type.size), too_large
         if (

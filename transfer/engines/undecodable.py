@@ -1,0 +1,56 @@
+"""Text that is not UTF-8, on its way through Arrow, which holds no such text.
+
+It travels percent-encoded behind a mark. So the rest of its chunk can be read, and its row can be
+named, set aside or given a replacement like any other that has a bad value.
+"""
+
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# A noncharacter and random digits, so that no real text begins with it.
+_MARK = "\ufdd0c1f7b09e5d3a4862"
+_BAD, _KEPT = f"{_MARK}!", f"{_MARK}="
+_PRINTABLE = bytes(range(32, 127)).replace(b"%", b"")
+WHY = "its text is not valid UTF-8"
+
+
+def as_text(raw: pa.Array, keep: bool = False) -> pa.Array:
+    """`keep` says that the target takes such bytes as text, so they are not bad values."""
+    try:
+        return raw.cast(pa.string())
+    except pa.ArrowInvalid:
+        mark = _KEPT if keep else _BAD
+        return pa.array([_decoded(each, mark) for each in raw.to_pylist()], pa.string())
+
+
+def _decoded(raw: bytes | None, mark: str) -> str | None:
+    try:
+        return None if raw is None else raw.decode()
+    except UnicodeDecodeError as error:
+        return mark + quote_from_bytes(error.object, _PRINTABLE)
+
+
+def bad(texts: pa.Array) -> pa.Array:
+    return pc.starts_with(texts, _BAD)
+
+
+def marked(texts: pa.Array) -> pa.Array:
+    """Kept or not, an expression cannot be computed from them."""
+    return pc.starts_with(texts, _MARK)
+
+
+def restored(texts: pa.Array) -> pa.Array:
+    """The kept ones have their bytes again, so the result is fit only to be handed to a driver."""
+    if not pc.starts_with(texts, _KEPT).true_count:
+        return texts
+    raw = [
+        unquote_to_bytes(text.removeprefix(_KEPT)) if text and text.startswith(_KEPT) else text
+        for text in texts.to_pylist()
+    ]
+    return pa.array(raw, pa.binary()).view(pa.string())
+
+
+def shown(text: str) -> str:
+    return text[len(_BAD) :] if text.startswith(_MARK) else text
