@@ -34,7 +34,9 @@ class Link:
         self.peer, self._probing, self._patience = peer, probing, patience()
         self.progress: Callable[[], object] = lambda: None
         """Changes as a long wait gets on, for systems that do not count a socket's traffic."""
-        self._turn, self._steps, self._waiting, self._connecting = RLock(), 0, False, False
+        self.turn = RLock()
+        """Held by whoever uses the connection, since the watchdog may borrow one that is idle."""
+        self._steps, self._waiting, self._connecting = 0, 0, False
         self._tap: Tap | None = None
         self._session: object = None
         self._witness: Callable[[], Witness | None] = lambda: None
@@ -46,26 +48,26 @@ class Link:
         _watchdog.watch(self)
 
     def __enter__(self) -> None:
-        self._turn.acquire()
+        self.turn.acquire()
         self._steps += 1
-        self._waiting = True
+        self._waiting += 1
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._waiting = False
+        self._waiting -= 1
         self._suspect = error is not None and isinstance(error, Transient)
-        self._turn.release()
+        self.turn.release()
         if self._ending and isinstance(error, Exception):
             raise self._ending() from None
 
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Within a wait, while the driver calls back and it is we who keep the server waiting."""
-        self._waiting = False
+        self._waiting -= 1
         try:
             yield
         finally:
             self._steps += 1
-            self._waiting = True
+            self._waiting += 1
 
     def each(self, items: Iterator[Result]) -> Iterator[Result]:
         """Waits for each item, but not while the caller has it. No item may be None."""
@@ -200,12 +202,12 @@ class Link:
         except TransferError as error:
             refused = isinstance(error, Crowded | Failed)
         for other in _watchdog.links_to(self.peer):
-            if other is not self and other._turn.acquire(blocking=False):
+            if other is not self and other.turn.acquire(blocking=False):
                 try:
                     if (idle := other._witness()) and not other._ending and idle.free:
                         return idle.works_for(session)
                 finally:
-                    other._turn.release()
+                    other.turn.release()
         # A server that turns a login away is there, and nothing says that it is not at work.
         return refused and not self._suspect
 

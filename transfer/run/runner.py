@@ -14,6 +14,7 @@ from trackingdb.queue import Queue
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
+from transfer.engines.peers import orphans
 from transfer.errors import (
     BadUsage,
     Failed,
@@ -46,8 +47,9 @@ class NotOurs(Exception):
 class Runner:
     """Exists only while it holds the job's lock."""
 
-    def __init__(self, store: Store, name: str, control: Control) -> None:
-        self.store, self._name, self._control = store, name, control
+    def __init__(self, store: Store, name: str, control: Control, looking: bool = False) -> None:
+        """One that is only `looking` leaves no record of a refusal."""
+        self.store, self._name, self._control, self._looking = store, name, control, looking
         self._lock, self._queue = ExitStack(), Queue(store)
         self._ran: Job | None = None
 
@@ -64,7 +66,7 @@ class Runner:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._lock:
-            if isinstance(error, Refused) and self.store.job(self._name):
+            if isinstance(error, Refused) and not self._looking and self.store.job(self._name):
                 reasons = [vars(reason) for reason in error.reasons]
                 self.store.add_event(self._name, "refused", {"reasons": reasons})
             if self._control.ticket:
@@ -94,6 +96,7 @@ class Runner:
         finally:
             context.release_view()
             context.close_feed()
+            orphans.settle()
             shutil.rmtree(scratch, ignore_errors=True)
 
     def run(self, job: Job, record: RunRecord, order: Order) -> list[Difference]:
@@ -240,5 +243,5 @@ class Runner:
         self._control.notes.append(f"{ending.message(error)}\nTrying again in {pause:g} s.")
         if self._control.stop.wait(pause * random.uniform(0.8, 1)):
             with suppress(TrackingError):
-                ending.finish(context, State.STOPPED, "on request", ending.message(error))
+                ending.finish(context, State.STOPPED, "on request", ending.stored(context, error))
             raise Stopped

@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from importlib import import_module
+from io import BufferedReader, RawIOBase
+from ssl import SSLCertVerificationError
+from time import monotonic
 from typing import Any
 
-from transfer.engines.mysql import wire
+from transfer.engines.liveness import Link
+from transfer.engines.mysql import address, wire
+from transfer.engines.peers import Crowded
 from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
@@ -52,27 +58,23 @@ _FLAVOUR_SETTINGS = {
     ),
 }
 
-
-def _flag(text: str) -> bool:
-    return ("false", "true", "0", "1").index(text.lower()) % 2 == 1
-
-
-_URL_OPTIONS: dict[str, Any] = {
-    "connect_timeout": int,
-    **dict.fromkeys(("unix_socket", "read_default_file", "password"), str),
-    **dict.fromkeys(("ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password"), str),
-    **dict.fromkeys(("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"), _flag),
-}
-
-_OFFERS_TLS = 1 << 11
+_OFFERS_TLS, _BUFFER_BYTES = 1 << 11, 1 << 16
 LOCK_TIMEOUT = 1205
 MISSING = 1146
 REBUILT = 1412
 """A table was made or rebuilt after the snapshot began."""
 _BAD_LOGIN = (1045, 1698)
 _DISK_FULL = (1021, 1114)
-# Too many connections, a shutdown, a deadlock, a kill, or the network.
-_PASSING = {0, 1040, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1317, 1927, 2003, 2006, 2013, 4031}
+# The server's limit on connections, or the account's on those or on its statements an hour.
+_CROWDED = (1040, 1203, 1226)
+# A shutdown, a deadlock, a kill, or the network.
+_PASSING = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1317, 1927, 2003, 2006, 2013, 4031}
+# A cluster's node that is not ready, is offline, or has lost a transaction to another node.
+_PASSING |= {1047, 3032, 3100, 3101, *_CROWDED}
+_READ_ONLY = (1290, 1792, 1836)
+# The server has no codes for what a thread is doing.
+_IDLE_COMMANDS = ("Sleep", "Binlog Dump", "Binlog Dump GTID")
+_CLIENT_WAITS = ("Sending to client", "Receiving from client", "Writing to net", "Reading from net")
 DENIED = (1044, 1142, 1143)
 
 
@@ -100,6 +102,13 @@ def literal(value: object) -> str:
     return "'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+@dataclass(frozen=True)
+class _Session:
+    thread: int
+    place: str
+    opened_at: float
+
+
 class Server:
     """How to reach one database."""
 
@@ -117,55 +126,66 @@ class Server:
                 f"The {self.role} URL names no database.", "Write mysql://user@host/database."
             )
         self.database = url.database
-        self.parameters: dict[str, Any] = {"host": url.host, "port": url.port or 0}
-        self.parameters |= {"user": url.username, "connect_timeout": 15}
-        for key, values in url.normalized_query.items():
-            try:
-                # Text always travels as utf8mb4, whatever a URL made for another program asks.
-                if key != "charset":
-                    self.parameters[key] = _URL_OPTIONS[key](values[-1])
-            except (KeyError, ValueError):
-                raise BadUsage(
-                    f'The {self.role} URL\'s option "{key}" is unknown or has a wrong value.',
-                    f"The options are {', '.join(_URL_OPTIONS)}.",
-                ) from None
-        # As bytes, because the driver would encode text as Latin-1.
-        self.parameters["password"] = (url.password or self.parameters.get("password", "")).encode()
+        self.parameters = address.parameters(endpoint)
+        self.address = repr([url.host, url.port, url.username, url.database, *url.query.items()])
+
+    def probe(self) -> "Connection":
+        return Connection(self, probing=True)
+
+    def broke_off(self, why: str) -> Transient:
+        kind = ViewLost if self.role == "source" else Transient
+        return kind(f"The {self.role} broke off: {why}.")
 
 
 class Connection:
     """Commits each statement by itself until told otherwise, and never reconnects."""
 
-    def __init__(self, server: Server) -> None:
-        self.server, self.account = server, ""
+    def __init__(self, server: Server, probing: bool = False) -> None:
+        self.server, self.account, self._streaming = server, "", False
+        self._link = Link(server, probing)
+        self._connection = connection = self._link.connect(self._connect)
         try:
-            self._connection = server.driver.connect(
+            self._link.tap(connection._sock.fileno())
+            # From here on the link decides how long a wait may last.
+            connection._read_timeout = connection._write_timeout = None
+            if not connection.server_capabilities & _OFFERS_TLS:
+                # Getting ready for TLS is most of what a connection costs.
+                server.parameters["ssl_disabled"] = True
+            self._set_up()
+            session = _Session(self._thread, self.place, monotonic())
+            self._link.established(None if probing else session, self)
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self) -> Any:
+        server = self.server
+        # The driver's connect_timeout does not cover the greeting or the login.
+        seconds = server.parameters["connect_timeout"]
+        try:
+            return server.driver.connect(
                 **server.parameters,
                 database=server.database,
                 charset="utf8mb4",
                 autocommit=True,
                 program_name="transfer",
+                read_timeout=seconds,
+                write_timeout=seconds,
             )
         except (server.driver.MySQLError, OSError, RuntimeError, ValueError) as error:
             code, said = _parts(error)
             if code in _BAD_LOGIN:
                 raise LoginFailed(server.role, said) from None
             passing = code in _PASSING and isinstance(error, server.driver.MySQLError)
+            passing &= not isinstance(error.__context__, SSLCertVerificationError)
+            kind = Crowded if code in _CROWDED else Transient if passing else Failed
             grant = f"Grant the user access:  GRANT {self._needs} ON {quote(server.database)}.* TO "
-            raise (Transient if passing else Failed)(
+            raise kind(
                 f"Cannot connect to the {server.role}: {said}",
                 grant + f"{said.partition('user ')[2].partition(' to ')[0]};"
                 if code in DENIED
                 else None,
             ) from None
-        if not self._connection.server_capabilities & _OFFERS_TLS:
-            # Getting ready for TLS is most of what a connection costs.
-            server.parameters["ssl_disabled"] = True
-        try:
-            self._set_up()
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def _needs(self) -> str:
@@ -177,8 +197,8 @@ class Connection:
         )
 
     def _set_up(self) -> None:
-        [(version, user, self.largest_packet, self.database, *where)] = self.execute(
-            "SELECT VERSION(), CURRENT_USER(), @@max_allowed_packet, DATABASE(),"
+        [(version, user, self.largest_packet, self._thread, self.database, *where)] = self.execute(
+            "SELECT VERSION(), CURRENT_USER(), @@max_allowed_packet, CONNECTION_ID(), DATABASE(),"
             " @@hostname, @@port, @@server_id, @@datadir"
         )
         self.mariadb = "mariadb" in version.lower()
@@ -196,10 +216,18 @@ class Connection:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        with self._link:
+            try:
+                yield
+            except (self.server.driver.MySQLError, OSError, wire.ServerError) as error:
+                raise self.explain(*_parts(error)) from None
+
+    def _awaited(self, items: Iterator[Any]) -> Iterator[Any]:
         try:
-            yield
-        except (self.server.driver.MySQLError, OSError, wire.ServerError) as error:
-            raise self.explain(*_parts(error)) from None
+            yield from self._link.each(items)
+        except (OSError, wire.ServerError) as error:
+            with self._explained():
+                raise error from None
 
     def explain(self, code: int, said: str) -> TransferError:
         role = self.server.role
@@ -210,6 +238,9 @@ class Connection:
         if code in _PASSING or (code == REBUILT and role == "target"):
             kind = ViewLost if role == "source" else Transient
             return kind(f"The {role} broke off", said=said or "the connection is closed")
+        if code in _READ_ONLY and role == "target":
+            # As a primary is that has just been demoted. A new connection may find its successor.
+            return Transient("The target is read-only", said=said)
         if code in _DISK_FULL:
             return Failed(f"The {role}'s disk is full", "Make room, then resume.", said)
         grant = f"Run:  GRANT {self._needs} ON {quote(self.server.database)}.* TO {self.account};"
@@ -263,29 +294,79 @@ class Connection:
             # The driver has read the heading. It would make a Python object of every value, so the
             # rows are taken from under it.
             self._connection._result.unbuffered_active = False
-            blocks = wire.blocks(self._connection._rfile.read1)
-            try:
-                for block in blocks:  # noqa: UP028
-                    yield block
-            except GeneratorExit:
-                if drain:
-                    with suppress(OSError, wire.ServerError):
-                        for _ in blocks:
-                            pass
-                else:
-                    self.close()
-                raise
+            self._streaming = True
+        blocks = self._awaited(wire.blocks(self._connection._rfile.read1))
+        try:
+            for block in blocks:  # noqa: UP028
+                yield block
+        except GeneratorExit:
+            if drain:
+                with suppress(TransferError):
+                    for _ in blocks:
+                        pass
+            else:
+                self.close()
+            raise
+        finally:
+            self._streaming = False
 
-    def packets(self, command: int, body: bytes, patience: int) -> Iterator[bytes]:
+    def packets(self, command: int, body: bytes) -> Iterator[bytes]:
         """The answers to a replica's command, after which the connection is good for nothing else."""
         with self._explained():
+            self._streaming = True
             self._connection._execute_command(command, body)
-            self._connection._sock.settimeout(patience)
-            yield from wire.packets(self._connection._rfile.read)
+        # Watched a buffer at a time, since events are small and many.
+        reader = BufferedReader(_Watched(self._connection._rfile, self._link), _BUFFER_BYTES)
+        try:
+            yield from wire.packets(reader.read)
+        except (OSError, wire.ServerError) as error:
+            with self._explained():
+                raise error from None
+
+    @property
+    def free(self) -> bool:
+        return bool(self._connection.open) and not self._streaming
+
+    def works_for(self, session: _Session) -> bool:
+        return any(
+            thread == session.thread
+            and command not in _IDLE_COMMANDS
+            and state not in _CLIENT_WAITS
+            for thread, _, _, _, command, _, state, *_ in self.execute("SHOW PROCESSLIST")
+        ) and self._knows(session)
+
+    def end(self, session: _Session) -> None:
+        with suppress(Rejected):
+            if self._knows(session):
+                self.execute(f"KILL CONNECTION {session.thread}")
+
+    def _knows(self, session: _Session) -> bool:
+        """Another server, or this one after a restart, gives the same numbers to other threads."""
+        age = monotonic() - session.opened_at
+        [(_, uptime)] = self.execute("SHOW GLOBAL STATUS LIKE 'Uptime'")
+        same = self.place == session.place and self._thread != session.thread
+        return same and int(uptime) + 1 >= age
 
     def close(self) -> None:
-        with suppress(self.server.driver.MySQLError, OSError):
-            self._connection.close()
+        with closing(self._link), self._link.turn, suppress(OSError):
+            if self._connection.open:
+                # The goodbye must not wait for room in a full buffer.
+                self._connection._write_timeout = 0
+                self._connection.close()
+
+
+class _Watched(RawIOBase):
+    def __init__(self, file: BufferedReader, link: Link) -> None:
+        self._file, self._link = file, link
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with self._link:
+            data = self._file.read1(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def _parts(error: Exception) -> tuple[int, str]:

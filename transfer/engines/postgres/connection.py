@@ -1,19 +1,22 @@
 """Connections through either driver, set up alike, with their errors put in the product's terms."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from typing import Any
 
 import psycopg2
-from psycopg2.extensions import make_dsn
+from psycopg2 import extensions
 
+from transfer.engines.liveness import Link
+from transfer.engines.peers import Crowded
+from transfer.engines.postgres.address import dsn_of
+from transfer.engines.postgres.settings import WHO, Settings
+from transfer.engines.postgres.settings import literal as literal
 from transfer.engines.protocols import Options
 from transfer.errors import (
-    BadUsage,
     Blocked,
     Declined,
     Failed,
@@ -26,38 +29,21 @@ from transfer.job.urls import Endpoint
 
 OLDEST_SERVER = 14
 
-# Text forms must not depend on the server's or the role's settings, nor must a copy be cut short.
-_SETTINGS = {
-    "TimeZone": "UTC",
-    "DateStyle": "ISO, YMD",
-    "IntervalStyle": "postgres",
-    "extra_float_digits": "3",
-    "bytea_output": "hex",
-    "array_nulls": "on",
-    "xmloption": "content",
-    "row_security": "off",
-    "jit": "off",
-    "standard_conforming_strings": "on",
-    "statement_timeout": "0",
-    "transaction_timeout": "0",
-    "idle_session_timeout": "0",
-    "idle_in_transaction_session_timeout": "0",
-}
 _OFTEN = 8
 _TRANSIENT_STATES = ("08", "40", "57P", "53300")
+_READ_ONLY, _NOT_IN_A_TRANSACTION = "25006", "25001"
 # An object that is missing or not allowed, a limit, or rows that break a foreign key or a check.
 _DECLINED_STATES = ("42", "54", "0A", "3F", "55000", "23503", "23514")
+# libpq gives no code with a failure to connect.
 _FATAL_AT_CONNECT = re.compile(r"does not exist|pg_hba|permission denied|not permitted|invalid")
+_CROWDED = re.compile(r"too many (connections|clients)|connection slots|no more connections")
+_OTHERS = "FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND "
 
 # Two clones of one cluster share its identifier; only the start time tells them apart.
 IDENTITY = """
     SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()), oid),
            extract(epoch FROM pg_postmaster_start_time())::text
     FROM pg_database WHERE datname = current_database()"""
-
-
-def literal(text: str) -> str:
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def array_literal(texts: list[str]) -> str:
@@ -69,41 +55,35 @@ class Server:
     """How to reach one database."""
 
     def __init__(self, endpoint: Endpoint, options: Options, tag: str = "transfer") -> None:
-        self.role, self.options, url = endpoint.role, options, endpoint.url
-        parameters: dict[str, Any] = {"keepalives_idle": 30, "keepalives_interval": 10}
-        if "PGCONNECT_TIMEOUT" not in os.environ:
-            parameters["connect_timeout"] = 15
-        parameters |= {"host": url.host, "port": url.port, "dbname": url.database}
-        parameters |= {"user": url.username, "password": url.password}
-        parameters |= {key: ",".join(values) for key, values in url.normalized_query.items()}
-        parameters |= {"application_name": tag, "client_encoding": "UTF8"}
-        try:
-            self.dsn: str = make_dsn(**parameters)
-        except psycopg2.ProgrammingError as error:
-            raise BadUsage(f"The {self.role} URL is wrong: {one_line(error)}.") from None
+        self.role, self.options = endpoint.role, options
+        self.address = dsn_of(endpoint)
+        self.dsn = f"{self.address} application_name='{tag}'"
+        self.pooled: bool | None = None
+        """Whether a pooler stands before it, once a connection has shown that."""
 
-    @property
-    def set_up(self) -> str:
-        settings = _SETTINGS | {"lock_timeout": f"{self.options.lock_timeout}s"}
-        values = ", ".join(f"('{name}', '{value}')" for name, value in settings.items())
-        return (
-            f"SELECT count(set_config(name, value, false)) FROM (VALUES {values}) s (name, value)"
-            " WHERE current_setting(name, true) IS NOT NULL"
-        )
+    def probe(self) -> "Connection":
+        return Connection(self, probing=True)
 
-    def explain(self, state: str | None, message: str) -> TransferError:
-        """A `state` of None means that the server never answered."""
+    def broke_off(self, why: str) -> Transient:
+        return Transient(f"The {self.role} broke off: {why}.")
+
+    def explain(self, state: str | None, *parts: object) -> TransferError:
+        """A `state` of None means that the server never answered. `parts` are its own words."""
+        message = "; ".join(one_line(part) for part in parts if part)
         if state == "55P03":
             waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
             return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
         if state is None or state.startswith(_TRANSIENT_STATES):
             return Transient(f"The {self.role} broke off", said=message)
+        if state == _READ_ONLY:
+            # As a primary is that has just been demoted. A new connection may find its successor.
+            return Transient(f"The {self.role} is read-only", said=message)
         if state == "53200" and "shared memory" in message:
             remedy = (
                 "Raise its max_locks_per_transaction, or share the tables between several jobs."
             )
-            return Failed(f"The {self.role} cannot lock so many tables: {message}", remedy)
+            return Failed(f"The {self.role} cannot lock so many tables", remedy, message)
         if state == "53100":
             return Failed(f"The {self.role}'s disk is full", "Make room, then resume.", message)
         kind = Declined if state.startswith(_DECLINED_STATES) else Failed
@@ -113,62 +93,114 @@ class Server:
         message = one_line(error)
         if "password authentication" in message or "no password supplied" in message:
             return LoginFailed(self.role, message.rpartition("failed: ")[2])
+        if _CROWDED.search(message):
+            return Crowded(f"Cannot connect to the {self.role}: {message}")
         kind = Failed if _FATAL_AT_CONNECT.search(message) else Transient
         return kind(f"Cannot connect to the {self.role}: {message}")
+
+
+class _PooledCursor(extensions.cursor):
+    around: Any
+
+    def execute(self, query: Any, vars: Any = None) -> None:
+        sql = self.mogrify(query, vars).decode()
+        try:
+            super().execute(self.around(sql))
+        except psycopg2.Error as error:
+            idle = self.connection.info.transaction_status == extensions.TRANSACTION_STATUS_IDLE
+            if error.pgcode != _NOT_IN_A_TRANSACTION or not idle:
+                raise
+            # Such as a script's VACUUM, which has to be sent by itself.
+            super().execute(sql)
 
 
 class Connection:
     """A psycopg2 connection whose transactions are begun and ended by hand."""
 
-    def __init__(self, server: Server) -> None:
-        self.server, self._asked = server, Counter[str]()
+    def __init__(self, server: Server, probing: bool = False) -> None:
+        self.server, self._asked, self.link = server, Counter[str](), Link(server, probing)
         try:
-            self._connection = psycopg2.connect(server.dsn)
+            self._connection = self.link.connect(lambda: psycopg2.connect(server.dsn))
         except psycopg2.Error as error:
             raise server.explain_connect(error) from None
-        if self._connection.server_version < OLDEST_SERVER * 10_000:
+        try:
+            self.link.tap(self._connection.fileno())
+            self._set_up(probing)
+        except BaseException:
             self.close()
+            raise
+
+    def _set_up(self, probing: bool) -> None:
+        server, info = self.server, self._connection.info
+        if info.server_version < OLDEST_SERVER * 10_000:
             raise Failed(f"The {server.role} is older than PostgreSQL {OLDEST_SERVER}.")
         self._connection.autocommit = True
-        self.execute(server.set_up)
+        self._settings = settings = Settings(info.server_version, server.options.lock_timeout)
+        [(applied, *who)] = self.execute(
+            f"SELECT ({settings.for_session(info.backend_pid)}), {WHO}"
+        )
+        if info.parameter_status("standard_conforming_strings") != "on":
+            # A query is parsed before its own SET has run. Poolers keep this one for each client.
+            self.execute("SET standard_conforming_strings = on")
+        server.pooled = settings.pooled = not applied
+        self.link.established(None if probing else settings.session(*who), self)
         # A killed runner's index build then ends too. Servers on Windows refuse the setting.
         with suppress(Failed):
-            self.execute("SET client_connection_check_interval = '1s'")
+            self.set("client_connection_check_interval", "1s")
+
+    def set(self, name: str, value: str) -> None:
+        """For as long as the connection lasts. A plain SET would stay behind in a pooler."""
+        local = str(self._settings.pooled)
+        self.execute(f"SELECT set_config('{name}', {literal(value)}, {local})")
+        self._settings.values[name] = value
+
+    def around(self, sql: str) -> str:
+        """`sql` as it must be sent by whoever goes round `execute`."""
+        return self._settings.around(sql, self._status == extensions.TRANSACTION_STATUS_IDLE)
+
+    @property
+    def _status(self) -> int:
+        return self._connection.info.transaction_status
 
     @property
     def handle(self) -> int:
         """libpq's own pointer to it."""
         if not (pointer := self._connection.pgconn_ptr):
-            raise self.server.explain(None, "the connection is closed")
+            raise self.server.broke_off("the connection is closed")
         return pointer
 
     @contextmanager
     def cursor(self) -> Iterator[Any]:
-        try:
-            with self._connection.cursor() as cursor:
-                yield cursor
-        except psycopg2.Error as error:
-            diagnosis = error.diag
-            parts = [
-                diagnosis.message_primary or error,
-                diagnosis.message_detail,
-                diagnosis.context,
-            ]
-            message = "; ".join(one_line(part) for part in parts if part)
-            # Two sessions that create objects at once can pick the same generated name.
-            clash = error.pgcode == "23505" and diagnosis.schema_name == "pg_catalog"
-            raise self.server.explain("40001" if clash else error.pgcode, message) from None
+        with self.link:
+            try:
+                with self._cursor() as cursor:
+                    yield cursor
+            except psycopg2.Error as error:
+                said = error.diag
+                # Two sessions that create objects at once can pick the same generated name.
+                clash = error.pgcode == "23505" and said.schema_name == "pg_catalog"
+                parts = said.message_primary or error, said.message_detail, said.context
+                raise self.server.explain("40001" if clash else error.pgcode, *parts) from None
+
+    def _cursor(self) -> extensions.cursor:
+        if not self._settings.pooled:
+            return self._connection.cursor()
+        cursor = self._connection.cursor(cursor_factory=_PooledCursor)
+        cursor.around = self.around
+        return cursor
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         with self.cursor() as cursor:
-            cursor.execute(sql.replace("?", "%s") if parameters else sql, parameters or None)
+            cursor.execute(
+                sql.replace("?", "%s") if parameters else sql, _spelled(parameters) or None
+            )
             rows: list[tuple[Any, ...]] = cursor.fetchall() if cursor.description else []
         return rows
 
     def ask(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
         """For a catalog query that is made once a table, and takes longer to plan than to run."""
         self._asked[sql] += 1
-        if self._asked[sql] < _OFTEN:
+        if self._asked[sql] < _OFTEN or self._settings.pooled:
             return self.execute(sql, parameters)
         name = f"q{list(self._asked).index(sql)}"
         if self._asked[sql] == _OFTEN:
@@ -177,8 +209,52 @@ class Connection:
             self.execute(f"SET plan_cache_mode = force_generic_plan; PREPARE {name} AS {text}")
         return self.execute(f"EXECUTE {name} ({', '.join('?' * len(parameters))})", parameters)
 
+    @property
+    def free(self) -> bool:
+        between = extensions.TRANSACTION_STATUS_IDLE, extensions.TRANSACTION_STATUS_INTRANS
+        return not self._connection.closed and self._status in between
+
+    def works_for(self, session: str) -> bool:
+        busy = "wait_event_type IS DISTINCT FROM 'Client'"
+        return bool(self._about_others(f"SELECT {_OTHERS}{session} AND {busy}"))
+
+    def end(self, session: str) -> None:
+        with suppress(Failed):
+            self._about_others(f"SELECT pg_terminate_backend(pid, 2000) {_OTHERS}{session}")
+
+    def _about_others(self, query: str) -> list[tuple[Any, ...]]:
+        if self._status == extensions.TRANSACTION_STATUS_IDLE:
+            # A role that the login takes on by default may not see the login's own sessions.
+            return self.execute(f"SET LOCAL ROLE NONE; {query}")
+        return self.execute(f"SELECT pg_stat_clear_snapshot(); {query}")
+
     def close(self) -> None:
-        self._connection.close()
+        with closing(self.link), self.link.turn:
+            self._connection.close()
+
+
+def _spelled(parameters: Sequence[object]) -> list[object]:
+    """psycopg2 would escape text by the setting that the server had before ours was applied."""
+
+    def spelled(value: object) -> object:
+        if isinstance(value, list):
+            return _spelled(value)
+        if isinstance(value, str) and "\\" in value:
+            return _Text(value)
+        return value
+
+    return [spelled(value) for value in parameters]
+
+
+class _Text:
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __conform__(self, _: object) -> "_Text":
+        return self
+
+    def getquoted(self) -> bytes:
+        return literal(self._text).encode()
 
 
 def one_line(text: object) -> str:

@@ -10,8 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from transfer.engines.liveness import Link
 from transfer.engines.postgres import native
-from transfer.engines.postgres.connection import Connection, one_line
+from transfer.engines.postgres.connection import Connection
 from transfer.engines.protocols import Blocks
 from transfer.errors import TransferError
 
@@ -33,22 +34,28 @@ def gathered(
     compiled: native.Native, connection: Connection, statement: str, block: pa.Buffer
 ) -> Generator[pa.Buffer, None, None]:
     """Whole rows, in `block` unless one is too wide for it. Each lot overwrites the last."""
-    libpq = compiled.libpq
-    _expect(libpq, connection, libpq.PQexec(connection.handle, statement.encode()), _COPY_OUT)
+    libpq, link = compiled.libpq, connection.link
+    with link:
+        result = libpq.PQexec(connection.handle, connection.around(statement).encode())
+        _expect(libpq, connection, result, _COPY_OUT)
     calls = libpq.PQgetCopyData, libpq.PQconsumeInput, libpq.PQfreemem
     stream = native.Stream(None, *(ctypes.cast(each, ctypes.c_void_p) for each in calls))
+    link.progress = lambda: stream.total
     try:
         while stream.length >= 0:
             if stream.length > block.size:
                 block = pa.allocate_buffer(stream.length)
-            stream.connection = connection.handle
-            if used := compiled.loops.gather(ctypes.byref(stream), block.address, block.size):
+            with link:
+                stream.connection = connection.handle
+                used = compiled.loops.gather(ctypes.byref(stream), block.address, block.size)
+            if used:
                 yield block[:used]
     finally:
         libpq.PQfreemem(stream.held)
     # Rows that simply stop look the same as rows that have ended. Only this tells them apart.
-    _expect(libpq, connection, libpq.PQgetResult(connection.handle), _COMMAND_OK)
-    libpq.PQclear(libpq.PQgetResult(connection.handle))
+    with link:
+        _expect(libpq, connection, libpq.PQgetResult(connection.handle), _COMMAND_OK)
+        libpq.PQclear(libpq.PQgetResult(connection.handle))
 
 
 def _expect(libpq: ctypes.CDLL, connection: Connection, result: int | None, status: int) -> None:
@@ -63,15 +70,16 @@ def _error(libpq: ctypes.CDLL, connection: Connection, result: int | None) -> Tr
     # The SQLSTATE, the message, its detail and its context.
     state, *parts = (libpq.PQresultErrorField(result, field) for field in b"CMDW")
     parts = parts if state else [libpq.PQerrorMessage(connection.handle)]
-    message = "; ".join(one_line(part.decode(errors="replace")) for part in parts if part)
-    return connection.server.explain(state and state.decode(), message)
+    said = (part.decode(errors="replace") for part in parts if part)
+    return connection.server.explain(state and state.decode(), *said)
 
 
 class _Outlet(io.RawIOBase):
     # Looked up for every row, and much faster as a constant than as the inherited property.
     closed = False
 
-    def __init__(self) -> None:
+    def __init__(self, link: Link) -> None:
+        self._link = link
         self.blocks: Queue[bytes | BaseException | None] = Queue(maxsize=4)
         self.abandoned = False
 
@@ -81,18 +89,19 @@ class _Outlet(io.RawIOBase):
     def write(self, block: Any) -> int:
         if self.abandoned:
             raise BrokenPipeError
-        self.blocks.put(bytes(block))
+        with self._link.aside():
+            self.blocks.put(bytes(block))
         return len(block)
 
 
 def _pumped(connection: Connection, statement: str) -> Blocks:
     """psycopg2 can only write the rows to a file, and so needs a thread."""
-    outlet = _Outlet()
+    outlet = _Outlet(connection.link)
 
     def pump() -> None:
         try:
             with connection.cursor() as cursor, io.BufferedWriter(outlet, _BLOCK_BYTES) as buffer:
-                cursor.copy_expert(statement, buffer)
+                cursor.copy_expert(connection.around(statement), buffer)
             outlet.blocks.put(None)
         except BaseException as error:
             outlet.blocks.put(error)
@@ -111,14 +120,15 @@ def _pumped(connection: Connection, statement: str) -> Blocks:
 
 
 class _Inlet:
-    def __init__(self, blocks: Iterable[bytes]) -> None:
-        self._blocks = filter(None, blocks)
+    def __init__(self, blocks: Iterable[bytes], link: Link) -> None:
+        self._blocks, self._link = filter(None, blocks), link
         self.bytes = 0
         self.error: Exception | None = None
 
     def read(self, _: int) -> bytes:
         try:
-            block = next(self._blocks, b"")
+            with self._link.aside():
+                block = next(self._blocks, b"")
         except Exception as error:
             self.error = error
             raise
@@ -128,10 +138,10 @@ class _Inlet:
 
 def copy_in(connection: Connection, statement: str, blocks: Iterable[bytes]) -> tuple[int, int]:
     """Returns the rows and the bytes that were sent."""
-    inlet = _Inlet(blocks)
+    inlet = _Inlet(blocks, connection.link)
     try:
         with connection.cursor() as cursor:
-            cursor.copy_expert(statement, inlet)
+            cursor.copy_expert(connection.around(statement), inlet)
             return cursor.rowcount, inlet.bytes
     except Exception:
         # psycopg2 reports a failure of the blocks' own source as a cancelled query.

@@ -13,7 +13,9 @@ from time import monotonic, sleep
 from psycopg import OperationalError, pq
 
 from transfer.engines.dialect import quote
+from transfer.engines.liveness import Link
 from transfer.engines.postgres.connection import Server
+from transfer.engines.postgres.settings import WHO, Settings
 from transfer.errors import TransferError
 from transfer.safety.reasons import log_gone
 
@@ -38,31 +40,43 @@ def parsed(lsn: str) -> int:
 class Stream:
     def __init__(self, server: Server) -> None:
         self._server, self._confirmed, self._spoke_at = server, 0, monotonic()
-        self._link = pq.PGconn.connect(f"{server.dsn} replication=database".encode())
-        if self._link.status != pq.ConnStatus.OK:
-            raise server.explain_connect(OperationalError(self._link.get_error_message()))
-        self._ask(f"{server.set_up}; SET wal_sender_timeout = '{_SILENCE_SECONDS}s'")
+        self._watched, dsn = Link(server), f"{server.dsn} replication=database".encode()
+        self._link = link = self._watched.connect(lambda: pq.PGconn.connect(dsn))
+        try:
+            if link.status != pq.ConnStatus.OK:
+                raise server.explain_connect(OperationalError(link.get_error_message()))
+            self._watched.tap(link.socket, counts_sent=False)
+            settings = Settings(link.server_version, server.options.lock_timeout)
+            settings.values["wal_sender_timeout"] = f"{_SILENCE_SECONDS}s"
+            # A pooler that passes replication on gives it a session of its own.
+            process, now, started = self._ask(f"SELECT {WHO}")
+            self._watched.established(settings.session(int(process), now, started))
+            self._ask(settings.for_session(int(process)))
+        except BaseException:
+            self.close()
+            raise
 
     def _ask(self, command: str) -> list[str]:
         """The first row of the answer."""
         with self._explained():
             result = self._link.exec_(command.encode())
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise self._error(result)
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise self._error(result)
         columns = range(result.nfields if result.ntuples else 0)
         return [(result.get_value(0, column) or b"").decode() for column in columns]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OperationalError as error:
-            raise self._server.explain(None, " ".join(str(error).split())) from None
+        with self._watched:
+            try:
+                yield
+            except OperationalError as error:
+                raise self._server.explain(None, error) from None
 
     def _error(self, result: pq.abc.PGresult | None) -> TransferError:
         state = result and (result.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
         if not (result and state):
-            return self._server.explain(None, "the replication connection was closed")
+            return self._server.broke_off("the replication connection was closed")
         message = " ".join(result.get_error_message().removeprefix("ERROR:").split())
         if state in _GONE:
             return log_gone("the source can no longer send its log", message)
@@ -87,18 +101,27 @@ class Stream:
 
     def messages(self, tick: Callable[[], None]) -> Iterator[bytes]:
         """Without end. Whenever the server falls silent it is asked how far it has read."""
+        link = self._link
+        while True:
+            try:
+                size, data = link.get_copy_data(1)
+            except OperationalError:
+                size = 0
+            message = bytes(data) if size > 0 else self._awaited(tick, ended=size < 0)
+            if message[0] == _KEEPALIVE and message[17]:
+                self.confirm()
+            yield message
+
+    def _awaited(self, tick: Callable[[], None], ended: bool) -> bytes:
         link, pause = self._link, _FIRST_PAUSE
         with self._explained():
-            while True:
+            while not ended:
                 size, data = link.get_copy_data(1)
                 if size > 0:
-                    message = bytes(data)
-                    if message[0] == _KEEPALIVE and message[17]:
-                        self.confirm()
-                    yield message
-                elif size < 0:
-                    raise self._error(link.get_result())
-                elif select.select([link.socket], [], [], 0)[0]:
+                    return bytes(data)
+                if size < 0:
+                    break
+                if select.select([link.socket], [], [], 0)[0]:
                     link.consume_input()
                 elif select.select([link.socket], [], [], pause)[0]:
                     # Each message comes in a packet of its own. Waking for each costs more than parsing it.
@@ -106,15 +129,20 @@ class Stream:
                     pause = _FIRST_PAUSE
                 else:
                     tick()
-                    self.confirm(ask=True)
+                    self._report(ask=True)
                     pause = min(pause * 2, 0.2)
+            raise self._error(link.get_result())
 
     def confirm(self, lsn: int = 0, ask: bool = False) -> None:
         """With no `lsn`, only that this end is alive."""
-        self._confirmed = lsn = max(self._confirmed, lsn)
+        self._confirmed = max(self._confirmed, lsn)
         with self._explained():
-            self._link.put_copy_data(_FEEDBACK.pack(b"r", lsn, lsn, lsn, 0, ask))
-            self._link.flush()
+            self._report(ask)
+
+    def _report(self, ask: bool) -> None:
+        lsn = self._confirmed
+        self._link.put_copy_data(_FEEDBACK.pack(b"r", lsn, lsn, lsn, 0, ask))
+        self._link.flush()
         self._spoke_at = monotonic()
 
     @property
@@ -123,3 +151,4 @@ class Stream:
 
     def close(self) -> None:
         self._link.finish()
+        self._watched.close()

@@ -61,7 +61,7 @@ class Stream:
                 " @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000,"
                 " @mariadb_slave_capability = 4"
             )
-            self._packets = self._connection.packets(*request(start), _PATIENCE)
+            self._packets = self._connection.packets(*request(start))
             on_error.pop_all()
 
     def events(self, tick: Callable[[], None]) -> Iterator[tuple[int, bytes]]:

@@ -1,0 +1,138 @@
+"""From a URL, and the option file that it may name, to what the driver is told."""
+
+import configparser
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from transfer.engines.peers import connect_seconds
+from transfer.errors import BadUsage
+from transfer.job.urls import Endpoint
+
+# MySQL's own names, from the weakest to the strongest.
+_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_crl")
+
+
+def _flag(text: str) -> bool:
+    return ("false", "true", "0", "1", "off", "on").index(text.lower()) % 2 == 1
+
+
+def _mode(text: str) -> str:
+    return _MODES[_MODES.index(text.upper().replace("-", "_"))]
+
+
+def _seconds(text: str) -> int:
+    return range(1, 31_536_001).index(int(text)) + 1
+
+
+_OPTIONS: dict[str, Callable[[str], Any]] = {
+    "connect_timeout": _seconds,
+    **dict.fromkeys(("unix_socket", "read_default_file", "password", "passwd"), str),
+    "ssl_mode": _mode,
+    **dict.fromkeys((*_TLS_FILES, "ssl_key_password", "ssl_cipher"), str),
+    **dict.fromkeys(("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"), _flag),
+}
+# MariaDB's client has these in place of ssl-mode.
+_IN_FILES = _OPTIONS | dict.fromkeys(("ssl", "skip_ssl", "ssl_verify_server_cert"), _flag)
+_IN_FILES |= {"ssl_password": str}
+
+
+def parameters(endpoint: Endpoint) -> dict[str, Any]:
+    url, role = endpoint.url, endpoint.role
+    # Text always travels as utf8mb4, whatever a URL made for another program asks.
+    given = {key: values[-1] for key, values in url.normalized_query.items() if key != "charset"}
+    options = _checked(given, _OPTIONS, f"The {role} URL")
+    found: dict[str, Any] = {"host": url.host, "port": url.port or 0, "user": url.username}
+    found["connect_timeout"] = options.get("connect_timeout", connect_seconds())
+    found |= {key: options[key] for key in ("unix_socket", "read_default_file") if key in options}
+    # As bytes, because the driver would encode text as Latin-1.
+    found["password"] = (
+        url.password or options.get("password") or options.get("passwd", "")
+    ).encode()
+    filed = _tls_in(role, options["read_default_file"]) if "read_default_file" in options else {}
+    mode = _asked(options) or _asked(filed) or "PREFERRED"
+    options = filed | options
+    if mode == "DISABLED":
+        return found | {"ssl_disabled": True}
+    if mode == "PREFERRED" and options.keys() & _TLS_FILES:
+        mode = "REQUIRED"
+    # Whoever names an authority means it to be used, unless they say that they do not.
+    trusts = options.keys() & {"ssl_ca", "ssl_capath"}
+    if mode == "REQUIRED" and trusts and options.get("ssl_verify_cert", True):
+        mode = "VERIFY_CA"
+    return found if mode == "PREFERRED" else found | {"ssl": _context(role, mode, options)}
+
+
+def _checked(
+    given: dict[str, str], known: dict[str, Callable[[str], Any]], where: str
+) -> dict[str, Any]:
+    options = {}
+    for key, text in given.items():
+        name = key.replace("-", "_")
+        try:
+            options[name] = known[name](text)
+        except (KeyError, ValueError):
+            raise BadUsage(
+                f'{where}\'s option "{key}" is unknown or has a wrong value.',
+                f"The options are {', '.join(_OPTIONS)}. ssl_mode is one of {', '.join(_MODES)}.",
+            ) from None
+    return options
+
+
+def _tls_in(role: str, file: str) -> dict[str, Any]:
+    """The driver reads the login from the file, but of these it would pass over the strictest."""
+    parser = configparser.RawConfigParser(allow_no_value=True)
+    try:
+        parser.read_string(Path(file).expanduser().read_text())
+    except (OSError, UnicodeError, configparser.Error) as error:
+        # The parser's own words would quote a line, which may hold the password.
+        why = error.strerror if isinstance(error, OSError) else "it is not in the form of one"
+        raise BadUsage(f"Cannot read the {role}'s option file {file}: {why}.") from None
+    group = dict(parser.items("client", raw=True)) if parser.has_section("client") else {}
+    given = {}
+    for key, text in group.items():
+        name = key.replace("-", "_").removeprefix("loose_")
+        if "ssl" in name and name in _IN_FILES:
+            given[name] = "on" if text is None else text.partition(" #")[0].strip().strip("\"'")
+    return _checked(given, _IN_FILES, f"The {role}'s option file")
+
+
+def _asked(options: dict[str, Any]) -> str | None:
+    """The strongest mode that any of these options asks for."""
+    asks = {
+        "VERIFY_IDENTITY": options.get("ssl_verify_identity")
+        or options.get("ssl_verify_server_cert"),
+        "VERIFY_CA": options.get("ssl_verify_cert"),
+        "REQUIRED": options.get("ssl"),
+        "PREFERRED": False,
+        "DISABLED": options.get("ssl_disabled") or options.get("skip_ssl"),
+    }
+    modes = [mode for mode, asked in asks.items() if asked or mode == options.get("ssl_mode")]
+    return max(modes, key=_MODES.index, default=None)
+
+
+def _context(role: str, mode: str, options: dict[str, Any]) -> ssl.SSLContext:
+    files = {key: str(Path(options[key]).expanduser()) for key in _TLS_FILES if key in options}
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = mode == "VERIFY_IDENTITY"
+    try:
+        if mode == "REQUIRED":
+            context.verify_mode = ssl.CERT_NONE
+        elif "ssl_ca" in files or "ssl_capath" in files:
+            context.load_verify_locations(files.get("ssl_ca"), files.get("ssl_capath"))
+        else:
+            context.load_default_certs()
+        if "ssl_crl" in files:
+            context.load_verify_locations(files["ssl_crl"])
+            context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        if "ssl_cert" in files:
+            password = options.get("ssl_key_password") or options.get("ssl_password", "")
+            context.load_cert_chain(files["ssl_cert"], files.get("ssl_key"), password)
+        if "ssl_cipher" in options:
+            context.set_ciphers(options["ssl_cipher"])
+    except OSError as error:
+        named = ", ".join(files.values()) or "its ciphers"
+        raise BadUsage(f"Cannot set up TLS for the {role} with {named}: {error}.") from None
+    return context

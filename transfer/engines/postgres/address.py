@@ -1,0 +1,56 @@
+"""From a URL to what libpq is told."""
+
+import os
+import re
+from typing import Any
+
+import psycopg2
+from psycopg2.extensions import make_dsn
+
+from trackingdb.postgres import trust_system_roots
+from transfer.engines.peers import connect_seconds
+from transfer.errors import BadUsage
+from transfer.job.urls import Endpoint
+
+# The drivers' libpq may be older than 18, which added these. It speaks protocol 3.0, which is within
+# any maximum, and a server that asks for one of these logins is told that we cannot give it.
+_NEWER_OPTIONS = (
+    *("min_protocol_version", "max_protocol_version", "sslkeylogfile"),
+    *("oauth_issuer", "oauth_client_id", "oauth_client_secret", "oauth_scope"),
+    *("scram_client_key", "scram_server_key"),
+)
+_HOST_AND_PORT = re.compile(r"(?:\[(.*)\]|([^:/]*)):(\d+)")
+
+
+def dsn_of(endpoint: Endpoint) -> str:
+    """What the URL leaves out is not given at all, so a service file or PGDATABASE can give it."""
+    url = endpoint.url
+    parameters: dict[str, Any] = {"keepalives_idle": 30, "keepalives_interval": 10}
+    if "PGCONNECT_TIMEOUT" not in os.environ:
+        parameters["connect_timeout"] = connect_seconds()
+    parts = {"host": url.host, "port": url.port, "dbname": url.database}
+    parts |= {"user": url.username, "password": url.password}
+    parameters |= {key: value for key, value in parts.items() if value}
+    parameters |= {key: ",".join(values) for key, values in url.normalized_query.items()}
+    hosts = [_HOST_AND_PORT.fullmatch(host) for host in url.normalized_query.get("host", ())]
+    if found := [host for host in hosts if host] if all(hosts) else []:
+        # SQLAlchemy's way to name several: ?host=a:5432&host=b:5433
+        parameters["host"] = ",".join(host[1] or host[2] for host in found)
+        parameters["port"] = ",".join(host[3] for host in found)
+    if parameters.get("min_protocol_version", "3.0") != "3.0":
+        raise BadUsage(
+            f"The {endpoint.role} URL asks for a newer protocol than 3.0, which the driver speaks.",
+            "Leave min_protocol_version out. Every server speaks 3.0.",
+        )
+    for key in _NEWER_OPTIONS:
+        parameters.pop(key, None)
+    if "load_balance_hosts" in parameters or "PGLOADBALANCEHOSTS" in os.environ:
+        # Every worker must reach the server that has the snapshot.
+        parameters["load_balance_hosts"] = "disable"
+    trust_system_roots()
+    try:
+        dsn: str = make_dsn(**parameters | {"client_encoding": "UTF8"})
+    except psycopg2.ProgrammingError as error:
+        why = " ".join(str(error).split())
+        raise BadUsage(f"The {endpoint.role} URL is wrong: {why}.") from None
+    return dsn
