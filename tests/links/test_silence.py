@@ -64,7 +64,9 @@ def test_a_follower_rides_out_a_silent_source_and_ends_what_it_left_there(
     source = database(engine)
     fill(source, 10)
     relay = relay_to(source)
-    runner = transfer.follow(*start_line(relay, other_postgres, "--follow"), env=IMPATIENT)
+    runner = transfer.follow(
+        *start_line(relay, other_postgres, "--capture", "log", "--follow"), env=IMPATIENT
+    )
 
     def arrives(number):
         source.run(f"INSERT INTO t VALUES ({number}, '')")

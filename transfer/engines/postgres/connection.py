@@ -216,7 +216,7 @@ class Connection:
 
     def works_for(self, session: str) -> bool:
         busy = "wait_event_type IS DISTINCT FROM 'Client'"
-        return bool(self._about_others(f"SELECT {_OTHERS}{session} AND {busy}"))
+        return bool(self._about_others(f"SELECT pid {_OTHERS}{session} AND {busy}"))
 
     def end(self, session: str) -> None:
         with suppress(Failed):
