@@ -14,16 +14,16 @@ DEFINITION = """CREATE TABLE {} (
     e {e} NOT NULL DEFAULT 'a)',
     g int AS (1){more},
     KEY (name), UNIQUE (code)) CHARACTER SET latin1"""
-EXACT = "COLLATE utf8mb4_nopad_bin"
 
 
 def test_altering_a_column_loses_nothing_else_about_it(mariadb, tmp_path):
     narrow = {"id": "int", "name": "varchar(5)", "code": "char(2)", "at": "datetime"}
     wide = {"id": "bigint", "name": "varchar(50)", "code": "varchar(9)", "at": "datetime(6)"}
     narrow["e"], wide["e"] = "enum('a)')", "enum('a)','b')"
+    exact = "COLLATE utf8mb4_nopad_bin" if mariadb.is_mariadb else "COLLATE utf8mb4_0900_bin"
     mariadb.run(
         DEFINITION.format("t", **narrow, null="NOT NULL", more=""),
-        DEFINITION.format("expected", **wide, null="NULL", more=f", added varchar(3) {EXACT}"),
+        DEFINITION.format("expected", **wide, null="NULL", more=f", added varchar(3) {exact}"),
     )
     target = MysqlTarget(resolve("target", mariadb.url, tmp_path), Options(1, 5, tmp_path))
     with closing(target.connect("run", True)) as session:
@@ -46,4 +46,6 @@ def test_altering_a_column_loses_nothing_else_about_it(mariadb, tmp_path):
             is None
         )
     ours, expected = (mariadb.run(f"SHOW CREATE TABLE {name}")[0][1] for name in ("t", "expected"))
+    # MySQL names a check after its table, and prints its strings anew when the table is altered.
+    expected = expected.replace("expected_chk", "t_chk").replace("_utf8mb4''", "_latin1''")
     assert ours.splitlines()[1:] == expected.splitlines()[1:]

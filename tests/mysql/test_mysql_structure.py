@@ -17,7 +17,7 @@ APPLICATION = (
         face varchar(5) DEFAULT '😀?', flag bit(1) DEFAULT b'1', raw binary(2) DEFAULT x'ff00',
         n int DEFAULT 3, next int DEFAULT (n + 1), at datetime DEFAULT current_timestamp,
         twice int AS (n * 2) STORED, loud varchar(21) AS (concat(code, '!')) VIRTUAL,
-        body text DEFAULT 'none', UNIQUE KEY `one code` (code), KEY down (n DESC, at),
+        body text DEFAULT ('none'), UNIQUE KEY `one code` (code), KEY down (n DESC, at),
         KEY opening (body(10)), FULLTEXT KEY words (body), CONSTRAINT small CHECK (n < 10),
         CONSTRAINT filled CHECK (code <> '')) COMMENT 'It''s 100%?'""",
     """CREATE TABLE child (
@@ -135,8 +135,13 @@ def test_the_schema_of_postgres_arrives_even_after_a_resume(transfer, postgres, 
     definition = mariadb.run("SHOW CREATE TABLE parent")[0][1]
     assert "(`note`(255),`n` DESC)" in definition
     assert r"COMMENT 'a\\b'" in definition
-    for change in ("n = 0", "code = 'z'"):
-        with pytest.raises(pymysql.DatabaseError, match=r"CONSTRAINT|Duplicate"):
+    changes = ["n = 0"]
+    if mariadb.is_mariadb:
+        changes.append("code = 'z'")
+    else:
+        assert "index parent_code_key" in " ".join(summary.split())
+    for change in changes:
+        with pytest.raises(pymysql.DatabaseError, match=r"(?i)CONSTRAINT|Duplicate"):
             mariadb.run(f"UPDATE parent SET {change}")
 
 
@@ -155,10 +160,11 @@ def test_what_the_target_would_compute_or_store_otherwise_is_copied_as_values(
         "INSERT INTO t (s, e) VALUES ('A', 'neither')",
     )
     [table] = transfer.start(mariadb, other_mariadb, "--json").json["tables"]
-    assert table["left_behind"] == [
+    assert set(table["left_behind"]) >= {
         "collation utf8mb4_general_ci",
         "the expression that generates a",
-    ]
+        "type enum('x') of e (it is varchar(255))",
+    }
     assert other_mariadb.run("SELECT * FROM t") == [("A", "", 1)]
 
 
@@ -174,7 +180,8 @@ def test_a_filter_reaches_the_server_as_it_was_written(transfer, mariadb, duck, 
 
 def test_a_view_of_a_table_that_no_snapshot_covers_needs_a_lock(transfer, mariadb, duck):
     mariadb.run(
-        "CREATE TABLE t ENGINE = MyISAM SELECT 1 AS n",
+        "CREATE TABLE t (n int) ENGINE = MyISAM",
+        "INSERT INTO t VALUES (1)",
         "CREATE VIEW near AS SELECT n FROM t",
         "CREATE VIEW far AS SELECT n FROM near",
     )
@@ -237,9 +244,11 @@ def test_text_that_the_catalog_cannot_hold_is_never_carried_garbled(
     )
     [table] = transfer.start(mariadb, other_mariadb, "--json").json["tables"]
     other_mariadb.insert("t", [("😀",)])
-    assert "default of s" in table["left_behind"]
+    assert not [part for part in table["left_behind"] if not part.startswith("collation")]
+    other_mariadb.run("INSERT INTO t () VALUES ()")
+    assert other_mariadb.run("SELECT s FROM t") == [("😀",), ("😀",)]
     for value in "😡?":
-        with pytest.raises(pymysql.DatabaseError, match="CONSTRAINT"):
+        with pytest.raises(pymysql.DatabaseError, match="(?i)CONSTRAINT"):
             other_mariadb.insert("t", [(value,)])
 
 

@@ -2,17 +2,12 @@
 
 import re
 
-from transfer.engines.mysql import sizing, types
+from transfer.engines.mysql import definition, sizing, types
 from transfer.engines.mysql.connection import Connection, qualified, quote
-from transfer.engines.mysql.structure import STRING
+from transfer.engines.mysql.definition import take
 from transfer.engines.mysql.types import Spelling
 from transfer.model.tables import Column, Table
 
-_DEFINITION = (
-    rf" \w+(?:\((?:{STRING}|[^')])*\))?(?: unsigned)?(?: zerofill)?"
-    r"(?P<collation>(?: CHARACTER SET \w+)?(?: COLLATE \w+)?)(?: NOT NULL| NULL)?"
-    r"(?: DEFAULT NULL)?(?P<rest>.*?),?$"
-)
 _INDEXED = """
     SELECT index_name, column_name FROM information_schema.statistics
     WHERE table_schema = ? AND table_name = ? AND sub_part IS NULL AND index_type = 'BTREE'"""
@@ -28,19 +23,56 @@ def collated(column: Column, collation: str) -> str:
 def modify(
     connection: Connection, table: Table, old: Column, new: Column, exact: str
 ) -> list[str] | None:
-    definition = connection.show_create(table.name)
-    found = re.search(rf"(?m)^  {re.escape(quote(old.name))}{_DEFINITION}", definition)
-    if not found or old.generated or _outgrows_index(connection, table, new):
+    terms = definition.read(connection, table.name).columns.get(old.name)
+    if not terms or old.generated or _outgrows_index(connection, table, new):
         return None
-    rest = found["rest"]
-    # How the server prints what it cannot: a default's emoji, or its bytes that are not UTF-8.
-    default = re.match(rf" DEFAULT ({STRING})", rest)
-    if default and re.search("[?\ufffd]", default[1]):
+    rest = terms[1:]
+    default = take(list(rest), "DEFAULT", 1)
+    # How MariaDB prints an emoji in a constant.
+    if connection.mariadb and default and re.match(r"'.*\?", default[0]):
         return None
+    own = ""
+    for words in ("CHARACTER SET", "COLLATE"):
+        if found := take(rest, words, 1):
+            own += f" {words} {found[0]}"
+    for words in ("unsigned", "zerofill", "NOT NULL", "DEFAULT NULL", "NULL"):
+        take(rest, words)
     was_text = collated(old, exact) != old.declared or " COLLATE " in old.declared
-    kind = collated(new, found["collation"] if was_text else exact)
-    null = "NULL" if new.nullable else "NOT NULL"
-    return [f"ALTER TABLE {qualified(table.name)} MODIFY {quote(old.name)} {kind} {null}{rest}"]
+    kind = collated(new, own if was_text else exact)
+    # MySQL wants the clock to have just as many digits as its column.
+    clock = f"CURRENT_TIMESTAMP({new.type.scale or 0})"
+    rest = [re.sub(r"^CURRENT_TIMESTAMP(\(\d\))?$", clock, term) for term in rest]
+    parts = quote(old.name), kind, "NULL" if new.nullable else "NOT NULL", *rest
+    return [f"ALTER TABLE {qualified(table.name)} MODIFY {' '.join(parts)}"]
+
+
+def regenerate(connection: Connection, table: Table, old: Column, new: str) -> str | None:
+    """The statement that gives a generated column the `new` definition, if there is one."""
+    alter, name = f"ALTER TABLE {qualified(table.name)}", quote(old.name)
+    if _is_virtual(old.generated or "") == _is_virtual(new):
+        return f"{alter} MODIFY {new}"
+    # A column cannot become or cease to be virtual, so it is made anew, with its indexes.
+    defined = definition.read(connection, table.name)
+    order = list(defined.columns)
+    if any(name in " ".join(terms) for terms in defined.columns.values()):
+        return None
+    drops, adds = [], []
+    for terms in (terms for terms in defined.others if name in " ".join(terms)):
+        if found := take(list(terms), "CONSTRAINT", 1):
+            drops.append(f"DROP CONSTRAINT {found[0]}")
+        elif terms[0] != "PRIMARY" and (found := take(list(terms), "KEY", 1)):
+            drops.append(f"DROP INDEX {found[0]}")
+        if not found or "FOREIGN" in terms:
+            return None
+        adds.append(f"ADD {' '.join(terms)}")
+    position = order.index(old.name)
+    place = f"AFTER {quote(order[position - 1])}" if position else "FIRST"
+    changes = [*drops, f"DROP {name}", f"ADD {new} {place}", *adds, "ALGORITHM = COPY"]
+    return f"{alter} {', '.join(changes)}"
+
+
+def _is_virtual(sql: str) -> bool:
+    return "VIRTUAL" in sql.rpartition(")")[2]
 
 
 def _outgrows_index(connection: Connection, table: Table, new: Column) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from transfer.engines.mysql import types
+from transfer.engines.mysql import definition, types
 from transfer.engines.mysql.connection import Connection, Rejected, qualified, quote
 from transfer.model.tables import Column, Size, Table, TableName
 
@@ -17,7 +17,7 @@ _COLUMNS = """
     SELECT table_name, column_name, column_type, collation_name, is_nullable,
            is_nullable = 'NO' AND column_default IS NULL AND data_type <> 'enum'
            AND extra NOT LIKE '%auto_increment%' AND extra NOT LIKE '%GENERATED%',
-           generation_expression, extra
+           generation_expression, extra, {srid}
     FROM information_schema.columns WHERE table_schema = ?{only} ORDER BY ordinal_position"""
 _KEYS = """
     SELECT table_name, column_name, sub_part FROM information_schema.statistics
@@ -55,7 +55,8 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
     """Of one database, or only the one with that name."""
 
     def grouped(sql: str) -> dict[str, list[Any]]:
-        query = sql.format(only=" AND table_name = ?" if only else "")
+        srid = "NULL" if connection.mariadb else "srs_id"
+        query = sql.format(only=" AND table_name = ?" if only else "", srid=srid)
         by_table = defaultdict(list)
         for name, *rest in ask(connection, query, schema, *filter(None, [only])):
             by_table[name].append(rest)
@@ -85,9 +86,11 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
 
 
 def _column(connection: Connection, row: list[Any], checks: list[Any]) -> Column:
-    name, spelled, collation, nullable, _, expression, extra = row
+    name, spelled, collation, nullable, _, expression, extra, srid = row
     json = spelled == "longtext" and [f"json_valid({quote(name)})"] in checks
     column = types.column(name, spelled, collation, nullable == "YES", json)
+    if srid is not None:
+        column = replace(column, native=f"{column.native} SRID {srid}")
     # The last two are the period of a system-versioned table.
     if expression in (None, "", "ROW START", "ROW END"):
         return column
@@ -96,8 +99,13 @@ def _column(connection: Connection, row: list[Any], checks: list[Any]) -> Column
 
 
 def as_written(connection: Connection, expression: str) -> str:
-    """MySQL's catalog escapes an expression's quotes and backslashes once more."""
-    return expression if connection.mariadb else re.sub(r"\\(['\\])", r"\1", expression)
+    """MySQL's catalog gives each byte as a Latin-1 character, and escapes quotes once more."""
+    if connection.mariadb:
+        return expression
+    text = re.sub(r"\\(['\\])", r"\1", expression)
+    return definition.as_text(
+        b"".join(c.encode("latin-1" if c <= "\xff" else "utf-8") for c in text)
+    )
 
 
 def ask(connection: Connection, sql: str, *parameters: object) -> list[list[Any]]:

@@ -1,15 +1,27 @@
 """The SQL that the shared code sends to a MySQL or MariaDB target."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
+from transfer.engines.builder import Part
 from transfer.engines.dialect import Dialect
-from transfer.engines.mysql import altering, sizing, types
+from transfer.engines.mysql import altering, catalog, differences, generated, sizing, types
 from transfer.engines.mysql.builder import MysqlBuilder
 from transfer.engines.mysql.connection import Connection, quote
+from transfer.engines.mysql.types import Spelling
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
+
+SPARE_KEY = "_transfer_row"
+# Not AUTO_INCREMENT, of which a table can have only one.
+_SPARE_KEY = f"{SPARE_KEY} bigint unsigned NOT NULL DEFAULT (uuid_short()) INVISIBLE PRIMARY KEY"
+_DEMANDS_KEYS = """
+    SHOW VARIABLES WHERE value = 'ON' AND variable_name IN
+    ('sql_require_primary_key', 'sql_generate_invisible_primary_key', 'innodb_force_primary_key')"""
+_LONGEST_FILE_NAME = 250
 
 
 class MysqlDialect(Dialect):
@@ -20,6 +32,8 @@ class MysqlDialect(Dialect):
     floats_are_ieee = False
     builder_class = MysqlBuilder
     reserved_columns = frozenset({"db_row_id", "db_trx_id", "db_roll_ptr", "fts_doc_id"})
+    reserved_indexes = frozenset({"primary", "gen_clust_index", "fts_doc_id_index"})
+    checks_generated = False
     exact_only_as_text = frozenset(
         {Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL, Kind.UUID}
     )
@@ -28,9 +42,13 @@ class MysqlDialect(Dialect):
     read_epoch = Dialect.read_epoch + " LOCK IN SHARE MODE"
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._mariadb = connection, connection.mariadb
+        self._connection, self.mariadb = connection, connection.mariadb
         self._collation = types.EXACT_COLLATIONS[0 if connection.mariadb else 1]
         self._exact = f" CHARACTER SET utf8mb4 COLLATE {self._collation}"
+        self.options = f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC{self._exact}"
+        self.named_per_table = frozenset({Part.INDEX, Part.CHECK} if self.mariadb else {Part.INDEX})
+        if connection.execute(_DEMANDS_KEYS):
+            self.spare_key, self.max_columns = _SPARE_KEY, self.max_columns - 1
         # Named locks belong to the whole server, and their names are short.
         database = hashlib.sha256(connection.database.encode()).hexdigest()[:32]
         name, seconds = f"'transfer ledger {database}'", connection.server.options.lock_timeout
@@ -40,43 +58,96 @@ class MysqlDialect(Dialect):
         self._instead = {"json": "longtext"} if connection.mariadb else {"inet6": "varchar(45)"}
         if not connection.mariadb or connection.version < (10, 10):
             self._instead |= {"uuid": "char(36)", "inet4": "varchar(15)"}
+        if connection.version < ((11, 7) if connection.mariadb else (9, 0)):
+            self._instead["vector"] = "blob"
+
+    @cached_property
+    def _offered(self) -> set[str]:
+        return generated.offered(self._connection)
 
     def quote(self, name: str) -> str:
         return quote(name)
 
+    def fold(self, name: str) -> str:
+        # The server drops this letter's dot, where Python makes a second character of it.
+        return name.replace("\u0130", "i").lower()
+
+    def usable(self, name: str) -> str:
+        return re.sub(r"^#mysql50#|[^\x01-\uffff]|[ \t-\r]\Z", "_", name)
+
+    def usable_table(self, name: str) -> str:
+        """It names a file too, in which any other sign takes five characters."""
+        name, signs = self.usable(name), r"[^\w\x80-\uffff]"
+        too_long = len(re.sub(signs, "@0000", name)) > _LONGEST_FILE_NAME
+        return re.sub(signs, "_", name) if too_long else name
+
+    usable_schema = usable_table
+
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         return types.from_model(wanted)
 
+    def generation(self, column: Column) -> str | None:
+        return column.generated if self._offered.issuperset(column.relies_on) else None
+
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
-        known = [
-            sizing.retyped(c, self._instead[c.declared]) if c.declared in self._instead else c
-            for c in columns
-        ]
-        return sizing.fit(known, key)
+        known = [self._as_held(column, column.name in key) for column in columns]
+        return sizing.fit(known, key, reserved=8 if self.spare_key else 0)
+
+    def _as_held(self, column: Column, in_key: bool) -> Column:
+        if instead := self._instead.get(Spelling.of(column.declared).name):
+            column = sizing.retyped(column, instead)
+        if differences.is_spatial(column):
+            # MariaDB cannot bind a column to an SRID.
+            kind = column.declared.partition(" ")[0]
+            column = replace(column, declared=kind, native=kind if self.mariadb else column.native)
+        return replace(column, generated=None) if in_key and self.mariadb else column
+
+    def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterator[str]:
+        if same_engine:
+            yield from differences.of_columns(ours, theirs, self.mariadb)
+        if self.spare_key and not theirs.key:
+            yield f"the lack of a key (the target demands one, so the invisible {SPARE_KEY} is added)"
 
     def create_table(self, table: Table) -> str:
-        columns = ", ".join(self.column(table, column) for column in table.columns)
-        return (
-            f"CREATE TABLE {self.qualified(table.name)} ({columns}) ENGINE = InnoDB"
-            f" ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4 COLLATE {self._collation}"
-        )
+        columns = [self.column(table, column) for column in table.columns]
+        if self.spare_key:
+            # Also where the table has a key, until that is built.
+            columns.append(self.spare_key)
+        return f"CREATE TABLE {self.qualified(table.name)} ({', '.join(columns)}) {self.options}"
 
     def column(self, table: Table, column: Column) -> str:
         # NULL is spelled out, since on some servers a timestamp is NOT NULL by default.
         # MariaDB takes neither word on a generated column.
         null = "NULL" if column.nullable else "NOT NULL"
-        rest = column.generated, None if column.generated and self._mariadb else null
-        return " ".join(filter(None, (quote(column.name), column.declared, *rest)))
+        rest = column.generated, None if column.generated and self.mariadb else null
+        parts = quote(column.name), column.declared, *rest, differences.srid(column)
+        return " ".join(filter(None, parts))
 
     def add_column(self, table: Table, column: Column) -> list[str] | None:
         spelled = replace(column, declared=altering.collated(column, self._exact))
         return super().add_column(table, spelled)
 
     def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
-        return altering.modify(self._connection, table, old, new, self._exact)
+        if (statements := altering.modify(self._connection, table, old, new, self._exact)) is None:
+            return None
+        # The column may be given these between now and when the statement runs.
+        altered = replace(table, columns=tuple(new if c == old else c for c in table.columns))
+        steps = MysqlBuilder(self).attributes(altered, new.name)
+        return statements + [s for step in steps for s in step.statements if s.startswith("ALTER")]
+
+    def regenerate(self, table: Table, old: Column, new: Column) -> tuple[Column, list[str]] | None:
+        # It may hold NULL until the table has been compared.
+        becomes = replace(old, generated=new.generated, nullable=old.name not in table.key)
+        spelled = replace(becomes, declared=altering.collated(becomes, self._exact))
+        statement = altering.regenerate(self._connection, table, old, self.column(table, spelled))
+        return (becomes, [statement]) if statement else None
 
     def add_key(self, table: Table) -> list[str]:
         # Only a table that the user made can have such a column, and no key can be built on it.
         if any(sizing.is_unbounded(table.column(name)) for name in table.key):
             return []
-        return super().add_key(table)
+        found = catalog.relations(self._connection, table.name.schema, table.name.name)
+        if not (found and SPARE_KEY in found[0].table.key):
+            return super().add_key(table)
+        swap = f"DROP PRIMARY KEY, DROP {SPARE_KEY}, ADD PRIMARY KEY ({self.names(table.key)})"
+        return [f"ALTER TABLE {self.qualified(table.name)} {swap}"]

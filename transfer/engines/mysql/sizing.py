@@ -24,14 +24,15 @@ def is_unbounded(column: Column) -> bool:
     return Spelling.of(column.declared).name in types.TEXTS + types.BLOBS
 
 
-def fit(columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
+def fit(columns: Sequence[Column], key: Sequence[str], reserved: int) -> list[Column]:
+    """`reserved` bytes of each row are taken already."""
     sized = {column.name: column for column in columns}
     sized |= {column.name: column for column in _key([sized[name] for name in key])}
     strings = [c for c in columns if c.name not in key and _is_string(c) and not is_unbounded(c)]
     strings.sort(key=_bytes, reverse=True)
     for measure, limit in ((_bytes, types.LONGEST_ROW), (_bytes_in_page, _LONGEST_IN_PAGE)):
         # Each column may also cost two bytes of length and a bit for NULL.
-        excess = sum(measure(column) + 3 for column in sized.values()) - limit
+        excess = sum(measure(column) + 3 for column in sized.values()) + reserved - limit
         for column in strings:
             loose = retyped(column, "text" if _is_text(column) else "blob")
             if excess > 0 and (saved := measure(sized[column.name]) - measure(loose)) > 0:

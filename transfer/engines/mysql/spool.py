@@ -8,9 +8,9 @@ ranges under its own scan, so a change of order can cause a refusal but never a 
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from uuid import uuid4
+from tempfile import TemporaryFile
 
 import pyarrow as pa
 
@@ -21,15 +21,17 @@ from transfer.model.tables import Span
 
 class Spool:
     def __init__(self, folder: Path, columns: int, scan: Texts) -> None:
-        self._path = folder / f"spool-{uuid4().hex}.arrow"
-        self._starts = [0]
+        self._folder, self._starts = folder, [0]
+        with self._explained():
+            # It has no name, so that no kill leaves behind the values that a job masks.
+            self._file = TemporaryFile(dir=folder)  # noqa: SIM115
         schema = pa.schema([(f"c{index}", pa.binary()) for index in range(columns)])
         options = pa.ipc.IpcWriteOptions(compression="lz4")
         try:
             with (
                 self._explained(),
                 closing(scan),
-                pa.ipc.new_file(str(self._path), schema, options=options) as file,
+                pa.ipc.new_file(self._file, schema, options=options) as file,
             ):
                 for texts in scan:
                     file.write_batch(pa.RecordBatch.from_arrays(texts, schema=schema))
@@ -41,8 +43,9 @@ class Spool:
     def read(self, span: Span) -> Texts:
         low = int(span.low[0]) if span.low else 0
         high = min(int(span.high[0]), self._starts[-1]) if span.high else self._starts[-1]
-        with self._explained(), pa.OSFile(str(self._path)) as opened:
-            file = pa.ipc.open_file(opened)
+        with self._explained():
+            # Each block is read at its own position, and one thread reads at a time.
+            file = pa.ipc.open_file(self._file, options=pa.ipc.IpcReadOptions(use_threads=False))
             while low < high:
                 number = bisect_right(self._starts, low) - 1
                 part = file.get_batch(number).slice(low - self._starts[number], high - low)
@@ -56,9 +59,11 @@ class Spool:
             yield
         except OSError as error:
             raise Failed(
-                f"Cannot use the scratch file {self._path}: {error}",
+                f"Cannot use a scratch file in {self._folder}: {error}",
                 "A table with no key is held there while it is read. Make room, then resume.",
             ) from None
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        # Closing writes what is buffered, which fails again on a full disk.
+        with suppress(OSError):
+            self._file.close()

@@ -5,24 +5,25 @@ from collections.abc import Collection, Iterator
 from itertools import groupby
 
 from transfer.engines import meanings
-from transfer.engines.mysql import generated, types
+from transfer.engines.mysql import clauses, defaults, definition, types
 from transfer.engines.mysql.catalog import as_written, ask
 from transfer.engines.mysql.connection import (
     DENIED,
     MISSING,
     Connection,
     Rejected,
-    literal,
     qualified,
     quote,
 )
-from transfer.model.structure import Check, Comment, Counter, Default, ForeignKey, Index, Structure
+from transfer.engines.mysql.definition import NAME, Definition, names, take
+from transfer.engines.mysql.definition import STRING as STRING
+from transfer.engines.mysql.definition import unquoted as unquoted
+from transfer.model.structure import Check, Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import Column, Table, TableName
-from transfer.model.types import Kind
 
 _OF_TABLE = "WHERE table_schema = ? AND table_name = ?"
 _TABLE = f"""
-    SELECT table_comment, auto_increment, create_options, table_type
+    SELECT table_comment, auto_increment, table_collation, table_rows
     FROM information_schema.tables {_OF_TABLE}"""
 _COLUMNS = f"""
     SELECT column_name, column_default, extra, column_comment, collation_name
@@ -42,22 +43,20 @@ _OTHER_OBJECTS = (
 )
 
 # Constraints are read from SHOW CREATE TABLE, since the catalog hides some from a mere reader.
-_NAME = r"`(?:[^`]|``)+`"
-_QUALIFIED = rf"(?:{_NAME}\.)?{_NAME}"
-STRING = r"'(?:[^'\\]|\\.|'')*'"
+_QUALIFIED = rf"(?:{NAME}\.)?{NAME}"
 _ACTION = "RESTRICT|CASCADE|SET NULL|SET DEFAULT|NO ACTION"
 _FOREIGN_KEY = re.compile(
-    rf"(?m)^  CONSTRAINT ({_NAME}) FOREIGN KEY \(((?:{_NAME}|, )+)\)"
-    rf" REFERENCES ({_QUALIFIED}) \(((?:{_NAME}|, )+)\)"
+    rf"(?m)^  CONSTRAINT ({NAME}) FOREIGN KEY \(((?:{NAME}|, )+)\)"
+    rf" REFERENCES ({_QUALIFIED}) \(((?:{NAME}|, )+)\)"
     rf"(?: ON DELETE ({_ACTION}))?(?: ON UPDATE ({_ACTION}))?"
 )
-_CHECK = re.compile(rf"(?m)^  CONSTRAINT ({_NAME}) CHECK \((.*)\)( /\*.*NOT ENFORCED \*/)?,?$")
-_COLUMN_CHECK = re.compile(rf"(?m)^  ({_NAME}) (?:{_NAME}|{STRING}|[^`'\n])*? CHECK \((.*)\),?$")
 _UNION = re.compile(rf"(?m)^\) ENGINE=.* UNION=\(((?:{_QUALIFIED},?)+)\)")
 _MERGES = (
     "SELECT table_schema, table_name FROM information_schema.tables WHERE engine = 'MRG_MyISAM'"
 )
-_ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
+_MOST_ROWS_SEARCHED = 100_000
+# How JSON prints bytes, a date and a time.
+_PRINTED_AS_STRINGS = ('%"base64:type%', '%"____-__-__%', '%:__:__.______"%')
 _HIDDEN = "any table on which this account has no privilege, since the server hides it"
 
 
@@ -79,45 +78,60 @@ def _sees_every_table(connection: Connection) -> bool:
 
 def structure(connection: Connection, table: Table) -> Structure:
     place = table.name.schema, table.name.name
-    [(description, following, options, kind)] = ask(connection, _TABLE, *place)
-    definition = connection.show_create(table.name)
+    [(description, following, usual, rows)] = ask(connection, _TABLE, *place)
+    defined = definition.read(connection, table.name)
     left = [f"trigger {name}" for (name,) in ask(connection, _TRIGGERS, *place)]
-    left += ["partitioning"] * ("partitioned" in (options or ""))
-    left += ["system versioning and earlier rows"] * (kind == "SYSTEM VERSIONED")
+    left += clauses.left_behind(defined)
     comments = [Comment(None, description)] if description else []
-    defaults, counters = [], []
+    found, counters = [], []
 
-    for name, printed, extra, comment, collation in ask(connection, _COLUMNS, *place):
+    for name, listed, extra, comment, collation in ask(connection, _COLUMNS, *place):
         column, extra = table.column(name), extra.lower()
+        clause = take(list(defined.columns.get(name, ())), "DEFAULT", 1)
         if "auto_increment" in extra:
             counters.append(Counter(name, following))
-        elif not column.generated and (sql := _default_sql(connection, column, printed, extra)):
-            if default := _default(connection, table, column, sql):
-                defaults.append(default)
+        elif clause and clause != ["NULL"] and listed is not None:
+            sql = defaults.spelled(connection, column, listed, clause[0], extra)
+            if default := defaults.default(connection, table, column, sql):
+                found.append(default)
             else:
                 left.append(f"default of {name}")
-        comments += [Comment(name, comment)] if comment else []
-        left += [f"ON UPDATE of {name}"] * ("on update" in extra)
-        left += [f"invisibility of {name}"] * ("invisible" in extra)
-        if not generated.is_portable(table, column):
-            left.append(f"the expression that generates {name}")
-        if collation and collation not in types.EXACT_COLLATIONS and not collation.endswith("_bin"):
-            left.append(f"collation {collation}")
+        if comment:
+            comments.append(Comment(name, comment))
+        if collation:
+            left += [
+                f"collation {c}" for c in (collation, usual) if c not in types.EXACT_COLLATIONS
+            ]
+        if column.declared == "json" and _may_hold_sql_values(connection, table, column, rows):
+            left.append(f"the SQL types of any dates, times and bytes inside the JSON of {name}")
 
-    checks, names = [], [column.name for column in table.columns]
-    in_columns = [(*found, "") for found in _COLUMN_CHECK.findall(definition)]
-    for name, sql, unenforced in in_columns + _CHECK.findall(definition):
-        if unenforced:
-            left.append(f"check {_names(name)[0]}")
-        else:
-            checks.append(_check(_names(name)[0], sql, names))
-    keys = tuple(foreign_keys(connection, table.name, definition))
-    parts = tuple(_indexes(connection, table)), keys, tuple(checks), tuple(defaults)
+    keys = tuple(foreign_keys(connection, table.name, connection.show_create(table.name)))
+    parts = tuple(_indexes(connection, table)), keys, tuple(_checks(table, defined)), tuple(found)
     return Structure(*parts, tuple(counters), tuple(comments), tuple(dict.fromkeys(left)))
 
 
-def _names(quoted: str) -> tuple[str, ...]:
-    return tuple(name[1:-1].replace("``", "`") for name in re.findall(_NAME, quoted))
+def _may_hold_sql_values(
+    connection: Connection, table: Table, column: Column, rows: int | None
+) -> bool:
+    """MySQL's JSON keeps their types, but gives them out only as strings."""
+    if (rows or 0) > _MOST_ROWS_SEARCHED:
+        return True
+    text = f"CAST({quote(column.name)} AS CHAR)"
+    alike = " OR ".join(f"{text} LIKE '{pattern}'" for pattern in _PRINTED_AS_STRINGS)
+    other = f"{quote(column.name)} <> CAST({text} AS JSON)"
+    query = f"SELECT 1 FROM {qualified(table.name)} WHERE ({alike}) AND {other} LIMIT 1"
+    return bool(connection.execute(query))
+
+
+def _checks(table: Table, defined: Definition) -> Iterator[Check]:
+    columns = [column.name for column in table.columns]
+    for name, terms in defined.columns.items():
+        if clause := take(list(terms), "CHECK", 1):
+            yield _check(name, clause[0][1:-1], columns)
+    for terms in defined.others:
+        match terms:
+            case ["CONSTRAINT", name, "CHECK", sql]:
+                yield _check(names(name)[0], sql[1:-1], columns)
 
 
 def _check(name: str, sql: str, columns: list[str]) -> Check:
@@ -129,17 +143,20 @@ def _check(name: str, sql: str, columns: list[str]) -> Check:
 
 def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
     query = _INDEXES.format(expression="NULL" if connection.mariadb else "expression")
-    names = [column.name for column in table.columns]
+    known = [column.name for column in table.columns]
     found = ask(connection, query, table.name.schema, table.name.name)
     for (name, repeats, method), rows in groupby(found, lambda row: row[:3]):
+        if method not in ("BTREE", "HASH", "RTREE", "LSMTREE", "FULLTEXT", "SPATIAL"):
+            # It is listed with the clauses that are not carried.
+            continue
         kind = f"{method} " if method in ("FULLTEXT", "SPATIAL") else ""
         plain, parts, descending = not kind, [], []
         columns: list[str] = []
         for *_, column, prefix, order, expression in rows:
             if expression:
                 part = f"({as_written(connection, expression)})"
-                columns += meanings.mentioned(part, names)
-            elif column in names:
+                columns += meanings.mentioned(part, known)
+            elif column in known:
                 part = quote(column) + (f"({prefix})" if prefix and not kind else "")
                 columns.append(column)
             else:
@@ -154,64 +171,23 @@ def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
         yield Index(name, tuple(columns), unique, constraint, plain, tuple(descending), native)
 
 
-def foreign_keys(connection: Connection, table: TableName, definition: str) -> Iterator[ForeignKey]:
+def foreign_keys(connection: Connection, table: TableName, printed: str) -> Iterator[ForeignKey]:
     unsaid = "RESTRICT" if connection.mariadb else "NO ACTION"
-    for name, ours, to, theirs, on_delete, on_update in _FOREIGN_KEY.findall(definition):
-        schema, parent = (table.schema, *_names(to))[-2:]
+    for name, ours, to, theirs, on_delete, on_update in _FOREIGN_KEY.findall(printed):
+        schema, parent = (table.schema, *names(to))[-2:]
         actions = on_delete or unsaid, on_update or unsaid
-        yield ForeignKey(_names(name)[0], _names(ours), schema, parent, _names(theirs), *actions)
+        yield ForeignKey(names(name)[0], names(ours), schema, parent, names(theirs), *actions)
 
 
 def merged(connection: Connection) -> Iterator[tuple[TableName, TableName]]:
     """Each member of a MERGE table that this account may read, in any database, with that table."""
     for schema, name in ask(connection, _MERGES):
         try:
-            definition = connection.show_create(merge := TableName(schema, name))
+            printed = connection.show_create(merge := TableName(schema, name))
         except Rejected as error:
             if error.code not in (*DENIED, MISSING):
                 raise
             continue
-        for member in re.findall(_QUALIFIED, ",".join(_UNION.findall(definition))):
-            database, table = (schema, *_names(member))[-2:]
+        for member in re.findall(_QUALIFIED, ",".join(_UNION.findall(printed))):
+            database, table = (schema, *names(member))[-2:]
             yield TableName(database, table), merge
-
-
-def _default_sql(
-    connection: Connection, column: Column, printed: str | None, extra: str
-) -> str | None:
-    """MariaDB prints SQL. MySQL prints a constant's bare value, and marks an expression."""
-    if printed is None or connection.mariadb:
-        return None if printed == "NULL" else printed
-    if "default_generated" in extra:
-        return as_written(connection, printed)
-    is_bare = column.type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT, Kind.BINARY)
-    return printed if is_bare and printed else literal(printed)
-
-
-def unquoted(string: str) -> str:
-    return re.sub(r"\\(.)|''", lambda m: _ESCAPES.get(m[1], m[1] or "'"), string[1:-1])
-
-
-def _default(connection: Connection, table: Table, column: Column, sql: str) -> Default | None:
-    name = column.name
-    if bits := re.fullmatch("b'([01]+)'", sql):
-        return Default(name, sql, str(int(bits[1], 2)))
-    if not re.fullmatch(STRING, sql):
-        # A sequence is named with its database, and so would still be the source's.
-        if "?" in sql or re.search(r"\b(next|last|set)val\(", sql):
-            return None
-        found = meanings.default(name, sql)
-        is_bare = found.constant is not None or sql.startswith(("0x", "x'")) or sql.endswith(")")
-        return Default(name, sql if is_bare else f"({sql})", found.constant, found.clock)
-    text = unquoted(sql)
-    is_binary = column.type.kind is Kind.BINARY
-    if "?" in text or (is_binary and not text.isascii()):
-        # The catalog prints "?" for what it cannot hold. The true value can be had only from a row.
-        query = f"SELECT DEFAULT({quote(name)}) FROM {qualified(table.name)} LIMIT 1"
-        if not (rows := connection.execute(query)):
-            return None
-        if is_binary:
-            return Default(name, f"x'{rows[0][0].hex()}'")
-        text = rows[0][0]
-        sql = literal(text).replace("\0", "\\0")
-    return Default(name, sql, None if "\0" in text else text)

@@ -10,9 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from transfer.engines.dialect import Dialect
-from transfer.engines.mysql import catalog, chunks, reading, writing
+from transfer.engines.mysql import catalog, checking, chunks, generated, reading, writing
 from transfer.engines.mysql.connection import (
+    DENIED,
     LOCK_TIMEOUT,
+    MISSING,
     Connection,
     Rejected,
     Server,
@@ -20,7 +22,7 @@ from transfer.engines.mysql.connection import (
     qualified,
     quote,
 )
-from transfer.engines.mysql.dialect import MysqlDialect
+from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
@@ -33,29 +35,13 @@ from transfer.model.types import OTHER, Kind
 _TAGS = 256
 _MULTI_STATEMENTS = 1 << 16
 _NOT_OURS_TO_KILL = 1095
-# Ways in which a server will not have a definition. A duplicate in a unique key is not among them.
-_DECLINED = {
-    *(1054, 1064, 1235, 1300, 1305, 1644, 1907, 3106),  # SQL that it does not take
-    *(
-        1061,
-        1069,
-        1070,
-        1071,
-        1089,
-        1118,
-        1170,
-        1214,
-        1252,
-        1280,
-        1283,
-        1687,
-        1709,
-        3152,
-    ),  # indexes
-    *(1005, 1215, *range(1821, 1827), 1830, 1832, 1833, 1905, 3104, 3780),  # foreign keys
-    *(1901, 4025, *range(3812, 3824)),  # checks
-    *(1063, 1067, 1075, 1101, 4029, *range(3767, 3775)),  # defaults and counters
-    *(1628, 1629, 4089),  # comments
+# Any other "no" to a key, an index or the like means that the server will not have it.
+_NOT_DECLINED = {
+    *(1022, 1048, 1062, 1138, 1169, 1586, 1859),  # a duplicate or a NULL in a key
+    *(*DENIED, 1227, MISSING, 1049),  # no privilege, or no table
+    *(3, 4, 5, 6, 7, 1024, 1025, 1026, 1030, 1034, 1036, 1037, 1038, 1041, 1878),  # disk or memory
+    *(1194, 1195, 1712, 1799, 1877),  # a damaged table, or one that is too busy
+    *(1290, 1792, 1836),  # a server that is read-only
 }
 
 
@@ -99,6 +85,13 @@ def _tags(run: str) -> list[str]:
 class MysqlSession(SqlTables):
     def __init__(self, server: Server, run: str, write: bool) -> None:
         self._connection = connection = Connection(server)
+        # Either would add to a new table what the plan does not have. Not every login may set them.
+        for setting in (
+            "explicit_defaults_for_timestamp = 1",
+            "sql_generate_invisible_primary_key = 0",
+        ):
+            with suppress(Rejected):
+                connection.execute(f"SET {setting}")
         self._run, self._dialect, self._locked = run, MysqlDialect(connection), False
         self.dialect: Dialect = self._dialect
         self.default_schema, self.place = connection.database, connection.place
@@ -113,19 +106,12 @@ class MysqlSession(SqlTables):
             "SET foreign_key_checks = 0, unique_checks = 1,"
             " default_storage_engine = InnoDB, default_tmp_storage_engine = InnoDB"
         )
-        # Either would add to a new table what the plan does not have. Not every server knows them.
-        for setting in (
-            "explicit_defaults_for_timestamp = 1",
-            "sql_generate_invisible_primary_key = 0",
-        ):
-            with suppress(Rejected):
-                self.execute(f"SET {setting}")
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         try:
             rows = self._connection.execute(sql, parameters)
         except Rejected as error:
-            if error.code in _DECLINED and sql.startswith(("ALTER TABLE", "SIGNAL")):
+            if error.code not in _NOT_DECLINED and sql.startswith(("ALTER TABLE", "SIGNAL")):
                 raise Declined.wrapping(error) from None
             raise
         if sql == self.dialect.lock_ledger:
@@ -159,7 +145,9 @@ class MysqlSession(SqlTables):
         if not found:
             return None
         relation, unfit = found[0], None
-        table = Table(name, tuple(map(_as_target, relation.table.columns)), relation.table.key)
+        columns = (_as_target(c) for c in relation.table.columns if c.name != SPARE_KEY)
+        key = () if SPARE_KEY in relation.table.key else relation.table.key
+        table = Table(name, tuple(columns), key)
         if not relation.is_table:
             unfit = "it is not a table"
         elif not relation.transactional:
@@ -177,6 +165,10 @@ class MysqlSession(SqlTables):
         super().clear((), empty)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        if any(column.generated for column in table.columns):
+            present = self._present(table)
+            batches = checking.checked(self._connection, self._dialect, present, table, batches)
+            table = checking.without_checked(table)
         rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
         return Written(Tally(rows), size, None)
 
@@ -185,8 +177,9 @@ class MysqlSession(SqlTables):
         relation, present = qualified(table.name), self._present(table)
         names = self.dialect.names(column.name for column in table.columns)
         self.execute("DROP TEMPORARY TABLE IF EXISTS _transfer_doomed, _transfer_digests")
+        key = f"({self._dialect.spare_key})" if self._dialect.spare_key else ""
         self.execute(
-            f"CREATE TEMPORARY TABLE _transfer_doomed SELECT {names} FROM {relation} LIMIT 0"
+            f"CREATE TEMPORARY TABLE _transfer_doomed {key} SELECT {names} FROM {relation} LIMIT 0"
         )
         writing.insert(self._connection, "_transfer_doomed", table, batches)
         ours, theirs = _digest(table, "t."), _digest(table, "d.")
@@ -211,7 +204,7 @@ class MysqlSession(SqlTables):
         # On a connection of its own, because a repair deletes rows while it reads them.
         with closing(Connection(self._connection.server)) as connection:
             connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            rows = chunks.rows(table, Span())
+            rows = chunks.rows(table, Span(), table.where or "TRUE")
             with closing(reading.fetch(connection, table, rows, drain=False)) as blocks:
                 for texts in blocks:
                     yield reading.to_batch(table, texts)
@@ -226,6 +219,8 @@ class MysqlSession(SqlTables):
 def _as_target(column: Column) -> Column:
     """The type that says which values can be written to it unaltered."""
     parts = Spelling.of(column.declared)
+    if column.generated:
+        column = replace(column, checked=not generated.is_plain(column))
     if column.type.kind is Kind.FLOAT and parts.numbers:
         # A float(7,2) rounds.
         return replace(column, type=OTHER)

@@ -8,12 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.engines import values
+from transfer.engines.mysql import documents
 from transfer.engines.mysql.connection import Connection, Rejected, quote
 from transfer.engines.mysql.types import DAY, Spelling
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 
 _STATEMENT_BYTES = 1 << 20
+_TEXT_BYTES = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1}
 
 
 def insert(
@@ -28,9 +30,14 @@ def insert(
             for altered, why in _altered(column, array):
                 if (row := pc.index(altered, True).as_py()) >= 0:
                     raise values.bad_value(table, batch.columns, column, row, why)
-        literals = [_literals(array) for array in batch.columns]
+        literals = [
+            documents.exact(array, _literals(array))
+            if column.declared == "json"
+            else _literals(array)
+            for column, array in zip(table.columns, batch.columns, strict=True)
+        ]
         lines = pc.binary_join_element_wise(*literals, b",")
-        for first, text in _statements(lines, 0, min(room, _STATEMENT_BYTES)):
+        for first, count, text in _statements(lines, 0, min(room, _STATEMENT_BYTES)):
             if len(text) > room:
                 widths = [len(each[first].as_buffer()) for each in literals]
                 widest = table.columns[widths.index(max(widths))]
@@ -39,20 +46,22 @@ def insert(
             try:
                 rows += connection.change(b"".join((head, text, b")")))
             except Rejected as error:
-                raise _blamed(table, batch, first, error) from None
+                if not _has_only_rounded(connection, table):
+                    raise _blamed(table, batch, first, error) from None
+                rows += count
             size += len(text)
     return rows, size
 
 
-def _statements(lines: pa.Array, first: int, limit: int) -> Iterator[tuple[int, bytes]]:
-    """Runs of rows within the limit, or single rows, each with the position of its first."""
+def _statements(lines: pa.Array, first: int, limit: int) -> Iterator[tuple[int, int, bytes]]:
+    """Runs of rows within the limit, or single rows, each after its position and its length."""
     if len(lines) > 1 and pc.sum(pc.binary_length(lines)).as_py() + 3 * len(lines) > limit:
         half = len(lines) // 2
         yield from _statements(lines[:half], first, limit)
         yield from _statements(lines[half:], first + half, limit)
     elif len(lines):
         whole = pa.ListArray.from_arrays([0, len(lines)], lines)
-        yield first, pc.binary_join(whole, b"),(")[0].as_py()
+        yield first, len(lines), pc.binary_join(whole, b"),(")[0].as_py()
 
 
 def _altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
@@ -62,6 +71,10 @@ def _altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
         yield pc.is_inf(array), "the target cannot hold infinity"
     elif parts.name == "char" and array.type == pa.string():
         yield pc.ends_with(array, " "), "the target's char column would drop its trailing spaces"
+    elif parts.name in _TEXT_BYTES and array.type == pa.string():
+        length = pc.binary_length if parts.charset.startswith("utf8") else pc.utf8_length
+        over = pc.greater(length(array), _TEXT_BYTES[parts.name])
+        yield over, f"the value does not fit the target's {column.declared}"
     elif parts.name == "year":
         year = array.cast(pa.int64(), safe=False)
         yield pc.and_(pc.greater(year, 0), pc.less(year, 100)), "the target would add a century"
@@ -94,13 +107,26 @@ def _literals(array: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(opening, text, b"'", b"").fill_null(b"NULL")
 
 
-def _blamed(table: Table, batch: pa.RecordBatch, first: int, error: Rejected) -> Failed:
+def _has_only_rounded(connection: Connection, table: Table) -> bool:
+    """Whether the rows went in, with notes on none but the columns that the server computes."""
+    notes = connection.execute("SHOW WARNINGS")
+    if not notes or connection.execute("SHOW COUNT(*) ERRORS") != [(0,)]:
+        return False
+    return all(level == "Note" and not _place(table, said) for level, _, said in notes)
+
+
+def _place(table: Table, said: str) -> tuple[Column, int] | None:
     """The server names a column, and counts rows from the start of the statement."""
-    if place := re.search(r"(.*)['`] at row (\d+)$", error.said):
+    if place := re.search(r"(.*)['`] at row (\d+)$", said):
         for column in table.columns:
             if place[1].endswith((f"'{column.name}", f"`{column.name}")):
-                why = f"the value does not fit the target's {column.declared}"
-                return values.bad_value(
-                    table, batch.columns, column, first + int(place[2]) - 1, why
-                )
-    return error
+                return column, int(place[2]) - 1
+    return None
+
+
+def _blamed(table: Table, batch: pa.RecordBatch, first: int, error: Rejected) -> Failed:
+    if not (place := _place(table, error.said)):
+        return error
+    column, row = place
+    why = f"the value does not fit the target's {column.declared}"
+    return values.bad_value(table, batch.columns, column, first + row, why)

@@ -1,0 +1,54 @@
+"""Holding an existing table's generated columns to the source's values."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from transfer.engines import values
+from transfer.engines.mysql import reading, writing
+from transfer.engines.mysql.connection import Connection, quote
+from transfer.engines.mysql.dialect import MysqlDialect
+from transfer.model.tables import Column, Table
+from transfer.model.types import BIGINT
+
+_TRIAL = "_transfer_trial"
+_POSITION = Column("_transfer_position", BIGINT, "bigint", nullable=False)
+
+
+def without_checked(table: Table) -> Table:
+    return replace(table, columns=tuple(c for c in table.columns if not c.generated))
+
+
+def checked(
+    connection: Connection,
+    dialect: MysqlDialect,
+    present: Table,
+    table: Table,
+    batches: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    """The batches of `without_checked(table)`. Each is first tried in a table like `present`."""
+    computed = {i: c for i, c in enumerate(table.columns) if c.generated}
+    given = {i: replace(c, name=f"_transfer_{i}", generated=None) for i, c in computed.items()}
+    columns = [replace(c, nullable=True) for c in (*present.columns, *given.values())]
+    parts = [*(dialect.column(present, c) for c in columns), f"{_POSITION.name} bigint PRIMARY KEY"]
+    connection.execute(f"DROP TEMPORARY TABLE IF EXISTS {_TRIAL}")
+    connection.execute(f"CREATE TEMPORARY TABLE {_TRIAL} ({', '.join(parts)}) {dialect.options}")
+    sent = (given.get(index, column) for index, column in enumerate(table.columns))
+    trial = replace(table, columns=(*sent, _POSITION))
+    kept = [index for index in range(len(table.columns)) if index not in computed]
+    for batch in batches:
+        numbered = batch.append_column("position", pa.array(range(len(batch)), pa.int64()))
+        writing.insert(connection, _TRIAL, trial, [numbered])
+        for index, column in computed.items():
+            same = f"{_bytes(column)} <=> {_bytes(given[index])}"
+            query = f"SELECT MIN({quote(_POSITION.name)}) FROM {_TRIAL} WHERE NOT ({same})"
+            if (row := connection.execute(query)[0][0]) is not None:
+                why = "the target computes another value for it than the source has"
+                raise values.bad_value(table, batch.columns, column, row, why)
+        connection.execute(f"DELETE FROM {_TRIAL}")
+        yield batch.select(kept)
+
+
+def _bytes(column: Column) -> str:
+    return f"CAST({reading.expression(column)} AS BINARY)"

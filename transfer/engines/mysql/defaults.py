@@ -1,0 +1,65 @@
+"""A column's default, from whichever of the server's accounts of it is whole."""
+
+import re
+
+from transfer.engines import meanings
+from transfer.engines.mysql.catalog import as_written
+from transfer.engines.mysql.connection import Connection, literal, qualified, quote
+from transfer.engines.mysql.definition import STRING, unquoted
+from transfer.engines.mysql.types import Spelling
+from transfer.model.structure import Default
+from transfer.model.tables import Column, Table
+from transfer.model.types import Kind
+
+
+def spelled(connection: Connection, column: Column, listed: str, defined: str, extra: str) -> str:
+    """As SQL. `listed` is the catalog's account, and `defined` that of SHOW CREATE TABLE."""
+    if connection.mariadb:
+        # Its catalog has SQL, with "?" for an emoji or a byte that is not UTF-8.
+        return defined if "?" in listed else listed
+    if "default_generated" in extra:
+        return as_written(connection, listed)
+    # MySQL's has a constant's bare value. It cuts bytes off at the first zero, and has no emoji.
+    if column.type.kind is Kind.BINARY:
+        data = _bytes(defined)
+        return f"0x{data.hex().upper()}" if data else "''"
+    if "?" in listed and defined.startswith("0x"):
+        charset = Spelling.of(column.declared).charset
+        [(listed,)] = connection.execute(f"SELECT CONVERT({defined} USING {charset})")
+    is_number = column.type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+    return listed if is_number and listed else literal(listed)
+
+
+def _bytes(defined: str) -> bytes:
+    if defined.startswith("'"):
+        return unquoted(defined).encode()
+    return bytes.fromhex(defined.removeprefix("0x").strip("x'"))
+
+
+def default(connection: Connection, table: Table, column: Column, sql: str) -> Default | None:
+    """None if it cannot be carried."""
+    name = column.name
+    if bits := re.fullmatch("b'([01]+)'", sql):
+        return Default(name, sql, str(int(bits[1], 2)))
+    if not re.fullmatch(STRING, sql):
+        # A sequence is named with its database, and so would still be the source's.
+        if re.search(r"\b(next|last|set)val\(", sql):
+            return None
+        # The zeros of a zerofill column are no part of the number.
+        sql = re.sub(r"^0+(?=\d)", "", sql)
+        # MySQL names a string's character set where the default is an expression, as on text.
+        found = meanings.default(name, re.sub(rf"^_utf8mb4(?={STRING}$)", "", sql))
+        is_constant = found.constant is not None and not sql.startswith("_")
+        is_bare = is_constant or sql.startswith(("0x", "x'")) or sql.endswith(")")
+        return Default(name, sql if is_bare else f"({sql})", found.constant, found.clock)
+    text = unquoted(sql)
+    if column.type.kind is Kind.BINARY and ("?" in text or not text.isascii()):
+        return Default(name, f"x'{text.encode().hex()}'")
+    if "?" in text and connection.mariadb:
+        # It may stand for an emoji. Of an empty table, this tells only if the column allows NULL.
+        rows = f"(SELECT 1) AS one LEFT JOIN {qualified(table.name)} AS t ON TRUE LIMIT 1"
+        [(text,)] = connection.execute(f"SELECT DEFAULT(t.{quote(name)}) FROM {rows}")
+        if text is None:
+            return None
+        sql = literal(text).replace("\0", "\\0")
+    return Default(name, sql, None if "\0" in text else text)

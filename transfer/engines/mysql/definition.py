@@ -1,0 +1,91 @@
+"""A table's definition as SHOW CREATE TABLE prints it, taken apart.
+
+It has what the catalog garbles, hides from a mere reader, or has no column for.
+"""
+
+import re
+from dataclasses import dataclass
+
+from transfer.engines.mysql.connection import Connection, qualified
+from transfer.model.tables import TableName
+
+NAME = r"`(?:[^`]|``)+`"
+STRING = r"'(?:[^'\\]|\\.|'')*'"
+# The marks around a clause that only newer servers read, and any true comment.
+_COMMENT = r"/\*M?!\d+|\*/|/\*.*?\*/"
+_TOKEN = re.compile(rf"(?s){NAME}|{STRING}|(?P<gap>{_COMMENT}|\s+)|\w+|.")
+_ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
+
+Terms = list[str]
+"""Words, each with any brackets that are joined to it, such as `varchar(9)` or `ENGINE=InnoDB`."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    columns: dict[str, Terms]
+    """What follows each column's name."""
+    others: list[Terms]
+    """Keys, indexes, constraints and whatever else is listed among the columns."""
+    options: Terms
+
+
+def read(connection: Connection, table: TableName) -> Definition:
+    # Converted to the session's character set, each byte of an emoji would become "?".
+    connection.execute("SET character_set_results = binary")
+    try:
+        printed = connection.undecoded(f"SHOW CREATE TABLE {qualified(table)}")[0][1]
+    finally:
+        connection.execute("SET character_set_results = utf8mb4")
+    [[_, _, _, body, *options], *more] = _split(as_text(printed))
+    items = _split(body[1:-1])
+    return Definition(
+        {names(first)[0]: rest for first, *rest in items if first.startswith("`")},
+        [item for item in items if not item[0].startswith("`")],
+        options + [term for terms in more for term in terms],
+    )
+
+
+def as_text(sql: bytes) -> str:
+    """A string whose bytes are not UTF-8 is spelled in hexadecimal, which means the same."""
+
+    def spelled(token: re.Match[str]) -> str:
+        if not token["string"] or not re.search("[\udc80-\udcff]", token["string"]):
+            return token[0]
+        digits = unquoted(token["string"]).encode(errors="surrogateescape").hex()
+        return f"{token['charset']} x'{digits}'" if token["charset"] else f"x'{digits}'"
+
+    quoted = rf"(?s){NAME}|(?P<charset>_\w+)?(?P<string>{STRING})"
+    return re.sub(quoted, spelled, sql.decode(errors="surrogateescape"))
+
+
+def names(quoted: str) -> tuple[str, ...]:
+    return tuple(name[1:-1].replace("``", "`") for name in re.findall(NAME, quoted))
+
+
+def unquoted(string: str) -> str:
+    return re.sub(r"(?s)\\(.)|''", lambda m: _ESCAPES.get(m[1], m[1] or "'"), string[1:-1])
+
+
+def take(terms: Terms, words: str, following: int = 0) -> Terms | None:
+    """Removes a clause, and returns the terms that followed its words. None if there is none."""
+    wanted = words.split()
+    for start in range(len(terms)):
+        if terms[start : (end := start + len(wanted))] == wanted:
+            found = terms[end : end + following]
+            del terms[start : end + following]
+            return found
+    return None
+
+
+def _split(sql: str) -> list[Terms]:
+    """At each comma and gap that is outside all brackets and quotes."""
+    items, depth = [[""]], 0
+    for token in _TOKEN.finditer(sql):
+        if not depth and token[0] == ",":
+            items.append([""])
+        elif not depth and token["gap"]:
+            items[-1].append("")
+        else:
+            depth += (token[0] == "(") - (token[0] == ")")
+            items[-1][-1] += token[0]
+    return [[term for term in item if term] for item in items]
