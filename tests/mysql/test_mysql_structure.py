@@ -248,7 +248,7 @@ def test_text_that_the_catalog_cannot_hold_is_never_carried_garbled(
     other_mariadb.run("INSERT INTO t () VALUES ()")
     assert other_mariadb.run("SELECT s FROM t") == [("😀",), ("😀",)]
     for value in "😡?":
-        with pytest.raises(pymysql.DatabaseError, match="(?i)CONSTRAINT"):
+        with pytest.raises(pymysql.DatabaseError, match=r"(?i)CONSTRAINT"):
             other_mariadb.insert("t", [(value,)])
 
 

@@ -6,7 +6,7 @@ Those that are known to be carried are struck out, so one that a newer server ad
 import re
 from collections.abc import Iterator
 
-from transfer.engines.mysql.definition import STRING, Definition, Terms, names, take
+from transfer.engines.mysql.definition import NAME, STRING, Definition, Terms, names, take
 
 # Each with the number of terms that follow it. The target says if it keeps a type or an SRID.
 _OF_COLUMN = {
@@ -17,6 +17,7 @@ _OF_COLUMN = {
 _OF_TABLE = (
     r"ENGINE=InnoDB|ROW_FORMAT=DYNAMIC|DEFAULT|(?:CHARSET|COLLATE|AUTO_INCREMENT|COMMENT)=.*"
 )
+_PERIOD = " WITHOUT OVERLAPS)"
 _INDEXES = ("KEY", "UNIQUE KEY", "FULLTEXT KEY", "SPATIAL KEY")
 
 
@@ -53,14 +54,16 @@ def _of_column(name: str, terms: Terms) -> Iterator[str]:
 def _of_other(terms: Terms) -> Iterator[str]:
     if key := take(terms, "PRIMARY KEY", 1):
         # The target's key is on whole columns, in ascending order.
-        if re.sub(r"`(?:[^`]|``)+`,?", "", key[0]) != "()":
-            terms.insert(0, key[0])
+        if key[0].endswith(_PERIOD):
+            yield "WITHOUT OVERLAPS of the primary key"
+        if re.sub(rf"{NAME},?", "", key[0]) not in ("()", f"({_PERIOD}"):
+            yield "descending order or prefixes of the primary key"
         owner = "the primary key"
     elif kind := next((k for k in _INDEXES if terms[: len(k.split())] == k.split()), None):
         name, parts = take(terms, kind, 2) or []
-        if parts.endswith(" WITHOUT OVERLAPS)"):
-            terms.insert(0, "WITHOUT OVERLAPS")
         owner = f"index {names(name)[0]}"
+        if parts.endswith(_PERIOD):
+            yield f"WITHOUT OVERLAPS of {owner}"
     elif link := take(terms, "FOREIGN KEY", 4) and take(terms, "CONSTRAINT", 1):
         for event in ("ON DELETE", "ON UPDATE"):
             # An action is one word, or two that begin with SET or NO.

@@ -19,15 +19,21 @@ def spelled(connection: Connection, column: Column, listed: str, defined: str, e
         return defined if "?" in listed else listed
     if "default_generated" in extra:
         return as_written(connection, listed)
-    # MySQL's has a constant's bare value. It cuts bytes off at the first zero, and has no emoji.
+    # MySQL's has a constant's bare value, but cuts bytes off at the first zero, has no emoji, and
+    # gives a timestamp in the zone of whoever made the table.
     if column.type.kind is Kind.BINARY:
         data = _bytes(defined)
         return f"0x{data.hex().upper()}" if data else "''"
-    if "?" in listed and defined.startswith("0x"):
+    if column.type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT):
+        return listed
+    if defined.startswith("0x"):
         charset = Spelling.of(column.declared).charset
-        [(listed,)] = connection.execute(f"SELECT CONVERT({defined} USING {charset})")
-    is_number = column.type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
-    return listed if is_number and listed else literal(listed)
+        return _string(connection.execute(f"SELECT CONVERT({defined} USING {charset})")[0][0])
+    return _string(unquoted(defined))
+
+
+def _string(text: str) -> str:
+    return literal(text).replace("\0", "\\0")
 
 
 def _bytes(defined: str) -> bytes:
@@ -49,7 +55,7 @@ def default(connection: Connection, table: Table, column: Column, sql: str) -> D
         sql = re.sub(r"^0+(?=\d)", "", sql)
         # MySQL names a string's character set where the default is an expression, as on text.
         found = meanings.default(name, re.sub(rf"^_utf8mb4(?={STRING}$)", "", sql))
-        is_constant = found.constant is not None and not sql.startswith("_")
+        is_constant = re.fullmatch(r"(?i)-?[\d.]+(e-?\d+)?|true|false", sql)
         is_bare = is_constant or sql.startswith(("0x", "x'")) or sql.endswith(")")
         return Default(name, sql if is_bare else f"({sql})", found.constant, found.clock)
     text = unquoted(sql)
@@ -57,9 +63,9 @@ def default(connection: Connection, table: Table, column: Column, sql: str) -> D
         return Default(name, f"x'{text.encode().hex()}'")
     if "?" in text and connection.mariadb:
         # It may stand for an emoji. Of an empty table, this tells only if the column allows NULL.
-        rows = f"(SELECT 1) AS one LEFT JOIN {qualified(table.name)} AS t ON TRUE LIMIT 1"
-        [(text,)] = connection.execute(f"SELECT DEFAULT(t.{quote(name)}) FROM {rows}")
+        rows = f"(SELECT 1) AS _transfer_one LEFT JOIN {qualified(table.name)} ON TRUE LIMIT 1"
+        [(text,)] = connection.execute(f"SELECT DEFAULT({quote(name)}) FROM {rows}")
         if text is None:
             return None
-        sql = literal(text).replace("\0", "\\0")
+        sql = _string(text)
     return Default(name, sql, None if "\0" in text else text)
