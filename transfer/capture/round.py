@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.compare.difference import Difference
+from transfer.compare.recheck import Receipt
 from transfer.engines.books import Account
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Keyed
@@ -42,6 +43,8 @@ class Round:
     unreliable: set[TableName]
     """Gathers the tables whose rows were not found by their keys, for the next round to compare."""
     differences: dict[int, Difference] = field(default_factory=dict)
+    receipts: list[Receipt] = field(default_factory=list)
+    """What the repairs wrote, to be read back after the commit."""
     written: int = 0
     deleted: int = 0
     """A row that was updated counts as both."""
@@ -57,8 +60,8 @@ class Round:
     def _repair(self, comparer: Comparer, suspect: Suspect) -> None:
         account = self.accounts[suspect.plan.number]
         found = comparer.compare(suspect.plan, suspect.chunks)
-        if found:
-            comparer.repair()
+        if found and (receipt := comparer.repair()):
+            self.receipts.append(receipt)
         tally = self.sides.target.tally(account.plan.target, checksum=True)
         if tally.rows != comparer.source_rows:
             raise Failed(

@@ -10,6 +10,7 @@ from transfer.engines.rejects import Rejects
 from transfer.errors import about
 from transfer.model.plan import Phase, TablePlan
 from transfer.run.check import Finding
+from transfer.run.confirm import confirm_repairs
 from transfer.run.context import Context
 from transfer.run.evolve import Alteration
 from transfer.run.feeding import settle
@@ -76,6 +77,7 @@ def adopt(
     for number, found in done.differences.items():
         if found and context.journal:
             context.journal.add_repair(number, found.missing, found.extra, found.different)
+    confirm_repairs(context, ledger, books.epoch, done)
     return list(done.differences.values())
 
 

@@ -18,6 +18,7 @@ from transfer.model.tables import TableName
 from transfer.run import feeding
 from transfer.run.attempt import attempt
 from transfer.run.check import chooser, proved, suspect
+from transfer.run.confirm import confirm_repairs
 from transfer.run.context import Context
 from transfer.run.course import whole_course
 from transfer.run.order import Goal, Order
@@ -121,6 +122,7 @@ class Rounds:
                 if evidence != books.evidence:
                     ledger.set_evidence(evidence)
                 watermark = ledger.advance(books.watermark, self._position)
+            confirm_repairs(context, ledger, books.epoch, done)
         feeding.settle(context, view, reading, done, watermark.round)
         accounts = tuple(done.accounts.values())
         self._books = replace(books, accounts=accounts, evidence=evidence, watermark=watermark)
