@@ -20,7 +20,7 @@ from transfer.model.tables import Column, Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence
 
 BATCH_BYTES = 4 << 20
-"""About how large a reader lets one batch grow."""
+"""About how large a reader lets one batch grow. PostgreSQL's compiled reader has a size of its own."""
 
 # Generators, so that a read that is given up can be closed.
 Batches = Generator[pa.RecordBatch, None, None]
@@ -39,6 +39,10 @@ class Options:
     budget: Budget = field(default_factory=Budget)
     checkpoint: Callable[[], None] = lambda: None
     """To be called during a long wait. It raises if the job has been told to stop."""
+    hides: bool = False
+    """The job masks or drops columns, so rows that it clears must not stay in a file's free space."""
+    same_engine: bool = False
+    """The source and the target are of one engine."""
 
 
 class Reader(Protocol):
@@ -111,6 +115,8 @@ class Existing:
     """The names of those, from or to it, that cannot be held off. They are not among `rules`."""
     referenced_by: tuple[TableName, ...] = ()
     """Tables whose foreign keys keep it from being emptied without them."""
+    lifted_by: str | None = None
+    """A statement after which the session could hold off its `rules` and `foreign_keys`."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +153,10 @@ class Session(Protocol):
         """Delete every row that exactly equals a given one of `table.identifying`, NULLs included."""
 
     def read(self, table: Table) -> Batches:
-        """The committed rows, as `Reader.read` gives them."""
+        """The committed rows, as `Reader.read` gives them.
+
+        `table.where`, if set, is a condition on whole numbers. It only saves work, so it may be ignored.
+        """
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         """With `checksum`, the sum of the tallies that `write` returned, if nothing else wrote."""

@@ -66,7 +66,7 @@ def _check(
     doubted = {
         account.plan.number
         for account, then, now in zip(accounts, left, found, strict=True)
-        if (then.shape, then.tally) != (now.shape, now.tally)
+        if (then.columns, then.tally) != (now.columns, now.tally)
     }
     wanted = fed or books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
     wanted |= goal is Goal.REPAIR and bool(doubted)
@@ -112,7 +112,7 @@ def _check(
             differences = [comparer.compare(s.plan, s.chunks) for s in suspects]
         if any(differences):
             raise Refused([_differs(each, staged=view is None) for each in differences if each])
-    return Finding([], added, accounts)
+    return Finding([], added, accounts, alterations=alterations)
 
 
 def _view(
@@ -137,7 +137,7 @@ def _judged(
     altered = {
         a.plan.source.name: evolve(context, view, session, a)
         for a in books.accounts
-        if view and books.selection.capture and is_altered(books.evidence, view.evidence, a.plan)
+        if view and _may_follow(books, view, a)
     }
     steady = [i for i, a in enumerate(books.accounts) if a.plan.source.name not in altered]
     sides = ([side[index] for index in steady] for side in (left, found))
@@ -145,6 +145,14 @@ def _judged(
     if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
         reasons += [each for each in altered.values() if isinstance(each, Reason)]
     return reasons, [each for each in altered.values() if isinstance(each, Alteration)]
+
+
+def _may_follow(books: Books, view: View, account: Account) -> bool:
+    if books.selection.capture:
+        return is_altered(books.evidence, view.evidence, account.plan)
+    name = account.plan.source.name
+    then = books.evidence.table(name)
+    return then is not None and then.recomputed_in(view.evidence.table(name))
 
 
 def _beyond(reading: Reading | None, account: Account) -> bool:

@@ -83,6 +83,8 @@ class Context:
             bool(settings.capture),
             budget,
             control.checkpoint,
+            settings.hides,
+            job.source.engine == job.target.engine,
         )
         source, target = source_for(job.source, options), target_for(job.target, options)
         return cls(job, run, store, source, target, options, control)
@@ -92,9 +94,9 @@ class Context:
         chosen = self.job.settings.selection
         return replace(chosen, staged=chosen.staged or getattr(self.source, "always_staged", False))
 
-    @cached_property
+    @property
     def same_engine(self) -> bool:
-        return self.job.source.engine == self.job.target.engine
+        return self.options.same_engine
 
     @property
     def staging(self) -> Staging:

@@ -12,15 +12,16 @@ from trackingdb.store import RunRecord, Store
 from transfer.capture import coverage
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Feed, Holding, Logged, Reached, Watched
+from transfer.engines.feeds import Feed, Holding, Logged, Marked, Reached
 from transfer.engines.protocols import Options, Source, View
 from transfer.engines.registry import source_for
-from transfer.errors import Hidden, TransferError
+from transfer.errors import BadUsage, Failed, Hidden, TransferError
 from transfer.failpoints import failpoint
 from transfer.job.definition import endpoint_of
 from transfer.job.home import home
 from transfer.model.plan import Capture, Phase, TablePlan
 from transfer.run.context import Context
+from transfer.safety.reasons import Refused
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def survey(
     try:
         found = context.feed.survey(view, coverage.followed(plans))
         context.control.notes.extend([*found.warnings, *_cutover_warnings(view)])
-    except TransferError as error:
+    except (Failed, BadUsage, Refused) as error:
         return [error], {}
     costs = {p.name: coverage.cost(p, found.notes.get(p.source.name)) for p in plans}
     return found.unmet, {name: cost for name, cost in costs.items() if cost}
@@ -49,8 +50,9 @@ def survey(
 
 def _cutover_warnings(view: View) -> list[str]:
     try:
-        if isinstance(view, Watched):
-            view.writers()
+        # Hidden alike, and cheaper to ask for than the writers among them.
+        if isinstance(view, Marked):
+            view.open_transactions()
     except Hidden as hidden:
         return [f"A cutover would fail. {hidden.message} {hidden.remedy or ''}"]
     return []

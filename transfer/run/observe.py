@@ -56,4 +56,5 @@ def _observe(
         return state, replace(planned, created=True, finished=False)
     tally = session.tally(fitted.target, checksum)
     rules = firing(present, [a.plan for a in books.accounts])
-    return TargetState(name, fitted.shape, tally, rules=rules, policy=fitted.policy), planned
+    state = TargetState(name, fitted.shape, tally, rules=rules, policy=fitted.policy)
+    return replace(state, lifted_by=present.lifted_by), planned

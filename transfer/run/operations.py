@@ -166,7 +166,7 @@ def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
 
 def check_resume(store: Store, job: Job, control: Control) -> float:
     """Raises `Refused` if `resume` would. Returns the seconds that it took to decide."""
-    with Runner(store, job.name, control) as runner:
+    with Runner(store, job.name, control, looking=True) as runner:
         record = _current_run(runner, job)
         with runner.context(job, record.id) as context:
             began = monotonic()

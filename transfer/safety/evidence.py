@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from transfer.model.mapping import Policy
 from transfer.model.plan import Selection, Tally
-from transfer.model.tables import Table, TableName
+from transfer.model.tables import Table, TableName, unqualified
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,18 @@ class TableEvidence:
     """The engine's own, which tells the table from another that takes its name."""
     overtaken: bool = False
     """A round has since written rows from a later view, so this evidence proves nothing of them."""
+    generated: tuple[tuple[str, str], ...] = ()
+    """Each generated column, with its clause."""
 
     @property
     def form(self) -> object:
-        return self.name, self.shape, self.key, self.details
+        return self.name, self.shape, self.key, self.details, self.generated
+
+    def recomputed_in(self, now: "TableEvidence | None") -> bool:
+        """Whether only the expressions of its generated columns have changed."""
+        if now is None or (self.shape, self.key) != (now.shape, now.key):
+            return False
+        return self.generated != now.generated
 
     @classmethod
     def of(
@@ -36,7 +44,17 @@ class TableEvidence:
     ) -> "TableEvidence":
         details = repr([(c.nullable, c.parts, c.definitions) for c in table.columns])
         digest = sha256(details.encode()).hexdigest()[:16]
-        return cls(table.name, table.shape, table.key, layout, updated, digest, identifier)
+        generated = tuple((c.name, c.generated) for c in table.columns if c.generated)
+        return cls(
+            table.name,
+            table.shape,
+            table.key,
+            layout,
+            updated,
+            digest,
+            identifier,
+            generated=generated,
+        )
 
 
 @dataclass(frozen=True)
@@ -100,6 +118,13 @@ class TargetState:
     """Left empty while no value of the table has been replaced or set aside."""
     owner: str | None = None
     """The job whose ledger claims the table."""
+    lifted_by: str | None = None
+    """A statement after which the session could hold off the `rules`."""
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The shape, without the schemas that a server prints or omits as its search path has it."""
+        return None if self.shape is None else tuple(map(unqualified, self.shape))
 
 
 @dataclass(frozen=True)

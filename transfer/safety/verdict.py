@@ -167,7 +167,7 @@ def judge_target(left: TargetState, found: TargetState) -> Iterator[Reason]:
         what, evidence = "was dropped", (f"rows in the ledger   {left.tally.rows:,}",)
     elif found.unfit:
         what, evidence = "can no longer take the rows", (found.unfit,)
-    elif left.shape is not None and found.shape is not None and left.shape != found.shape:
+    elif left.shape is not None and found.shape is not None and left.columns != found.columns:
         what, evidence = "has other columns", _changes(left.shape, found.shape)
     elif left.tally.rows != found.tally.rows:
         what = "has gained or lost rows"
@@ -189,4 +189,9 @@ def _rules(state: TargetState) -> Iterator[Reason]:
         table = str(state.name)
         summary = f"writing to {table} in the target would fire its triggers or foreign keys"
         remedy = "Drop or disable them until the copy is done, then run the command again."
+        if state.lifted_by:
+            remedy = (
+                f"To let the job hold them off, have a superuser run in the target:  {state.lifted_by}\n"
+                "Or drop or disable them until the copy is done."
+            )
         yield Reason(Code.TARGET_HAS_RULES, summary, (state.rules,), remedy, table)

@@ -68,7 +68,7 @@ class PostgresFeed:
     @cached_property
     def _connection(self) -> Connection:
         connection = Connection(self._server)
-        connection.execute("SET default_transaction_read_only = off")
+        connection.set("default_transaction_read_only", "off")
         return connection
 
     @property

@@ -41,9 +41,11 @@ def unmet(connection: Connection) -> list[TransferError]:
             # Tried rather than looked up, since hosted servers grant it in ways of their own.
             with closing(Stream(connection.server)):
                 pass
-        except TransferError as error:
-            message = f"{user} may not read the source's log. {error.message}"
-            problems.append(Failed(message, f"ALTER ROLE {quote(user)} REPLICATION;"))
+        except Failed as error:
+            before = f"{user} may not read the source's log. "
+            problems.append(
+                Failed.wrapping(error, before, f"ALTER ROLE {quote(user)} REPLICATION;")
+            )
     return problems
 
 
@@ -89,7 +91,7 @@ class Slot:
         try:
             self._sql("SELECT pg_create_logical_replication_slot(?, 'pgoutput')")
         except ViewLost as error:
-            raise ViewLost(f"{error.message} {_WAITED}", error.remedy) from None
+            raise ViewLost.wrapping(error, f"{_WAITED} ") from None
         # A commit that waits for a standby can precede the slot and still be unseen by a view.
         horizon = next_transaction(self._connection)
         ended = f"SELECT pg_snapshot_xmin(pg_current_snapshot()) >= '{horizon}'"
@@ -126,7 +128,7 @@ class Slot:
             self._sql(advance)
             return
         apart = Connection(self._connection.server)
-        apart.execute("RESET client_connection_check_interval")
+        apart.set("client_connection_check_interval", "0")
 
         def unattended() -> None:
             with closing(apart), suppress(TransferError):

@@ -14,7 +14,7 @@ from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, Server, literal
 from transfer.engines.postgres.copy_stream import copy_out
 from transfer.engines.protocols import Batches, Blocks
-from transfer.errors import BadValue, Failed, TransferError, ViewLost
+from transfer.errors import BadValue, Failed, Stopped, TransferError, ViewLost
 from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import TEXT, Kind
 
@@ -63,6 +63,9 @@ class SharedSnapshot:
             if few and locks:
                 connection.execute(f"{locks} NOWAIT")
             connection.execute(SAVEPOINT)
+        except Stopped:
+            connection.close()
+            raise
         except ViewLost:
             connection.close()
             raise ViewLost("The view was given up for DDL that is waiting in the source.") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from uuid import uuid4
@@ -12,6 +12,7 @@ import pyarrow as pa
 from transfer.engines import values
 from transfer.engines.changes import Keys
 from transfer.engines.dialect import quote
+from transfer.engines.peers import Crowded
 from transfer.engines.postgres import chunks, renames, structure
 from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
@@ -175,13 +176,17 @@ class PostgresView(SharedSnapshot):
         )
         with ThreadPoolExecutor(len(others) or 1) as pool:
             counts = pool.map(self._ask_apart, [query + pages for pages in others])
-            found = [self.connection.execute(query + first)[0], *counts]
+            found = [self.connection.execute(query + first)[0]]
+            for pages, count in zip(others, counts, strict=True):
+                found.append(count or self.connection.execute(query + pages)[0])
         return sum(total for total, _ in found) == rows and not any(new for _, new in found)
 
-    def _ask_apart(self, query: str) -> tuple[int, ...]:
-        with closing(Connection(self.server)) as connection:
+    def _ask_apart(self, query: str) -> tuple[int, ...] | None:
+        """None if the server has no room for another connection."""
+        with suppress(Crowded), closing(Connection(self.server)) as connection:
             self.join(connection)
             return connection.execute(query)[0]
+        return None
 
     def among(self, table: Table, keys: Keys) -> str:
         return among(self.relations[table.name], table.key, keys)
