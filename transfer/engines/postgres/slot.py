@@ -8,7 +8,7 @@ from time import monotonic, sleep
 from transfer.engines.dialect import quote
 from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.stream import Stream, spelled
-from transfer.errors import Declined, Failed, TransferError, Transient, ViewLost
+from transfer.errors import Declined, Failed, Stopped, TransferError, Transient, ViewLost
 from transfer.safety.reasons import log_gone
 
 _SERVER = """
@@ -41,7 +41,9 @@ def unmet(connection: Connection) -> list[TransferError]:
             # Tried rather than looked up, since hosted servers grant it in ways of their own.
             with closing(Stream(connection.server)):
                 pass
-        except Failed as error:
+        except Stopped:
+            raise
+        except TransferError as error:
             before = f"{user} may not read the source's log. "
             problems.append(
                 Failed.wrapping(error, before, f"ALTER ROLE {quote(user)} REPLICATION;")
