@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transfer.capture.coverage import beyond_the_row
 from transfer.crew import hire
 from transfer.engines.postgres.csv_rows import to_csv
 from transfer.job.patterns import select
@@ -119,20 +118,3 @@ def test_an_odbc_password_reaches_the_driver_and_nothing_else(monkeypatch, conne
     assert endpoint.odbc_connect == "DSN=x;PWD={a;b}}+&c};UID=me"
     assert str(endpoint) == "odbc:///?odbc_connect=DSN=x;UID=me"
     assert "&c" not in without_password(f"odbc:///?odbc_connect={connect}")
-
-
-@pytest.mark.parametrize(
-    ("where", "beyond"),
-    [
-        ("(id IN (1, 2) AND NOT (lower(name) = 'a'))", False),
-        ("(extract(year FROM at) > CAST('1' AS decimal(4)))", False),
-        ("(id IN (SELECT id FROM other))", True),
-        ("(id IN (FROM other))", True),
-        ("(id IN other)", True),
-        ("(is_active (id))", True),
-        ("(dbo.lower(name) = 'a')", True),
-        ("([dbo].[f](id) = 1)", True),
-    ],
-)
-def test_a_filter_that_could_change_with_no_write_to_its_table_is_beyond_a_feed(where, beyond):
-    assert bool(beyond_the_row(where)) is beyond

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from secrets import token_bytes
 
 from pydantic import TypeAdapter
 
@@ -19,6 +20,9 @@ from transfer.job.settings import Settings
 from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import OTHER, Kind
 
+# A digest of rows is stored, and must not let anyone test a guess at a masked value. It is only
+# compared within one process.
+_DIGEST_KEY = token_bytes(16)
 _UNORDERED = (Kind.BOOLEAN, Kind.UUID, Kind.JSON)
 
 
@@ -169,7 +173,7 @@ def _name(view: View, table: Table, mark: Mark, highest: str | None, changes: Ch
 def _digest(view: View, table: Table) -> str:
     # As text where the source has it so, since then no value is out of range.
     columns = (replace(c, type=OTHER) if c.odd else c for c in table.columns)
-    total = blake2b(digest_size=16)
+    total = blake2b(digest_size=16, key=_DIGEST_KEY)
     with closing(view.reader(False)) as reader:
         try:
             for batch in reader.read(replace(table, columns=tuple(columns)), Span()):

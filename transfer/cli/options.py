@@ -43,6 +43,7 @@ _PANELS: dict[str | None, dict[str, tuple[Any, str | None, str]]] = {
         "locking": (_TEXT, "MODE", "snapshot (the default), update-lock or no-lock."),
         "staged": (_SWITCH, None, "Extract to files, let go of the source, and load from them."),
         "snake_case": (_SWITCH, None, "Turn all names to snake_case."),
+        "on_new": (_TEXT, "ACTION", "copy or skip the tables and columns that appear later."),
         "on_bad_value": (_TEXT, "ACTION", "stop (the default), or reject to set the row aside."),
         "max_rejects": (_WHOLE, "N", "The most rows to set aside."),
         "variable_set": (_TEXT, "SET", "The variables that fill ${NAME}."),

@@ -4,7 +4,7 @@ It is written once, in SQL that every target understands, and always in the same
 the rows that it describes.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
 from itertools import product
@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from transfer.engines.books import Account, Books, Claim, Entry, Watermark
 from transfer.engines.protocols import Session, Written
 from transfer.errors import Blocked, Failed, Transient
+from transfer.model.mapping import digest
 from transfer.model.plan import Handled, Phase, Selection, TablePlan, Tally
 from transfer.model.tables import TableName
 from transfer.safety.evidence import SourceEvidence
@@ -49,11 +50,18 @@ _EVIDENCE = TypeAdapter(SourceEvidence)
 
 
 class Ledger:
-    """One run's ledger, through one session."""
+    """One run's ledger, through one session.
 
-    def __init__(self, session: Session, run: str) -> None:
+    Whoever reads the target can read it, so it holds only digests of the job's expressions.
+    In the plans of `books`, each digest that is among `expressions` is put back.
+    """
+
+    def __init__(
+        self, session: Session, run: str, expressions: Mapping[str, str] | None = None
+    ) -> None:
         self._session, self._run, self._sql = session, run, session.execute
-        self._seen = False
+        self._expressions = expressions or {}
+        self._seen = self._in_clear = False
 
     def books(self) -> Books | None:
         if not self._exists():
@@ -63,7 +71,11 @@ class Ledger:
         if not found:
             return None
         job, epoch, holder, phase, selection, evidence = found[0]
-        settings = _SELECTION.validate_json(selection), _EVIDENCE.validate_json(evidence)
+        stored = _SELECTION.validate_json(selection)
+        # The first release stored the expressions themselves.
+        digested = replace(stored, mappings={k: m.digested for k, m in stored.mappings.items()})
+        self._in_clear = digested != stored
+        settings = digested, _EVIDENCE.validate_json(evidence)
         rest = self._accounts(), self._watermark() if settings[0].capture else None
         return Books(self._run, job, epoch, holder, Phase(phase), *settings, *rest)
 
@@ -78,7 +90,7 @@ class Ledger:
             entries.setdefault(entry.table, []).append(entry)
         return tuple(
             Account(
-                _PLAN.validate_json(plan),
+                _PLAN.validate_json(plan).with_expressions(lambda e: self._expressions.get(e, e)),
                 tuple(entries.get(number, ())),
                 Tally(*sums[:2]),
                 Handled(*sums[2:]),
@@ -152,7 +164,8 @@ class Ledger:
         types = {"name": dialect.ledger_name, "document": dialect.ledger_document}
         for name, columns in (_TABLES | ({_FEEDS: _FEED_COLUMNS} if for_feed else {})).items():
             if not self._has(name):
-                self._sql(f"CREATE TABLE {name} ({columns.format(**types)})")
+                table = in_default_schema(self._session, name)
+                self._sql(f"CREATE TABLE {table} ({columns.format(**types)})")
 
     def open(self, job: str, holder: str, selection: Selection, evidence: SourceEvidence) -> int:
         """Begin the run. Returns its first epoch."""
@@ -178,6 +191,9 @@ class Ledger:
                     != judged
                 ):
                     raise already_running("it is still committing to the target")
+                if self._in_clear:
+                    self.set_selection(now.selection)
+                    self.replan(now.accounts)
         except Blocked:
             raise already_running("it holds a lock on the target's ledger") from None
         return now.epoch
@@ -208,7 +224,8 @@ class Ledger:
         for part in _parts(accounts):
             values: list[object] = []
             for account in part:
-                values += [self._run, account.plan.number, _PLAN.dump_json(account.plan).decode()]
+                plan = account.plan.with_expressions(digest)
+                values += [self._run, plan.number, _PLAN.dump_json(plan).decode()]
                 values += [*astuple(account.repaired), *astuple(account.rehandled)]
             marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(part))
             self._sql(f"INSERT INTO _transfer_tables VALUES {marks}", values)
@@ -270,6 +287,12 @@ class Ledger:
         if not self._sql("SELECT run FROM _transfer_runs"):
             for name in self._all_tables():
                 self._sql(f"DROP TABLE {name}")
+
+
+def in_default_schema(session: Session, name: str) -> str:
+    """For making a table. Left to itself, SQL Server may name a new schema after the login."""
+    schema = session.default_schema
+    return session.dialect.qualified(TableName(schema, name)) if schema else name
 
 
 def _parts(accounts: Sequence[Account]) -> Iterator[list[Account]]:

@@ -1,7 +1,8 @@
 """A job: settings from a file and from flags, and the form in which they are remembered."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from transfer.job.settings import Settings
 from transfer.job.urls import Endpoint, resolve, without_password
 from transfer.job.validation import validate
 from transfer.job.variables import Variables
+from transfer.model.mapping import Mapping as TableMapping
+from transfer.model.mapping import digest
+from transfer.model.plan import Selection
 
 _WITH_PATHS = (
     "from",
@@ -23,6 +27,7 @@ _WITH_PATHS = (
     "on_failure",
     "on_refusal",
 )
+_ENDS = ("name", "from", "to", "variable_set")
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,28 @@ class Job:
     @property
     def name(self) -> str:
         return self.settings.name
+
+    @cached_property
+    def mappings(self) -> dict[str, TableMapping]:
+        """By section, with the masks' secrets. They are read once, so that all rows get the same."""
+        found = {}
+        for section, entry in self.settings.map.items():
+            masks = {name: self.variables.mask(sql) for name, sql in entry.mask.items()}
+            found[section] = replace(
+                entry.mapping,
+                compute=entry.compute | {name: sql for name, (sql, _) in masks.items()},
+                masks={name: shown for name, (_, shown) in masks.items()},
+            )
+        return found
+
+    @property
+    def selection(self) -> Selection:
+        return self.settings.selection_with(self.mappings)
+
+    @cached_property
+    def expressions(self) -> dict[str, str]:
+        """By the digests that stand for them in a ledger."""
+        return {digest(sql): sql for m in self.mappings.values() for sql in m.compute.values()}
 
     @property
     def source(self) -> Endpoint:
@@ -103,8 +130,16 @@ def define(flags: Mapping[str, Any], file: Path | None = None) -> Job:
     return _job(values, flags, file, folders, origin)
 
 
-def recall(stored: Mapping[str, Any], flags: Mapping[str, Any], file: Path | None = None) -> Job:
-    """A remembered job with new flags. Its file is read again while it still describes this job."""
+def recall(
+    stored: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    file: Path | None = None,
+    only: Collection[str] | None = None,
+) -> Job:
+    """A remembered job with new flags. Its file is read again while it still describes this job.
+
+    With `only`, the other keys are left out, so that no fault in them gets in the way.
+    """
     values = stored["settings"] | stored.get("unfilled", {})
     all_flags = {key: values[key] for key in stored["flags"]} | dict(flags)
     folders = {key: Path(folder) for key, folder in stored["folders"].items()}
@@ -114,6 +149,9 @@ def recall(stored: Mapping[str, Any], flags: Mapping[str, Any], file: Path | Non
         values, origin, file = found, str(file), file.resolve()
         folders |= {key: file.parent for key in folders if key not in all_flags}
     folders |= {key: Path.cwd() for key in _WITH_PATHS if key in flags}
+    if only is not None:
+        values = {key: value for key, value in values.items() if key in only}
+        all_flags = {key: value for key, value in all_flags.items() if key in only}
     return _job(values, all_flags, file, folders, origin)
 
 
@@ -121,7 +159,7 @@ def endpoint_of(role: str, stored: Mapping[str, Any], shown: str) -> Endpoint:
     """The job's file may hold the password, but may also be broken or point elsewhere by now."""
     for definition in (stored, {**stored, "file": None}):
         try:
-            found: Endpoint = getattr(recall(definition, {}), role)
+            found: Endpoint = getattr(recall(definition, {}, only=_ENDS), role)
         except TransferError:
             continue
         if str(found) == shown:

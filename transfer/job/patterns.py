@@ -1,12 +1,13 @@
 """Which of the source's tables a job selects, and what it says about each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
 from transfer.errors import BadUsage
-from transfer.job.settings import Settings, TableSettings
+from transfer.job.definition import Job
+from transfer.job.settings import Settings
 from transfer.model.limits import MOST_TABLES
 from transfer.model.mapping import Mapping, Policy
 from transfer.model.plan import Selection
@@ -52,15 +53,26 @@ def check_sections(chosen: Sequence[TableName], selection: Selection) -> None:
             )
 
 
-def entry_for(settings: Settings, name: TableName) -> tuple[Mapping, Policy]:
+def section_for(settings: Settings, name: TableName) -> str | None:
     sections = [section for section in settings.map if _is_named(name, section)]
     sections = [section for section in sections if section in _spellings(name)] or sections
     if len(sections) > 1:
         raise BadUsage(f"The job maps {name} twice: as {' and as '.join(sections)}.")
-    entry = settings.map[sections[0]] if sections else TableSettings.model_construct()
-    return entry.mapping, Policy(
-        entry.replace, (entry.on_bad_value or settings.on_bad_value) == "reject"
-    )
+    return sections[0] if sections else None
+
+
+def entry_for(job: Job, name: TableName) -> tuple[Mapping, Policy]:
+    settings = job.settings
+    if (section := section_for(settings, name)) is None:
+        return Mapping(), Policy(set_aside=settings.on_bad_value == "reject")
+    entry = settings.map[section]
+    set_aside = (entry.on_bad_value or settings.on_bad_value) == "reject"
+    return job.mappings[section], Policy(entry.replace, set_aside)
+
+
+def in_full(name: TableName, texts: Iterable[str]) -> list[str]:
+    """Those that are its whole name, and not patterns that happen to match it."""
+    return [text for text in texts if _is_named(name, text)]
 
 
 def named(names: Sequence[TableName], patterns: Sequence[str]) -> list[TableName]:
@@ -73,14 +85,11 @@ def check_named(names: Sequence[TableName], patterns: Sequence[str]) -> None:
             raise _no_match(f'The job copies no table "{pattern}".', pattern, names)
 
 
-def with_sections_of(names: Sequence[TableName], then: Selection, now: Selection) -> Selection:
-    """`then`, but with what `now` says about these tables."""
-
-    def theirs(section: str) -> bool:
-        return any(_is_named(name, section) for name in names)
-
-    mappings = {key: value for key, value in then.mappings.items() if not theirs(key)}
-    mappings |= {key: value for key, value in now.mappings.items() if theirs(key)}
+def with_other_sections(kept: Sequence[TableName], then: Selection, now: Selection) -> Selection:
+    """`then`, but with what `now` says about any table other than these, whose rows are kept."""
+    bound = {spelling.lower() for name in kept for spelling in _spellings(name)}
+    mappings = {key: value for key, value in then.mappings.items() if key.lower() in bound}
+    mappings |= {key: value for key, value in now.mappings.items() if key.lower() not in bound}
     return replace(then, mappings=mappings)
 
 

@@ -89,19 +89,26 @@ class TableSettings(BaseModel):
     drop: _Names = Field((), description="Columns to leave out.")
     rename: dict[str, _Text] = Field({}, description="New names, by column.")
     types: dict[str, _Text] = Field({}, description="Types such as decimal(18,2), by column.")
-    compute: dict[str, _Sql] = Field(
-        {}, description="DuckDB expressions for new or masked columns."
+    compute: dict[str, _Sql] = Field({}, description="DuckDB expressions for new columns.")
+    mask: dict[str, _Sql] = Field(
+        {}, description="DuckDB expressions that replace columns. They may use secret variables."
     )
     where: _Sql | None = Field(None, description="A row filter in the source's SQL.")
     key: _Names = Field((), description="A key, for a table or view that has none.")
     replace: dict[str, _Sql] = Field({}, description="DuckDB expressions for unstorable values.")
     on_bad_value: _OnBadValue | None = Field(None, description="As for the job, for this table.")
 
+    @model_validator(mode="after")
+    def _one_expression_each(self) -> "TableSettings":
+        if both := self.mask.keys() & self.compute.keys():
+            raise ValueError(f'has "{min(both)}" under both mask and compute')
+        return self
+
     @property
     def mapping(self) -> Mapping:
-        return Mapping(
-            self.schema_, **self.model_dump(exclude={"schema_", "replace", "on_bad_value"})
-        )
+        """With the masks as they were written. `Job.mappings` has their variables filled in."""
+        plain = self.model_dump(exclude={"schema_", "compute", "mask", "replace", "on_bad_value"})
+        return Mapping(self.schema_, compute=self.compute | self.mask, masks=self.mask, **plain)
 
 
 class Script(BaseModel):
@@ -172,6 +179,11 @@ class Settings(BaseModel):
         (), description="COLUMN, or TABLE=COLUMN, that rises with each change."
     )
     map: dict[str, Annotated[TableSettings, BeforeValidator(_keys_loosely)]] = {}
+    on_new: Annotated[Literal["copy", "skip"] | None, BeforeValidator(_loosely)] = Field(
+        None,
+        description="For tables and columns that appear later. By default they are skipped if"
+        " the job masks or drops columns.",
+    )
     on_bad_value: _OnBadValue = Field("stop", description="For a value that cannot be stored.")
     max_rejects: _Whole = Field(1000, ge=0, le=10**6, description="The most rows to set aside.")
     workers: _Whole | None = Field(
@@ -252,9 +264,10 @@ class Settings(BaseModel):
 
     @property
     def selection(self) -> Selection:
-        mappings = {
-            name: entry.mapping for name, entry in self.map.items() if entry.mapping != Mapping()
-        }
+        return self.selection_with({name: entry.mapping for name, entry in self.map.items()})
+
+    def selection_with(self, sections: dict[str, Mapping]) -> Selection:
+        mappings = {name: each.digested for name, each in sections.items() if each != Mapping()}
         patterns = tuple(sorted(set(self.table))), tuple(sorted(set(self.exclude)))
         return Selection(
             *patterns,
@@ -272,7 +285,7 @@ class Settings(BaseModel):
 
         Only the source can tell whether a computed column replaces one, so each counts here.
         """
-        return any(entry.compute or entry.drop or entry.columns for entry in self.map.values())
+        return any(e.mask or e.compute or e.drop or e.columns for e in self.map.values())
 
     @property
     def names_asked_for(self) -> set[str]:

@@ -16,7 +16,7 @@ _OTHER_WORDS = {
     "include": "table",
     "keep": "columns",
     "filter": "where",
-    "mask": "compute",
+    "masks": "mask",
     "name": "to",
     "cron": "schedule",
     "interval": "every",

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -11,11 +12,12 @@ from typing import Any
 
 from trackingdb.variables import Stored, read_sets
 from transfer.errors import BadUsage
+from transfer.job import quoting
 from transfer.job.file import user_path
 from transfer.job.home import open_store
 from transfer.job.urls import VARIABLE, without_password
 
-# These are filled each time they are used, and stored as they were written.
+# These, and masks, are filled each time they are used, and stored as they were written.
 _LATER = (
     "name",
     "from",
@@ -29,7 +31,8 @@ _LATER = (
     "on_refusal",
 )
 _SQL = ("where", "compute", "replace")
-_SQL_PARTS = re.compile(r"""('[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/)""", re.S)
+# Without a name it only looks like a variable, as ${ NAME }, ${NAME:-x} and ${NAME do.
+_REFERENCE = re.compile(r"(?P<escaped>\$)?\$\{(?:(?P<name>\w+)\}| *[A-Za-z_][\w .:-]*\}?|\})")
 _SECRET_NAME = re.compile(
     r"passw|(^|_)(pass|pwd|pw|secret|token|credentials?|(api|access|private)_?key)($|_)", re.I
 )
@@ -75,56 +78,118 @@ class Variables:
     def _required(self, name: str, secrets: bool) -> str:
         if not secrets and self.stored.get(name, ("",))[0] in ("env", "file"):
             raise BadUsage(
-                f"${{{name}}} is a secret, which this part of a job would store or show."
+                f"${{{name}}} is a secret, which this part of a job would store or show.",
+                "A secret can be used in a mask, a URL, a script, park_until or a webhook.",
             )
         if (secrets or name in self.stored) and (value := self.get(name)) is not None:
             return value
         where = f'in the variable set "{self.group}"' if self.group else "set"
-        raise BadUsage(f"The job uses ${{{name}}}, which is not {where}.")
+        if not (self.group or secrets):
+            where = "in a variable set"
+        group = shlex.quote(self.group or "SET")
+        ways = [f"To set it:  transfer vars set {group} {name}=VALUE"]
+        if secrets:
+            ways = [f"Set {name} in the environment."]
+        elif not self.group:
+            ways.append('Then name the set in the job:  variable_set = "SET"')
+        ways.append(f"For the text ${{{name}}} itself, write $${{{name}}}.")
+        raise BadUsage(f"The job uses ${{{name}}}, which is not {where}.", "\n".join(ways))
 
     def text(self, text: str, secrets: bool = True) -> str:
-        return VARIABLE.sub(lambda found: self._required(found[1], secrets), text)
+        """$${NAME} stands for the text ${NAME} itself."""
+
+        def filled(found: re.Match[str]) -> str:
+            if found["escaped"] or not found["name"]:
+                return _as_text(found)
+            return self._required(found["name"], secrets)
+
+        return _REFERENCE.sub(filled, text)
 
     def sql(self, text: str, secrets: bool = True) -> str:
-        """A value stays one value: it is escaped within quotes, and outside them must be one word.
+        """A value stays one value: it is escaped within quotes, and outside them must be one word."""
+        return _filled_sql(text, lambda name: self._required(name, secrets))
 
-        $${NAME} stands for the text ${NAME} itself.
-        """
+    def mask(self, text: str) -> tuple[str, str]:
+        """The expression, and the same with a stand-in for each secret, which may be shown."""
 
-        def filled(part: str, mark: str) -> str:
-            def value(found: re.Match[str]) -> str:
-                given = self._required(found[1], secrets)
-                if mark and "\\" in given:
-                    raise BadUsage(
-                        f"{found[0]} holds a backslash, which databases read differently."
-                    )
-                if not mark and not re.fullmatch(r"-?[\w.]+", given):
-                    raise BadUsage(f"{found[0]} is not one word or number, so put it in 'quotes'.")
-                # After a minus sign, a second would begin a comment.
-                return given.replace(mark, mark * 2) if mark else " " * (given[0] == "-") + given
+        def value(name: str) -> str:
+            if not (given := self._required(name, secrets=True)):
+                raise BadUsage(f"${{{name}}} is empty, and a mask needs its value.")
+            return given
 
-            return "${".join(VARIABLE.sub(value, piece) for piece in part.split("$${"))
+        def shown(name: str) -> str:
+            return "0" if self.has_secret(f"${{{name}}}") else value(name)
 
-        parts = enumerate(_SQL_PARTS.split(text))
-        return "".join(
-            part if odd % 2 and part[0] in "-/" else filled(part, part[:1] * (odd % 2))
-            for odd, part in parts
-        )
+        _check_spelling(text)
+        # DuckDB gives a backslash a meaning only in an E'string'.
+        plain = not re.search(r"\b[eE]'", text)
+        return _filled_sql(text, value, plain), _filled_sql(text, shown, plain)
 
     def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        def walk(value: Any, is_sql: bool) -> Any:
+        def walk(value: Any, path: tuple[str, ...]) -> Any:
+            part = path[2].lower() if path[0] == "map" and len(path) > 2 else None
             if isinstance(value, dict):
-                return {k: walk(each, is_sql or k.lower() in _SQL) for k, each in value.items()}
+                found = {walk(key, ("key",)): walk(v, (*path, key)) for key, v in value.items()}
+                if len(found) < len(value):
+                    raise BadUsage(f'With its variables, "{".".join(path)}" gives one key twice.')
+                return found
             if isinstance(value, list | tuple):
-                return [walk(each, is_sql) for each in value]
-            if isinstance(value, str):
-                return (self.sql if is_sql else self.text)(value, secrets=False)
-            return value
+                return [walk(each, path) for each in value]
+            if not isinstance(value, str) or part == "mask":
+                return value
+            _check_spelling(value)
+            return (self.sql if part in _SQL else self.text)(value, secrets=False)
 
         return {
-            key: value if not self.group or key in _LATER else walk(value, False)
-            for key, value in values.items()
+            key: value if key in _LATER else walk(value, (key,)) for key, value in values.items()
         }
+
+
+def _as_text(found: re.Match[str]) -> str:
+    return found[0][1:] if found["escaped"] else found[0]
+
+
+def _check_spelling(text: str) -> None:
+    """A slip in a variable's name would otherwise be taken as text."""
+    for found in _REFERENCE.finditer(text):
+        if not (found["escaped"] or found["name"]):
+            raise BadUsage(
+                f"The job has {found[0]}, but a variable is written ${{NAME}},"
+                " with only letters, digits and _ in NAME.",
+                f"For that text itself, write ${found[0]}.",
+            )
+
+
+def _filled_sql(text: str, value_of: Callable[[str], str], backslashes: bool = False) -> str:
+    places = [found.start() for found in _REFERENCE.finditer(text)]
+    if not places:
+        return text
+    marks, tags = iter(quoting.quotes_at(text, places)), quoting.dollar_quotes(text)
+
+    def filled(found: re.Match[str]) -> str:
+        mark = next(marks)
+        if mark == quoting.COMMENT:
+            return found[0]
+        if found["escaped"] or not found["name"]:
+            return _as_text(found)
+        given = value_of(found["name"])
+        if mark == quoting.UNCLEAR and not re.fullmatch(r"[\w.]+", given):
+            raise BadUsage(
+                f"{found[0]} is not one word, and databases differ on whether it is in quotes.",
+                "Before it, write a quote within quotes as '' and a comment with --.",
+            )
+        if not mark:
+            if not re.fullmatch(r"-?[\w.]+", given):
+                raise BadUsage(f"{found[0]} is not one word or number, so put it in 'quotes'.")
+            # After a minus sign, a second would begin a comment.
+            return f" {given}" if given[0] == "-" else given
+        if "\\" in given and not backslashes:
+            raise BadUsage(f"{found[0]} holds a backslash, which databases read differently.")
+        if any(tag in f"${given}$" for tag in tags if "$" in given):
+            raise BadUsage(f"{found[0]} holds a $ that could end the dollar quotes around it.")
+        return given if mark == quoting.UNCLEAR else given.replace(mark, mark * 2)
+
+    return _REFERENCE.sub(filled, text)
 
 
 def known_set(group: str, sets: Mapping[str, Stored]) -> str:

@@ -1,6 +1,28 @@
 """What a job says about one table."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from hashlib import pbkdf2_hmac
+
+_DIGEST = "#digest:"
+
+
+@cache
+def digest(expression: str) -> str:
+    """What a ledger holds in place of an expression, which may have a salt in it.
+
+    It is slow, to hinder guessing. It is not valid SQL, and the digest of a digest is itself.
+    """
+    if expression.startswith(_DIGEST):
+        return expression
+    data = expression.encode(errors="surrogatepass")
+    return _DIGEST + pbkdf2_hmac("sha256", data, b"transfer expression", 20_000, 16).hex()
+
+
+def matching(name: str, columns: Sequence[str]) -> list[str]:
+    """The columns that a job may mean by a name. Case counts only if one is spelled just so."""
+    return [name] if name in columns else [c for c in columns if c.lower() == name.lower()]
 
 
 @dataclass(frozen=True)
@@ -13,9 +35,17 @@ class Mapping:
     drop: tuple[str, ...] = ()
     rename: dict[str, str] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
-    compute: dict[str, str] = field(default_factory=dict)
+    compute: dict[str, str] = field(default_factory=dict, repr=False)
+    """The masks too."""
     where: str | None = None
     key: tuple[str, ...] = ()
+    masks: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """Those of `compute` that must replace a column, each with a stand-in for its secrets."""
+
+    @property
+    def digested(self) -> "Mapping":
+        compute = {name: digest(sql) for name, sql in self.compute.items()}
+        return replace(self, compute=compute, masks=dict.fromkeys(self.masks, ""))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a run decided to do. Stored in the ledger and never worked out again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -39,6 +40,7 @@ class Selection:
     staged: bool = False
     snake_case: bool = False
     mappings: dict[str, Mapping] = field(default_factory=dict)
+    """With digests in place of their expressions."""
     sections: tuple[str, ...] = field(default=(), compare=False)
     """Every table that the job has a section for, even one that only handles bad values."""
     capture: Capture | None = None
@@ -104,6 +106,31 @@ class TablePlan:
         return (
             self.split.chunks == 1 and self.size.bytes <= 256 << 10 and not self.source.name.is_view
         )
+
+    @property
+    def hidden(self) -> list[str]:
+        """The source's columns whose values do not reach the target."""
+        shown = {column.name for column in self.fit.shaped.columns if not column.expression}
+        return [column.name for column in self.source.columns if column.name not in shown]
+
+    @property
+    def masked(self) -> list[str]:
+        """The source's columns that an expression replaces."""
+        computed = {column.name for column in self.fit.shaped.columns if column.expression}
+        return [column.name for column in self.source.columns if column.name in computed]
+
+    def with_expressions(self, change: Callable[[str], str]) -> "TablePlan":
+        def changed(table: Table) -> Table:
+            columns = (
+                replace(c, expression=change(c.expression)) if c.expression else c
+                for c in table.columns
+            )
+            return replace(table, columns=tuple(columns))
+
+        if not any(column.expression for column in self.fit.shaped.columns):
+            return self
+        fit = replace(self.fit, shaped=changed(self.fit.shaped), target=changed(self.target))
+        return replace(self, fit=fit)
 
     @property
     def read(self) -> Table:

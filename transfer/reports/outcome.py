@@ -3,7 +3,7 @@
 from trackingdb.states import State
 from transfer.reports.figures import count, moment, span
 from transfer.reports.verification import KINDS
-from transfer.reports.words import Report
+from transfer.reports.words import Report, failed_before_work
 
 Finding = tuple[str, str]
 NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
@@ -14,6 +14,8 @@ def headline(report: Report) -> Finding:
     comparison = report["verification"]["comparison"]
     if report["refusal"]:
         return "bad", "Refused, and waiting for a person"
+    if failed_before_work(report):
+        return "bad", "Failed to run"
     if state in (State.FAILED, State.CRASHED):
         return "bad", f"{state.title()} in {report['phase']}"
     if state in (State.COMPLETED, State.FOLLOWING):

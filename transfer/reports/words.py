@@ -4,6 +4,13 @@ from datetime import datetime
 from typing import Any
 
 Report = dict[str, Any]
+ATTEMPT_FAILED = "an error"
+"""Why a run is in the failed state, when the error itself is on record with its attempt."""
+
+
+def failed_before_work(report: Report) -> bool:
+    """As for a job file that does not read. The run's phase then has nothing to do with it."""
+    return bool(report["state"] == "failed" and report["why"] != ATTEMPT_FAILED)
 
 
 def stamp(at: datetime) -> str:

@@ -67,6 +67,7 @@ def adopt(
         if added.tables:
             ledger.lock()
             ledger.forget(added.earlier_runs)
+            ledger.set_selection(context.selection)
             claim(context, session, ledger, added)
         if view:
             ledger.set_evidence(view.evidence)

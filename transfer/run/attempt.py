@@ -16,7 +16,7 @@ from transfer.run.finalize import finalizing
 from transfer.run.load import load
 from transfer.run.order import Goal, Order
 from transfer.run.parking import await_condition
-from transfer.run.plan import Plan, plan
+from transfer.run.plan import Plan, plan, recall_last_run
 from transfer.run.prepare import begin_run, create_tables
 from transfer.run.tuning import tune_workers
 from transfer.run.verify import verify_counts
@@ -76,6 +76,7 @@ def first_plan(
         raise ledger_gone()
     context.enter(Phase.PLAN)
     selection = context.selection
+    recall_last_run(context, session)
     view = context.open_view(lambda names: select_strictly(names, selection), session)
     new = plan_all(context, view, session, clear).or_raise()
     context.control.notes.extend(f"{name} {cost}." for name, cost in new.costs.items())

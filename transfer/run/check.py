@@ -7,12 +7,13 @@ from transfer.capture.round import Suspect
 from transfer.compare.difference import Difference
 from transfer.engines.books import Account, Books
 from transfer.engines.protocols import Choose, Session, View
-from transfer.job.patterns import check_named, check_sections, named, select, with_sections_of
+from transfer.job.patterns import check_named, check_sections, named, select, with_other_sections
 from transfer.model.plan import Locking, Phase
 from transfer.model.tables import Span, TableName
 from transfer.run import feeding
+from transfer.run.altered import altered_tables
 from transfer.run.context import Context
-from transfer.run.evolve import Alteration, evolve, is_altered
+from transfer.run.evolve import Alteration
 from transfer.run.feeding import Reading
 from transfer.run.observe import observe_targets
 from transfer.run.order import Goal, Order
@@ -41,7 +42,9 @@ def check(context: Context, session: Session, books: Books, order: Order) -> Fin
         raise already_cut_over()
     again = named([account.plan.source.name for account in books.accounts], order.reload)
     dropped = [a.plan.number for a in books.accounts if a.plan.source.name in again]
-    selection = with_sections_of(again, books.selection, context.selection)
+    context.newcomers.recall([a.plan for a in books.accounts], books.selection, order.reload)
+    kept = [a.plan.source.name for a in books.accounts if a.plan.number not in dropped]
+    selection = with_other_sections(kept, books.selection, context.selection)
     books = replace(books.without(again), selection=selection)
     anew = not books.watermark or (books.loading and not books.begun)
     try:
@@ -134,25 +137,13 @@ def _judged(
     found: Sequence[TargetState],
 ) -> tuple[list[Reason], list[Alteration]]:
     """The verdict, except that a job with a feed follows those changes to columns that lose nothing."""
-    altered = {
-        a.plan.source.name: evolve(context, view, session, a)
-        for a in books.accounts
-        if view and _may_follow(books, view, a)
-    }
+    altered = altered_tables(context, view, session, books) if view else {}
     steady = [i for i, a in enumerate(books.accounts) if a.plan.source.name not in altered]
     sides = ([side[index] for index in steady] for side in (left, found))
     reasons = verdict(context, books.without(altered), view, *sides)
     if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
         reasons += [each for each in altered.values() if isinstance(each, Reason)]
     return reasons, [each for each in altered.values() if isinstance(each, Alteration)]
-
-
-def _may_follow(books: Books, view: View, account: Account) -> bool:
-    if books.selection.capture:
-        return is_altered(books.evidence, view.evidence, account.plan)
-    name = account.plan.source.name
-    then = books.evidence.table(name)
-    return then is not None and then.recomputed_in(view.evidence.table(name))
 
 
 def _beyond(reading: Reading | None, account: Account) -> bool:
@@ -198,7 +189,7 @@ def verdict(
     recorded = Recorded(books.selection, books.evidence, tuple(left), bare, extracting)
     files = [file for a in books.accounts for file in a.plan.files if books.loading_from_files]
     problems = tuple(context.staging.problems(files))
-    evidence = view.evidence if view else None
+    evidence = context.newcomers.discounted(books.evidence, view.evidence) if view else None
     return judge(recorded, Observed(context.selection, evidence, tuple(found), problems))
 
 

@@ -19,6 +19,7 @@ _HARMLESS = (Code.NO_LOCK, Code.TARGET_HAS_RULES, Code.WRONG_PHASE, Code.STAGING
 
 def compare_all(context: Context, session: Session, books: Books) -> list[Difference]:
     context.enter("compare")
+    context.newcomers.recall([account.plan for account in books.accounts], books.selection)
     left, found, accounts = observe_targets(context, session, books, checksum=False)
     view = context.open_view(chooser(books), session)
     failpoint("compare")

@@ -17,6 +17,7 @@ from trackingdb.logs import Level
 from trackingdb.store import Store
 from transfer.capture.round import Round
 from transfer.capture.watermark import WatermarkFeed
+from transfer.capture.withheld import WithholdingFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.engines.books import Account, Books, Entry
 from transfer.engines.changes import Changes
@@ -35,6 +36,7 @@ from transfer.model.structure import Structure
 from transfer.model.tables import TableName
 from transfer.run import remarks
 from transfer.run.control import Control, TableProgress
+from transfer.run.newcomers import Newcomers, skip_notes
 from transfer.run.resting import rest
 from transfer.safety.reasons import already_running
 
@@ -91,8 +93,18 @@ class Context:
 
     @cached_property
     def selection(self) -> Selection:
-        chosen = self.job.settings.selection
+        chosen = self.job.selection
         return replace(chosen, staged=chosen.staged or getattr(self.source, "always_staged", False))
+
+    @cached_property
+    def newcomers(self) -> Newcomers:
+        return Newcomers(self.job, self._report_skip)
+
+    def _report_skip(self, line: str) -> None:
+        self.log(Level.MINIMAL, line)
+        self.control.notes.append(line)
+        if self.books and self.control.following:
+            self.mirror(self.books)
 
     @property
     def same_engine(self) -> bool:
@@ -106,7 +118,10 @@ class Context:
     def feed(self) -> Feed:
         if self._feed is None:
             if self.selection.capture is Capture.WATERMARK:
-                self._feed = WatermarkFeed(self.job.settings)
+                settings = self.job.settings
+                self._feed = (
+                    WithholdingFeed(self.job) if settings.hides else WatermarkFeed(settings)
+                )
             elif isinstance(self.source, Logged):
                 self._feed = self.source.feed(self.job.name, self.run)
             else:
@@ -122,7 +137,7 @@ class Context:
         self.idle_feed = anew and not needed
         if anew and self.selection.capture is Capture.LOG:
             self.enter("feed set-up")
-        self.feed.prepare(choose, anew)
+        self.feed.prepare(self.newcomers.among(choose), anew)
 
     def close_feed(self) -> None:
         if self._feed:
@@ -159,7 +174,9 @@ class Context:
             self.release_view()
         if not self.view:
             self.viewed_at = now()
-            self.view = self.source.open_view(choose, self.job.settings.locking)
+            self.view = self.source.open_view(
+                self.newcomers.among(choose), self.job.settings.locking
+            )
             self.log(
                 Level.DEBUG,
                 f"view opened at {self.view.evidence.transaction or 'its latest commit'}",
@@ -182,7 +199,7 @@ class Context:
     @contextmanager
     def session(self, write: bool) -> Iterator[tuple[Session, Ledger]]:
         with closing(self._connect(write)) as session:
-            yield session, Ledger(session, self.run)
+            yield session, Ledger(session, self.run, self.job.expressions)
 
     def _connect(self, write: bool) -> Session:
         """Between the rounds of a feed, a target file is open to readers, who come and go."""
@@ -251,7 +268,8 @@ class Context:
                 "repaired_rows": account.repaired.rows,
                 "rejected": account.handled.rejected,
                 "replaced": account.handled.replaced,
-                "notes": remarks.notes(account.plan, self.job.settings.names_asked_for),
+                "notes": skip_notes(account.plan)
+                + remarks.notes(account.plan, self.job.settings.names_asked_for),
                 "types": remarks.retyped(account.plan),
                 "left_behind": account.plan.target.structure.left_behind,
             }
@@ -259,7 +277,8 @@ class Context:
         ]
         chunks = [chunk_row(a.plan, entry, 0) for a in books.accounts for entry in a.entries]
         if self.journal:
-            self.journal.follow_ledger(tables, chunks, books.evidence.left_behind)
+            left_behind = [*self.newcomers.left_behind, *books.evidence.left_behind]
+            self.journal.follow_ledger(tables, chunks, left_behind)
 
 
 def staging_of(run: str) -> Staging:

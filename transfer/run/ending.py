@@ -12,6 +12,7 @@ from transfer.errors import Parked, Stopped, TransferError
 from transfer.job.definition import Job
 from transfer.reports.results import folder_of, write_refusal, write_results
 from transfer.reports.status import status
+from transfer.reports.words import ATTEMPT_FAILED
 from transfer.run.context import Context
 from transfer.run.control import Control
 from transfer.safety.reasons import Refused
@@ -71,7 +72,7 @@ def _results(context: Context) -> Iterator[None]:
 
 def fail(context: Context, error: Exception, goes_on: bool = False) -> None:
     _log(context, error)
-    finish(context, State.FAILED, "an error", stored(context, error), goes_on)
+    finish(context, State.FAILED, ATTEMPT_FAILED, stored(context, error), goes_on)
 
 
 def withdraw(context: Context, error: TransferError, state: State) -> None:

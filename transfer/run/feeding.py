@@ -44,7 +44,8 @@ def survey(
         context.control.notes.extend([*found.warnings, *_cutover_warnings(view)])
     except (Failed, BadUsage, Refused) as error:
         return [error], {}
-    costs = {p.name: coverage.cost(p, found.notes.get(p.source.name)) for p in plans}
+    engine = context.job.source.engine
+    costs = {p.name: coverage.cost(p, found.notes.get(p.source.name), engine) for p in plans}
     return found.unmet, {name: cost for name, cost in costs.items() if cost}
 
 
@@ -62,7 +63,7 @@ def read(context: Context, view: View, plans: Iterable[TablePlan], since: str | 
     plans, changes = list(plans), context.new_changes()
     reached = context.feed.read(view, coverage.followed(plans), since, changes)
     for plan in plans:
-        if why := coverage.beyond_feeds(plan):
+        if why := coverage.beyond_feeds(plan, context.job.source.engine):
             changes.compare[plan.source.name] = why
     changes.compare |= dict.fromkeys(context.unreliable, "its keys did not find its rows")
     return Reading(changes, reached, context.viewed_at)

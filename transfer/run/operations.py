@@ -9,8 +9,9 @@ from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
 from transfer.engines.ledger import Ledger
 from transfer.errors import BadUsage, Failed, Parked, Stopped, TransferError
-from transfer.job.definition import Job, recall
+from transfer.job.definition import Job
 from transfer.job.schedule import clock
+from transfer.job.validation import validate
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run, has_loaded
 from transfer.run.attempt import first_plan
@@ -92,7 +93,7 @@ def _refuse_another_job(earlier: RunRecord, job: Job) -> None:
         if then != now
         for line in then_and_now(label, then, now)
     ]
-    before = recall({**earlier.definition, "file": None}, {}).settings.selection
+    before = validate(earlier.definition["settings"], earlier.job).selection
     for reason in judge_selection(before, job.settings.selection):
         evidence += reason.evidence
     if evidence:

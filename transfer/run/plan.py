@@ -11,6 +11,7 @@ from transfer.errors import BadUsage, Failed, TransferError
 from transfer.job.patterns import entry_for
 from transfer.job.settings import Settings
 from transfer.model.blueprint import blueprint
+from transfer.model.mapping import digest as digest_of
 from transfer.model.plan import Fit, TablePlan, Tally
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Table, TableName
@@ -22,6 +23,7 @@ from transfer.run.naming import table_names
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Code, Reason, Refused, reload
 from transfer.safety.verdict import judge_start
+from transfer.shaping import leaks
 from transfer.shaping.mapping import mapped
 
 # DuckDB writes a whole row group straight to its file; anything less goes through its log first.
@@ -77,7 +79,7 @@ def plan(
     if not names:
         return result
     ledger = Ledger(session, context.run)
-    mappings = {name: entry_for(settings, name)[0] for name in names}
+    mappings = {name: entry_for(context.job, name)[0] for name in names}
     taken = [table.target.name for table in planned]
     targets = table_names(
         mappings, settings.snake_case, session.default_schema, session.dialect, taken
@@ -109,9 +111,44 @@ def plan(
             )
         except (BadUsage, Failed) as error:
             result.problems.append(error)
+    result.problems += _copies_of_masked(context, view, [*planned, *result.tables], result.tables)
     everything = with_structures(context, view, session, [*planned, *result.tables])
     result.tables = everything[len(planned) :]
     return result
+
+
+def recall_last_run(context: Context, session: Session) -> None:
+    """For a new run. To start again tells the job of nothing that the last run would have skipped."""
+    job = context.job
+    if not (job.settings.hides or job.settings.on_new == "skip"):
+        return
+    claims = Ledger(session, context.run).claims().values()
+    runs = sorted({claim.run for claim in claims if claim.job == job.name})
+    if runs and (books := Ledger(session, runs[0]).books()):
+        plans = [account.plan for account in books.accounts]
+        if job.settings.on_new == "skip" or any(plan.hidden for plan in plans):
+            context.newcomers.recall(plans, books.selection)
+
+
+def _copies_of_masked(
+    context: Context, view: View, plans: Sequence[TablePlan], new: Sequence[TablePlan]
+) -> list[BadUsage]:
+    masked = {plan.source.name: plan.masked for plan in plans if plan.masked}
+    if not masked:
+        return []
+    engine = context.job.source.engine
+    # A table that is already copied matters only for what it holds of a mask that is new.
+    fresh = {plan.source.name: plan.masked for plan in new}
+    return [
+        problem
+        for plan in plans
+        for problem in leaks.copies(
+            plan,
+            _structure(context, view, plan.source.name),
+            masked if plan.source.name in fresh else fresh,
+            engine,
+        )
+    ]
 
 
 @dataclass(frozen=True)
@@ -152,6 +189,7 @@ def _add(
 def described(context: Context, view: View, name: TableName) -> tuple[Table, Size, Structure]:
     source, size = view.describe(name)
     structure = _structure(context, view, name)
+    source = context.newcomers.marked(source)
     return source if context.same_engine else _with_keyed_text(source, structure), size, structure
 
 
@@ -184,7 +222,8 @@ def fit_to(
         settings.snake_case,
         session.can_define if isinstance(session, OwnTypes) else lambda _: False,
     )
-    return fitter.fit(mapped(source, *entry_for(settings, source.name)), name, present)
+    mapping, policy = entry_for(context.job, source.name)
+    return fitter.fit(mapped(source, mapping, policy, context.job.source.engine), name, present)
 
 
 def with_structures(
@@ -245,8 +284,11 @@ def _must_be_remade(
         kept = fit_to(context, session, source, present.table.name, present)
     except Unfit:
         return not present.unfit
-    return (before.source, before.fit.shaped.columns, before.target.key, before.fit.carried) != (
-        source, kept.shaped.columns, kept.target.key, kept.carried,
+    then, now = (
+        plan.with_expressions(digest_of).fit for plan in (before, replace(before, fit=kept))
+    )
+    return (before.source, then.shaped.columns, then.target.key, then.carried) != (
+        source, now.shaped.columns, now.target.key, now.carried,
     )  # fmt: skip
 
 

@@ -17,7 +17,8 @@ from transfer.run.cluster.coordinator import check_cluster
 from transfer.run.context import Context
 from transfer.run.control import Control
 from transfer.run.finalize import steps_for
-from transfer.run.plan import Plan
+from transfer.run.newcomers import skip_notes
+from transfer.run.plan import Plan, recall_last_run
 from transfer.run.scripts import Scripts
 
 _LOCKS = {
@@ -48,9 +49,10 @@ def preview(
             locking = (
                 Locking.NO_LOCK if selection.locking is Locking.UPDATE_LOCK else selection.locking
             )
-            view = context.view = source.open_view(
-                lambda names: select_strictly(names, selection), locking
-            )
+            if session:
+                recall_last_run(context, session)
+            choose = context.newcomers.among(lambda names: select_strictly(names, selection))
+            view = context.view = source.open_view(choose, locking)
             if session:
                 context.open_view(list, session)
                 result = plan_all(context, view, session, clear)
@@ -78,7 +80,10 @@ def preview(
             "resume": _resume(selection),
             "capture": selection.capture,
             "tables": tables,
-            "left_behind": list(context.view.evidence.left_behind) if context.view else [],
+            "left_behind": [
+                *context.newcomers.left_behind,
+                *(context.view.evidence.left_behind if context.view else ()),
+            ],
         }
     return report, result
 
@@ -97,7 +102,12 @@ def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> d
             dict(zip(("column", "from", "to"), each, strict=True))
             for each in remarks.retyped(table)
         ],
-        "notes": remarks.renamed(table, context.job.settings.names_asked_for),
+        "computed": [
+            {"column": column.name, "action": "replaces" if column.name in table.masked else "adds"}
+            for column in table.fit.shaped.columns
+            if column.expression
+        ],
+        "notes": remarks.renamed(table, context.job.settings.names_asked_for) + skip_notes(table),
         "left_behind": list(table.target.structure.left_behind),
     }
     if ddl:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from zlib import crc32
 
 from transfer.model.plan import Capture, Locking, Selection
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
@@ -77,7 +76,8 @@ def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[R
 
 
 def judge_selection(then: Selection, now: Selection) -> Iterator[Reason]:
-    before, after = _flat(then), _flat(now)
+    masks = {(t, name) for s in (then, now) for t, m in s.mappings.items() for name in m.masks}
+    before, after = _flat(then, masks), _flat(now, masks)
     evidence = [
         line
         for key in before | after
@@ -88,14 +88,15 @@ def judge_selection(then: Selection, now: Selection) -> Iterator[Reason]:
         yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), PUT_BACK)
 
 
-def _flat(selection: Selection) -> dict[str, object]:
+def _flat(selection: Selection, masks: set[tuple[str, str]]) -> dict[str, object]:
     settings = asdict(selection)
     del settings["sections"]
     for table, mapping in settings.pop("mappings").items():
-        # Expressions are not shown, since a mask may hold a secret.
-        mapping["compute"] = {
-            name: f"{crc32(sql.encode()):08x}" for name, sql in mapping["compute"].items()
-        }
+        # Moving an expression between compute and mask changes no row.
+        del mapping["masks"]
+        for name, digest in mapping.pop("compute").items():
+            kind = "mask" if (table, name) in masks else "compute"
+            mapping[f"{kind}.{name}"] = f"an expression with the digest {digest[-8:]}"
         settings |= {f"map.{table}.{key}": value for key, value in mapping.items() if value}
     return settings
 

@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import closing, suppress
+from typing import Any
 
 from trackingdb.database import TrackingError
 from trackingdb.logs import Level
@@ -18,6 +19,8 @@ from transfer.run.control import Control
 from transfer.run.ending import announce
 from transfer.run.runner import NotOurs
 from transfer.safety.reasons import Refused
+
+_FOR_HOOKS = ("name", "from", "to", "log_level", "on_failure")
 
 
 def work(name: str, ticket: str) -> None:
@@ -63,9 +66,5 @@ def _give_up(store: Store, entry: Entry, control: Control, error: Exception) -> 
         store.log(find_run(store, entry.job), Level.ERROR, words)
         queue.leave(entry.job, words, State.FAILED)
         stored = entry.options.get("definition") or find_run(store, entry.job).definition
-        settings = {
-            key: value for key, value in stored["settings"].items() if key != "variable_set"
-        }
-        flags = [key for key in stored["flags"] if key in settings]
-        as_stored = stored | {"settings": settings, "flags": flags, "unfilled": {}, "file": None}
-        announce(store, recall(as_stored, {}), control, error)
+        as_stored: dict[str, Any] = {**stored, "unfilled": {}, "file": None}
+        announce(store, recall(as_stored, {}, only=_FOR_HOOKS), control, error)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from transfer.engines import embedded, embedded_types, values
 from transfer.engines.dialect import quote
 from transfer.errors import BadUsage
+from transfer.model.mapping import matching
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
@@ -43,8 +44,11 @@ def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType
         nodes = list(_nodes(_parsed(database, sql)))
         if kinds := [_NOT_PER_ROW[n["class"]] for n in nodes if n.get("class") in _NOT_PER_ROW]:
             raise BadUsage(f"it may use only its own row's columns by name, not {kinds[0]}")
-        named = {n["column_names"][0].lower() for n in nodes if n.get("class") == "COLUMN_REF"}
-        used = [column for column in columns if column.name.lower() in named]
+        written = {n["column_names"][0] for n in nodes if n.get("class") == "COLUMN_REF"}
+        names = [column.name for column in columns]
+        meant = {found for name in written for found in matching(name, names)}
+        named = {name.lower() for name in written}
+        used = [column for column in columns if column.name in meant]
         called = {n["function_name"].lower() for n in nodes if n.get("class") == "FUNCTION"}
         for name in sorted(called | (named - {column.name.lower() for column in used})):
             if _CLOCKS.fullmatch(name) or (name in called and name in _unsteady()):

@@ -1,24 +1,16 @@
 """A table as the job's mapping has it: its columns, key and filter. Names are still the source's."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import combinations
 
-from transfer.engines.meanings import mentioned
 from transfer.errors import BadUsage
-from transfer.model.mapping import Mapping, Policy
+from transfer.model.mapping import Mapping, Policy, matching
 from transfer.model.tables import Column, Table
 from transfer.model.types import TEXT, DataType, Kind, named_type
+from transfer.shaping import leaks
 from transfer.shaping.expressions import analyse
-
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/""", re.S)
-_VOLATILE = re.compile(
-    r"\b(now|rand|random|newid|uuid|gen_random_uuid|curdate|curtime|sysdate|today|date|time|datetime|julianday|nextval|unixepoch"
-    r"|get(utc)?date|sys(utc)?datetime\w*|(clock|statement|transaction|utc|unix)_timestamp)\s*\(\s*\d*\)"
-    r"|\b(current_(date|time|timestamp)|localtime(stamp)?)\b|'(now|today|yesterday|tomorrow)'",
-    re.I,
-)
 
 
 @dataclass(frozen=True)
@@ -32,36 +24,39 @@ class Mapped:
     source_names: tuple[str, ...]
 
 
-def mapped(source: Table, mapping: Mapping, policy: Policy) -> Mapped:
+def mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Mapped:
+    """`engine` is the source's."""
     try:
-        return _mapped(source, mapping, policy)
+        return _mapped(source, mapping, policy, engine)
     except BadUsage as error:
-        raise BadUsage(f"In the mapping of {source.name}, {error.message}.") from None
+        raise BadUsage(f"In the mapping of {source.name}, {error.message}.", error.remedy) from None
 
 
-def _mapped(source: Table, mapping: Mapping, policy: Policy) -> Mapped:
-    keep = _names(mapping.columns, source.columns) or [column.name for column in source.columns]
-    dropped = _names(mapping.drop, source.columns)
+def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Mapped:
+    source_names = tuple(column.name for column in source.columns)
+    keep = _names(mapping.columns, source.columns) or source_names
+    dropped = {*_names(mapping.drop, source.columns), *source.skipped}
     columns = {name: source.column(name) for name in keep if name not in dropped}
     inputs: dict[str, Column] = {}
-    spelled = {column.name.lower(): column.name for column in source.columns}
-    for name, sql in mapping.compute.items():
-        used, kind, declared = _analysed(name, sql, source.columns)
+    # A mask takes its column's place, however its name was capitalised.
+    replacing = [n for n in mapping.compute if n in mapping.masks or matching(n, source_names)]
+    masked = dict(zip(replacing, _names(replacing, source.columns), strict=True))
+    for written, sql in mapping.compute.items():
+        name = masked.get(written, written)
+        used, kind, declared = _analysed(name, sql, source.columns, mapping.masks.get(written))
         inputs |= {column.name: column for column in used}
-        # A mask takes its column's place, however its name was capitalised.
-        name = name if name in columns else spelled.get(name.lower(), name)
         columns[name] = Column(name, kind, declared, expression=sql)
+    for one, other in combinations(inputs, 2):
+        if one.lower() == other.lower():
+            raise BadUsage(f'expressions ignore case, so cannot read both "{one}" and "{other}"')
     if not columns:
         raise BadUsage("no column is left")
     listed = list(columns.values())
-    masked = [
-        column.name for column in listed if column.expression and column.name in spelled.values()
-    ]
-    for column in listed:
-        if shown := mentioned(column.generated or "", masked):
-            raise BadUsage(
-                f'"{column.name}" is generated from the masked "{shown[0]}"; drop or compute it too'
-            )
+    rename = dict(zip(_names(mapping.rename, listed), mapping.rename.values(), strict=True))
+    in_clear = {column.name: column.name for column in listed if not column.expression}
+    leaks.check_generated(source, list(masked.values()), in_clear)
+    for name in (name for name in mapping.compute if name not in masked):
+        leaks.check_added(name, in_clear | {rename[n]: n for n in in_clear if n in rename})
 
     key = tuple(_names(mapping.key, listed)) or source.key
     if not set(key) <= set(columns):
@@ -72,7 +67,10 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy) -> Mapped:
     )
     replaced = dict(zip(_names(policy.replace, listed), policy.replace.values(), strict=True))
     if changed := [name for name in key if columns[name].expression or name in replaced]:
-        raise BadUsage(f'"{changed[0]}" is in the key, whose values cannot be changed')
+        raise BadUsage(
+            f'"{changed[0]}" is in the key, whose values cannot be changed',
+            "To hide it, name other columns as the key, or drop it and compute a new column from it.",
+        )
     for name, sql in replaced.items():
         if columns[name].type.kind is Kind.BINARY:
             raise BadUsage(f'"{name}" is binary, and only text can be replaced')
@@ -80,17 +78,18 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy) -> Mapped:
         columns[name] = replace(columns[name], nullable=True)
 
     inputs |= {n: source.column(n) for n in source.key if n not in columns or columns[n].expression}
-    table = Table(source.name, tuple(columns.values()), key, _filter(mapping.where))
-    rename = dict(zip(_names(mapping.rename, listed), mapping.rename.values(), strict=True))
-    policy, names = replace(policy, replace=replaced), tuple(c.name for c in source.columns)
-    return Mapped(table, tuple(inputs.values()), rename, types, policy, names)
+    where = _filter(mapping.where, source, engine)
+    table = Table(source.name, tuple(columns.values()), key, where)
+    policy = replace(policy, replace=replaced)
+    return Mapped(table, tuple(inputs.values()), rename, types, policy, source_names)
 
 
 def _names(wanted: Iterable[str], columns: Sequence[Column]) -> list[str]:
     names, found = [column.name for column in columns], []
     for name in wanted:
-        matches = [name] if name in names else [n for n in names if n.lower() == name.lower()]
-        if len(matches) != 1:
+        if len(matches := matching(name, names)) > 1:
+            raise BadUsage(f'"{name}" could be "{matches[0]}" or "{matches[1]}"')
+        if not matches:
             guess = "".join(f'; did you mean "{n}"' for n in get_close_matches(name, names, 1))
             raise BadUsage(f'there is no column "{name}"{guess}')
         if matches[0] in found:
@@ -99,11 +98,18 @@ def _names(wanted: Iterable[str], columns: Sequence[Column]) -> list[str]:
     return found
 
 
-def _analysed(name: str, sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType, str]:
+def _analysed(
+    name: str, sql: str, columns: Sequence[Column], shown: str | None = None
+) -> tuple[list[Column], DataType, str]:
+    """`shown` is `sql` without its secrets, which DuckDB's messages could otherwise quote."""
     try:
         return analyse(sql, columns)
     except BadUsage as error:
-        raise BadUsage(f'the expression for "{name}" cannot be used: {error.message}') from None
+        why = error.message
+    if shown is not None and shown != sql:
+        _analysed(name, shown, columns)
+        why = "it fails with the value of its secret, which goes in 'quotes' if it is text"
+    raise BadUsage(f'the expression for "{name}" cannot be used: {why}')
 
 
 def _type(name: str) -> DataType:
@@ -113,18 +119,13 @@ def _type(name: str) -> DataType:
         raise BadUsage(str(error)) from None
 
 
-def _filter(sql: str | None) -> str | None:
+def _filter(sql: str | None, source: Table, engine: str) -> str | None:
     """In brackets of its own, which it must not be able to leave: chunk bounds are added to it."""
     if sql is None:
         return None
-    if found := _VOLATILE.search(sql):
-        raise BadUsage(f"the filter uses {found[0]}, which varies; write the value itself")
-    bare, depth = _QUOTED.sub(" ", sql), 0
-    for character in bare:
-        depth += (character == "(") - (character == ")")
-        if depth < 0 or character in ";'\"":
-            break
-    else:
-        if depth == 0 and "/*" not in bare:
-            return f"(\n{sql}\n)"
-    raise BadUsage("the filter must be one condition, with its brackets and quotes closed")
+    # Imported here, since the parser takes long to load.
+    from transfer.engines.filters import beyond_the_row
+
+    where = f"(\n{sql}\n)"
+    beyond_the_row(where, engine, source.columns)
+    return where

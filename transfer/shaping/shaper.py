@@ -1,15 +1,17 @@
 """Compute, convert and check each column; replace or set aside what cannot be stored."""
 
 import json
+import shlex
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import embedded, embedded_types, values
+from transfer.engines import embedded, embedded_types, undecodable, values
 from transfer.engines.dialect import Dialect
 from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
 from transfer.engines.rejects import Reject
@@ -67,7 +69,7 @@ class Shaper:
         for batch in batches:
             if rejected:
                 spelled = (values.key_of(table, batch.columns, row) for row in range(len(batch)))
-                met.update(rejected.intersection(spelled))
+                met.update(rejected.intersection(map(self._dialect.storable, spelled)))
             pairs = zip(table.key, batch.columns, strict=True)
             converted = [self._convert(names.index(name), array) for name, array in pairs]
             keys = pa.RecordBatch.from_arrays([array for array, _ in converted], schema=schema)
@@ -83,8 +85,21 @@ class Shaper:
                 array, found = self._convert(index, self._replace(index, fetched[index], found))
             arrays.append(array)
             faults.append(found)
+        computed = [index for index, column in enumerate(self._table.columns) if column.expression]
+        if computed:
+            faults[computed[0]] += self._undecodable_inputs(batch)
         shaped = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
         return shaped.filter(self._set_aside(fetched, faults)) if any(faults) else shaped
+
+    def _undecodable_inputs(self, batch: pa.RecordBatch) -> Faults:
+        """What an expression makes of such text would be wrong, with nothing to show it."""
+        faults: Faults = []
+        inputs = zip(reversed(self.plan.fit.inputs), reversed(batch.columns), strict=False)
+        for column, array in inputs:
+            if array.type == pa.string() and (mask := undecodable.marked(array)).true_count:
+                why = f'its input "{column.name}" is not valid UTF-8'
+                faults.append((mask.fill_null(False), why))
+        return faults
 
     def _fetched(self, batch: pa.RecordBatch) -> list[pa.Array]:
         fit = self.plan.fit
@@ -98,14 +113,45 @@ class Shaper:
         if not casts:
             return list(batch.columns[:own])
         inputs = batch.columns[own:] or [pa.nulls(len(batch))]
-        results = iter(
-            expressions.evaluate(self._database, expressions.select(casts, fit.inputs), inputs)
-        )
+        try:
+            results = iter(self._evaluate(casts, inputs))
+        except Failed:
+            if not self.plan.hidden:
+                raise
+            raise self._unquoted(casts, inputs, batch) from None
         read = iter(batch.columns)
         return [
             values.cast(next(results), values.arrow_type(kind)) if column.expression else next(read)
             for column, kind in zip(self._table.columns, fit.fetched, strict=True)
         ]
+
+    def _evaluate(self, casts: list[str], inputs: list[pa.Array]) -> list[pa.Array]:
+        query = expressions.select(casts, self.plan.fit.inputs)
+        return expressions.evaluate(self._database, query, inputs)
+
+    def _unquoted(self, casts: list[str], inputs: list[pa.Array], batch: pa.RecordBatch) -> Failed:
+        """Which expression fails, and on which row. DuckDB's words could quote a value or a salt."""
+
+        def fails(cast: str, rows: int) -> bool:
+            try:
+                self._evaluate([cast], [array[:rows] for array in inputs])
+            except Failed:
+                return True
+            return False
+
+        names = [column.name for column in self._table.columns if column.expression]
+        for name, cast in zip(names, casts, strict=True):
+            if fails(cast, len(batch)):
+                row = bisect_left(range(1, len(batch)), True, key=partial(fails, cast))
+                key = values.key_of(self.plan.read, batch.columns, row)
+                return Failed(
+                    f'The expression for "{name}" of {self.plan.name} fails on a row',
+                    "The cause is not shown, since it could quote a hidden value. Correct the row"
+                    " and resume, or the expression (TRY_CAST may help) and then:  transfer sync"
+                    f" NAME --reload {shlex.quote(self.plan.name)}",
+                    f"key {key}." if key else "it has no key.",
+                )
+        return Failed(f"The expressions of {self.plan.name} failed.", "Memory may have run out.")
 
     def _convert(self, index: int, fetched: pa.Array) -> tuple[pa.Array, Faults]:
         fit = self.plan.fit
@@ -141,7 +187,7 @@ class Shaper:
                 c.name: values.plain(a[row])
                 for c, a in zip(self._table.columns, fetched, strict=True)
             }
-            key = values.key_of(self._table, fetched, row)
+            key = self._dialect.storable(values.key_of(self._table, fetched, row))
             self.rejects.append(
                 Reject(key, self._table.columns[index].name, why, json.dumps(cells))
             )

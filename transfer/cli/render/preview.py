@@ -8,6 +8,8 @@ from transfer.cli.render.remarks import remarks
 from transfer.cli.terminal import print_table, say
 from transfer.reports.words import Report
 
+_ACTIONS = {"replaces": "replaces the source's column", "adds": "adds a column, and hides nothing"}
+
 
 def plan(report: Report) -> None:
     say(f"{report['name']}: plan", "bold")
@@ -31,6 +33,11 @@ def plan(report: Report) -> None:
         (f"{t['target']}.{c['column']}", c["from"], c["to"]) for t in tables for c in t["types"]
     ]:
         print_table(("column", "source type", "target type"), types, (0, 1, 2))
+        say()
+    if computed := [
+        (f"{t['name']}.{c['column']}", _ACTIONS[c["action"]]) for t in tables for c in t["computed"]
+    ]:
+        print_table(("computed column", "what it does"), computed, (0, 1))
         say()
     for title in ("locks", "resume"):
         say(

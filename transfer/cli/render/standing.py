@@ -8,7 +8,7 @@ from transfer.cli.render.remarks import remarks
 from transfer.cli.terminal import print_table, say
 from transfer.reports.figures import count, span
 from transfer.reports.outcome import NO_LOCK
-from transfer.reports.words import Report
+from transfer.reports.words import Report, failed_before_work
 
 _STYLES = {
     "completed": "green",
@@ -64,7 +64,7 @@ def status(report: Report) -> None:
     if report["locking"] == "no-lock":
         say(f"  {NO_LOCK}", "yellow")
     failed = report["state"] == "failed" and not report["refusal"]
-    if failed and (error := attempt["error"] or report["why"]):
+    if failed and (error := report["why"] if failed_before_work(report) else attempt["error"]):
         say(f"\n{error}", "red")
     for line in _outlook(report):
         say(line)
@@ -79,6 +79,8 @@ def _heading(report: Report) -> None:
     state = report["state"]
     if state == "failed" and report["refusal"]:
         state, where = "refused", ""
+    elif failed_before_work(report):
+        where = " to run"
     line = f"{report['name']}: {state}{where}, {count(report['rows'], 'row')}"
     say(line, f"bold {style_of(state)}")
 

@@ -1,0 +1,75 @@
+"""Ways in which a mapping would let the values of a column through although it seems to mask it."""
+
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+
+from transfer.engines.meanings import mentioned
+from transfer.errors import BadUsage
+from transfer.model.plan import TablePlan
+from transfer.model.structure import Structure
+from transfer.model.tables import Table, TableName
+
+_WAYS_OUT = "Drop or mask it too. To copy it as it is, give it a mask that is just its own name."
+
+
+def check_added(name: str, in_clear: dict[str, str]) -> None:
+    """`in_clear` has the source's name of each column that is copied, by each name that it goes by."""
+    for other, column in in_clear.items():
+        if name != other and _alike(name, other):
+            raise BadUsage(
+                f'"{name}" would be added as a new column, and "{column}" copied in clear',
+                f'To mask that column, write "{column}" under mask. To add one, compute it under'
+                f' another name and rename that to "{name}".',
+            )
+
+
+def _alike(one: str, other: str) -> bool:
+    """They differ only in case, accents, punctuation, or two letters that have changed places."""
+    first, second = _letters(one), _letters(other)
+    if not first or len(first) != len(second):
+        return False
+    swapped = [(a, b) for a, b in zip(first, second, strict=True) if a != b]
+    return not swapped or (
+        len(swapped) == 2 and swapped[0] == swapped[1][::-1] and "".join(swapped[0]).isalpha()
+    )
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
+
+
+def check_generated(source: Table, masked: Sequence[str], in_clear: Collection[str]) -> None:
+    """One generated column may be made from another, which the job may have dropped."""
+    reached = [(name, name) for name in masked]
+    for name, origin in reached:
+        for column in source.columns:
+            if not (column.generated and mentioned(column.generated, [name])):
+                continue
+            if column.name in in_clear:
+                raise BadUsage(
+                    f'"{column.name}" is generated from the masked "{origin}"; drop or mask it too'
+                )
+            if column.name not in dict(reached):
+                reached.append((column.name, origin))
+
+
+def copies(
+    plan: TablePlan, structure: Structure, masked: dict[TableName, list[str]], engine: str
+) -> Iterator[BadUsage]:
+    """For each column that the source's catalog shows to hold the values of a `masked` one."""
+    in_clear = {column.name for column in plan.fit.shaped.columns if not column.expression}
+    for key in structure.foreign_keys:
+        theirs = masked.get(TableName(key.parent_schema, key.parent), [])
+        for column, parent in zip(key.columns, key.parent_columns, strict=False):
+            if column in in_clear and parent in theirs:
+                what = f'refers to the masked "{parent}" of {key.parent}'
+                yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
+    for default in structure.defaults:
+        named = mentioned(default.native or "", masked.get(plan.source.name, []))
+        if default.column in in_clear and default.native and default.constant is None and named:
+            # Imported here, since the parser takes long to load.
+            from transfer.engines.filters import columns_in
+
+            if read := columns_in(default.native, engine, named):
+                what = f'takes its default from the masked "{read[0]}"'
+                yield BadUsage(f'"{default.column}" of {plan.name} {what}.', _WAYS_OUT)
