@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 _MARK = "\ufdd0c1f7b09e5d3a4862"
 _BAD, _KEPT = f"{_MARK}!", f"{_MARK}="
 _PRINTABLE = bytes(range(32, 127)).replace(b"%", b"")
-WHY = "its text is not valid UTF-8"
+WHY = "its text is not valid UTF-8, or has bytes that stand for no Unicode character"
 
 
 def as_text(raw: pa.Array, keep: bool = False) -> pa.Array:

@@ -7,11 +7,11 @@ a time, and everything else is done to it by a child process.
 
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from threading import Lock
 from typing import Any
 
@@ -25,7 +25,8 @@ _holders_lock = Lock()
 def in_child(errand: Callable[..., Any], *arguments: object) -> Any:
     """Call a function of `file_errand` in another process. Any failure is an `OSError`."""
     command = [sys.executable, "-I", "-S", file_errand.__file__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    # One that outlives a killed runner has nothing to tell the user.
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as child:
         assert child.stdin and child.stdout
         child.stdin.write(json.dumps([errand.__name__, *arguments]).encode() + b"\n")
         child.stdin.flush()
