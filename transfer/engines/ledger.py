@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
 from itertools import product
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
@@ -44,9 +45,15 @@ _FEED_COLUMNS = """
     run VARCHAR(32) NOT NULL PRIMARY KEY, round_number BIGINT NOT NULL,
     watermark {document} NOT NULL, released INTEGER NOT NULL"""
 _PART_WEIGHT = 600
+_Stored = TypeVar("_Stored")
 _PLAN = TypeAdapter(TablePlan)
 _SELECTION = TypeAdapter(Selection)
 _EVIDENCE = TypeAdapter(SourceEvidence)
+
+
+def _document(adapter: TypeAdapter[_Stored], value: _Stored) -> str:
+    """In ASCII, which a target of any encoding can hold."""
+    return adapter.dump_json(value, ensure_ascii=True).decode()
 
 
 class Ledger:
@@ -169,7 +176,7 @@ class Ledger:
 
     def open(self, job: str, holder: str, selection: Selection, evidence: SourceEvidence) -> int:
         """Begin the run. Returns its first epoch."""
-        documents = _SELECTION.dump_json(selection).decode(), _EVIDENCE.dump_json(evidence).decode()
+        documents = _document(_SELECTION, selection), _document(_EVIDENCE, evidence)
         row = [self._run, job, FORMAT, 1, holder, Phase.PREPARE.value, *documents]
         self._sql("INSERT INTO _transfer_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         return 1
@@ -225,7 +232,7 @@ class Ledger:
             values: list[object] = []
             for account in part:
                 plan = account.plan.with_expressions(digest)
-                values += [self._run, plan.number, _PLAN.dump_json(plan).decode()]
+                values += [self._run, plan.number, _document(_PLAN, plan)]
                 values += [*astuple(account.repaired), *astuple(account.rehandled)]
             marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(part))
             self._sql(f"INSERT INTO _transfer_tables VALUES {marks}", values)
@@ -269,14 +276,14 @@ class Ledger:
             self._sql(f"DELETE FROM {name} WHERE run = ? AND table_number = ?", [self._run, number])
 
     def set_selection(self, selection: Selection) -> None:
-        document = _SELECTION.dump_json(selection).decode()
+        document = _document(_SELECTION, selection)
         self._sql("UPDATE _transfer_runs SET selection = ? WHERE run = ?", [document, self._run])
 
     def set_phase(self, phase: Phase) -> None:
         self._sql("UPDATE _transfer_runs SET phase = ? WHERE run = ?", [phase.value, self._run])
 
     def set_evidence(self, evidence: SourceEvidence) -> None:
-        document = _EVIDENCE.dump_json(evidence).decode()
+        document = _document(_EVIDENCE, evidence)
         self._sql("UPDATE _transfer_runs SET evidence = ? WHERE run = ?", [document, self._run])
 
     def forget(self, runs: Sequence[str]) -> None:

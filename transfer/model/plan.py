@@ -147,8 +147,12 @@ class TablePlan:
 
     @property
     def stored(self) -> list[int]:
-        """The positions of the columns that the target does not compute for itself."""
-        return [index for index, column in enumerate(self.target.columns) if not column.generated]
+        """The positions of the columns that a writer is given.
+
+        Those are all but the ones that the target is sure to compute alike.
+        """
+        columns = enumerate(self.target.columns)
+        return [index for index, column in columns if not column.generated or column.checked]
 
 
 def _typed(table: Table, types: tuple[DataType, ...]) -> Table:

@@ -19,7 +19,7 @@ from transfer.model.types import Kind
 from transfer.run.carrying import carry
 from transfer.run.context import Context
 from transfer.run.fitting import Fitter, Unfit
-from transfer.run.naming import table_names
+from transfer.run.naming import moved_to_default, table_names
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Code, Reason, Refused, reload
 from transfer.safety.verdict import judge_start
@@ -81,14 +81,20 @@ def plan(
     ledger = Ledger(session, context.run)
     mappings = {name: entry_for(context.job, name)[0] for name in names}
     taken = [table.target.name for table in planned]
-    targets = table_names(
-        mappings, settings.snake_case, session.default_schema, session.dialect, taken
-    )
     claims = ledger.claims()
+    own = [claim.plan for claim in claims.values() if claim.job == context.job.name]
+    earlier = {p.source.name: entry_for(context.job, p.source.name)[0] for p in own}
+    keep_schemas = (
+        context.same_engine
+        and session.dialect.keeps_schemas
+        and not moved_to_default(own, earlier, session.default_schema)
+    )
+    targets = table_names(
+        mappings, settings.snake_case, session.default_schema, session.dialect, taken, keep_schemas
+    )
     # Numbers are not used twice in a run, since the tracking database keeps chunks by them.
     first = max((c.plan.number + 1 for c in claims.values() if c.run == context.run), default=0)
     ours = {*targets.values(), *taken}
-    own = [claim.plan for claim in claims.values() if claim.job == context.job.name]
     for name in names:
         context.control.checkpoint()
         present, claim = session.inspect(targets[name]), claims.get(ledger.place_of(targets[name]))
@@ -98,7 +104,7 @@ def plan(
                 state, rules=f"{min(outside)}, which is not in the job, refers to its rows"
             )
         elif present:
-            state = replace(state, rules=firing(present, own))
+            state = replace(state, rules=firing(present, own), lifted_by=present.lifted_by)
         for reason in judge_start(context.job.name, [state], name in clear):
             alone = planned and reason.code is Code.TARGET_NOT_EMPTY
             result.reasons.append(replace(reason, remedy=reload(str(name))) if alone else reason)
