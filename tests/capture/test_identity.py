@@ -75,3 +75,9 @@ def test_a_stored_generated_column_does_not_make_the_sources_updates_fail(transf
         feed = transfer("sync", "job", "--json").json["feed"]
         assert duck.contents() == postgres.contents()
     assert feed["last_round"]["compared"] == {}
+
+    runner = transfer.follow(*QUICKLY)
+    postgres.run("ALTER TABLE t ADD h int GENERATED ALWAYS AS (v * 3) VIRTUAL")
+    transfer.wait_until(runner, lambda: not postgres.run("SELECT 1 FROM pg_publication_tables"))
+    postgres.run("UPDATE t SET v = 0")
+    transfer.wait_until(runner, lambda: transfer.patiently(duck.contents) == postgres.contents())

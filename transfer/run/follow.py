@@ -62,13 +62,15 @@ def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
             context.log(Level.BASIC, f"checking every table. {why}")
             context.release_view()
             context.close_feed()
+            # At once, since the source may refuse updates of a table until it leaves the feed.
+            context.prepare_feed(chooser(rounds.books), anew=False, needed=True)
         attempt(context, again, Phase.CATCH_UP)
 
 
 class Rounds:
     def __init__(self, context: Context) -> None:
         assert context.books and context.books.watermark
-        self._context, self._books = context, context.books
+        self._context, self.books = context, context.books
         self._position = context.books.watermark.position
         self._stored_at = self._beat_at = monotonic()
         self.unprepared, self.comparing = False, 0.0
@@ -76,13 +78,13 @@ class Rounds:
     def run(self) -> bool:
         """Returns whether the source had changed."""
         context, as_of, moved = self._context, now(), False
-        assert self._books.watermark
+        assert self.books.watermark
         self.comparing = 0
-        unstored = self._position != self._books.watermark.position
+        unstored = self._position != self.books.watermark.position
         due = monotonic() - self._stored_at > _IDLE_SECONDS
         if (unstored and due) or context.feed.stirred():
             try:
-                moved = self._round(context.open_view(chooser(self._books), None), due)
+                moved = self._round(context.open_view(chooser(self.books), None), due)
             finally:
                 context.release_view()
         context.control.as_of = as_of
@@ -92,7 +94,7 @@ class Rounds:
         return moved
 
     def _round(self, view: View, due: bool) -> bool:
-        context, books = self._context, self._books
+        context, books = self._context, self.books
         assert books.watermark
         if view.evidence.outline != books.evidence.outline:
             raise Unusual("The source's tables have changed.")
@@ -118,15 +120,15 @@ class Rounds:
                 for before in books.accounts:
                     if (after := done.accounts[before.plan.number]) is not before:
                         ledger.adjust(after)
-                evidence = _evidence_after(books, done, changes)
+                evidence = _evidence_after(books, view, done, changes)
                 if evidence != books.evidence:
                     ledger.set_evidence(evidence)
                 watermark = ledger.advance(books.watermark, self._position)
             confirm_repairs(context, ledger, books.epoch, done)
         feeding.settle(context, view, reading, done, watermark.round)
         accounts = tuple(done.accounts.values())
-        self._books = replace(books, accounts=accounts, evidence=evidence, watermark=watermark)
-        context.show(self._books)
+        self.books = replace(books, accounts=accounts, evidence=evidence, watermark=watermark)
+        context.show(self.books)
         self._stored_at = monotonic()
         return bool(changes.transactions or done.written or done.deleted)
 
@@ -139,11 +141,17 @@ def _require_no_rules(session: Session, books: Books, changed: set[TableName]) -
             raise Unusual(f"{plan.name} in the target has gained triggers or foreign keys.")
 
 
-def _evidence_after(books: Books, done: Round, changes: Changes) -> SourceEvidence:
+def _evidence_after(books: Books, view: View, done: Round, changes: Changes) -> SourceEvidence:
     """The source can return to what the ledger's evidence shows, as when two names are swapped back.
 
     A log would name the way back too, but nothing does for rows that were found by other means.
     """
     compared = {done.accounts[n].plan.source.name for n, found in done.differences.items() if found}
     rewritten = {*compared, *changes.rewritten}
-    return books.evidence.overtaken_for(rewritten) if rewritten else books.evidence
+    if not rewritten:
+        return books.evidence
+    names = {account.plan.source.name for account in books.accounts}
+    if books.selection.capture is Capture.LOG or names <= changes.compare.keys():
+        return view.evidence
+    # After a round by watermarks the target need not equal this view either.
+    return books.evidence.overtaken_for(rewritten)
