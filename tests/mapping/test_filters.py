@@ -54,6 +54,8 @@ def test_each_dialect_has_its_own_quotes_clocks_and_subqueries():
     cases = {
         ("postgresql", "name = $x$it's (now())$x$ OR name = E'\\')'"): ROW,
         ("postgresql", "\"select\" = 'today'::text AND id = ANY ('{1}')"): ROW,
+        ("postgresql", "name COLLATE \"C\" > 'a' AND date_part('year', at) = 2020"): ROW,
+        ("mssql", "datepart(year, at) = 2020 AND CONVERT(varchar(9), id) LIKE '1%'"): ROW,
         ("postgresql", "at > 'today'"): VARIES,
         ("postgresql", "at BETWEEN ' Yesterday 10:00' AND '2030-01-01'"): VARIES,
         ("postgresql", "name > 'now'::date::text"): VARIES,

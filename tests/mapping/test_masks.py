@@ -151,6 +151,7 @@ def test_a_ledger_that_holds_its_expressions_resumes_and_is_rid_of_them(transfer
         ("mask.mail = 'md5(email)'", 'no column "mail"; did you mean "email"'),
         ("mask.email = 'md5(email)'\ncompute.email = 'email'", "both mask and compute"),
         ("mask.email = 'md5(email)'\ncompute.EMAIL = 'email'", "named twice"),
+        ("mask.ssn = 'ssn'\ndrop = 'ssn'", "is dropped, but"),
         ("mask.id = 'id + 1'", "is in the key"),
     ],
 )

@@ -105,11 +105,16 @@ def test_the_printed_commands_let_in_just_what_they_name(transfer, sqlite, duck)
     transfer(*commands["people_backup"])
     transfer.job_file(sqlite, duck, text + "map.people.mask.email2 = 'md5(email2)'")
     transfer(*commands["people"])
+    assert CLEAR not in str(duck.everything())
+    [line] = re.findall(r'mask."copied".*', said)
+    file = transfer.folder / "job.toml"
+    file.write_text(f"{file.read_text()}\nmap.other.{line}")
+    transfer(*commands["other"])
     transfer("sync", "job")
+    assert duck.run("FROM other") == [(1, CLEAR)]
     same = "people p JOIN people_backup b ON p.email = b.email AND p.email = p.email2"
     assert duck.one(f"SELECT count(*) FROM {same}") == 30
-    assert CLEAR not in str(duck.everything())
-    assert transfer.status()["left_behind"] == []
+    assert "skipped" not in str(transfer.status())
 
 
 @pytest.mark.parametrize(

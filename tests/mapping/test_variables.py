@@ -34,6 +34,14 @@ def test_a_variable_that_is_not_filled_is_an_error_in_every_key(monkeypatch, tex
         assert "hush" not in caught.value.message
 
 
+def test_a_misspelled_variable_is_an_error_in_a_url_or_a_script():
+    with pytest.raises(BadUsage, match="is written"):
+        define(ENDS | {"to": "${ OUT }.duckdb"})
+    with pytest.raises(BadUsage, match="is written"):
+        with_value("a").sql("DELETE FROM t WHERE region <> '${X:-north}'")
+    assert with_value("a").sql("SELECT $q${a,b}$q$ -- ${ X }") == "SELECT $q${a,b}$q$ -- ${ X }"
+
+
 def test_a_salt_that_is_not_set_masks_nothing(transfer, sqlite, duck):
     sqlite.run("CREATE TABLE t (email text)", "INSERT INTO t VALUES ('a')")
     for key in ("compute", "mask"):

@@ -55,11 +55,7 @@ def beyond_the_row(where: str, engine: str, columns: tuple[Column, ...]) -> str 
     tokens = _tokens(where, engine, dialect)
     by_name = {column.name.lower(): column for column in columns}
     doubts = list(_doubts_of_words(tokens, engine, by_name))
-    try:
-        [tree] = dialect.parser().parse(tokens, where)
-    except (SqlglotError, RecursionError, ValueError):
-        tree = None
-    if tree is None:
+    if (tree := _parsed(where, dialect)) is None:
         return "its filter is in SQL that transfer cannot read"
     if tree.find(exp.Query, exp.Table) or any(n.args.get("field") for n in tree.find_all(exp.In)):
         doubts.insert(0, "reads other tables")
@@ -69,12 +65,19 @@ def beyond_the_row(where: str, engine: str, columns: tuple[Column, ...]) -> str 
 
 def columns_in(sql: str, engine: str, names: Sequence[str]) -> list[str]:
     """Those of `names` that an expression reads, or all of them if it cannot be parsed."""
-    try:
-        [tree] = Dialect.get_or_raise(_DIALECTS.get(engine, "")).parse(f"({sql})")
-    except (SqlglotError, RecursionError, ValueError):
+    if (tree := _parsed(f"({sql})", Dialect.get_or_raise(_DIALECTS.get(engine, "")))) is None:
         return list(names)
-    read = {node.name.lower() for node in tree.find_all(exp.Column)} if tree else set()
+    read = {node.name.lower() for node in tree.find_all(exp.Column)}
     return [name for name in names if name.lower() in read]
+
+
+def _parsed(sql: str, dialect: Dialect) -> exp.Expr | None:
+    try:
+        [tree] = dialect.parse(sql)
+    # Given a function with arguments that it does not expect, the parser can raise anything.
+    except Exception:
+        return None
+    return tree
 
 
 def _tokens(where: str, engine: str, dialect: Dialect) -> list[Token]:
@@ -141,6 +144,8 @@ def _arguments(tokens: list[Token], opening: int) -> list[Token]:
 
 def _doubts_of_tree(tree: exp.Expr, engine: str, columns: dict[str, Column]) -> Iterator[str]:
     for node in tree.walk():
+        if isinstance(node.parent, exp.Collate) and node.arg_key == "expression":
+            continue
         if isinstance(node, exp.Column) and node.name.lower() not in columns:
             yield f"uses {node.name}, which is not one of its columns"
         elif isinstance(node, exp.Parameter | exp.SessionParameter | exp.Placeholder):

@@ -32,7 +32,9 @@ _LATER = (
 )
 _SQL = ("where", "compute", "replace")
 # Without a name it only looks like a variable, as ${ NAME }, ${NAME:-x} and ${NAME do.
-_REFERENCE = re.compile(r"(?P<escaped>\$)?\$\{(?:(?P<name>\w+)\}| *[A-Za-z_][\w .:-]*\}?|\})")
+_REFERENCE = re.compile(
+    r"""(?P<escaped>\$)?\$\{(?:(?P<name>\w+)\}| *[A-Za-z_][\w .:-]*(?:\}|(?=['"]|$))|\})"""
+)
 _SECRET_NAME = re.compile(
     r"passw|(^|_)(pass|pwd|pw|secret|token|credentials?|(api|access|private)_?key)($|_)", re.I
 )
@@ -120,7 +122,6 @@ class Variables:
         def shown(name: str) -> str:
             return "0" if self.has_secret(f"${{{name}}}") else value(name)
 
-        _check_spelling(text)
         # DuckDB gives a backslash a meaning only in an E'string'.
         plain = not re.search(r"\b[eE]'", text)
         return _filled_sql(text, value, plain), _filled_sql(text, shown, plain)
@@ -137,9 +138,13 @@ class Variables:
                 return [walk(each, path) for each in value]
             if not isinstance(value, str) or part == "mask":
                 return value
+            if part in _SQL:
+                return self.sql(value, secrets=False)
             _check_spelling(value)
-            return (self.sql if part in _SQL else self.text)(value, secrets=False)
+            return self.text(value, secrets=False)
 
+        for key in ("from", "to"):
+            _check_spelling(without_password(str(values.get(key, ""))))
         return {
             key: value if key in _LATER else walk(value, (key,)) for key, value in values.items()
         }
@@ -171,6 +176,7 @@ def _filled_sql(text: str, value_of: Callable[[str], str], backslashes: bool = F
         if mark == quoting.COMMENT:
             return found[0]
         if found["escaped"] or not found["name"]:
+            _check_spelling(found[0])
             return _as_text(found)
         given = value_of(found["name"])
         if mark == quoting.UNCLEAR and not re.fullmatch(r"[\w.]+", given):

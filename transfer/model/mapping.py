@@ -42,6 +42,15 @@ class Mapping:
     masks: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Those of `compute` that must replace a column, each with a stand-in for its secrets."""
 
+    def let_through(self, columns: Sequence[str]) -> set[str]:
+        """Those whose mask is just their own name, which says that they are to be copied as they are."""
+        return {
+            column
+            for name, sql in self.masks.items()
+            for column in matching(name, columns)
+            if sql.strip() in (name, column, '"' + column.replace('"', '""') + '"')
+        }
+
     @property
     def digested(self) -> "Mapping":
         compute = {name: digest(sql) for name, sql in self.compute.items()}

@@ -101,7 +101,7 @@ class Newcomers:
             told.update(matching(name, names))
         skipped = tuple(name for name in names if name not in told)
         for name in skipped:
-            self._report_column(source.name, f'"{name}"')
+            self._report_column(source.name, f'"{name}"', name)
         return replace(source, skipped=skipped)
 
     def only_skips(self, then: TableEvidence | None, now: TableEvidence | None) -> bool:
@@ -121,16 +121,23 @@ class Newcomers:
             if old and self.only_skips(old, table):
                 for column in (column for column in table.shape if column not in old.shape):
                     self._report_column(table.name, f"({column})")
-                tables.append(replace(table, shape=old.shape, details=old.details))
+                generated = tuple(
+                    each for each in table.generated if each[0] in dict(old.generated)
+                )
+                tables.append(
+                    replace(table, shape=old.shape, details=old.details, generated=generated)
+                )
             else:
                 tables.append(table)
         return replace(now, tables=tuple(tables))
 
-    def _report_column(self, table: TableName, column: str) -> None:
-        section = json.dumps(str(table), ensure_ascii=False)
+    def _report_column(self, table: TableName, column: str, name: str = "NAME") -> None:
+        quoted = '"' + name.replace('"', '""') + '"'
+        section, key, mask = (json.dumps(t, ensure_ascii=False) for t in (str(table), name, quoted))
         self._report(
-            f"The new column {column} of {table} is skipped. To copy it, name it under mask or"
-            f" columns in [map.{section}], then:  {self._reload(table)}"
+            f"The new column {column} of {table} is skipped. To copy it, give it a mask under"
+            f" [map.{section}]; to have it as it is:  mask.{key} = {mask}\n"
+            f"Then:  {self._reload(table)}"
         )
 
     def _reload(self, table: TableName) -> str:

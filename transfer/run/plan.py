@@ -139,22 +139,17 @@ def recall_last_run(context: Context, session: Session) -> None:
 def _copies_of_masked(
     context: Context, view: View, plans: Sequence[TablePlan], new: Sequence[TablePlan]
 ) -> list[BadUsage]:
-    masked = {plan.source.name: plan.masked for plan in plans if plan.masked}
-    if not masked:
+    if not (hiding := {plan.source.name: plan for plan in plans if plan.hidden}):
         return []
-    engine = context.job.source.engine
     # A table that is already copied matters only for what it holds of a mask that is new.
-    fresh = {plan.source.name: plan.masked for plan in new}
-    return [
-        problem
-        for plan in plans
-        for problem in leaks.copies(
-            plan,
-            _structure(context, view, plan.source.name),
-            masked if plan.source.name in fresh else fresh,
-            engine,
-        )
-    ]
+    fresh = {plan.source.name: plan for plan in new}
+    problems: list[BadUsage] = []
+    for plan in plans:
+        name = plan.source.name
+        mapping, structure = entry_for(context.job, name)[0], _structure(context, view, name)
+        others = hiding if name in fresh else fresh
+        problems += leaks.copies(plan, mapping, structure, others, context.job.source.engine)
+    return problems
 
 
 @dataclass(frozen=True)

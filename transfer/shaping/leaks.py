@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from transfer.engines.meanings import mentioned
 from transfer.errors import BadUsage
+from transfer.model.mapping import Mapping
 from transfer.model.plan import TablePlan
 from transfer.model.structure import Structure
 from transfer.model.tables import Table, TableName
@@ -47,25 +48,33 @@ def check_generated(source: Table, masked: Sequence[str], in_clear: Collection[s
                 continue
             if column.name in in_clear:
                 raise BadUsage(
-                    f'"{column.name}" is generated from the masked "{origin}"; drop or mask it too'
+                    f'"{column.name}" is generated from the masked "{origin}"',
+                    _WAYS_OUT,
                 )
             if column.name not in dict(reached):
                 reached.append((column.name, origin))
 
 
 def copies(
-    plan: TablePlan, structure: Structure, masked: dict[TableName, list[str]], engine: str
+    plan: TablePlan,
+    mapping: Mapping,
+    structure: Structure,
+    others: dict[TableName, TablePlan],
+    engine: str,
 ) -> Iterator[BadUsage]:
-    """For each column that the source's catalog shows to hold the values of a `masked` one."""
+    """For each column that the source's catalog shows to hold the values that one of `others` hides."""
     in_clear = {column.name for column in plan.fit.shaped.columns if not column.expression}
+    in_clear -= mapping.let_through(list(in_clear))
     for key in structure.foreign_keys:
-        theirs = masked.get(TableName(key.parent_schema, key.parent), [])
+        other = others.get(TableName(key.parent_schema, key.parent))
+        theirs = other.masked if other else []
         for column, parent in zip(key.columns, key.parent_columns, strict=False):
             if column in in_clear and parent in theirs:
                 what = f'refers to the masked "{parent}" of {key.parent}'
                 yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
+    masked = plan.masked if plan.source.name in others else []
     for default in structure.defaults:
-        named = mentioned(default.native or "", masked.get(plan.source.name, []))
+        named = mentioned(default.native or "", masked)
         if default.column in in_clear and default.native and default.constant is None and named:
             # Imported here, since the parser takes long to load.
             from transfer.engines.filters import columns_in

@@ -41,8 +41,14 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Map
     # A mask takes its column's place, however its name was capitalised.
     replacing = [n for n in mapping.compute if n in mapping.masks or matching(n, source_names)]
     masked = dict(zip(replacing, _names(replacing, source.columns), strict=True))
+    let_through = mapping.let_through(source_names)
+    if both := let_through & dropped:
+        raise BadUsage(f'"{min(both)}" is dropped, but its mask would copy it as it is')
     for written, sql in mapping.compute.items():
         name = masked.get(written, written)
+        if name in let_through:
+            columns[name] = source.column(name)
+            continue
         used, kind, declared = _analysed(name, sql, source.columns, mapping.masks.get(written))
         inputs |= {column.name: column for column in used}
         columns[name] = Column(name, kind, declared, expression=sql)
@@ -54,7 +60,8 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Map
     listed = list(columns.values())
     rename = dict(zip(_names(mapping.rename, listed), mapping.rename.values(), strict=True))
     in_clear = {column.name: column.name for column in listed if not column.expression}
-    leaks.check_generated(source, list(masked.values()), in_clear)
+    hidden = [name for name in masked.values() if name not in let_through]
+    leaks.check_generated(source, hidden, in_clear.keys() - let_through)
     for name in (name for name in mapping.compute if name not in masked):
         leaks.check_added(name, in_clear | {rename[n]: n for n in in_clear if n in rename})
 
