@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
+from transfer.errors import Transient, ViewLost
+
 Tools = TypeVar("Tools")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -83,7 +85,24 @@ def bundles(tasks: Iterable[Task], is_small: Callable[[Task], bool]) -> list[lis
 
 @contextmanager
 def hire(size: int, equip: Callable[[], AbstractContextManager[Tools]]) -> Iterator[Crew[Tools]]:
+    """Up to `size` workers, or as many as the servers have room for."""
     # The executor is left first, so no connection closes under a task.
     with ExitStack() as opened, ThreadPoolExecutor(size, "worker") as executor:
-        tools = list(executor.map(lambda _: opened.enter_context(equip()), range(size)))
-        yield Crew(executor, tools)
+        stacks = [opened.enter_context(ExitStack()) for _ in range(size)]
+        asked = [executor.submit(lambda s: s.enter_context(equip()), stack) for stack in stacks]
+        hired = []
+        for stack, future in zip(stacks, asked, strict=True):
+            try:
+                hired.append((stack, future.result()))
+            except ViewLost:
+                raise
+            except Transient:
+                # If this is an outage and not a limit, the others will show it.
+                pass
+        if not hired:
+            # Each may have had one of its connections while another had the last that was left.
+            hired.append((stacks[0], stacks[0].enter_context(equip())))
+        elif 1 < len(hired) < size:
+            # Room for a reader's second connection, and for asking after a long statement.
+            hired.pop()[0].close()
+        yield Crew(executor, [tools for _, tools in hired])

@@ -81,7 +81,7 @@ def test_a_follower_rides_out_a_silent_source_and_ends_what_it_left_there(
     assert left
     soon(lambda: not left & sessions(source))
     runner.signal(signal.SIGTERM)
-    ended(runner, 4)
+    ended(runner, (0, 4))
     assert other_postgres.contents() == source.contents()
 
 

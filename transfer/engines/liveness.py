@@ -21,6 +21,7 @@ from transfer.errors import Failed, Stopped, TransferError, Transient
 Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.2
+_MORE_TRIES = 3
 _QUESTIONS = 4
 """How often in its patience a quiet wait is asked about."""
 _STOP_SECONDS = 3
@@ -100,9 +101,17 @@ class Link:
             return outcome.result()
 
     def connect(self, call: Callable[[], Result]) -> Result:
-        """`call` has a deadline of its own, so only a stop cuts it short."""
+        """`call` has a deadline of its own, so only a stop cuts it short. It raises `Crowded`
+        if the server has no room."""
         self._connecting = True
         try:
+            for _ in range(_MORE_TRIES):
+                try:
+                    return self.apart(call)
+                except Crowded:
+                    if not orphans.leaving(self.peer.address):
+                        raise
+                    sleep(_TICK_SECONDS)
             return self.apart(call)
         finally:
             self._connecting = False

@@ -1,6 +1,5 @@
 """What the watchdog needs of a server, and the sessions of ours that a server may still hold."""
 
-import os
 import socket
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -8,25 +7,26 @@ from threading import Lock, Thread
 from time import monotonic, sleep
 from typing import Any, Protocol
 
+from trackingdb.database import TrackingError
+from trackingdb.patience import silence_seconds, to_connect
 from transfer.engines.protocols import Options
 from transfer.engines.sockets import Tap
 from transfer.errors import BadUsage, TransferError, Transient
 
-_SILENCE_SECONDS = 40
 _GOODBYE_SECONDS, _LAST_TRY_SECONDS, _FORGET_SECONDS = 1, 3, 3600
 
 
-def patience() -> float:
+def patience() -> int:
     """How long a wait may last with no data moving and no word that the server is at work."""
-    text = os.environ.get("TRANSFER_SILENCE_SECONDS") or str(_SILENCE_SECONDS)
-    if not text.isdecimal() or not 0 < int(text) <= 86_400:
-        raise BadUsage(f'TRANSFER_SILENCE_SECONDS is "{text}". It must be from 1 to 86400.')
-    return int(text)
+    try:
+        return silence_seconds()
+    except TrackingError as error:
+        raise BadUsage(str(error)) from None
 
 
 def connect_seconds() -> int:
     """The deadline for connecting and logging in, unless the URL gives one."""
-    return max(2, round(patience() * 3 / 8))
+    return to_connect(patience())
 
 
 class Crowded(Transient):
@@ -78,7 +78,12 @@ class Orphans:
 
     def __init__(self) -> None:
         self._left: list[_Left] = []
+        self._closed_at: dict[str, float] = {}
         self._lock = Lock()
+
+    def leaving(self, address: str) -> bool:
+        """Whether the server may still count a connection that we have just closed."""
+        return monotonic() - self._closed_at.get(address, float("-inf")) < _GOODBYE_SECONDS
 
     def add(self, peer: Peer, session: object) -> None:
         with self._lock:
@@ -86,6 +91,7 @@ class Orphans:
 
     def expect_goodbye(self, peer: Peer, session: object, tap: Tap) -> None:
         tap.shut(socket.SHUT_WR)
+        self._closed_at[peer.address] = monotonic()
         with self._lock:
             self._left.append(_Left(peer, session, tap))
         self._sort(float("inf"))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote, unquote, unquote_plus, urlencode
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -21,7 +21,13 @@ _LOGIN = re.compile(
     r"(?P<password>.*)@(?P<rest>[^@]*)",
     re.S,
 )
-_SECRET_OPTION = re.compile(r"(?<=[?&])(?:\w*password|passwd|pwd)=([^&]*)&?", re.I)
+_SECRET_OPTION = re.compile(r"(?<=[?&])[\w-]*(?:password|passwd|pwd)=([^&]*)&?", re.I)
+# Apart from those, since a token is an ordinary part of a webhook's address.
+_DATABASE_SECRET = re.compile(r"(?<=[?&])(?:[\w-]*(?:secret|token)|scram_\w+_key)=([^&]*)&?", re.I)
+_HOSTS = re.compile(
+    r"(?P<head>postgres[\w+]*://(?:[^?]*@)?)(?P<hosts>[^/?@]*)(?P<rest>.*)", re.I | re.S
+)
+_HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]*)\]|(?P<name>[^:]*))(?::(?P<port>\d*))?")
 _ALIASES = {"postgres": "postgresql", "sqlserver": "mssql", "mariadb": "mysql", "sqlite3": "sqlite"}
 _FILE_ENGINES = ("sqlite", "duckdb", "parquet")
 _ODBC = re.compile(
@@ -84,6 +90,8 @@ def _without_login(text: str) -> str:
     if (login := _LOGIN.fullmatch(text)) and not VARIABLE.fullmatch(login["password"]):
         text = f"{login['scheme']}{login['user']}@{login['rest']}"
     text = _SECRET_OPTION.sub(_unless_variable, text)
+    if not text.lower().startswith("http"):
+        text = _DATABASE_SECRET.sub(_unless_variable, text)
     return text.rstrip("?&")
 
 
@@ -157,7 +165,7 @@ def _parse(role: str, text: str) -> URL:
         place, _, options = text.partition("?")
         text = f"{place}?{options.replace('@', '%40')}"
     try:
-        url = make_url(text)
+        url = make_url(_hosts_as_options(text))
     except (ArgumentError, ValueError):
         raise BadUsage(f"The {role} is not a valid URL; check its port.", _EXAMPLES) from None
     if any(_PASSWORD_KEY.search(part or "") for part in (url.host, url.database)):
@@ -165,7 +173,24 @@ def _parse(role: str, text: str) -> URL:
             f"The {role} is not a valid URL; its options follow a ?, not a ;.", _EXAMPLES
         )
     engine = url.get_backend_name().lower()
-    return url.set(drivername=_ALIASES.get(engine, engine))
+    return url.set(drivername=_ALIASES.get(engine, engine), host=url.host and unquote(url.host))
+
+
+def _hosts_as_options(text: str) -> str:
+    """libpq lets a URL name several hosts with their ports, or a socket's folder. SQLAlchemy does not."""
+    if not (url := _HOSTS.fullmatch(text)) or not re.search(r",.*:|:.*,|^%2F", url["hosts"], re.I):
+        return text
+    hosts, ports = [], []
+    for each in url["hosts"].split(","):
+        if not (host := _HOST.fullmatch(each)):
+            raise ValueError
+        hosts.append(unquote(host["ipv6"] or host["name"] or ""))
+        ports.append(host["port"] or "")
+    place = {"host": ",".join(hosts)}
+    if any(ports):
+        place["port"] = ",".join(ports)
+    path, _, options = url["rest"].partition("?")
+    return f"{url['head']}{path or '/'}?{urlencode(place)}&{options}"
 
 
 def _bare_path(role: str, text: str, folder: Path) -> URL:

@@ -56,6 +56,8 @@ class Control:
     numbered: dict[int, TableProgress] = field(default_factory=dict)
     following: bool = False
     resting: bool = False
+    crowded: bool = False
+    """A server has turned a connection away for want of room."""
     rounds: int = 0
     as_of: datetime | None = None
     last_transaction: str = ""

@@ -14,7 +14,7 @@ from trackingdb.queue import Queue
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
-from transfer.engines.peers import orphans
+from transfer.engines.peers import Crowded, orphans
 from transfer.errors import (
     BadUsage,
     Failed,
@@ -35,6 +35,7 @@ from transfer.run.course import whole_course
 from transfer.run.cutover import cut_over
 from transfer.run.follow import follow
 from transfer.run.order import Order
+from transfer.run.tuning import with_fewer_workers
 from transfer.safety.reasons import Refused, already_running
 
 _LONGEST_PAUSE, _LONGEST_PAUSE_FOLLOWING = 15.0, 4.0
@@ -130,6 +131,8 @@ class Runner:
                 self._park(context, parked)
                 command, state = "retry", State.FAILED
             except (Transient, TrackingError) as error:
+                if isinstance(error, Crowded):
+                    with_fewer_workers(context)
                 if progress != (progress := ([t.rows for t in control.tables], control.rounds)):
                     pause, give_up_at = 0.25, monotonic() + patience
                 pause = min(pause * 2, _LONGEST_PAUSE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -25,12 +26,8 @@ class AdbcConnection:
         if server.pooled is None:
             server.probe().close()
         self._server, self._link, self._begun = server, Link(server), False
-        try:
-            self._connection = self._link.connect(
-                lambda: dbapi.connect(server.dsn, autocommit=True)
-            )
-        except dbapi.Error as error:
-            raise server.explain_connect(error) from None
+        connect = partial(dbapi.connect, autocommit=True)
+        self._connection = self._link.connect(lambda: server.connected(connect, dbapi.Error))
         try:
             self._set_up()
         except BaseException:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from typing import Any
@@ -89,6 +89,12 @@ class Server:
         kind = Declined if state.startswith(_DECLINED_STATES) else Failed
         return kind(f"The {self.role} reports error {state}", said=message)
 
+    def connected(self, connect: Callable[[str], Any], failure: type[Exception]) -> Any:
+        try:
+            return connect(self.dsn)
+        except failure as error:
+            raise self.explain_connect(error) from None
+
     def explain_connect(self, error: Exception) -> TransferError:
         message = one_line(error)
         if "password authentication" in message or "no password supplied" in message:
@@ -119,10 +125,9 @@ class Connection:
 
     def __init__(self, server: Server, probing: bool = False) -> None:
         self.server, self._asked, self.link = server, Counter[str](), Link(server, probing)
-        try:
-            self._connection = self.link.connect(lambda: psycopg2.connect(server.dsn))
-        except psycopg2.Error as error:
-            raise server.explain_connect(error) from None
+        self._connection: extensions.connection = self.link.connect(
+            lambda: server.connected(psycopg2.connect, psycopg2.Error)
+        )
         try:
             self.link.tap(self._connection.fileno())
             self._set_up(probing)

@@ -37,14 +37,22 @@ def parsed(lsn: str) -> int:
     return int(high, 16) << 32 | int(low, 16)
 
 
+def _connect(dsn: str) -> pq.abc.PGconn:
+    link = pq.PGconn.connect(f"{dsn} replication=database".encode())
+    if link.status != pq.ConnStatus.OK:
+        raise OperationalError(link.get_error_message())
+    return link
+
+
 class Stream:
     def __init__(self, server: Server) -> None:
         self._server, self._confirmed, self._spoke_at = server, 0, monotonic()
-        self._watched, dsn = Link(server), f"{server.dsn} replication=database".encode()
-        self._link = link = self._watched.connect(lambda: pq.PGconn.connect(dsn))
+        self._watched = Link(server)
+        self._link: pq.abc.PGconn = self._watched.connect(
+            lambda: server.connected(_connect, OperationalError)
+        )
+        link = self._link
         try:
-            if link.status != pq.ConnStatus.OK:
-                raise server.explain_connect(OperationalError(link.get_error_message()))
             self._watched.tap(link.socket, counts_sent=False)
             settings = Settings(link.server_version, server.options.lock_timeout)
             settings.values["wal_sender_timeout"] = f"{_SILENCE_SECONDS}s"

@@ -1,0 +1,19 @@
+"""How long any database, the tracking database among them, may keep us waiting in silence."""
+
+import os
+
+from trackingdb.database import TrackingError
+
+_SILENCE_SECONDS = 40
+
+
+def silence_seconds() -> int:
+    text = os.environ.get("TRANSFER_SILENCE_SECONDS") or str(_SILENCE_SECONDS)
+    if not text.isdecimal() or not 0 < int(text) <= 86_400:
+        raise TrackingError(f'TRANSFER_SILENCE_SECONDS is "{text}". It must be from 1 to 86400.')
+    return int(text)
+
+
+def to_connect(silence: int) -> int:
+    """Short enough that a quiet server can be asked twice before its time is up."""
+    return max(2, round(silence * 3 / 8))
