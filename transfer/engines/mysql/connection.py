@@ -3,15 +3,14 @@
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from importlib import import_module
 from io import BufferedReader, RawIOBase
 from ssl import SSLCertVerificationError
-from time import monotonic
 from typing import Any
 
 from transfer.engines.liveness import Link
 from transfer.engines.mysql import address, wire
+from transfer.engines.mysql.threads import ServerThread
 from transfer.engines.peers import Crowded
 from transfer.engines.protocols import Options
 from transfer.errors import (
@@ -72,9 +71,6 @@ _PASSING = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1317, 1927, 2003, 2006,
 # A cluster's node that is not ready, is offline, or has lost a transaction to another node.
 _PASSING |= {1047, 3032, 3100, 3101, *_CROWDED}
 _READ_ONLY = (1290, 1792, 1836)
-# The server has no codes for what a thread is doing.
-_IDLE_COMMANDS = ("Sleep", "Binlog Dump", "Binlog Dump GTID")
-_CLIENT_WAITS = ("Sending to client", "Receiving from client", "Writing to net", "Reading from net")
 DENIED = (1044, 1142, 1143)
 
 
@@ -100,13 +96,6 @@ def literal(value: object) -> str:
     if isinstance(value, int):
         return str(value)
     return "'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
-
-
-@dataclass(frozen=True)
-class _Session:
-    thread: int
-    place: str
-    opened_at: float
 
 
 class Server:
@@ -152,8 +141,7 @@ class Connection:
                 # Getting ready for TLS is most of what a connection costs.
                 server.parameters["ssl_disabled"] = True
             self._set_up()
-            session = _Session(self._thread, self.place, monotonic())
-            self._link.established(None if probing else session, self)
+            self._link.established(None if probing else self._thread, self)
         except BaseException:
             self.close()
             raise
@@ -197,7 +185,7 @@ class Connection:
         )
 
     def _set_up(self) -> None:
-        [(version, user, self.largest_packet, self._thread, self.database, *where)] = self.execute(
+        [(version, user, self.largest_packet, thread, self.database, *where)] = self.execute(
             "SELECT VERSION(), CURRENT_USER(), @@max_allowed_packet, CONNECTION_ID(), DATABASE(),"
             " @@hostname, @@port, @@server_id, @@datadir"
         )
@@ -209,6 +197,7 @@ class Connection:
             raise Failed(f"The {self.server.role} is older than {flavour} {oldest}.")
         self.account = "@".join(map(literal, user.rsplit("@", 1)))
         self.place = "/".join(map(str, [*where, self.database]))
+        self._thread = ServerThread(thread, self.place)
         waits = ("lock_wait_timeout", "innodb_lock_wait_timeout")
         settings = _SETTINGS | dict.fromkeys(_FLAVOUR_SETTINGS[flavour], 0)
         settings |= dict.fromkeys(waits, self.server.options.lock_timeout)
@@ -327,25 +316,13 @@ class Connection:
     def free(self) -> bool:
         return bool(self._connection.open) and not self._streaming
 
-    def works_for(self, session: _Session) -> bool:
-        return any(
-            thread == session.thread
-            and command not in _IDLE_COMMANDS
-            and state not in _CLIENT_WAITS
-            for thread, _, _, _, command, _, state, *_ in self.execute("SHOW PROCESSLIST")
-        ) and self._knows(session)
+    def works_for(self, session: ServerThread) -> bool:
+        return session.is_at_work(self.execute) and session.is_known_to(self._thread, self.execute)
 
-    def end(self, session: _Session) -> None:
+    def end(self, session: ServerThread) -> None:
         with suppress(Rejected):
-            if self._knows(session):
-                self.execute(f"KILL CONNECTION {session.thread}")
-
-    def _knows(self, session: _Session) -> bool:
-        """Another server, or this one after a restart, gives the same numbers to other threads."""
-        age = monotonic() - session.opened_at
-        [(_, uptime)] = self.execute("SHOW GLOBAL STATUS LIKE 'Uptime'")
-        same = self.place == session.place and self._thread != session.thread
-        return same and int(uptime) + 1 >= age
+            if session.is_known_to(self._thread, self.execute):
+                self.execute(f"KILL CONNECTION {session.number}")
 
     def close(self) -> None:
         with closing(self._link), self._link.turn, suppress(OSError):

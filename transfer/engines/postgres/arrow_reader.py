@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import values
+from transfer.engines import undecodable, values
 from transfer.engines.dialect import quote
 from transfer.engines.postgres import native
 from transfer.engines.postgres.connection import Server
@@ -29,6 +29,7 @@ _EPOCHS = {
     Kind.TIMESTAMPTZ: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
 }
 _BIGINT = DataType(Kind.INTEGER, 64)
+_BYTES = DataType(Kind.BINARY)
 _TEXTS = (Kind.TEXT, Kind.JSON, Kind.OTHER)
 
 
@@ -41,6 +42,7 @@ class ArrowReader:
             from transfer.engines.postgres import adbc
 
             self._connection = adbc.AdbcConnection(server)
+        self._as_bytes = _as_bytes(server.encoding)
 
     def execute(self, sql: str) -> None:
         self._connection.execute(sql)
@@ -48,6 +50,9 @@ class ArrowReader:
     def read(self, table: Table, rows: str) -> Batches:
         """`rows` is what follows FROM."""
         selected, sent = map(list, zip(*map(self._asked, table.columns), strict=True))
+        unchecked = [index for index, kind in enumerate(sent) if kind == TEXT and self._as_bytes]
+        for index in unchecked:
+            selected[index], sent[index] = self._as_bytes.format(selected[index]), _BYTES
         guards = []
         for index, column in enumerate(table.columns):
             if column.type.kind is Kind.INTERVAL:
@@ -61,10 +66,12 @@ class ArrowReader:
         try:
             with closing(self._connection.fetch(query, sent)) as blocks:
                 for arrays in blocks:
+                    _decode(arrays, unchecked)
                     if guards:
                         values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
                     yield _batch(table, arrays)
         except NotANumber as found:
+            _decode(found.arrays, unchecked)
             column = table.columns[found.column]
             why = f"NaN does not fit a decimal of {column.type.size} digits"
             raise values.bad_value(table, found.arrays, column, found.row, why) from None
@@ -93,6 +100,28 @@ class ArrowReader:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _as_bytes(encoding: str) -> str:
+    """Where text may have no UTF-8 form, SQL that sends it anyway, or the server would fail the chunk."""
+    if encoding == "SQL_ASCII":
+        return "convert_to({0}, 'SQL_ASCII')"
+    if not encoding.startswith("WIN"):
+        return ""
+    codec = encoding.replace("WIN", "cp")
+    unassigned = (byte for byte in range(128, 256) if not bytes([byte]).decode(codec, "ignore"))
+    if not (pattern := "|".join(f"\\x{byte:x}" for byte in unassigned)):
+        return ""
+    # No UTF-8 has the byte ff, so these cannot be taken for other characters.
+    return (
+        f"CASE WHEN {{0}} COLLATE \"C\" ~ '{pattern}' THEN '\\xff' || convert_to({{0}}, '{encoding}')"
+        " ELSE convert_to({0}, 'UTF8') END"
+    )
+
+
+def _decode(arrays: list[pa.Array], unchecked: list[int]) -> None:
+    for index in unchecked:
+        arrays[index] = undecodable.as_text(arrays[index])
 
 
 def _batch(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:

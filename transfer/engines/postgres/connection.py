@@ -8,13 +8,17 @@ from itertools import count
 from typing import Any
 
 import psycopg2
+import pyarrow as pa
 from psycopg2 import extensions
 
+from transfer.engines import undecodable
 from transfer.engines.liveness import Link
 from transfer.engines.peers import Crowded
 from transfer.engines.postgres.address import dsn_of
+from transfer.engines.postgres.literals import adapted
+from transfer.engines.postgres.literals import array_literal as array_literal
+from transfer.engines.postgres.literals import literal as literal
 from transfer.engines.postgres.settings import WHO, Settings
-from transfer.engines.postgres.settings import literal as literal
 from transfer.engines.protocols import Options
 from transfer.errors import (
     Blocked,
@@ -37,6 +41,7 @@ _DECLINED_STATES = ("42", "54", "0A", "3F", "55000", "23503", "23514")
 # libpq gives no code with a failure to connect.
 _FATAL_AT_CONNECT = re.compile(r"does not exist|pg_hba|permission denied|not permitted|invalid")
 _CROWDED = re.compile(r"too many (connections|clients)|connection slots|no more connections")
+_UNCHECKED = "SET LOCAL client_encoding = 'SQL_ASCII'; "
 _OTHERS = "FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND "
 
 # Two clones of one cluster share its identifier; only the start time tells them apart.
@@ -44,11 +49,6 @@ IDENTITY = """
     SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()), oid),
            extract(epoch FROM pg_postmaster_start_time())::text
     FROM pg_database WHERE datname = current_database()"""
-
-
-def array_literal(texts: list[str]) -> str:
-    joined = "\0".join(texts).replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","')
-    return literal(f'{{"{joined}"}}' if texts else "{}")
 
 
 class Server:
@@ -60,6 +60,13 @@ class Server:
         self.dsn = f"{self.address} application_name='{tag}'"
         self.pooled: bool | None = None
         """Whether a pooler stands before it, once a connection has shown that."""
+        self.encoding = "UTF8"
+        """The database's, likewise."""
+
+    @property
+    def any_bytes(self) -> bool:
+        """Whether its text may be in any encoding or none."""
+        return self.encoding == "SQL_ASCII"
 
     def probe(self) -> "Connection":
         return Connection(self, probing=True)
@@ -147,6 +154,7 @@ class Connection:
         if info.parameter_status("standard_conforming_strings") != "on":
             # A query is parsed before its own SET has run. Poolers keep this one for each client.
             self.execute("SET standard_conforming_strings = on")
+        server.encoding = info.parameter_status("server_encoding") or "UTF8"
         server.pooled = settings.pooled = not applied
         self.link.established(None if probing else settings.session(*who), self)
         # A killed runner's index build then ends too. Servers on Windows refuse the setting.
@@ -159,8 +167,11 @@ class Connection:
         self.execute(f"SELECT set_config('{name}', {literal(value)}, {local})")
         self._settings.values[name] = value
 
-    def around(self, sql: str) -> str:
-        """`sql` as it must be sent by whoever goes round `execute`."""
+    def copying(self, statement: str) -> str:
+        """A COPY as it must be sent. Where text is any bytes, they pass as they are."""
+        return self._around(_UNCHECKED + statement if self.server.any_bytes else statement)
+
+    def _around(self, sql: str) -> str:
         return self._settings.around(sql, self._status == extensions.TRANSACTION_STATUS_IDLE)
 
     @property
@@ -191,16 +202,27 @@ class Connection:
         if not self._settings.pooled:
             return self._connection.cursor()
         cursor = self._connection.cursor(cursor_factory=_PooledCursor)
-        cursor.around = self.around
+        cursor.around = self._around
         return cursor
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         with self.cursor() as cursor:
             cursor.execute(
-                sql.replace("?", "%s") if parameters else sql, _spelled(parameters) or None
+                sql.replace("?", "%s") if parameters else sql, adapted(parameters) or None
             )
             rows: list[tuple[Any, ...]] = cursor.fetchall() if cursor.description else []
         return rows
+
+    def keys(self, sql: str) -> list[tuple[Any, ...]]:
+        """Rows whose text is the user's, and is fit to be given back to `literal`."""
+        if not self.server.any_bytes:
+            return self.execute(sql)
+        with self.cursor() as cursor:
+            extensions.register_type(extensions.BYTES, cursor)
+            cursor.execute(_UNCHECKED + sql)
+            rows = cursor.fetchall()
+            cursor.execute("SELECT set_config('client_encoding', 'UTF8', true)")
+        return [tuple(map(_as_text, row)) for row in rows]
 
     def ask(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
         """For a catalog query that is made once a table, and takes longer to plan than to run."""
@@ -238,28 +260,8 @@ class Connection:
             self._connection.close()
 
 
-def _spelled(parameters: Sequence[object]) -> list[object]:
-    """psycopg2 would escape text by the setting that the server had before ours was applied."""
-
-    def spelled(value: object) -> object:
-        if isinstance(value, list):
-            return _spelled(value)
-        if isinstance(value, str) and "\\" in value:
-            return _Text(value)
-        return value
-
-    return [spelled(value) for value in parameters]
-
-
-class _Text:
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __conform__(self, _: object) -> "_Text":
-        return self
-
-    def getquoted(self) -> bytes:
-        return literal(self._text).encode()
+def _as_text(value: object) -> object:
+    return undecodable.as_text(pa.array([value]))[0].as_py() if isinstance(value, bytes) else value
 
 
 def one_line(text: object) -> str:

@@ -36,7 +36,7 @@ def gathered(
     """Whole rows, in `block` unless one is too wide for it. Each lot overwrites the last."""
     libpq, link = compiled.libpq, connection.link
     with link:
-        result = libpq.PQexec(connection.handle, connection.around(statement).encode())
+        result = libpq.PQexec(connection.handle, connection.copying(statement).encode())
         _expect(libpq, connection, result, _COPY_OUT)
     calls = libpq.PQgetCopyData, libpq.PQconsumeInput, libpq.PQfreemem
     stream = native.Stream(None, *(ctypes.cast(each, ctypes.c_void_p) for each in calls))
@@ -101,7 +101,7 @@ def _pumped(connection: Connection, statement: str) -> Blocks:
     def pump() -> None:
         try:
             with connection.cursor() as cursor, io.BufferedWriter(outlet, _BLOCK_BYTES) as buffer:
-                cursor.copy_expert(connection.around(statement), buffer)
+                cursor.copy_expert(connection.copying(statement), buffer)
             outlet.blocks.put(None)
         except BaseException as error:
             outlet.blocks.put(error)
@@ -141,7 +141,7 @@ def copy_in(connection: Connection, statement: str, blocks: Iterable[bytes]) -> 
     inlet = _Inlet(blocks, connection.link)
     try:
         with connection.cursor() as cursor:
-            cursor.copy_expert(connection.around(statement), inlet)
+            cursor.copy_expert(connection.copying(statement), inlet)
             return cursor.rowcount, inlet.bytes
     except Exception:
         # psycopg2 reports a failure of the blocks' own source as a cancelled query.

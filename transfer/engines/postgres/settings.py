@@ -6,6 +6,8 @@ every transaction is given the settings anew, and none outlasts it.
 
 from uuid import uuid4
 
+from transfer.engines.postgres.literals import literal
+
 # Text forms must not depend on the server's or the role's settings, nor must a copy be cut short.
 _SETTINGS = {
     "TimeZone": "UTC",
@@ -26,10 +28,6 @@ _SINCE_17 = {"transaction_timeout": "0"}
 _STARTED = "extract(epoch FROM pg_postmaster_start_time())"
 WHO = f"pg_backend_pid(), extract(epoch FROM now())::text, {_STARTED}::text"
 """What `Settings.session` needs to know."""
-
-
-def literal(text: str) -> str:
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 class Settings:

@@ -56,6 +56,9 @@ class Stream:
             self._watched.tap(link.socket, counts_sent=False)
             settings = Settings(link.server_version, server.options.lock_timeout)
             settings.values["wal_sender_timeout"] = f"{_SILENCE_SECONDS}s"
+            if link.parameter_status(b"server_encoding") == b"SQL_ASCII":
+                # Or one value that is not UTF-8, in any column, would stop the stream for good.
+                settings.values["client_encoding"] = "SQL_ASCII"
             # A pooler that passes replication on gives it a session of its own.
             process, now, started = self._ask(f"SELECT {WHO}")
             self._watched.established(settings.session(int(process), now, started))
@@ -71,7 +74,7 @@ class Stream:
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise self._error(result)
         columns = range(result.nfields if result.ntuples else 0)
-        return [(result.get_value(0, column) or b"").decode() for column in columns]
+        return [(result.get_value(0, column) or b"").decode(errors="replace") for column in columns]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
