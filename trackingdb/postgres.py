@@ -18,6 +18,13 @@ from sqlalchemy import URL
 
 from trackingdb.patience import silence_seconds, to_connect
 
+# The drivers' libpq may be older than 18, which added these. It speaks protocol 3.0, which is within
+# any maximum, and a server that asks for one of these logins is told that we cannot give it.
+NEWER_OPTIONS = (
+    *("min_protocol_version", "max_protocol_version", "sslkeylogfile"),
+    *("oauth_issuer", "oauth_client_id", "oauth_client_secret", "oauth_scope"),
+    *("scram_client_key", "scram_server_key"),
+)
 _STARTED = "extract(epoch FROM pg_postmaster_start_time())"
 _WHO = f"""
     SELECT pg_backend_pid(), format(

@@ -81,7 +81,8 @@ class Link:
 
     def apart(self, call: Callable[[], Result]) -> Result:
         """A wait in a driver that does not show its socket. If it is ended, the call is left
-        behind in its thread, and the connection must not be touched again, even to close it."""
+        behind in its thread, and the connection must not be touched again, even to close it.
+        `call` must therefore refer to all that the driver would free if it were collected."""
         outcome: Future[Result] = Future()
 
         def work() -> None:

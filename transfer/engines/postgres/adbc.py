@@ -77,7 +77,8 @@ class AdbcConnection:
     def fetch(self, query: str, sent: Sequence[DataType]) -> Generator[list[pa.Array], None, None]:
         if alone := self._settings.pooled and not self._begun:
             self.execute("BEGIN")
-        cursor = self._connection.cursor()
+        # Kept here, so that it is not freed under a call that has been left behind.
+        self._cursor = cursor = self._connection.cursor()
         try:
             size = {StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(BATCH_BYTES)}
             cursor.adbc_statement.set_options(**size)

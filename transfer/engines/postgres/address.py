@@ -7,18 +7,11 @@ from typing import Any
 import psycopg2
 from psycopg2.extensions import make_dsn
 
-from trackingdb.postgres import trust_system_roots
+from trackingdb.postgres import NEWER_OPTIONS, trust_system_roots
 from transfer.engines.peers import connect_seconds
 from transfer.errors import BadUsage
 from transfer.job.urls import Endpoint
 
-# The drivers' libpq may be older than 18, which added these. It speaks protocol 3.0, which is within
-# any maximum, and a server that asks for one of these logins is told that we cannot give it.
-_NEWER_OPTIONS = (
-    *("min_protocol_version", "max_protocol_version", "sslkeylogfile"),
-    *("oauth_issuer", "oauth_client_id", "oauth_client_secret", "oauth_scope"),
-    *("scram_client_key", "scram_server_key"),
-)
 _HOST_AND_PORT = re.compile(r"(?:\[(.*)\]|([^:/]*)):(\d+)")
 
 
@@ -42,7 +35,7 @@ def dsn_of(endpoint: Endpoint) -> str:
             f"The {endpoint.role} URL asks for a newer protocol than 3.0, which the driver speaks.",
             "Leave min_protocol_version out. Every server speaks 3.0.",
         )
-    for key in _NEWER_OPTIONS:
+    for key in NEWER_OPTIONS:
         parameters.pop(key, None)
     if "load_balance_hosts" in parameters or "PGLOADBALANCEHOSTS" in os.environ:
         # Every worker must reach the server that has the snapshot.
