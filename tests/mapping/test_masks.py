@@ -118,7 +118,8 @@ def test_a_changed_secret_is_a_changed_job_and_no_rows_are_mixed(transfer, sqlit
     query = "SELECT id, email FROM people ORDER BY id"
     assert duck.run(query) == salted("first", sqlite)
     secret.write_text("second\n")
-    transfer("sync", "job", "--reload", "people")
+    [remedy] = re.findall("transfer (sync.*)", transfer("sync", "job", expect=3).err)
+    transfer(*shlex.split(remedy))
     assert duck.run(query) == salted("second", sqlite)
     secret.unlink()
     transfer("status", "job")

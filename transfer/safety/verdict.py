@@ -1,5 +1,6 @@
 """The cheap refusals. Passing them proves nothing yet: the committed rows are proved after."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
@@ -84,8 +85,18 @@ def judge_selection(then: Selection, now: Selection) -> Iterator[Reason]:
         if before.get(key) != after.get(key)
         for line in then_and_now(key, _setting(before.get(key, ())), _setting(after.get(key, ())))
     ]
-    if evidence:
-        yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), PUT_BACK)
+    if not evidence:
+        return
+    remedy = PUT_BACK
+    if replace(then, mappings=now.mappings) == now:
+        sections = then.mappings | now.mappings
+        tables = [t for t in sections if then.mappings.get(t) != now.mappings.get(t)]
+        reloads = " ".join(f"--reload {shlex.quote(table)}" for table in tables)
+        remedy = (
+            "Put the settings back as they were, or:\n"
+            f"To load just those tables again:  transfer sync {{job}} {reloads}"
+        )
+    yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), remedy)
 
 
 def _flat(selection: Selection, masks: set[tuple[str, str]]) -> dict[str, object]:
