@@ -1,12 +1,17 @@
-"""Other clients' open transactions, which InnoDB shows to an account with PROCESS."""
+"""What other clients have under way, which the server shows to an account with PROCESS."""
 
+from collections.abc import Sequence
+from contextlib import closing
 from time import sleep
 from typing import NamedTuple
 from uuid import uuid4
 
-from transfer.engines.mysql.connection import Connection, Rejected
+from transfer.engines.mysql.catalog import Relation
+from transfer.engines.mysql.connection import Connection, Rejected, qualified
+from transfer.errors import Hidden, ViewLost
 
-_NO_PRIVILEGE = 1227
+NO_PRIVILEGE = 1227
+_NOWAIT = 3572
 _TRIES, _CACHE_SECONDS = 10, 0.11
 _OPEN = """
     SELECT '{mark}', t.trx_mysql_thread_id = CONNECTION_ID(), LOCATE('{mark}', t.trx_query),
@@ -14,6 +19,15 @@ _OPEN = """
            IFNULL(p.db = DATABASE(), TRUE)
     FROM information_schema.innodb_trx t
     LEFT JOIN information_schema.processlist p ON p.id = t.trx_mysql_thread_id"""
+_EARLIEST = """
+    SELECT CONCAT(utc), CONCAT(CONVERT_TZ(utc, '+00:00', @@global.time_zone)) FROM (
+        SELECT NOW(6) - INTERVAL IFNULL(MAX(time) + 1, 0) SECOND AS utc
+        FROM information_schema.processlist
+        WHERE info IS NOT NULL AND time >= 0 AND id <> CONNECTION_ID()) t"""
+_CLUSTER = """
+    SHOW GLOBAL VARIABLES WHERE variable_name IN
+    ('innodb_read_only', 'super_read_only', 'group_replication_single_primary_mode',
+     'group_replication_group_name')"""
 
 
 class Open(NamedTuple):
@@ -29,17 +43,110 @@ class Open(NamedTuple):
         return f"{who} has uncommitted writes, begun at {self.started}"
 
 
-def transactions(connection: Connection) -> list[Open] | None:
-    """None if the server will not tell. The connection must be in a transaction."""
+class Clock(NamedTuple):
+    utc: str
+    local: str
+
+
+def clock(connection: Connection) -> Clock:
+    """Now, or when the oldest running statement began.
+
+    That is the time which NOW() gives it, though InnoDB lists it only once it touches a table.
+    """
+    return Clock(*connection.execute(_EARLIEST)[0])
+
+
+def started(connection: Connection) -> frozenset[str]:
+    """When each open transaction began.
+
+    Nothing else lasts as long as it does: it gets an ID only when it first writes, and XA PREPARE
+    can part it from its connection.
+    """
+    return frozenset(str(each.started) for each in _transactions(connection))
+
+
+def writers(connection: Connection, relations: Sequence[Relation]) -> list[str]:
+    writing = [each for each in _transactions(connection) if each.rows]
+    if nearby := [str(each) for each in writing if each.nearby]:
+        return nearby
+    # A session that uses another database can still name these tables, or fire a trigger that does.
+    if writing and _has_locked_rows(connection, relations):
+        return list(map(str, writing))
+    return []
+
+
+def _transactions(connection: Connection) -> list[Open]:
+    """The connection must be in a transaction."""
+    if is_replica(connection):
+        raise Hidden(
+            "The source is a replica, which cannot show the transactions open on its primary.",
+            "Use the primary. Or stop the primary's writers, let the replica apply all that they"
+            " wrote, and run this on the replica:  STOP REPLICA;",
+        )
+    nodes = connection.execute("SHOW GLOBAL STATUS LIKE 'wsrep_cluster_size'")
+    if any(int(count) > 1 for _, count in nodes):
+        raise Hidden(
+            "The source is a Galera node, which cannot show the transactions open on the others.",
+            "It can once it is the only node that is running.",
+        )
     for _ in range(_TRIES):
         try:
             found = connection.execute(_OPEN.format(mark=uuid4().hex))
         except Rejected as error:
-            if error.code != _NO_PRIVILEGE:
+            if error.code != NO_PRIVILEGE:
                 raise
-            return None
+            raise Hidden(
+                f"In the source, {connection.account} may not see open transactions.",
+                f"Run:  GRANT PROCESS ON *.* TO {connection.account};",
+            ) from None
         # The list is kept until nobody has read it for a while. A new one shows this very query.
         if any(own and fresh for _, own, fresh, *_ in found):
             return [Open(*rest) for _, own, _, *rest in found if not own]
         sleep(_CACHE_SECONDS)
-    return None
+    raise Hidden(
+        "The source's list of open transactions is stale: another client reads it without pause.",
+        "Stop whatever reads information_schema.innodb_trx over ten times a second.",
+    )
+
+
+def is_replica(connection: Connection) -> bool:
+    """On MySQL, an account without PROCESS is told no."""
+    settings = dict(connection.execute(_CLUSTER))
+    # An Aurora reader shares its writer's storage, and has no replication threads.
+    if settings["innodb_read_only"] == "ON":
+        return True
+    if connection.mariadb:
+        status = connection.execute("SHOW GLOBAL STATUS LIKE 'Slaves_running'")
+        return any(int(count) for _, count in status)
+    # Every member of a group has such threads, even the only one that takes writes.
+    if (
+        settings.get("group_replication_group_name")
+        and settings["group_replication_single_primary_mode"] == "ON"
+    ):
+        return bool(settings["super_read_only"] == "ON")
+    threads = "SELECT 1 FROM information_schema.processlist WHERE user = 'system user'"
+    return bool(connection.execute(threads))
+
+
+def _has_locked_rows(beside: Connection, relations: Sequence[Relation]) -> bool:
+    """An uncommitted write holds its row's lock, which a scan that locks each row in passing meets."""
+    if any(each.table.name.is_view or each.engine == "ROCKSDB" for each in relations):
+        return True
+    share = "LOCK IN SHARE MODE" if beside.mariadb else "FOR SHARE"
+    with closing(Connection(beside.server)) as connection:
+        # At this level, the lock on a row that fails the condition is let go at once.
+        connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        for name in (each.table.name for each in relations if each.transactional):
+            try:
+                connection.execute(
+                    f"SELECT 1 FROM {qualified(name)} USE INDEX () WHERE RAND() < 0 {share} NOWAIT"
+                )
+            except Rejected as error:
+                if error.code != _NOWAIT:
+                    raise
+                return True
+            except ViewLost:
+                # MariaDB calls it a timeout. If it was the connection that broke, this raises too.
+                connection.execute("SELECT 1")
+                return True
+    return False

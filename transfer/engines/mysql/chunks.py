@@ -1,6 +1,7 @@
 """Cutting a table along its primary key. Only the server ever compares a bound."""
 
 from transfer.engines.mysql import reading, types
+from transfer.engines.mysql.activity import Clock
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.connection import Connection, literal, qualified, quote
 from transfer.engines.mysql.types import Spelling
@@ -13,11 +14,19 @@ _STRINGS = ("char", "varchar", "binary", "varbinary")
 _ORDERED = (*_NUMBERS, *_STRINGS, "date", "datetime", "timestamp", "time", "uuid", "inet4", "inet6")
 
 
-def has_usable_key(relation: Relation) -> bool:
+def has_usable_key(connection: Connection, relation: Relation) -> bool:
     declared = [relation.table.column(part).declared for part in relation.table.key]
+    if connection.mariadb and any(map(_is_unpadded_char, declared)):
+        return False
     return relation.ordered and all(
         Spelling.of(each).name in _ORDERED and each != types.SHORT_YEAR for each in declared
     )
+
+
+def _is_unpadded_char(declared: str) -> bool:
+    """MariaDB's index pads it all the same, so "a\\t" lies before "a" there but compares after it."""
+    # The one collation that `declared` leaves out does not pad either.
+    return declared.startswith("char(") and ("nopad" in declared or "COLLATE" not in declared)
 
 
 def rows(table: Table, span: Span, *conditions: str) -> str:
@@ -54,9 +63,16 @@ def _literal(column: Column, text: str) -> str:
     return text if is_number else literal(text)
 
 
-def highest(connection: Connection, table: Table, column: Column) -> str | None:
+def highest(connection: Connection, table: Table, column: Column, clock: Clock) -> str | None:
     name = quote(column.name)
-    query = f"SELECT {_printed(column)} FROM (SELECT MAX({name}) AS {name} {rows(table, Span())}) t"
+    latest = {
+        "timestamp": literal(clock.utc),
+        "datetime": literal(clock.local),
+        "date": literal(clock.local[:10]),
+        "year": clock.local[:4],
+    }.get(Spelling.of(column.declared).name)
+    past = rows(table, Span(), f"{name} <= {latest}" if latest else "TRUE")
+    query = f"SELECT {_printed(column)} FROM (SELECT MAX({name}) AS {name} {past}) t"
     found: str | None = connection.execute(query)[0][0]
     return found
 

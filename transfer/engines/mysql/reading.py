@@ -7,7 +7,8 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import values
+from transfer.engines import undecodable, values
+from transfer.engines.mysql import charsets
 from transfer.engines.mysql.connection import Connection, quote
 from transfer.engines.mysql.types import DAY, SHORT_YEAR, Spelling
 from transfer.model.tables import Column, Table
@@ -16,7 +17,6 @@ from transfer.model.types import DataType, Kind
 Texts = Generator[list[pa.Array], None, None]
 """Blocks of rows as the server printed them: one binary array for each column."""
 
-_ALL_UNICODE = ("utf8", "utf8mb3", "utf8mb4", "latin1")
 _TIME = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<fraction>\d*)$"
 
 
@@ -30,16 +30,9 @@ def expression(column: Column, prefix: str = "") -> str:
         return f"YEAR({name})"
     if parts.name in ("bit", "year") or column.declared.endswith(" zerofill"):
         return f"{name} + 0"
-    if parts.charset not in _ALL_UNICODE:
-        return as_utf8(name, parts.charset)
+    if parts.charset not in charsets.ALWAYS_CONVERTED:
+        return charsets.as_utf8(name, parts.charset)
     return name
-
-
-def as_utf8(string: str, charset: str) -> str:
-    """A byte with no Unicode character would arrive as "?". It is sent as invalid UTF-8 instead."""
-    text = f"CONVERT({string} USING utf8mb4)"
-    same = f"CAST(CONVERT({text} USING {charset}) AS BINARY) <=> CAST({string} AS BINARY)"
-    return f"IF({same}, CAST({text} AS BINARY), x'ff')"
 
 
 def fetch(connection: Connection, table: Table, rows: str, drain: bool) -> Texts:
@@ -62,8 +55,6 @@ def to_batch(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
         column, text = unreadable[0]
         row = _first_unreadable(text, column.type)
         why = f"{text[row].as_py().decode(errors='replace')[:40]} is not a valid {column.type.kind}"
-        if values.arrow_type(column.type) == pa.string():
-            why = "its text has bytes that stand for no Unicode character"
         raise values.bad_value(table, arrays, column, row, why)
     return pa.RecordBatch.from_arrays(arrays, schema=values.arrow_schema(table))
 
@@ -82,8 +73,10 @@ def _first_unreadable(text: pa.Array, wanted: DataType) -> int:
 
 def _parse(raw: pa.Array, wanted: DataType) -> pa.Array:
     arrow = values.arrow_type(wanted)
-    if arrow in (pa.binary(), pa.string()):
-        return raw.cast(arrow)
+    if arrow == pa.binary():
+        return raw
+    if arrow == pa.string():
+        return undecodable.as_text(raw)
     text = raw.view(pa.string())
     match wanted.kind:
         case Kind.FLOAT:

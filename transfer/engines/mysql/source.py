@@ -21,6 +21,7 @@ from transfer.engines.mysql.connection import (
     qualified,
     quote,
 )
+from transfer.engines.mysql.identifiers import identifiers
 from transfer.engines.mysql.spool import Spool
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
@@ -39,8 +40,10 @@ _TRUSTED_ESTIMATE = 500_000
 class MysqlSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._server, self._first = Server(endpoint, options), True
+        self._logged = False
 
     def feed(self, job: str, run: str) -> BinlogFeed:
+        self._logged = True
         return BinlogFeed(self._server)
 
     def open_view(self, choose: Choose, locking: Locking) -> "MysqlView":
@@ -53,12 +56,15 @@ class MysqlSource:
                 try:
                     _check_access(connection, relations)
                     moment = _hold(connection, relations, locking)
-                    # The snapshot comes before its locks, so DDL could have slipped in between.
+                    # DDL could have slipped in before the locks.
                     if relations == _chosen(connection, choose):
                         # Too slow for the view of every round.
                         if self._first:
                             moment, self._first = catalog.with_gtids(connection, moment), False
-                        view = MysqlView(connection, relations, moment)
+                        names = [relation.table.name for relation in relations]
+                        # The log shows a rename by itself.
+                        ids = {} if self._logged else identifiers(connection, names)
+                        view = MysqlView(connection, relations, moment, ids)
                         on_error.pop_all()
                         return view
                 except Rejected as error:
@@ -114,11 +120,24 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
             "Use --locking update-lock, which makes writers wait while rows are read,"
             " or leave such tables out with --exclude.",
         )
-    moment = catalog.moment(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
-    for name in names:
-        # Reading a table holds off DDL on it until the transaction ends.
-        connection.execute(f"SELECT 1 FROM {qualified(name)} LIMIT 1")
+    if connection.mariadb:
+        # Only this statement gives the snapshot's place in the log. A rename before the locks shows
+        # in the table's `created`.
+        moment = catalog.moment(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+    else:
+        # MySQL shows no trace of a rename, so there the locks come first, and the first row that is
+        # read begins the snapshot.
+        connection.execute("START TRANSACTION READ ONLY")
+        _touch(connection, names, rows=0)
+        moment = catalog.moment(connection)
+    _touch(connection, names, rows=1)
     return moment
+
+
+def _touch(connection: Connection, names: list[TableName], rows: int) -> None:
+    """Reading a table holds off DDL on it until the transaction ends."""
+    for name in names:
+        connection.execute(f"SELECT 1 FROM {qualified(name)} LIMIT {rows}")
 
 
 def _lock(connection: Connection, names: list[TableName]) -> None:
@@ -137,13 +156,22 @@ def _lock(connection: Connection, names: list[TableName]) -> None:
 
 
 class MysqlView:
-    def __init__(self, connection: Connection, relations: list[Relation], moment: Moment) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        relations: list[Relation],
+        moment: Moment,
+        ids: dict[TableName, str],
+    ) -> None:
         self._connection, self.place, self.moment = connection, connection.place, moment
         self.relations = {relation.table.name: relation for relation in relations}
         self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
         self._reader = OneReader(self._read)
+        self._clock: activity.Clock | None = None
         # No update times: the server caches them, and forgets them when it closes a table.
-        tables = tuple(TableEvidence.of(r.table) for r in relations)
+        tables = tuple(
+            TableEvidence.of(r.table, identifier=ids.get(r.table.name, "")) for r in relations
+        )
         identity = catalog.identity(connection)
         others = structure.other_objects(connection, self.relations)
         self.evidence = SourceEvidence(
@@ -158,12 +186,13 @@ class MysqlView:
     def describe(self, name: TableName) -> tuple[Table, Size]:
         relation = self.relations[name]
         table, size = relation.table, relation.estimate
-        if size.rows < _TRUSTED_ESTIMATE or not chunks.has_usable_key(relation):
+        if size.rows < _TRUSTED_ESTIMATE or not chunks.has_usable_key(self._connection, relation):
             [(rows,)] = self._connection.execute(f"SELECT COUNT(*) {chunks.rows(table, Span())}")
             size = Size(rows, size.bytes)
         if size.rows < _TRUSTED_ESTIMATE:
             table = self._with_odd_enums(table)
-        return generated.portable(table), size
+        search = size.rows < _TRUSTED_ESTIMATE
+        return generated.assessed(self._connection, table, search=search), size
 
     def _with_odd_enums(self, table: Table) -> Table:
         """No strict session can write an enum's error value, but a varchar holds it as ''."""
@@ -184,7 +213,7 @@ class MysqlView:
         return Structure() if name.is_view else structure.structure(self._connection, table)
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        if table.key and chunks.has_usable_key(self.relations[table.name]):
+        if table.key and chunks.has_usable_key(self._connection, self.relations[table.name]):
             return chunks.by_key(self._connection, table, size.rows, chunk_rows)
         return chunks.by_position(size.rows, chunk_rows)
 
@@ -215,27 +244,30 @@ class MysqlView:
         return False
 
     def among(self, table: Table, keys: Keys) -> str:
-        return logged_keys.among(replace(self.relations[table.name].table, key=table.key), keys)
+        own = replace(self.relations[table.name].table, key=table.key)
+        return logged_keys.among(self._connection, own, keys)
 
     def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
         return logged_keys.typed(self._connection, table, keys)
 
     def highest(self, table: Table, column: str) -> str | None:
         own = self.relations[table.name].table
-        return chunks.highest(self._connection, own, own.column(column))
+        return chunks.highest(self._connection, own, own.column(column), self._read_clock())
+
+    def _read_clock(self) -> activity.Clock:
+        self._clock = self._clock or activity.clock(self._connection)
+        return self._clock
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
         return chunks.from_mark(self.relations[table.name].table.column(column), mark)
 
-    def open_transactions(self) -> frozenset[str] | None:
-        found = activity.transactions(self._connection)
-        # Not by InnoDB's ID, which a transaction gets only when it first writes.
-        return None if found is None else frozenset(f"{t.connection} {t.started}" for t in found)
+    def open_transactions(self) -> frozenset[str]:
+        # The clock is read first, so that a statement that becomes a transaction is in one of them.
+        self._read_clock()
+        return activity.started(self._connection)
 
     def writers(self) -> list[str]:
-        return [
-            str(t) for t in activity.transactions(self._connection) or () if t.rows and t.nearby
-        ]
+        return activity.writers(self._connection, list(self.relations.values()))
 
     def alive(self) -> bool:
         try:

@@ -4,6 +4,7 @@ A string is carried as the hexadecimal of its own bytes, and an enum as its numb
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -12,7 +13,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from transfer.engines.changes import Keys
-from transfer.engines.mysql import reading, structure, types
+from transfer.engines.mysql import charsets, definition, reading, types
 from transfer.engines.mysql.binlog import rows
 from transfer.engines.mysql.connection import Connection, literal, quote
 from transfer.engines.mysql.types import Spelling
@@ -48,8 +49,8 @@ def decoder(column: Column) -> tuple[int, Decoder] | None:
         return rows.STRING, lambda raw: raw.ljust(size, b"\0").hex()
     if stored := (_BYTES | _TEXTS).get(name):
         return stored, bytes.hex
-    # The catalog prints "?" for a character of a label that it cannot hold.
-    if name == "enum" and "?" not in column.declared:
+    # The catalog prints "?" for a character of a label that it cannot hold, or else its bytes.
+    if name == "enum" and "?" not in column.declared and not re.search("[(,]x'", column.declared):
         return rows.ENUM, lambda raw: str(int.from_bytes(raw, "little"))
     others: dict[str, tuple[int, Decoder]] = {
         "decimal": (rows.DECIMAL, partial(_decimal, parts.numbers)),
@@ -107,26 +108,51 @@ def _time(places: int, raw: bytes) -> str:
     return f"{'-' * (signed < 0)}{_clock(int.from_bytes(size[:3]))}{_fraction(places, size[3:])}"
 
 
-def among(table: Table, keys: Keys) -> str:
+def among(connection: Connection, table: Table, keys: Keys) -> str:
     """The first test can use the index. The second tells "a" from "A" and from "a "."""
-    indexed, exact = {}, {}
-    for name, array in zip(table.key, keys.columns, strict=True):
-        parts, texts = Spelling.of(table.column(name).declared), array.to_pylist()
-        if parts.name in _TEXTS:
-            indexed[quote(name)] = [f"_{parts.charset} x'{text}'" for text in texts]
-            exact[f"CAST({quote(name)} AS BINARY)"] = [f"x'{text}'" for text in texts]
-            continue
-        if parts.name in _BYTES:
-            texts = [f"x'{text}'" for text in texts]
-        elif parts.name not in _NUMBERS:
-            texts = list(map(literal, texts))
-        indexed[quote(name)] = exact[quote(name)] = texts
-    tests = [indexed] if exact.keys() == indexed.keys() else [indexed, exact]
-    return f"({' AND '.join(map(_is_in, tests))})"
+    enums, indexed, exact = {}, {}, {}
+    for column, array in zip(map(table.column, table.key), keys.columns, strict=True):
+        name, parts, texts = quote(column.name), Spelling.of(column.declared), array.to_pylist()
+        if parts.name == "enum" and len(table.key) > 1:
+            enums[name] = texts
+        elif parts.name not in _TEXTS:
+            indexed[name] = exact[name] = _literals(parts, texts)
+        elif converted := _if_ambiguous(connection, column, array):
+            # A target cannot tell the spellings apart, so the rows of all of them are read again.
+            exact[charsets.as_utf8(name, parts.charset)] = [f"x'{t.hex()}'" for t in converted]
+        else:
+            indexed[name] = [f"_{parts.charset} x'{text}'" for text in texts]
+            exact[f"CAST({name} AS BINARY)"] = [f"x'{text}'" for text in texts]
+    lists = [exact] if exact.keys() == indexed.keys() else [indexed, exact]
+    # In a list of rows MySQL would compare an enum's label with the number, so each is tested apart.
+    groups = defaultdict(list)
+    for row in range(len(keys)):
+        groups[tuple(f"{name} = {numbers[row]}" for name, numbers in enums.items())].append(row)
+    tests = (
+        " AND ".join([*labels, *(_is_in(columns, members) for columns in lists if columns)])
+        for labels, members in groups.items()
+    )
+    return f"({' OR '.join(tests)})"
 
 
-def _is_in(columns: dict[str, list[str]]) -> str:
-    members = map(",".join, zip(*columns.values(), strict=True))
+def _literals(parts: Spelling, texts: list[str]) -> list[str]:
+    if parts.name in _BYTES:
+        return [f"x'{text}'" for text in texts]
+    return texts if parts.name in _NUMBERS else list(map(literal, texts))
+
+
+def _if_ambiguous(connection: Connection, column: Column, keys: pa.Array) -> list[bytes] | None:
+    """The keys as UTF-8, if one has a character that its character set can spell in several ways."""
+    if ambiguous := charsets.ambiguous(connection, Spelling.of(column.declared).charset):
+        converted: list[bytes] = _printed(connection, column, keys).to_pylist()
+        if not ambiguous.isdisjoint(b"".join(converted).decode(errors="replace")):
+            return converted
+    return None
+
+
+def _is_in(columns: dict[str, list[str]], wanted: list[int]) -> str:
+    picked = ([values[row] for row in wanted] for values in columns.values())
+    members = map(",".join, zip(*picked, strict=True))
     listed = ",".join(members) if len(columns) == 1 else f"({'),('.join(members)})"
     return f"({', '.join(columns)}) IN ({listed})"
 
@@ -150,7 +176,7 @@ def _printed(connection: Connection, column: Column, keys: pa.Array) -> pa.Array
     """As the server would send it to a reader."""
     parts = Spelling.of(column.declared)
     if parts.name == "enum":
-        labels = ["", *map(structure.unquoted, re.findall(structure.STRING, column.declared))]
+        labels = ["", *map(definition.unquoted, re.findall(definition.STRING, column.declared))]
         return pa.array(labels, pa.binary()).take(keys.cast(pa.int32()))
     if parts.name not in _BYTES and parts.name not in _TEXTS:
         return keys.cast(pa.binary())
@@ -163,6 +189,6 @@ def _printed(connection: Connection, column: Column, keys: pa.Array) -> pa.Array
         strings = (
             f"_{parts.charset} x'{text}'" for text in texts[start : start + _COLUMNS_AT_ONCE]
         )
-        asked = ", ".join(f"{reading.as_utf8(string, parts.charset)} AS k" for string in strings)
+        asked = ", ".join(f"{charsets.as_utf8(string, parts.charset)} AS k" for string in strings)
         converted += connection.execute(f"SELECT {asked}")[0]
     return pa.array(converted, pa.binary())

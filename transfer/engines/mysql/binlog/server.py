@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
+from transfer.engines.mysql import activity
 from transfer.engines.mysql.binlog.scan import xid
 from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, Stream
 from transfer.engines.mysql.connection import Connection, Rejected
@@ -115,7 +116,12 @@ def unmet(connection: Connection) -> Iterator[Failed]:
 
 def _replicates(connection: Connection) -> bool:
     if connection.mariadb:
-        status = connection.execute("SHOW GLOBAL STATUS LIKE 'Slaves_running'")
-        return any(int(count) for _, count in status)
-    threads = "SELECT 1 FROM information_schema.processlist WHERE user = 'system user'"
-    return bool(connection.execute(threads))
+        return activity.is_replica(connection)
+    # This needs only the grant that following does. Where that is missing, it is asked for too.
+    word = "REPLICA" if connection.version >= (8, 0, 22) else "SLAVE"
+    try:
+        return bool(connection.execute(f"SHOW {word} STATUS"))
+    except Rejected as error:
+        if error.code not in _NO_PRIVILEGE:
+            raise
+        return False
