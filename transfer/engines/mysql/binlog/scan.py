@@ -9,7 +9,7 @@ from transfer.engines.changes import Changes, Key
 from transfer.engines.mysql.binlog import stream
 from transfer.engines.mysql.binlog.position import EVERY_TABLE, Owed
 from transfer.engines.mysql.binlog.rows import FORMS, Form, Unnamed
-from transfer.engines.mysql.binlog.statements import Reach, Statement
+from transfer.engines.mysql.binlog.statements import SYSTEM_DATABASE, Reach, Statement
 from transfer.engines.mysql.binlog.stream import Event
 from transfer.engines.mysql.binlog.watch import Mapped, Watch
 from transfer.model.tables import TableName
@@ -20,6 +20,8 @@ _INERT = frozenset({3, 16, 5, 9, 11, 13, 14, 17, 28, 29, 160, 35, 36, 37, 161, 1
 _MALFORMED = (LookupError, ValueError, OSError, StopIteration, struct.error, zlib.error)
 _XA = re.compile(r"xa (start|commit|rollback) (x'\w*',x'\w*',-?\d+)")
 _XID = struct.Struct("<19x?iII")
+_AS_STATEMENT = "a write was logged as a statement, and not as rows"
+_THROUGH_MERGE = "it may have been written to through a MERGE table"
 
 
 def xid(format_id: int, first: int, second: int, data: bytes) -> str:
@@ -36,11 +38,16 @@ class Scan:
         self.saw_ddl = False
         self._maps: dict[bytes, Mapped | None] = {}
         self._counted: tuple[int, str] | None = None
+        self._visible = False
         self._xa: Owed | None = None
 
     def begin(self, counted: tuple[int, str] | None, is_xa: bool = False) -> None:
-        """`counted` is how to report the transaction, if it turns out to change the tables."""
+        """`counted` is how to report the transaction, if it turns out to change the tables.
+
+        It is given only for one that the view surely sees.
+        """
         self._counted, self._xa = counted, Owed() if is_xa else None
+        self._visible = counted is not None
         self._maps.clear()
 
     def take(self, kind: int, event: bytes) -> None:
@@ -86,9 +93,13 @@ class Scan:
                     for slot in mapped.referenced
                 )
                 if ours and by_key:
-                    self._add(ours, mapped.keys(images + [new for _, new in moved]))
+                    keys = mapped.keys(images + [new for _, new in moved])
+                    sure = self._visible and self._xa is None and not mapped.versioned
+                    gone = len(moved) if form.adds else len(images)
+                    self._add(ours, keys, gone if sure else None)
             except Unnamed as error:
                 unnamed = str(error)
+        self._compare(mapped.members, _THROUGH_MERGE)
         if ours and (unnamed or not by_key):
             self._compare([ours], unnamed or "")
         deletes = form.removes and (mapped.versioned or not form.adds)
@@ -98,10 +109,16 @@ class Scan:
     def _statement(self, statement: Statement) -> None:
         if xa := _XA.match(statement.text):
             self._decide(xa[1], xa[2])
-        elif (reach := statement.reach) is Reach.ANYTHING:
+        elif (reach := statement.reach) is Reach.SYSTEM:
+            names = self._watch.cascades.names
+            if any(name.schema.lower() == SYSTEM_DATABASE for name in names):
+                self.compare_all(_AS_STATEMENT)
+        elif reach is Reach.ANYTHING:
             self.saw_ddl = True
-            self.compare_all("a write was logged as a statement, and not as rows")
+            self.compare_all(_AS_STATEMENT)
         elif reach is not Reach.NOTHING:
+            if statement.mentions("truncate"):
+                self._compare(self._watch.mergeable, _THROUGH_MERGE)
             cascades = self._watch.cascades
             for name in cascades.names:
                 if (
@@ -133,8 +150,8 @@ class Scan:
             elif table and keys:
                 self._add(table, keys)
 
-    def _add(self, table: TableName, keys: list[Key]) -> None:
-        self._changes.add(table, keys)
+    def _add(self, table: TableName, keys: list[Key], gone: int | None = None) -> None:
+        self._changes.add(table, keys, gone)
         if self._xa is None:
             self._count()
         else:

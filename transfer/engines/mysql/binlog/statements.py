@@ -11,9 +11,9 @@ _WORD = re.compile(rf"{_GAP}*+(\w+|\S)", re.DOTALL)
 _WORDS = 12
 _NO_ROWS = re.compile(
     r"(begin|commit|rollback|savepoint|release|grant|revoke|flush|optimize|xa"
-    r"|analyze tables?|set password|set default role"
+    r"|analyze tables?|set password|set default role|alter instance"
     r"|(create|alter|drop|rename) (or replace )?(unique |fulltext |spatial |aggregate )?"
-    r"(user|role|index|view|trigger|procedure|function|event|package|definer|algorithm)) "
+    r"(user|role|index|view|trigger|procedure|function|event|package|definer|algorithm|server)) "
 )
 _TABLES = re.compile(
     r"(truncate|(create|alter|drop|rename|repair) (or replace |online |ignore |temporary )*"
@@ -21,6 +21,22 @@ _TABLES = re.compile(
 )
 _DATABASE = re.compile(r"(create|alter|drop) (or replace )?(database|schema) ")
 _COMPUTES = re.compile(r"(?<![a-z_`])(select\b|values\s*(\(|row\b))")
+_SETTINGS = re.compile(r"\s*set statement (\w+ ?= ?[\w.]+[, ]+)+for\s")
+
+SYSTEM_DATABASE = "mysql"
+_ONE_TABLE = r"(?:`?(?P<database>\w+)`?\.)?`?\w+`?"
+_WRITES = [
+    re.compile(rf"{_GAP}*+{opening}(?P<rest>.*)", re.DOTALL | re.ASCII)
+    for opening in (
+        rf"(?:insert|replace)\s+(?:ignore\s+)?into\s+{_ONE_TABLE}\s*(?:\(|values?\b|set\b)",
+        rf"update\s+{_ONE_TABLE}\s+set\b",
+        rf"delete\s+from\s+{_ONE_TABLE}\s*(?:where\b|$)",
+    )
+]
+# What could lead to a stored function: a query, a comment that hides one, or any other call.
+_INDIRECT = re.compile(r"(?<![a-z_])(select|table)\b|/\*|#|--")
+_CALL = re.compile(r"((?:\.\s*)?[^\s(),=+*/<>-]+)\s*\(")
+_BUILT_IN = {"values", "value", "in", "now", "unix_timestamp", "utc_timestamp", "name_const"}
 
 
 class Reach(Enum):
@@ -28,6 +44,8 @@ class Reach(Enum):
     TABLES = auto()
     """Those that it mentions."""
     DATABASE = auto()
+    SYSTEM = auto()
+    """One table of the server's own, which can have no trigger. Managed services keep theirs there."""
     ANYTHING = auto()
     """Through a trigger, a view or a function, it may have written to any table."""
 
@@ -43,7 +61,11 @@ class Statement:
 
     @property
     def reach(self) -> Reach:
-        opening, at = "", 0
+        settings = _SETTINGS.match(self.text)
+        opening, start = "", settings.end() if settings else 0
+        if self._writes_system_table(start):
+            return Reach.SYSTEM
+        at = start
         for _ in range(_WORDS):
             if not (word := _WORD.match(self.text, at)):
                 break
@@ -54,6 +76,16 @@ class Statement:
             return Reach.DATABASE
         computes = opening.startswith("create") and _COMPUTES.search(self.text)
         return Reach.TABLES if _TABLES.match(opening) and not computes else Reach.ANYTHING
+
+    def _writes_system_table(self, start: int) -> bool:
+        for pattern in _WRITES:
+            if write := pattern.match(self.text, start):
+                return (
+                    (write["database"] or self._database) == SYSTEM_DATABASE
+                    and not _INDIRECT.search(write["rest"])
+                    and _BUILT_IN.issuperset(_CALL.findall(write["rest"]))
+                )
+        return False
 
     def mentions_table(self, database: str, table: str) -> bool:
         return self.mentions(table) and (

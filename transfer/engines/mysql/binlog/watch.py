@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from transfer.engines.changes import Key
-from transfer.engines.mysql import structure
+from transfer.engines.mysql import catalog, structure
 from transfer.engines.mysql.binlog import keys, rows
 from transfer.engines.mysql.binlog.cascades import Cascades
 from transfer.engines.mysql.binlog.rows import Image, Layout, Unnamed
+from transfer.engines.mysql.binlog.stream import counted
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.connection import Connection
 from transfer.model.tables import Table, TableName
@@ -34,6 +35,8 @@ class Mapped:
     decoders: list[keys.Decoder] = field(default_factory=list)
     """The key takes the first slots of an image."""
     referenced: list[int] = field(default_factory=list)
+    members: list[TableName] = field(default_factory=list)
+    """The job's tables of which it may be a MERGE table."""
 
     def keys(self, images: list[Image]) -> list[Key]:
         columns = list(zip(*images, strict=True))[: len(self.decoders)]
@@ -66,9 +69,13 @@ class Watch:
             if each.engine not in _LOGGED_ENGINES
         }
         """Tables whose rows can change with no event that names them, and what kind each is."""
-        if any(each.engine == "MyISAM" for each in whole):
+        self.mergeable = [each.table.name for each in whole if each.engine == "MyISAM"]
+        self._connection = connection
+        self._merges: set[TableName] = set()
+        if self.mergeable:
             # A write through a MERGE table is logged under that table's name alone.
             for member, merge in structure.merged(connection):
+                self._merges.add(merge)
                 for name in self.ours([self._fold(member)]):
                     self.unlogged[name] = f"part of the MERGE table {merge}"
         self._maps: dict[bytes, Mapped | None] = {}
@@ -92,7 +99,8 @@ class Watch:
         schema, label, at = rows.mapped_name(event)
         name, cascades = self._fold(TableName(schema, label)), self.cascades
         if name not in cascades.names:
-            return None
+            members = self._possible_members(TableName(schema, label), counted(event, at)[0])
+            return Mapped(label, None, [], [], False, members=members) if members else None
         table, referenced = self.tables.get(name), cascades.referenced(name)
         mapped = Mapped(
             label,
@@ -108,6 +116,14 @@ class Watch:
         except Unnamed as error:
             mapped.unnamed = mapped.unnamed or str(error)
         return mapped
+
+    def _possible_members(self, name: TableName, columns: int) -> list[TableName]:
+        """A table that is hidden from the account, or has been dropped, may be of any engine."""
+        alike = [t for t in self.mergeable if len(self.tables[self._fold(t)].columns) == columns]
+        if not alike or name in self._merges:
+            return []
+        found = catalog.relations(self._connection, name.schema, name.name)
+        return [] if found and str(found[0].engine).lower() != "mrg_myisam" else alike
 
     def _lay_out(
         self,
