@@ -237,6 +237,7 @@ class Mariadb(Database):
         with server.connect() as admin:
             admin.query(f"CREATE DATABASE {self.name} CHARACTER SET utf8mb4")
             self.is_mariadb = "MariaDB" in admin.get_server_info()
+        self.exact_collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
 
     def connect(self, **options):
         return self.server.connect(self.name, **options)
@@ -270,7 +271,7 @@ class Mariadb(Database):
     def reader(self, capture=None):
         """The URL of a login with just what the docs ask for, to copy or to follow in that way."""
         grants = [f"SELECT ON {self.name}.*"]
-        if capture == "watermark":
+        if capture:
             grants.append("PROCESS ON *.*")
         if capture == "log":
             grants.append(self.log_grant)

@@ -8,7 +8,7 @@ from threading import Event
 
 import pymysql
 
-from tests.engines.mariadb import Mariadb
+from tests.engines.mariadb import Mariadb, numbers
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
 
@@ -62,7 +62,7 @@ def test_the_balances_agree_at_every_moment_and_the_end_is_exact(transfer, own_m
     for table, size in SIZES.items():
         source.run(
             f"CREATE TABLE {table} (id int PRIMARY KEY, balance int)",
-            f"INSERT INTO {table} SELECT seq, 0 FROM seq_1_to_{size}",
+            f"INSERT INTO {table} SELECT seq, 0 FROM {numbers(size)}",
         )
     samples = []
 

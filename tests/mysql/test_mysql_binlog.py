@@ -1,4 +1,4 @@
-"""Which tables the feed names, and in which round, against a real MariaDB."""
+"""Which tables the feed names, and in which round, against a real server."""
 
 from contextlib import closing
 
@@ -19,13 +19,16 @@ def test_statements_name_the_tables_that_they_may_have_changed(mariadb, other_ma
     )
     feed, every = following(mariadb), set(mariadb.tables())
     assert {name.name for name in feed.survey().notes} == {"keyless", "floats"}
+    replace_b = ["DROP TABLE b", "CREATE TABLE b LIKE c"]
+    if mariadb.is_mariadb:
+        replace_b = ["CREATE OR REPLACE TABLE b LIKE c"]
     for database, statements, expected in [
         (mariadb, ["/* a */ truncate b"], {"a", "b"}),
         (mariadb, ["/*!50000TRUNCATE*/ `é`", "TRUNCATE `x``y`"], {"é", "x`y"}),
         (mariadb, ["RENAME TABLE a TO z, c TO a, z TO c"], {"a", "c"}),
         (mariadb, ["ALTER TABLE c DROP v, ADD v1a int"], {"c"}),
         (mariadb, ["TRUNCATE /*!50000b*/"], {"b"}),
-        (mariadb, ["CREATE OR REPLACE TABLE b LIKE c"], {"b", "c"}),
+        (mariadb, replace_b, {"b", "c"}),
         (
             mariadb,
             ["ANALYZE TABLE a", "CREATE INDEX i ON a (v)", "CREATE TABLE ab (n int)"],
@@ -73,21 +76,23 @@ def test_cascades_name_the_tables_they_reach_and_no_others(mariadb, other_mariad
         mariadb.run(*statements)
         assert set(feed.round().compared) == expected, statements
 
+    account, url = mariadb.user(f"SELECT ON {mariadb.name}.*", mariadb.log_grant)
+    limited = following(mariadb, url)
+    [unmet] = limited.survey().unmet
+    assert f"GRANT SELECT ON `{other_mariadb.name}`.`top` TO {account};" in unmet.remedy
+    assert set(limited.round().compared) == {"coded"}
+
+
+@pytest.mark.older_only
+def test_a_delete_that_is_logged_as_an_update_still_cascades(mariadb, following):
     mariadb.run(
         "CREATE TABLE kept (id int PRIMARY KEY) WITH SYSTEM VERSIONING",
         "CREATE TABLE under (id int PRIMARY KEY REFERENCES kept (id) ON DELETE CASCADE)",
         "INSERT INTO kept VALUES (1)",
     )
-    feed.round()
+    feed = following(mariadb)
     mariadb.run("DELETE FROM kept")
     assert set(feed.round().compared) == {"under"}
-
-    grants = f"SELECT ON {mariadb.name}.*", "REPLICATION SLAVE, BINLOG MONITOR ON *.*"
-    account, url = mariadb.user(*grants)
-    limited = following(mariadb, url)
-    [unmet] = limited.survey().unmet
-    assert f"GRANT SELECT ON `{other_mariadb.name}`.`top` TO {account};" in unmet.remedy
-    assert set(limited.round().compared) == {"coded"}
 
 
 def test_xa_rows_are_named_when_they_commit_in_a_later_round(mariadb, following):
@@ -115,9 +120,10 @@ def test_xa_rows_are_named_when_they_commit_in_a_later_round(mariadb, following)
             kept.query("XA COMMIT x'ff00', 'b', 7")
         named = feed.round()
         assert (named.found, set(named.compared)) == ({"t": keys(1)}, {"keyless"})
-        # Once more, in case that view came between the commit's logging and its taking effect.
-        assert feed.feed.stirred()
-        assert feed.round().found == {"t": keys(1)}
+        if mariadb.is_mariadb:
+            # Once more, in case that view came between the commit's logging and its taking effect.
+            assert feed.feed.stirred()
+            assert feed.round().found == {"t": keys(1)}
         assert feed.round().deleted == {}
         early.query("XA COMMIT 'early'")
     assert set(feed.round().compared) == {"t", "keyless"}
@@ -162,22 +168,20 @@ def test_tables_without_snapshots_are_followed_under_update_lock(mariadb, other_
     assert (named.found, set(named.compared)) == ({"t": keys(1)}, {"volatile", "member"})
 
 
-@pytest.mark.parametrize("granted", [True, False])
-def test_open_transactions_and_writers_are_seen_with_the_privilege(mariadb, following, granted):
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY)")
-    grants = f"SELECT ON {mariadb.name}.*", "REPLICATION SLAVE, BINLOG MONITOR ON *.*"
-    feed = following(mariadb, mariadb.user(*grants, *["PROCESS ON *.*"] * granted)[1])
-    with feed.view() as view, mariadb.connect() as other:
-        if not granted:
-            assert (view.open_transactions(), view.writers()) == (None, [])
-            return
-        before = view.open_transactions()
-        other.query("START TRANSACTION WITH CONSISTENT SNAPSHOT")
-        [begun] = view.open_transactions() - before
-        assert view.writers() == []
-        other.query("INSERT INTO t VALUES (1)")
-        assert begun in view.open_transactions()
-        [writer] = view.writers()
-        assert f"connection {other.thread_id()} (root)" in writer
-        other.commit()
-        assert begun not in view.open_transactions()
+def test_a_merge_table_that_the_account_cannot_see_hides_no_write(
+    mariadb, other_mariadb, following
+):
+    mariadb.run(
+        "CREATE TABLE member (id int PRIMARY KEY) ENGINE = MyISAM",
+        "CREATE TABLE wider (id int PRIMARY KEY, v int) ENGINE = MyISAM",
+    )
+    other_mariadb.run(
+        "CREATE TABLE m (id int PRIMARY KEY) ENGINE = MERGE INSERT_METHOD = LAST"
+        f" UNION = ({mariadb.name}.member)"
+    )
+    _, url = mariadb.user(f"SELECT, LOCK TABLES ON {mariadb.name}.*", mariadb.log_grant)
+    feed = following(mariadb, url, locking=Locking.UPDATE_LOCK)
+    other_mariadb.run("INSERT INTO m VALUES (1)")
+    assert set(feed.round().compared) == {"member"}
+    other_mariadb.run("TRUNCATE m")
+    assert "member" in feed.round().compared

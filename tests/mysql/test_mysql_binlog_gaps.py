@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from tests.engines.mariadb import Mariadb, MariadbServer
+from tests.engines.mariadb import Mariadb, mysql_server_class, numbers
 from tests.mysql.following import Following, keys
 from tests.support.servers import wait_for
 from transfer.errors import Failed, Transient
@@ -36,7 +36,8 @@ def own(own_mariadb_server):
 
 def test_purges_crashes_resets_and_restores(own, following):
     server, feed = own.server, following(own)
-    for origin in ("server_id = 9", "gtid_domain_id = 3", "server_id = 5", "server_id = 1"):
+    origins = ["server_id = 9", "gtid_domain_id = 3", "server_id = 5", "server_id = 1"]
+    for origin in origins if own.is_mariadb else ["gtid_next = 'AUTOMATIC:tag'"]:
         own.run(f"SET {origin}", *inserts(1), "DELETE FROM t")
     feed.round()
     feed.feed.close()
@@ -55,14 +56,14 @@ def test_purges_crashes_resets_and_restores(own, following):
     own.run(*inserts(5), "FLUSH BINARY LOGS")
     server.purge()
     assert refusal(feed) == "log-gone"
-    own.run("RESET MASTER")
+    own.run(server.reset_log)
     assert refusal(feed) == "source-replaced"
 
     # The same offsets and GTIDs come round again, with other transactions at them.
     feed.position = None
     own.run(*inserts(6))
     feed.round()
-    own.run("RESET MASTER", *inserts(7, 8))
+    own.run(server.reset_log, *inserts(7, 8))
     assert refusal(feed) == "source-replaced"
 
     server.stop()
@@ -79,7 +80,7 @@ def test_purges_crashes_resets_and_restores(own, following):
     backup.rename(data)
     server.start()
     assert refusal(feed) == "source-replaced"
-    own.run("INSERT INTO t SELECT seq FROM seq_100_to_199")
+    own.run(f"INSERT INTO t SELECT seq + 99 FROM {numbers(100)}")
     assert refusal(feed) == "source-replaced"
 
 
@@ -90,9 +91,9 @@ def test_the_survey_gives_every_setting_and_grant_at_once(own, tmp_path):
             return "\n".join(f"{each.message} {each.remedy}" for each in feed.survey().unmet)
 
     assert unmet(own.url) == ""
-    for part in ("BINLOG MONITOR", "REPLICATION SLAVE"):
+    for part in own.log_grant.removesuffix(" ON *.*").split(", "):
         account, url = own.user(f"SELECT ON {own.name}.*", f"{part} ON *.*")
-        assert f"GRANT REPLICATION SLAVE, BINLOG MONITOR ON *.* TO {account};" in unmet(url)
+        assert f"GRANT {own.log_grant} TO {account};" in unmet(url)
 
     own.server.stop()
     own.server.start("--binlog-format=MIXED", f"--binlog-do-db={own.name}", "--binlog-ignore-db=x")
@@ -108,8 +109,49 @@ def test_the_survey_gives_every_setting_and_grant_at_once(own, tmp_path):
     assert "keeps no binary log" in unmet(own.url)
 
 
+@pytest.mark.newer_only
+def test_the_steps_that_the_survey_gives_turn_gtids_on(own, tmp_path):
+    own.server.stop()
+    own.server.start("--gtid-mode=OFF", "--enforce-gtid-consistency=OFF")
+    feed = Following(own.url, tmp_path)
+    with closing(feed.feed):
+        [unmet] = feed.survey().unmet
+        own.run(*inserts(1), *unmet.remedy.splitlines()[1:])
+        assert feed.survey().unmet == []
+        feed.round()
+        own.run(*inserts(2))
+        assert feed.round().found == {"t": keys(2)}
+
+
+@pytest.mark.newer_only
+def test_a_promoted_mysql_replica_goes_on_by_gtid_or_is_refused(own, following, tmp_path):
+    with closing(mysql_server_class(True)(server_id=2)) as server:
+        feed = following(own)
+        early = feed.position
+        own.run(*inserts(1, 2))
+        replica = server.replicate(own)
+        replica.run("STOP REPLICA", *inserts(4))
+        own.run(*inserts(3))
+        feed.round()
+        on_replica = Following(replica.url, tmp_path)
+        on_replica.position = feed.position
+        assert refusal(on_replica) == "source-replaced", "it never got the third row"
+        on_replica.position = early
+        named = on_replica.round()
+        assert (named.found, named.compared) == ({"t": keys(1, 2, 4)}, {})
+        on_replica.feed.close()
+
+        server.stop()
+        server.start("--log-replica-updates=OFF")
+        limited = Following(replica.reader("log"), tmp_path)
+        with closing(limited.feed):
+            [unmet] = limited.survey().unmet
+        assert "log_slave_updates" in unmet.remedy
+
+
+@pytest.mark.older_only
 def test_a_promoted_replica_is_compared_or_refused(own, following, tmp_path):
-    with closing(MariadbServer(server_id=2)) as server:
+    with closing(mysql_server_class(False)(server_id=2)) as server:
         feed = following(own)
         replica = server.replicate(own)
         on_replica = Following(replica.url, tmp_path)

@@ -2,43 +2,10 @@
 
 import pytest
 
+from tests.engines.mariadb import numbers
 from tests.mysql.following import keys
+from tests.mysql.key_types import as_rows, key_types
 
-KEYS = {
-    "tinyint": "-128, 0, 127",
-    "smallint unsigned": "0, 65535",
-    "mediumint": "-8388608, -1, 8388607",
-    "int(5) zerofill": "7, 4294967295",
-    "bigint": "-9223372036854775808, 9007199254740993",
-    "bigint unsigned": "0, 9223372036854775808, 18446744073709551615",
-    "decimal(5,2)": "-999.99, -0.01, 0, 10.5",
-    "decimal(18,0)": "-999999999999999999, 1000000000",
-    "decimal(9,9)": "-0.000000001, 0.5",
-    "decimal(65,30)": f"-{'9' * 35}.{'0' * 29}1, 1, 1.{'0' * 29}1",
-    "bit(11)": "0, 1025",
-    "bit(64)": "1, 18446744073709551615",
-    "year": "0, 1901, 2155",
-    "date": "'0001-01-01', '9999-12-31'",
-    "datetime": "'1000-01-01 00:00:00', '9999-12-31 23:59:59'",
-    "datetime(3)": "'2022-12-01 05:30:00.001', '2022-12-01 05:30:00.999'",
-    "timestamp(6)": "'1970-01-02 00:00:00.000001', '2038-01-19 03:14:07'",
-    "timestamp": "'2022-01-01 05:30:00'",
-    "time": "'-838:59:59', '00:00:00', '838:59:59'",
-    "time(2)": "'-100:30:00', '-00:00:01.25', '-00:00:00.01', '00:00:01.25'",
-    "time(3)": "'-00:00:01.001', '25:00:00.5'",
-    "time(6)": "'-00:00:00.000001', '-12:34:56.789012'",
-    "enum('p','it''s','2','a\\\\b')": "'other', 1, 2, 3, 4",
-    "char(3)": "'', 'a ', ' b', '😀'",
-    "char(3) COLLATE utf8mb4_nopad_bin": "'', 'a ', 'A', CONCAT('a', CHAR(9))",
-    "char(100)": "REPEAT('é', 100), 'x'",
-    "varchar(300) COLLATE utf8mb4_nopad_bin": "'a', 'A', 'a ', 'it''s\\\\', CONCAT('n', CHAR(0))",
-    "varchar(9) CHARACTER SET latin1 COLLATE latin1_bin": "'é', '€', x'81'",
-    "varchar(9) CHARACTER SET sjis": "'表', 'ソ'",
-    "char(4) CHARACTER SET utf16": "'é', '😀', 'a '",
-    "binary(4)": "x'', x'61', x'0061', x'ff20', x'ffffffff'",
-    "varbinary(4)": "x'', x'00', x'0000', x'ff20'",
-    "uuid": "'6ccd780c-baba-1026-9564-5b8c65602400', 'f47ac10b-58cc-4372-a567-0e02b2c3d479'",
-}
 # Of every size that the key's bytes must be found behind.
 BEFORE = {
     "float": "1.5",
@@ -48,28 +15,28 @@ BEFORE = {
     "json": "'[]'",
     "set('a','b','c','d','e','f','g','h','i')": "''",
     "point": "POINT(1, 2)",
+    "char(0)": "''",
+}
+BEFORE_ON_MARIADB = {
     "inet6": "'::1'",
     "varchar(500) COMPRESSED": "REPEAT('v', 400)",
     "text COMPRESSED": "REPEAT('c', 400)",
-    "char(0)": "''",
 }
+BEFORE_ON_MYSQL = {"vector(2)": "STRING_TO_VECTOR('[1,2]')"}
 
 
 def test_keys_of_every_type_are_named_exactly_as_a_reader_gives_them(mariadb, following):
-    before = "".join(f"c{n} {kind}, " for n, kind in enumerate(BEFORE))
+    others = BEFORE | (BEFORE_ON_MARIADB if mariadb.is_mariadb else BEFORE_ON_MYSQL)
+    before = "".join(f"c{n} {kind}, " for n, kind in enumerate(others))
     changes, removals = ["SET sql_mode = ''"], []
-    for number, (kind, listed) in enumerate(KEYS.items()):
+    for number, (kind, values) in enumerate(key_types(mariadb).items()):
         mariadb.run(
             f"CREATE TABLE t{number} (k {kind} PRIMARY KEY)",
             f"CREATE TABLE u{number} ({before} k {kind}, n int, PRIMARY KEY (k, n))",
         )
-        depth, rows = 0, ""
-        for character in listed:
-            depth += (character == "(") - (character == ")")
-            rows += "),(" if character == "," and not depth else character
-        changes.append(f"INSERT INTO t{number} VALUES ({rows})")
+        changes.append(f"INSERT INTO t{number} VALUES {as_rows(values)}")
         changes.append(
-            f"INSERT INTO u{number} SELECT {', '.join(BEFORE.values())}, k, 1 FROM t{number}"
+            f"INSERT INTO u{number} SELECT {', '.join(others.values())}, k, 1 FROM t{number}"
         )
         removals += [f"DELETE FROM t{number}", f"UPDATE u{number} SET n = 2"]
     feed = following(mariadb)
@@ -108,8 +75,9 @@ def test_a_key_is_never_taken_for_one_that_its_collation_calls_equal(mariadb, fo
     )
     named = feed.round()
     assert (named.deleted["t"], named.found["t"]) == (keys("a", "A", "b"), keys("A"))
-    # Keys that no target can hold are passed over, and none becomes "?".
-    assert named.deleted["u"] == keys("ž")
+    # A key that no target can hold is marked as bad or passed over, and never becomes "?".
+    [bad] = named.deleted["u"] - keys("ž")
+    assert bad.endswith("%FF81',)")
     assert named.deleted["d"].total() == 1
 
 
@@ -118,20 +86,23 @@ def test_many_keys_are_found_through_the_index(mariadb, following):
         "CREATE TABLE t (k varchar(20) CHARACTER SET latin1 COLLATE latin1_bin PRIMARY KEY, v int)",
         "CREATE TABLE u (a int, b varchar(9), c time(1), v int, PRIMARY KEY (a, b, c))",
         "CREATE TABLE w (k bigint unsigned PRIMARY KEY, v int)",
-        "INSERT INTO t SELECT CONCAT('é', seq), 0 FROM seq_1_to_20000",
-        "INSERT INTO u SELECT seq, seq, '-30:00:00.5', 0 FROM seq_1_to_20000",
-        "INSERT INTO w SELECT ~seq, 0 FROM seq_1_to_20000",
+        f"INSERT INTO t SELECT CONCAT('é', seq), 0 FROM {numbers(20000)}",
+        f"INSERT INTO u SELECT seq, seq, '-30:00:00.5', 0 FROM {numbers(20000)}",
+        "CREATE TABLE x (a int, b enum('p', 'q'), v int, PRIMARY KEY (a, b))",
+        f"INSERT INTO x SELECT seq, 1 + seq % 2, 0 FROM {numbers(20000)}",
+        f"INSERT INTO w SELECT ~seq, 0 FROM {numbers(20000)}",
     )
     feed = following(mariadb)
-    mariadb.run(*(f"UPDATE {table} SET v = 1 LIMIT 1200" for table in "tuw"))
+    mariadb.run(*(f"UPDATE {table} SET v = 1 LIMIT 1200" for table in "tuwx"))
     with feed.view() as view:
         named = feed.round_under(view)
         status = view._connection.execute("SHOW SESSION STATUS LIKE 'Handler_read%next'")
-    assert [found.total() for found in named.found.values()] == [1200] * 3
+    assert [found.total() for found in named.found.values()] == [1200] * 4
     assert named.found == named.deleted
     assert sum(int(count) for _, count in status) < 15_000
 
 
+@pytest.mark.older_only
 def test_partial_compressed_and_hidden_columns_still_give_keys(mariadb, following):
     mariadb.run(
         "CREATE TABLE t (s longtext, id int DEFAULT 9 PRIMARY KEY, v int)",
@@ -174,9 +145,38 @@ def test_partial_compressed_and_hidden_columns_still_give_keys(mariadb, followin
         mariadb.run("SET GLOBAL log_bin_compress = OFF, GLOBAL binlog_checksum = CRC32")
 
 
+@pytest.mark.newer_only
+def test_mysqls_compressed_partial_and_tagged_transactions_still_give_keys(mariadb, following):
+    mariadb.run(
+        "CREATE TABLE t (s longtext, j json, id int PRIMARY KEY)",
+        "CREATE TABLE hidden (i int INVISIBLE, g int AS (id + 1), id int PRIMARY KEY, KEY ((id * 2)))",
+        f"INSERT INTO t SELECT '', JSON_OBJECT('a', 1, 'b', REPEAT('b', 99)), seq FROM {numbers(3)}",
+    )
+    feed = following(mariadb)
+    mariadb.run(
+        "INSERT INTO hidden (id) VALUES (5)",
+        # Over one packet of the protocol.
+        "INSERT INTO t VALUES (REPEAT('x', 17000000), NULL, 7)",
+        "SET binlog_transaction_compression = ON",
+        "INSERT INTO t VALUES (REPEAT('x', 2000), NULL, 4)",
+        "SET binlog_row_value_options = PARTIAL_JSON",
+        "UPDATE t SET j = JSON_SET(j, '$.a', 2) WHERE id = 1",
+        "SET binlog_row_image = MINIMAL, gtid_next = 'AUTOMATIC:night'",
+        "UPDATE t SET j = JSON_SET(j, '$.a', 2), id = 5 WHERE id = 2",
+        "SET binlog_row_image = NOBLOB, binlog_transaction_compression = OFF",
+        "DELETE FROM t WHERE id = 3",
+    )
+    named = feed.round()
+    assert (named.compared, named.transactions) == ({}, 6)
+    assert named.deleted == {"t": keys(1, 2, 3, 4, 5, 7), "hidden": keys(5)}
+    # A new feed asks for the log by its GTIDs, of which some now have a tag.
+    feed = following(mariadb)
+    mariadb.run("DELETE FROM t WHERE id = 1")
+    assert feed.round().deleted == {"t": keys(1)}
+
+
+@pytest.mark.older_only
 def test_a_two_digit_year_neither_names_rows_nor_cuts_a_table(mariadb, following):
-    if not mariadb.is_mariadb:
-        pytest.skip("MySQL has no year(2)")
     mariadb.run("CREATE TABLE t (k year(2) PRIMARY KEY)")
     feed = following(mariadb)
     mariadb.run("INSERT INTO t VALUES (1970), (2005), (2070)")

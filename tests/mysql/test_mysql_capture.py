@@ -1,9 +1,9 @@
-"""The commands, following a real MariaDB."""
+"""The commands, following a real server."""
 
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-from tests.engines.mariadb import Mariadb, MariadbServer
+from tests.engines.mariadb import Mariadb, mysql_server_class, numbers
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
 
@@ -32,12 +32,15 @@ def test_values_and_keys_arrive_exactly_without_comparing(transfer, mariadb, duc
     )
     lima = {"env": {"TZ": "America/Lima"}}
     transfer.start(mariadb, duck, *LOG, **lima)
+    compression = (
+        "GLOBAL log_bin_compress" if mariadb.is_mariadb else "binlog_transaction_compression"
+    )
     mariadb.run(
         "INSERT INTO wide VALUES (1, REPEAT('a', 9000)), (2, REPEAT('b', 9000)), (3, REPEAT('c', 9000))",
         "UPDATE wide SET id = 9 WHERE id = 0",
-        "SET GLOBAL log_bin_compress = ON",
+        f"SET {compression} = ON",
         "INSERT INTO wide VALUES (4, REPEAT('x', 2000))",
-        "SET GLOBAL log_bin_compress = OFF, SESSION sql_mode = ''",
+        f"SET {compression} = OFF, SESSION sql_mode = ''",
         "INSERT INTO sets VALUES (1, '', 'other', 1, 1), (2, NULL, 'q', 1, 1)",
         "INSERT INTO moments SELECT a + INTERVAL 1 DAY, b FROM moments",
         "UPDATE moments SET b = b + INTERVAL 1 YEAR",
@@ -66,7 +69,7 @@ def test_values_and_keys_arrive_exactly_without_comparing(transfer, mariadb, duc
 def test_what_the_log_has_no_rows_for_arrives_too(transfer, mariadb, other_mariadb):
     """Traps B3 and B12, cascades, XA and statements."""
     source, target = mariadb, other_mariadb
-    settings = ("NO_LOG", "MINIMAL", "FULL")
+    settings = ("NO_LOG", "MINIMAL", "FULL") if source.is_mariadb else ("MINIMAL", "FULL")
     source.run(
         *(f"CREATE TABLE t_{each} (v int, id int PRIMARY KEY)" for each in settings),
         "CREATE TABLE emptied (id int PRIMARY KEY, s varchar(2) DEFAULT 'd')",
@@ -116,6 +119,18 @@ def test_what_the_log_has_no_rows_for_arrives_too(transfer, mariadb, other_maria
     assert target.one("SELECT s FROM emptied WHERE id = 8") == "d"
 
 
+def test_tables_that_swap_names_and_swap_back_keep_their_own_rows(transfer, mariadb, other_mariadb):
+    for number, name in enumerate(("a", "b", "outside")):
+        mariadb.run(f"CREATE TABLE {name} (id int PRIMARY KEY)", f"INSERT {name} SET id = {number}")
+    options = ("--exclude", "outside", "--follow", "--round-seconds", 0.05)
+    runner = transfer.follow(*start_line(mariadb, other_mariadb, *LOG, *options))
+    for other in ("b", "b", "outside", "outside"):
+        mariadb.run(f"RENAME TABLE a TO c, {other} TO a, c TO {other}")
+        transfer.wait_until(
+            runner, lambda: other_mariadb.contents() == {name: mariadb.rows(name) for name in "ab"}
+        )
+
+
 def test_a_purge_is_repaired_and_a_reset_is_refused(transfer, own_mariadb_server, duck):
     """Trap B17."""
     source = Mariadb(own_mariadb_server)
@@ -132,24 +147,26 @@ def test_a_purge_is_repaired_and_a_reset_is_refused(transfer, own_mariadb_server
     assert compared(transfer) == set()
     assert duck.contents() == source.contents()
 
-    source.run("RESET MASTER")
+    source.run(source.server.reset_log)
     refusal = transfer("sync", "job", "--repair", "--json", expect=3)
     assert refusal.codes == ["source-replaced"]
     assert "RESET MASTER" in refusal.out
 
 
-def test_a_replica_that_takes_the_sources_address(transfer, own_mariadb_server, duck):
+def test_a_replica_that_takes_the_sources_address(transfer, own_mariadb_server, duck, newer):
     source = Mariadb(own_mariadb_server)
     source.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
     transfer.start(source, duck, *LOG)
     source.run("INSERT INTO t VALUES (2)")
-    with closing(MariadbServer(server_id=2)) as promoted:
-        promoted.replicate(source).run("STOP SLAVE", "RESET SLAVE ALL", "INSERT INTO t VALUES (3)")
+    with closing(mysql_server_class(newer)(server_id=2)) as promoted:
+        promoted.replicate(source).run(
+            "STOP REPLICA", "RESET REPLICA ALL", "INSERT INTO t VALUES (3)"
+        )
         source.server.kill()
         promoted.kill()
         promoted.address = source.server.address
         promoted.start(f"--port={promoted.address.port}")
-        assert compared(transfer) == {"t"}
+        assert compared(transfer) == (set() if newer else {"t"})
         runner = transfer.follow()
         source.run("INSERT INTO t VALUES (4)")
         wait_for(lambda: transfer.status()["rows"] == 4)
@@ -162,7 +179,7 @@ def test_a_replica_that_takes_the_sources_address(transfer, own_mariadb_server, 
 def test_a_transaction_larger_than_the_runners_memory(transfer, mariadb, duck):
     mariadb.run(
         "CREATE TABLE t (id int PRIMARY KEY, n int, s longtext)",
-        "INSERT INTO t SELECT seq, 0, REPEAT('x', 100000) FROM seq_1_to_100",
+        f"INSERT INTO t SELECT seq, 0, REPEAT('x', 100000) FROM {numbers(100)}",
     )
     transfer.start(mariadb, duck, *LOG)
     # Each update logs every row twice: 500 MB in all.

@@ -1,5 +1,7 @@
-"""Oracle MySQL's side of the feed, against a stand-in that sends events built here from the format's
-description. No real MySQL has produced these bytes."""
+"""Logs that a real Oracle MySQL cannot be made to write at will: holes, races and damage.
+
+A stand-in sends events that are built here from the format's description.
+"""
 
 from contextlib import closing
 from struct import pack, unpack_from
@@ -17,6 +19,7 @@ from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import Refused
 
+pytestmark = pytest.mark.older_only
 U, V = "3e11fa47-71ca-11e1-9e33-c80aa9429562", "ffffffff-0000-4000-8000-000000000001"
 FILE, ID = "binlog.000007", bytes(8)
 COLUMNS = (
@@ -81,7 +84,7 @@ class StandIn:
     def show_create(self, name):
         return ""
 
-    def packets(self, command, body, patience):
+    def packets(self, command, body):
         self.requests.append(command)
         start, known = 4, set()
         if command == 0x12:

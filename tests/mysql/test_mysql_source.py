@@ -54,7 +54,7 @@ def test_a_snapshot_lets_writers_on_and_holds_off_ddl(transfer, mariadb, duck):
 
 def test_myisam_is_refused_by_name_or_locked(transfer, mariadb, duck):
     shop.fill_dense(mariadb)
-    mariadb.run("CREATE TABLE old ENGINE = MyISAM SELECT * FROM dense")
+    mariadb.run("CREATE TABLE old SELECT * FROM dense", "ALTER TABLE old ENGINE = MyISAM")
     failed = transfer.start(mariadb, duck, name="first", expect=1)
     assert "old (MyISAM)" in failed.err
     assert "--locking update-lock" in failed.err
@@ -162,12 +162,15 @@ def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mariad
 
 
 def test_the_evidence_holds_the_snapshots_place_in_the_log(mariadb, open_view):
-    if not (mariadb.is_mariadb and mariadb.one("SELECT @@log_bin")):
-        pytest.skip("needs MariaDB with a binary log")
+    if not mariadb.one("SELECT @@log_bin"):
+        pytest.skip("needs a binary log")
     shop.fill_dense(mariadb, 1)
-    file, offset, *_ = mariadb.run("SHOW MASTER STATUS")[0]
-    gtid = mariadb.one("SELECT @@gtid_binlog_pos")
-    assert open_view()[0].evidence.transaction == f"{file}:{offset} {gtid}"
+    if mariadb.is_mariadb:
+        file, offset, *_ = mariadb.run("SHOW MASTER STATUS")[0]
+        place = f"{file}:{offset} {mariadb.one('SELECT @@gtid_binlog_pos')}"
+    else:
+        place = mariadb.one("SELECT @@gtid_executed").replace("\n", "")
+    assert open_view()[0].evidence.transaction == place
 
 
 def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mariadb, duck):
@@ -201,6 +204,72 @@ def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mariadb, open_view, 
     assert view.describe(table.name)[1].rows == 1
 
 
+def test_a_swap_while_the_view_opens_never_shows_a_moment_that_was_not(
+    mariadb, open_view, monkeypatch
+):
+    mariadb.run("CREATE TABLE a (v int)", "CREATE TABLE b LIKE a", "CREATE TABLE log LIKE a")
+    mariadb.run("INSERT INTO a VALUES (1)", "INSERT INTO b VALUES (2)")
+    made = mariadb.one("SELECT NOW()")
+    wait_for(lambda: mariadb.one("SELECT NOW()") > made)
+    execute, swaps = Connection.execute, ["RENAME TABLE a TO c, b TO a, c TO b"]
+
+    def outrun(connection, sql, *parameters):
+        rows = execute(connection, sql, *parameters)
+        if sql.startswith("START TRANSACTION") and swaps:
+            mariadb.run("INSERT INTO log VALUES (1)", swaps.pop())
+        return rows
+
+    monkeypatch.setattr(Connection, "execute", outrun)
+    view, _ = open_view()
+    seen = {
+        name.name: [
+            v for b in view.reader(False).read(each.table, Span()) for v in b[0].to_pylist()
+        ]
+        for name, each in view.relations.items()
+    }
+    assert seen == {"a": [2], "b": [1], "log": [1]}
+
+
+def test_a_swap_waits_for_a_load(transfer, mariadb, duck):
+    shop.fill_dense(mariadb)
+    mariadb.run("CREATE TABLE next LIKE dense")
+    runner = frozen_after_a_chunk(transfer, mariadb, duck, "--exclude", "next")
+    with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
+        mariadb.run(IMPATIENT, "RENAME TABLE dense TO old, next TO dense")
+    runner.signal(signal.SIGCONT)
+    runner.wait()
+    assert duck.rows("dense") == mariadb.rows("dense")
+
+
+def test_a_character_with_several_spellings_arrives_and_one_with_none_is_set_aside(
+    transfer, mariadb, duck
+):
+    spelled = {
+        "sjis": ("433a5c613f", "C:\\a?"),
+        "cp932": ("eee08790", "髙≒"),
+        "ujis": ("a1c08fa2b7", "\\~"),
+        "eucjpms": ("adf0", "≒"),
+        "armscii8": ("a5a4", "()"),
+        "utf16": ("fffd003f", "\ufffd?"),
+    }
+    columns = ", ".join(f"{name} varchar(9) CHARACTER SET {name}" for name in spelled)
+    row = ", ".join(f"x'{raw}'" for raw, _ in spelled.values())
+    mariadb.run(
+        f"CREATE TABLE t ({columns})", f"INSERT INTO t VALUES ({row}), (NULL{', NULL' * 5})"
+    )
+    lost = {"sjis": "3f8540", "big5": "a2ce", "tis620": "ff", "cp1250": "81"}
+    for name, raw in lost.items():
+        mariadb.run(
+            f"CREATE TABLE {name} (id int PRIMARY KEY, s varchar(9) CHARACTER SET {name})",
+            f"INSERT INTO {name} VALUES (1, x'{raw}'), (2, '?')",
+        )
+    transfer("start", transfer.job_file(mariadb, duck, 'on_bad_value = "reject"'))
+    texts = tuple(text for _, text in spelled.values())
+    assert duck.run("FROM t ORDER BY 1") == [texts, (None,) * 6]
+    assert [duck.run(f"FROM {name}") for name in lost] == [[(2, "?")]] * len(lost)
+
+
+@pytest.mark.older_only
 def test_a_missing_driver_gives_the_command(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pymysql", None)
     with pytest.raises(Failed) as raised:

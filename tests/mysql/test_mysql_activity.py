@@ -1,0 +1,167 @@
+"""Writes that have not committed: a cutover and a watermark see them, or know that they cannot."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tests.engines.mariadb import Mariadb, mysql_server_class
+from tests.support.command import start_line
+from tests.support.servers import wait_for
+
+LOG = ("--capture", "log")
+BY_TIME = ("--capture", "watermark", "--watermark", "at", "--round-seconds", 0.05)
+CUTOVER = ("cutover", "job", "--quiet-seconds", 0, "--json")
+
+
+@pytest.fixture
+def source(mariadb, transfer):
+    transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
+    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int, KEY (n))")
+    mariadb.run("INSERT INTO t VALUES (1, NOW(6), 0)")
+    yield mariadb
+    # A job that starts in a file with an XA commit would compare its tables once.
+    mariadb.run("FLUSH BINARY LOGS")
+
+
+def follow(transfer, source, target, *arguments):
+    """Returns once a round has gone by the column alone."""
+    runner = transfer.follow(*start_line(source, target, *BY_TIME, "--follow", *arguments))
+    transfer.wait_until(
+        runner, lambda: transfer.tracked("SELECT 1 FROM rounds WHERE compared = '{}'")
+    )
+    return runner
+
+
+def later_rows_arrive(source, target, *ids):
+    for number in ids:
+        source.run(f"INSERT INTO t VALUES ({number}, NOW(6), 0)")
+        arrives(target, number)
+
+
+def arrives(target, number):
+    wait_for(lambda: target.run(f"SELECT 1 FROM t WHERE id = {number}"), seconds=30)
+
+
+def test_a_cutover_that_cannot_see_an_open_transaction_gives_the_grant(transfer, source, duck):
+    _, url = source.user(f"SELECT ON {source.name}.*", source.log_grant)
+    transfer.start(url, duck, *LOG)
+    with source.connect() as slow:
+        slow.begin()
+        slow.query("INSERT INTO t SET id = 2")
+        [grant] = re.findall("GRANT PROCESS .*;", transfer(*CUTOVER, expect=1).json["remedy"])
+        source.run(grant)
+        refusal = transfer(*CUTOVER, expect=3)
+        assert f"connection {slow.thread_id()} (root)" in refusal.out
+        slow.commit()
+    transfer(*CUTOVER)
+    assert duck.contents() == source.contents()
+
+
+def test_a_cutover_sees_writers_from_elsewhere_if_they_write_to_its_tables(
+    transfer, source, other_mariadb, duck
+):
+    other_mariadb.run("CREATE TABLE own (id int)")
+    transfer.start(source.reader("log"), duck, *LOG)
+    with other_mariadb.connect() as far:
+        far.begin()
+        far.query(f"UPDATE {source.name}.t SET at = NULL")
+        assert transfer(*CUTOVER, expect=3).codes == ["still-writing"]
+        far.commit()
+        for sql in ("START 'x'", "END 'x'", "PREPARE 'x'"):
+            far.query(f"XA {sql}")
+            if "START" in sql:
+                far.query(f"INSERT INTO {source.name}.t SET id = 2")
+    try:
+        assert transfer(*CUTOVER, expect=3).codes == ["still-writing"]
+    finally:
+        source.run("XA COMMIT 'x'")
+    with other_mariadb.connect() as far:
+        far.begin()
+        far.query("INSERT INTO own VALUES (1)")
+        transfer(*CUTOVER)
+    assert duck.contents() == source.contents()
+
+
+def test_a_watermark_without_the_grant_misses_no_late_commit(transfer, source, other_mariadb):
+    transfer.follow(*start_line(source.reader(), other_mariadb, *BY_TIME, "--follow"))
+    with source.connect() as slow:
+        slow.begin()
+        slow.query("INSERT INTO t VALUES (2, NOW(6), 0)")
+        later_rows_arrive(source, other_mariadb, 3, 4, 5)
+        slow.commit()
+    arrives(other_mariadb, 2)
+
+
+def test_a_watermark_waits_for_prepared_xa_and_for_a_statement_that_has_touched_nothing(
+    transfer, source, other_mariadb
+):
+    follow(transfer, source.reader("watermark"), other_mariadb)
+    with source.connect() as xa:
+        xa.query("XA START 'x'")
+        xa.query("INSERT INTO t VALUES (2, NOW(6), 0)")
+        later_rows_arrive(source, other_mariadb, 3, 4)
+        xa.query("XA END 'x'")
+        xa.query("XA PREPARE 'x'")
+    try:
+        later_rows_arrive(source, other_mariadb, 5, 6, 7)
+    finally:
+        source.run("XA COMMIT 'x'")
+    arrives(other_mariadb, 2)
+
+    with ThreadPoolExecutor() as pool, source.connect() as gate:
+        gate.query("DO GET_LOCK(DATABASE(), 0)")
+        pool.submit(source.run, "INSERT INTO t VALUES (8, NOW(6), GET_LOCK(DATABASE(), 100))")
+        waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'"
+        wait_for(lambda: source.run(waiting))
+        later_rows_arrive(source, other_mariadb, 9, 10, 11, 12)
+    arrives(other_mariadb, 8)
+
+
+def test_a_row_from_the_future_does_not_carry_the_mark_away(transfer, source, other_mariadb):
+    source.run(
+        "INSERT INTO t VALUES (-1, '9999-12-31', 0), (-2, NOW() + INTERVAL 1 HOUR, 0)",
+        "CREATE TABLE zoned (id int PRIMARY KEY, at timestamp(6) NULL)",
+        "INSERT INTO zoned VALUES (1, NOW(6)), (2, NOW() + INTERVAL 1 HOUR)",
+        "CREATE TABLE days (id int PRIMARY KEY, at date)",
+        "INSERT INTO days VALUES (1, CURDATE()), (2, '9999-12-31')",
+    )
+    runner = follow(transfer, source.reader("watermark"), other_mariadb)
+    source.run(*(f"INSERT INTO {table} (id, at) VALUES (3, NOW(6))" for table in source.tables()))
+    wait_for(lambda: other_mariadb.one("SELECT COUNT(*) FROM zoned") == 3, seconds=30)
+    transfer("stop", "job")
+    runner.wait()
+    for table in source.tables():
+        ids = f"SELECT id FROM {table}"
+        assert sorted(other_mariadb.run(ids)) == sorted(source.run(ids))
+
+
+def test_a_watermark_notices_another_table_under_the_same_name(transfer, source, other_mariadb):
+    source.run("CREATE TABLE next LIKE t", "INSERT INTO next VALUES (7, '2001-01-01', 0)")
+    follow(transfer, source.reader("watermark"), other_mariadb, "--table", "t")
+    for number in (7, 1):
+        source.run("RENAME TABLE t TO old, next TO t, old TO next")
+        arrives(other_mariadb, number)
+        assert other_mariadb.rows("t") == source.rows("t")
+
+
+def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
+    transfer, own_mariadb_server, other_mariadb, newer
+):
+    primary = Mariadb(own_mariadb_server)
+    primary.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int)")
+    with closing(mysql_server_class(newer)(server_id=2)) as server:
+        replica = server.replicate(primary)
+        runner = transfer.follow(*start_line(replica, other_mariadb, *BY_TIME, "--follow"))
+        with primary.connect() as slow:
+            slow.begin()
+            slow.query("INSERT INTO t VALUES (2, NOW(6), 0)")
+            later_rows_arrive(primary, other_mariadb, 3, 4, 5, 6)
+            slow.commit()
+        arrives(other_mariadb, 2)
+        transfer("stop", "job")
+        runner.wait()
+        replica.run(*re.findall("STOP .*;", transfer(*CUTOVER, expect=1).json["remedy"]))
+        transfer(*CUTOVER)
+    assert other_mariadb.contents() == primary.contents()
