@@ -76,6 +76,9 @@ class MysqlBuilder(Builder):
             if only in (None, default.column):
                 yield self.default(table, default)
 
+    def condition(self, check: Check) -> str:
+        return self.dialect.expression(super().condition(check))
+
     def _made_json(self, table: Table, check: Check) -> str | None:
         """MariaDB treats a column as JSON only if this check is part of its definition."""
         if self.dialect.mariadb and len(check.columns) == 1:
@@ -126,7 +129,7 @@ class MysqlBuilder(Builder):
 
     def value(self, table: Table, default: Default) -> str:
         column = table.column(default.column)
-        value = super().value(table, default)
+        value = self.dialect.expression(super().value(table, default))
         if default.clock is Clock.NOW and column.type.kind is Kind.TIMESTAMPTZ:
             # Such a column is a datetime that holds UTC, whatever the session's zone.
             value = self.clocks[Clock.UTC_NOW]

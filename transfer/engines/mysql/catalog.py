@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transfer.engines.mysql import definition, types
-from transfer.engines.mysql.connection import Connection, Rejected, qualified, quote
+from transfer.engines.mysql.connection import (
+    DENIED,
+    MISSING,
+    Connection,
+    Rejected,
+    qualified,
+    quote,
+)
 from transfer.model.tables import Column, Size, Table, TableName
 
 _TABLES = """
@@ -69,6 +76,8 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
     found = []
     for name, [(kind, engine, created, rows, size)] in tables.items():
         described = tuple(_column(connection, row, checks.get(name, [])) for row in columns[name])
+        if connection.mariadb and any("?" in (column.generated or "") for column in described):
+            described = _with_emoji(connection, TableName(schema, name), described)
         # A system-versioned table's key ends in a hidden column, which current rows all share.
         names = {column.name for column in described}
         key = tuple(part for part, _ in keys[name] if part in names)
@@ -96,6 +105,24 @@ def _column(connection: Connection, row: list[Any], checks: list[Any]) -> Column
         return column
     kept = "VIRTUAL" if "VIRTUAL" in extra else "STORED"
     return replace(column, generated=f"AS ({as_written(connection, expression)}) {kept}")
+
+
+def _with_emoji(
+    connection: Connection, name: TableName, columns: tuple[Column, ...]
+) -> tuple[Column, ...]:
+    """MariaDB's catalog prints "?" for each byte of one."""
+    try:
+        defined = definition.read(connection, name).columns
+    except Rejected as error:
+        # Such a table cannot be copied, but must not keep the others from it.
+        if error.code not in (*DENIED, MISSING):
+            raise
+        return columns
+    clauses = {n: definition.take(terms, "GENERATED ALWAYS", 3) for n, terms in defined.items()}
+    return tuple(
+        replace(c, generated=" ".join(clauses.get(c.name) or [c.generated])) if c.generated else c
+        for c in columns
+    )
 
 
 def as_written(connection: Connection, expression: str) -> str:

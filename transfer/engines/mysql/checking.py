@@ -9,6 +9,7 @@ from transfer.engines import values
 from transfer.engines.mysql import reading, writing
 from transfer.engines.mysql.connection import Connection, quote
 from transfer.engines.mysql.dialect import MysqlDialect
+from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 from transfer.model.types import BIGINT
 
@@ -44,10 +45,22 @@ def checked(
             same = f"{_bytes(column)} <=> {_bytes(given[index])}"
             query = f"SELECT MIN({quote(_POSITION.name)}) FROM {_TRIAL} WHERE NOT ({same})"
             if (row := connection.execute(query)[0][0]) is not None:
-                why = "the target computes another value for it than the source has"
-                raise values.bad_value(table, batch.columns, column, row, why)
+                raise _otherwise(dialect, table, column, values.key_of(table, batch.columns, row))
         connection.execute(f"DELETE FROM {_TRIAL}")
         yield batch.select(kept)
+
+
+def _otherwise(dialect: MysqlDialect, table: Table, column: Column, key: str) -> Failed:
+    place = f'Table {table.name}, column "{column.name}"'
+    why = "the target computes another value than the source has"
+    statements = dialect.regenerate(table, column, replace(column, generated=None))
+    how = f":\n  {statements[1][0]};" if statements else "."
+    error = Failed(
+        f"{place}, {f'key {key}' if key else 'in a row with no key'}: {why}.",
+        f"Make it an ordinary column, and run the command again{how}",
+    )
+    error.public = f"{place}: {why}."
+    return error
 
 
 def _bytes(column: Column) -> str:

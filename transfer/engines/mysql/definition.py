@@ -58,6 +58,21 @@ def as_text(sql: bytes) -> str:
     return re.sub(quoted, spelled, sql.decode(errors="surrogateescape"))
 
 
+def for_mariadb(sql: str) -> str:
+    """MariaDB garbles a string that names its character set, when it stores the expression."""
+
+    def spelled(token: re.Match[str]) -> str:
+        if not token["charset"]:
+            return token[0]
+        if token["charset"].startswith("utf8") and token["string"]:
+            return token["string"]
+        data = token["digits"] or f"x'{unquoted(token['string']).encode().hex()}'"
+        return data if token["charset"] == "binary" else f"convert({data} using {token['charset']})"
+
+    value = rf"(?P<string>{STRING})| (?P<digits>x'\w*'|0x\w+)"
+    return re.sub(rf"(?s){NAME}|{STRING}|\b_(?P<charset>[a-z0-9]+)(?:{value})", spelled, sql)
+
+
 def names(quoted: str) -> tuple[str, ...]:
     return tuple(name[1:-1].replace("``", "`") for name in re.findall(NAME, quoted))
 

@@ -8,7 +8,15 @@ from functools import cached_property
 
 from transfer.engines.builder import Part
 from transfer.engines.dialect import Dialect
-from transfer.engines.mysql import altering, catalog, differences, generated, sizing, types
+from transfer.engines.mysql import (
+    altering,
+    catalog,
+    definition,
+    differences,
+    generated,
+    sizing,
+    types,
+)
 from transfer.engines.mysql.builder import MysqlBuilder
 from transfer.engines.mysql.connection import Connection, quote
 from transfer.engines.mysql.types import Spelling
@@ -87,7 +95,13 @@ class MysqlDialect(Dialect):
         return types.from_model(wanted)
 
     def generation(self, column: Column) -> str | None:
-        return column.generated if self._offered.issuperset(column.relies_on) else None
+        if column.generated and self._offered.issuperset(column.relies_on):
+            return self.expression(column.generated)
+        return None
+
+    def expression(self, sql: str) -> str:
+        """Another server's, spelled for this one."""
+        return definition.for_mariadb(sql) if self.mariadb else sql
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
         known = [self._as_held(column, column.name in key) for column in columns]

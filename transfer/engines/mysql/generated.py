@@ -96,7 +96,7 @@ def _needs(connection: Connection, table: Table, column: Column) -> Iterator[str
     words = _vocabulary(sql)
     quoted = {name.lower() for name in names(re.sub(rf"({NAME})|{STRING}", r"\1 ", sql))}
     used = [each for each in table.columns if each.name.lower() in quoted]
-    if not _is_understood(connection, sql, words, used, column):
+    if not _is_understood(sql, words, used, column):
         yield _NOWHERE_ELSE
     if not (words <= _PLAIN | _CASES and all(map(_is_alike_in_both, [*used, column]))):
         yield _flavour(connection)
@@ -108,9 +108,7 @@ def _needs(connection: Connection, table: Table, column: Column) -> Iterator[str
         yield from _case_rules(connection, used)
 
 
-def _is_understood(
-    connection: Connection, sql: str, words: set[str], used: list[Column], column: Column
-) -> bool:
+def _is_understood(sql: str, words: set[str], used: list[Column], column: Column) -> bool:
     known = _PLAIN | _CASES | _DOCUMENTS
     collated = [each for each in used if " COLLATE " in each.declared]
     if not collated:
@@ -120,8 +118,6 @@ def _is_understood(
     has_bytes |= bool(re.search(r"_binary|0x|[xX]'", sql))
     return words <= known and not (
         (collated and has_bytes)
-        # MariaDB's catalog prints "?" for an emoji.
-        or (connection.mariadb and "?" in sql)
         or ("date_format" in words and re.search(_NAMES_DAY_OR_MONTH, sql))
         or any(_is_unsteady(each, column) for each in (*used, column))
     )

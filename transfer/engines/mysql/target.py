@@ -23,6 +23,7 @@ from transfer.engines.mysql.connection import (
     quote,
 )
 from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
+from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
@@ -93,6 +94,7 @@ class MysqlSession(SqlTables):
             with suppress(Rejected):
                 connection.execute(f"SET {setting}")
         self._run, self._dialect, self._locked = run, MysqlDialect(connection), False
+        self._grants = Grants(connection)
         self.dialect: Dialect = self._dialect
         self.default_schema, self.place = connection.database, connection.place
         level = "READ COMMITTED" if write else "REPEATABLE READ"
@@ -153,6 +155,9 @@ class MysqlSession(SqlTables):
         elif not relation.transactional:
             unfit = f"its engine, {relation.engine}, cannot commit rows together with the ledger"
         rules = ", ".join(f"trigger {each}" for each in catalog.triggers(self._connection, name))
+        if not (rules or self._grants.has("TRIGGER", name)):
+            grant = f"GRANT TRIGGER ON {quote(name.schema)}.* TO {self._connection.account};"
+            rules = f"any that this login cannot see. To show them:  {grant}"
         # No foreign key is named, since every session that writes holds them all off.
         return Existing(table, qualified(name), rules or None, unfit, required=relation.required)
 
