@@ -36,6 +36,17 @@ def test_a_table_too_wide_for_a_row_is_made_to_fit(transfer, postgres, mariadb, 
     assert mariadb.contents() == postgres.contents()
 
 
+def test_small_tables_that_share_a_transaction_commit_together(transfer, sqlite, mariadb):
+    names = [f"t{number}" for number in range(44)]
+    sqlite.run(*(f"CREATE TABLE {name} AS SELECT '{name}' AS s" for name in names))
+    transfer.start(sqlite, mariadb, "--workers", 1, fail="before-commit:3", expect=KILLED)
+    counts = " + ".join(f"(SELECT count(*) FROM {name})" for name in names)
+    assert mariadb.one(f"SELECT {counts}") == len(mariadb.ledger_chunks()) == 4
+    transfer("resume", "job")
+    rows = mariadb.run(" UNION ALL ".join(f"SELECT s FROM {name}" for name in names))
+    assert sorted(rows) == sorted((name,) for name in names)
+
+
 def test_names_over_64_characters_are_cut_apart(transfer, sqlite, mariadb):
     long = "n" * 64
     sqlite.run(f"CREATE TABLE {long}t ({long}1 int, {long}2 int)")

@@ -72,8 +72,14 @@ class MysqlBuilder(Builder):
         for comment in table.structure.comments:
             if only in (None, comment.column):
                 yield self._comment(table, comment)
-        for default in table.structure.defaults:
-            if only in (None, default.column):
+        defaults = [d for d in table.structure.defaults if only in (None, d.column)]
+        # Each ALTER rewrites the whole definition, so those that cannot be declined share one.
+        if sure := [default for default in defaults if _is_sure(table, default)]:
+            changes = (f"ALTER {self.quote(d.column)} SET DEFAULT {d.native}" for d in sure)
+            label = f"default of {', '.join(default.column for default in sure)}"
+            yield Step(Stage.COLUMNS, label, (self.alter(table, ", ".join(changes)),))
+        for default in defaults:
+            if default not in sure:
                 yield self.default(table, default)
 
     def condition(self, check: Check) -> str:
@@ -241,6 +247,13 @@ class MysqlBuilder(Builder):
         """Raised by the server, so that it is reported like anything else that it will not have."""
         signal = f"SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = {self.literal(why)}"
         return Step(Stage.COLUMNS, label, (signal,))
+
+
+def _is_sure(table: Table, default: Default) -> bool:
+    """A plain constant that another server has accepted for the same type."""
+    kind = Spelling.of(table.column(default.column).declared).name
+    is_plain = re.fullmatch(r"-?\d+|'[\w ./:-]*'", default.native or "", re.ASCII)
+    return bool(is_plain) and kind in (*types.INTEGERS, "varchar")
 
 
 def _takes_clock(column: Column, digits: int) -> bool:
