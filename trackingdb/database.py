@@ -14,6 +14,7 @@ from trackingdb.schema import REVISION
 
 # On PostgreSQL the tables get a schema of their own, clear of the database's other "jobs".
 SCHEMA = "_transfer_tracking"
+_READ_ONLY = "25006"
 
 
 def now() -> datetime:
@@ -33,8 +34,10 @@ def explained(url: URL) -> Iterator[None]:
     except (DBAPIError, sqlite3.Error) as error:
         cause = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
         on_file = url.get_backend_name() == "sqlite"
-        dropped = not on_file and isinstance(error, OperationalError)
-        place = url.database if on_file else f"{url.database} on {url.host or 'this machine'}"
+        read_only = getattr(getattr(error, "orig", None), "pgcode", None) == _READ_ONLY
+        dropped = not on_file and (isinstance(error, OperationalError) or read_only)
+        host = url.host or url.query.get("host") or "this machine"
+        place = url.database if on_file else f"{url.database} on {host}"
         raise TrackingError(
             f"Cannot use the tracking database {place}: {cause}", dropped
         ) from error
@@ -45,9 +48,12 @@ def open_database(url: URL) -> Engine:
         engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
         event.listen(engine, "connect", _set_up_sqlite)
     else:
-        options = {"options": f"-c search_path={SCHEMA}", "connect_timeout": 15}
-        url = url.set(drivername="postgresql+psycopg2")
-        engine = create_engine(url, connect_args=options, pool_pre_ping=True)
+        # Imported here, since `status` with the usual tracking database has no use for a driver.
+        from trackingdb.postgres import NEWER_OPTIONS, connect_arguments
+
+        url = url._replace(database=url.database or None)
+        url = url.set(drivername="postgresql+psycopg2").difference_update_query(NEWER_OPTIONS)
+        engine = create_engine(url, connect_args=connect_arguments(url, SCHEMA), pool_pre_ping=True)
     with explained(url):
         with engine.connect() as connection:
             current = _revision(connection) == REVISION

@@ -3,16 +3,23 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import Engine, text
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from trackingdb.database import explained
 
 # Long enough to outlast a `status` that is only looking.
 _PATIENCE_SECONDS = 1
+# With the keepalives, the lock of a machine that lost power does not outlive it by two hours.
+_SET_UP = """
+    SELECT count(set_config(name, value, :local)) FROM (VALUES
+        ('idle_session_timeout', '0'), ('idle_in_transaction_session_timeout', '0'),
+        ('transaction_timeout', '0'), ('tcp_keepalives_idle', '15'), ('tcp_keepalives_interval', '5'),
+        ('lock_timeout', :wait)) s (name, value)
+    WHERE current_setting(name, true) IS NOT NULL"""
 
 
 def job_lock(engine: Engine, job: str, shared: bool) -> AbstractContextManager[bool]:
@@ -48,26 +55,34 @@ def _file_lock(engine: Engine, key: str, shared: bool) -> Iterator[bool]:
 
 @contextmanager
 def _advisory_lock(engine: Engine, key: int, shared: bool) -> Iterator[bool]:
+    wait = 1 if shared else _PATIENCE_SECONDS * 1000
     with explained(engine.url):
         connection = engine.connect().execution_options(isolation_level="AUTOCOMMIT")
     try:
         with explained(engine.url):
-            connection.execute(text("SET idle_session_timeout = 0"))
-            # The lock of a machine that lost power must not outlive it by the usual two hours.
-            connection.execute(text("SET tcp_keepalives_idle = 15"))
-            connection.execute(text("SET tcp_keepalives_interval = 5"))
-            connection.execute(
-                text(f"SET lock_timeout = {1 if shared else _PATIENCE_SECONDS * 1000}")
-            )
+            # A pooler may give each transaction another session, so there the lock is a transaction's.
+            pooled = connection.connection.pooled
+            if pooled:
+                connection.execute(text("BEGIN ISOLATION LEVEL READ COMMITTED"))
+            connection.execute(text(_SET_UP), {"wait": str(wait), "local": pooled})
+            function = "pg_advisory_xact_lock" if pooled else "pg_advisory_lock"
+            if shared:
+                function += "_shared"
             try:
-                function = "pg_advisory_lock_shared" if shared else "pg_advisory_lock"
                 connection.execute(text(f"SELECT {function}(:key)"), {"key": key})
                 held = True
             except OperationalError as error:
                 if getattr(error.orig, "pgcode", None) != "55P03":
                     raise
                 held = False
-        yield held
+        try:
+            yield held
+        finally:
+            # Said and answered, since a goodbye that was lost would leave the lock held.
+            with suppress(DBAPIError):
+                connection.execute(
+                    text("ROLLBACK" if pooled else "SELECT pg_advisory_unlock_all()")
+                )
     finally:
         # Closed for real, not returned to the pool with the lock still on it.
         connection.invalidate()

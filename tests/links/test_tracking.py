@@ -1,0 +1,24 @@
+"""A tracking database in PostgreSQL, over a link that goes silent."""
+
+from tests.links.relay import IMPATIENT
+from tests.links.sessions import fill, sessions
+from tests.support.servers import wait_for
+
+
+def test_a_silent_tracking_database_is_an_outage_and_keeps_no_lock(
+    transfer, sqlite, duck, postgres, relay_to
+):
+    fill(sqlite, 600)
+    relay = relay_to(postgres)
+    transfer.environment |= IMPATIENT | {"TRANSFER_TRACKING": relay.url}
+    slowly = ("--chunk-rows", 20, "--max-rows-per-second", 100)
+    runner = transfer.start_in_background(sqlite, duck, *slowly)
+    relay.silence()
+    assert "tracking database" in transfer("status", "job", expect=1).err
+    relay.restore()
+    wait_for(lambda: runner.poll() is not None)
+    runner.wait()
+    assert duck.contents() == sqlite.contents()
+    assert transfer.status()["state"] == "completed"
+    locks = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
+    assert not {pid for (pid,) in postgres.run(locks)} & sessions(postgres)
