@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
-from transfer.errors import Transient, ViewLost
+from transfer.errors import Transient
 
 Tools = TypeVar("Tools")
 Task = TypeVar("Task")
@@ -92,13 +92,9 @@ def hire(size: int, equip: Callable[[], AbstractContextManager[Tools]]) -> Itera
         asked = [executor.submit(lambda s: s.enter_context(equip()), stack) for stack in stacks]
         hired = []
         for stack, future in zip(stacks, asked, strict=True):
-            try:
+            # If this is an outage and not a limit, the others will show it.
+            with suppress(Transient):
                 hired.append((stack, future.result()))
-            except ViewLost:
-                raise
-            except Transient:
-                # If this is an outage and not a limit, the others will show it.
-                pass
         if not hired:
             # Each may have had one of its connections while another had the last that was left.
             hired.append((stacks[0], stacks[0].enter_context(equip())))

@@ -1,6 +1,7 @@
 """Servers that have little room, or that will not take writes for a while."""
 
 import pytest
+from sqlalchemy import make_url
 
 from tests.links.relay import IMPATIENT
 from tests.links.sessions import fill, sessions
@@ -49,6 +50,28 @@ def test_three_connections_are_enough_to_load_finalize_compare_and_repair(
     transfer("verify", "job", expect=5)
     transfer("sync", "job")
     assert target.contents() == source.contents()
+
+
+@pytest.mark.both_versions
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_feed_works_within_a_limit(transfer, database, duck, engine):
+    source = database(engine)
+    fill(source, 600)
+    url = limited(source, 4)
+    user = make_url(url).username
+    if engine == "postgres":
+        source.run(
+            f"ALTER ROLE {user} REPLICATION",
+            f"ALTER TABLE t OWNER TO {user}",
+            f"GRANT CREATE ON DATABASE {source.name} TO {user}",
+        )
+    else:
+        source.run(f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}")
+    transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
+    transfer.start(url, duck, "--capture", "log", "--workers", 6, "--chunk-rows", 100)
+    source.run("UPDATE t SET s = 'new' WHERE id % 100 = 0")
+    transfer("sync", "job", "--retry-seconds", 10)
+    assert duck.contents() == source.contents()
 
 
 def test_two_databases_that_share_a_limit_are_copied_by_one_worker(

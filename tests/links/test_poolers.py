@@ -74,6 +74,14 @@ def test_a_long_statement_behind_a_pooler_is_left_alone(transfer, sqlite, postgr
     assert postgres.contents() == sqlite.contents()
 
 
+@pytest.mark.parametrize("mode", ["transaction", "session"])
+def test_a_pool_with_fewer_sessions_than_workers_is_enough(transfer, postgres, duck, pooler, mode):
+    fill(postgres, 600)
+    url = pooler(mode, "default_pool_size = 3").url(postgres)
+    transfer.start(url, duck, "--workers", 6, "--chunk-rows", 50, env=IMPATIENT)
+    assert duck.contents() == postgres.contents()
+
+
 def test_a_silent_link_to_a_pooler_gives_its_session_back(
     transfer, postgres, duck, pooler, relay_to
 ):

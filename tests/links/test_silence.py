@@ -114,6 +114,14 @@ def test_a_view_whose_goodbye_is_lost_does_not_keep_its_locks(transfer, postgres
     soon(lambda: not sessions(postgres))
 
 
+def test_a_source_that_goes_silent_before_the_plan_is_an_outage(transfer, postgres, duck, relay_to):
+    fill(postgres, 10)
+    relay = relay_to(postgres)
+    relay.silence_at(b"LOCK TABLE")
+    assert "has been silent" in ended(transfer.spawn(*start_line(relay, duck), env=IMPATIENT)).err
+    assert duck.contents() == postgres.contents()
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_server_that_never_greets_is_given_up(transfer, database, duck, relay_to, engine):
     relay = relay_to(database(engine))

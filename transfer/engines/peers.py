@@ -11,7 +11,7 @@ from trackingdb.database import TrackingError
 from trackingdb.patience import silence_seconds, to_connect
 from transfer.engines.protocols import Options
 from transfer.engines.sockets import Tap
-from transfer.errors import BadUsage, TransferError, Transient
+from transfer.errors import BadUsage, TransferError, Transient, ViewLost
 
 _GOODBYE_SECONDS, _LAST_TRY_SECONDS, _FORGET_SECONDS = 1, 3, 3600
 
@@ -27,6 +27,14 @@ def patience() -> int:
 def connect_seconds() -> int:
     """The deadline for connecting and logging in, unless the URL gives one."""
     return to_connect(patience())
+
+
+class BrokeOff(Transient):
+    """A connection that had been made was closed, or went silent."""
+
+
+class ViewBrokeOff(BrokeOff, ViewLost):
+    """Where the view is that one connection."""
 
 
 class Crowded(Transient):

@@ -41,7 +41,7 @@ def load(context: Context, books: Books) -> None:
     accounts = sorted(books.accounts, key=lambda account: -account.plan.size.bytes)
     control, sampled = context.control, _LOGGED_ROWS * context.logs(Level.ROW)
     chunks = (chunk for account in accounts for chunk in pending(account, books.epoch, sampled))
-    # A cluster keeps its record of who copied what by the chunk.
+    # On a cluster each chunk commits by itself, so a bundle would only make them queue.
     alone = bool(context.job.settings.cluster)
     tasks = bundles(chunks, lambda chunk: chunk.plan.small and not alone)
 

@@ -14,7 +14,7 @@ from trackingdb.queue import Queue
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
-from transfer.engines.peers import Crowded, orphans
+from transfer.engines.peers import BrokeOff, Crowded, orphans
 from transfer.errors import (
     BadUsage,
     Failed,
@@ -131,6 +131,7 @@ class Runner:
                 self._park(context, parked)
                 command, state = "retry", State.FAILED
             except (Transient, TrackingError) as error:
+                context.answered |= isinstance(error, BrokeOff | Crowded)
                 if isinstance(error, Crowded):
                     with_fewer_workers(context)
                 if progress != (progress := ([t.rows for t in control.tables], control.rounds)):

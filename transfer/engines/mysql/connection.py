@@ -11,7 +11,7 @@ from typing import Any
 from transfer.engines.liveness import Link
 from transfer.engines.mysql import address, wire
 from transfer.engines.mysql.threads import ServerThread
-from transfer.engines.peers import Crowded
+from transfer.engines.peers import BrokeOff, Crowded, ViewBrokeOff
 from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
@@ -122,7 +122,7 @@ class Server:
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> Transient:
-        kind = ViewLost if self.role == "source" else Transient
+        kind = ViewBrokeOff if self.role == "source" else BrokeOff
         return kind(f"The {self.role} broke off: {why}.")
 
 
@@ -225,7 +225,7 @@ class Connection:
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
             return (ViewLost if role == "source" else Blocked)(waited, remedy)
         if code in _PASSING or (code == REBUILT and role == "target"):
-            kind = ViewLost if role == "source" else Transient
+            kind = ViewBrokeOff if role == "source" else BrokeOff
             return kind(f"The {role} broke off", said=said or "the connection is closed")
         if code in _READ_ONLY and role == "target":
             # As a primary is that has just been demoted. A new connection may find its successor.

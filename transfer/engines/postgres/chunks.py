@@ -132,7 +132,7 @@ def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Spli
         typed = ", ".join(f"{part}::{t}" for part, t in zip(parts, types, strict=True))
         listed = ", ".join(f"({', '.join(map(literal, bound))})" for bound in by_rows.bounds)
         known = f" UNION ALL SELECT {typed}, 0 FROM (VALUES {listed}) v ({names})"
-    rows = connection.execute(f"""
+    rows = connection.keys(f"""
         SELECT max(own), {", ".join(f"u.{part}::text" for part in parts)} FROM (
             SELECT {names}, own FROM (
                 SELECT {key}, {width}, sum({width}) OVER (ORDER BY {key})::int8
@@ -169,7 +169,7 @@ def _by_key(connection: Connection, relation: Relation, size: Size, chunk_rows: 
     # The whole walk along the index is one query, so a slow link does not multiply it.
     parts = [f"k{i}" for i in range(len(table.key))]
     step = f"ORDER BY {key} OFFSET {chunk_rows} LIMIT 1"
-    rows = connection.execute(f"""
+    rows = connection.keys(f"""
         WITH RECURSIVE bounds (n, {", ".join(parts)}) AS (
             (SELECT 1, {key} FROM {relation.sql} {step})
           UNION ALL

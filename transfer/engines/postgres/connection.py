@@ -13,7 +13,7 @@ from psycopg2 import extensions
 
 from transfer.engines import undecodable
 from transfer.engines.liveness import Link
-from transfer.engines.peers import Crowded
+from transfer.engines.peers import BrokeOff, Crowded
 from transfer.engines.postgres.address import dsn_of
 from transfer.engines.postgres.literals import adapted
 from transfer.engines.postgres.literals import array_literal as array_literal
@@ -72,7 +72,7 @@ class Server:
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> Transient:
-        return Transient(f"The {self.role} broke off: {why}.")
+        return BrokeOff(f"The {self.role} broke off: {why}.")
 
     def explain(self, state: str | None, *parts: object) -> TransferError:
         """A `state` of None means that the server never answered. `parts` are its own words."""
@@ -82,7 +82,7 @@ class Server:
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
             return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
         if state is None or state.startswith(_TRANSIENT_STATES):
-            return Transient(f"The {self.role} broke off", said=message)
+            return BrokeOff(f"The {self.role} broke off", said=message)
         if state == _READ_ONLY:
             # As a primary is that has just been demoted. A new connection may find its successor.
             return Transient(f"The {self.role} is read-only", said=message)
