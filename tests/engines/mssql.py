@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import make_url
 
 from tests.support.databases import Database
-from tests.support.servers import MissingServer, PostgresServer
+from tests.support.servers import MissingServer, PostgresServer, missing
 
 PAIRS = [("mssql", "duckdb"), ("sqlite", "mssql")]
 FEED_PAIRS = [("mssql", "duckdb")]
@@ -72,9 +72,17 @@ class Mssql(Database):
 
     def url_denied(self, *permissions, password="secret"):
         """Logs in as someone who has every permission but these."""
-        login = self.simulator.add_login(password, permissions)
-        url = self._url.set(username=login.name, password=password)
+        return self.url_of(self.simulator.add_login(password, permissions))
+
+    def url_of(self, login):
+        url = self._url.set(username=login.name, password=login.password)
         return url.render_as_string(hide_password=False)
+
+    def obey(self, message):
+        """Runs each GRANT and ALTER that a message prints."""
+        statements = re.findall(r"\b(?:GRANT|ALTER) [^;\n]+(?=;)", message)
+        assert statements, message
+        self.run(*statements)
 
     def connect(self, database=None):
         import pyodbc
@@ -171,8 +179,11 @@ def mssql_server(shared_servers):
     if REAL_URL:
         yield make_url(REAL_URL), None
         return
+    from tests.tds.grammar import PARSER
     from tests.tds.server import Simulator
 
+    if not PARSER:
+        missing("maxdop, which holds Microsoft's T-SQL parser, is not installed")
     with closing(Simulator(shared_servers.get(PostgresServer, newer=False))) as simulator:
         login = simulator.add_login()
         address = f"{login.name}:{login.password}@127.0.0.1:{simulator.port}"
@@ -184,7 +195,9 @@ def make_mssql(mssql_server, transfer):
     # A job does not remember its password, and a resume has no URL to take it from.
     for role in ("SOURCE", "TARGET"):
         transfer.environment[f"TRANSFER_{role}_PASSWORD"] = mssql_server[0].password
-    return lambda: Mssql(*mssql_server)
+    yield lambda: Mssql(*mssql_server)
+    if (simulator := mssql_server[1]) and (rejected := simulator.grammar.rejected()):
+        pytest.fail("Microsoft's parser rejects:\n" + "\n\n".join(rejected), pytrace=False)
 
 
 @pytest.fixture

@@ -36,3 +36,4 @@ def test_sql_that_is_not_t_sql_is_rejected(mssql, query):
     mssql.run("CREATE TABLE t (n int)")
     with pytest.raises(Exception, match="42000"):
         mssql.run(query)
+    assert query in mssql.simulator.grammar.rejected()[0]

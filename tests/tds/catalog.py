@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.tds import datatypes
+from tests.tds import datatypes, security
 from tests.tds.datatypes import BIGINT, BIT, INT, Type, Value, constant, quoted
 from tests.tds.errors import SqlError
 
@@ -23,6 +23,9 @@ class Column:
     nullable: bool = True
     identity: bool = False
     computed: bool = False
+    padded: bool = True
+    """False if it was made under SET ANSI_PADDING OFF."""
+    hidden: bool = False
 
     @property
     def id(self):
@@ -42,6 +45,7 @@ class Table:
     id: int | None = None
     schema: str = "sys"
     name: str = ""
+    in_memory: bool = False
 
     def column(self, name):
         return next((c for c in self.columns if c.name.lower() == name.lower()), None)
@@ -55,18 +59,19 @@ class Table:
 def find(session, node):
     """The user's table that a node names, or None."""
     schema = node.db or "dbo"
-    rows = session.postgres.execute(
-        "SELECT object_id, column_id, c.name, user_type_id, max_length, precision, scale,"
-        " collation_name, is_nullable, is_identity, is_computed"
+    rows = session.look_up(
+        "SELECT object_id, is_memory_optimized, column_id, c.name, user_type_id, max_length,"
+        " coalesce(vector_dimensions, precision), scale, collation_name,"
+        " is_nullable, is_identity, is_computed, is_ansi_padded, is_hidden"
         " FROM sys.objects o JOIN sys.schemas s USING (schema_id) JOIN sys.columns c USING (object_id)"
         f" WHERE lower(s.name) = lower({quoted(schema)}) AND lower(o.name) = lower({quoted(node.name)})"
         " ORDER BY column_id"
-    ).fetchall()
-    columns = [
-        Column(name, f"c{number}", _type(*facts), nullable, identity, computed)
-        for _, number, name, *facts, nullable, identity, computed in rows
-    ]
-    return Table(f"t{rows[0][0]}", columns, rows[0][0], schema, node.name) if rows else None
+    )
+    if not rows:
+        return None
+    columns = [Column(row[3], f"c{row[2]}", _type(*row[4:9]), *row[9:]) for row in rows]
+    number, in_memory, *_ = rows[0]
+    return Table(f"t{number}", columns, number, schema, node.name, in_memory)
 
 
 def _type(number, length, digits, scale, collation):
@@ -79,6 +84,7 @@ def _type(number, length, digits, scale, collation):
 def resolve(session, node):
     if node.db.lower() == "sys":
         table = _live_view(session, node.name) or session.server.system_views.get(node.name)
+        table = table and security.visible(session, node.name, table)
     else:
         table = find(session, node)
     if table is None:
@@ -110,11 +116,17 @@ def _live_view(session, name):
             types = {"name": _NAME, "create_date": _TIME, "collation_name": _NAME}
             types |= {"snapshot_isolation_state": INT, "compatibility_level": INT}
             types |= {"is_cdc_enabled": INT, "replica_id": _GUID, "is_sync_with_backup": INT}
-            settings = [datatypes.DEFAULT_COLLATION, int(database.snapshots), database.level]
+            types |= {"group_database_id": _GUID, "is_read_only": INT, "is_in_standby": INT}
+            settings = [database.collation, int(database.snapshots), database.level]
             settings += [int(database.capture.enabled), database.replica]
-            settings += [int(database.syncs_with_backup)]
+            settings += [int(database.syncs_with_backup), database.group]
+            settings += [int(database.read_only and not database.is_secondary), 0]
             rows = [[database.name, database.created], ["tempdb", server.started]]
             return _listed(types, [row + settings for row in rows])
+        case "partitions" if not database.moves_end_snapshots:
+            types = {"object_id": INT, "partition_id": INT, "index_id": INT, "rows": BIGINT}
+            types |= {"partition_number": INT, "hobt_id": BIGINT}
+            return _listed(types, session.look_up("TABLE sys.partitions"))
         case "database_mirroring":
             types = {"database_id": INT, "mirroring_guid": _GUID}
             return _listed(types, [[database.id, database.mirror]])

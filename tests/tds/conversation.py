@@ -6,7 +6,7 @@ import traceback
 from contextlib import suppress
 from itertools import count
 
-from tests.tds import bulk, wire
+from tests.tds import bulk, procedures, wire
 from tests.tds.datatypes import INT, Type, constant
 from tests.tds.errors import Cut, SqlError, Unsupported
 from tests.tds.parsing import split
@@ -23,6 +23,7 @@ class Conversation:
     def __init__(self, server, client, spid):
         self._server, self._client, self._spid = server, client, spid
         self._session, self._prepared, self._handles = None, {}, count(1)
+        self._has_vectors = False
 
     def hang_up(self):
         with suppress(OSError):
@@ -49,11 +50,11 @@ class Conversation:
                 case wire.PRELOGIN:
                     return wire.prelogin()
                 case wire.LOGIN:
-                    return self._log_in(*wire.credentials(data))
+                    return self._log_in(*wire.credentials(data), wire.features(data))
                 case wire.ATTENTION:
                     return wire.done(wire.DONE, wire.ATTENDED)
                 case wire.BATCH:
-                    batch = wire.Request(data).text()
+                    batch = self._noted(wire.Request(data).text())
                     return bulk.describe(self._session, batch) or self._run(batch, {}, wire.DONE)
                 case wire.BULK:
                     rows = wire.Request(data, has_headers=False).bulk_rows()
@@ -69,15 +70,30 @@ class Conversation:
             fault = f"The simulator broke: {traceback.format_exc()[-900:]}"
             return wire.error(50000, fault) + wire.done(ending, wire.FAILED)
 
-    def _log_in(self, user, password, name):
+    def _noted(self, batch):
+        """Only a database that is set to the newest release may be sent more than the oldest has."""
+        # This is the driver's own, and the parser does not know all its options.
+        if not batch.startswith("INSERT BULK"):
+            self._server.grammar.note(batch, 2025 if self._session.database.version >= 17 else 2016)
+        return batch
+
+    def _log_in(self, user, password, name, features):
         login, database = self._server.logins.get(user), self._server.databases.get(name)
+        database = self._server.master if name in ("", "master") else database
+        failed = f"Login failed for user '{user}'."
         if not login or login.password != password:
-            raise SqlError(18456, f"Login failed for user '{user}'.")
-        if not database:
-            raise SqlError(4060, f'Cannot open database "{name}" requested by the login.')
+            raise SqlError(18456, failed)
+        if not database or database.refuses_logins == 4060:
+            closed = f'Cannot open database "{name}" requested by the login. The login failed.'
+            errors = wire.error(4060, closed) + wire.error(18456, failed)
+            return errors + wire.done(wire.DONE, wire.FAILED)
+        if number := database.refuses_logins:
+            words = f"{failed} " if number == 18401 else ""
+            raise SqlError(number, f"{words}The database is not accessible for now.")
+        self._has_vectors = wire.VECTORS in features and database.version >= 17
         self._session = Session(self._server, database, login, self._spid, self.hang_up)
         self._server.sessions[self._spid] = self._session
-        return wire.welcome(name)
+        return wire.welcome(name or "master", self._has_vectors)
 
     def _call(self, procedure, arguments):
         values, handle = [value for value, _ in arguments], None
@@ -95,6 +111,9 @@ class Conversation:
         elif procedure == _UNPREPARE:
             self._prepared.pop(values[0], None)
             reply = b""
+        elif found := procedures.call(self._session, procedure, values):
+            ending = wire.done(wire.DONE_IN_PROC, wire.MORE | wire.COUNTED, len(found.rows))
+            reply = b"".join([*wire.result(found.columns, found.rows), ending])
         else:
             raise Unsupported(f"the procedure {procedure}")
         return reply + wire.returned(handle) + wire.done(wire.DONE_PROC, command=0xE0)
@@ -102,6 +121,11 @@ class Conversation:
     def _bound(self, batch, declarations, arguments):
         if len(arguments) >= _MOST_PARAMETERS:
             raise SqlError(8003, "The incoming request has too many parameters.")
+        if re.search(r"(?i)\bn?text\b", declarations) and re.search(
+            "_SC|_UTF8", self._session.database.collation
+        ):
+            raise SqlError(4189, "Cannot convert to text/ntext: they do not support the collation.")
+        self._noted(batch)
         names = re.findall(r"@(\w+)", declarations.upper())
         parameters = {name: constant(*each) for name, each in zip(names, arguments, strict=True)}
         return self._run(batch, parameters, wire.DONE_IN_PROC)
@@ -135,7 +159,7 @@ class Conversation:
             result = Result(_TYPE_INFO, [("type", int(asked[1]), _TYPE_SIZES[int(asked[1])])])
         else:
             result = self._session.run(statement, parameters, ending == wire.DONE_IN_PROC)
-        encoded = wire.result(result.columns, result.rows) if result else []
+        encoded = wire.result(result.columns, result.rows, self._has_vectors) if result else []
         if fault:
             tokens += encoded[: len(encoded) // 2 + 1] if fault.when == "midway" else []
             if fault.error is None:

@@ -16,19 +16,20 @@ NARROW = ("text", "char", "varchar")
 STRINGS = (*NARROW, "ntext", "nchar", "nvarchar")
 BYTES = ("binary", "varbinary", "image", "timestamp", "geography", "geometry")
 TIMES = ("time", "date", "smalldatetime", "datetime", "datetime2", "datetimeoffset")
-INCOMPARABLE = ("text", "ntext", "image", "xml", "geography", "geometry")
+INCOMPARABLE = ("text", "ntext", "image", "xml", "geography", "geometry", "json", "vector")
 # From lowest to highest: of two operands, the lower is converted.
 PRECEDENCE = (
     *("null", *BYTES, *STRINGS, "uniqueidentifier", *NUMBERS, *TIMES),
-    *("xml", "sql_variant", "hierarchyid"),
+    *("xml", "sql_variant", "hierarchyid", "json", "vector"),
 )
 _STORED = {
     **dict.fromkeys(("bit", "tinyint", "smallint"), "smallint"),
-    **dict.fromkeys((*STRINGS, "xml", "sql_variant", "hierarchyid", "null"), "text"),
+    **dict.fromkeys((*STRINGS, "xml", "sql_variant", "hierarchyid", "json", "null"), "text"),
     **dict.fromkeys(BYTES, "bytea"),
     **dict.fromkeys((*TIMES, *EXACT), "numeric"),
     **{"int": "int", "bigint": "bigint", "real": "real", "float": "float8"},
     "uniqueidentifier": "uuid",
+    "vector": "real[]",
 }
 # PostgreSQL cannot store a NUL or half a surrogate pair, so two private characters stand in.
 _HIDE = {0: 0xF8F0, 0xD800: 0xF8F1}
@@ -39,7 +40,7 @@ _SHOW = {stand_in: real for real, stand_in in _HIDE.items()}
 class Type:
     name: str
     size: int | None = None
-    """A length (None is max) or a decimal's digits."""
+    """A length (None is max), a decimal's digits or a vector's dimensions."""
     scale: int | None = None
     collation: str | None = None
 
@@ -63,6 +64,8 @@ class Type:
     def max_length(self):
         if self.name.endswith(("char", "binary")):
             return self.size * (2 if self.name[0] == "n" else 1) if self.size else -1
+        if self.name == "vector":
+            return 8 + self.size * (2 if self.scale else 4)
         return INTEGERS.get(self.name, 8)
 
 
@@ -148,8 +151,10 @@ def convert(value, to, style=None, storing=False):
 
 def _printed(value, style):
     name, sql = value.type.name, value.sql
-    if name in (*STRINGS, "xml", "hierarchyid"):
+    if name in (*STRINGS, "xml", "hierarchyid", "json"):
         return sql
+    if name == "vector":
+        return f"sys.print_vector({sql})"
     if name in TIMES and style == 121:
         scale = 3 if name.endswith("datetime") else value.type.scale or 0
         return f"sys.print_time({sql}, '{name}', {scale})"
@@ -186,6 +191,8 @@ def _other(value, to, style, storing):
         sql = f"decode(substr({sql}, 3), 'hex')" if text else sql
         padded = to.name == "binary"
         return f"sys.fit_bytes({sql}, {to.size}, {padded}, {storing})" if to.size else sql
-    if to.name in ("uniqueidentifier", "xml", "hierarchyid") and text:
+    if to.name == "vector" and text:
+        return f"sys.parse_vector({sql}, {to.size})"
+    if to.name in ("uniqueidentifier", "xml", "hierarchyid", "json") and text:
         return f"({sql})::{to.stored}"
     raise SqlError(529, f"Conversion from data type {source} to {to.name} is not allowed.")

@@ -59,6 +59,8 @@ def _new(session, named, kind):
         raise SqlError(
             262, f"CREATE TABLE permission denied in database '{session.database.name}'."
         )
+    if session.login.through_group and not named.db:
+        raise SqlError(2760, f'The specified schema name "{session.login.name}" does not exist.')
     if catalog.find(session, named):
         raise SqlError(2714, f"There is already an object named '{named.name}' in the database.")
     where = f"lower(name) = lower({quoted(named.db or 'dbo')})"
@@ -116,6 +118,8 @@ def _column(session, table, node, in_key=False):
     else:
         collate = rules.pop(exp.CollateColumnConstraint, None)
         kind = _collated(node.kind, collate and collate.this.name)
+    if kind.name in ("json", "vector") and session.database.version < 17:
+        raise SqlError(2715, f"Cannot find data type {kind.name}.")
     if default := rules.pop(exp.DefaultColumnConstraint, None):
         extra = f"DEFAULT {convert(translation.value(default.this), kind).sql}"
     if identity := rules.pop(exp.GeneratedAsIdentityColumnConstraint, None):
@@ -136,7 +140,12 @@ def _column(session, table, node, in_key=False):
         raise SqlError(8147, "Could not create IDENTITY attribute on nullable column.")
     if rules:
         raise Unsupported(node.sql("tsql"))
-    column = catalog.Column(node.name, stored, kind, nullable, bool(identity), bool(computed))
+    column = catalog.Column(
+        node.name, stored, kind, nullable, bool(identity), bool(computed), session.pads
+    )
+    if kind.name == "xml" and not computed and node.kind.expressions:
+        which = f"(object_id, column_id) = ({table.id}, {column.id})"
+        recording.append(f"UPDATE sys.columns SET xml_collection_id = 65536 WHERE {which}")
     table.columns.append(column)
     definition = f"{stored} {_storage(kind)} {extra} {'' if nullable else 'NOT NULL'}"
     if default:
@@ -190,13 +199,17 @@ def _storage(type):
 def _record(table, column):
     type = column.type
     own = catalog.TYPE_IDS[type.name]
+    is_vector = type.name == "vector"
+    system = catalog.TYPE_IDS["varbinary"] if is_vector else own
     facts = [
         *(table.id, column.stored[1:], quoted(column.name)),
-        *(catalog.ASSEMBLY_TYPE if type.name in _ASSEMBLIES else own, own, type.max_length),
+        *(catalog.ASSEMBLY_TYPE if type.name in _ASSEMBLIES else system, own, type.max_length),
         type.size if type.name in ("decimal", "numeric") else 0,
         "NULL" if type.scale is None else type.scale,
         quoted(type.collation) if type.collation else "NULL",
         *(column.nullable, column.identity, column.computed, False, 0),
+        column.padded and type.name.endswith(("char", "binary")),
+        *(0, type.size if is_vector else "NULL"),
     ]
     return f"INSERT INTO sys.columns VALUES ({', '.join(map(str, facts))})"
 

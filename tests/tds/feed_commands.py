@@ -66,11 +66,11 @@ def _switch(session, *names):
     for table, statements in ((giver, moving), (taker, [])):
         storage = f"UPDATE sys.objects SET hobt_id = DEFAULT WHERE object_id = {table.id}"
         statements += [storage] * ("hobt_id" in moves)
-        session.define(table.id, statements, dated="modify_date" in moves)
+        session.move(table.id, statements, dated="modify_date" in moves)
 
 
 @command(r"EXEC sp_rename N?'(\w+)', N?'(\w+)'")
 def _rename(session, old, new):
     table = session.table_named(old).id
     renaming = f"UPDATE sys.objects SET name = {quoted(new)} WHERE object_id = {table}"
-    session.define(table, [renaming])
+    session.move(table, [renaming])

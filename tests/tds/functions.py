@@ -1,12 +1,11 @@
 """T-SQL's built-in functions and @@ variables."""
 
-from tests.tds import catalog, datatypes
+from tests.tds import catalog, datatypes, security
 from tests.tds.datatypes import BIGINT, INT, Type, Value, constant, convert, sort_key
 from tests.tds.errors import SqlError, Unsupported
 from tests.tds.parsing import parse
 
 NAME = Type("nvarchar", 128)
-_PROPERTIES = {"ServerName": "simulator", "ProductVersion": "16.0.4096.0", "EngineEdition": "3"}
 COMING_STAMP = "(SELECT last_value + is_called::int FROM sys.stamps)"
 _CLOCKS = {
     "GETDATE": Type("datetime"),
@@ -39,11 +38,15 @@ def call(session, name, arguments):
         case "DB_ID", []:
             return constant(session.database.id, INT)
         case "SCHEMA_NAME", []:
-            return constant("dbo", NAME)
+            return constant(session.login.default_schema, NAME)
         case "USER_NAME" | "SUSER_SNAME", []:
             return constant(session.login.name, NAME)
         case "CURRENT_TRANSACTION_ID", []:
             return constant(session.began if session.depth else session.server.now(), BIGINT)
+        case "CHANGE_TRACKING_CURRENT_VERSION", [] if session.database.is_secondary:
+            raise SqlError(22117, "Change tracking is not supported on a secondary replica.")
+        case "MIN_ACTIVE_ROWVERSION", [] if session.database.is_secondary:
+            raise SqlError(50000, "MIN_ACTIVE_ROWVERSION is not supported on a secondary replica.")
         case "CHANGE_TRACKING_CURRENT_VERSION", []:
             return Value("sys.version()", BIGINT)
         case "CHANGE_TRACKING_MIN_VALID_VERSION", [table]:
@@ -58,7 +61,13 @@ def call(session, name, arguments):
             state = "READ_ONLY" if session.database.read_only else "READ_WRITE"
             return constant(f"nvarchar:{state}", Type("sql_variant"))
         case "SERVERPROPERTY", [which]:
-            return constant(f"nvarchar:{_PROPERTIES[_text_of(which)]}", Type("sql_variant"))
+            database = session.database
+            known = {"ServerName": database.host, "EngineEdition": database.edition}
+            known |= {"ProductVersion": f"{database.version}.0.4096.0"}
+            return constant(f"nvarchar:{known[_text_of(which)]}", Type("sql_variant"))
+        case "TYPE_ID", [text]:
+            is_missing = _text_of(text) in ("json", "vector") and session.database.version < 17
+            return constant(None if is_missing else catalog.TYPE_IDS[_text_of(text)], INT)
         case "SQL_VARIANT_PROPERTY", [value, which] if _text_of(which) == "BaseType":
             return Value(f"('nvarchar:' || split_part({value.sql}, ':', 1))", Type("sql_variant"))
         case "OBJECT_ID", [text]:
@@ -73,13 +82,20 @@ def call(session, name, arguments):
             return constant(session.database.computed_are[_text_of(which)], INT)
         case _, [] if name in _CLOCKS:
             ticks = "(extract(epoch FROM now()) + 62135596800) * 1e7"
+            if name in ("GETDATE", "SYSDATETIME"):
+                ticks = f"({ticks} + {session.database.hours_ahead} * 36e9)"
             return convert(Value(ticks, Type("datetime2", scale=7)), _CLOCKS[name])
         case "TYPE_NAME", [number]:
             return Value(f"(ARRAY{list(datatypes.PRECEDENCE)})[{number.sql} + 1]", NAME)
         case "QUOTENAME", [text]:
             return Value(f"('[' || replace({text.sql}, ']', ']]') || ']')", NAME)
-        case "HAS_PERMS_BY_NAME", [_, _, permission]:
-            return constant(int(session.may(_text_of(permission))), INT)
+        case "HAS_PERMS_BY_NAME", [on, kind, permission, *column]:
+            kind, permission, *column = map(_text_of, (kind, permission, *column[:1]))
+            on = None if kind == "DATABASE" else _text_of(on)
+            found = security.has_permission(session, on, kind, permission, *column)
+            return constant(None if found is None else int(found), INT)
+        case "DATALENGTH", [value] if value.type.name == "vector":
+            return constant(value.type.max_length, BIGINT)
         case "MIN" | "MAX", [value] if value.type.name in (*datatypes.NUMBERS, *datatypes.TIMES):
             if value.type.name == "bit":
                 raise SqlError(8117, "Operand data type bit is invalid for this operator.")

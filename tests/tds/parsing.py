@@ -16,7 +16,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 _TSQL = Dialect.get_or_raise("tsql")
 # sqlglot would merge these with other types and functions. A mark keeps them as they were written.
 MARK = "tsql_"
-_TYPES = {"REAL", "NTEXT", "NUMERIC"}
+_TYPES = {"REAL", "NTEXT", "NUMERIC", "JSON", "VECTOR"}
 _FUNCTIONS = {
     *("ABS", "COUNT", "COUNT_BIG", "DATALENGTH", "DATEPART", "DB_NAME", "HASHBYTES", "ISNULL"),
     *("LOWER", "MAX", "MIN", "OBJECT_ID", "SCHEMA_NAME", "SUBSTRING", "SUM", "SUSER_SNAME"),
@@ -87,6 +87,13 @@ def data_type(node, collation=None):
     name = _RENAMED.get(name, name)
     if name not in PRECEDENCE:
         raise Unsupported(f"the type {name}")
+    if name == "xml":
+        return Type(name)
+    if name == "vector":
+        if not node.expressions:
+            raise SqlError(2715, "Cannot find data type vector.")
+        # Its scale is 1 for float16.
+        return Type(name, int(node.expressions[0].name), len(node.expressions) - 1)
     numbers = [None if p.name.upper() == "MAX" else int(p.name) for p in node.expressions]
     if name in ("decimal", "numeric"):
         return Type(name, *numbers, *[18, 0][len(numbers) :])

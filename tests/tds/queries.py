@@ -7,7 +7,7 @@ from itertools import count
 
 from sqlglot import exp
 
-from tests.tds import catalog, datatypes, functions
+from tests.tds import catalog, datatypes, functions, security
 from tests.tds.datatypes import BIGINT, INT, NULL, Type, Value, common, constant, convert, sort_key
 from tests.tds.errors import SqlError, Unsupported
 from tests.tds.parsing import MARK, data_type, only
@@ -45,13 +45,14 @@ class Translation:
         if permission != "SELECT":
             self.written = table
         hints = {h.name.upper() for each in node.args.get("hints") or () for h in each.expressions}
+        self._session.check_hints(table, hints)
         if hints == {"TABLOCK", "HOLDLOCK"}:
             self.locks.append(f"LOCK TABLE {table.sql} IN SHARE MODE")
         elif hints == {"HOLDLOCK"}:
             self.locks_rows = True
-        elif hints - {"NOLOCK"}:
+        elif hints - {"NOLOCK", "SNAPSHOT"}:
             raise Unsupported(f"the hints {hints}")
-        return table
+        return security.filtered(self._session, table) if permission == "SELECT" else table
 
     def _table_function(self, schema, node):
         match schema, node.name, node.expressions:
@@ -193,6 +194,10 @@ class Translation:
             case exp.Like():
                 only(node, "this", "expression")
                 return f"({self.value(node.this).sql} ILIKE {self.value(node.expression).sql})"
+            case exp.Between():
+                low, high = node.args["low"], node.args["high"]
+                ends = self._compare(node.this, ">=", low), self._compare(node.this, "<=", high)
+                return f"({' AND '.join(ends)})"
             case exp.In():
                 only(node, "this", "expressions")
                 return (
@@ -266,6 +271,8 @@ class Translation:
                 for name, alias, table in scope
                 if node.table.lower() in ("", name) and (column := table.column(node.name))
             ]
+            if any(c.hidden and c.name == node.name for *_, table in scope for c in table.columns):
+                raise SqlError(13908, f"Cannot access internal graph column '{node.name}'.")
             if len(found) > 1:
                 raise SqlError(209, f"Ambiguous column name '{node.name}'.")
             if found:
@@ -302,7 +309,15 @@ def _stored(columns, values):
         if column.computed or column.type.name == "timestamp":
             raise SqlError(271, f'The column "{column.name}" cannot be given a value.')
     pairs = zip(columns, values, strict=True)
-    return ", ".join(convert(value, column.type, storing=True).sql for column, value in pairs)
+    return ", ".join(_kept(c, convert(value, c.type, storing=True).sql) for c, value in pairs)
+
+
+def _kept(column, sql):
+    name = column.type.name
+    varies = name in ("varchar", "varbinary") or (name in ("char", "binary") and column.nullable)
+    if column.padded or not varies or not column.type.size:
+        return sql
+    return f"rtrim({sql}, ' ')" if name.endswith("char") else f"rtrim({sql}, '\\x00'::bytea)"
 
 
 def _literal(node):

@@ -13,7 +13,8 @@ CREATE TABLE sys.objects (
     object_id int PRIMARY KEY, schema_id int, name text, type text DEFAULT 'U ',
     is_ms_shipped bool DEFAULT false, is_external bool DEFAULT false,
     parent_object_id int REFERENCES sys.objects ON DELETE CASCADE, temporal_type int DEFAULT 0,
-    modify_date numeric DEFAULT 6.3e17, hobt_id bigint DEFAULT nextval('sys.hobts'));
+    modify_date numeric DEFAULT 6.3e17, hobt_id bigint DEFAULT nextval('sys.hobts'),
+    is_memory_optimized bool DEFAULT false);
 CREATE UNIQUE INDEX ON sys.objects (schema_id, lower(name));
 CREATE VIEW sys.tables AS SELECT * FROM sys.objects WHERE type = 'U ';
 CREATE VIEW sys.views AS SELECT * FROM sys.objects WHERE type = 'V ';
@@ -21,8 +22,10 @@ CREATE TABLE sys.columns (
     object_id int REFERENCES sys.objects ON DELETE CASCADE, column_id int, name text,
     system_type_id int, user_type_id int, max_length int, "precision" int, scale int,
     collation_name text, is_nullable bool, is_identity bool, is_computed bool, is_masked bool,
-    default_object_id int, generated_always_type int DEFAULT 0, encryption_type int,
-    is_column_set bool DEFAULT false);
+    default_object_id int, is_ansi_padded bool, xml_collection_id int, vector_dimensions int,
+    generated_always_type int DEFAULT 0, encryption_type int, is_column_set bool DEFAULT false,
+    is_hidden bool DEFAULT false, is_sparse bool DEFAULT false, is_filestream bool DEFAULT false,
+    is_rowguidcol bool DEFAULT false);
 CREATE TABLE sys.computed_columns (
     object_id int REFERENCES sys.objects ON DELETE CASCADE, name text, definition varchar,
     is_persisted bool);
@@ -173,6 +176,18 @@ BEGIN
         || CASE WHEN kind <> 'datetimeoffset' THEN ''
                 ELSE CASE WHEN minutes < 0 THEN ' -' ELSE ' +' END
                      || to_char(make_interval(mins => abs(minutes)), 'HH24:MI') END;
+END $$;
+
+-- Eight digits, where a float can need nine.
+CREATE FUNCTION sys.print_vector(v real[]) RETURNS text STRICT
+RETURN (SELECT '[' || string_agg(regexp_replace(ltrim(to_char(x::float8, '9.9999999EEEE')),
+                                                'e(.)', 'e\10'), ',') || ']' FROM unnest(v) x);
+
+CREATE FUNCTION sys.parse_vector(s text, size int) RETURNS real[] LANGUAGE plpgsql STRICT AS $$
+DECLARE v real[] := translate(s, '[]', '{}');
+BEGIN
+    IF cardinality(v) <> size THEN PERFORM sys.fail(42204, 'The dimensions do not match.'); END IF;
+    RETURN v;
 END $$;
 
 -- A variant is stored as "type:text". Converted straight to text, some types lose their end.

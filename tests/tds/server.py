@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from uuid import uuid4
@@ -17,18 +17,14 @@ from tests.support.servers import wait_for
 from tests.tds import catalog
 from tests.tds.capture import CaptureJob
 from tests.tds.conversation import Conversation
+from tests.tds.datatypes import DEFAULT_COLLATION
 from tests.tds.errors import Cut, SqlError
+from tests.tds.grammar import Grammar
+from tests.tds.security import Login, Policy
 from tests.tds.tracking import ChangeTracking
 
 _TICKS_TO_1970 = 719_162 * 864_000_000_000
 _TICKS_APART = 40_000
-
-
-@dataclass
-class Login:
-    name: str
-    password: str
-    denied: set = field(default_factory=set)
 
 
 @dataclass
@@ -56,21 +52,29 @@ class Simulator:
         self.databases, self.sessions, self.logins = {}, {}, {}
         self._clock, self._last, self._ids = threading.Lock(), 0, count(5)
         self.started = self.now()
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.grammar = Grammar()
+        self.master = SimulatedDatabase(self, "postgres", 1)
+        """Only to log in to."""
+        self._listeners, self._spids = [], count(51)
+        self.port = self.listen("127.0.0.1", socket.AF_INET)
+
+    def listen(self, address, family):
+        """Returns the port."""
+        self._listeners.append(listener := socket.create_server((address, 0), family=family))
+        threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+        return listener.getsockname()[1]
 
     def connect(self, name):
         settings = "-c jit=off -c synchronous_commit=off -c client_connection_check_interval=200"
         url = self._postgres.url(name)
         return psycopg.connect(url, autocommit=True, prepare_threshold=None, options=settings)
 
-    def _accept(self):
+    def _accept(self, listener):
         with suppress(OSError):
-            for spid in count(51):
-                client, _ = self._listener.accept()
+            while True:
+                client, _ = listener.accept()
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                conversation = Conversation(self, client, spid % 2**15)
+                conversation = Conversation(self, client, next(self._spids) % 2**15)
                 threading.Thread(target=conversation.serve, daemon=True).start()
 
     def now(self):
@@ -95,8 +99,10 @@ class Simulator:
         self.started = self.now()
 
     def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        for listener in self._listeners:
+            listener.shutdown(socket.SHUT_RDWR)
+            listener.close()
+        self.master.let_go()
         self.admin.close()
 
 
@@ -104,7 +110,12 @@ class SimulatedDatabase:
     def __init__(self, server, name, number):
         self._server, self.name, self.id = server, name, number
         self.created, self.guid, self.fork = server.now(), uuid4(), uuid4()
-        self.snapshots, self.level = False, 160
+        self.snapshots, self.level, self.collation = False, 160, DEFAULT_COLLATION
+        self.host, self.version, self.edition, self.hours_ahead = "simulator", 16, 3, 0
+        """Of the server, but kept here so that a test can change them for its database alone."""
+        self.refuses_logins = None
+        """The error with which it does."""
+        self.policies = {}
         self.updates, self.altered = {}, {}
         """By object ID: when each table was last written to, and last changed by DDL."""
         self.log = deque(maxlen=10_000)
@@ -114,13 +125,28 @@ class SimulatedDatabase:
         self.counts_updates = True
         """False is trace flag 2330: the timestamps stay, and stop moving."""
         self.switch_moves = {"modify_date", "hobt_id"}
+        self.moves_end_snapshots = True
         self.tracking, self.capture = ChangeTracking(self), CaptureJob(self)
         self.log_records = 0
         """Counts whatever moves the end of the log."""
-        self.replica = self.mirror = None
+        self.replica = self.group = self.mirror = None
         self.read_only = self.syncs_with_backup = False
         self.computed_are = {"IsDeterministic": 1, "UserDataAccess": 0, "SystemDataAccess": 0}
         """What is said of every computed column. PostgreSQL computes no other kind than this."""
+
+    @property
+    def is_secondary(self):
+        return self.read_only and self.replica is not None
+
+    def join_group(self):
+        self.replica, self.group = uuid4(), uuid4()
+
+    def fail_over(self, forced=False):
+        """To another replica, which was made by a restore and so has a GUID of its own."""
+        self.host, self.guid, self.replica = f"{self.host}2", uuid4(), uuid4()
+        self.created = self._server.now()
+        self.fork = uuid4() if forced else self.fork
+        self._server.restart()
 
     @contextmanager
     def storage(self):
@@ -163,12 +189,14 @@ class SimulatedDatabase:
                     return fault
         return None
 
-    def hide_rows(self, table, policy):
-        """Lists a security policy on the table. It is never applied."""
+    def hide_rows(self, table, policy, passes="false", exempt=()):
+        """Puts a security policy on the table. `passes` is a condition on c1, c2 and so on."""
         with self._server.connect(self.name) as postgres:
             postgres.execute("INSERT INTO sys.security_policies VALUES (1, %s, true)", [policy])
             predicate = "SELECT 1, object_id, 0 FROM sys.objects WHERE name = %s"
-            postgres.execute(f"INSERT INTO sys.security_predicates {predicate}", [table])
+            listing = f"INSERT INTO sys.security_predicates {predicate} RETURNING target_object_id"
+            [(number,)] = postgres.execute(listing, [table])
+        self.policies[number] = Policy(passes, exempt)
 
     def sessions(self):
         return [each for each in list(self._server.sessions.values()) if each.database is self]
@@ -181,7 +209,7 @@ class SimulatedDatabase:
         self.updates.clear()
         self.capture.sessions.clear()
 
-    def _let_go(self):
+    def let_go(self):
         updates = dict(self.updates)
         self.reopen()
         while self._idle:
@@ -189,12 +217,12 @@ class SimulatedDatabase:
         self.updates |= updates
 
     def back_up(self):
-        self._let_go()
+        self.let_go()
         self._server.admin.execute(f"CREATE DATABASE {self.name}_backup TEMPLATE {self.name}")
 
     def restore(self, new_fork=True):
         """Without `new_fork`, as when a disk image is rolled back."""
-        self._let_go()
+        self.let_go()
         self._server.admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
         self._server.admin.execute(f"ALTER DATABASE {self.name}_backup RENAME TO {self.name}")
         self.updates.clear()
@@ -202,5 +230,5 @@ class SimulatedDatabase:
 
     def drop(self):
         del self._server.databases[self.name]
-        self._let_go()
+        self.let_go()
         self._server.admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")

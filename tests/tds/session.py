@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import psycopg
 from sqlglot import exp
 
-from tests.tds import catalog, definitions, feed_commands, schema_commands  # noqa: F401 (commands)
+from tests.tds import catalog, definitions, feed_commands, table_kinds  # noqa: F401 (commands)
 from tests.tds.commands import COMMANDS, command
 from tests.tds.errors import Cut, SqlError, Unsupported
 from tests.tds.functions import COMING_STAMP
@@ -18,7 +18,8 @@ _NUMBERS |= {"23503": 547, "42830": 1776}
 _ABORTING = (1205, 3961)
 _AS_MODELLED = (
     "NOCOUNT ON|IMPLICIT_TRANSACTIONS OFF|TEXTSIZE 2147483647|QUOTED_IDENTIFIER ON|ARITHABORT ON"
-    "|ANSI_(?:WARNINGS|PADDING|NULLS) ON|CONCAT_NULL_YIELDS_NULL ON|NUMERIC_ROUNDABORT OFF"
+    "|ANSI_(?:WARNINGS|NULLS) ON|CONCAT_NULL_YIELDS_NULL ON|NUMERIC_ROUNDABORT OFF"
+    "|DEADLOCK_PRIORITY LOW"
 )
 
 
@@ -37,6 +38,7 @@ class Session:
         self.snapshot = self.abort_on_error = False
         self.context_info, self.identity_on, self.bulk_into = b"", None, None
         self.began = self.first_stamp = None
+        self.pads, self._versioned, self._locked = True, False, False
         self._altered, self._written, self._variables = set(), set(), {}
 
     def close(self):
@@ -45,11 +47,29 @@ class Session:
     def may(self, permission):
         return permission not in self.login.denied
 
+    def look_up(self, query):
+        """In the catalog, which a real server does not keep versions of."""
+        if self.database.moves_end_snapshots or not self._versioned:
+            return self.postgres.execute(query).fetchall()
+        with self.database.storage() as postgres:
+            return postgres.execute(query).fetchall()
+
+    def check_hints(self, table, hints):
+        table_kinds.check_access(self, table, hints)
+        if table.in_memory and self.depth and not self._versioned:
+            self._versioned = True
+            # From its first read of such a table, a transaction sees them all as they were then.
+            # PostgreSQL cannot change its level and keep what the transaction holds.
+            if not (self._locked or self.first_stamp):
+                self.postgres.execute("COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ")
+
     def touch(self, table, permission):
+        if permission in ("INSERT", "UPDATE", "DELETE") and self.database.read_only:
+            raise SqlError(3906, "Failed to update the database because it is read-only.")
         if not self.may(permission):
             on = f"'{table.name}', database '{self.database.name}', schema '{table.schema}'"
             raise SqlError(229, f"The {permission} permission was denied on the object {on}.")
-        if table.schema == "cdc" and not self.may("SELECT ON SCHEMA::cdc"):
+        if table.schema in self.login.closed_schemas:
             raise SqlError(229, f"The SELECT permission was denied on the object '{table.name}'.")
         if self.snapshot and self.depth:
             if not self.database.snapshots:
@@ -88,6 +108,7 @@ class Session:
             query, columns = translation.select(node)
             holds = bool(translation.locks or translation.locks_rows)
             rows, self.row_count = self._apply([*translation.locks, query], keep=holds)
+            self._locked |= holds and bool(self.depth)
             return Result(columns, rows)
         if isinstance(node, exp.Insert | exp.Update | exp.Delete):
             statement = getattr(translation, node.key)(node)
@@ -120,6 +141,13 @@ class Session:
         self._altered.add(table)
         if not self.depth:
             self._publish()
+
+    def move(self, table, statements, dated=True):
+        """For sp_rename and SWITCH, which may or may not end a snapshot that reads the table."""
+        before = self.database.altered.get(table, 0)
+        self.define(table, statements, dated)
+        if not self.database.moves_end_snapshots:
+            self.database.altered[table] = before
 
     def _wrote(self, table):
         self.database.log_records += 1
@@ -154,7 +182,7 @@ class Session:
         self._altered, self._written = set(), set()
 
     def _end(self, how):
-        self.depth = 0
+        self.depth, self._versioned, self._locked = 0, False, False
         self.postgres.execute(how)
         if how == "ROLLBACK":
             self._altered, self._written = set(), set()
@@ -165,7 +193,7 @@ class Session:
         if not self.depth:
             level = "REPEATABLE READ" if self.snapshot else "READ COMMITTED"
             self.postgres.execute(f"BEGIN ISOLATION LEVEL {level}")
-            self.began = self.server.now()
+            self.began, self._versioned = self.server.now(), self.snapshot
         self.depth += 1
 
     @command("(COMMIT|ROLLBACK) TRANSACTION", batch_only=True)
@@ -179,6 +207,10 @@ class Session:
     @command(f"SET (?:{_AS_MODELLED})", batch_only=True)
     def _set_as_modelled(self):
         """The simulator always behaves so."""
+
+    @command("SET ANSI_PADDING (ON|OFF)", batch_only=True)
+    def _set_padding(self, state):
+        self.pads = state.upper() == "ON"
 
     @command("SET XACT_ABORT (ON|OFF)", batch_only=True)
     def _set_abort(self, state):

@@ -11,10 +11,13 @@ BATCH, RPC, ATTENTION, BULK, LOGIN, PRELOGIN = 1, 3, 6, 7, 16, 18
 DONE, DONE_PROC, DONE_IN_PROC = 0xFD, 0xFE, 0xFF
 MORE, FAILED, COUNTED, ATTENDED = 1, 2, 0x10, 0x20
 PACKET_BYTES = 4096
+VECTORS = 0x0E
 COLLATION = bytes.fromhex("0904D00034")
 _DAY = 864_000_000_000
 _DAYS_TO_1900 = 693_595
 _INTEGERS = {1: "tinyint", 2: "smallint", 4: "int", 8: "bigint"}
+# A result may have such a column only if it has no rows.
+_ONLY_DESCRIBED = {"sql_variant": struct.pack("<BI", 0x62, 8009), "datetimeoffset": b"\x2b\7"}
 
 
 def receive(stream):
@@ -70,12 +73,25 @@ def credentials(data):
     return [part.decode("utf-16-le") for part in (field(40), password, field(68))]
 
 
-def welcome(database):
+def features(data):
+    """The extensions of the protocol that a login request asks for."""
+    found = set()
+    if data[27] & 0x10:
+        [at] = struct.unpack_from("<I", data, struct.unpack_from("<H", data, 56)[0])
+        while data[at] != 0xFF:
+            found.add(data[at])
+            at += 5 + struct.unpack_from("<I", data, at + 1)[0]
+    return found
+
+
+def welcome(database, has_vectors):
+    agreed = struct.pack("<BBIBB", 0xAE, VECTORS, 1, 1, 0xFF) if has_vectors else b""
     return (
         _sized(0xE3, b"\1" + _short(database) + _short("master"))
         + _sized(0xE3, b"\7\5" + COLLATION + b"\0")
         + _sized(0xAD, b"\1\x74\0\0\4" + _short("Microsoft SQL Server") + bytes([16, 0, 16, 0]))
         + _sized(0xE3, b"\4" + _short(str(PACKET_BYTES)) * 2)
+        + agreed
         + done(DONE)
     )
 
@@ -98,9 +114,9 @@ def returned(handle=None):
     return status + b"\xac\0\0" + _short("") + struct.pack("<BIHBBBi", 1, 0, 0, 0x26, 4, 4, handle)
 
 
-def result(columns, rows):
+def result(columns, rows, has_vectors=False):
     """`columns` are pairs of a name and a type. Returns the metadata's token, then each row's."""
-    codecs = [_codec(type) for _, type in columns]
+    codecs = [_codec(type, has_vectors) for _, type in columns]
     described = b"".join(
         struct.pack("<IH", 0, 9) + info + _short(name)
         for (name, _), (info, _) in zip(columns, codecs, strict=True)
@@ -111,22 +127,35 @@ def result(columns, rows):
     ]
 
 
-def _codec(type):
+def _codec(type, has_vectors):
     """A column's type information, and a function that packs one of its values."""
     name = type.name
-    if name in (*datatypes.STRINGS, "xml", "null"):
+    if name == "vector" and has_vectors and not type.scale:
+        layout = struct.Struct(f"<BBH4x{type.size}f")
+        return _variable(0xF5, layout.size, b"\0", lambda v: layout.pack(0xA9, 1, type.size, *v))
+    if name == "vector":
+        return _variable(0xA7, None, COLLATION, _printed_vector)
+    if name in (*datatypes.STRINGS, "xml", "json", "null"):
         if name in datatypes.NARROW:
             return _variable(0xA7, type.size, COLLATION, lambda text: text.encode("cp1252"))
         size = type.size and type.size * 2
         return _variable(0xE7, size, COLLATION, lambda text: _utf16(datatypes.shown(text)))
     if name in ("binary", "varbinary", "image", "timestamp"):
         return _variable(0xA5, type.size, b"", bytes)
+    if name in _ONLY_DESCRIBED:
+        return _ONLY_DESCRIBED[name], lambda _: _fixed(type)
     info, encode = _fixed(type)
 
     def pack(value):
         return b"\0" if value is None else bytes([len(data := encode(value))]) + data
 
     return bytes(info), pack
+
+
+def _printed_vector(elements):
+    singles = struct.unpack(f"{len(elements)}f", struct.pack(f"{len(elements)}f", *elements))
+    parts = (f"{element:.7e}" for element in singles)
+    return f"[{','.join(f'{part[:-2]}0{part[-2:]}' for part in parts)}]".encode()
 
 
 def _variable(token, size, collation, encode):
@@ -229,7 +258,7 @@ class Request:
 
     def _type(self):
         token = self._number(1)
-        if token == 0x26:
+        if token in (0x26, 0x68):
             size = self._number(1)
             return Type(_INTEGERS[size]), lambda: self._integer(signed=size > 1)
         if token not in (0xE7, 0xEF, 0x63, 0xA7, 0xAF, 0x23):
