@@ -37,6 +37,9 @@ class Mirror:
         found = (view.describe(each.name)[0] for each in view.evidence.tables)
         return [replace(t, key=self._keys.get(t.name.name, t.key)) for t in found]
 
+    def rows(self, view, table):
+        return _rows(view.reader(raw=False).read(table, Span()))
+
     def survey(self):
         with self.view() as view:
             return self.feed.survey(view, self.tables(view))

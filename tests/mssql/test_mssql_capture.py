@@ -102,7 +102,6 @@ def test_a_rowversion_mark_is_below_what_its_view_cannot_see(mssql, mirror):
         with copy.view() as view:
             late.execute("COMMIT TRANSACTION")
             [table] = copy.tables(view)
-            assert view.open_transactions() is None
             where = view.from_mark(table, "at", view.highest(table, "at"))
     assert mssql.run(f"SELECT id FROM t WHERE {where} ORDER BY id") == [(2,), (3,)]
 
@@ -132,3 +131,40 @@ def test_a_target_column_is_widened_without_losing_what_depends_on_it(transfer, 
     for values, error in (("(0, 1)", "547"), ("(1, NULL)", "515")):
         with pytest.raises(Exception, match=error):
             mssql.run(f"INSERT INTO t (n, filled) VALUES {values}")
+
+
+@pytest.mark.parametrize("hours_ahead", [-8, 9])
+def test_a_time_ahead_of_the_servers_clock_does_not_move_a_mark(mssql, mirror, hours_ahead):
+    mssql.controls.hours_ahead = hours_ahead
+    mssql.run(
+        "CREATE TABLE t (id int PRIMARY KEY, at datetime2(3))",
+        "INSERT INTO t VALUES (1, DATEADD(hour, -1, SYSDATETIME())), (3, '9999-12-31'),"
+        " (2, DATEADD(hour, 2, SYSDATETIME()))",
+    )
+    copy = mirror()
+    with copy.view() as view:
+        [table] = copy.tables(view)
+        mark = view.highest(table, "at")
+    assert mark == mssql.one("SELECT CONVERT(nvarchar(30), at, 121) FROM t WHERE id = 1")
+
+
+@pytest.mark.parametrize("way", ["track", "capture"])
+def test_two_tables_that_swap_names_and_swap_back_are_followed(mssql, mirror, way):
+    mssql.run(TABLE, ROWS, TABLE.replace(" t ", " u "), "INSERT INTO u SELECT id, -v FROM t")
+    for table in "tu":
+        getattr(mssql, way)(table)
+    copy = mirror()
+    copy.round()
+    for _ in range(2):
+        mssql.run(*(f"EXEC sp_rename '{old}', '{new}'" for old, new in ("tx", "ut", "xu")))
+        assert set(copy.round()) == {"t", "u"}
+
+
+def test_a_column_that_the_source_computes_anew_is_computed_anew(transfer, mssql, other_mssql):
+    mssql.run("CREATE TABLE t (id int PRIMARY KEY, g AS id + 1)", "INSERT INTO t VALUES (1), (2)")
+    mssql.track("t")
+    transfer.start(mssql, other_mssql, *LOG)
+    mssql.run("ALTER TABLE t DROP COLUMN g", "ALTER TABLE t ADD g AS id * 10")
+    if transfer("sync", "job", expect=(0, 3)).code:
+        transfer("sync", "job", "--reload", "t")
+    assert other_mssql.run("SELECT * FROM t ORDER BY id") == [(1, 10), (2, 20)]

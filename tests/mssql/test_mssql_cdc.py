@@ -1,11 +1,13 @@
 """The feed over CDC. Each `round` checks its rows against the source's."""
 
 from itertools import count
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 
 from tests.mssql.mirror import ROWS, TABLE
+from transfer.engines.mssql import cdc
 
 
 @pytest.fixture
@@ -81,6 +83,21 @@ def test_an_empty_scan_proves_nothing_where_a_mirror_or_backup_holds_the_job(mss
         job.sessions.clear()
         mssql.run(f"DELETE FROM t WHERE id = {id}")
         assert "did not catch up" in copy.round()["t"]
+
+
+@pytest.mark.parametrize(("edition", "pause"), [(5, 20), (5, 28), (3, 25)])
+def test_a_job_that_scans_seldom_is_waited_for(mssql, job, mirror, monkeypatch, edition, pause):
+    """Azure SQL Database scans every 20 s. Each look at the job stands for a second."""
+    copy, clock = mirror(), [0]
+    copy.round()
+    mssql.run("UPDATE t SET v = 0")
+    job.scan()
+    job.scan()
+    mssql.controls.edition, job.lag = edition, pause
+    timer = SimpleNamespace(monotonic=lambda: len(clock), sleep=clock.append)
+    monkeypatch.setattr(cdc, "time", timer)
+    assert copy.round() == {}
+    assert len(clock) > 30
 
 
 def test_a_table_with_a_column_set_is_compared(mssql, mirror):

@@ -4,21 +4,11 @@ from uuid import UUID
 
 import pytest
 
-from tests.engines.mssql import microsofts_driver
 from tests.mssql import every_type
 from tests.support import shop
 from transfer.errors import Failed
 
 EVERYTHING = "SELECT * FROM t ORDER BY id"
-
-
-@pytest.fixture(params=["mssql-python", "pyodbc with Driver 18", "pyodbc with FreeTDS"])
-def through(request):
-    """Gives a database's URL for one driver."""
-    if request.param == "mssql-python":
-        return lambda database: database.url
-    driver = "FreeTDS" if "FreeTDS" in request.param else microsofts_driver()
-    return lambda database: database.url_with(driver=driver)
 
 
 def test_every_type_goes_to_another_sql_server_and_on_to_duckdb(

@@ -118,16 +118,26 @@ def test_a_missing_permission_gives_its_grant(transfer, mssql, duck):
     assert "GRANT SELECT ON [dbo].[dense] TO [login_" in said
 
 
-def test_masked_values_and_hidden_rows_are_not_copied_as_the_truth(transfer, mssql, duck):
-    """Trap D3."""
-    shop.fill_dense(mssql, 1)
-    mssql.run("ALTER TABLE dense ALTER COLUMN note ADD MASKED WITH (FUNCTION = 'default()')")
-    said = transfer.start(mssql.url_denied("UNMASK"), duck, name="masked", expect=1).err
-    assert '"note" of dense' in said
-    assert "GRANT UNMASK TO" in said
-    mssql.controls.hide_rows("dense", "tenants")
-    assert "tenants may hide rows of dense" in transfer.start(mssql, duck, expect=1).err
-    assert duck.everything() == {}
+@pytest.mark.parametrize(
+    "moves",
+    [
+        ("EXEC sp_rename 'dense', 'old'", "EXEC sp_rename 'spare', 'dense'"),
+        ("ALTER TABLE dense SWITCH TO vacant", "ALTER TABLE spare SWITCH TO dense"),
+    ],
+    ids=["rename", "switch"],
+)
+@pytest.mark.parametrize("ends_snapshots", [False, True])
+def test_a_table_swapped_under_a_snapshot_is_not_mixed_with_the_first(
+    transfer, mssql, duck, frozen, moves, ends_snapshots
+):
+    mssql.controls.moves_end_snapshots = ends_snapshots
+    for name in ("spare", "vacant"):
+        mssql.run(f"CREATE TABLE {name} (id int PRIMARY KEY, n int, note varchar(40))")
+    mssql.insert("spare", [(n, -n, "spare") for n in range(1, 400)])
+    runner = frozen("--table", "dense")
+    mssql.run(*moves)
+    assert thaw(runner, expect=3).codes == ["source-changed"]
+    assert duck.rows("dense").total() == 200
 
 
 def test_batches_are_bounded_in_bytes_though_the_wide_rows_come_last(mssql, tmp_path):

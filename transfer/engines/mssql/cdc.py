@@ -15,6 +15,10 @@ from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored
 
 _POLL_SECONDS = 0.1
+# Azure SQL Database scans every 20 s, and that cannot be changed.
+_AZURE_SCAN_SECONDS = 30
+# It can take three scans, and each may be seen to begin and to end.
+_MOST_SIGNS_OF_LIFE = 6
 _ENABLED = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
 _HOLDS = (
     "SELECT 1 FROM sys.databases"
@@ -126,13 +130,17 @@ def _may_be_held_back(connection: Connection) -> bool:
     return False
 
 
-def wait_for_capture(connection: Connection, tick: Callable[[], None]) -> str | None:
+def wait_for_capture(
+    connection: Connection, database: Database, tick: Callable[[], None]
+) -> str | None:
     """Until every commit made before now is in the change tables. Returns why not, if it gives up.
 
     Either a later commit has been captured, or a scan that began later has found nothing to do.
     """
     seconds = connection.server.options.lock_timeout
-    deadline = time.monotonic() + seconds
+    if database.is_azure_database:
+        seconds = max(seconds, _AZURE_SCAN_SECONDS)
+    deadline, scanned = time.monotonic() + seconds, 0
     end, before = log_end(connection), scans(connection)
     if before is None:
         return "this user cannot see how far the CDC capture job has got"
@@ -140,7 +148,11 @@ def wait_for_capture(connection: Connection, tick: Callable[[], None]) -> str | 
     session, empties, *_ = before[-1] if before else (0, 0)
     trusts_scans = not _may_be_held_back(connection)
     while end is None or last_commit(connection).number < end:
-        for number, count, errors, ended in (trusts_scans and scans(connection)) or ():
+        latest = (trusts_scans and scans(connection)) or []
+        # The job has the whole time for each scan, since it pauses between them.
+        if latest and latest[-1:] != before[-1:] and scanned < _MOST_SIGNS_OF_LIFE:
+            deadline, scanned, before = time.monotonic() + seconds, scanned + 1, latest
+        for number, count, errors, ended in latest:
             later = count > 0 if number > session else number == session and count > empties + 1
             if later and ended and not errors:
                 return None

@@ -1,12 +1,14 @@
 """Connections through either library, set up alike, with their errors put in the product's terms."""
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
 
+from transfer.engines.mssql import complaints
+from transfer.engines.mssql.complaints import Complaint
 from transfer.engines.mssql.drivers import driver_for
 from transfer.engines.protocols import Options
 from transfer.errors import (
@@ -21,9 +23,6 @@ from transfer.errors import (
 )
 from transfer.job.urls import Endpoint
 
-APPLICATION_LOCK_TIMED_OUT = 51222
-NO_IDENTITY = 51223
-
 # A server's "user options" could otherwise truncate values or open transactions unasked.
 _SETTINGS = (
     "SET NOCOUNT ON; SET XACT_ABORT OFF; SET IMPLICIT_TRANSACTIONS OFF; SET ANSI_WARNINGS ON;"
@@ -31,25 +30,10 @@ _SETTINGS = (
     " SET NUMERIC_ROUNDABORT OFF; SET QUOTED_IDENTIFIER ON; SET TEXTSIZE 2147483647;"
     " SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 )
-# Drivers disagree about the class and SQLSTATE of an error, but not about its number.
-_MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE = 601, 596, 1205, 3961, 3958
-_TRANSIENT = {_MOVED_SCAN, _KILLED, _DEADLOCK, _DDL_UNDER_SNAPSHOT, _VERSION_GONE, 6005}
-_AZURE_BUSY = {10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
-_FREETDS_LINK = {20003, 20004, 20006, 20009, 20017, 20047}
-_DRIVERS_WORDS = r"^Executing parameters: |(^|(?<=[;:] ))(\[[^\]]*\] ?)+| \(SQL\w+\)"
 _END = "end of results"
-_NO_ROOM = {1101, 1105, 9002}
-_DUPLICATE_KEY, _MAY_NOT_RESEED = 1505, 2557
-_DECLINED = {
-    # A column that no index can hold, too many of them, or too long a key.
-    *(1904, 1911, 1919, 1944, 1946, 1975, 2729, 2799, 10609),
-    # A foreign key between unlike columns, with no key to refer to, or with an action it cannot have.
-    *(1715, 1753, 1757, 1761, 1762, 1764, 1765, 1776, 1778, 1785, 1788),
-    # Rows that break a constraint; a name that is taken; a function that this server lacks.
-    *(547, 1913, 2714, 195, 4121),
-    # Too long a comment; no permission to alter the table.
-    *(15097, 1088, NO_IDENTITY),
-}
+# A longer one could go as ntext, which a UTF-8 or _SC collation refuses.
+_LONGEST_BOUNDED_TEXT = 2000
+_NVARCHAR_MAX = (-9, 0, 0)
 
 
 def quote(name: str) -> str:
@@ -65,22 +49,6 @@ def literal(text: str) -> str:
     return "N'" + kept.replace("'", "''") + "'"
 
 
-class Complaint:
-    """A driver's exception, taken apart."""
-
-    def __init__(self, error: Exception, password: str | None) -> None:
-        self.state = str(getattr(error, "sqlstate", None) or "")
-        text = str(getattr(error, "ddbc_error", None) or error)
-        if type(error).__module__ == "pyodbc" and len(error.args) == 2:
-            self.state, text = map(str, error.args)
-        # pyodbc has the number only in the text, after a message that may quote a user's value.
-        found = re.findall(r"\((\d+)\)(?= \(SQL\w+\)|; \[|$)", text)
-        self.numbers = {int(number) for number in found} | {getattr(error, "native_error", 0) or 0}
-        text = re.sub(_DRIVERS_WORDS, "", text)
-        text = " ".join(text.split())
-        self.text = text.replace(f"={password}", "=***") if password else text
-
-
 class Server:
     """How to reach one database."""
 
@@ -94,36 +62,38 @@ class Server:
 
     def explain(self, error: Exception) -> TransferError:
         said = Complaint(error, self._url.password)
-        if said.numbers & {1222, APPLICATION_LOCK_TIMED_OUT}:
+        if said.numbers & complaints.LOCK_TIMED_OUT:
             waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
             return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
-        if link := said.numbers & _FREETDS_LINK:
+        if link := said.numbers & complaints.FREETDS_LINK:
             return self.broke_off(f"the connection was lost (FreeTDS error {min(link)})")
         # The last is all that mssql-python says of a cut in the middle of a large value.
         cut = said.state.startswith("08") or said.text.startswith("Error fetching LOB")
-        if cut or said.numbers & (_TRANSIENT | _AZURE_BUSY):
+        if cut or said.numbers & complaints.RETRIED:
             return self.broke_off(said.text)
-        if said.numbers & _NO_ROOM:
+        if said.numbers & complaints.NO_ROOM:
             return Failed(f"The {self.role} is full", "Make room, then resume.", said.text)
-        declined = said.numbers & _DECLINED and _DUPLICATE_KEY not in said.numbers
-        kind = Declined if declined else Failed
+        is_duplicate = complaints.DUPLICATE_KEY in said.numbers
+        kind = Declined if said.numbers & complaints.DECLINED and not is_duplicate else Failed
         what = f"error {min(said.numbers)}" if said.numbers else "an error"
         return kind(f"The {self.role} reports {what}", self._remedy(said), said.text)
 
     def _remedy(self, said: Complaint) -> str | None:
         user = quote(self._url.username or "user")
         on_table = r"The (\w+) permission was denied on .*object '(.*)', database .*, schema '(.*)'"
-        if denied := re.search(on_table, said.text):
-            what, table, schema = denied.groups()
+        if said.numbers & complaints.DENIED_ON_OBJECT and (found := re.search(on_table, said.text)):
+            what, table, schema = found.groups()
             return f"GRANT {what} ON {quote(schema)}.{quote(table)} TO {user};"
-        if denied := re.search(r"(CREATE \w+) permission denied", said.text):
-            return f"GRANT {denied[1]} TO {user};"
-        if 2760 in said.numbers and (denied := re.search(r'"(.*)"', said.text)):
-            return f"GRANT ALTER ON SCHEMA::{quote(denied[1])} TO {user};"
-        if _MAY_NOT_RESEED in said.numbers:
+        if complaints.DENIED_IN_DATABASE in said.numbers and (
+            found := re.search(r"CREATE \w+", said.text)
+        ):
+            return f"GRANT {found[0]} TO {user};"
+        if complaints.NO_SCHEMA in said.numbers and (found := re.search(r'"(.*)"', said.text)):
+            return f"GRANT ALTER ON SCHEMA::{quote(found[1])} TO {user};"
+        if complaints.MAY_NOT_RESEED in said.numbers:
             return f"ALTER ROLE db_ddladmin ADD MEMBER {user};"
-        if _DUPLICATE_KEY in said.numbers:
+        if complaints.DUPLICATE_KEY in said.numbers:
             return (
                 "SQL Server takes keys that differ only in trailing spaces for one key."
                 " Change one in the source, then:  transfer verify NAME --repair"
@@ -132,19 +102,36 @@ class Server:
 
     def explain_connect(self, error: Exception) -> TransferError:
         said = Complaint(error, self._url.password)
-        message = f"Cannot connect to the {self.role}: {said.text}"
-        if 4060 in said.numbers or "Cannot open database" in said.text:
+        summary = f"Cannot connect to the {self.role}"
+        if said.numbers & complaints.RETRIED:
+            return Transient(summary, said=said.text)
+        if complaints.CANNOT_OPEN_DATABASE in said.numbers or (
+            complaints.LOGIN_FAILED in said.numbers and self._password_may_be_right()
+        ):
             # Also what a database that is still recovering from a restart says.
             user = quote(self._url.username or "user")
-            return Transient(message, f"Check its name, or in it:  CREATE USER {user};")
-        if 18456 in said.numbers or said.state == "28000" or "Login failed" in said.text:
+            return Transient(
+                f"The {self.role}'s database {self._url.database} cannot be opened",
+                f"Check its name and that it is online, or in it:  CREATE USER {user};",
+                said.text,
+            )
+        if said.numbers & complaints.LOGIN_REFUSED or said.state == "28000":
             return LoginFailed(self.role, said.text)
         if "certificate" in said.text:
             remedy = "To accept it unchecked, add ?TrustServerCertificate=yes to the URL."
-            return Failed(message, remedy)
+            return Failed(summary, remedy, said.text)
         if not isinstance(error, self.driver.library.Error):
             return BadUsage(f"The {self.role} URL is wrong: {said.text}")
-        return (Failed if "Can't open lib" in said.text else Transient)(message)
+        return (Failed if "Can't open lib" in said.text else Transient)(summary, said=said.text)
+
+    def _password_may_be_right(self) -> bool:
+        """Most drivers show only the "login failed" that follows "cannot open database"."""
+        try:
+            self.driver.connect(to_master=True).close()
+        except self.driver.library.Error as error:
+            said = Complaint(error, self._url.password)
+            return not (said.numbers & complaints.LOGIN_REFUSED or said.state == "28000")
+        return True
 
 
 class Connection:
@@ -174,6 +161,9 @@ class Connection:
 
     def _send(self, cursor: Any, sql: str, parameters: Sequence[object]) -> None:
         if parameters:
+            long = [isinstance(p, str) and len(p) > _LONGEST_BOUNDED_TEXT for p in parameters]
+            if any(long) and self.server.driver.sends_ntext:
+                cursor.setinputsizes([_NVARCHAR_MAX if is_long else None for is_long in long])
             cursor.execute(sql, list(parameters))
         elif self.server.driver.has_arrow:
             # A SET in a prepared statement would end with it.
@@ -202,25 +192,31 @@ class Connection:
         try:
             return [tuple(row) for row in cursor.fetchall()]
         except UnicodeError as error:
-            raise Failed(
-                f"The {self.server.role} holds text that is not Unicode: {error}"
-            ) from None
+            summary = f"The {self.server.role} holds text that is not Unicode"
+            raise Failed(summary, said=str(error)) from None
 
     def stream(
-        self, sql: str, parameters: Sequence[object], types: Sequence[pa.DataType], rows: int
+        self,
+        sql: str,
+        parameters: Sequence[object],
+        types: Sequence[pa.DataType],
+        rows: int,
+        converters: Mapping[int, Callable[[Any], object]] | None = None,
     ) -> Generator[list[pa.Array], None, None]:
-        """A query's columns, `rows` at a time."""
+        """A query's columns, `rows` at a time. `converters` are given each value of their column."""
         received = 0
         with self.cursor() as cursor:
             self._send(cursor, f"{sql}; SELECT ROWCOUNT_BIG()", parameters)
-            if self.server.driver.has_arrow:
+            if self.server.driver.has_arrow and not converters:
                 while len(batch := cursor.arrow_batch(rows)):
                     received += len(batch)
                     yield [array.cast(t) for array, t in zip(batch.columns, types, strict=True)]
             else:
                 while found := cursor.fetchmany(rows):
                     received += len(found)
-                    columns = zip(*found, strict=True)
+                    columns = list(zip(*found, strict=True))
+                    for index, convert in (converters or {}).items():
+                        columns[index] = tuple(map(convert, columns[index]))
                     yield [pa.array(each, t) for each, t in zip(columns, types, strict=True)]
             # As in `execute`, a cut could otherwise pass for the end of the rows.
             if not cursor.nextset() or cursor.fetchall()[0][0] != received:

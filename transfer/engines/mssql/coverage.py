@@ -20,7 +20,6 @@ _DEFINITIONS = """
     FROM sys.tables t
     LEFT JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2
     ORDER BY t.object_id, p.partition_number"""
-_UPDATEABILITY = "SELECT CONVERT(nvarchar(128), DATABASEPROPERTYEX(DB_NAME(), 'Updateability'))"
 # A function that reads other tables can still count as deterministic.
 _UNSTEADY = """
     SELECT object_id, name FROM sys.computed_columns
@@ -72,7 +71,12 @@ class Coverage:
         survey, bare = Survey(), []
         for table in tables:
             way = self.of(table)
-            if way is None and self._view.relations[table.name].table.key:
+            relation = self._view.relations[table.name]
+            if way is None and relation.in_memory:
+                survey.notes[table.name] = (
+                    "is memory-optimized, which Change Tracking does not follow"
+                )
+            elif way is None and relation.table.key:
                 bare.append(table)
             elif way is None:
                 survey.notes[table.name] = "has no primary key and no CDC"
@@ -89,11 +93,6 @@ class Coverage:
         if uses_cdc and cdc.scans(self._connection) is None:
             message = "This user cannot see how far the CDC capture job has got."
             survey.unmet.append(BadUsage(message, f"GRANT VIEW DATABASE STATE TO {user};"))
-        if self._connection.execute(_UPDATEABILITY) == [("READ_ONLY",)]:
-            message = (
-                "The source is read-only, and a replica's record of changes can be incomplete."
-            )
-            survey.unmet.append(BadUsage(message, "Connect to the primary."))
         return survey
 
     def _enabling(self, tables: list[Table], user: str) -> list[str]:

@@ -1,11 +1,15 @@
 """The T-SQL that makes a target's tables and guards its ledger."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from transfer.engines.dialect import Dialect
 from transfer.engines.mssql import altering, types
 from transfer.engines.mssql.builder import MssqlBuilder, identity_of
-from transfer.engines.mssql.connection import APPLICATION_LOCK_TIMED_OUT, Connection, quote
+from transfer.engines.mssql.complaints import APPLICATION_LOCK_TIMED_OUT
+from transfer.engines.mssql.connection import Connection, quote
 from transfer.model.tables import Column, Table
-from transfer.model.types import DataType
+from transfer.model.types import TEXT, DataType
 
 
 class MssqlDialect(Dialect):
@@ -13,6 +17,7 @@ class MssqlDialect(Dialect):
     max_name_bytes = 128
     ignores_case = True
     floats_are_ieee = False
+    keeps_schemas = True
     builder_class = MssqlBuilder
     exact_only_as_text = frozenset(types.TIMES.values())
 
@@ -35,6 +40,17 @@ class MssqlDialect(Dialect):
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
         chosen = types.from_model(wanted, in_key, self._collation)
         return str(chosen), types.accepted(chosen)
+
+    def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
+        return [self._if_known(column) for column in columns]
+
+    def _if_known(self, column: Column) -> Column:
+        """As text, if its type is newer than this server."""
+        base = types.parse(column.declared).base
+        if base not in types.RECENT or self._connection.execute(f"SELECT TYPE_ID('{base}')")[0][0]:
+            return column
+        declared, chosen = self.choose(TEXT, in_key=False)
+        return replace(column, type=chosen, declared=declared, native=None)
 
     def quote(self, name: str) -> str:
         return quote(name)

@@ -18,21 +18,36 @@ _INSTALL = (
 _PREFERRED = ("ODBC Driver 18 for SQL Server", "ODBC Driver 17 for SQL Server", "FreeTDS")
 # Each of these would let a connection be replaced, or its text be recoded, unseen.
 _FIXED = ("connectretrycount", "mars_connection", "clientcharset")
+# Other clients' keywords for what ODBC takes as an attribute.
+_TIMEOUTS = ("connecttimeout", "connectiontimeout", "logintimeout", "timeout")
+_LOGIN_SECONDS = 15
 
 
 @dataclass(frozen=True)
 class Driver:
     library: Any
     """The module: mssql_python or pyodbc."""
-    connection_string: str = field(repr=False)
+    settings: Mapping[str, str | None] = field(repr=False)
     bulk_copy: bool
+    login_seconds: int
+
+    @property
+    def connection_string(self) -> str:
+        return _joined(self.settings)
 
     @property
     def has_arrow(self) -> bool:
         return bool(self.library.__name__ == "mssql_python")
 
-    def connect(self) -> Any:
-        return self.library.connect(self.connection_string, autocommit=True)
+    @property
+    def sends_ntext(self) -> bool:
+        """For long text, unless told otherwise: Microsoft's driver does when pyodbc binds it."""
+        return not self.has_arrow and "tds_version" not in self.settings
+
+    def connect(self, to_master: bool = False) -> Any:
+        master = _joined({**self.settings, "database": "master"})
+        text = master if to_master else self.connection_string
+        return self.library.connect(text, autocommit=True, timeout=self.login_seconds)
 
 
 def driver_for(endpoint: Endpoint) -> Driver:
@@ -50,23 +65,41 @@ def driver_for(endpoint: Endpoint) -> Driver:
     if bulk_copy not in ("yes", "no"):
         raise BadUsage(f"In the {role} URL, bulk_copy must be yes or no.")
 
+    seconds = _login_seconds(options, role)
+
+    host, _, instance = url.host.partition("\\")
+    # With a port, there is no need to ask SQL Server Browser where an instance listens.
+    named = f"{host}\\{instance}" if instance and not url.port else host
     port = f",{url.port}" if url.port else ""
-    address = {"server": f"tcp:{url.host}{port}", "connectretrycount": "0"}
+    address = {"server": f"tcp:{named}{port}", "connectretrycount": "0"}
     login = {"database": url.database, "uid": url.username, "pwd": url.password}
     if name is None and find_spec("mssql_python"):
-        return Driver(_mssql_python(), _joined(address | login | options), bulk_copy == "yes")
+        # Without it, a vector comes as text with a digit too few.
+        settings = {"vectortypesupport": "v1"} | address | login | options
+        return Driver(_mssql_python(), settings, bulk_copy == "yes", seconds)
     if bulk_copy == "yes":
         raise BadUsage("bulk_copy needs mssql-python.", f"Leave driver= out, and run:  {_EXTRA}")
 
     pyodbc = _pyodbc()
     name = _installed(name, pyodbc.drivers())
     if re.search("freetds|tdsodbc", name, re.I):
-        address = {"server": url.host, "tds_version": "7.4", "clientcharset": "UTF-8"}
-        address |= {"port": str(url.port or 1433)} if "\\" not in url.host else {}
+        address = {"server": named, "tds_version": "7.4", "clientcharset": "UTF-8"}
+        if named == host:
+            address["port"] = str(url.port or 1433)
         # FreeTDS would ignore Microsoft's keyword, and by default falls back to plain text.
         plain = options.pop("encrypt", "yes").lower() in ("no", "false", "optional")
         address["encryption"] = "request" if plain else "require"
-    return Driver(pyodbc, _joined({"driver": name} | address | login | options), False)
+    return Driver(pyodbc, {"driver": name} | address | login | options, False, seconds)
+
+
+def _login_seconds(options: dict[str, str], role: str) -> int:
+    """Takes its keyword out of `options`."""
+    seconds = _LOGIN_SECONDS
+    for key in [key for key in options if re.sub("[ _]", "", key) in _TIMEOUTS]:
+        if not re.fullmatch(r"[0-9]{1,4}", given := options.pop(key)):
+            raise BadUsage(f"In the {role} URL, {key} must be a number of seconds up to 9999.")
+        seconds = int(given)
+    return seconds
 
 
 def _joined(settings: Mapping[str, str | None]) -> str:

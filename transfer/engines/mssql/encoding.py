@@ -1,7 +1,7 @@
 """Values as the text that `types.from_text` reads, stopping at any that a column cannot hold."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -61,6 +61,17 @@ def check(table: Table, batch: pa.RecordBatch) -> None:
             too_long = pc.greater(key_bytes, types.NONCLUSTERED_KEY_BYTES)
             if (row := pc.index(too_long, True).as_py()) >= 0:
                 why = f"the key is longer than SQL Server's {types.NONCLUSTERED_KEY_BYTES} bytes"
+                raise values.bad_value(table, batch.columns, column, row, why)
+
+
+def check_not_trimmed(table: Table, batch: pa.RecordBatch, trimmed: Collection[str]) -> None:
+    for column, array in zip(table.columns, batch.columns, strict=True):
+        if column.name in trimmed and (pa.types.is_string(array.type) or array.type == pa.binary()):
+            padding = "\0" if array.type == pa.binary() else " "
+            if (row := pc.index(pc.ends_with(array, padding), True).as_py()) >= 0:
+                why = (
+                    "the target's column was made under ANSI_PADDING OFF, and would trim the value"
+                )
                 raise values.bad_value(table, batch.columns, column, row, why)
 
 

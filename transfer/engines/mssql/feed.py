@@ -16,6 +16,7 @@ from transfer.engines.mssql.positions import Commit, Followed, Position
 from transfer.engines.mssql.tracking import Tracked
 from transfer.engines.mssql.view import MssqlView
 from transfer.engines.protocols import Choose, View
+from transfer.errors import BadUsage
 from transfer.model.tables import Table
 from transfer.safety.reasons import restored
 
@@ -38,6 +39,9 @@ class MssqlFeed:
 
     def survey(self, view: View, tables: Sequence[Table]) -> Survey:
         assert isinstance(view, MssqlView)
+        if view.database.read_only:
+            why = "The source is read-only, and a replica's record of changes can be incomplete."
+            return Survey([BadUsage(why, "Connect to the primary.")])
         with view.entered() as inside:
             return Coverage(view, inside).survey(tables)
 
@@ -49,7 +53,7 @@ class MssqlFeed:
     ) -> Reached:
         assert isinstance(view, MssqlView)
         saved = Position.loads(since) if since else None
-        if saved and saved.identity != view.evidence.identity:
+        if saved and not view.evidence.continues(saved.identity, saved.database):
             raise restored(f"it was   {saved.identity}", f"it is    {view.evidence.identity}")
         with view.entered() as inside:
             reached = _Reading(view, inside, self._connected(), saved, changes).read(tables)
@@ -109,7 +113,8 @@ class _Reading:
             self._changes.transaction(cdc.as_decimal(number), "LSN ")
         for number in sorted(self._versions):
             self._changes.transaction(number)
-        position = Position(self._saved.identity, version, lsn, followed)
+        evidence = self._view.evidence
+        position = Position(evidence.identity, version, lsn, followed, evidence.database)
         return Reached(position.dumps(), ", ".join(shown) or "none")
 
     @cached_property
@@ -176,7 +181,7 @@ class _Reading:
 
     @cached_property
     def _lag(self) -> str | None:
-        return cdc.wait_for_capture(self._outside, self._changes.tick)
+        return cdc.wait_for_capture(self._outside, self._view.database, self._changes.tick)
 
     def _from_cdc(self, way: Captured, then: Followed) -> str | None:
         """Why the table must be compared after all."""

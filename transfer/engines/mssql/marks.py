@@ -1,28 +1,28 @@
 """Watermark columns, and the transactions that could still commit behind one."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from transfer.engines.mssql import chunks, types
-from transfer.engines.mssql.catalog import Relation
+from transfer.engines.mssql.catalog import Database, Relation
 from transfer.engines.mssql.connection import Connection, literal, quote
-from transfer.errors import Failed
+from transfer.errors import Failed, Hidden
 from transfer.model.tables import Span
 
-# A stray date in the future must not carry a mark past every real change. No zone is further ahead.
-_LATEST = dict.fromkeys(
-    ("date", "smalldatetime", "datetime", "datetime2"), "DATEADD(hour, 14, SYSUTCDATETIME())"
-) | {"datetimeoffset": "SYSDATETIMEOFFSET()"}
+# A stray date in the future must not carry a mark past every real change.
+_LATEST = dict.fromkeys(("date", "smalldatetime", "datetime", "datetime2"), "SYSDATETIME()")
+_LATEST["datetimeoffset"] = "SYSDATETIMEOFFSET()"
 
+_SESSIONS = """FROM sys.dm_tran_session_transactions t
+    JOIN sys.dm_exec_sessions s ON s.session_id = t.session_id
+    WHERE s.database_id = DB_ID() AND s.session_id <> @@SPID"""
 # The first misses a transaction that has not used the database yet, and the second a statement
 # that commits by itself. Type 3 is the server's own.
 _OPEN = (
     """SELECT transaction_id FROM sys.dm_tran_database_transactions
     WHERE database_id = DB_ID() AND database_transaction_type <> 3
       AND transaction_id <> CURRENT_TRANSACTION_ID()""",
-    """SELECT t.transaction_id FROM sys.dm_tran_session_transactions t
-    JOIN sys.dm_exec_sessions s ON s.session_id = t.session_id
-    WHERE s.database_id = DB_ID() AND s.session_id <> @@SPID""",
+    f"SELECT t.transaction_id {_SESSIONS}",
 )
 _WRITE_LOCKS = """
     SELECT request_session_id, resource_associated_entity_id FROM sys.dm_tran_locks
@@ -49,20 +49,44 @@ def from_mark(relation: Relation, column: str, mark: str) -> str:
     return f"({quote(column)} >= {value} OR {quote(column)} IS NULL)"
 
 
-def open_transactions(connection: Connection) -> frozenset[str] | None:
-    """None if the login may not see them."""
-    with suppress(Failed):
+def open_transactions(connection: Connection, database: Database) -> frozenset[str]:
+    with _seen(database):
         return frozenset(str(number) for query in _OPEN for (number,) in connection.execute(query))
-    return None
 
 
-def writers(connection: Connection, relations: Iterable[Relation]) -> list[str]:
-    """Empty if the login may not see them."""
-    names = {relation.id: relation.table.name for relation in relations}
-    with suppress(Failed):
-        return [
+def writers(
+    connections: Sequence[Connection], database: Database, relations: Collection[Relation]
+) -> list[str]:
+    """`connections` are the view's own."""
+    names, main = {relation.id: relation.table.name for relation in relations}, connections[0]
+    with _seen(database):
+        found = [
             f"session {session} has an open transaction that has written to {names[table]}"
-            for session, table in sorted(set(connection.execute(_WRITE_LOCKS)))
+            for session, table in sorted(set(main.execute(_WRITE_LOCKS)))
             if table in names
         ]
-    return []
+        # A write to a memory-optimized table takes no lock.
+        if unlocked := [relation.table.name for relation in relations if relation.in_memory]:
+            own = {each.execute("SELECT @@SPID")[0] for each in connections}
+            found += [
+                f"session {session} has an open transaction, which may have written to {unlocked[0]}"
+                for (session,) in sorted(
+                    set(main.execute(f"SELECT s.session_id {_SESSIONS}")) - own
+                )
+            ]
+    return found
+
+
+@contextmanager
+def _seen(database: Database) -> Iterator[None]:
+    if database.is_replica:
+        summary = "The source is a replica, which does not show the primary's open transactions."
+        raise Hidden(summary, "Connect to the primary.")
+    try:
+        yield
+    except Failed as error:
+        grant = f"In master:  GRANT VIEW SERVER STATE TO {quote(database.login)};"
+        if database.is_azure_database:
+            grant = f"GRANT VIEW DATABASE STATE TO {quote(database.user)};"
+        summary = "This login cannot see the source's open transactions"
+        raise Hidden(summary, grant, error.said) from None

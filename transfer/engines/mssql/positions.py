@@ -28,6 +28,8 @@ class Position:
     version: Commit
     lsn: Commit
     tables: dict[str, Followed]
+    database: str | None = None
+    """As in `SourceEvidence`."""
 
     def dumps(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -36,4 +38,5 @@ class Position:
     def loads(cls, document: str) -> "Position":
         parts = json.loads(document)
         tables = {name: Followed(**facts) for name, facts in parts["tables"].items()}
-        return cls(parts["identity"], Commit(**parts["version"]), Commit(**parts["lsn"]), tables)
+        commits = Commit(**parts["version"]), Commit(**parts["lsn"])
+        return cls(parts["identity"], *commits, tables, parts.get("database"))

@@ -5,12 +5,13 @@ Times are fetched as text, because each driver drops some digit or offset of its
 
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.engines import values
-from transfer.engines.mssql import types
+from transfer.engines.mssql import types, vectors
 from transfer.engines.mssql.chunks import Rows
 from transfer.engines.mssql.connection import Connection, quote
 from transfer.engines.protocols import BATCH_BYTES, Batches
@@ -21,6 +22,7 @@ from transfer.model.types import Kind
 _AS_THEY_ARE = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
 _UTF_16 = ("nchar", "nvarchar", "ntext", "sql_variant")
 _MOST_ROWS = 65_536
+_WIDEST_VECTOR = 65_536
 _MISFIT = r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
 
 
@@ -31,8 +33,14 @@ def read(connection: Connection, table: Table, rows: Rows) -> Batches:
     batch_rows = max(1, min(BATCH_BYTES // _widest(connection, table, rows), _MOST_ROWS))
     wide = [i for i, c in enumerate(table.columns) if types.parse(c.declared).base in _UTF_16]
     suspects: set[int] = set()
+    converters = {
+        index: partial(vectors.exact_text, is_half="float16" in (column.native or ""))
+        for index, column in enumerate(table.columns)
+        if _is_vector(column)
+    }
     try:
-        with closing(connection.stream(query, rows.parameters, fetched, batch_rows)) as stream:
+        stream = connection.stream(query, rows.parameters, fetched, batch_rows, converters)
+        with closing(stream):
             for arrays in stream:
                 suspects.update(i for i in wide if has_replacement(arrays[i]))
                 parsed = [_parsed(table, arrays, index) for index in range(len(arrays))]
@@ -88,11 +96,17 @@ def _check_unicode(
                         raise values.bad_value(shown, arrays, column, row, why) from None
 
 
+def _is_vector(column: Column) -> bool:
+    return types.parse(column.declared).base == "vector"
+
+
 def _selection(column: Column, of_view: bool = False) -> tuple[str, pa.DataType]:
     sql, name = types.parse(column.declared), quote(column.name)
     if of_view and sql.length:
         # Its table's column may have been widened since, and CONVERT would cut values in silence.
         sql = replace(sql, arguments=())
+    if _is_vector(column):
+        return name, pa.string()
     if column.type.kind is Kind.BINARY:
         return f"CONVERT(varbinary({sql.length or 'max'}), {name})", pa.binary()
     if column.type.kind in _AS_THEY_ARE:
@@ -101,7 +115,10 @@ def _selection(column: Column, of_view: bool = False) -> tuple[str, pa.DataType]
 
 
 def _widest(connection: Connection, table: Table, rows: Rows) -> int:
-    widths = [(column.name, types.parse(column.declared).width) for column in table.columns]
+    widths = [
+        (column.name, _WIDEST_VECTOR if _is_vector(column) else types.parse(column.declared).width)
+        for column in table.columns
+    ]
     widest = sum(max(width or 0, 32) for _, width in widths)
     large = [f"MAX(DATALENGTH({quote(name)}))" for name, width in widths if width is None]
     if large:
@@ -113,6 +130,9 @@ def _widest(connection: Connection, table: Table, rows: Rows) -> int:
 def _parsed(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
     column, array = table.columns[index], arrays[index]
     kind = column.type.kind
+    if _is_vector(column) and (row := pc.index(array, vectors.INEXACT).as_py()) >= 0:
+        why = "this driver gets only eight digits of a vector's nine; mssql-python gets them all"
+        raise values.bad_value(table, arrays, column, row, why)
     if kind is Kind.UUID:
         texts = pc.replace_substring(array, "-", "").to_pylist()
         return pa.array([text and bytes.fromhex(text) for text in texts], pa.binary(16))

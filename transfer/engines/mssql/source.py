@@ -6,6 +6,7 @@ from typing import ClassVar
 from transfer.engines.feeds import Feed
 from transfer.engines.mssql.connection import Connection, Server
 from transfer.engines.mssql.feed import MssqlFeed
+from transfer.engines.mssql.moment import Moment
 from transfer.engines.mssql.view import MssqlView
 from transfer.engines.protocols import Choose, Options, View
 from transfer.job.urls import Endpoint
@@ -27,9 +28,9 @@ class MssqlSource:
 
     def open_view(self, choose: Choose, locking: Locking) -> View:
         with ExitStack() as cleanup:
-            connection = Connection(Server(self._endpoint, self._options))
-            cleanup.callback(connection.close)
-            view = MssqlView(connection, choose, locking)
+            moment = Moment(Connection(Server(self._endpoint, self._options)), locking)
+            cleanup.callback(moment.close)
+            view = MssqlView(moment, choose, locking)
             cleanup.pop_all()
         return view
 

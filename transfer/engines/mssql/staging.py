@@ -41,7 +41,7 @@ class Stage:
                     cursor.bulkcopy_arrow(table, rows, timeout=0, keep_nulls=True, table_lock=True)
                 except (RuntimeError, OSError) as error:
                     # These carry no error number by which to tell an outage from a lasting fault.
-                    raise Transient(f"Bulk copy into the target failed: {error}") from None
+                    raise Transient("Bulk copy into the target failed", said=str(error)) from None
         return table
 
     def clear(self) -> None:

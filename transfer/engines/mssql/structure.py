@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import compress, groupby
 from typing import NamedTuple
 
 from transfer.engines import meanings
@@ -75,6 +75,16 @@ _EXTRAS = """
             WHERE g.class = 1 AND g.major_id = t.object_id)
     FROM sys.tables t WHERE t.object_id = ?"""
 _SYSTEM_VERSIONED = 2
+_COLUMN_OPTIONS = {
+    "xml_collection_id": "XML schema collection of {}",
+    "is_sparse": "SPARSE on {}",
+    "is_column_set": "column set {}",
+    "is_filestream": "FILESTREAM on {}",
+    "is_rowguidcol": "ROWGUIDCOL on {}",
+    "is_hidden": "HIDDEN on {}",
+}
+_OPTIONS = f"""
+    SELECT name, {", ".join(_COLUMN_OPTIONS)} FROM sys.columns WHERE object_id = ? ORDER BY column_id"""
 
 _KINDS = {"V": "view", "SO": "sequence", "SN": "synonym"} | dict.fromkeys(
     ("P", "PC", "FN", "IF", "TF", "FS", "FT", "AF"), "routine"
@@ -135,7 +145,8 @@ class _Survey:
         for name, group in groupby(found, lambda row: row.name):
             rows = list(group)
             first = rows[0]
-            if first.disabled or first.kind not in (_CLUSTERED, _NONCLUSTERED):
+            is_internal = any(row.column in self._relation.internal for row in rows)
+            if first.disabled or is_internal or first.kind not in (_CLUSTERED, _NONCLUSTERED):
                 self._left.append(f"index {name}")
             elif first.filtered and not first.condition:
                 self._left.append(f"index {name}, {_HIDDEN}")
@@ -185,9 +196,17 @@ class _Survey:
 
     def _extras(self) -> Iterator[str]:
         relation = self._relation
-        for column in relation.table.columns:
-            if column.name in relation.generated and not column.generated:
-                yield f"the expression that generates {column.name}"
+        for each in relation.table.columns:
+            if each.name in relation.generated and not each.generated:
+                yield f"the expression that generates {each.name}"
+        for column, *options in self._ask(_OPTIONS, self._id):
+            if column not in relation.internal:
+                labels = compress(_COLUMN_OPTIONS.values(), options)
+                yield from (label.format(column) for label in labels)
+        if relation.internal:
+            yield "its place in a graph"
+        if relation.in_memory:
+            yield "memory optimization"
         yield from (f"mask of {column}" for column in relation.masked)
         yield from (f"trigger {name}" for (name,) in self._ask(_TRIGGERS, self._id))
         for temporal, partitions, grants in self._ask(_EXTRAS, self._id):

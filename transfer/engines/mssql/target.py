@@ -18,7 +18,7 @@ from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
-from transfer.model.tables import LEDGER_PREFIX, Span, Table, TableName
+from transfer.model.tables import LEDGER_PREFIX, Column, Span, Table, TableName
 
 _POLL_SECONDS = 0.05
 
@@ -77,6 +77,11 @@ def _tag(run: str) -> str:
     return "0x" + hashlib.sha256(f"transfer {run}".encode()).hexdigest()
 
 
+def _declared(column: Column) -> str:
+    """A vector is made with its dimensions, which a source leaves out of its stored shape."""
+    return column.native or "" if column.declared == "vector" else column.declared
+
+
 class MssqlSession(SqlTables):
     def __init__(self, connection: Connection, run: str, write: bool) -> None:
         self._connection, self._run = connection, run
@@ -129,7 +134,7 @@ class MssqlSession(SqlTables):
         self._relations[name] = relation
         # A column that cannot be given a value exactly is as good as absent.
         columns = tuple(
-            replace(column, type=types.accepted(sql))
+            replace(column, type=types.accepted(sql), declared=_declared(column))
             for column in relation.table.columns
             if (column.generated or column.name not in relation.generated)
             and (sql := relation.type_of(column.name)).base != "sql_variant"
@@ -137,6 +142,9 @@ class MssqlSession(SqlTables):
         table = replace(relation.table, columns=columns)
         if not relation.is_table:
             return Existing(table, relation.sql, unfit="it is not a table")
+        if relation.in_memory or relation.internal:
+            kind = "memory-optimized" if relation.in_memory else "a graph table"
+            return Existing(table, relation.sql, unfit=f"it is {kind}")
         if name.name.startswith(LEDGER_PREFIX):
             return Existing(table, relation.sql)
         # Disabling them for a chunk would lock the other workers out.
@@ -168,14 +176,28 @@ class MssqlSession(SqlTables):
             raise Failed(f"The target's table {table.name} has been dropped.")
         return self._relations[table.name]
 
+    def _as_stored(self, table: Table) -> Table:
+        """A char or binary column that trims its values behaves as the varying type does."""
+        trimmed = self._relation(table).trimmed
+        columns = (
+            replace(c, declared=str(types.parse(c.declared).varying)) if c.name in trimmed else c
+            for c in table.columns
+        )
+        return replace(table, columns=tuple(columns))
+
+    def _rows(self, table: Table, only: str | None = None) -> chunks.Rows:
+        return chunks.rows_of(self._relation(table), self._hints, Span(), only)
+
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         rows = size = 0
+        table, trimmed = self._as_stored(table), self._relation(table).trimmed
 
         def encoded() -> Iterator[list[pa.Array]]:
             nonlocal rows, size
             for batch in batches:
                 for piece in writing.pieces(batch):
                     encoding.check(table, piece)
+                    encoding.check_not_trimmed(table, piece, trimmed)
                     writing.check_code_pages(self._connection, table, piece)
                     rows, size = rows + len(piece), size + piece.nbytes
                     yield encoding.encode(table, piece)
@@ -213,7 +235,7 @@ class MssqlSession(SqlTables):
         self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
-        indexed, table = self._relation(table).table.key, table.identifying
+        indexed, table = self._relation(table).table.key, self._as_stored(table.identifying)
         # The batches may be coming from this very connection, which does one thing at a time.
         deleted = sum(
             writing.delete(self._connection, table, indexed, piece)
@@ -223,11 +245,10 @@ class MssqlSession(SqlTables):
         return Tally(deleted)
 
     def read(self, table: Table) -> Batches:
-        rows = chunks.rows_of(self._relation(table), self._hints, Span())
-        yield from reading.read(self._connection, table, rows)
+        yield from reading.read(self._connection, table, self._rows(table, table.where))
 
     def tally(self, table: Table, checksum: bool) -> Tally:
-        rows = chunks.rows_of(self._relation(table), self._hints, Span())
+        rows = self._rows(table)
         return Tally(self.execute(f"SELECT COUNT_BIG(*) {rows.sql}", rows.parameters)[0][0])
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """SQL Server's types: to and from the common model, and to and from exact text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from transfer.model.types import OTHER, DataType, Kind
@@ -15,6 +15,8 @@ STRINGS = (*NARROW_TEXT, "nchar", "nvarchar", "ntext")
 # "clr" stands for any user's assembly type. These travel in the form that the server stores.
 BINARIES = ("binary", "varbinary", "image", "timestamp", "geography", "geometry", "clr")
 TIMES = {"time": Kind.TIME, "datetime2": Kind.TIMESTAMP, "datetimeoffset": Kind.TIMESTAMPTZ}
+RECENT = ("json", "vector")
+"""Since SQL Server 2025."""
 _DATED = (*TIMES, "date", "datetime", "smalldatetime")
 _LARGE = ("text", "ntext", "image", "xml", "geography", "geometry", "clr", "json", "vector")
 _WIDTHS = {"sql_variant": 8016, "hierarchyid": 892, "uniqueidentifier": 16, "timestamp": 8}
@@ -46,6 +48,8 @@ class SqlType:
 
     @property
     def bare(self) -> str:
+        if self.base == "vector" and len(self.arguments) == 2:
+            return f"vector({self.arguments[0]}, float{self.arguments[1]})"
         if self.arguments:
             return f"{self.base}({','.join(map(str, self.arguments))})"
         return f"{self.base}(max)" if "var" in self.base.removeprefix("sql_var") else self.base
@@ -68,8 +72,13 @@ class SqlType:
         return _WIDTHS.get(self.base, 17 if self.base in ("decimal", "numeric") else 10)
 
     @property
+    def varying(self) -> "SqlType":
+        """The type that holds the same values without padding them."""
+        return replace(self, base=f"var{self.base}") if self.base in ("char", "binary") else self
+
+    @property
     def native(self) -> str | None:
-        if self.base in ("sql_variant", "clr", "vector", "json"):
+        if self.base in ("sql_variant", "clr") or self.bare == "vector":
             return None
         # A rowversion column would stamp values of its own.
         return "binary(8)" if self.base == "timestamp" else str(self)
@@ -191,7 +200,7 @@ def to_text(sql: SqlType, value: str) -> str:
         case "hierarchyid":
             return f"CONVERT(nvarchar(4000), {value})"
         case "sql_variant":
-            return _variant_text(value)
+            return f"{_base_type(value)} + N':' + {variant_text(value)}"
     return f"CONVERT(nvarchar({48 if sql.width else 'max'}), {value})"
 
 
@@ -200,9 +209,13 @@ def to_utf_16(sql: SqlType, value: str) -> str:
     return f"CONVERT(varbinary(max), {to_text(sql, value)})"
 
 
-def _variant_text(value: str) -> str:
-    """As "type:value", since a plain conversion drops digits and says nothing of the type."""
-    base = f"CONVERT(nvarchar(128), SQL_VARIANT_PROPERTY({value}, 'BaseType'))"
+def _base_type(variant: str) -> str:
+    return f"CONVERT(nvarchar(128), SQL_VARIANT_PROPERTY({variant}, 'BaseType'))"
+
+
+def variant_text(value: str) -> str:
+    """A plain conversion drops digits."""
+    base = _base_type(value)
     widest = {
         "'datetime2'": "datetime2(7)",
         "'datetime', 'smalldatetime'": "datetime",
@@ -217,7 +230,7 @@ def _variant_text(value: str) -> str:
         f"WHEN {base} IN ({names}) THEN {to_text(parse(wide), f'CONVERT({wide}, {value})')}"
         for names, wide in widest.items()
     )
-    return f"{base} + N':' + CASE {cases} ELSE CONVERT(nvarchar(max), {value}) END"
+    return f"CASE {cases} ELSE CONVERT(nvarchar(max), {value}) END"
 
 
 def from_text(sql: SqlType, text: str) -> str:

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from hashlib import sha256
 from uuid import uuid4
 
 import pyarrow as pa
 
 from transfer.engines.changes import Keys
 from transfer.engines.mssql import catalog, chunks, keyed, marks, reading, structure, types
+from transfer.engines.mssql.access import Access
 from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.moment import Moment
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose
 from transfer.errors import BadUsage, Failed, TransferError, ViewLost
@@ -17,9 +20,6 @@ from transfer.model.plan import Locking
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
-
-# Not UPDLOCK: it lets inserts through, and escalates to a lock that shuts readers out.
-_HINTS = {Locking.SNAPSHOT: "", Locking.UPDATE_LOCK: "TABLOCK, HOLDLOCK", Locking.NO_LOCK: "NOLOCK"}
 
 _CHOICES = """Choose one:
   ALTER DATABASE {database} SET ALLOW_SNAPSHOT_ISOLATION ON;
@@ -30,9 +30,19 @@ _CHOICES = """Choose one:
       Blocks no one. Rows may be missed, repeated or uncommitted, and the run cannot be resumed."""
 
 
+def _evidence(relation: catalog.Relation, updated: str | None) -> TableEvidence:
+    found = TableEvidence.of(relation.table, updated=updated, identifier=str(relation.id))
+    # A computed column can be dropped and added again with the same name and type.
+    if formulas := [(c.name, c.generated) for c in relation.table.columns if c.generated]:
+        digest = sha256(repr((found.details, formulas)).encode()).hexdigest()[:16]
+        return replace(found, details=digest)
+    return found
+
+
 class MssqlView:
-    def __init__(self, connection: Connection, choose: Choose, locking: Locking) -> None:
-        self._connection, self._hints, self._lost = connection, _HINTS[locking], False
+    def __init__(self, moment: Moment, choose: Choose, locking: Locking) -> None:
+        self._moment, self._lost = moment, False
+        self._connection = connection = moment.connections[0]
         self._reader = OneReader(self._read)
         self.database = database = catalog.database(connection)
         if locking is Locking.SNAPSHOT and not database.allows_snapshots:
@@ -41,38 +51,37 @@ class MssqlView:
                 _CHOICES.format(database=quote(database.name)),
             )
         identity = catalog.identity(connection, database)
-        views = catalog.view_names(connection, database)
-        names = choose([*catalog.table_names(connection, database), *views])
+        self._access = Access(connection, database, choose)
+        names = self._access.chosen
         others = structure.other_objects(connection, database, set(names))
         # Before a snapshot, so that a write which it misses moves them afterwards.
         updates = catalog.last_updates(connection)
         # Likewise: afterwards, it could have passed a transaction that the snapshot cannot see.
-        self._open_stamp = marks.lowest_open_stamp(connection)
+        self._open_stamp = None if database.read_only else marks.lowest_open_stamp(connection)
 
-        if locking is Locking.SNAPSHOT:
-            connection.execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")
-        connection.execute("BEGIN TRANSACTION")
-        for name in names:
-            self.touch(name)
+        moment.begin(names)
         if locking is Locking.UPDATE_LOCK and updates is not None:
             updates = catalog.last_updates(connection)
         self.relations = {name: self._relation(name) for name in names}
-        self._check_nothing_is_hidden()
+        for relation in self.relations.values():
+            self._access.check_columns(relation)
 
-        tables = tuple(
-            TableEvidence.of(r.table, updated=self._updated(updates, r))
-            for r in self.relations.values()
-        )
+        tables = tuple(_evidence(r, self._updated(updates, r)) for r in self.relations.values())
         self.place = database.place
         self.evidence = SourceEvidence(
-            uuid4().hex, identity, tables, started=database.started, left_behind=others
+            uuid4().hex,
+            identity.identity,
+            tables,
+            started=database.started,
+            left_behind=others,
+            database=identity.database,
+            lineage=identity.lineage,
         )
 
     def touch(self, name: TableName) -> None:
-        """Takes the lock or fixes the snapshot, or fails if DDL has run since."""
-        hinted = f" WITH ({self._hints})" if self._hints else ""
-        # TOP (0) might never touch the table.
-        self._connection.execute(f"SELECT TOP (1) 1 FROM {catalog.qualified(name)}{hinted}")
+        """Fails if DDL has run on the table since the view was opened."""
+        self._moment.touch(name)
+        self._moment.check_same(self.relations[name])
 
     def _relation(self, name: TableName) -> catalog.Relation:
         if relation := catalog.relation(self._connection, name):
@@ -87,27 +96,6 @@ class MssqlView:
         if updates is None:
             return f"hidden; to see it, GRANT VIEW SERVER STATE TO {quote(self.database.login)};"
         return updates.get(relation.id) or "none since the database was opened"
-
-    def _check_nothing_is_hidden(self) -> None:
-        """The server would hand over fewer rows, or other values, without a word."""
-        filters = catalog.row_filters(self._connection)
-        for name, relation in self.relations.items():
-            if policy := filters.get(relation.id):
-                raise Failed(
-                    f"The security policy {policy} may hide rows of {name}.",
-                    "Turn the policy off for the copy, or leave the table out with --exclude.",
-                )
-            if relation.encrypted:
-                column = relation.encrypted[0]
-                raise Failed(
-                    f'Column "{column}" of {name} is Always Encrypted.',
-                    "Leave the table out with --exclude.",
-                )
-            if relation.masked and not catalog.may(self._connection, "UNMASK"):
-                raise Failed(
-                    f'Column "{relation.masked[0]}" of {name} is masked for this user.',
-                    f"GRANT UNMASK TO {quote(self.database.user)};",
-                )
 
     @contextmanager
     def entered(self) -> Iterator[Connection]:
@@ -124,7 +112,16 @@ class MssqlView:
     def describe(self, name: TableName) -> tuple[Table, Size]:
         relation = self.relations[name]
         with self.entered():
-            return self._surveyed(relation), catalog.size(self._connection, relation)
+            self._access.check_tables()
+            self._access.check_rows(relation)
+            return self._surveyed(relation), self._size(relation)
+
+    def _size(self, relation: catalog.Relation) -> Size:
+        if not relation.in_memory:
+            return catalog.size(self._connection, relation)
+        connection, hints = self._moment.way(relation.table.name)
+        [(rows,)] = connection.execute(f"SELECT COUNT_BIG(*) FROM {relation.sql} WITH ({hints})")
+        return Size(rows, rows * 16 * len(relation.table.columns))
 
     def _surveyed(self, relation: catalog.Relation) -> Table:
         """Most seven-digit columns never use the seventh, and are more use as times than as text."""
@@ -138,9 +135,10 @@ class MssqlView:
         }
         if not tests:
             return table
-        rows = chunks.rows_of(relation, self._hints, Span())
+        connection, hints = self._moment.way(table.name)
+        rows = chunks.rows_of(relation, hints, Span())
         query = f"SELECT {', '.join(tests.values())} {rows.sql}"
-        found = self._connection.execute(query, rows.parameters)[0]
+        found = connection.execute(query, rows.parameters)[0]
         fitting = {name for name, any_misfit in zip(tests, found, strict=True) if not any_misfit}
         columns = tuple(
             replace(c, type=types.narrowed(relation.type_of(c.name))) if c.name in fitting else c
@@ -149,22 +147,30 @@ class MssqlView:
         return replace(table, columns=columns)
 
     def structure(self, name: TableName) -> Structure:
+        relation = self.relations[name]
         with self.entered():
-            return structure.structure(self._connection, self.relations[name])
+            found = structure.structure(self._connection, relation)
+        if policy := self._access.policies.get(relation.id):
+            return replace(found, left_behind=(*found.left_behind, f"security policy {policy}"))
+        return found
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = self.relations[table.name]
         relation = replace(relation, table=replace(relation.table, key=table.key))
+        connection, hints = self._moment.way(table.name)
         with self.entered():
-            return chunks.split(self._connection, relation, self._hints, size, chunk_rows)
+            return chunks.split(connection, relation, hints, size, chunk_rows)
 
     def reader(self, raw: bool) -> OneReader:
         return self._reader
 
     def _read(self, table: Table, span: Span) -> Batches:
-        rows = chunks.rows_of(self.relations[table.name], self._hints, span, table.where)
+        relation, (connection, hints) = self.relations[table.name], self._moment.way(table.name)
+        rows = chunks.rows_of(relation, hints, span, table.where)
         with self.entered():
-            yield from reading.read(self._connection, table, rows)
+            self._access.check_rows(relation)
+            yield from reading.read(connection, table, rows)
+            self._moment.check_same(relation)
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         """Not even a rowversion and a count would prove it: SWITCH brings in rows with old stamps."""
@@ -178,27 +184,25 @@ class MssqlView:
 
     def highest(self, table: Table, column: str) -> str | None:
         relation = self.relations[table.name]
-        if relation.type_of(column).base == "timestamp":
+        if relation.type_of(column).base == "timestamp" and self._open_stamp:
             return self._open_stamp
+        connection, hints = self._moment.way(table.name)
         with self.entered():
-            return marks.highest(self._connection, relation, column, self._hints)
+            return marks.highest(connection, relation, column, hints)
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
         return marks.from_mark(self.relations[table.name], column, mark)
 
     def open_transactions(self) -> frozenset[str] | None:
         with self.entered():
-            return marks.open_transactions(self._connection)
+            return marks.open_transactions(self._connection, self.database)
 
     def writers(self) -> list[str]:
         with self.entered():
-            return marks.writers(self._connection, self.relations.values())
+            return marks.writers(self._moment.connections, self.database, self.relations.values())
 
     def alive(self) -> bool:
-        try:
-            return not self._lost and self._connection.execute("SELECT @@TRANCOUNT") == [(1,)]
-        except TransferError:
-            return False
+        return not self._lost and self._moment.holds()
 
     def close(self) -> None:
-        self._connection.close()
+        self._moment.close()

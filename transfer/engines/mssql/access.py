@@ -1,0 +1,148 @@
+"""The server leaves out tables and rows, and masks values, without a word. These checks notice."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from transfer.engines.mssql import catalog
+from transfer.engines.mssql.catalog import Database, Relation
+from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.protocols import Choose
+from transfer.errors import BadUsage, Failed, Hidden, ViewLost
+from transfer.model.tables import TableName
+
+# Every user sees every schema. The others here are the server's own.
+_SCHEMAS = """
+    SELECT name FROM sys.schemas
+    WHERE (schema_id = 1 OR (schema_id > 4 AND schema_id < 16384)) AND name <> 'cdc' ORDER BY name"""
+_FILTERED = """
+    SELECT f.target_object_id, p.name
+    FROM sys.security_predicates f JOIN sys.security_policies p ON p.object_id = f.object_id
+    WHERE p.is_enabled = 1 AND f.predicate_type = 0"""
+# NULL before SQL Server 2022, which has UNMASK only for a whole database.
+_UNMASKED = "SELECT HAS_PERMS_BY_NAME(?, 'OBJECT', 'UNMASK', ?, 'COLUMN')"
+_COUNTS = 5
+_MOST_STAND_INS = 100
+
+
+class Access:
+    """What one view's login is shown."""
+
+    def __init__(self, connection: Connection, database: Database, choose: Choose) -> None:
+        self._connection, self._database, self._choose = connection, database, choose
+        self._user = quote(database.user)
+        self._sees_definitions = catalog.may(connection, "VIEW DEFINITION")
+        self.policies: dict[int, str] = dict(connection.execute(_FILTERED))
+        """The security policy that filters a table's rows, by object ID."""
+        self._counted: set[int] = set()
+
+        names = catalog.table_names(connection, database)
+        self._visible = [*names, *catalog.view_names(connection, database)]
+        try:
+            self.chosen = choose(self._visible)
+        except BadUsage as error:
+            if not self._closed_schemas:
+                raise
+            unseen = f"This user cannot see every table. To let it:\n{self._grants(self._closed_schemas)}"
+            remedy = "\n".join(filter(None, [error.remedy, unseen]))
+            raise BadUsage.wrapping(error, remedy=remedy) from None
+
+    @cached_property
+    def _closed_schemas(self) -> list[str]:
+        """Those in which a table is listed only if the user has a permission on that very table."""
+        if self._sees_definitions:
+            return []
+
+        def has(permission: str, schema: str) -> bool:
+            query = f"SELECT HAS_PERMS_BY_NAME(?, 'SCHEMA', '{permission}')"
+            return bool(self._connection.execute(query, [quote(schema)])[0][0])
+
+        schemas = [name for (name,) in self._connection.execute(_SCHEMAS)]
+        return [s for s in schemas if not (has("SELECT", s) or has("VIEW DEFINITION", s))]
+
+    def _grants(self, schemas: Sequence[str]) -> str:
+        return "\n".join(f"GRANT SELECT ON SCHEMA::{quote(s)} TO {self._user};" for s in schemas)
+
+    @cached_property
+    def _missed_schemas(self) -> list[str]:
+        """Those of which the job would take a table that the user cannot see, if there is one."""
+        # Only a wildcard matches these: *, or one at either end of a pattern.
+        known = [name.name for name in self.chosen[:_MOST_STAND_INS]]
+        made_up = ["\0", *(f"{name}\0" for name in known), *(f"\0{name}" for name in known)]
+
+        def is_wanted(schema: str) -> bool:
+            is_default = schema == self._database.default_schema
+            stand_ins = {TableName(schema, name, is_default) for name in made_up}
+            if schema not in {name.schema for name in self.chosen}:
+                stand_ins |= {TableName(schema, name, is_default) for name in known}
+            stand_ins -= set(self._visible)
+            return not stand_ins.isdisjoint(self._choose([*self._visible, *stand_ins]))
+
+        return list(filter(is_wanted, self._closed_schemas))
+
+    def check_tables(self) -> None:
+        if schemas := self._missed_schemas:
+            raise Hidden(
+                f"This user cannot see every table in {', '.join(schemas)},"
+                " so the job could miss some.",
+                f"{self._grants(schemas)}\n"
+                "Or have the job select only what this user sees, by name or as --table 'SCHEMA.*'.",
+            )
+
+    def check_columns(self, relation: Relation) -> None:
+        name = relation.table.name
+        for column in relation.encrypted:
+            raise Failed(
+                f'Column "{column}" of {name} is Always Encrypted.',
+                "Leave the table out with --exclude.",
+            )
+        for column in relation.masked:
+            [(unmasked,)] = self._connection.execute(_UNMASKED, [relation.sql, column])
+            if not (catalog.may(self._connection, "UNMASK") if unmasked is None else unmasked):
+                raise Hidden(
+                    f'Column "{column}" of {name} is masked for this user.',
+                    f"GRANT UNMASK TO {self._user};",
+                )
+
+    def check_rows(self, relation: Relation) -> None:
+        """A policy binds even the owner, unless its own function lets the login through."""
+        policy, name = self.policies.get(relation.id), relation.table.name
+        is_clear = self._sees_definitions and not policy
+        if is_clear or not relation.is_table or relation.id in self._counted:
+            return
+        grant = f"GRANT VIEW DEFINITION TO {self._user};"
+        way_on = (
+            "Use a login that the policy lets see every row, turn the policy off for the copy,"
+            " or leave the table out with --exclude."
+        )
+        if relation.in_memory:
+            # sys.partitions does not count its rows.
+            which = f"The security policy {policy}" if policy else "An unseen security policy"
+            way_on = "Turn the policy off for the copy, or leave the table out with --exclude."
+            raise Hidden(f"{which} may hide rows of {name}.", way_on if policy else grant)
+
+        for _ in range(_COUNTS):
+            shown, fewest, most = self._count(relation)
+            if shown >= most:
+                self._counted.add(relation.id)
+                return
+        counts = f"This user sees {shown:,} of the {most:,} rows that the server counts in {name}"
+        if not policy:
+            raise Hidden(f"{counts}, and cannot see whether a security policy hides some.", grant)
+        if shown >= fewest:
+            raise ViewLost(
+                f"{name} changes too fast to show that the security policy {policy} hides no rows.",
+                "Try again at a quieter time, or use:  --locking update-lock",
+            )
+        raise Hidden(
+            f"The security policy {policy} hides rows of {name}. {counts}.",
+            f"{way_on}\nIf the server's count is stale:  DBCC UPDATEUSAGE (0) WITH COUNT_ROWS",
+        )
+
+    def _count(self, relation: Relation) -> tuple[int, int, int]:
+        """The rows shown, then the lower and the higher of the server's counts before and after."""
+        before = catalog.size(self._connection, relation).rows
+        # The server's count takes in rows that have not committed, so this one must too.
+        query = f"SELECT COUNT_BIG(*) FROM {relation.sql} WITH (NOLOCK)"
+        [(shown,)] = self._connection.execute(query)
+        after = catalog.size(self._connection, relation).rows
+        return shown, min(before, after), max(before, after)

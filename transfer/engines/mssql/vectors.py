@@ -1,0 +1,35 @@
+"""Vectors as text that loses nothing. The server prints eight digits, and a float can need nine."""
+
+import struct
+from collections.abc import Sequence
+
+_SINGLE, _BITS = struct.Struct("<f"), struct.Struct("<I")
+
+INEXACT = ""
+"""Stands for a vector that arrived as text which more than one vector has."""
+
+
+def exact_text(fetched: Sequence[float] | str | None, is_half: bool) -> str | None:
+    """A driver gives the elements if it and the server can, and otherwise the server's text."""
+    if fetched is None:
+        return None
+    if not isinstance(fetched, str):
+        return f"[{','.join(map(_spelled, fetched))}]"
+    return fetched if is_half or all(map(_is_one_float, fetched[1:-1].split(","))) else INEXACT
+
+
+def _spelled(element: float) -> str:
+    """As the server does, wherever that reads back as the same float."""
+    text = f"{element:.7e}"
+    if _SINGLE.pack(float(text)) != _SINGLE.pack(element):
+        text = f"{element:.8e}"
+    return f"{text[:-2]}0{text[-2:]}"
+
+
+def _is_one_float(text: str) -> bool:
+    if not (size := abs(float(text))):
+        return True
+    [bits] = _BITS.unpack(_SINGLE.pack(size))
+    rounding = 0.500001 * 10.0 ** (int(text.lower().partition("e")[2] or 0) - 7)
+    neighbours = (_SINGLE.unpack(_BITS.pack(bits + step))[0] for step in (-1, 1))
+    return all(abs(neighbour - size) > rounding for neighbour in neighbours)
