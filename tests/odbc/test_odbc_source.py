@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from types import SimpleNamespace
@@ -35,6 +36,23 @@ def test_sqlite_floats_in_any_column_and_marks_past_32_bits_are_exact(database):
         assert view.highest(table, "n") == "-3000000000"
     *numbers, blob = batch.to_pylist()[0].values()
     assert (*map(float, numbers), blob.decode()) == row
+
+
+@pytest.mark.parametrize("engine", ["odbc_sqlite", "odbc_postgres"])
+def test_a_date_in_the_future_does_not_carry_a_mark(database, engine):
+    source = database(engine)
+    source.run(
+        "CREATE TABLE t (id int, moment timestamp, day date, iso text)",
+        "INSERT INTO t VALUES (1, '2019-01-01 00:00:00', '2019-01-01', '2019-01-01T00:00:00'),"
+        " (2, '2020-01-02 03:04:05', '2020-01-02', '2020-01-02T03:04:05'),"
+        " (3, '9999-12-31 00:00:00', '9999-12-31', '9999-12-31T00:00:00')",
+    )
+    with closing(source_of(source).open_view(list, Locking.SNAPSHOT)) as view:
+        table = only_table(view)
+        for column in ("moment", "day", "iso"):
+            where = view.from_mark(table, column, view.highest(table, column))
+            batches = view.reader(False).read(replace(table.only([0]), where=where), Span())
+            assert sorted(id for batch in batches for id in batch[0].to_pylist()) == [2, 3]
 
 
 def test_a_cast_that_cuts_stops_the_read_and_no_error_is_mistaken(database, monkeypatch):

@@ -3,9 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from datetime import date, datetime
-from decimal import Decimal
-from math import floor, isfinite
 from typing import Any, ClassVar
 from uuid import uuid4
 
@@ -13,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.engines import values
-from transfer.engines.odbc import types
+from transfer.engines.mssql import vectors
+from transfer.engines.odbc import marks, types
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import BATCH_BYTES, Batches, Choose, Options
 from transfer.errors import BadUsage, Failed, LoginFailed, ViewLost
@@ -41,7 +39,7 @@ def _explained(connecting: bool = False) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise Failed(f"The source's driver sent text that is not {error}") from None
+        raise Failed("The source's driver sent text that is not Unicode", said=str(error)) from None
     except pyodbc.Error as error:
         state, message = str(error.args[0]), " ".join(str(error.args[-1]).split())
         message = re.sub(r"^(\[[^]]*\] ?)+| \(-?\d+\) \(SQL\w+\)", "", message)
@@ -218,23 +216,11 @@ class OdbcView:
         return False
 
     def highest(self, table: Table, column: str) -> str | None:
-        """As a literal in ODBC's own syntax, rounded down to what every driver takes."""
-        most, relation = f"MAX({self._quote(column)})", self._relation(table.name)
+        def ask(query: str) -> object:
+            return self._connection.execute(query).fetchval()
+
         with _explained():
-            if self._dbms == "SQLite":
-                # Its driver would wrap an integer at 32 bits. Some versions spell infinity as a name.
-                query = f"SELECT quote({most}) FROM {relation}"
-                mark = self._connection.execute(query).fetchval()
-                return None if mark in ("NULL", "Inf", "-Inf") else str(mark)
-            value = self._connection.execute(f"SELECT {most} FROM {relation}").fetchval()
-        if isinstance(value, datetime):
-            return f"{{ts '{value.isoformat(' ', 'seconds')[:19]}'}}"
-        if isinstance(value, date):
-            return f"{{d '{value}'}}"
-        if isinstance(value, str):
-            return "'" + re.split(r"['\\]", value)[0] + "'"
-        is_number = isinstance(value, int | float | Decimal) and isfinite(value)
-        return str(floor(value)) if is_number else None
+            return marks.highest(ask, self._quote(column), self._relation(table.name), self._dbms)
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
         return f"({self._quote(column)} >= {mark} OR {self._quote(column)} IS NULL)"
@@ -259,6 +245,11 @@ def _check_not_cut(table: Table, arrays: list[pa.Array], fetches: list[str]) -> 
             if (row := pc.index(full, True).as_py()) >= 0:
                 why = f"its type is read as text, which may be cut at {types.MOST_CAST:,} bytes"
                 raise values.bad_value(table, arrays, column, row, why)
+        elif fetch == types.AS_VECTOR:
+            for row, text in enumerate(array.to_pylist()):
+                if vectors.exact_text(text, is_half=False) == vectors.INEXACT:
+                    why = "ODBC gets only eight digits of a vector's nine; an mssql:// URL gets all"
+                    raise values.bad_value(table, arrays, column, row, why)
 
 
 def _default_schema(schemas: set[str], user: str) -> str | None:

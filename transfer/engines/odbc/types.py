@@ -7,6 +7,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
+from transfer.engines.mssql import types as t_sql
 from transfer.model.types import BIGINT, DOUBLE, MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind
 
 # By the type codes of the ODBC specification.
@@ -33,6 +34,7 @@ AS_TEXT = f"CAST({{}} AS VARCHAR({MOST_CAST}))"
 # SQLite's own text for a float has only 15 digits; `quote` gives all that it needs.
 AS_HEX = "CASE typeof({}) WHEN 'null' THEN NULL WHEN 'real' THEN hex(quote({})) ELSE hex({}) END"
 _QUOTED = "nullif(quote({}), 'NULL')"
+AS_VECTOR = "CONVERT(nvarchar(max), ({}))"
 _WHOLE_TEXT = "CAST({} AS VARCHAR)"
 
 Reading = tuple[DataType, str]
@@ -45,6 +47,8 @@ def reading(dbms: str, code: int, name: str, size: int, scale: int) -> Reading:
         return _from_sqlite(standard[0])
     if dbms == "PostgreSQL":
         return _from_postgres(standard, name, size, scale)
+    if dbms == "Microsoft SQL Server":
+        return _from_sql_server(standard, name, scale)
     return standard
 
 
@@ -87,6 +91,20 @@ def _from_postgres(standard: Reading, name: str, size: int, scale: int) -> Readi
     if (found := standard[0]).kind in _TIMES:
         return OTHER if found.kind is Kind.TIME else found, _WHOLE_TEXT
     return (DataType(Kind.BOOLEAN), "{}") if name == "bool" else standard
+
+
+def _from_sql_server(standard: Reading, name: str, scale: int) -> Reading:
+    """CAST keeps six digits of a variant's float, no seconds of its time, and only one code page."""
+    if name == "sql_variant":
+        return OTHER, t_sql.variant_text("{}")
+    if name == "vector":
+        return OTHER, AS_VECTOR
+    if standard[1] != AS_TEXT:
+        return standard
+    if name in (*t_sql.TIMES, "xml", "hierarchyid"):
+        return OTHER, t_sql.to_text(t_sql.SqlType(name, (scale,)), "{}")
+    # The text of a shape has too few digits and no SRID. This is the form that the server stores.
+    return OTHER, t_sql.to_text(t_sql.SqlType("clr"), "{}")
 
 
 def to_array(values: Sequence[object], own: Kind, hexed: bool, wanted: DataType) -> pa.Array:
