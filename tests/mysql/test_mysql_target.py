@@ -47,6 +47,13 @@ def test_small_tables_that_share_a_transaction_commit_together(transfer, sqlite,
     assert sorted(rows) == sorted((name,) for name in names)
 
 
+def test_a_table_of_more_texts_than_could_all_be_long_is_made(transfer, sqlite, mariadb):
+    sqlite.run(f"CREATE TABLE t ({', '.join(f'c{i} text' for i in range(450))})")
+    sqlite.insert("t", [["short"] * 450])
+    transfer.start(sqlite, mariadb)
+    assert mariadb.contents() == sqlite.contents()
+
+
 def test_names_over_64_characters_are_cut_apart(transfer, sqlite, mariadb):
     long = "n" * 64
     sqlite.run(f"CREATE TABLE {long}t ({long}1 int, {long}2 int)")

@@ -39,9 +39,9 @@ class MysqlDialect(Dialect):
     ignores_case = True
     floats_are_ieee = False
     builder_class = MysqlBuilder
-    reserved_columns = frozenset({"db_row_id", "db_trx_id", "db_roll_ptr", "fts_doc_id"})
+    reserved_columns = frozenset({"db_row_id", "db_trx_id", "db_roll_ptr", "fts_doc_id", SPARE_KEY})
     reserved_indexes = frozenset({"primary", "gen_clust_index", "fts_doc_id_index"})
-    checks_generated = False
+    checks_generated = True
     exact_only_as_text = frozenset(
         {Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL, Kind.UUID}
     )
@@ -104,7 +104,7 @@ class MysqlDialect(Dialect):
         return definition.for_mariadb(sql) if self.mariadb else sql
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
-        known = [self._as_held(column, column.name in key) for column in columns]
+        known = generated.with_checks([self._as_held(c, c.name in key) for c in columns])
         return sizing.fit(known, key, reserved=8 if self.spare_key else 0)
 
     def _as_held(self, column: Column, in_key: bool) -> Column:

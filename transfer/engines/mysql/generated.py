@@ -6,7 +6,7 @@ ordinary one, and its values are copied.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from transfer.engines.mysql import types
@@ -70,9 +70,21 @@ def assessed(connection: Connection, table: Table, search: bool) -> Table:
     return replace(table, columns=tuple(columns))
 
 
-def is_plain(column: Column) -> bool:
-    """Whether its expression depends on nothing but its table, whatever the server's settings."""
-    return _vocabulary(_expression(column)) <= _PLAIN - {"/"}
+def with_checks(columns: Sequence[Column]) -> list[Column]:
+    """A target's, with those `checked` whose values a session's settings could have changed."""
+
+    def may_differ(column: Column) -> bool:
+        sql = _expression(column)
+        is_plain = _vocabulary(sql) <= (_PLAIN | _CASES | _DOCUMENTS) - {"/"}
+        used = (*_used(columns, sql), column)
+        return not is_plain or any(_is_unsteady(each, column) for each in used)
+
+    return [replace(c, checked=may_differ(c)) if c.generated else c for c in columns]
+
+
+def _used(columns: Sequence[Column], sql: str) -> list[Column]:
+    quoted = {name.lower() for name in names(re.sub(rf"({NAME})|{STRING}", r"\1 ", sql))}
+    return [column for column in columns if column.name.lower() in quoted]
 
 
 def _expression(column: Column) -> str:
@@ -93,9 +105,7 @@ def _division(connection: Connection) -> str:
 
 def _needs(connection: Connection, table: Table, column: Column) -> Iterator[str]:
     sql = _expression(column)
-    words = _vocabulary(sql)
-    quoted = {name.lower() for name in names(re.sub(rf"({NAME})|{STRING}", r"\1 ", sql))}
-    used = [each for each in table.columns if each.name.lower() in quoted]
+    words, used = _vocabulary(sql), _used(table.columns, sql)
     if not _is_understood(sql, words, used, column):
         yield _NOWHERE_ELSE
     if not (words <= _PLAIN | _CASES and all(map(_is_alike_in_both, [*used, column]))):
@@ -176,8 +186,3 @@ def _has_other_values(connection: Connection, table: Table, column: Column) -> b
     except Rejected:
         return True
     return differs or any(level != "Note" for level, *_ in connection.execute("SHOW WARNINGS"))
-
-
-def portable(table: Table) -> Table:
-    columns = (replace(c, relies_on=() if is_plain(c) else (_NOWHERE_ELSE,)) for c in table.columns)
-    return replace(table, columns=tuple(columns))

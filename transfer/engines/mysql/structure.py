@@ -16,8 +16,6 @@ from transfer.engines.mysql.connection import (
     quote,
 )
 from transfer.engines.mysql.definition import NAME, Definition, names, take
-from transfer.engines.mysql.definition import STRING as STRING
-from transfer.engines.mysql.definition import unquoted as unquoted
 from transfer.model.structure import Check, Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import Column, Table, TableName
 

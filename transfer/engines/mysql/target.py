@@ -86,10 +86,12 @@ def _tags(run: str) -> list[str]:
 class MysqlSession(SqlTables):
     def __init__(self, server: Server, run: str, write: bool) -> None:
         self._connection = connection = Connection(server)
-        # Either would add to a new table what the plan does not have. Not every login may set them.
+        # The first two would add to a new table what the plan does not have. The last would refuse
+        # one for rows longer than any that it will get. Not every login may set them.
         for setting in (
             "explicit_defaults_for_timestamp = 1",
             "sql_generate_invisible_primary_key = 0",
+            "innodb_strict_mode = 0",
         ):
             with suppress(Rejected):
                 connection.execute(f"SET {setting}")
@@ -147,7 +149,8 @@ class MysqlSession(SqlTables):
         if not found:
             return None
         relation, unfit = found[0], None
-        columns = (_as_target(c) for c in relation.table.columns if c.name != SPARE_KEY)
+        own = generated.with_checks(relation.table.columns)
+        columns = (_as_target(column) for column in own if column.name != SPARE_KEY)
         key = () if SPARE_KEY in relation.table.key else relation.table.key
         table = Table(name, tuple(columns), key)
         if not relation.is_table:
@@ -224,8 +227,6 @@ class MysqlSession(SqlTables):
 def _as_target(column: Column) -> Column:
     """The type that says which values can be written to it unaltered."""
     parts = Spelling.of(column.declared)
-    if column.generated:
-        column = replace(column, checked=not generated.is_plain(column))
     if column.type.kind is Kind.FLOAT and parts.numbers:
         # A float(7,2) rounds.
         return replace(column, type=OTHER)

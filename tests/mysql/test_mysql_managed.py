@@ -1,0 +1,62 @@
+"""Targets that demand a primary key, written by a login with only the documented grants."""
+
+from contextlib import ExitStack
+
+import pymysql
+import pytest
+
+PASSWORD = {"TRANSFER_TARGET_PASSWORD": "secret"}
+
+
+@pytest.mark.parametrize("setting", ["demanded", "generated"])
+def test_tables_keep_their_keys_where_the_server_demands_one(
+    transfer, postgres, mariadb, managed, setting
+):
+    postgres.run(
+        """CREATE TABLE keyed (id serial PRIMARY KEY, my_row_id int, v text);
+        CREATE TABLE child (a int, b int REFERENCES keyed, PRIMARY KEY (a, b));
+        CREATE TABLE loose (id serial, x float8); CREATE TABLE late (id int NOT NULL);
+        INSERT INTO keyed (v) VALUES ('a'), ('b'), ('c'); INSERT INTO child VALUES (1, 1);
+        INSERT INTO loose VALUES (1, 1), (1, 1), (2, NULL); INSERT INTO late VALUES (1)"""
+    )
+    with ExitStack() as settings:
+        if not mariadb.is_mariadb:
+            managed({"demanded": "aiven", "generated": "azure"}[setting])
+        elif setting == "demanded":
+            settings.enter_context(mariadb.server.set_globally(innodb_force_primary_key="ON"))
+        else:
+            pytest.skip("only MySQL generates keys")
+        transfer.environment |= PASSWORD
+        options = "--chunk-rows", 2, "--on-bad-value", "reject"
+        transfer.interrupt(postgres, mariadb.writer(), *options)
+        report = transfer("resume", "job", "--json").json
+        postgres.run(
+            "UPDATE keyed SET v = 'z'; DELETE FROM loose WHERE id = 2; UPDATE late SET id = 2;"
+            " INSERT INTO loose VALUES (3, 'NaN')"
+        )
+        transfer("sync", "job")
+    postgres.run("DELETE FROM loose WHERE id = 3")
+    assert mariadb.contents() == postgres.contents()
+    assert mariadb.one("SELECT count(*) FROM _transfer_rejects") == 1
+    assert (mariadb.key("keyed"), mariadb.key("child")) == (["id"], ["a", "b"])
+    assert [row[0] for row in mariadb.run("SHOW COLUMNS FROM keyed")] == ["id", "my_row_id", "v"]
+    listed = {table["name"] for table in report["tables"] if "_transfer_row" in str(table)}
+    assert listed == {"loose", "late"}
+    mariadb.run("INSERT INTO keyed (v) VALUES ('d')", "INSERT INTO loose (x) VALUES (5)")
+    assert mariadb.one("SELECT max(id) FROM keyed") == 4
+    with pytest.raises(pymysql.IntegrityError):
+        mariadb.run("INSERT INTO child VALUES (1, 9)")
+
+
+@pytest.mark.newer_only
+def test_a_trigger_that_the_login_cannot_see_is_not_taken_for_none(transfer, sqlite, mariadb):
+    sqlite.run("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1)")
+    mariadb.run(
+        "CREATE TABLE t (n bigint)",
+        "CREATE TRIGGER meddle BEFORE INSERT ON t FOR EACH ROW SET NEW.n = 0",
+    )
+    _, url = mariadb.user(f"SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER ON {mariadb.name}.*")
+    refused = transfer.start(sqlite, url, expect=3).err
+    mariadb.run(refused[refused.index("GRANT ") :].partition(";")[0])
+    assert "trigger meddle" in transfer.start(sqlite, url, expect=3).err
+    assert mariadb.run("SELECT * FROM t") == []
