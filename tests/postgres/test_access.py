@@ -1,5 +1,6 @@
 """Logins, privileges, passwords, and the target's own rules."""
 
+import re
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
@@ -172,3 +173,16 @@ def test_a_standby_is_a_source_for_anything_but_its_own_primary(
         transfer.interrupt(url, duck, *shop.CHUNKS)
         transfer("resume", "job")
     assert duck.contents() == primary.contents() != {}
+
+
+def test_the_grant_that_a_refusal_prints_lets_rules_be_held_off(
+    transfer, postgres, other_postgres, family
+):
+    role, url = other_postgres.role()
+    other_postgres.run(
+        f"GRANT ALL ON parent, child TO {role}; GRANT ALL ON SCHEMA public TO {role}"
+    )
+    refusal = transfer.start(postgres, url, expect=3).err
+    other_postgres.run(re.search("GRANT .*;", refusal)[0])
+    transfer.start(postgres, url)
+    assert other_postgres.contents() == postgres.contents()

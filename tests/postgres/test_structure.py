@@ -34,7 +34,7 @@ APPLICATION = """
 def schema_of(database):
     command = [database.server.bin / "pg_dump", "-s", "-T", "_transfer_*", database.url]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    return [line for line in lines if not line.startswith(("\\", "--", "    AS "))]
+    return [line for line in lines if not line.startswith(("\\", "--"))]
 
 
 @pytest.fixture
@@ -248,7 +248,8 @@ def test_an_index_that_is_declined_costs_the_tables_that_are_built_with_it_nothi
 ):
     table = "CREATE TABLE t{0} (id int PRIMARY KEY, v int); CREATE INDEX i{0} ON t{0} (v)"
     postgres.run("; ".join(table.format(number) for number in range(40)))
-    other_postgres.run("CREATE SEQUENCE i7")
+    postgres.run('CREATE COLLATION own FROM "C"; DROP INDEX i7')
+    postgres.run("CREATE INDEX i7 ON t7 ((v::text) COLLATE own)")
     assert "t7 could not be given its index i7" in transfer.start(postgres, other_postgres).out
     built = other_postgres.run("SELECT indexname FROM pg_indexes WHERE tablename ~ '^t\\d'")
     wanted = {name for n in range(40) for name in (f"i{n}", f"t{n}_pkey")} - {"i7"}
@@ -277,3 +278,34 @@ def test_a_role_that_is_a_replica_by_default_need_not_be_allowed_to_set_it(
     other_postgres.run(f"GRANT CREATE ON SCHEMA public TO {role}")
     transfer.start(postgres, url)
     assert other_postgres.run("SELECT * FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize("rule", ["UNIQUE (u)", "EXCLUDE ((u + 0) WITH =) WHERE (u > 0)"])
+def test_a_deferrable_key_is_checked_in_a_table_whose_own_triggers_are_held_off(
+    transfer, postgres, other_postgres, rule
+):
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY, u int); INSERT INTO t VALUES (1, 1), (2, 2)")
+    other_postgres.run(f"""
+        CREATE TABLE t (id int PRIMARY KEY, u int, CONSTRAINT once {rule} DEFERRABLE);
+        CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER swallow BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION nothing()""")
+    transfer.start(postgres, other_postgres, "--capture", "log")
+    postgres.run("UPDATE t SET u = 3 - u; INSERT INTO t VALUES (3, NULL), (4, NULL)")
+    transfer("sync", "job")
+    before = other_postgres.contents()
+    assert before == postgres.contents()
+    postgres.run("INSERT INTO t VALUES (5, 1)")
+    assert '"once"' in transfer("sync", "job", expect=1).err
+    assert other_postgres.contents() == before
+
+
+@pytest.mark.older_only
+def test_a_summary_that_is_cut_short_puts_the_gravest_first_and_counts_the_rest(
+    transfer, postgres, other_postgres
+):
+    table = "CREATE TABLE a{0} (id int) WITH (fillfactor = 50); GRANT SELECT ON a{0} TO PUBLIC"
+    postgres.run("; ".join(table.format(number) for number in range(30)))
+    postgres.run("CREATE TABLE z (id int); CREATE POLICY mine ON z USING (true); CREATE SEQUENCE s")
+    listed = transfer.start(postgres, other_postgres).out.partition("Not carried over:\n")[2]
+    assert listed.splitlines()[:2] == ["  z: policy mine", "  sequence s"]
+    assert "settings: 30" in " ".join(listed.split())

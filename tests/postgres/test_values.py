@@ -204,3 +204,72 @@ def test_a_renamed_table_changes_a_regclass_value(transfer, postgres, duck):
     postgres.run("ALTER VIEW old RENAME TO new")
     transfer("sync", "job")
     assert duck.run("FROM t") == [("new",)]
+
+
+def test_backslashes_arrive_whatever_the_servers_take_them_for(transfer, postgres, other_postgres):
+    postgres.run(
+        r"""CREATE TYPE kind AS ENUM ('a\b');
+        CREATE TABLE "t\n" (k kind, p text DEFAULT 'C:\dir' CHECK (p <> 'x\y'));
+        COMMENT ON TABLE "t\n" IS 'D:\new'; INSERT INTO "t\n" VALUES ('a\b', 'E:\tmp')"""
+    )
+    for side in (postgres, other_postgres):
+        side.run(f"ALTER DATABASE {side.name} SET standard_conforming_strings = off")
+    transfer.start(postgres, other_postgres)
+    transfer("sync", "job")
+    other_postgres.run(r'INSERT INTO "t\n" DEFAULT VALUES')
+    assert other_postgres.contents() == {r"t\n": {(r"a\b", r"E:\tmp"): 1, (None, r"C:\dir"): 1}}
+    comment = "SELECT obj_description(oid) FROM pg_class WHERE relname ~ '^t.n$'"
+    assert other_postgres.one(comment) == r"D:\new"
+
+
+def test_a_character_that_the_target_lacks_is_a_bad_value(transfer, postgres, database):
+    latin = database("postgres", options="ENCODING LATIN1 LOCALE 'C' TEMPLATE template0")
+    postgres.run(
+        """CREATE TYPE coin AS ENUM ('£', '€');
+        CREATE TABLE t (id text PRIMARY KEY, "in €" text DEFAULT '€', c coin, j jsonb);
+        COMMENT ON TABLE t IS '€'; CREATE INDEX dear ON t (id) WHERE id > '€';
+        INSERT INTO t VALUES ('a', 'café', '£', NULL), ('b', '5 €', NULL, NULL)"""
+    )
+    failed = transfer.start(postgres, latin, expect=1).err
+    assert "key id = 'b': the text has a character that the target's LATIN1 lacks" in failed
+    postgres.run(
+        """INSERT INTO t VALUES ('€', '', NULL, NULL), ('c', '', '€', NULL), ('d', '', NULL, '"😀"')"""
+    )
+    summary = transfer("resume", "job", "--on-bad-value", "reject").out
+    for part in ("default of in €", "comment", "index dear"):
+        assert part in summary
+    assert latin.rows("t") == {("a", "café", "£", None): 1}
+    assert latin.one("SELECT count(*) FROM _transfer_rejects") == 4
+    postgres.run("""DELETE FROM t WHERE id > 'b'; UPDATE t SET "in €" = 'é'""")
+    transfer("sync", "job")
+    assert (len(latin.rows("t")), latin.rows("_transfer_rejects")) == (2, {})
+
+
+def test_a_number_that_only_the_targets_column_holds_is_a_difference(
+    transfer, postgres, other_postgres
+):
+    for name, key in (("keyed", ", PRIMARY KEY (id)"), ("keyless", "")):
+        postgres.run(f"CREATE TABLE {name} (id int, a int, b numeric(4,1), c smallint{key})")
+        postgres.run(f"INSERT INTO {name} SELECT n, n, n, n FROM generate_series(1, 4) n")
+        other_postgres.run(
+            f"CREATE TABLE {name} (id numeric(14,2), a numeric(6,2), b numeric(9,3), c bigint{key})"
+        )
+    transfer.start(postgres, other_postgres)
+    for name in ("keyed", "keyless"):
+        for row, change in enumerate(("id = 0.5", "a = 2.25", "b = 99999.125", "c = 2 ^ 40"), 1):
+            other_postgres.run(f"UPDATE {name} SET {change} WHERE id = {row}")
+    transfer("verify", "job", expect=5)
+    transfer("verify", "job", "--repair")
+    assert other_postgres.contents() == postgres.contents()
+
+
+def test_a_column_that_would_alter_values_is_named_with_one_that_would_not(
+    transfer, postgres, other_postgres
+):
+    postgres.run("""CREATE TABLE t AS SELECT '{"b": 1, "a": 2}'::json prefs""")
+    other_postgres.run("CREATE TABLE t (prefs jsonb)")
+    words = " ".join(transfer.start(postgres, other_postgres, expect=1).err.split())
+    assert '"prefs" is jsonb in the target, which may reorder keys' in words
+    other_postgres.run(f"ALTER TABLE t ALTER prefs TYPE {words.split('make it ')[1].split()[0]}")
+    transfer.start(postgres, other_postgres)
+    assert other_postgres.one("SELECT prefs::text FROM t") == '{"b": 1, "a": 2}'

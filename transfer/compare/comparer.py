@@ -90,7 +90,7 @@ class Comparer:
                 if sum(len(rejects) for rejects, _ in shapers) > self._sides.most_rejects:
                     raise too_many(plan.name, self._sides.most_rejects)
             elif in_target:
-                self._digest(layout, chunk, self._sides.target.read(plan.written))
+                self._digest(layout, chunk, self._sides.target.read(layout.table))
 
         self._crew.finish(take, [_TARGET, *chunks])
         self._rejects = [reject for rejects, _ in shapers for reject in rejects]
@@ -163,7 +163,7 @@ class Comparer:
         )
         counts = dict(self._sql("SELECT chunk, count(*) FROM redo GROUP BY chunk ORDER BY chunk"))
         if doomed := counts.pop(_TARGET, 0):
-            deleted = self._delete(plan, layout, target)
+            deleted = self._delete(layout, target)
             if deleted != doomed:
                 raise Failed(
                     f"Repairing {plan.name} should have deleted {doomed:,} rows, not {deleted:,}.",
@@ -208,8 +208,8 @@ class Comparer:
         if others := sorted(counts.keys() - few):
             self._crew.finish(stream, [others])
 
-    def _delete(self, plan: TablePlan, layout: Layout, target: Session) -> int:
-        table = plan.written
+    def _delete(self, layout: Layout, target: Session) -> int:
+        table = layout.table
         if not layout.key:
             # No room was spent on whole rows, so they are fetched again to say which must go.
             with closing(self._only(layout, _TARGET, target.read(table))) as rows:
@@ -222,7 +222,7 @@ class Comparer:
         with embedded.explained(WHAT), closing(self._database.cursor()) as cursor:
             found = cursor.sql(f"SELECT {key} FROM redo WHERE chunk = {_TARGET}")
             keys = (values.conform(table, batch.columns) for batch in found.to_arrow_reader(65_536))
-            return target.delete(plan.written, keys).rows
+            return target.delete(layout.table, keys).rows
 
     def _only(self, layout: Layout, chunk: int, batches: Batches) -> Batches:
         """The rows that are to be redone."""

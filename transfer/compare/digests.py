@@ -1,9 +1,12 @@
 """The scratch database in which rows are matched, and the SQL that reduces them to digests."""
 
-from transfer.engines import embedded
+from dataclasses import replace
+
+from transfer.engines import embedded, embedded_types
 from transfer.engines.embedded import INCOMING
 from transfer.engines.protocols import Options
 from transfer.model.plan import TablePlan
+from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens
 
 WHAT = "the scratch space for comparing"
 
@@ -17,14 +20,41 @@ class Layout:
     """The SQL for one table's digests and identities."""
 
     def __init__(self, plan: TablePlan) -> None:
-        columns = [(f"c{index}", column) for index, column in enumerate(plan.written.columns)]
+        written = plan.written
+        pairs = zip(written.columns, plan.target.columns, strict=True)
+        compared = tuple(replace(ours, type=_roomier(ours.type, held.type)) for ours, held in pairs)
+        self.table = replace(written, columns=compared)
+        """The target's, with the types in which it is read and in which both sides are digested."""
+        columns = [
+            (
+                f"c{i}"
+                if c == written.columns[i]
+                else f"(c{i}::{embedded_types.exported(c.type)})",
+                c,
+            )
+            for i, c in enumerate(compared)
+        ]
         names = [column.name for column in plan.target.columns]
         self.key = [names.index(name) for name in plan.target.key]
         self.and_key = "".join(f", c{index}" for index in self.key)
+        self._and_key_read = "".join(f", {columns[index][0]} AS c{index}" for index in self.key)
         self.digest = f"md5_number({embedded.exact_bytes(columns)})"
         key_bytes = embedded.exact_bytes(columns[index] for index in self.key)
         self.stored_id = key_bytes if self.key else "digest"
         self.incoming_id = key_bytes if self.key else self.digest
 
     def digests(self, chunk: int) -> str:
-        return f"SELECT {chunk} AS chunk, {self.digest} AS digest{self.and_key} FROM {INCOMING}"
+        return (
+            f"SELECT {chunk} AS chunk, {self.digest} AS digest{self._and_key_read} FROM {INCOMING}"
+        )
+
+
+def _roomier(carried: DataType, held: DataType) -> DataType:
+    """Something else may have given the target's column a number that the source's type cannot hold."""
+    numbers = (Kind.INTEGER, Kind.DECIMAL)
+    if carried.kind not in numbers or held.kind not in numbers:
+        return carried
+    if widens(carried, held):
+        return held
+    longest = replace(held, size=MAX_DECIMAL_DIGITS)
+    return longest if held.kind is Kind.DECIMAL and widens(carried, longest) else carried

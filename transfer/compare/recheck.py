@@ -102,7 +102,7 @@ def _recheck(
         file,
     )
     identity = _as_blob(layout, layout.incoming_id)
-    with closing(target.read(replace(plan.written, where=written.where))) as batches:
+    with closing(target.read(replace(layout.table, where=written.where))) as batches:
         for piece in embedded.pieces(batches):
             tick(0)
             with embedded.incoming(database, piece):

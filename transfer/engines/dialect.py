@@ -35,7 +35,11 @@ class Dialect(ABC):
     """The character set of all its text, if that lacks some of Unicode. See `lacking`."""
     checks_generated = False
     """Whether `Session.write` takes a `checked` column's values, and holds its own to them."""
+    loosely_typed = False
+    """Whether a column holds values of any type, however it is declared."""
     text_holds_nul = True
+    text_holds_any_bytes = False
+    """Whether its text need not be in any encoding."""
     floats_are_ieee = True
     """Whether a float column keeps NaN and minus zero. Where not, dates lack infinity too."""
     builds_keys = True

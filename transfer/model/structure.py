@@ -115,8 +115,10 @@ class Structure:
     """The primary key, if its name or definition is not what the same engine would give it."""
     search_path: tuple[str, ...] = ()
     """The schemas in which the names in its native SQL are looked up."""
+    ancestors: tuple[tuple[str, str], ...] = ()
+    """The schema and name of each table that it inherits from, at any remove."""
 
     @property
     def definition(self) -> "Structure":
         """Without what changes in the ordinary course of things."""
-        return replace(self, counters=(), left_behind=(), key=None, search_path=())
+        return replace(self, counters=(), left_behind=(), key=None, search_path=(), ancestors=())

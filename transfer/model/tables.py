@@ -8,6 +8,7 @@ from transfer.model.structure import Structure
 from transfer.model.types import DataType
 
 LEDGER_PREFIX = "_transfer_"
+_STRING_OR_SCHEMA = re.compile(r"""('[^']*')|(?:"(?:[^"]|"")*"|\b[^\W\d][\w$]*)\.(?=["\w])""")
 
 
 @dataclass(frozen=True, order=True)
@@ -57,7 +58,7 @@ class Column:
 
 def unqualified(spelling: str) -> str:
     """Without the schemas of types, which a server prints or omits as its search path has it."""
-    return re.sub(r"""(?:"(?:[^"]|"")*"|[\w$]+)\.(?=["\w])""", "", spelling)
+    return _STRING_OR_SCHEMA.sub(lambda found: found[1] or "", spelling)
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,11 @@ def _same_type(ours: Column, theirs: Column) -> bool:
     )
 
 
+def _text(item: Item) -> str:
+    """All that a part would put in a statement."""
+    return "".join(value for value in vars(item).values() if isinstance(value, str))
+
+
 class _Table:
     def __init__(
         self,
@@ -140,7 +145,11 @@ class _Table:
             self.plan.created or part is Part.COUNTER
         )
         for item in items:
-            if allowed and (converted := convert(item)):
+            if (
+                allowed
+                and (converted := convert(item))
+                and not self._dialect.lacking(_text(converted))
+            ):
                 yield converted
             elif isinstance(item, Default | Counter):
                 self._left.append(f"{part} of {item.column}")
@@ -283,7 +292,8 @@ class _Table:
         if counter.owned and counter.sequence:
             # A renamed table has its old name's sequence, which the old copy still owns.
             name = counter.sequence[1]
-            moved |= self._namespace.holder(theirs, name) not in (None, replace(theirs, name=name))
+            holder = self._namespace.holder(theirs, name)
+            moved |= bool(holder) and not (counter.native and holder == replace(theirs, name=name))
         named = self._same and not (moved and counter.owned)
         if counter.options and not self._same:
             self._left.append(f"limits of the counter of {counter.column}")
@@ -293,5 +303,5 @@ class _Table:
             native=counter.native if named else None,
             options=counter.options if self._same else None,
             sequence=counter.sequence if named else None,
-            settings=counter.settings if self._same else None,
+            settings=counter.settings if counter.column in self._alike else None,
         )

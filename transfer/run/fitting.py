@@ -158,7 +158,8 @@ class Fitter:
                 raise Unfit(
                     f'its column "{found.name}" is generated, and might not equal the source\'s'
                 )
-            if not self.same_engine and found.declared == wanted.declared:
+            by_name = not self.same_engine or self.dialect.loosely_typed
+            if by_name and found.declared == wanted.declared:
                 # The catalog cannot say that a tinyint(1) was chosen to hold a boolean.
                 found = replace(found, type=wanted.type)
             source = replace(source, type=mapped.types.get(source.name, source.type))

@@ -1,11 +1,11 @@
 """What the system catalogs say about tables. Sources and targets ask the same questions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from transfer.engines.dialect import qualified
-from transfer.engines.postgres import own_types
+from transfer.engines.postgres import generated, own_types
 from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.types import to_model
 from transfer.model.tables import Column, Table, TableName
@@ -39,16 +39,20 @@ _ITS_TYPE = "LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"
 
 # A domain is followed down to its base type. A type is portable if every server has it, sends it
 # in binary, and means the same by it; the reg* types, for one, hold this server's own OIDs.
+# A NOT NULL that is not valid says nothing of the rows that were there before it.
 _COLUMNS = f"""
     WITH RECURSIVE columns AS (
-        SELECT attrelid, attnum, attname, attnotnull, format_type(atttypid, atttypmod) AS declared,
+        SELECT attrelid, attnum, attname, attnotnull AND NOT EXISTS (
+                   SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'n'
+                   AND conkey[1] = attnum AND NOT convalidated) AS attnotnull,
+               format_type(atttypid, atttypmod) AS declared,
                atttypid AS own, attgenerated, atttypid AS type, atttypmod AS modifier
         FROM pg_attribute WHERE attrelid = ANY(?::oid[]) AND attnum > 0 AND NOT attisdropped
       UNION ALL
         SELECT attrelid, attnum, attname, attnotnull, declared, own, attgenerated, t.typbasetype, t.typtypmod
         FROM columns, {_ITS_TYPE} WHERE t.typtype = 'd')
     SELECT attrelid, attname, declared, NOT attnotnull, format_type(type, modifier), own,
-           (SELECT format('GENERATED ALWAYS AS (%%s) STORED', pg_get_expr(adbin, adrelid)) FROM pg_attrdef
+           (SELECT ARRAY[attgenerated::text, pg_get_expr(adbin, adrelid), adbin::text] FROM pg_attrdef
             WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''),
            t.oid < 10000 AND t.typname !~ '^_*(reg|aclitem|pg_[^l]|gtsvector)'
     FROM columns, {_ITS_TYPE} WHERE t.typtype <> 'd'
@@ -81,24 +85,25 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
         return {}
 
     @cache
-    def described(oid: int) -> tuple[str, tuple[tuple[str, str], ...]]:
-        return own_types.parts(connection, oid), own_types.definitions(connection, oid)
+    def described(oid: int) -> tuple[str, own_types.Pairs, own_types.Pairs]:
+        return own_types.parts(connection, oid), *own_types.definitions(connection, oid)
 
     columns: dict[int, list[Column]] = {row[1]: [] for row in found}
-    for oid, name, declared, nullable, base, type_oid, generated, portable in connection.ask(
+    for oid, name, declared, nullable, base, type_oid, computed, portable in connection.ask(
         _COLUMNS, [[*columns]]
     ):
         data_type, native = (to_model(base), base) if portable else (OTHER, None)
-        parts, definitions = None, tuple[tuple[str, str], ...]()
-        if not portable or base != declared:
-            parts, definitions = described(type_oid)
         if base == "money":
             # Stored as a count of the server's smallest coin, so it crosses as its amount.
             scale = connection.execute("SELECT scale(0::money::numeric)")[0][0]
             data_type, native = DataType(Kind.DECIMAL, 19, scale), None
-        columns[oid].append(
-            Column(name, data_type, declared, nullable, native, parts, definitions, generated)
-        )
+        column = Column(name, data_type, declared, nullable, native)
+        if not portable or base != declared:
+            parts, definitions, schemas = described(type_oid)
+            column = replace(column, parts=parts, definitions=definitions, type_schemas=schemas)
+        if computed:
+            column = generated.described(connection, column, type_oid, *computed)
+        columns[oid].append(column)
     return {
         (name := names[position - 1]): Relation(
             Table(name, tuple(columns[oid]), tuple(key)), oid, kind, tuple(leaves)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from transfer.engines import undecodable
 from transfer.engines.values import INFINITE_DAYS, INFINITE_MICROSECONDS, storage
 
 _OPTIONS = csv.WriteOptions(include_header=False, batch_size=8192)
@@ -17,6 +18,7 @@ _FIRST_DAY, _END_DAY = -719_162, 2_932_897
 def to_csv(batch: pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
     arrays = [printable(array) for array in batch.columns]
+    arrays = [undecodable.restored(a) if a.type == pa.string() else a for a in arrays]
     csv.write_csv(pa.RecordBatch.from_arrays(arrays, batch.schema.names), sink, _OPTIONS)
     text: bytes = sink.getvalue().to_pybytes()
     return text

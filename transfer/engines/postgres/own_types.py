@@ -1,8 +1,14 @@
 """Enums, domains and composites, in the form in which another server can be given them."""
 
 import re
+from dataclasses import replace
 
+from transfer.engines.dialect import quote
 from transfer.engines.postgres.connection import Connection, literal
+from transfer.model.tables import Column, unqualified
+
+Pairs = tuple[tuple[str, str], ...]
+_WITH_SCHEMA = re.compile(r"""CREATE SCHEMA IF NOT EXISTS ((?:"[^"]*")+|[^"; ]+); """)
 
 _TREE = """
     WITH RECURSIVE parts (type, modifier, path) AS (
@@ -19,6 +25,10 @@ _TREE = """
 
 _PARTS = f"{_TREE} SELECT string_agg(format_type(type, modifier), ', ' ORDER BY path) FROM parts"
 
+SELF_CONTAINED_DOMAIN = """typtype = 'd' AND NOT EXISTS (
+    SELECT FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass)
+    AND (objid = t.oid OR objid IN (SELECT oid FROM pg_constraint WHERE contypid = t.oid)))"""
+
 # Innermost first. A type that cannot be made from here, such as an extension's, gets no SQL.
 _DEFINITIONS = f"""{_TREE}
     SELECT name, CASE
@@ -31,17 +41,15 @@ _DEFINITIONS = f"""{_TREE}
             SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', '
                 ORDER BY attnum)
             FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped))
-        WHEN typtype = 'd' AND NOT EXISTS (
-            SELECT FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass)
-                AND (objid = t.oid
-            OR objid IN (SELECT oid FROM pg_constraint WHERE contypid = t.oid)))
+        WHEN {SELF_CONTAINED_DOMAIN}
         THEN concat_ws(' ', 'CREATE DOMAIN', name, format_type(typbasetype, typtypmod),
             'DEFAULT ' || typdefault,
             CASE WHEN typnotnull THEN 'NOT NULL' END, (
             SELECT string_agg(format('CONSTRAINT %%I %%s', conname, pg_get_constraintdef(k.oid)),
                 ' ' ORDER BY conname)
             FROM pg_constraint k WHERE contypid = t.oid AND contype = 'c' AND convalidated))
-        END, CASE WHEN NOT pg_type_is_visible(t.oid) THEN typnamespace::regnamespace::text END
+        END, CASE WHEN NOT pg_type_is_visible(t.oid) THEN typnamespace::regnamespace::text END,
+        (SELECT nspname FROM pg_namespace WHERE oid = typnamespace)
     FROM (SELECT type, max(length(path)) AS depth FROM parts GROUP BY type) used
     JOIN pg_type t ON t.oid = type, format_type(t.oid, NULL) name
     WHERE t.oid >= 16384 AND NOT (typelem > 0 AND typlen = -1) ORDER BY depth DESC, name"""
@@ -56,11 +64,43 @@ def parts(connection: Connection, oid: int) -> str:
     return spelled
 
 
-def definitions(connection: Connection, oid: int) -> tuple[tuple[str, str], ...]:
-    return tuple(
-        (name, f"CREATE SCHEMA IF NOT EXISTS {schema}; {sql}" if sql and schema else sql or "")
-        for name, sql, schema in connection.execute(_DEFINITIONS, [oid])
+def definitions(connection: Connection, oid: int) -> tuple[Pairs, Pairs]:
+    """A column's `definitions` and its `type_schemas`."""
+    found = connection.execute(_DEFINITIONS, [oid])
+    return (
+        tuple((name, _with_schema(sql or "", hidden)) for name, sql, hidden, _ in found),
+        tuple((name, schema) for name, _, hidden, schema in found if not hidden),
     )
+
+
+def _with_schema(sql: str, schema: str | None) -> str:
+    return f"CREATE SCHEMA IF NOT EXISTS {schema}; {sql}" if sql and schema else sql
+
+
+def in_schema(column: Column, name: str, schema: str) -> Column:
+    """With one of its types, whose `name` has no schema, given one."""
+    full = f"{quote(schema)}.{name}"
+
+    def renamed(sql: str) -> str:
+        sql = re.sub(rf"^(CREATE \w+ ){re.escape(name)}", lambda found: found[1] + full, sql)
+        return _with_schema(sql, quote(schema))
+
+    return replace(
+        column,
+        declared=re.sub(rf"^{re.escape(name)}(?=$|[(\[])", lambda _: full, column.declared),
+        definitions=tuple(
+            (full, renamed(sql)) if each == name else (each, sql)
+            for each, sql in column.definitions
+        ),
+    )
+
+
+def create(connection: Connection, definition: str) -> None:
+    """Even IF NOT EXISTS needs the right to create schemas, so one that is there is not mentioned."""
+    found = _WITH_SCHEMA.match(definition)
+    if found and connection.execute("SELECT to_regnamespace(?)", [found[1]])[0][0]:
+        definition = definition[found.end() :]
+    connection.execute(definition)
 
 
 def add_labels(connection: Connection, name: str, definition: str) -> None:
@@ -79,13 +119,15 @@ def match_checks(connection: Connection, name: str, definition: str) -> None:
     if f"CREATE DOMAIN {name} " not in definition:
         return
     head, *wanted = re.split(r' CONSTRAINT (?=(?:\w+|"(?:[^"]|"")*") CHECK \()', definition)
-    present = dict(connection.execute(_CHECKS, [name]))
-    changes = [
-        f"DROP CONSTRAINT {own}" for own, sql in present.items() if f"{own} {sql}" not in wanted
+    present = {unqualified(f"{own} {sql}"): own for own, sql in connection.execute(_CHECKS, [name])}
+    due = {unqualified(check): check for check in wanted}
+    changes = [f"DROP CONSTRAINT {own}" for check, own in present.items() if check not in due]
+    changes += [
+        f"ADD CONSTRAINT {sql} NOT VALID" for check, sql in due.items() if check not in present
     ]
-    kept = [f"{own} {sql}" for own, sql in present.items()]
-    changes += [f"ADD CONSTRAINT {check} NOT VALID" for check in wanted if check not in kept]
-    for change in [*changes, *["DROP NOT NULL"] * (not head.endswith(" NOT NULL"))]:
+    if not head.endswith(" NOT NULL"):
+        changes.append("DROP NOT NULL")
+    for change in changes:
         connection.execute(f"ALTER DOMAIN {name} {change}")
 
 

@@ -8,27 +8,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines.dialect import Dialect, qualified
-from transfer.engines.postgres import catalog, chunks, deleting, own_types, types
+from transfer.engines.dialect import qualified
+from transfer.engines.postgres import catalog, chunks, deleting, own_types
 from transfer.engines.postgres.arrow_reader import ArrowReader
-from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
+from transfer.engines.postgres.checking import copy_checked
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.copy_stream import copy_in
 from transfer.engines.postgres.csv_rows import to_csv
+from transfer.engines.postgres.dialect import HOLD_OFF, LET_FIRE, PostgresDialect
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
-from transfer.model.tables import Column, Span, Table, TableName
-from transfer.model.types import DataType, Kind
-
-# Even a role that is a replica by default may not be allowed to say so.
-_ACT_AS = (
-    "DO $$ BEGIN SET LOCAL session_replication_role = {};"
-    " EXCEPTION WHEN insufficient_privilege THEN NULL; END $$"
-)
-_HOLD_OFF, _LET_FIRE = _ACT_AS.format("replica"), _ACT_AS.format("origin")
+from transfer.model.tables import Column, Span, Table, TableName, unqualified
 
 # Foreign keys are triggers too. As a replica, a session fires only those marked ALWAYS or REPLICA.
 _RULES = """
@@ -49,41 +42,18 @@ _REFERRING = """
     JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE confrelid = ? AND conparentid = 0 AND NOT relispartition"""
 
-# Copying a schema that is named after the role would move current_schema() away from the ledger.
 _FIRST_LOOK = """
-    SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-                     WHERE c.oid = to_regclass('_transfer_runs')
-                       AND relowner = quote_ident(current_user)::regrole), current_schema()),
-           current_setting('synchronous_commit'),
-           current_setting('session_replication_role') = 'replica',
-           EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND contype IN ('p', 'u', 'x'))"""
-
-
-class PostgresDialect(Dialect):
-    max_columns = 1600
-    max_name_bytes = 63
-    reserved_columns = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
-    text_holds_nul = False
-    has_checksum = True
-    rolls_back_ddl = True
-    builder_class = PostgresBuilder
-    exact_only_as_text = frozenset({Kind.DECIMAL, Kind.INTERVAL})
-    read_epoch = Dialect.read_epoch + " FOR SHARE"
-    lock_ledger = "SELECT pg_advisory_xact_lock(hashtext('_transfer_ledger'))"
-
-    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
-        spelled = types.from_model(wanted)
-        return spelled, types.to_model(spelled)
-
-    def add_key(self, table: Table) -> list[str]:
-        return [ROOMY, *super().add_key(table)]
-
-    def definition(self, table: Table) -> list[str]:
-        needed = (sql for column in table.columns for _, sql in column.definitions if sql)
-        return [*dict.fromkeys(needed), self.create_table(table)]
-
-    def empty(self, relations: Sequence[str]) -> list[str]:
-        return [_HOLD_OFF, f"TRUNCATE {', '.join(relations)}"]
+    SELECT current_setting('synchronous_commit'),
+           current_setting('session_replication_role') = 'replica', quote_ident(current_user)"""
+_BEFORE_WRITING = """
+    SELECT pg_current_xact_id()::text, bool_or(relhasrules OR EXISTS (
+               SELECT FROM pg_trigger t WHERE tgrelid = c.oid AND tgenabled <> 'D' AND NOT EXISTS (
+                   SELECT FROM pg_constraint WHERE oid = tgconstraint AND contype IN ('p', 'u', 'x')))),
+           bool_or(EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indimmediate))
+    FROM to_regclass(?::text) own, LATERAL (
+        SELECT oid, relhasrules FROM pg_class
+        WHERE oid = ANY(own::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(own))) OFFSET 0) c"""
+_ROLE = "SELECT current_setting('session_replication_role')"
 
 
 class PostgresTarget:
@@ -121,22 +91,17 @@ def _tag(run: str) -> str:
 
 
 class PostgresSession(SqlTables):
-    dialect: Dialect = PostgresDialect()
-
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         self._relations: dict[TableName, catalog.Relation] = {}
-        self._ruled: dict[TableName, bool] = {}
-        self._writing_as: str | None = None
         self.place = "@".join(self.execute(IDENTITY)[0])
+        self.dialect = self._dialect = PostgresDialect(self._connection)
+        self.default_schema = self._dialect.default_schema
         # Statements sent together are one transaction, so the SET LOCAL ends with them.
-        first_look = self.execute(f"{_HOLD_OFF}; {_FIRST_LOOK}")
-        self.default_schema, durability, self._may_hold_off, self._defers = first_look[0]
-        if self.default_schema is None:
-            raise Failed("The target has no default schema: nothing in its search_path exists.")
+        [(durability, self._may_hold_off, self._role)] = self.execute(f"{HOLD_OFF}; {_FIRST_LOOK}")
         if durability == "off":
             # Otherwise a run could be called complete and then lose its last chunks in a crash.
-            self.execute("SET synchronous_commit = on")
+            self._connection.set("synchronous_commit", "on")
         if not write:
             self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
@@ -145,7 +110,6 @@ class PostgresSession(SqlTables):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self._writing_as = None
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
         try:
             yield
@@ -164,7 +128,6 @@ class PostgresSession(SqlTables):
             return Existing(relation.table, relation.sql, unfit="it is not a table")
         oids = [relation.oid, *relation.leaves]
         rules = self._connection.ask(_RULES, [oids, oids])
-        self._ruled[name] = bool(rules)
         firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
         keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
         others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
@@ -182,30 +145,46 @@ class PostgresSession(SqlTables):
             tuple(required),
             keys,
             referring,
+            lifted_by=self._grant if firing and all(when == "O" for _, when in rules) else None,
         )
+
+    @property
+    def _grant(self) -> str | None:
+        """What would let the role hold triggers off. Version 14 lets only a superuser."""
+        if self._may_hold_off or self._dialect.version < 15:
+            return None
+        return f"GRANT SET ON PARAMETER session_replication_role TO {self._role};"
 
     def can_define(self, column: Column) -> bool:
         """A type of the same name will do only if it is made of the same parts."""
         for name, sql in column.definitions:
+            if self.dialect.lacking(name + sql):
+                return False
             if not sql and not own_types.existing(self._connection, name):
                 return False
         oid = own_types.existing(self._connection, column.declared)
-        return not oid or own_types.parts(self._connection, oid) == column.parts
+        ours = unqualified(column.parts or "")
+        return not oid or unqualified(own_types.parts(self._connection, oid)) == ours
 
     def redefine(self, table: Table) -> None:
-        for name, sql in self._define(table):
-            own_types.match_checks(self._connection, name, sql)
+        self._define(table, checks=True)
 
-    def _define(self, table: Table) -> list[tuple[str, str]]:
-        """Returns the types that were there already."""
-        found = []
-        for name, sql in dict.fromkeys(each for c in table.columns for each in c.definitions):
-            if own_types.existing(self._connection, name):
-                own_types.add_labels(self._connection, name, sql)
-                found.append((name, sql))
-            else:
-                self.execute(sql)
-        return found
+    def _define(self, table: Table, checks: bool = False) -> None:
+        """Make its types, or add to those that are there. Their SQL names others as the source did."""
+        needed = dict.fromkeys(each for column in table.columns for each in column.definitions)
+        if not needed:
+            return
+        schemas = [schema for column in table.columns for _, schema in column.type_schemas]
+        change, restore = self._dialect.searching([*self._dialect.schemas, *schemas])
+        self.execute(change)
+        for name, sql in needed:
+            if not own_types.existing(self._connection, name):
+                own_types.create(self._connection, sql)
+                continue
+            own_types.add_labels(self._connection, name, sql)
+            if checks:
+                own_types.match_checks(self._connection, name, sql)
+        self.execute(restore)
 
     def create(self, table: Table) -> None:
         self._define(table)
@@ -219,16 +198,18 @@ class PostgresSession(SqlTables):
             raise Failed(f"The target's table {table.name} has been dropped.")
         return self._relations[table.name]
 
-    def _begin_writing(self, table: Table) -> str:
-        """Holds the table's rules off, and returns the transaction's ID."""
-        if self._may_hold_off and self._defers:
-            # A replica does not check a deferrable key either, so it is one only where it must be.
-            self._relation(table)
-            self.execute(_HOLD_OFF if self._ruled.get(table.name) else _LET_FIRE)
-        if not self._writing_as:
-            hold_off = f"{_HOLD_OFF}; " * (self._may_hold_off and not self._defers)
-            self._writing_as = self.execute(f"{hold_off}SELECT pg_current_xact_id()::text")[0][0]
-        return self._writing_as
+    def _begin_writing(self, table: Table) -> tuple[str, bool]:
+        """Holds the table's rules off, if it has any.
+
+        Returns the transaction's ID, and whether that leaves deferrable keys unchecked.
+        """
+        [(transaction, ruled, defers)] = self._connection.ask(
+            _BEFORE_WRITING, [qualified(table.name)]
+        )
+        if not (ruled or defers):
+            return transaction, False
+        [(role,)] = self.execute(f"{HOLD_OFF if ruled else LET_FIRE}; {_ROLE}")
+        return transaction, defers and role == "replica"
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
         return self._copy(table, "csv", map(to_csv, batches))
@@ -237,9 +218,13 @@ class PostgresSession(SqlTables):
         return self._copy(table, "binary", blocks)
 
     def _copy(self, table: Table, form: str, blocks: Iterable[bytes]) -> Written:
-        transaction = self._begin_writing(table)
-        into = f"{qualified(table.name)} ({self._names(table)})"
-        rows, size = copy_in(self._connection, f"COPY {into} FROM STDIN (FORMAT {form})", blocks)
+        transaction, unchecked = self._begin_writing(table)
+        if unchecked or any(column.generated for column in table.columns):
+            held = self._relation(table)
+            rows, size = copy_checked(self._connection, held, table, form, blocks, unchecked)
+        else:
+            copy = f"COPY {qualified(table.name)} ({self._names(table)}) FROM STDIN (FORMAT {form})"
+            rows, size = copy_in(self._connection, copy, blocks)
         # The checksum is the sum of the rows' xmin, which any later write to a row replaces.
         return Written(Tally(rows, rows * (int(transaction) % 2**32)), size, transaction)
 

@@ -1,0 +1,35 @@
+"""Which characters a database that is not in UTF-8 can hold."""
+
+from collections.abc import Iterable
+from contextlib import closing
+
+from transfer.engines.postgres.connection import Connection, Server
+from transfer.errors import Failed
+
+_HELD: dict[str, dict[str, bool]] = {}
+"""By encoding and character."""
+
+
+def lacking(server: Server, encoding: str, characters: Iterable[str]) -> set[str]:
+    """The server is asked, since Python's codecs of the same names have other repertoires."""
+    held = _HELD.setdefault(encoding, {})
+    unusual = {each for each in set(characters) if not each.isascii()}
+    if unknown := "".join(each for each in unusual if each not in held):
+        # Apart, since the session that asks may be in the middle of a COPY.
+        with closing(Connection(server)) as connection:
+            _learn(connection, unknown, held)
+    return {each for each in unusual if not held[each]}
+
+
+def _learn(connection: Connection, characters: str, held: dict[str, bool]) -> None:
+    try:
+        # Some characters are taken, but come back as others.
+        kept = connection.execute("SELECT ?::text", [characters]) == [(characters,)]
+    except Failed:
+        kept = False
+    if kept or len(characters) == 1:
+        held.update(dict.fromkeys(characters, kept))
+    else:
+        half = len(characters) // 2
+        _learn(connection, characters[:half], held)
+        _learn(connection, characters[half:], held)

@@ -1,0 +1,157 @@
+"""The SQL that the shared code sends to a PostgreSQL target, and what that target can hold."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from transfer.engines.builder import Part
+from transfer.engines.dialect import Dialect, quote
+from transfer.engines.postgres import charset, generated, own_types, types
+from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
+from transfer.engines.postgres.connection import Connection, literal
+from transfer.errors import Failed
+from transfer.model.tables import Column, Table, TableName, unqualified
+from transfer.model.types import DataType, Kind
+
+# Even a role that is a replica by default may not be allowed to say so.
+_ACT_AS = (
+    "DO $$ BEGIN SET LOCAL session_replication_role = {};"
+    " EXCEPTION WHEN insufficient_privilege THEN NULL; END $$"
+)
+HOLD_OFF, LET_FIRE = _ACT_AS.format("replica"), _ACT_AS.format("origin")
+
+# Copying a schema that is named after the role would move current_schema() away from the ledger.
+_FIRST_LOOK = """
+    SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                     WHERE c.oid = to_regclass('_transfer_runs')
+                       AND relowner = quote_ident(current_user)::regrole), current_schema()),
+           current_schemas(false)::text[], current_setting('search_path'),
+           current_setting('server_version_num')::int / 10000, getdatabaseencoding()"""
+_MAY_CREATE = """
+    SELECT coalesce((SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = ?),
+                    has_database_privilege(current_database(), 'CREATE'))"""
+_NAMES_IN_USE = """
+    SELECT nspname, coalesce(holder.relname, c.relname), c.relname
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_index ON indexrelid = c.oid
+    LEFT JOIN pg_depend d ON c.relkind = 'S' AND d.classid = 'pg_class'::regclass AND objid = c.oid
+        AND d.refclassid = 'pg_class'::regclass AND deptype IN ('a', 'i')
+    LEFT JOIN pg_class holder ON holder.oid = coalesce(indrelid, refobjid)
+    WHERE nspname !~ '^(pg_|information_schema$)'"""
+
+
+class PostgresDialect(Dialect):
+    max_columns = 1600
+    max_name_bytes = 63
+    reserved_columns = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
+    named_per_table = frozenset({Part.CHECK, Part.FOREIGN_KEY})
+    keeps_schemas = True
+    checks_generated = True
+    text_holds_nul = False
+    has_checksum = True
+    rolls_back_ddl = True
+    builder_class = PostgresBuilder
+    exact_only_as_text = frozenset({Kind.DECIMAL, Kind.INTERVAL})
+    find_schema = "SELECT 1 FROM pg_namespace WHERE nspname = ?"
+    read_epoch = Dialect.read_epoch + " FOR SHARE"
+    lock_ledger = "SELECT pg_advisory_xact_lock(hashtext('_transfer_ledger'))"
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        [(default, schemas, self._path, version, encoding)] = connection.execute(_FIRST_LOOK)
+        if default is None:
+            raise Failed("The target has no default schema: nothing in its search_path exists.")
+        self.default_schema: str = default
+        self.version: int = version
+        self.schemas: tuple[str, ...] = tuple(dict.fromkeys([default, *schemas]))
+        if default != schemas[0]:
+            self._path = self.names(self.schemas)
+            connection.set("search_path", self._path)
+        self.text_holds_any_bytes = encoding == "SQL_ASCII"
+        self.limited_charset = None if encoding in ("UTF8", "SQL_ASCII") else encoding
+
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
+        spelled = types.from_model(wanted)
+        return spelled, types.to_model(spelled)
+
+    def add_key(self, table: Table) -> list[str]:
+        return [ROOMY, *super().add_key(table)]
+
+    def definition(self, table: Table) -> list[str]:
+        needed = (sql for column in table.columns for _, sql in column.definitions if sql)
+        return [*dict.fromkeys(needed), self.create_table(table)]
+
+    def empty(self, relations: Sequence[str]) -> list[str]:
+        return [HOLD_OFF, f"TRUNCATE {', '.join(relations)}"]
+
+    def searching(self, schemas: Iterable[str]) -> tuple[str, str]:
+        """Statements that put these schemas first on the path, and that put the path back."""
+        path = self.names(dict.fromkeys([*schemas, *self.schemas]))
+        change = "SELECT set_config('search_path', {}, true)"
+        return change.format(literal(path)), change.format(literal(self._path))
+
+    def has_schema(self, schema: str) -> bool:
+        return bool(self._connection.execute(self.find_schema, [schema]))
+
+    def may_create_in(self, schema: str) -> bool:
+        return bool(self._connection.execute(_MAY_CREATE, [schema])[0][0])
+
+    def placed(self, column: Column) -> Column:
+        """A type goes to the schema that it came from. An extension's is used wherever it is."""
+        definitions = dict(column.definitions)
+        for name, schema in column.type_schemas:
+            if schema == self.default_schema or name not in definitions:
+                continue
+            there = own_types.existing(self._connection, f"{quote(schema)}.{name}")
+            if definitions[name]:
+                if there or self.may_create_in(schema):
+                    column = own_types.in_schema(column, name, schema)
+            elif there and not own_types.existing(self._connection, name):
+                column = own_types.in_schema(column, name, schema)
+        return column
+
+    def generation(self, column: Column) -> str | None:
+        clause = column.generated or ""
+        if self.lacking(clause) or any(generated.unmet(self._connection, column)):
+            return None
+        if self.version < 18:
+            return f"GENERATED ALWAYS AS {generated.expression(clause)} STORED"
+        return clause
+
+    def regenerate(self, table: Table, old: Column, new: Column) -> tuple[Column, list[str]] | None:
+        alter = f"ALTER TABLE {self.qualified(table.name)} ALTER COLUMN {quote(old.name)}"
+        if new.generated:
+            ours, theirs = (generated.expression(c.generated or "") for c in (old, new))
+            if ours == theirs:
+                return old, []
+            if self.version >= 17 and generated.is_virtual(old) == generated.is_virtual(new):
+                changed = replace(old, generated=new.generated, checked=new.checked)
+                return changed, [f"{alter} SET EXPRESSION AS {theirs}"]
+        if generated.is_virtual(old):
+            return None
+        return replace(old, generated=None), [f"{alter} DROP EXPRESSION"]
+
+    def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterator[str]:
+        pairs = zip(ours.columns, theirs.columns, strict=True) if same_engine else ()
+        for source, target in pairs:
+            if target.generated and generated.is_virtual(source) != generated.is_virtual(target):
+                yield f"virtual generation of {source.name} (it is stored)"
+            special = source.definitions or not source.native
+            retyped = unqualified(source.declared) != unqualified(target.declared)
+            if special and retyped and not source.expression:
+                yield f"the type of {source.name} ({source.declared}; it is {target.declared})"
+
+    def lacking(self, characters: Iterable[str]) -> set[str]:
+        if not self.limited_charset:
+            return set()
+        return charset.lacking(self._connection.server, self.limited_charset, characters)
+
+    def usable(self, name: str) -> str:
+        lacking = self.lacking(name) | {"\0"}
+        return "".join("_" if each in lacking else each for each in name)
+
+    def usable_schema(self, name: str) -> str:
+        return self.usable(f"_{name}" if name.startswith("pg_") else name)
+
+    def names_in_use(self) -> list[tuple[TableName, str]]:
+        found = self._connection.execute(_NAMES_IN_USE)
+        return [(TableName(schema, holder), name) for schema, holder, name in found]
