@@ -26,13 +26,8 @@ class Layout:
         self.table = replace(written, columns=compared)
         """The target's, with the types in which it is read and in which both sides are digested."""
         columns = [
-            (
-                f"c{i}"
-                if c == written.columns[i]
-                else f"(c{i}::{embedded_types.exported(c.type)})",
-                c,
-            )
-            for i, c in enumerate(compared)
+            (_read(index, column.type, written.columns[index].type), column)
+            for index, column in enumerate(compared)
         ]
         names = [column.name for column in plan.target.columns]
         self.key = [names.index(name) for name in plan.target.key]
@@ -47,6 +42,10 @@ class Layout:
         return (
             f"SELECT {chunk} AS chunk, {self.digest} AS digest{self._and_key_read} FROM {INCOMING}"
         )
+
+
+def _read(index: int, compared: DataType, carried: DataType) -> str:
+    return f"c{index}" if compared == carried else f"c{index}::{embedded_types.exported(compared)}"
 
 
 def _roomier(carried: DataType, held: DataType) -> DataType:
