@@ -108,6 +108,7 @@ def test_a_type_override_converts_exactly_or_not_at_all(
         ("[map.dense]\nwhere = 'id > 1) OR (true'", "one condition"),
         ("[map.dense]\nwhere = 'true; DELETE FROM dense'", "one condition"),
         ("[map.dense]\nwhere = 'random() > 0'", "which varies"),
+        ('[map.dense]\nwhere = "n\\u00a0= 1"', "no-break space"),
         ("[map.dense]\nwhere = 'nope = 1'", "The filter of dense"),
     ],
 )

@@ -76,6 +76,7 @@ def test_only_a_mask_may_use_a_secret():
         ("a = 'it\\'s' OR b = ${X} OR c = ''", "1 OR 1", None),
         ("[it's] = ${X} OR c = ''", "1 OR 1", None),
         ("# it's\nb = ${X} OR c = ''", "1 OR 1", None),
+        ("md5($$${X}$$ || a)", "salt", None),
         ("a = $$it's$$ OR b = ${X} OR c = ''", "1 OR 1", None),
         ("DO $$ BEGIN PERFORM '${X}'; END $$", "$$; SELECT 1", None),
     ],

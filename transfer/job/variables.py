@@ -177,6 +177,11 @@ def _filled_sql(text: str, value_of: Callable[[str], str], backslashes: bool = F
             return found[0]
         if found["escaped"] or not found["name"]:
             _check_spelling(found[0])
+            if found["escaped"] and re.search(r"\$\w*$", text[: found.start()][-64:]):
+                raise BadUsage(
+                    f"{found[0][1:]} follows a dollar quote, so it is unclear whether it is to be filled.",
+                    "Put it in 'quotes'.",
+                )
             return _as_text(found)
         given = value_of(found["name"])
         if mark == quoting.UNCLEAR and not re.fullmatch(r"[\w.]+", given):

@@ -1,5 +1,6 @@
 """The plan phase: decide everything, write nothing."""
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -209,7 +210,11 @@ def _try_filter(view: View, table: TablePlan) -> None:
         with closing(view.reader(False)) as reader:
             list(reader.read(nothing, Span()))
     except Failed as error:
-        raise BadUsage.wrapping(error, f"The filter of {table.name} cannot be used. ") from None
+        remedy = None
+        if re.search(r"[^\S\x00-\x7f]|[\u2018\u2019\u201c\u201d]", table.read.where or ""):
+            remedy = "It has a no-break space or a curly quote, as text pasted from a page may."
+        before = f"The filter of {table.name} cannot be used. "
+        raise BadUsage.wrapping(error, before, remedy) from None
 
 
 def fit_to(
