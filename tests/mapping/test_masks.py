@@ -219,6 +219,24 @@ def test_a_column_that_the_catalog_shows_to_repeat_a_masked_one_is_not_copied(
     assert duck.run(joined) == [(CLEAR, "email")]
 
 
+def test_a_table_that_inherits_a_hidden_column_must_hide_it_too(transfer, postgres, duck):
+    fill(postgres, 1)
+    postgres.run(
+        "CREATE TABLE staff () INHERITS (people)",
+        "CREATE TABLE bosses () INHERITS (staff)",
+        f"INSERT INTO bosses VALUES (2, '{CLEAR}', '{CLEAR}', 2)",
+    )
+    section = "[map.{}]\nmask.email = 'md5(email)'\ndrop = 'ssn'\n"
+    text = "exclude = 'staff'\n" + section.format("people")
+    refused = transfer("start", transfer.job_file(postgres, duck, text), expect=2).err
+    assert re.findall(r'"(\w+)" of bosses is inherited', refused) == ["email", "ssn"]
+    transfer("start", transfer.job_file(postgres, duck, text + section.format("bosses")))
+    assert duck.run("SELECT id, email FROM bosses") == [
+        (2, hashlib.md5(CLEAR.encode()).hexdigest())
+    ]
+    assert CLEAR not in str(duck.everything())
+
+
 def test_no_check_default_or_comment_of_a_masked_column_is_carried(
     transfer, postgres, other_postgres
 ):

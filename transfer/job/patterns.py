@@ -15,7 +15,10 @@ from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 
 
 def select(names: Sequence[TableName], selection: Selection) -> list[TableName]:
-    chosen = {name for pattern in selection.tables or ("*",) for name in _matches(names, pattern)}
+    chosen = {name for pattern in selection.tables for name in _matches(names, pattern)}
+    if not selection.tables:
+        # Not by the pattern *, which could be one table's exact name.
+        chosen = {n for n in names if not (n.is_view or n.name.startswith(LEDGER_PREFIX))}
     chosen -= {name for pattern in selection.exclude for name in _matches(names, pattern)}
     if len(chosen) > MOST_TABLES:
         raise BadUsage(

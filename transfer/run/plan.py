@@ -237,6 +237,9 @@ def with_structures(
 ) -> list[TablePlan]:
     structures = {plan.number: _structure(context, view, plan.source.name) for plan in plans}
     claimed = [claim.plan.target for claim in Ledger(session, context.run).claims().values()]
+    # Text that its own server never checked cannot go as untouched bytes to one that does.
+    if getattr(view, "any_bytes", False) and not session.dialect.text_holds_any_bytes:
+        plans = [replace(plan, fit=replace(plan.fit, raw=False)) for plan in plans]
     return carry(
         plans,
         structures,

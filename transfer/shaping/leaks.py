@@ -72,6 +72,11 @@ def copies(
             if column in in_clear and parent in theirs:
                 what = f'refers to the masked "{parent}" of {key.parent}'
                 yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
+    for ancestor in (TableName(*name) for name in structure.ancestors):
+        if other := others.get(ancestor):
+            for column in sorted(in_clear.intersection(other.hidden)):
+                what = f"is inherited from {other.name}, where it is hidden"
+                yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
     masked = plan.masked if plan.source.name in others else []
     for default in structure.defaults:
         named = mentioned(default.native or "", masked)
