@@ -46,7 +46,7 @@ def dump(database):
 
 
 def bare(name):
-    return name.strip("`").replace("``", "`")
+    return name[1:-1].replace("``", "`") if name.startswith("`") else name
 
 
 def tidy(line):

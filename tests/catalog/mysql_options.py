@@ -104,6 +104,9 @@ TABLES = [
     f"{ONE} ROW_FORMAT=COMPRESSED KEY_BLOCK_SIZE=4",
     f"{ONE} ENGINE=MyISAM DELAY_KEY_WRITE=1",
     f"{ONE} PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (5), PARTITION b VALUES LESS THAN (9))",
+    "(id int PRIMARY KEY, `a``b, 'c` int DEFAULT 1 COMMENT '/* ? */', `DEFAULT (?` varchar(9) DEFAULT ')',"
+    " `/* é` int AS (`a``b, 'c` + 1) STORED, KEY `k) ?` (`DEFAULT (?`, `/* é`),"
+    " CONSTRAINT `CHECK ``` CHECK (`DEFAULT (?` <> '*/'))",
     "(id serial, s varchar(9) DEFAULT 'a', PRIMARY KEY (s(3), id)) AUTO_INCREMENT=50 CHARACTER SET latin1",
 ]
 MYSQL_TABLES = [

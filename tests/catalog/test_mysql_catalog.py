@@ -20,7 +20,8 @@ def other_make(shared_servers, newer):
 def rows(database):
     """Over one connection, with invisible columns too."""
     columns = """
-        SELECT table_name, GROUP_CONCAT('`', column_name, '`' ORDER BY ordinal_position)
+        SELECT table_name, GROUP_CONCAT(
+            '`', REPLACE(column_name, '`', '``'), '`' ORDER BY ordinal_position)
         FROM information_schema.columns WHERE table_schema = DATABASE() GROUP BY table_name"""
     tables, found = database.tables(), {}
     with database.connect() as connection, connection.cursor() as cursor:
@@ -31,6 +32,11 @@ def rows(database):
                 cursor.execute(f"SELECT {names} FROM `{table}`")
                 found[table] = database.counted(cursor.fetchall())
     return found
+
+
+def parts(database):
+    """The names of each table's columns, indexes and constraints."""
+    return {table: set(lines) for table, lines in dump(database)[0].items()}
 
 
 def load(database, samples, name):
@@ -89,6 +95,14 @@ def test_a_real_schema_is_carried_or_listed(transfer, samples, mariadb, other_ma
 
 
 @pytest.mark.newer_only
+def test_sakila_reaches_mariadb_and_comes_back(transfer, sakila, other_make, mariadb):
+    transfer.start(sakila, other_make, name="there")
+    transfer.start(other_make, mariadb, name="back")
+    assert rows(mariadb) == rows(sakila)
+    assert parts(mariadb) == parts(sakila)
+
+
+@pytest.mark.newer_only
 def test_a_real_schema_reaches_mariadb_and_postgres_and_comes_back(
     transfer, samples, mariadb, other_make, other_mariadb, postgres
 ):
@@ -97,10 +111,7 @@ def test_a_real_schema_reaches_mariadb_and_postgres_and_comes_back(
     transfer.start(other_make, other_mariadb, name="back")
     transfer.start(mariadb, postgres, *LOCKED, name="beyond")
     assert rows(other_mariadb) == rows(other_make) == rows(mariadb)
-    parts = [
-        {t: set(lines) for t, lines in dump(side)[0].items()} for side in (mariadb, other_mariadb)
-    ]
-    assert parts[1] == parts[0]
+    assert parts(other_mariadb) == parts(mariadb)
     counts = [
         {t: found.total() for t, found in side.items()}
         for side in (rows(mariadb), postgres.contents())

@@ -49,6 +49,23 @@ def test_tables_keep_their_keys_where_the_server_demands_one(
 
 
 @pytest.mark.newer_only
+def test_a_key_that_the_server_generated_is_no_stand_in_for_the_sources(
+    transfer, mariadb, other_mariadb, managed
+):
+    managed("azure")
+    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, n int)", "CREATE TABLE loose (n int)")
+    other_mariadb.run("CREATE TABLE t (id int NOT NULL, n int)", "CREATE TABLE loose (n int)")
+    mariadb.run("INSERT INTO t VALUES (1, 1)", "INSERT INTO loose VALUES (1), (1)")
+    transfer.start(mariadb, other_mariadb.writer())
+    mariadb.run("UPDATE t SET n = 2", "DELETE FROM loose WHERE my_row_id = 1")
+    transfer("sync", "job", env=PASSWORD)
+    assert other_mariadb.contents() == mariadb.contents()
+    assert other_mariadb.run("SELECT my_row_id FROM loose") == [(2,)]
+    with pytest.raises(pymysql.IntegrityError):
+        other_mariadb.run("INSERT INTO t VALUES (1, 3)")
+
+
+@pytest.mark.newer_only
 def test_a_trigger_that_the_login_cannot_see_is_not_taken_for_none(transfer, sqlite, mariadb):
     sqlite.run("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1)")
     mariadb.run(

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -29,6 +30,9 @@ _COLUMNS = """
 _KEYS = """
     SELECT table_name, column_name, sub_part FROM information_schema.statistics
     WHERE table_schema = ?{only} AND index_name = 'PRIMARY' ORDER BY seq_in_index"""
+_INDEXES = """
+    SELECT index_name, column_name FROM information_schema.statistics
+    WHERE table_schema = ? AND table_name = ? AND index_type = 'BTREE'"""
 # MariaDB's JSON is longtext with a check.
 _CHECKS = """
     SELECT table_name, check_clause FROM information_schema.check_constraints
@@ -52,6 +56,8 @@ class Relation:
     required: tuple[str, ...]
     """Columns that an INSERT must fill."""
     estimate: Size = field(compare=False)
+    has_generated_key: bool = False
+    """Whether its key is the invisible column that MySQL adds to a table which is made with none."""
 
     @property
     def transactional(self) -> bool:
@@ -90,7 +96,10 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
         ordered = bool(key) and not any(prefix for _, prefix in keys[name])
         required = tuple(row[0] for row in columns[name] if row[4])
         estimate = Size(rows or 0, size or 0)
-        found.append(Relation(table, is_table, engine, created, ordered, required, estimate))
+        hidden = [row[0] for row in columns[name] if row[6] == "auto_increment INVISIBLE"]
+        generated_key = list(key) == hidden == ["my_row_id"]
+        facts = is_table, engine, created, ordered, required, estimate, generated_key
+        found.append(Relation(table, *facts))
     return found
 
 
@@ -156,6 +165,14 @@ def beyond_snapshot(connection: Connection, found: list[Relation]) -> dict[Table
                 reasons[view] = f"{'reads' if sql else 'without SHOW VIEW, may read'} {table.name}"
                 pending.append(view)
     return reasons
+
+
+def has_index(connection: Connection, table: TableName, columns: Collection[str]) -> bool:
+    """One on just these columns, in any order."""
+    indexes = defaultdict(set)
+    for index, column in ask(connection, _INDEXES, table.schema, table.name):
+        indexes[index].add(column)
+    return set(columns) in indexes.values()
 
 
 def triggers(connection: Connection, name: TableName) -> list[str]:

@@ -161,7 +161,11 @@ class MysqlDialect(Dialect):
         if any(sizing.is_unbounded(table.column(name)) for name in table.key):
             return []
         found = catalog.relations(self._connection, table.name.schema, table.name.name)
-        if not (found and SPARE_KEY in found[0].table.key):
-            return super().add_key(table)
-        swap = f"DROP PRIMARY KEY, DROP {SPARE_KEY}, ADD PRIMARY KEY ({self.names(table.key)})"
-        return [f"ALTER TABLE {self.qualified(table.name)} {swap}"]
+        alter, key = f"ALTER TABLE {self.qualified(table.name)}", self.names(table.key)
+        if found and SPARE_KEY in found[0].table.key:
+            return [f"{alter} DROP PRIMARY KEY, DROP {SPARE_KEY}, ADD PRIMARY KEY ({key})"]
+        if found and found[0].has_generated_key:
+            # That column is the user's, and the server lets no other be the key while it is there.
+            built = catalog.has_index(self._connection, table.name, table.key)
+            return [] if built else [f"{alter} ADD UNIQUE ({key})"]
+        return super().add_key(table)

@@ -151,7 +151,8 @@ class MysqlSession(SqlTables):
         relation, unfit = found[0], None
         own = generated.with_checks(relation.table.columns)
         columns = (_as_target(column) for column in own if column.name != SPARE_KEY)
-        key = () if SPARE_KEY in relation.table.key else relation.table.key
+        is_spare = SPARE_KEY in relation.table.key or relation.has_generated_key
+        key = () if is_spare else relation.table.key
         table = Table(name, tuple(columns), key)
         if not relation.is_table:
             unfit = "it is not a table"
@@ -191,7 +192,10 @@ class MysqlSession(SqlTables):
         )
         writing.insert(self._connection, "_transfer_doomed", table, batches)
         ours, theirs = _digest(table, "t."), _digest(table, "d.")
-        if table.key and set(table.key) == set(present.key):
+        if table.key and (
+            set(table.key) == set(present.key)
+            or catalog.has_index(self._connection, table.name, table.key)
+        ):
             same = "".join(f"t.{quote(name)} = d.{quote(name)} AND " for name in table.key)
             join = f"_transfer_doomed d STRAIGHT_JOIN {relation} t ON {same}{ours} = {theirs}"
         else:
