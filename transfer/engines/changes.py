@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.engines import embedded
+from transfer.engines import embedded, undecodable
 from transfer.model.tables import TableName
 
 Key = tuple[str | bytes, ...]
@@ -142,7 +142,9 @@ class Changes:
 
 
 def _as_arrow(keys: list[Key]) -> Keys:
-    columns = [pa.array(column, pa.string()) for column in zip(*keys, strict=True)]
+    columns = [
+        undecodable.as_text(pa.array(column, pa.binary())) for column in zip(*keys, strict=True)
+    ]
     return pa.record_batch(columns, names=[f"k{index}" for index in range(len(columns))])
 
 

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from transfer.errors import Failed
 from transfer.model.tables import Column
@@ -64,9 +66,12 @@ class _Streamed:
 @contextmanager
 def incoming(database: Database, rows: pa.Table | pa.RecordBatch) -> Iterator[None]:
     """Let statements read the rows as `INCOMING`."""
-    database.register(INCOMING, _Streamed(rows))
+    streamed = _Streamed(rows)
+    database.register(INCOMING, streamed)
     yield
     database.unregister(INCOMING)
+    # DuckDB keeps the object until the transaction ends, and must not keep the rows with it.
+    del streamed.__arrow_c_stream__
 
 
 def positions(database: Database, rows: pa.Table | pa.RecordBatch, where: str) -> pa.Array:
@@ -88,6 +93,18 @@ def pieces(batches: Iterable[pa.RecordBatch], most: int = _PIECE_BYTES) -> Itera
             held, size = [], 0
     if held:
         yield pa.Table.from_batches(held)
+
+
+def widest_row(rows: pa.Table) -> int:
+    """No row has more bytes of text and blobs than this."""
+    strings = (column for column in rows.columns if column.type in (pa.string(), pa.binary()))
+    return sum(pc.max(pc.binary_length(column)).as_py() or 0 for column in strings)
+
+
+def earliest_now() -> datetime:
+    """A file has no clock, and its times may be in UTC or in this machine's zone."""
+    now = datetime.now(UTC)
+    return min(now.replace(tzinfo=None), now.astimezone().replace(tzinfo=None))
 
 
 def exact_bytes(columns: Iterable[tuple[str, Column]]) -> str:

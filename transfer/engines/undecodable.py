@@ -42,11 +42,11 @@ def marked(texts: pa.Array) -> pa.Array:
 
 
 def restored(texts: pa.Array) -> pa.Array:
-    """The kept ones have their bytes again, so the result is fit only to be handed to a driver."""
-    if not pc.starts_with(texts, _KEPT).true_count:
+    """With their own bytes again, so the result is fit only to be handed to a driver."""
+    if not marked(texts).true_count:
         return texts
     raw = [
-        unquote_to_bytes(text.removeprefix(_KEPT)) if text and text.startswith(_KEPT) else text
+        unquote_to_bytes(shown(text)) if text and text.startswith(_MARK) else text
         for text in texts.to_pylist()
     ]
     return pa.array(raw, pa.binary()).view(pa.string())

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from transfer.engines import undecodable
 from transfer.engines.dialect import Dialect
-from transfer.errors import BadValue
+from transfer.errors import BadValue, Failed
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
 
@@ -92,6 +92,16 @@ def bad_value(table: Table, arrays: list[pa.Array], column: Column, row: int, wh
     return BadValue(table.name, column.name, f"key {key}" if key else "in a row with no key", why)
 
 
+def miscomputed(table: Table, arrays: list[pa.Array], columns: list[Column], row: int) -> Failed:
+    """One of the generated `columns` is not as it was given."""
+    key, names = key_of(table, arrays, row), " or ".join(f'"{c.name}"' for c in columns)
+    return Failed(
+        f"The target computes another value for {names} of {table.name} than the source has",
+        "Give it the source's expression there, or make it an ordinary column.",
+        f"key {key}" if key else "in a row with no key",
+    )
+
+
 def key_of(table: Table, arrays: list[pa.Array], row: int) -> str:
     names = [column.name for column in table.columns]
     cells = ((name, plain(arrays[names.index(name)][row])) for name in table.key if name in names)
@@ -138,7 +148,8 @@ def misfits(
         sign_only = pa.scalar(-(2 ** (array.type.bit_width - 1)), f"int{array.type.bit_width}")
         yield pc.equal(array.view(sign_only.type), sign_only), "the target cannot hold minus zero"
     if array.type == pa.string():
-        yield undecodable.bad(array), undecodable.WHY
+        if not dialect.text_holds_any_bytes:
+            yield undecodable.bad(array), undecodable.WHY
         if charset := dialect.limited_charset:
             unusual = array.filter(pc.invert(pc.string_is_ascii(array))).to_pylist()
             if lacking := dialect.lacking("".join(unusual)):

@@ -7,9 +7,13 @@ import json
 import os
 import signal
 import sys
-from contextlib import closing
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 from threading import Thread
+
+# The byte that a SQLite writer locks: in the file itself, and in WAL mode in its index.
+_WRITE_LOCKS = {"": 0x4000_0001, "-shm": 120}
 
 
 def header(path: str) -> str:
@@ -41,12 +45,31 @@ def copy_sqlite(uri: str, path: str, timeout: int) -> None:
             copy.execute("PRAGMA journal_mode = OFF")
 
 
-def run_sqlite_script(path: str, text: str, timeout: int) -> None:
+def run_sqlite_script(path: str, text: str, timeout: int, collations: Iterable[str] = ()) -> None:
+    """The `collations` are given a stand-in, which does not sort as the real one does."""
     import sqlite3
 
     with closing(sqlite3.connect(path, timeout)) as connection:
+        for name in collations:
+            connection.create_collation(name, lambda one, other: (one > other) - (one < other))
         connection.executescript(text)
         connection.commit()
+
+
+def has_sqlite_writer(path: str) -> bool:
+    """It takes no lock, and needs no permission to write."""
+    for suffix, offset in _WRITE_LOCKS.items():
+        with suppress(FileNotFoundError), Path(path + suffix).open("rb", buffering=0) as file:
+            file.seek(offset)
+            try:
+                if sys.platform == "win32":
+                    # There a lock keeps others from reading the byte.
+                    file.read(1)
+                else:
+                    os.lockf(file.fileno(), os.F_TEST, 1)
+            except (BlockingIOError, PermissionError):
+                return True
+    return False
 
 
 def _end_with_the_runner() -> None:

@@ -7,9 +7,17 @@ from transfer.engines.builder import Builder, Part, Query, Stage, Step
 from transfer.model.structure import Clock, Counter, ForeignKey, Structure
 from transfer.model.tables import Column, Table
 
+ROW_ID = "rowid"
+"""As a counter's `native`: an integer key that has no AUTOINCREMENT, and so may reuse numbers."""
+
+
+def unreserved(name: str) -> str:
+    """For a table or an index."""
+    return f"_{name}" if name.lower().startswith("sqlite_") else name
+
 
 class SqliteBuilder(Builder):
-    carries = frozenset(Part) - {Part.COMMENT, Part.GENERATED}
+    carries = frozenset(Part) - {Part.COMMENT}
     clocks: ClassVar[dict[Clock, str]] = {Clock.UTC_NOW: "CURRENT_TIMESTAMP"}
 
     def definitions(self, table: Table) -> list[str]:
@@ -27,11 +35,10 @@ class SqliteBuilder(Builder):
     def _column(self, table: Table, column: Column) -> str:
         parts = [self.dialect.column(table, column)]
         if self._counted(table) == column.name:
-            parts.append("PRIMARY KEY AUTOINCREMENT")
+            reuses = any(counter.native == ROW_ID for counter in table.structure.counters)
+            parts.append("PRIMARY KEY" if reuses else "PRIMARY KEY AUTOINCREMENT")
         defaults = (d for d in table.structure.defaults if d.column == column.name)
-        return " ".join(
-            [*parts, *(f"DEFAULT ({self.value(table, default)})" for default in defaults)]
-        )
+        return " ".join([*parts, *(f"DEFAULT ({self.value(table, d)})" for d in defaults)])
 
     def _counted(self, table: Table) -> str | None:
         """Only a lone integer key can fill itself."""
@@ -46,10 +53,9 @@ class SqliteBuilder(Builder):
             kind, on = "UNIQUE INDEX" if index.unique else "INDEX", self.quote(table.name.name)
             tail = index.native or self.ordering(index)
             done = "SELECT 1 FROM sqlite_master WHERE name = ? AND tbl_name = ?"
-            create = f"CREATE {kind} {self.quote(index.name)} ON {on} {tail}"
-            yield Step(
-                Stage.KEY, f"index {index.name}", (create,), (done, (index.name, table.name.name))
-            )
+            name = unreserved(index.name)
+            create = f"CREATE {kind} {self.quote(name)} ON {on} {tail}"
+            yield Step(Stage.KEY, f"index {name}", (create,), (done, (name, table.name.name)))
 
     def links(self, table: Table) -> Iterator[Step]:
         """They are part of the table, and fire only for a connection that asks for them."""
@@ -73,7 +79,7 @@ class SqliteBuilder(Builder):
     def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
         """The rest is part of the table, and changes only when --clear-target makes that anew."""
         for index in (index for index in table.structure.indexes if index not in now.indexes):
-            yield None, f"DROP INDEX IF EXISTS {self.quote(index.name)}"
+            yield None, f"DROP INDEX IF EXISTS {self.quote(unreserved(index.name))}"
 
     def has(self, table: Table, key: ForeignKey) -> Query | None:
         return None

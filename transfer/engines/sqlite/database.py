@@ -8,18 +8,24 @@ from typing import Any
 import pyarrow as pa
 from adbc_driver_sqlite import StatementOptions, dbapi
 
-from transfer.engines import values
+from transfer.engines import undecodable, values
 from transfer.engines.dialect import quote
 from transfer.engines.protocols import BATCH_BYTES, Batches
-from transfer.engines.sqlite import types
+from transfer.engines.sqlite import definition, types
 from transfer.errors import Blocked, Failed, ViewLost
 from transfer.job.database_files import held
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
-_COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_xinfo(?) ORDER BY cid'
+_COLUMNS = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(?) ORDER BY cid'
+# What `hidden` says of a virtual table's own columns. Above it are the generated ones.
+_INTERNAL = 1
 # SQLite limits a result's width and an expression's depth.
 _COLUMNS_PER_QUERY = 200
+
+
+class NotUtf8(Failed):
+    """Text that Python was asked to fetch."""
 
 
 def qualified(name: TableName) -> str:
@@ -33,6 +39,8 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
         yield
     except (dbapi.Error, OSError, pa.ArrowException, UnicodeError) as error:
         message = " ".join(str(error).partition("\nquery:")[0].split()).rpartition("] ")[2]
+        if isinstance(error, UnicodeError):
+            raise NotUtf8(f"{path} has text that is not valid UTF-8.") from None
         if "database is locked" in message:
             remedy = "Try again when it has finished, or raise --lock-timeout."
             kind = ViewLost if role == "source" else Blocked
@@ -70,26 +78,38 @@ class Connection:
         for statement in sql.split(";"):
             self.query(statement)
 
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+    def query(self, sql: str, parameters: Sequence[object] | pa.RecordBatch = ()) -> list[Any]:
         with self._explained(), self._connection.cursor() as cursor:
             cursor.execute(sql, parameters or None)
             return cursor.fetchall()
 
-    def insert(self, sql: str, rows: pa.Table) -> None:
+    def insert(self, sql: str, rows: pa.RecordBatch) -> None:
         with self._explained(), self._connection.cursor() as cursor:
             cursor.executemany(sql, rows)
 
     def table(self, name: TableName) -> Table:
         rows = self.query(_COLUMNS, [name.name])
+        is_generated = any(hidden > _INTERNAL for *_, hidden in rows)
+        items = definition.items(definition_of(self, name)) if is_generated else []
         columns = tuple(
-            Column(column, types.candidates(declared)[0], declared, not (required or in_key))
-            for column, declared, required, in_key in rows
+            Column(
+                column,
+                types.candidates(declared)[0],
+                declared,
+                not (required or in_key),
+                generated=definition.generation(items[index]) if hidden else None,
+            )
+            for index, (column, declared, required, in_key, hidden) in enumerate(rows)
+            if hidden != _INTERNAL
         )
-        key = sorted((position, column) for column, _, _, position in rows if position)
+        key = sorted((position, column) for column, _, _, position, _ in rows if position)
         return Table(name, columns, tuple(column for _, column in key))
 
-    def read(self, table: Table, where: str, parameters: Sequence[object]) -> Batches:
-        rows = f"FROM {qualified(table.name)} WHERE {where}"
+    def read(
+        self, table: Table, rows: str, parameters: Sequence[object], keep_bytes: bool
+    ) -> Batches:
+        """`rows` is what follows FROM. With `keep_bytes`, text that is not UTF-8 is no bad value."""
+        rows = f"FROM {rows}"
         widths = " + ".join(f"max({width(group)})" for group in groups(table.columns))
         widest = self.query(f"SELECT {widths} {rows}", parameters)[0][0] or 1
 
@@ -115,19 +135,24 @@ class Connection:
                 why = (
                     "the value cannot be read exactly as {type}, the type chosen when the run began"
                 )
-                values.raise_flagged(table, arrays, flags, why)
-                # SQLite does not check that text is UTF-8. Casting it from bytes does.
+                # SQLite does not check that text is UTF-8.
                 arrays = [
-                    array.view(pa.binary())
+                    undecodable.as_text(array.view(pa.binary()), keep_bytes)
                     if values.arrow_type(column.type) == pa.string()
                     else array
                     for column, array in zip(table.columns, arrays, strict=True)
                 ]
+                values.raise_flagged(table, arrays, flags, why)
                 yield values.conform(table, arrays)
 
     def close(self) -> None:
         with suppress(dbapi.Error):
             self._cleanup.close()
+
+
+def definition_of(connection: Connection, name: TableName) -> str:
+    query = "SELECT sql FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type = 'table'"
+    return "".join(sql for (sql,) in connection.query(query, [name.name]))
 
 
 def groups(columns: Sequence[Column]) -> list[Sequence[Column]]:

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 from uuid import uuid4
@@ -11,22 +10,22 @@ from transfer.engines.dialect import quote
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.splitting import even_bounds, walk_bounds
-from transfer.engines.sqlite import structure, types
-from transfer.engines.sqlite.database import Connection, explained, groups, qualified, width
+from transfer.engines.sqlite import collations, marks, structure
+from transfer.engines.sqlite.database import Connection, NotUtf8, explained, qualified
+from transfer.engines.sqlite.surveying import surveyed
 from transfer.errors import Failed
 from transfer.job import file_errand
 from transfer.job.database_files import OpenHere, in_child
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
-from transfer.model.tables import Bound, Column, Size, Span, Split, Table, TableName
-from transfer.model.types import DataType, Kind
+from transfer.model.tables import Bound, Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-# A virtual table's rows are kept in its shadow tables, or outside the file.
+# A virtual table, like a view, is copied only when it is named. Its shadow tables never are.
 _TABLES = """
-    SELECT name, wr, type = 'view' FROM pragma_table_list
-    WHERE schema = 'main' AND type IN ('table', 'view') AND substr(name, 1, 7) <> 'sqlite_'"""
+    SELECT name, wr, type <> 'table' FROM pragma_table_list
+    WHERE schema = 'main' AND type <> 'shadow' AND substr(name, 1, 7) <> 'sqlite_'"""
 
 
 class SqliteSource:
@@ -43,84 +42,108 @@ class SqliteSource:
             raise Failed(f"The source file {self._path} does not exist.")
         with ExitStack() as cleanup, explained(self._path):
             connection = self._connect(locking, cleanup)
-            cleanup.callback(connection.close)
-            if locking is not Locking.NO_LOCK:
-                connection.script("BEGIN IMMEDIATE" if locking is Locking.UPDATE_LOCK else "BEGIN")
-            view = SqliteView(self._path, connection, choose)
+            _begin(connection, locking)
+            names = choose(_names(connection))
+            if collations.unknown(connection).keys() & {name.name for name in names}:
+                connection = self._with_stand_ins(connection, locking, names, cleanup)
+            view = SqliteView(self._path, connection, names, locking, self._options.same_engine)
             view.cleanup = cleanup.pop_all()
         return view
 
     def _connect(self, locking: Locking, cleanup: ExitStack) -> Connection:
         """To the file itself, or to a private copy of it where a reader would be in the way."""
-        timeout = self._options.lock_timeout
         if locking is Locking.UPDATE_LOCK:
-            return Connection(self._path, "rw", timeout)
-        with suppress(OpenHere), ExitStack() as unless_kept:
-            connection = Connection(self._path, "ro", timeout)
-            unless_kept.callback(connection.close)
+            return self._open(self._path, "rw", cleanup)
+        with suppress(OpenHere):
+            connection = self._open(self._path, "ro", cleanup)
             # Outside WAL mode a reader blocks writers.
             if locking is Locking.NO_LOCK or connection.query("PRAGMA journal_mode") == [("wal",)]:
-                unless_kept.pop_all()
                 return connection
+            connection.close()
+        return self._copy(cleanup)
+
+    def _open(self, path: Path, mode: str, cleanup: ExitStack) -> Connection:
+        connection = Connection(path, mode, self._options.lock_timeout)
+        cleanup.callback(connection.close)
+        return connection
+
+    def _copy(self, cleanup: ExitStack) -> Connection:
         copy = self._options.scratch / f"snapshot-{uuid4().hex}.sqlite"
         cleanup.callback(copy.unlink, missing_ok=True)
-        in_child(file_errand.copy_sqlite, f"{self._path.as_uri()}?mode=ro", str(copy), timeout)
-        return Connection(copy, "ro", timeout)
+        uri = f"{self._path.as_uri()}?mode=ro"
+        in_child(file_errand.copy_sqlite, uri, str(copy), self._options.lock_timeout)
+        return self._open(copy, "ro", cleanup)
+
+    def _with_stand_ins(
+        self, connection: Connection, locking: Locking, names: list[TableName], cleanup: ExitStack
+    ) -> Connection:
+        if locking is Locking.SNAPSHOT:
+            connection.script("ROLLBACK")
+        copy = self._copy(cleanup) if connection.path == self._path else connection
+        collations.add_stand_ins(copy, copy.path, names)
+        return copy
+
+
+def _begin(connection: Connection, locking: Locking) -> None:
+    if locking is not Locking.NO_LOCK:
+        connection.script("BEGIN IMMEDIATE" if locking is Locking.UPDATE_LOCK else "BEGIN")
+
+
+def _names(connection: Connection) -> list[TableName]:
+    return [
+        TableName("main", name, True, bool(view)) for name, _, view in connection.query(_TABLES)
+    ]
 
 
 class SqliteView:
     cleanup: ExitStack
 
-    def __init__(self, path: Path, connection: Connection, choose: Choose) -> None:
+    def __init__(
+        self,
+        path: Path,
+        connection: Connection,
+        names: list[TableName],
+        locking: Locking,
+        same_engine: bool,
+    ) -> None:
         self._connection, self._query = connection, connection.query
-        listed = self._query(_TABLES)
-        self._without_rowid = {name: without for name, without, _ in listed}
-        names = choose([TableName("main", name, True, bool(view)) for name, _, view in listed])
+        self._locking, self._same_engine = locking, same_engine
+        self._stood_in = set(collations.unknown(connection))
+        self._without_rowid = {name for name, without, _ in self._query(_TABLES) if without}
         self._tables = {name: connection.table(name) for name in names}
         self._reader = OneReader(self._read)
-        tables = tuple(TableEvidence.of(t) for t in self._tables.values())
+        roots = dict(self._query("SELECT name, rootpage FROM sqlite_master WHERE type = 'table'"))
+        tables = tuple(
+            TableEvidence.of(table, identifier=str(roots.get(name.name) or ""))
+            for name, table in self._tables.items()
+        )
         self.place = str(path)
         others = structure.other_objects(connection, {name.name for name in names})
         self.evidence = SourceEvidence(uuid4().hex, str(path), tables, left_behind=others)
 
+    def _relation(self, name: TableName) -> str:
+        if name.name in self._stood_in:
+            return f"{collations.stand_in(name.name)} AS {quote(name.name)}"
+        return qualified(name)
+
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        table, relation = self._tables[name], qualified(name)
-        nulls = " OR ".join(f"{quote(column)} IS NULL" for column in table.key) or "0"
-        if self._query(f"SELECT 1 FROM {relation} WHERE {nulls} LIMIT 1"):
-            # SQLite lets a primary key hold NULLs, and then it is no key.
-            loose = [replace(c, nullable=c.nullable or c.name in table.key) for c in table.columns]
-            table = Table(name, tuple(loose))
-        columns: list[Column] = []
-        rows = size = 0
-        for group in groups(table.columns):
-            tests = ", ".join(_all_fit(table, column) for column in group)
-            query = f"SELECT count(*), total({width(group)}), {tests} FROM {relation}"
-            rows, group_bytes, *fitting = self._query(query)[0]
-            size += int(group_bytes)
-            for column, fits in zip(group, fitting, strict=True):
-                chosen = column.type if fits else self._next_best(table, column, relation)
-                widened = bool(column.declared) and chosen.kind is not column.type.kind
-                columns.append(replace(column, type=chosen, widened=widened))
-        self._tables[name] = table = replace(table, columns=tuple(columns))
-        return table, Size(rows, size)
+        table, relation = self._tables[name], self._relation(name)
+        self._tables[name], size = surveyed(self._connection, table, relation, self._same_engine)
+        return self._tables[name], size
 
     def structure(self, name: TableName) -> Structure:
-        return structure.structure(self._connection, self._tables[name])
-
-    def _next_best(self, table: Table, column: Column, relation: str) -> DataType:
-        *others, last = types.candidates(column.declared)[1:]
-        for candidate in others:
-            fits = _reading(table, replace(column, type=candidate)).fits
-            misfit = f"{quote(column.name)} IS NOT NULL AND NOT ({fits})"
-            if not self._query(f"SELECT 1 FROM {relation} WHERE {misfit} LIMIT 1"):
-                return candidate
-        return last
+        return structure.structure(self._connection, self._tables[name], self._same_engine)
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        own = self._tables[table.name]
+        if not table.key and [own.column(n).declared.upper() for n in own.key] == ["INTEGER"]:
+            # The row ID is then the key that the job withholds, and the target stores bounds.
+            return Split()
         # The row ID reads the file in order, and unlike a declared key it is never NULL.
-        by = table.key if self._without_rowid[table.name.name] else ()
-        order, relation = self._order(table, by), qualified(table.name)
-        if not order or table.name.is_view or (self._without_rowid[table.name.name] and not by):
+        has_rowid = table.name.name not in self._without_rowid - self._stood_in
+        by = () if has_rowid else table.key
+        order, relation = self._order(table, by), self._relation(table.name)
+        if not order or table.name.is_view or not (has_rowid or by):
             return Split()
         if not by:
             ends = (f"(SELECT {end}({order}) FROM {relation})" for end in ("min", "max"))
@@ -134,7 +157,11 @@ class SqliteView:
             found = self._query(f"SELECT {order} FROM {relation} {rest}", _values(last or ()))
             return tuple(map(_text, found[0])) if found else None
 
-        return Split(by, walk_bounds(following))
+        try:
+            return Split(by, walk_bounds(following))
+        except NotUtf8:
+            # The ledger could not hold that key as a bound.
+            return Split()
 
     def _order(self, table: Table, by: tuple[str, ...]) -> str:
         taken = {column.name.lower() for column in self._tables[table.name].columns}
@@ -150,20 +177,26 @@ class SqliteView:
         where = " AND ".join(f"({order}) {op} ({_marks(bound)})" for op, bound in sides) or "1"
         parameters = [value for _, bound in sides for value in _values(bound)]
         where += f" AND {table.where}" if table.where else ""
-        return self._connection.read(table, where, parameters)
+        rows = f"{self._relation(table.name)} WHERE {where}"
+        return self._connection.read(table, rows, parameters, keep_bytes=self._same_engine)
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         """SQLite's change counters do not survive a connection, or do not move in WAL mode."""
         return False
 
     def highest(self, table: Table, column: str) -> str | None:
-        [(value,)] = self._query(f"SELECT max({quote(column)}) FROM {qualified(table.name)}")
+        try:
+            value = marks.highest(
+                self._connection, self._relation(table.name), table.column(column)
+            )
+        except NotUtf8:
+            return None
         return None if value is None else _text(value)
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
-        name = quote(column)
+        name = f"{quote(column)} COLLATE BINARY"
         sides = [name]
-        if table.column(column).type.kind is Kind.TIMESTAMP and mark.startswith("text:"):
+        if re.fullmatch(r"text:\d{4}-\d\d-\d\d[T ][\d:.]+", mark):
             # An instant has several spellings, which sort apart. The mark takes the lowest.
             mark = re.sub(r"(\.\d*[1-9])0*$|\.0*$", r"\1", mark.replace("T", " "))
             sides.append(f"replace({name}, 'T', ' ')")
@@ -173,19 +206,19 @@ class SqliteView:
     def open_transactions(self) -> None:
         return None
 
+    def writers(self) -> list[str]:
+        """SQLite has one writer at a time, and does not say who it is or what it has written."""
+        if self._locking is Locking.UPDATE_LOCK:
+            return []
+        with explained(Path(self.place)):
+            writing = in_child(file_errand.has_sqlite_writer, self.place)
+        return [f"another connection to {self.place} is in a write transaction"] if writing else []
+
     def alive(self) -> bool:
         return True
 
     def close(self) -> None:
         self.cleanup.close()
-
-
-def _reading(table: Table, column: Column) -> types.Reading:
-    return types.reading(column, column.name in table.key)
-
-
-def _all_fit(table: Table, column: Column) -> str:
-    return f"coalesce(min({quote(column.name)} IS NULL OR ({_reading(table, column).fits})), 1)"
 
 
 # A bound keeps its storage class, because SQLite orders 1, '1' and x'31' apart.

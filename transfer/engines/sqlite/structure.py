@@ -2,13 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from transfer.engines import meanings
-from transfer.engines.sqlite.database import Connection
-from transfer.model.structure import Clock, Counter, Default, ForeignKey, Index, Structure
-from transfer.model.tables import Table
+from transfer.engines.dialect import quote
+from transfer.engines.sqlite import definition, trial
+from transfer.engines.sqlite.builder import ROW_ID
+from transfer.engines.sqlite.database import Connection, definition_of
+from transfer.model.structure import Check, Clock, Counter, Default, ForeignKey, Index, Structure
+from transfer.model.tables import LEDGER_PREFIX, Table
 
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*\]|--[^\n]*|/\*.*?\*/|\w+|\S""", re.S)
+_CLAUSES = {
+    ("COLLATE",): "collations",
+    ("INITIALLY", "DEFERRED"): "deferral of foreign keys",
+    ("ON", "CONFLICT"): "ON CONFLICT clauses",
+}
+_CONSTANT = re.compile("(?i)true|false|null|current_(date|time|timestamp)")
+_DESCENDING_KEY = """
+    SELECT 1 FROM pragma_index_list(?) i, pragma_index_xinfo(i.name) c
+    WHERE i.origin = 'pk' AND c.key AND c."desc\""""
 _OTHER_OBJECTS = """
     SELECT iif(type = 'view', 'view ', 'virtual table ') || name, name FROM pragma_table_list
     WHERE schema = 'main' AND type IN ('view', 'virtual') ORDER BY 1"""
@@ -24,40 +36,87 @@ def other_objects(connection: Connection, copied: set[str]) -> tuple[str, ...]:
     return tuple(label for label, name in connection.query(_OTHER_OBJECTS) if name not in copied)
 
 
-def structure(connection: Connection, table: Table) -> Structure:
+def structure(connection: Connection, table: Table, same_engine: bool) -> Structure:
     name, names = table.name.name, [column.name for column in table.columns]
     objects = connection.query(
         "SELECT type, name, coalesce(sql, '') FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE",
         [name],
     )
-    definitions = {each: sql for _, each, sql in objects}
-    definition = definitions.get(name, "")
+    sql = "" if table.name.is_view else definition_of(connection, table.name)
     left = [f"trigger {each}" for kind, each, _ in objects if kind == "trigger"]
-    words = {token.upper() for token in _TOKEN.findall(definition)}
-    left += ["collations"] * ("COLLATE" in words) + ["deferral of foreign keys"] * (
-        "DEFERRED" in words
-    )
+    left += [label for keywords, label in _CLAUSES.items() if definition.has(sql, *keywords)]
+    left += _of_key_and_storage(connection, table, same_engine)
     checks = tuple(
-        meanings.check(f"{name}_check{number or ''}", sql, names)
-        for number, sql in enumerate(_bracketed(definition, "CHECK"))
+        meanings.check(f"{name}_check{number or ''}", condition, names)
+        for number, condition in enumerate(definition.bracketed(sql, "CHECK"))
     )
     columns = connection.query(
-        "SELECT name, coalesce(dflt_value, ''), hidden FROM pragma_table_xinfo(?)", [name]
+        "SELECT name, dflt_value FROM pragma_table_xinfo(?) WHERE upper(dflt_value) <> 'NULL'",
+        [name],
     )
-    left += [
-        f"the expression that generates {column}" for column, _, hidden in columns if hidden > 1
-    ]
-    defaults = tuple(
-        _default(column, sql) for column, sql, _ in columns if sql and sql.upper() != "NULL"
+    definitions = {each: text for kind, each, text in objects if kind == "index"}
+    found = Structure(
+        tuple(_indexes(connection, table, definitions)),
+        _foreign_keys(connection, table),
+        checks,
+        tuple(_default(*each) for each in columns),
+        _counters(connection, table, definition.has(sql, "AUTOINCREMENT")),
+        (),
+        tuple(left),
     )
-    indexes = tuple(_indexes(connection, table, definitions))
-    counters = _counters(connection, table, words)
-    return Structure(
-        indexes, _foreign_keys(connection, table), checks, defaults, counters, (), tuple(left)
+    return _portable(found, table) if same_engine else found
+
+
+def _of_key_and_storage(connection: Connection, table: Table, same_engine: bool) -> Iterator[str]:
+    name = [table.name.name]
+    if not table.key and connection.query("SELECT 1 FROM pragma_table_info(?) WHERE pk", name):
+        yield "primary key, which holds NULLs"
+    if same_engine:
+        options = "SELECT wr, strict FROM pragma_table_list(?) WHERE schema = 'main'"
+        without_rowid, strict = connection.query(options, name)[0]
+        if without_rowid:
+            yield "WITHOUT ROWID"
+        if strict:
+            yield "STRICT"
+        if connection.query(_DESCENDING_KEY, name):
+            yield "descending order of the primary key"
+
+
+def _portable(found: Structure, table: Table) -> Structure:
+    """Without the SQL that only the file's own application could run."""
+    columns = ", ".join(quote(column.name) for column in table.columns)
+    # Under another name, as the target's table may be.
+    create = f"CREATE TABLE {LEDGER_PREFIX}trial ({columns}"
+
+    def check(each: Check) -> Check:
+        works = trial.tried(f"{create}, CHECK ({each.native}\n))") is not None
+        return each if works else replace(each, native=None)
+
+    def default(each: Default) -> Default:
+        works = trial.tried(f"CREATE TABLE t (c DEFAULT ({each.native}))") is not None
+        return each if works else replace(each, native=None)
+
+    def index(each: Index) -> Index:
+        build = f"CREATE INDEX i ON {LEDGER_PREFIX}trial {each.native}"
+        if not each.native or trial.tried(f"{create})", build) is not None:
+            return each
+        return replace(each, native=None, plain=False)
+
+    return replace(
+        found,
+        checks=tuple(map(check, found.checks)),
+        defaults=tuple(map(default, found.defaults)),
+        indexes=tuple(map(index, found.indexes)),
     )
 
 
 def _default(column: str, sql: str) -> Default:
+    first, *rest = definition.tokens(sql)
+    # A name, quoted or not, is taken here as a string.
+    if not rest and re.match(r"""[^\W\d]|["`[]""", sql) and not _CONSTANT.fullmatch(first[0]):
+        sql = "'" + definition.unquoted(first[0]).replace("'", "''") + "'"
+    else:
+        sql = sql[: [first, *rest][-1].end()]
     # SQLite's clock is UTC, so its date is not the local one that CURRENT_DATE means elsewhere.
     if re.fullmatch(r"(?i)current_timestamp|datetime\('now'\)", sql):
         return Default(column, sql, clock=Clock.UTC_NOW)
@@ -76,7 +135,7 @@ def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) 
         # Uniqueness that ignores case cannot be had from a plain index elsewhere.
         folded = "SELECT 1 FROM pragma_index_xinfo(?) WHERE key AND coll <> 'BINARY' COLLATE NOCASE"
         plain = not partial and all(columns) and not (unique and connection.query(folded, [name]))
-        native = next((sql[t.start() :] for t in _TOKEN.finditer(sql) if t[0] == "("), None)
+        native = definition.from_bracket(sql)
         if origin == "u":
             name = f"{table.name.name}_{'_'.join(columns)}_key"
         if not plain:
@@ -99,26 +158,14 @@ def _foreign_keys(connection: Connection, table: Table) -> tuple[ForeignKey, ...
     return tuple(found)
 
 
-def _counters(connection: Connection, table: Table, words: set[str]) -> tuple[Counter, ...]:
+def _counters(connection: Connection, table: Table, never_reused: bool) -> tuple[Counter, ...]:
     """An INTEGER PRIMARY KEY fills itself. It is the one key that needs no index."""
     indexed = connection.query(
         "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [table.name.name]
     )
     if indexed or len(table.key) != 1:
         return ()
-    used = []
-    if "AUTOINCREMENT" in words:
-        used = connection.query("SELECT seq FROM sqlite_sequence WHERE name = ?", [table.name.name])
+    if not never_reused:
+        return (Counter(table.key[0], None, native=ROW_ID),)
+    used = connection.query("SELECT seq FROM sqlite_sequence WHERE name = ?", [table.name.name])
     return (Counter(table.key[0], used[0][0] + 1 if used else None),)
-
-
-def _bracketed(definition: str, keyword: str) -> Iterator[str]:
-    """What is inside the brackets after each use of the keyword."""
-    tokens = list(_TOKEN.finditer(definition))
-    for index, token in enumerate(tokens[:-1]):
-        if token[0].upper() == keyword and tokens[index + 1][0] == "(":
-            depth = 0
-            for inner in tokens[index + 1 :]:
-                if not (depth := depth + (inner[0] == "(") - (inner[0] == ")")):
-                    yield definition[tokens[index + 1].end() : inner.start()]
-                    break

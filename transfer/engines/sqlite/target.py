@@ -1,6 +1,5 @@
 """SQLite as a target. It has one writer at a time, which is also what makes the epoch check safe."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -13,80 +12,20 @@ from transfer.engines import embedded
 from transfer.engines.dialect import Dialect, quote
 from transfer.engines.protocols import Batches, Existing, Options, Written
 from transfer.engines.sql_tables import SqlTables
-from transfer.engines.sqlite.builder import SqliteBuilder
-from transfer.engines.sqlite.database import Connection, explained, qualified
-from transfer.errors import Failed, TransferError
+from transfer.engines.sqlite import types, writing
+from transfer.engines.sqlite.database import Connection, explained
+from transfer.engines.sqlite.dialect import SqliteDialect, stored_as
+from transfer.errors import Blocked, Failed, TransferError
+from transfer.failpoints import failpoint
 from transfer.job import file_errand
 from transfer.job.database_files import in_child
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally
 from transfer.model.tables import Column, Table, TableName
-from transfer.model.types import BIGINT, DOUBLE, OTHER, TEXT, DataType, Kind
+from transfer.model.types import TEXT, Kind
 
-# A double holds any decimal of up to this many digits so that it prints back the same.
-_EXACT_DIGITS = 15
-# Text in ISO form, under the names that SQLite's drivers know.
-_TIMES = {
-    Kind.DATE: "DATE",
-    Kind.TIME: "TIME",
-    Kind.TIMESTAMP: "DATETIME",
-    Kind.TIMESTAMPTZ: "DATETIME",
-}
-_PLAIN = {Kind.BOOLEAN: "BOOLEAN", Kind.FLOAT: "REAL", Kind.BINARY: "BLOB"}
-
-
-def _stored_as(declared: str) -> DataType:
-    """What a column keeps unaltered, given the affinity that its declared type implies."""
-    declared = declared.upper()
-    if decimal := re.fullmatch(r"(?:DECIMAL|NUMERIC) *\( *(\d+) *, *(\d+) *\)", declared):
-        digits, scale = map(int, decimal.groups())
-        return DataType(Kind.DECIMAL, digits, scale) if scale <= digits <= _EXACT_DIGITS else OTHER
-    for pattern, found in (
-        ("^SMALLINT$", DataType(Kind.INTEGER, 16)),
-        ("INT", BIGINT),
-        ("CHAR|CLOB|TEXT", TEXT),
-        ("BLOB", DataType(Kind.BINARY)),
-        ("REAL|FLOA|DOUB", DOUBLE),
-        ("^BOOL", DataType(Kind.BOOLEAN)),
-    ):
-        if re.search(pattern, declared):
-            return found
-    return OTHER
-
-
-class SqliteDialect(Dialect):
-    max_columns = 2000
-    ignores_case = True
-    has_schemas = False
-    # A primary key can only be declared with its table.
-    builds_keys = False
-    declares_keys = True
-    builder_class = SqliteBuilder
-    floats_are_ieee = False
-
-    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
-        if wanted.kind in _TIMES:
-            return _TIMES[wanted.kind], TEXT
-        declared = _PLAIN.get(wanted.kind, "TEXT")
-        if wanted.kind is Kind.INTEGER and wanted.integer_range[1] < 2**63:
-            small = wanted.integer_range[1] < 2**15 and not in_key
-            declared = "SMALLINT" if small else "INTEGER"
-        if wanted.kind is Kind.DECIMAL and (wanted.size or 0) <= _EXACT_DIGITS:
-            declared = f"DECIMAL({wanted.size},{wanted.scale})"
-        return declared, _stored_as(declared)
-
-    def qualified(self, name: TableName) -> str:
-        return qualified(name)
-
-    def create_table(self, table: Table) -> str:
-        parts = SqliteBuilder(self).definitions(table)
-        return f"CREATE TABLE {self.qualified(table.name)} ({', '.join(parts)})"
-
-    def add_column(self, table: Table, column: Column) -> list[str] | None:
-        return None if column.generated else super().add_column(table, column)
-
-    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
-        return None
+# This table exists from the commit that clears rows until their bytes have left the file.
+_UNSCRUBBED = "_transfer_unscrubbed"
 
 
 class SqliteTarget:
@@ -99,9 +38,15 @@ class SqliteTarget:
         # Even to read it is opened for writing, or a crash's journal could not be rolled back.
         mode = "rwc" if write else "rw" if self._path.exists() else "memory"
         connection = Connection(self._path, mode, self._options.lock_timeout, "target")
-        if not write:
-            connection.script("PRAGMA query_only = ON; BEGIN")
-        return SqliteSession(connection, self._turn)
+        with ExitStack() as on_error:
+            on_error.callback(connection.close)
+            session = SqliteSession(connection, self._turn, self._options)
+            if write:
+                session.scrub()
+            else:
+                connection.script("PRAGMA query_only = ON; BEGIN")
+            on_error.pop_all()
+        return session
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
@@ -118,10 +63,11 @@ class SqliteTarget:
 
 
 class SqliteSession(SqlTables):
-    dialect: Dialect = SqliteDialect()
     default_schema = "main"
 
-    def __init__(self, connection: Connection, turn: Lock) -> None:
+    def __init__(self, connection: Connection, turn: Lock, options: Options) -> None:
+        self.dialect: Dialect = SqliteDialect(self.execute)
+        self._options, self._cleared = options, False
         self._connection, self._turn, self.place = connection, turn, str(connection.path)
         self._open: ExitStack | None = None
         self._begun = False
@@ -139,6 +85,29 @@ class SqliteSession(SqlTables):
                 raise
             finally:
                 self._open, self._begun = None, False
+        if self._cleared:
+            self.scrub()
+
+    def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
+        super().clear(drop, empty)
+        if self._options.hides and (drop or empty):
+            self.execute(f"CREATE TABLE IF NOT EXISTS {_UNSCRUBBED} (unused)")
+            self._cleared = True
+
+    def scrub(self) -> None:
+        """Deleted rows stay in free pages and in the log, where whoever has the file can read them."""
+        self._cleared = False
+        due = f"SELECT 1 FROM sqlite_master WHERE name = '{_UNSCRUBBED}'"
+        if not (self._options.hides and self.execute(due)):
+            return
+        failpoint("scrub")
+        self.execute("VACUUM")
+        if self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            raise Blocked(
+                f"A reader of {self.place} keeps the rows that were cleared in its log.",
+                "Try again when it has finished, or raise --lock-timeout.",
+            )
+        self.execute(f"DROP TABLE {_UNSCRUBBED}")
 
     def _begin(self) -> None:
         """As late as can be, so that a worker reads its chunk while another writes."""
@@ -156,9 +125,12 @@ class SqliteSession(SqlTables):
         listed = "SELECT type, name FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
         objects = self.execute(listed, [name.name])
         if not objects:
+            index = "SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type = 'index'"
+            if self.execute(index, [name.name]):
+                return Existing(Table(name, ()), name.name, unfit="an index has that name")
             return None
         table, relation = self._connection.table(name), self.dialect.qualified(name)
-        columns = tuple(replace(c, type=_stored_as(c.declared)) for c in table.columns)
+        columns = tuple(_as_target(c, self._options.same_engine) for c in table.columns)
         # Foreign keys are off unless a connection asks for them. Triggers cannot be turned off.
         rules = ", ".join(f"trigger {trigger}" for kind, trigger in objects if kind == "trigger")
         unfit = "it is a view" if any(kind == "view" for kind, _ in objects) else None
@@ -169,18 +141,10 @@ class SqliteSession(SqlTables):
         )
 
     def _insert(self, into: str, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
-        names = self.dialect.names(column.name for column in table.columns)
-        # OR ABORT overrides a table's own ON CONFLICT IGNORE or REPLACE, which would lose rows.
-        insert = (
-            f"INSERT OR ABORT INTO {into} ({names}) VALUES ({', '.join('?' * len(table.columns))})"
-        )
         rows = size = 0
         for piece in embedded.pieces(filter(len, batches)):
             self._begin()
-            arrays = [
-                a.cast(pa.string()) if pa.types.is_decimal(a.type) else a for a in piece.columns
-            ]
-            self._connection.insert(insert, pa.Table.from_arrays(arrays, piece.schema.names))
+            writing.insert(self._connection, into, table, piece)
             rows, size = rows + len(piece), size + piece.get_total_buffer_size()
         return Written(Tally(rows), size, None)
 
@@ -193,7 +157,8 @@ class SqliteSession(SqlTables):
         self.execute(
             f"CREATE TEMP TABLE doomed AS SELECT {', '.join(names)} FROM {relation} LIMIT 0"
         )
-        self._insert("temp.doomed", table, batches)
+        plain = tuple(replace(column, generated=None) for column in table.columns)
+        self._insert("temp.doomed", replace(table, columns=plain), batches)
         self.execute(f"CREATE INDEX temp.doomed_rows ON doomed ({', '.join(names)})")
         same = " AND ".join(f"d.{name} IS t.{name} COLLATE BINARY" for name in names)
         rows = f"EXISTS (SELECT 1 FROM temp.doomed d WHERE {same})"
@@ -208,9 +173,11 @@ class SqliteSession(SqlTables):
     def read(self, table: Table) -> Batches:
         # What came as another engine's text is plain text here, not a mixture to be quoted.
         columns = tuple(
-            replace(c, type=TEXT) if c.type.kind is Kind.OTHER else c for c in table.columns
+            replace(c, type=TEXT) if c.type.kind is Kind.OTHER and not types.is_mixed(c) else c
+            for c in table.columns
         )
-        return self._connection.read(replace(table, columns=columns), table.where or "1", ())
+        rows = f"{self.dialect.qualified(table.name)} WHERE {table.where or 1}"
+        return self._connection.read(replace(table, columns=columns), rows, (), keep_bytes=True)
 
     def tally(self, table: Table, checksum: bool) -> Tally:
         return Tally(
@@ -219,3 +186,14 @@ class SqliteSession(SqlTables):
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _as_target(column: Column, same_engine: bool) -> Column:
+    # Another file's dates are text that is kept as it is, whichever of their names the column has.
+    is_dated = same_engine and column.type.kind in (Kind.DATE, Kind.TIMESTAMP)
+    return replace(
+        column,
+        type=column.type if is_dated else stored_as(column.declared),
+        native=None if column.declared else types.NO_TYPE,
+        checked=bool(column.generated),
+    )

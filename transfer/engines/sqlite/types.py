@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from transfer.engines.dialect import quote
+from transfer.engines.sqlite import literals
 from transfer.model.tables import Column
 from transfer.model.types import BIGINT, DOUBLE, MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind
 
@@ -11,6 +12,31 @@ _BINARY = DataType(Kind.BINARY)
 _DATE = DataType(Kind.DATE)
 _TIMESTAMP = DataType(Kind.TIMESTAMP, scale=6)
 _DECIMAL = re.compile(r"(?:DECIMAL|NUMERIC) *\( *(\d+) *(?:, *(\d+) *)?\)")
+
+NO_TYPE = "(none)"
+"""As a `native` type, that of a column which is declared without one."""
+# Mixtures that another SQLite file is to hold as they are. The scale only tells them apart.
+ANY_VALUE = DataType(Kind.OTHER, scale=1)
+TEXT_OR_BLOB = DataType(Kind.OTHER, scale=2)
+
+
+def affinity(declared: str) -> str:
+    """The three numeric ones are not told apart. ANY has none in a STRICT table, where it is used."""
+    for pattern, found in (
+        ("INT", "numeric"),
+        ("CHAR|CLOB|TEXT", "text"),
+        ("BLOB|^ANY$|^$", "none"),
+    ):
+        if re.search(pattern, declared.upper()):
+            return found
+    return "numeric"
+
+
+def is_mixed(column: Column) -> bool:
+    """A target's text column would make text of numbers, so it is given the literals themselves."""
+    if column.type == ANY_VALUE:
+        return affinity(column.declared) != "text"
+    return column.type == TEXT_OR_BLOB
 
 
 def candidates(declared: str) -> list[DataType]:
@@ -50,32 +76,37 @@ def reading(column: Column, in_key: bool) -> Reading:
     integer, real, text, blob = (
         f"typeof({name}) = '{t}'" for t in ("integer", "real", "text", "blob")
     )
+    if is_mixed(column):
+        return Reading("1", literals.literal(name), "''")
+    # The column's own collation may be one that only its application has.
+    compared = f"{name} COLLATE BINARY"
     match wanted.kind:
         case Kind.BOOLEAN:
-            return Reading(f"{integer} AND {name} IN (0, 1)", name, "0")
+            return Reading(f"{integer} AND {compared} IN (0, 1)", name, "0")
         case Kind.INTEGER:
             return Reading(integer, name, "0")
         case Kind.FLOAT:
-            exact = f"{real} OR {integer} AND CAST({name} AS REAL) = {name}"
+            exact = f"{real} OR {integer} AND CAST({name} AS REAL) = {compared}"
             return Reading(exact, f"CAST({name} AS REAL)", "0.5")
         case Kind.DECIMAL:
             printed, whole = (
                 f"printf('%.{wanted.scale}f', {name})",
                 (wanted.size or 0) - (wanted.scale or 0),
             )
-            exact = f"({integer} OR {real} AND CAST({printed} AS REAL) = {name})"
-            within = f"{name} > -1e{whole} AND {name} < 1e{whole}"
+            exact = f"({integer} OR {real} AND CAST({printed} AS REAL) = {compared})"
+            within = f"{compared} > -1e{whole} AND {compared} < 1e{whole}"
             return Reading(
                 f"{exact} AND {within}", f"iif({integer}, {name} || '', {printed})", "''"
             )
         case Kind.DATE:
-            valid = f"date({name}, '+0 days') IS {name} COLLATE BINARY AND {name} >= '0001-'"
+            valid = f"date({name}, '+0 days') IS {compared} AND {compared} >= '0001-'"
             return Reading(f"{text} AND {valid}", name, "''")
         case Kind.TIMESTAMP:
             return Reading(f"{text} AND {_is_timestamp(name, in_key)}", name, "''")
         case Kind.BINARY:
             return Reading(blob, name, "x''")
-        case Kind.TEXT if _converts_numbers(column.declared):
+        case Kind.TEXT if affinity(column.declared) == "numeric":
+            # Here '1' is stored as 1, so printing a number cannot make it look like text.
             return Reading(f"NOT {blob}", f"iif({text}, {name}, quote({name}))", "''")
         case Kind.TEXT:
             return Reading(text, name, "''")
@@ -84,7 +115,7 @@ def reading(column: Column, in_key: bool) -> Reading:
 
 def _is_timestamp(name: str, in_key: bool) -> str:
     seconds = f"substr({name}, 1, 19)"
-    valid = f"{name} >= '0001-' AND datetime({seconds}, '+0 days') IS"
+    valid = f"{name} COLLATE BINARY >= '0001-' AND datetime({seconds}, '+0 days') IS"
     if in_key:
         # Two spellings of one instant are two keys here, and would be one in the target.
         return f"{valid} {name} COLLATE BINARY"
@@ -92,9 +123,3 @@ def _is_timestamp(name: str, in_key: bool) -> str:
     length = f"octet_length({name})"
     plain = f"length({name}) = {length} AND ({length} = 19 OR {length} <= 26 AND {fraction})"
     return f"{valid} replace({seconds}, 'T', ' ') AND {plain}"
-
-
-def _converts_numbers(declared: str) -> bool:
-    """With numeric affinity, '1' is stored as 1; so printing a number cannot make it look like text."""
-    declared = declared.upper()
-    return "INT" in declared or not re.search("CHAR|CLOB|TEXT|BLOB|^ANY$|^$", declared)

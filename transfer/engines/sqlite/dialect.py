@@ -1,0 +1,108 @@
+"""SQLite's types and DDL, as a target."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from transfer.engines.dialect import Dialect
+from transfer.engines.sqlite import trial
+from transfer.engines.sqlite.builder import SqliteBuilder, unreserved
+from transfer.engines.sqlite.database import qualified
+from transfer.engines.sqlite.types import NO_TYPE
+from transfer.model.tables import Column, Table, TableName
+from transfer.model.types import BIGINT, DOUBLE, OTHER, TEXT, DataType, Kind
+
+# A double holds any decimal of up to this many digits so that it prints back the same.
+_EXACT_DIGITS = 15
+# Text in ISO form, under the names that SQLite's drivers know.
+_TIMES = {
+    Kind.DATE: "DATE",
+    Kind.TIME: "TIME",
+    Kind.TIMESTAMP: "DATETIME",
+    Kind.TIMESTAMPTZ: "DATETIME",
+}
+_PLAIN = {Kind.BOOLEAN: "BOOLEAN", Kind.FLOAT: "REAL", Kind.BINARY: "BLOB"}
+
+
+def stored_as(declared: str) -> DataType:
+    """What a column keeps unaltered, given the affinity that its declared type implies."""
+    declared = declared.upper()
+    if decimal := re.fullmatch(r"(?:DECIMAL|NUMERIC) *\( *(\d+) *, *(\d+) *\)", declared):
+        digits, scale = map(int, decimal.groups())
+        return DataType(Kind.DECIMAL, digits, scale) if scale <= digits <= _EXACT_DIGITS else OTHER
+    for pattern, found in (
+        ("^SMALLINT$", DataType(Kind.INTEGER, 16)),
+        ("INT", BIGINT),
+        ("CHAR|CLOB|TEXT", TEXT),
+        ("BLOB", DataType(Kind.BINARY)),
+        ("REAL|FLOA|DOUB", DOUBLE),
+        ("^BOOL", DataType(Kind.BOOLEAN)),
+    ):
+        if re.search(pattern, declared):
+            return found
+    return OTHER
+
+
+class SqliteDialect(Dialect):
+    max_columns = 2000
+    ignores_case = True
+    has_schemas = False
+    # A primary key can only be declared with its table.
+    builds_keys = False
+    declares_keys = True
+    builder_class = SqliteBuilder
+    floats_are_ieee = False
+    loosely_typed = True
+    checks_generated = True
+    # Its dates are text, and each keeps its own spelling.
+    exact_only_as_text = frozenset(_TIMES)
+
+    def __init__(self, query: Callable[[str], list[Any]] = lambda _: []) -> None:
+        self._query = query
+
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
+        if wanted.kind in _TIMES:
+            return _TIMES[wanted.kind], TEXT
+        declared = _PLAIN.get(wanted.kind, "TEXT")
+        if wanted.kind is Kind.INTEGER and wanted.integer_range[1] < 2**63:
+            small = wanted.integer_range[1] < 2**15 and not in_key
+            declared = "SMALLINT" if small else "INTEGER"
+        if wanted.kind is Kind.DECIMAL and (wanted.size or 0) <= _EXACT_DIGITS:
+            declared = f"DECIMAL({wanted.size},{wanted.scale})"
+        return declared, stored_as(declared)
+
+    def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
+        return [replace(c, declared="") if c.declared == NO_TYPE else c for c in columns]
+
+    def generation(self, column: Column) -> str | None:
+        """The source's application may have computed it with functions of its own."""
+        return None
+
+    def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterable[str]:
+        for old, new in zip(ours.columns, theirs.columns, strict=True):
+            if same_engine and old.native and old.declared != new.declared:
+                yield f"the type {old.declared} of {old.name}"
+
+    def usable_table(self, name: str) -> str:
+        return unreserved(name)
+
+    def names_in_use(self) -> Iterable[tuple[TableName, str]]:
+        held = self._query("SELECT tbl_name, name FROM sqlite_master WHERE type <> 'trigger'")
+        return [(TableName("main", table, True), name) for table, name in held]
+
+    def column(self, table: Table, column: Column) -> str:
+        return super().column(table, replace(column, declared=trial.type_name(column.declared)))
+
+    def qualified(self, name: TableName) -> str:
+        return qualified(name)
+
+    def create_table(self, table: Table) -> str:
+        parts = SqliteBuilder(self).definitions(table)
+        return f"CREATE TABLE {self.qualified(table.name)} ({', '.join(parts)})"
+
+    def add_column(self, table: Table, column: Column) -> list[str] | None:
+        return None if column.generated else super().add_column(table, column)
+
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        return None

@@ -1,0 +1,71 @@
+"""Choosing each column's type by reading all its values."""
+
+from dataclasses import replace
+
+from transfer.engines.dialect import quote
+from transfer.engines.sqlite import literals, types
+from transfer.engines.sqlite.database import Connection, groups, width
+from transfer.engines.sqlite.dialect import SqliteDialect
+from transfer.model.tables import Column, Size, Table
+from transfer.model.types import DataType, Kind
+
+
+def surveyed(
+    connection: Connection, table: Table, relation: str, same_engine: bool
+) -> tuple[Table, Size]:
+    def has(condition: str) -> bool:
+        return bool(connection.query(f"SELECT 1 FROM {relation} WHERE {condition} LIMIT 1"))
+
+    def misfit(column: Column) -> str:
+        fits = types.reading(column, column.name in table.key).fits
+        return f"({quote(column.name)} IS NOT NULL AND NOT ({fits}))"
+
+    def next_best(column: Column) -> DataType:
+        *others, last = types.candidates(column.declared)[1:]
+        return next((each for each in others if not has(misfit(replace(column, type=each)))), last)
+
+    if table.key and has(" OR ".join(f"{quote(column)} IS NULL" for column in table.key)):
+        # SQLite lets a primary key hold NULLs, and then it is no key.
+        loose = [replace(c, nullable=c.nullable or c.name in table.key) for c in table.columns]
+        table = Table(table.name, tuple(loose))
+    columns: list[Column] = []
+    rows = size = 0
+    for group in groups(table.columns):
+        tests = ", ".join(f"max({misfit(column)})" for column in group)
+        query = f"SELECT count(*), total({width(group)}), {tests} FROM {relation}"
+        rows, group_bytes, *misfits = connection.query(query)[0]
+        size += int(group_bytes)
+        for column, has_misfits in zip(group, misfits, strict=True):
+            chosen = next_best(column) if has_misfits else column.type
+            widened = bool(column.declared) and chosen.kind is not column.type.kind
+            found = replace(column, type=chosen, widened=widened)
+            if same_engine:
+                found = _for_sqlite(found, table, has(_not_plainly_real(found)))
+            columns.append(found)
+    return replace(table, columns=tuple(columns)), Size(rows, size)
+
+
+def _not_plainly_real(column: Column) -> str:
+    """Only a column with no affinity keeps 1 apart from 1.0, and 0.0 from -0.0."""
+    if column.type.kind is not Kind.FLOAT or types.affinity(column.declared) != "none":
+        return "0"
+    name = quote(column.name)
+    return f"typeof({name}) = 'integer' OR {literals.is_minus_zero(name)}"
+
+
+def _for_sqlite(column: Column, table: Table, mixes_numbers: bool) -> Column:
+    """Under its own declared type, the target gives each value the storage class that it had."""
+    usual, _ = SqliteDialect().choose(column.type, column.name in table.key)
+    if column.type.kind is Kind.OTHER or mixes_numbers:
+        is_text = types.affinity(column.declared) == "text"
+        column = replace(column, type=types.TEXT_OR_BLOB if is_text else types.ANY_VALUE)
+    elif usual == column.declared and not column.widened:
+        return column
+    native = column.declared
+    if native.upper() in ("", "ANY"):
+        # Outside a STRICT table, ANY would turn '1' into 1.
+        native = types.NO_TYPE
+    elif native.upper() == "INTEGER" and table.key == (column.name,) and column.widened:
+        # It would be the row ID, which takes only whole numbers.
+        native = "INT"
+    return replace(column, native=native, widened=False)
