@@ -8,7 +8,7 @@ from transfer.model.tables import Table, TableName
 
 
 class DuckdbBuilder(Builder):
-    carries = frozenset({Part.DEFAULT, Part.COMMENT, Part.COUNTER})
+    carries = frozenset({Part.DEFAULT, Part.COMMENT, Part.COUNTER, Part.GENERATED})
     clocks = Builder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:

@@ -1,7 +1,7 @@
 """Opening a DuckDB file and reading its tables, as a source or as a target."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,13 @@ from transfer.model.types import Kind
 NAMED = (
     "database_name = current_database() AND lower(schema_name) = lower(?) AND lower({}) = lower(?)"
 )
+# Listing every column is slow, so only these tables are asked for theirs.
+_MAY_GENERATE = """
+    SELECT schema_name, table_name FROM duckdb_tables()
+    WHERE database_name = current_database() AND contains(sql, 'GENERATED ALWAYS')"""
+_GENERATED = f"""
+    SELECT column_name, 'AS (' || generation_expression || ')' FROM duckdb_columns()
+    WHERE is_generated AND {NAMED.format("table_name")}"""
 _KEYS = """
     SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints()
     WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"""
@@ -83,12 +90,29 @@ class Connection:
         if not sql.lstrip().startswith(_OF_ROWS):
             self._listings.clear()
         with embedded.explained(self.what):
-            try:
-                return self.database.execute(sql, parameters).fetchall()
-            except duckdb.OutOfMemoryException:
-                if not sql.startswith("SELECT") or not self.memory.lift():
-                    raise
-                return self.database.execute(sql, parameters).fetchall()
+            # Rows that are already in the file must be read, whatever that takes.
+            for past_the_budget in (False, True) if sql.startswith("SELECT") else ():
+                try:
+                    return self.database.execute(sql, parameters).fetchall()
+                except duckdb.OutOfMemoryException:
+                    self.memory.lift(past_the_budget)
+            return self.database.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.memory.begin()
+        self.execute("BEGIN")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(Failed):
+                self.execute("ROLLBACK")
+            raise
+
+    def has_table(self, name: str) -> bool:
+        query = f"SELECT 1 FROM duckdb_tables() WHERE {NAMED.format('table_name')}"
+        return bool(self.execute(query, ["main", name]))
 
     def listed(self, query: str) -> Listing:
         """By schema and name, until the catalog may have changed. To find one, DuckDB lists them all."""
@@ -104,6 +128,9 @@ class Connection:
         return f"{quote(self.catalog)}.{qualified(name)}"
 
     def table(self, name: TableName) -> Table:
+        place = name.schema.lower(), name.name.lower()
+        may_generate = place in self.listed(_MAY_GENERATE)
+        generated = dict(self.execute(_GENERATED, [name.schema, name.name])) if may_generate else {}
         columns = tuple(
             Column(
                 column,
@@ -111,10 +138,12 @@ class Connection:
                 declared,
                 nullable == "YES",
                 types.native(declared),
+                generated=generated.get(column),
+                checked=column in generated,
             )
             for column, declared, nullable, *_ in self.execute(f"DESCRIBE {self.relation(name)}")
         )
-        key = self.listed(_KEYS).get((name.schema.lower(), name.name.lower()))
+        key = self.listed(_KEYS).get(place)
         return Table(name, columns, tuple(key[0][0]) if key else ())
 
     def read(self, table: Table, where: str = "true") -> Batches:
@@ -139,6 +168,7 @@ class Connection:
             widest = 8 * len(table.columns)
             if lengths:
                 widest += sum(own.execute(f"SELECT {', '.join(lengths)} {rows}")[0])
+            own.memory.fit_row(widest)
             found = cursor.sql(f"SELECT {', '.join(selected)} {rows}")
             for batch in found.to_arrow_reader(max(1, 4 * BATCH_BYTES // widest)):
                 *arrays, flags = batch.columns

@@ -1,6 +1,7 @@
 """How much memory a DuckDB file is allowed. Left alone, it would keep all that it touches."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cache
 
 import duckdb
 
@@ -11,6 +12,10 @@ from transfer.model.tables import Table
 _BASE, _PER_USER = 128 * MIB, 64 * MIB
 _USUAL_COLUMNS, _BLOCK = 100, MIB // 4
 _USUAL_NEAR_ROWS = 4_000_000
+_LIMIT = "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+HUGE_ROW_BYTES = 16 * MIB
+# Measured: how many times over DuckDB holds one value on its way into a file.
+_COPIES = 4
 
 
 class Memory:
@@ -19,6 +24,11 @@ class Memory:
     def __init__(self, database: embedded.Database, users: int, most: int | None) -> None:
         self._database, self._most = database, most
         self._usual, self._for_columns = _BASE + _PER_USER * users, 0
+        self._all_rows: int | None = None
+
+    def begin(self) -> None:
+        """A transaction."""
+        self._all_rows = None
 
     def settle(self, checkpoint: bool) -> None:
         # It fails, and leaves the limit as it is, while more than that is in use.
@@ -36,20 +46,39 @@ class Memory:
     def fit_deleted(self, rows: int) -> bool:
         """Until the next checkpoint, a delete takes 8 bytes for each of the 2,048 rows around it."""
         if (near := rows * 2048) > _USUAL_NEAR_ROWS:
-            near = min(near, self._ask("SELECT sum(estimated_size) FROM duckdb_tables()"))
+            if self._all_rows is None:
+                self._all_rows = self._ask("SELECT sum(estimated_size) FROM duckdb_tables()")
+            near = min(near, self._all_rows)
         if near > _USUAL_NEAR_ROWS:
             self._raise(max(self._usual, _BASE + 9 * near) + self._for_columns)
         return near > _USUAL_NEAR_ROWS
 
-    def lift(self) -> bool:
+    def fit_row(self, size: int) -> bool:
+        """Even past the job's limit, since a row cannot be taken in parts."""
+        limit = self._usual + self._for_columns + _COPIES * size
+        if size > HUGE_ROW_BYTES and limit > self._limit():
+            self._database.execute(f"SET memory_limit = '{limit}B'")
+        return size > HUGE_ROW_BYTES
+
+    def for_wide_rows(self) -> int:
+        """How many bytes of them one transaction may hold."""
+        return (self._most or _default_limit()) // _COPIES
+
+    def lift(self, past_the_budget: bool = False) -> bool:
         """For wide rows, since DuckDB works on 2,048 at a time however wide they are."""
         with suppress(duckdb.Error):
-            self._set(self._most) if self._most else self._database.execute("RESET memory_limit")
+            if self._most and not past_the_budget:
+                self._raise(self._most)
+            else:
+                self._database.execute("RESET memory_limit")
             return True
         return False
 
+    def _limit(self) -> int:
+        return self._ask(_LIMIT)
+
     def _raise(self, limit: int) -> None:
-        if limit > self._ask("SELECT parse_formatted_bytes(current_setting('memory_limit'))"):
+        if min(limit, self._most or limit) > self._limit():
             self._set(limit)
 
     def _set(self, limit: int) -> None:
@@ -57,3 +86,10 @@ class Memory:
 
     def _ask(self, query: str) -> int:
         return int(self._database.execute(query).fetchall()[0][0])
+
+
+@cache
+def _default_limit() -> int:
+    """Most of the machine's memory."""
+    with closing(embedded.open_database(":memory:", False)) as database:
+        return int(database.execute(_LIMIT).fetchall()[0][0])

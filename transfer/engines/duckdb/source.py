@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from typing import ClassVar
 from uuid import uuid4
 
+from transfer.engines import embedded
 from transfer.engines.dialect import quote
 from transfer.engines.duckdb import structure
 from transfer.engines.duckdb.database import Connection
@@ -89,8 +90,20 @@ class DuckdbView:
         return False
 
     def highest(self, table: Table, column: str) -> str | None:
-        query = f"SELECT max({quote(column)})::VARCHAR FROM {self._connection.relation(table.name)}"
-        mark: str | None = self._connection.execute(query)[0][0]
+        name, kind = quote(column), table.column(column).type.kind
+        local = f"TIMESTAMP '{embedded.earliest_now()}'"
+        if kind is Kind.TIMESTAMPTZ:
+            past = f"{name} <= now()"
+        elif kind in (Kind.DATE, Kind.TIMESTAMP):
+            past = f"{name} <= {local}{'::DATE' if kind is Kind.DATE else ''}"
+        elif kind in (Kind.TEXT, Kind.OTHER):
+            past = f"coalesce(TRY_CAST({name}::VARCHAR AS TIMESTAMP) <= {local}, true)"
+        else:
+            past = "true"
+        rows = f"{self._connection.relation(table.name)} WHERE {past}"
+        mark: str | None = self._connection.execute(f"SELECT max({name})::VARCHAR FROM {rows}")[0][
+            0
+        ]
         return mark
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:

@@ -12,15 +12,24 @@ _OTHER_OBJECTS = """
     SELECT 'view ' || view_name, view_name FROM duckdb_views() WHERE NOT internal
     UNION SELECT 'macro ' || function_name, '' FROM duckdb_functions()
         WHERE database_name = current_database()
+    UNION SELECT 'type ' || type_name, '' FROM duckdb_types()
+        WHERE database_name = current_database() AND NOT internal
+    UNION SELECT 'sequence ' || sequence_name, '' FROM duckdb_sequences()
+        WHERE database_name = current_database() AND NOT EXISTS (FROM duckdb_tables() t
+            WHERE contains(replace(t.sql, '"', ''), replace(sequence_name, '"', '') || ''')'))
     ORDER BY 1"""
 _CONSTRAINTS = f"""
     SELECT constraint_type, constraint_name, constraint_column_names, expression, referenced_table,
            referenced_column_names
     FROM duckdb_constraints() WHERE {_OF_TABLE} ORDER BY constraint_index"""
 _SEQUENCE = """
-    SELECT coalesce(last_value + increment_by, start_value), increment_by FROM duckdb_sequences()
-    WHERE database_name = current_database() AND lower(?) IN (lower(sequence_name),
-        lower(schema_name || '.' || sequence_name))"""
+    SELECT coalesce(last_value + increment_by, start_value), increment_by,
+           cycle OR (min_value, max_value) NOT IN ((1, 9223372036854775807), (-9223372036854775808, -1))
+    FROM duckdb_sequences()
+    WHERE database_name = current_database() AND lower(?) IN (replace(lower(sequence_name), '"', ''),
+        replace(lower(schema_name || '.' || sequence_name), '"', ''))"""
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_CLAUSES = {" COLLATE ": "collations", " USING COMPRESSION ": "the choice of compression"}
 
 
 def other_objects(connection: Connection, copied: set[str]) -> tuple[str, ...]:
@@ -45,18 +54,30 @@ def structure(connection: Connection, table: Table) -> Structure:
         else:
             left.append(f"index {name}")
 
-    described = connection.execute(f"SELECT comment FROM duckdb_tables() WHERE {_OF_TABLE}", place)
-    comments = [Comment(None, text) for (text,) in described if text]
+    described = f"SELECT comment, sql FROM duckdb_tables() WHERE {_OF_TABLE}"
+    comments = []
+    for comment, sql in connection.execute(described, place):
+        if comment:
+            comments.append(Comment(None, comment))
+        bare = re.sub(_QUOTED, "", sql)
+        left += [label for clause, label in _CLAUSES.items() if clause in bare]
+    triggers = f"SELECT trigger_name FROM duckdb_triggers() WHERE {_OF_TABLE}"
+    left += [f"trigger {name}" for (name,) in connection.execute(triggers, place)]
     query = f"SELECT column_name, column_default, comment FROM duckdb_columns() WHERE {_OF_TABLE}"
     for name, sql, comment in connection.execute(query, place):
-        comments += [Comment(name, comment)] if comment else []
-        counted = re.fullmatch(r"nextval\('(.*)'\)", sql or "")
-        if counted and (found := connection.execute(_SEQUENCE, [counted[1].replace('"', "")])):
-            counters.append(Counter(name, *found[0]))
+        if comment:
+            comments.append(Comment(name, comment))
         # The catalog shows a generated column's expression as its default.
-        elif sql and any(meanings.mentioned(re.sub(r"'[^']*'|\"?\w+\"?\(", "", sql), names)):
-            left.append(f"the expression that generates {name}")
-        elif sql:
+        if not sql or table.column(name).generated:
+            continue
+        counted = re.fullmatch(r"nextval\('(.*)'\)", sql, re.S)
+        sequence = counted[1].replace("''", "'").replace('"', "") if counted else ""
+        if counted and (found := connection.execute(_SEQUENCE, [sequence])):
+            following, step, is_limited = found[0]
+            counters.append(Counter(name, following, step))
+            if is_limited:
+                left.append(f"limits of the counter of {name}")
+        else:
             defaults.append(meanings.default(name, sql))
     found_parts = tuple(indexes), tuple(keys), tuple(checks), tuple(defaults), tuple(counters)
     return Structure(*found_parts, tuple(comments), tuple(left))

@@ -1,0 +1,68 @@
+"""Ridding a file of rows that were cleared from it.
+
+They stay in free blocks, in blocks shared with other tables and in statistics, and DuckDB has no
+command that overwrites those. So all that is left is copied to a new file, which takes its place.
+"""
+
+import os
+import shutil
+from contextlib import closing, suppress
+from pathlib import Path
+
+from transfer.engines.dialect import quote
+from transfer.engines.duckdb.database import Connection
+from transfer.engines.parquet_files import explained, sync_folder
+from transfer.failpoints import failpoint
+
+# This table exists from the commit that clears rows until their bytes have left the file.
+_DUE, _COPY = "_transfer_unscrubbed", "_transfer_copy"
+_VERSION = """
+    SELECT rtrim(tags['storage_version'], '+') FROM duckdb_databases()
+    WHERE database_name = current_database()"""
+
+
+def require(connection: Connection) -> None:
+    connection.execute(f"CREATE TABLE IF NOT EXISTS {_DUE} (unused INTEGER)")
+
+
+def is_due(connection: Connection) -> bool:
+    return connection.has_table(_DUE)
+
+
+def scrub(connection: Connection, path: Path) -> None:
+    """`connection` must be the file's only one. It is closed."""
+    failpoint("scrub")
+    copy = path.with_name(f".{path.name}.new")
+    with closing(connection), explained(copy):
+        try:
+            _remove(copy)
+            _fill(connection, path, copy)
+            # Elsewhere both files stay locked through the swap. Windows renames no open file.
+            if os.name != "posix":
+                connection.close()
+            copy.replace(path)
+            sync_folder(path.parent)
+        finally:
+            _remove(copy)
+
+
+def _fill(connection: Connection, path: Path, copy: Path) -> None:
+    [(version,)] = connection.execute(_VERSION)
+    file = str(copy).replace("'", "''")
+    connection.execute("CHECKPOINT")
+    connection.execute(f"ATTACH '{file}' AS {_COPY} (STORAGE_VERSION '{version}')")
+    shutil.copymode(path, copy)
+    if os.name == "posix":
+        with suppress(PermissionError):
+            os.chown(copy, path.stat().st_uid, path.stat().st_gid)
+    # Wide rows come together in the copy, and may then need any amount.
+    connection.execute("RESET memory_limit")
+    connection.execute("SET preserve_insertion_order = true")
+    connection.execute(f"COPY FROM DATABASE {quote(connection.catalog)} TO {_COPY}")
+    connection.execute(f"DROP TABLE {_COPY}.{_DUE}")
+    connection.execute(f"CHECKPOINT {_COPY}")
+
+
+def _remove(copy: Path) -> None:
+    for path in (copy, copy.with_name(f"{copy.name}.wal")):
+        path.unlink(missing_ok=True)

@@ -1,0 +1,230 @@
+"""One connection to a DuckDB target."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import pyarrow as pa
+
+from transfer.engines import embedded, values
+from transfer.engines import embedded_types as types
+from transfer.engines.dialect import Dialect, qualified, quote
+from transfer.engines.duckdb import backlog, scrubbing
+from transfer.engines.duckdb.database import Connection
+from transfer.engines.duckdb.dialect import DuckdbDialect
+from transfer.engines.duckdb.memory import HUGE_ROW_BYTES
+from transfer.engines.protocols import Batches, Existing, Written
+from transfer.engines.sql_tables import SqlTables
+from transfer.errors import Failed
+from transfer.model.plan import Tally
+from transfer.model.tables import LEDGER_PREFIX, Table, TableName
+from transfer.model.types import ALIKE_IF_EQUAL
+
+_WIDE_ROW_BYTES, _ROOM_BYTES = 32 << 10, 64 << 20
+# A hash table takes many times the room of the keys in it.
+_DOOMED_BYTES = 4 << 20
+_HERE = "WHERE database_name = current_database()"
+_OBJECTS = f"""
+    SELECT schema_name, table_name, NULL FROM duckdb_tables() {_HERE}
+    UNION ALL SELECT schema_name, table_name, 'trigger ' || trigger_name
+    FROM duckdb_triggers() {_HERE}
+    UNION ALL SELECT schema_name, unnest([table_name, referenced_table]),
+        'foreign key ' || constraint_name
+    FROM duckdb_constraints() {_HERE} AND constraint_type = 'FOREIGN KEY'"""
+_VIEWS = f"SELECT schema_name, view_name FROM duckdb_views() {_HERE}"
+
+
+@dataclass
+class _Pending:
+    """What the open transaction has done, and so must see to when it ends."""
+
+    has_turn: bool = False
+    roomy: bool = False
+    """It has raised the memory limit."""
+    cleared: bool = False
+    deleted: int = 0
+    wide_bytes: int = 0
+    backlog: dict[TableName, Tally] = field(default_factory=dict)
+
+
+class DuckdbSession(SqlTables):
+    default_schema = "main"
+
+    def __init__(
+        self,
+        path: Path,
+        connection: Connection,
+        turn: Lock,
+        scrubbed: Callable[[Connection], Connection] | None,
+    ) -> None:
+        """`scrubbed` is given for a job that hides values."""
+        self._path, self._connection, self._scrubbed = path, connection, scrubbed
+        self._turn, self._pending, self.closed = turn, _Pending(), False
+        self.place, self._what = str(path), connection.what
+        self.dialect: Dialect = DuckdbDialect(connection.catalog)
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql, parameters)
+
+    @contextmanager
+    def _incoming(self, table: Table, rows: pa.Table) -> Iterator[None]:
+        with embedded.explained(self._what), embedded.incoming(self._connection.database, rows):
+            self._connection.memory.fit_columns(table)
+            yield
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._pending = pending = _Pending()
+        try:
+            with self._connection.transaction():
+                yield
+            if pending.backlog:
+                backlog.work_off(self._connection, self._path)
+            if pending.roomy:
+                self._connection.memory.settle(checkpoint=True)
+        finally:
+            self._pending = _Pending()
+            if pending.has_turn:
+                self._turn.release()
+        if pending.cleared and self._scrubbed:
+            self._connection = self._scrubbed(self._connection)
+
+    def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
+        super().clear(drop, empty)
+        if self._scrubbed and (drop or empty):
+            scrubbing.require(self._connection)
+            self._pending.cleared = True
+
+    def inspect(self, name: TableName) -> Existing | None:
+        place, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
+        if (found := self._connection.listed(_OBJECTS).get(place)) is None:
+            # Listing the views is slow the first time, and the ledger is never one.
+            if not name.name.startswith(LEDGER_PREFIX) and place in self._connection.listed(_VIEWS):
+                return Existing(Table(name, ()), relation, unfit="it is a view")
+            return None
+        rules = ", ".join(dict.fromkeys(rule for (rule,) in found if rule))
+        return Existing(self._connection.table(name), relation, rules or None)
+
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+        stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
+        summed = f"SELECT sum(hash({stored})), txid_current() FROM {embedded.INCOMING}"
+        tally, size, transaction = Tally(), 0, None
+        for piece in embedded.pieces(batches):
+            fits = self._make_room(piece)
+            with self._incoming(table, piece):
+                try:
+                    [(checksum, transaction)] = self.execute(summed)
+                except Failed:
+                    self._name_the_value(table, piece)
+                    raise
+                self._insert(table, piece, Tally(len(piece), checksum or 0), fits)
+            tally += Tally(len(piece), checksum or 0)
+            size += piece.get_total_buffer_size()
+        return Written(tally, size, str(transaction or self.execute("SELECT txid_current()")[0][0]))
+
+    def _make_room(self, piece: pa.Table) -> bool:
+        """Returns whether the transaction can hold these rows too."""
+        pending, memory, widest = self._pending, self._connection.memory, embedded.widest_row(piece)
+        if widest <= HUGE_ROW_BYTES and piece.nbytes <= _WIDE_ROW_BYTES * len(piece):
+            return True
+        # One worker at a time, so that wide rows get a checkpoint, and a row group, of their own.
+        if not pending.has_turn:
+            self._turn.acquire()
+            pending.has_turn = True
+        before, pending.wide_bytes = pending.wide_bytes, pending.wide_bytes + piece.nbytes
+        with embedded.explained(self._what):
+            pending.roomy |= memory.fit_row(widest)
+            if before and pending.wide_bytes > memory.for_wide_rows():
+                return False
+            if pending.wide_bytes > _ROOM_BYTES:
+                pending.roomy |= memory.lift()
+        return True
+
+    def _insert(self, table: Table, piece: pa.Table, due: Tally, fits: bool) -> None:
+        """From the incoming `piece`. The target must compute its generated columns as they are given."""
+        stored = [index for index, column in enumerate(table.columns) if not column.generated]
+        names = self.dialect.names(table.columns[index].name for index in stored)
+        insert = (
+            f"INSERT INTO {self.dialect.qualified(table.name)} ({names})"
+            f" SELECT {', '.join(f'c{index}' for index in stored)} FROM {embedded.INCOMING}"
+        )
+        if len(stored) < len(table.columns):
+            every = self.dialect.names(column.name for column in table.columns)
+            hashes = [found for (found,) in self.execute(f"{insert} RETURNING hash({every})")]
+            if Tally(len(hashes), sum(hashes)) != due:
+                raise self._miscomputed(table, piece, set(hashes))
+        elif fits:
+            self.execute(insert)
+        else:
+            backlog.put(self._connection, self._path, f"{qualified(table.name)} ({names})", piece)
+            self._pending.backlog[table.name] = self._in_backlog(table) + due
+            self._pending.roomy = True
+
+    def _in_backlog(self, table: Table) -> Tally:
+        return self._pending.backlog.get(table.name, Tally())
+
+    def _miscomputed(self, table: Table, piece: pa.Table, hashes: set[int]) -> Failed:
+        given = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
+        apart = embedded.open_database(":memory:", False, threads=1)
+        with closing(apart), embedded.incoming(apart, piece):
+            due = apart.execute(f"SELECT hash({given}) FROM {embedded.INCOMING}").fetchall()
+        row = next((row for row, (found,) in enumerate(due) if found not in hashes), 0)
+        generated = [column for column in table.columns if column.generated]
+        return values.miscomputed(table, piece.columns, generated, row)
+
+    def _name_the_value(self, table: Table, piece: pa.Table) -> None:
+        """DuckDB's JSON, for one, is stricter than other engines', and its error names no row."""
+        with closing(embedded.open_database(":memory:", False, threads=1)) as apart:
+            for index, column in enumerate(table.columns):
+                lost = f"c{index} IS NOT NULL AND TRY_CAST(c{index} AS {column.declared}) IS NULL"
+                with embedded.explained(self._what), embedded.incoming(apart, piece):
+                    flags = apart.execute(f"SELECT {lost} FROM {embedded.INCOMING}").fetchall()
+                if (True,) in flags:
+                    why = f"DuckDB's {column.declared} cannot hold the value"
+                    raise values.bad_value(table, piece.columns, column, flags.index((True,)), why)
+
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+        given = list(enumerate(table.identifying.columns))
+        ours = [(f"t.{quote(column.name)}", column) for _, column in given]
+        theirs = [(f"c{index}::{column.declared}", column) for index, column in given]
+        # Bare columns let DuckDB skip the row groups that hold none of the keys.
+        if all(types.to_model(c.declared).kind in ALIKE_IF_EQUAL for _, c in given):
+            pairs = [(a, b) for (a, _), (b, _) in zip(ours, theirs, strict=True)]
+        else:
+            pairs = [(embedded.exact_bytes(ours), embedded.exact_bytes(theirs))]
+        selected = ", ".join(f"{b} AS k{index}" for index, (_, b) in enumerate(pairs))
+        same = " AND ".join(f"{a} IS NOT DISTINCT FROM d.k{i}" for i, (a, _) in enumerate(pairs))
+        rows = (
+            f"FROM {self.dialect.qualified(table.name)} t WHERE EXISTS"
+            f" (FROM (SELECT {selected} FROM {embedded.INCOMING}) d WHERE {same})"
+        )
+        names, tally = self.dialect.names(column.name for column in table.columns), Tally()
+        for piece in embedded.pieces(batches, _DOOMED_BYTES):
+            with self._incoming(table, piece):
+                [(found, checksum)] = self.execute(f"SELECT count(*), sum(hash({names})) {rows}")
+                if found:
+                    self._pending.deleted += found
+                    self._pending.roomy |= self._connection.memory.fit_deleted(
+                        self._pending.deleted
+                    )
+                    tally += Tally(self.execute(f"DELETE {rows}")[0][0], checksum)
+        return tally
+
+    def read(self, table: Table) -> Batches:
+        return self._connection.read(table, table.where or "true")
+
+    def tally(self, table: Table, checksum: bool) -> Tally:
+        names = self.dialect.names(column.name for column in table.columns)
+        total = f"coalesce(sum(hash({names})), 0)" if checksum else "0"
+        relation = self.dialect.qualified(table.name)
+        with embedded.explained(self._what):
+            self._connection.memory.fit_columns(table)
+        waiting = self._in_backlog(table) if checksum else Tally(self._in_backlog(table).rows)
+        return Tally(*self.execute(f"SELECT count(*), {total} FROM {relation}")[0]) + waiting
+
+    def close(self) -> None:
+        self.closed = True
+        self._connection.close()
