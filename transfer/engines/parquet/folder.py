@@ -14,6 +14,7 @@ from uuid import uuid4
 
 from transfer.engines.parquet_files import explained, sync_folder
 from transfer.errors import Blocked, Failed, Transient
+from transfer.failpoints import failpoint
 
 # Readers of Parquet folders skip names that begin with an underscore.
 _LEDGER, _PENDING = "_transfer_ledger.sqlite", "_transfer_pending"
@@ -26,6 +27,7 @@ class Folder:
     def __init__(self, root: Path, run: str, write: bool, lock_timeout: int) -> None:
         self.root, self._pending, self._run = root, root / _PENDING, run
         self._moves: list[tuple[str | None, str]] = []
+        self._begun: list[Path] = []
         self._open = False
         if write:
             with explained(root):
@@ -35,6 +37,8 @@ class Folder:
             self._ledger = sqlite3.connect(
                 ledger, lock_timeout, isolation_level=None, check_same_thread=False
             )
+        # Rows that were set aside, and bounds, are the user's values too.
+        self._sql("PRAGMA secure_delete = ON")
         self._sql(_MOVES)
         if write:
             self._publish()
@@ -73,7 +77,8 @@ class Folder:
         return found
 
     def new_file(self) -> Path:
-        return self._pending / f"{self._run}-{uuid4().hex}"
+        self._begun.append(self._pending / f"{self._run}-{uuid4().hex}")
+        return self._begun[-1]
 
     def put(self, pending: Path | None, path: Path) -> None:
         """On commit, the file at `path` is replaced by `pending`, or with None is deleted."""
@@ -93,13 +98,17 @@ class Folder:
                 raise Transient(
                     "Another runner has deleted the files that were about to be committed."
                 )
+            self._begun = []
             self.execute("COMMIT")
         except BaseException:
             with suppress(Failed):
                 self._sql("ROLLBACK")
+            for path in self._begun:
+                with suppress(OSError):
+                    path.unlink()
             raise
         finally:
-            self._open, self._moves = False, []
+            self._open, self._moves, self._begun = False, [], []
         self._publish()
 
     def _publish(self) -> None:
@@ -129,6 +138,18 @@ class Folder:
             for path in self._pending.glob(f"{self._run}-*"):
                 if path.name not in committed:
                     path.unlink(missing_ok=True)
+
+    def scrub(self) -> None:
+        """Delete what runs that the ledger has forgotten left behind, and the ledger's free pages."""
+        failpoint("scrub")
+        self._sql("BEGIN IMMEDIATE")
+        with self._explained(), self._ledger, explained(self.root):
+            known = tuple(f"{run}-" for (run,) in self._sql("SELECT run FROM _transfer_runs"))
+            committed = {name for (name,) in self._sql("SELECT pending FROM moves")}
+            for path in self._pending.iterdir():
+                if not path.name.startswith(known) and path.name not in committed:
+                    path.unlink(missing_ok=True)
+        self._sql("VACUUM")
 
     def close(self) -> None:
         self._ledger.close()

@@ -1,7 +1,7 @@
 """A folder as a target: one folder of Parquet files for each table."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -53,7 +53,8 @@ class ParquetTarget:
     def connect(self, run: str, write: bool) -> "ParquetSession":
         if not self._root.parent.is_dir() or self._root.is_file():
             raise Failed(f"The target {self._root} must be a folder, in one that exists.")
-        return ParquetSession(Folder(self._root, run, write, self._options.lock_timeout))
+        folder = Folder(self._root, run, write, self._options.lock_timeout)
+        return ParquetSession(folder, self._options.hides)
 
     def evict(self, run: str) -> None:
         """A replaced runner can only write files out of sight; the epoch stops it publishing them."""
@@ -65,12 +66,18 @@ class ParquetSession:
     dialect: Dialect = ParquetDialect()
     default_schema = ""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, hides: bool) -> None:
+        self._hides, self._cleared = hides, False
         self._folder, self.place = folder, str(folder.root)
         self._schemas: dict[str, pa.Schema] = {}
 
-    def transaction(self) -> AbstractContextManager[None]:
-        return self._folder.transaction()
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._cleared = False
+        with self._folder.transaction():
+            yield
+        if self._cleared and self._hides:
+            self._folder.scrub()
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         return self._folder.execute(sql, parameters)
@@ -109,6 +116,7 @@ class ParquetSession:
         self._add(table.name.name, pa.schema(fields), [], keep_empty=True)
 
     def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
+        self._cleared |= bool(drop or empty)
         for name in [*(name.name for name in drop), *empty]:
             schema = self._schema(name)
             for path in self._files(name):
