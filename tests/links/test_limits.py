@@ -57,7 +57,7 @@ def test_three_connections_are_enough_to_load_finalize_compare_and_repair(
 def test_a_feed_works_within_a_limit(transfer, database, duck, engine):
     source = database(engine)
     fill(source, 600)
-    url = limited(source, 4)
+    url = limited(source, 3)
     user = make_url(url).username
     if engine == "postgres":
         source.run(
@@ -68,9 +68,11 @@ def test_a_feed_works_within_a_limit(transfer, database, duck, engine):
     else:
         source.run(f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}")
     transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
-    transfer.start(url, duck, "--capture", "log", "--workers", 6, "--chunk-rows", 100)
+    transfer.start(
+        url, duck, "--capture", "log", "--retry-seconds", 10, "--workers", 6, "--chunk-rows", 100
+    )
     source.run("UPDATE t SET s = 'new' WHERE id % 100 = 0")
-    transfer("sync", "job", "--retry-seconds", 10)
+    transfer("sync", "job")
     assert duck.contents() == source.contents()
 
 

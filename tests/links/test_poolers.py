@@ -93,6 +93,17 @@ def test_a_silent_link_to_a_pooler_gives_its_session_back(
     postgres.run("BEGIN", "LOCK TABLE t NOWAIT", "COMMIT")
 
 
+def test_what_cannot_work_through_a_pooler_is_said_at_once(transfer, postgres, duck, pooler):
+    fill(postgres, 10)
+    url = pooler("statement").url(postgres)
+    assert "pool_mode" in transfer.start(url, duck, name="one", expect=1).err
+    url = pooler("session").url(postgres)
+    failed = transfer.start(url, duck, "--capture", "log", name="two", expect=1).err
+    assert "server's own address" in failed
+    transfer.start(postgres, duck, "--capture", "log")
+    assert duck.contents() == postgres.contents()
+
+
 def test_a_tracking_database_behind_a_pooler_keeps_one_runner_to_a_job(
     transfer, sqlite, duck, postgres, pooler
 ):

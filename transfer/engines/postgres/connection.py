@@ -81,6 +81,12 @@ class Server:
             waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
             remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
             return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
+        # pgbouncer has one code for all that it says.
+        if "statement pooling mode" in message:
+            remedy = (
+                "Set its pool_mode to transaction or session, or give the server's own address."
+            )
+            return Failed(f"The {self.role}'s pooler allows no transactions.", remedy)
         if state is None or state.startswith(_TRANSIENT_STATES):
             return BrokeOff(f"The {self.role} broke off", said=message)
         if state == _READ_ONLY:
@@ -106,6 +112,9 @@ class Server:
         message = one_line(error)
         if "password authentication" in message or "no password supplied" in message:
             return LoginFailed(self.role, message.rpartition("failed: ")[2])
+        if "unsupported startup parameter: replication" in message:
+            remedy = "Give the server's own address in the URL."
+            return Failed(f"The {self.role}'s pooler does not pass replication on.", remedy)
         if _CROWDED.search(message):
             return Crowded(f"Cannot connect to the {self.role}: {message}")
         kind = Failed if _FATAL_AT_CONNECT.search(message) else Transient
