@@ -204,7 +204,9 @@ class Connection:
                 said = error.diag
                 # Two sessions that create objects at once can pick the same generated name.
                 clash = error.pgcode == "23505" and said.schema_name == "pg_catalog"
-                parts = said.message_primary or error, said.message_detail, said.context
+                # With no code, only libpq has what a server or a pooler said before it hung up.
+                last = None if error.pgcode else self._connection.info.error_message
+                parts = said.message_primary or last or error, said.message_detail, said.context
                 raise self.server.explain("40001" if clash else error.pgcode, *parts) from None
 
     def _cursor(self) -> extensions.cursor:

@@ -86,6 +86,7 @@ class PostgresView(SharedSnapshot):
     ) -> None:
         """`refused` gathers the queries that this server does not answer, so that each is put once."""
         super().__init__(connection.server, None, relations)
+        self.any_bytes = connection.server.any_bytes
         self.connection, self._refused = connection, refused
         if locking is not Locking.NO_LOCK:
             self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
