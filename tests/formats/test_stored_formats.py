@@ -67,13 +67,28 @@ def test_a_stored_feed_goes_on_from_its_position(case, transfer, source, target,
 
     assert cases.held(target) == cases.expected(source)
     assert target.ledger_chunks() == chunks_of(ledger)
-    [(written, compared)] = transfer.tracked(
-        "SELECT written, compared FROM rounds ORDER BY number DESC LIMIT 1"
-    )
+    written, compared = last_round(transfer)
     assert written == 3
-    # A watermark compares on every sync, and so does any feed for a table with no key.
-    if case.feed != "watermark":
-        assert {name.rpartition(".")[2] for name in json.loads(compared)} <= {"visits"}
+    if case.feed == "watermark":
+        return
+    # The stored evidence lacks the generated columns' expressions, so such a table is compared
+    # once. So is every table of a publication that PostgreSQL 18 must be told to send them in.
+    if case.name != "log-postgresql-18":
+        assert "orders" not in compared
+
+    source.run(cases.customer(12))
+    source.run(cases.order(15))
+    transfer("sync", "job")
+
+    assert cases.held(target) == cases.expected(source)
+    assert not last_round(transfer)[1]
+
+
+def last_round(transfer):
+    """The rows that it wrote, and the tables with a key that it compared."""
+    query = "SELECT written, compared FROM rounds ORDER BY number DESC LIMIT 1"
+    [(written, compared)] = transfer.tracked(query)
+    return written, {name.rpartition(".")[2] for name in json.loads(compared)} - {"visits"}
 
 
 @stored_jobs(lambda case: case.target != "parquet" and case.feed in (None, "tracking"))
