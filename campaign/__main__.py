@@ -3,13 +3,15 @@
 import argparse
 import multiprocessing
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
-from campaign.faults import WEIGHTS
+from campaign.families import FAMILIES, WEIGHTS
 from campaign.mutations import MUTATIONS
-from campaign.play import ENGINES, FAMILIES, JOBS, STRIKES, Campaign, play, run_lane
+from campaign.play import STRIKES, Campaign, play, run_lane
 from campaign.report import Report
+from campaign.shape import JOBS, TITLES, TRAITS
 from campaign.world import World
 from tests.support.servers import MissingServer
 
@@ -23,14 +25,15 @@ def _arguments():
     add("--lanes", type=int, default=2, help="cases played at once, each on its own servers")
     add("--strikes", type=int, default=STRIKES, help="commands to strike in each case")
     add("--only", nargs="+", choices=FAMILIES, default=FAMILIES, help="families of faults")
-    add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    add("--engines", nargs="+", choices=TITLES, default=TITLES)
     add("--jobs", nargs="+", choices=JOBS, default=JOBS)
+    add("--traits", nargs="*", choices=TRAITS, help="give every case just these")
     add("--without", choices=MUTATIONS, help="take a safeguard out, to see the campaign fail")
     given = parser.parse_args()
     if min(given.faults, given.lanes, given.strikes) < 1:
         parser.error("--faults, --lanes and --strikes must be at least 1")
-    if not set(given.only) & set(WEIGHTS):
-        parser.error(f"--only needs one that ends an attempt: {', '.join(WEIGHTS)}")
+    if not set(given.only) & {*WEIGHTS, "cutover"}:
+        parser.error(f"--only needs one that strikes a command: {', '.join(WEIGHTS)}, cutover")
     if "postgres" not in given.engines:
         parser.error("--engines needs postgres, the one engine that every job and fault can use")
     return given
@@ -38,7 +41,8 @@ def _arguments():
 
 def _run(given):
     chosen = (tuple(each) for each in (given.only, given.engines, given.jobs))
-    campaign = Campaign(given.seed, *chosen, given.without, given.strikes)
+    traits = None if given.traits is None else tuple(given.traits)
+    campaign = Campaign(given.seed, *chosen, given.without, given.strikes, traits)
     if given.case is not None:
         with closing(World()) as world:
             report = play(world, campaign, given.case)
@@ -53,11 +57,12 @@ def _run(given):
 
 
 def main():
+    began = time.monotonic()
     try:
         report = _run(_arguments())
     except MissingServer as error:
         sys.exit(str(error))
-    print(report.markdown())
+    print(report.markdown(time.monotonic() - began))
     for violation in report.violations:
         print(*violation.splitlines()[:1], violation.split("To replay:")[1].splitlines()[0])
     sys.exit(bool(report.violations))

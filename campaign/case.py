@@ -6,30 +6,23 @@ import signal
 import tempfile
 import time
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from campaign import logins
+from campaign.ddl import Ddl
 from campaign.judge import Judge, require
+from campaign.leaks import HIDDEN, files_that_leak
 from campaign.process import Runner
-from campaign.reading import LOCKED, everything
+from campaign.reading import LOCKED, VISITS, copied, everything, published
+from campaign.shape import dialect
 from campaign.tracking import Tracking
 from campaign.workload import Workload
 from campaign.world import FILES, proxied
 from tests.support.command import KILLED
 
 START, RESUME = ["start", "job.toml"], ["resume", "job"]
-_KEYS = {"bare": "", "staged": "staged = true", "feed": "capture = 'log'\nround_seconds = 0.05"}
 _HUNG_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Shape:
-    job: str
-    source: str
-    target: str
-    tracking: str
-    workers: int
 
 
 class Case:
@@ -37,7 +30,7 @@ class Case:
         self.world, self.shape, self.random, self._without = world, shape, random, without
         self.story, self.outcomes, self.refusals, self.unsettled = [], [], [], {}
         self.next, self.remedies, self.finished = START, [], False
-        self.completed_once = False
+        self.completed_once, self.visits = False, 0
         self._stack, self._runners = ExitStack(), []
 
     def set_up(self):
@@ -46,16 +39,19 @@ class Case:
         roles = {role: getattr(shape, role) for role in ("source", "target", "tracking")}
         self.hosts = {r: host for r, e in roles.items() if (host := self.world.host(r, e))}
         source = self._database("source", self.folder)
-        self._target = self._database("target", self._folder(disks["target"].folder))
+        self.target = self._database("target", self._folder(disks["target"].folder))
         self._tracker = self._database("tracking", None) if "tracking" in self.hosts else None
         self.tracking = self.tracking_in("home")
-        self.workload = Workload(source, shape.source, self.random)
+        self.workload = Workload(source, shape, self.random)
+        self.ddl = Ddl(self.workload, self.random)
         self.judge, self.seen = Judge(self.workload, shape.job == "staged"), {}
-        (self.folder / "job.toml").write_text(
-            f"from = '{proxied(source, self.hosts.get('source'))}'\n"
-            f"to = '{proxied(self._target, self.hosts.get('target'))}'\n"
-            f"workers = {shape.workers}\nchunk_rows = 20\nlock_timeout = 1\n{_KEYS[shape.job]}\n"
-        )
+        urls = {"source": source.url, "target": self.target.url}
+        if "grants" in shape.traits and "source" in self.hosts:
+            urls["source"] = logins.reader(source, shape, self.workload)
+        if "grants" in shape.traits and "target" in self.hosts:
+            urls["target"] = logins.writer(self.target, shape)
+        job = shape.job_file(*(proxied(url, self.hosts.get(role)) for role, url in urls.items()))
+        (self.folder / "job.toml").write_text(job)
 
     def _folder(self, parent):
         folder = Path(tempfile.mkdtemp(prefix="transfer-case-", dir=parent))
@@ -70,51 +66,78 @@ class Case:
     def tracking_in(self, name):
         return self._stack.enter_context(closing(Tracking(self.homes / name, self._tracker)))
 
-    def spawn(self, words, fail=None):
+    def spawn(self, words, fail=None, env=None):
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("TRANSFER_", "PG"))}
         environment |= {"TRANSFER_HOME": str(self.tracking.home), "TRANSFER_DEBUG": "1"}
+        environment |= env or {}
         if self._tracker:
-            environment["TRANSFER_TRACKING"] = proxied(self._tracker, self.hosts["tracking"])
+            environment["TRANSFER_TRACKING"] = proxied(self._tracker.url, self.hosts["tracking"])
         if fail:
             environment["TRANSFER_FAILPOINT"] = fail
         logs = self.folder / str(len(self._runners))
         runner = Runner(words, environment, self.folder, logs, self._without)
         self._runners.append(runner)
         runner.oldest = self.judge.oldest_allowed(words[0], self.seen)
-        runner.writes_left, runner.written_at = 3 * (words[0] == "follow"), _now()
-        self.story.append(f"transfer {' '.join(words)}" + f"  (fail at {fail})" * bool(fail))
+        runner.writes_left, runner.written_at = 3 if words[0] == "follow" else 0, _now()
+        self.story.append(f"transfer {' '.join(words)}" + (f"  (fail at {fail})" if fail else ""))
         return runner
 
     def run(self, *words):
         """A command that does not touch the target, and must succeed."""
         self.spawn(list(words)).wait()
 
-    def wait(self, runner, until=lambda: False):
+    def wait(self, runner, until=lambda: False, lead=True, seconds=_HUNG_SECONDS):
         """For its end or for `until`. A follower is given writes, and stopped once it has them."""
-        deadline, looked = time.monotonic() + _HUNG_SECONDS, 0
-        following = runner.words[0] == "follow"
+        deadline, looked = time.monotonic() + seconds, 0
+        following = lead and runner.words[0] == "follow"
         while not (runner.ended or until()):
             require(time.monotonic() < deadline, f"the command hung\n{runner.err}")
             if following and time.monotonic() - looked > 0.1:
                 looked, following = time.monotonic(), self._lead(runner)
             time.sleep(0.01)
 
+    def pass_time(self, runner, seconds):
+        instant = time.monotonic() + seconds
+        self.wait(runner, lambda: time.monotonic() > instant)
+
     def _lead(self, runner):
         if runner.writes_left:
-            if self.tracking.in_attempt(runner) and self.tracking.state() == "following":
+            if self.is_following(runner):
                 runner.writes_left -= 1
                 self.write()
-                runner.oldest, runner.written_at = self.workload.latest, _now()
+                self.must_follow(runner)
         elif self.tracking.in_step_since(runner.written_at):
             runner.signal(signal.SIGTERM)
+            runner.told_to_stop = True
             return False
         return True
 
+    def is_following(self, runner):
+        return self.tracking.in_attempt(runner) and self.tracking.state() == "following"
+
+    def must_follow(self, runner):
+        """This follower is not to be stopped until it says that it has all written so far."""
+        if not runner.told_to_stop:
+            runner.oldest, runner.written_at = self.workload.latest, _now()
+
+    def await_round(self, runner):
+        self.must_follow(runner)
+        self.wait(runner, lambda: self.tracking.in_step_since(runner.written_at), lead=False)
+
     def write(self):
-        self.workload.write_unless_locked()
+        followed = any(each.words[0] == "follow" and not each.ended for each in self._runners)
+        self.workload.write(rising=followed and self.shape.job == "watermark")
         self.story.append(f"  the source is in state {self.workload.latest}")
-        if self.shape.job != "feed":
+        self.expect_write()
+
+    def expect_write(self):
+        if not self.shape.capture:
             self.judge.causes.add("source-changed")
+
+    def expect_ddl(self, steps):
+        self.story += [f"  in the source: {'; '.join(each)[:200]}" for each in steps]
+        self.judge.causes.add("schema-changed")
+        self.expect_write()
 
     def count(self, kind):
         self.story.append(f"  fault: {kind}")
@@ -123,8 +146,34 @@ class Case:
     def look(self):
         """The whole target, or None if a frozen runner keeps readers out."""
         with suppress(*LOCKED):
-            return everything(self._target, self.shape.target)
+            return self._read_target()
         return None
+
+    def _read_target(self):
+        tables = everything(self.target, dialect(self.shape.target))
+        kept = len(tables.pop(VISITS, ()))
+        require(kept == self.visits, "a second process was let in, and its commit was lost")
+        return tables
+
+    def take_stock(self):
+        """After a command has ended."""
+        for role in self.hosts.keys() - {"source"}:
+            self.hosts[role].proxy.drain()
+        self.seen = self._read_target()
+        self.look_for_leaks()
+
+    def look_for_leaks(self):
+        if "mask" not in self.shape.traits:
+            return
+        folders = [self.homes] if "target" in self.hosts else [self.homes, self.target.path.parent]
+        places = [str(file) for file in files_that_leak(folders)]
+        if any(HIDDEN in runner.out + runner.err for runner in self._runners):
+            places.append("a command's output")
+        if self._tracker and HIDDEN in self.tracking.as_text():
+            places.append("the tracking database")
+        if HIDDEN in str(self.seen):
+            places.append("the target")
+        require(not places, f"a masked or dropped value is in {', '.join(places)}")
 
     def result(self, runner):
         self.wait(runner)
@@ -133,15 +182,12 @@ class Case:
 
     def conclude(self, runner, struck=False):
         """Judges how the command ended, and decides on the next."""
-        result = self.result(runner)
-        for role in self.hosts.keys() - {"source"}:
-            self.hosts[role].proxy.drain()
-        before, self.seen = self.seen, everything(self._target, self.shape.target)
+        result, before = self.result(runner), self.seen
+        self.take_stock()
         remedies, self.remedies, self.finished, self.next = self.remedies, [], False, RESUME
         if result.code == 0:
             self.judge.exact(self.seen, runner.oldest)
-            self.outcomes += self.unsettled.values()
-            self.unsettled, self.finished, self.completed_once = {}, True, True
+            self.settle()
         elif result.code == 3:
             require(struck or len(remedies) != 1, "the remedy was itself refused")
             self._take_remedy(result, before, struck)
@@ -152,10 +198,20 @@ class Case:
         if not self.tracking.state():
             self.next = START
 
-    def _take_remedy(self, result, before, struck):
-        self.remedies = self.judge.refusal(result, before, self.seen, struck)
+    def settle(self):
+        """The target is exact, which is the outcome of every fault since it last was."""
+        if self.shape.target == "parquet":
+            require(published(self.target) == copied(self.seen), "files were left unpublished")
+        self.outcomes += self.unsettled.values()
+        self.unsettled, self.finished, self.completed_once = {}, True, True
+
+    def note_refusal(self, result):
         self.refusals += result.codes
         self.unsettled = {at: (kind, True) for at, (kind, _) in self.unsettled.items()}
+
+    def _take_remedy(self, result, before, struck):
+        self.remedies = self.judge.refusal(result, before, self.seen, struck)
+        self.note_refusal(result)
         self.next = self.remedies[0]
         if self.next[0] == "stop":
             self.run(*self.next)

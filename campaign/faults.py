@@ -2,18 +2,18 @@
 
 import re
 import signal
-import time
-from functools import partial
 
-from campaign.case import RESUME, START
+from campaign.case import RESUME
 from campaign.judge import require
-from campaign.proxy import Cut
+from campaign.proxy import Cut, Silence
 from campaign.reading import holders
 from tests.support.command import KILLED
 from tests.support.servers import wait_for
 
 _CHUNK_POINTS = ["before-fence", "before-commit", "after-commit", "before-tracking"]
 _NO_ROOM = re.compile(r"No space|disk is full|too large|disk I/O|could not write init", re.I)
+_QUICK_TO_DOUBT = {"TRANSFER_SILENCE_SECONDS": "2"}
+SECONDS_AFTER_SILENCE = 60
 
 
 def _point(case):
@@ -22,10 +22,11 @@ def _point(case):
     once, often = ["take-over", "finalize", "verify"], []
     if verb == "start":
         once = ["plan", "prepare", "create-tables"]
-        often += ["extract"] * 2 * (job == "staged")
+        if job == "staged":
+            often += ["extract"] * 2
     elif verb != "resume" or "--repair" in case.next:
         once += ["repair"] * 2
-    if job == "feed" and verb != "start":
+    if case.shape.capture and verb != "start":
         once += ["round", "before-acknowledge"]
     if verb == "follow":
         often += ["round", "before-commit", "before-acknowledge"] * 2
@@ -35,13 +36,12 @@ def _point(case):
     return f"{point}:{case.random.randint(1, 3) if point in often else 1}"
 
 
-def _frozen(case, at_random=None):
+def frozen(case, at_random=None):
     """The next command, stopped dead within its attempt. None if it ended first."""
     if case.random.random() < 0.3 if at_random is None else at_random:
         runner = case.spawn(case.next)
         case.wait(runner, lambda: case.tracking.in_attempt(runner))
-        instant = time.monotonic() + case.random.random() ** 2 * 0.3
-        case.wait(runner, lambda: time.monotonic() > instant)
+        case.pass_time(runner, case.random.random() ** 2 * 0.3)
         runner.signal(signal.SIGSTOP)
         wait_for(lambda: runner.ended or runner.frozen, every=0.002)
     else:
@@ -51,6 +51,7 @@ def _frozen(case, at_random=None):
         runner.thaw()
         case.conclude(runner)
         return None
+    case.look_for_leaks()
     if case.random.random() < 0.2:
         case.write()
     return runner
@@ -65,7 +66,7 @@ def kill_at_point(case):
 
 
 def kill_at_random(case):
-    if runner := _frozen(case, at_random=True):
+    if runner := frozen(case, at_random=True):
         runner.signal(signal.SIGKILL)
         case.count("kill -9 at a random instant")
         case.conclude(runner, struck=True)
@@ -87,8 +88,25 @@ def cut(case, role, when):
     case.conclude(runner, struck)
 
 
+def silence(case, role):
+    """Links forward nothing from some packet on, and stay open until the command has ended."""
+    proxy, pick = case.hosts[role].proxy, case.random.choice
+    planned = Silence(case.random.randint(1, 120), spreads=pick([False, True]), outage=pick([0, 3]))
+    runner = case.spawn(case.next, env=_QUICK_TO_DOUBT)
+    case.wait(runner, lambda: case.tracking.in_attempt(runner))
+    proxy.silence = planned
+    case.wait(runner, lambda: planned.struck)
+    if planned.struck:
+        case.count(f"{role} link gone silent")
+    try:
+        case.wait(runner, seconds=SECONDS_AFTER_SILENCE)
+    finally:
+        proxy.end_silence()
+    case.conclude(runner, planned.struck)
+
+
 def restart(case, role, mode):
-    if runner := _frozen(case):
+    if runner := frozen(case):
         case.count(f"{role} server restarted, {mode}")
         # Woken at once, since a fast shutdown waits for whoever is reading its log.
         case.hosts[role].restart(mode, meanwhile=runner.thaw)
@@ -96,14 +114,13 @@ def restart(case, role, mode):
 
 
 def fill_disk(case, place):
-    if not (runner := _frozen(case)):
+    if not (runner := frozen(case)):
         return
     disk = case.world.disks[place]
     with disk.full(runner, spare=case.random.choice([0, 0, 8192, 32768])):
         runner.thaw()
         # A runner that waits for room, or never needs any, is given it back.
-        deadline = time.monotonic() + 2
-        case.wait(runner, lambda: time.monotonic() > deadline)
+        case.pass_time(runner, 2)
     case.wait(runner)
     if struck := bool(_NO_ROOM.search(runner.err)):
         where = {"target": " under the target", "home": " under TRANSFER_HOME"}[place]
@@ -116,7 +133,7 @@ def replace(case):
     proxy = case.hosts["target"].proxy if "target" in case.hosts else None
     if proxy:
         proxy.hides_names = case.random.random() < 0.5
-    if old := _frozen(case):
+    if old := frozen(case):
         _replace(case, old)
     if proxy:
         proxy.hides_names = False
@@ -183,50 +200,20 @@ def write(case):
 
 def rewrite(case):
     case.workload.rewrite()
-    if case.shape.job != "feed":
-        case.judge.causes.add("source-changed")
+    case.expect_write()
     case.count("VACUUM FULL between attempts")
 
 
 def alter(case):
-    case.workload.alter()
-    case.judge.causes |= {"schema-changed"} | (
-        {"source-changed"} if case.shape.job != "feed" else set()
-    )
-    case.count("DDL between attempts")
+    changes = {"DDL": case.ddl.alter, "rename": case.ddl.rename, "swap": case.ddl.swap}
+    kind = case.random.choice(["DDL", *changes])
+    case.expect_ddl(steps := changes[kind]())
+    for statements in steps:
+        case.workload.change(*statements)
+    case.count(f"{kind} between attempts")
 
 
 def delete_tracking(case):
     case.tracking.delete()
     case.count("tracking database deleted")
     case.run("create", "job.toml")
-
-
-def striking(case):
-    """By family, the faults that can strike this case's next command."""
-    roles = list(case.hosts)
-    committing = [role for role in roles if role != "source"]
-    on_disk = case.shape.target != "mariadb"
-    return {
-        "kill": [kill_at_point, kill_at_point, kill_at_random],
-        "replace": [replace],
-        "cut": [
-            *(partial(cut, role=role, when="anywhere") for role in roles),
-            *(
-                partial(cut, role=role, when=when)
-                for role in committing
-                for when in ("before", "during", "after")
-            ),
-        ],
-        "restart": [partial(restart, role=r, mode=m) for r in roles for m in ("fast", "immediate")],
-        "disk": [partial(fill_disk, place=place) for place in ["home", *["target"] * on_disk]],
-    }
-
-
-BETWEEN = {"write": write, "vacuum": rewrite, "ddl": alter, "tracking": delete_tracking}
-WEIGHTS = {"kill": 9, "replace": 3, "cut": 5, "restart": 3, "disk": 2}
-
-
-def is_between_attempts(case):
-    unfinished = case.tracking.state() not in (None, "completed")
-    return unfinished and not case.remedies and case.next != START

@@ -22,8 +22,14 @@ class Judge:
         self._floor = 0
 
     def _moments(self, tables):
-        rows = copied(tables)
-        return [n for n, state in enumerate(self._workload.states) if state == rows]
+        rows, known, moments = copied(tables), set(), []
+        for number, state in enumerate(self._workload.states):
+            # A job lets go of a table that was renamed, and leaves its rows in the target.
+            known |= state.keys()
+            gone = known - state.keys()
+            if state == {name: held for name, held in rows.items() if name not in gone}:
+                moments.append(number)
+        return moments
 
     def oldest_allowed(self, verb, before):
         """The earliest state of the source that a command beginning now may end with."""
@@ -40,9 +46,12 @@ class Judge:
         self._floor = recent[0]
 
     def _nearest(self, after):
+        """For each table that is not as the source's is now, the states in which it was so."""
+        states, held = self._workload.states, copied(after)
         return {
-            table: [n for n, state in enumerate(self._workload.states) if state.get(table) == rows]
-            for table, rows in copied(after).items()
+            table: [n for n, state in enumerate(states) if state.get(table) == held.get(table)]
+            for table in sorted(held.keys() | states[-1].keys())
+            if held.get(table) != states[-1].get(table)
         }
 
     def refusal(self, result, before, after, struck):

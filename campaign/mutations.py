@@ -34,6 +34,19 @@ def _no_proof():
     _replace(check, "proved", lambda *_: True)
 
 
+def _no_file_lock():
+    from transfer.engines.duckdb import database
+
+    # A process loses its lock on a file when it closes any descriptor of that file.
+    _replace(database, "_check_kind", lambda role, path, inode: path.open("rb").close())
+
+
+def _no_liveness_check():
+    from transfer.engines.liveness import Link
+
+    _replace(Link, "look", lambda *_: None)
+
+
 def _replace(owner, name, new):
     assert hasattr(owner, name), f"{name} has moved, so this mutation would change nothing"
     setattr(owner, name, new)
@@ -43,4 +56,6 @@ MUTATIONS = {
     "epoch-check": _no_epoch_check,
     "shared-transaction": _no_shared_transaction,
     "proof": _no_proof,
+    "file-lock": _no_file_lock,
+    "liveness": _no_liveness_check,
 }

@@ -1,53 +1,75 @@
 """From a seed to cases, and from cases to counts."""
 
 import sys
+import time
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 from random import Random
 
 import duckdb
+import pyarrow as pa
 
-from campaign.case import Case, Shape
-from campaign.faults import BETWEEN, WEIGHTS, is_between_attempts, striking
+from campaign.case import Case
+from campaign.cutover import cut_over
+from campaign.families import BETWEEN, FAMILIES, WEIGHTS, is_between_attempts, striking
 from campaign.judge import Violation, require
 from campaign.report import Report
-from campaign.world import World
+from campaign.shape import JOBS, TITLES, TRAITS, Shape
+from campaign.world import FILES, World
 
-FAMILIES = (*WEIGHTS, *BETWEEN)
-ENGINES = ("postgres", "sqlite", "duckdb", "mariadb")
-JOBS = ("bare", "staged", "feed")
-_SOURCES = {"postgres": 6, "sqlite": 2, "mariadb": 1}
-_TARGETS = {"postgres": 6, "duckdb": 3, "sqlite": 2, "mariadb": 1}
+_SOURCES = {"postgres": 3, "postgres18": 3, "mariadb": 2, "mysql": 2, "sqlite": 2}
+_TARGETS = {
+    "postgres": 3,
+    "postgres18": 3,
+    "mariadb": 2,
+    "mysql": 2,
+    "duckdb": 4,
+    "sqlite": 2,
+    "parquet": 3,
+}
 _TRACKERS = {"postgres": 1, "sqlite": 1}
-STRIKES, _MOST_COMMANDS_TO_FINISH = 8, 6
+_TRAIT_CHANCES = {"grants": 0.5, "mask": 0.35, "small-tables": 0.15}
+STRIKES, _MOST_COMMANDS_TO_FINISH, _MOST_IDLE_CASES = 8, 12, 30
 
 
 @dataclass(frozen=True)
 class Campaign:
     seed: int
     families: tuple = FAMILIES
-    engines: tuple = ENGINES
-    jobs: tuple = JOBS
+    engines: tuple = tuple(TITLES)
+    jobs: tuple = tuple(JOBS)
     without: str | None = None
     strikes: int = STRIKES
+    traits: tuple | None = None
+    """Those that every case has. By default each case draws its own."""
 
     def replay(self, number):
-        words = [f"scripts/campaign --seed {self.seed} --case {number}"]
-        for flag, chosen, usual in (
-            ("only", self.families, FAMILIES),
-            ("engines", self.engines, ENGINES),
-            ("jobs", self.jobs, JOBS),
+        words, usual = [f"scripts/campaign --seed {self.seed} --case {number}"], Campaign(self.seed)
+        for flag, chosen, default in (
+            ("only", self.families, usual.families),
+            ("engines", self.engines, usual.engines),
+            ("jobs", self.jobs, usual.jobs),
+            ("traits", self.traits, usual.traits),
+            ("strikes", (self.strikes,), (usual.strikes,)),
+            ("without", (self.without,), (usual.without,)),
         ):
-            words += [f"--{flag} {' '.join(chosen)}"] * (chosen != usual)
-        words += [f"--strikes {self.strikes}"] * (self.strikes != STRIKES)
-        return " ".join(words + [f"--without {self.without}"] * bool(self.without))
+            if chosen != default:
+                words += [f"--{flag}", *map(str, chosen)]
+        return " ".join(words)
 
-    def shape(self, random):
+    def draw(self, number):
+        """The case's source of chance, and its shape."""
+        random = Random(f"{self.seed}/{number}")
         job = random.choice(self.jobs)
         sources = {e: w for e, w in _SOURCES.items() if (job, e) != ("feed", "sqlite")}
         engines = [_draw(random, each, self.engines) for each in (sources, _TARGETS, _TRACKERS)]
-        return Shape(job, *engines, workers=random.choice([1, 1, 3]))
+        workers, traits = random.choice([1, 1, 3]), self.traits
+        if traits is None:
+            traits = tuple(each for each in TRAITS if random.random() < _TRAIT_CHANCES[each])
+        if engines[0] == "sqlite" and engines[1] in FILES:
+            traits = tuple(each for each in traits if each != "grants")
+        return random, Shape(job, *engines, workers, traits)
 
 
 def _draw(random, weights, allowed):
@@ -56,16 +78,20 @@ def _draw(random, weights, allowed):
 
 
 def play(world, campaign, number):
-    random, report = Random(f"{campaign.seed}/{number}"), Report()
-    shape = campaign.shape(random)
+    (random, shape), report = campaign.draw(number), Report()
     with closing(Case(world, shape, random, campaign.without)) as case:
         case.set_up()
         try:
             _strike(case, campaign)
             _finish(case)
+            if shape.capture and "cutover" in campaign.families:
+                # A change of the schema may have come too late for the last command.
+                case.next, case.finished = ["sync", "job"], False
+                _finish(case)
+                cut_over(case)
         # The forked command asserts that there is no traceback, and each wait that it ends.
         # A target file that its own driver cannot open is a violation too.
-        except (Violation, AssertionError, duckdb.IOException) as error:
+        except (Violation, AssertionError, duckdb.Error, pa.ArrowInvalid) as error:
             lines = [f"VIOLATION: {error}", f"To replay:  {campaign.replay(number)}", str(shape)]
             report.violations.append("\n".join([*lines, *case.story]))
         report.add_case(case)
@@ -73,15 +99,18 @@ def play(world, campaign, number):
 
 
 def _strike(case, campaign):
-    random, strikes, families = case.random, striking(case), campaign.families
-    usable = [family for family in families if strikes.get(family)]
+    random, families = case.random, campaign.families
     between = [fault for family, fault in BETWEEN.items() if family in families]
-    for _ in range(campaign.strikes * bool(usable)):
+    for _ in range(campaign.strikes):
         if case.finished:
             case.write()
-            follows = case.shape.job == "feed" and random.random() < 0.5
+            follows = case.shape.capture and random.random() < 0.6
             case.next = ["follow" if follows else "sync", "job"]
-        random.choice(strikes[_draw(random, WEIGHTS, usable)])(case)
+        strikes = striking(case)
+        if usable := [family for family in families if strikes.get(family)]:
+            random.choice(strikes[_draw(random, WEIGHTS, usable)])(case)
+        else:
+            case.conclude(case.spawn(case.next))
         while between and not case.finished and random.random() < 0.5 and is_between_attempts(case):
             random.choice(between)(case)
 
@@ -98,10 +127,17 @@ def run_lane(campaign, faults, lane, lanes):
     total, numbers = Report(), count(lane, lanes)
     with closing(World()) as world:
         while total.faults < faults:
-            number = next(numbers)
+            if total.cases >= _MOST_IDLE_CASES and not total.faults:
+                sys.exit("None of those faults can strike those engines and jobs.")
+            number, began = next(numbers), time.monotonic()
             report = play(world, campaign, number)
             total.add(report)
             for violation in report.violations:
                 print(violation, end="\n\n", file=sys.stderr, flush=True)
-            print(f"case {number}: {report.faults} faults", file=sys.stderr, flush=True)
+            took = time.monotonic() - began
+            print(
+                f"case {number}: {report.faults} faults in {took:.0f} s",
+                file=sys.stderr,
+                flush=True,
+            )
     return total

@@ -15,7 +15,7 @@ def _child(without, *setting):
 
 class Runner(command.Process):
     def __init__(self, words, environment, folder, logs, without):
-        self.words = words
+        self.words, self.told_to_stop = words, False
         self._out, self._err = logs.with_suffix(".out"), logs.with_suffix(".err")
         self._out.touch()
         self._err.touch()

@@ -1,11 +1,11 @@
-"""A loopback proxy that cuts a connection at a chosen point."""
+"""A loopback proxy that cuts a connection, or lets it go silent, at a chosen point."""
 
 import re
 import socket
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
 
 from tests.support.servers import wait_for
 
@@ -24,12 +24,24 @@ class Cut:
     struck: bool = False
 
 
+@dataclass
+class Silence:
+    countdown: int
+    """Packets, in either direction, until it strikes."""
+    spreads: bool
+    """To every open connection. Otherwise it is of that packet's alone."""
+    outage: float
+    """For how long new connections go silent too, if it spreads."""
+    struck: bool = False
+
+
 class Proxy:
     def __init__(self, port):
         self._upstream, self._links, self._lock = ("127.0.0.1", port), set(), Lock()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self.cut = None
+        self.cut = self.silence = None
+        self._silent, self._silent_until, self._silence_ended = set(), 0, Event()
         # As some poolers do. A takeover then cannot find the old runner's connections to end them.
         self.hides_names = False
         Thread(target=self._accept, daemon=True).start()
@@ -38,24 +50,29 @@ class Proxy:
         with suppress(OSError):
             while True:
                 client = self._listener.accept()[0]
-                self._links.add(client)
+                with self._lock:
+                    self._links.add(client)
+                    if time.monotonic() < self._silent_until:
+                        self._silent.add(client)
                 Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):
         with suppress(OSError), client, socket.create_connection(self._upstream) as server:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link = _Link(client, server)
+            link = _Link(client, server, lambda: self._passes(client))
             replies = Thread(target=link.pass_replies, daemon=True)
             replies.start()
             with suppress(OSError):
                 self._pass_requests(link)
+            # The server must not hear even that the client has left.
+            self._hold_if_silent(client)
             _shut(server, socket.SHUT_WR)
             replies.join()
         self._links.discard(client)
 
     def _pass_requests(self, link):
-        while data := link.client.recv(1 << 16):
+        while (data := link.client.recv(1 << 16)) and link.passes():
             if self.hides_names:
                 data = data.replace(_NAME, _NAME[:-8] + b"a-pooler")
             if cut := self._due(data):
@@ -72,6 +89,35 @@ class Proxy:
             cut.struck = not cut.countdown
             return cut if cut.struck else None
 
+    def _passes(self, client):
+        """For each packet. On a silent link it returns False, and only when the silence ends."""
+        with self._lock:
+            if (silence := self.silence) and not silence.struck:
+                silence.countdown -= 1
+                silence.struck = not silence.countdown
+                if silence.struck and silence.spreads:
+                    self._silent.update(self._links)
+                    self._silent_until = time.monotonic() + silence.outage
+                elif silence.struck:
+                    self._silent.add(client)
+        return not self._hold_if_silent(client)
+
+    def _hold_if_silent(self, client):
+        with self._lock:
+            silent, ended = client in self._silent, self._silence_ended
+        if silent:
+            ended.wait()
+        return silent
+
+    def end_silence(self):
+        """The silent links are closed, as the server would at last close them."""
+        with self._lock:
+            for client in self._silent:
+                _shut(client)
+            self._silence_ended.set()
+            self.silence, self._silent_until = None, 0
+            self._silent, self._silence_ended = set(), Event()
+
     def cut_all(self):
         for client in list(self._links):
             _shut(client)
@@ -87,16 +133,18 @@ class Proxy:
 
 
 class _Link:
-    def __init__(self, client, server):
-        self.client, self.server, self._loses_reply = client, server, False
+    def __init__(self, client, server, passes):
+        self.client, self.server, self.passes, self._loses_reply = client, server, passes, False
 
     def pass_replies(self):
         with suppress(OSError):
             while data := self.server.recv(1 << 16):
-                if self._loses_reply:
+                if not self.passes() or self._loses_reply:
                     _shut(self.client)
                 with suppress(OSError):
                     self.client.sendall(data)
+        # Nor must the client of a silent link hear that the server has left.
+        self.passes()
         _shut(self.client)
 
     def sever(self, cut, data):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 import psycopg
+import pyarrow.parquet as pq
 import pymysql
 
 # What a driver raises when a frozen runner holds a lock that it needs.
@@ -18,6 +19,9 @@ IMPATIENT = {
     "mariadb": "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1",
     "sqlite": "PRAGMA busy_timeout = 500",
 }
+PARQUET_LEDGER = "_transfer_ledger.sqlite"
+VISITS = "visits"
+"""The table that a second process keeps in a target."""
 _TABLES = {
     "postgres": "SELECT tablename FROM pg_tables WHERE schemaname = 'public'",
     "mariadb": "SHOW TABLES",
@@ -33,20 +37,54 @@ def everything(database, engine):
             cursor = connection.cursor()
             cursor.execute(IMPATIENT[engine])
             return _tables(cursor, engine)
-    if not database.path.exists():
+    if engine == "parquet":
+        return _parquet(database.path)
+    return _file(database.path, engine)
+
+
+def _file(path, engine):
+    if not path.exists():
         return {}
     # From a copy, so that it is the product which has to recover the file after a crash.
     with tempfile.TemporaryDirectory() as folder:
-        for file in database.path.parent.glob(f"{database.path.name}*"):
+        for file in path.parent.glob(f"{path.name}*"):
             if file.is_file() and not file.name.endswith("-shm"):
                 shutil.copy(file, folder)
-        copy = Path(folder) / database.path.name
+        copy = Path(folder) / path.name
         if engine == "sqlite":
             connection = sqlite3.connect(copy)
         else:
             connection = duckdb.connect(copy, read_only=True, config={"threads": 1})
         with closing(connection):
             return _tables(connection.cursor(), engine)
+
+
+def published(database):
+    """A Parquet target as its readers see it."""
+    return _rows_of(_files_in(database.path))
+
+
+def _files_in(root):
+    return {file: file for file in root.glob("[!_]*/*.parquet")}
+
+
+def _parquet(root):
+    """With the files that have been committed, and that whoever writes next will move into place."""
+    ledger, files = _file(root / PARQUET_LEDGER, "sqlite"), _files_in(root)
+    for move in sorted(map(dict, ledger.pop("moves", ())), key=lambda move: move["n"]):
+        if move["pending"] is None:
+            files.pop(root / move["path"], None)
+        elif (pending := root / "_transfer_pending" / move["pending"]).exists():
+            files[root / move["path"]] = pending
+    return ledger | _rows_of(files)
+
+
+def _rows_of(files):
+    found = {}
+    for place, file in files.items():
+        rows = pq.ParquetFile(file).read(use_threads=False).to_pylist()
+        found.setdefault(place.parent.name, Counter()).update(frozenset(r.items()) for r in rows)
+    return found
 
 
 def _tables(cursor, engine):

@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+from campaign.shape import TITLES, TRAITS
+
 _OUTCOMES = ("Exact", "Refused, then exact", "Violation")
 
 
 class Report:
     def __init__(self):
-        self.kinds, self.jobs, self.pairs, self.refusals = (Counter() for _ in range(4))
+        self.kinds, self.jobs, self.traits = Counter(), Counter(), Counter()
+        self.sources, self.targets, self.refusals = Counter(), Counter(), Counter()
         self.cases, self.violations = 0, []
 
     @property
@@ -20,7 +23,9 @@ class Report:
         for kind, outcome in ended + [(kind, "Violation") for kind, _ in case.unsettled.values()]:
             self.kinds[kind, outcome] += 1
             self.jobs[shape.job, outcome] += 1
-            self.pairs[f"{shape.source} to {shape.target}", outcome] += 1
+            self.sources[TITLES[shape.source], outcome] += 1
+            self.targets[TITLES[shape.target], outcome] += 1
+            self.traits.update((TRAITS[trait], outcome) for trait in shape.traits)
         self.refusals.update(case.refusals)
         self.cases += 1
 
@@ -28,22 +33,29 @@ class Report:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
 
-    def markdown(self):
+    def markdown(self, seconds):
+        """The section "Results" of docs/faults.md."""
         refusals = ", ".join(f"`{code}` {n}" for code, n in self.refusals.most_common())
+        found = f"**violations in {len(self.violations)}**" if self.violations else "no violation"
         parts = [
+            f"That command struck {self.faults:,} faults in {self.cases} cases,"
+            f" in {seconds / 60:.1f} minutes, and found {found}.",
             _table("Fault", self.kinds),
             _table("Job", self.jobs),
-            _table("Engines", self.pairs),
+            _table("Source", self.sources),
+            _table("Target", self.targets),
+            # A case may have several of these, or none.
+            _table("A job with", self.traits, summed=False),
             f"Refusals: {refusals or 'none'}.",
-            f"{self.faults:,} faults in {self.cases} cases; {len(self.violations)} violations.",
         ]
         return "\n\n".join(parts)
 
 
-def _table(title, counts):
+def _table(title, counts, summed=True):
     names = sorted({name for name, _ in counts}, key=str.lower)
     rows = {name: [counts[name, outcome] for outcome in _OUTCOMES] for name in names}
-    rows["**All**"] = [sum(row[n] for row in rows.values()) for n in range(len(_OUTCOMES))]
+    if summed:
+        rows["**All**"] = [sum(row[n] for row in rows.values()) for n in range(len(_OUTCOMES))]
     lines = [f"| {title} | Struck | {' | '.join(_OUTCOMES)} |", "|---|--:|--:|--:|--:|"]
     for name, row in rows.items():
         lines.append(f"| {name} | {' | '.join(f'{n:,}' for n in (sum(row), *row))} |")

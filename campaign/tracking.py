@@ -54,6 +54,13 @@ class Tracking:
             self._first(f"SELECT 1 FROM feeds WHERE as_of > '{moment}' AND run IN {following}")
         )
 
+    def as_text(self):
+        """All the rows of one on a server, unless a frozen runner has locked a table."""
+        query = f"SELECT schema_to_xml('{_SCHEMA}', false, false, '')"
+        with suppress(psycopg.errors.InvalidSchemaName, psycopg.errors.LockNotAvailable):
+            return self._database.run("SET lock_timeout = 100", query)[0][0]
+        return ""
+
     def delete(self):
         if self._database:
             self._database.run(f"DROP SCHEMA {_SCHEMA} CASCADE")

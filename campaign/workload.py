@@ -1,58 +1,125 @@
 """A source, and every state that it has been in."""
 
-from contextlib import suppress
+from collections import Counter
+from contextlib import contextmanager, suppress
+from hashlib import md5
 
+from campaign.leaks import HIDDEN
 from campaign.reading import IMPATIENT, LOCKED, everything
+from campaign.shape import dialect
 
-_ACCOUNTS = 100
+_ACCOUNTS, _SMALL_TABLES = 100, 44
 # Wide enough that a table with no key fills several pages, and so several chunks.
 _PADDING = "x" * 240
 
 
 class Workload:
-    def __init__(self, database, engine, random):
-        self._database, self._engine, self._random = database, engine, random
-        self.states, self._extra = [], []
-        if engine == "sqlite":
+    def __init__(self, database, shape, random):
+        self.database, self.dialect, self._random = database, dialect(shape.source), random
+        self.states = []
+        """Each as the target should hold it."""
+        self._masked, self._has_children = "mask" in shape.traits, bool(shape.capture)
+        self._small = []
+        if "small-tables" in shape.traits:
+            self._small = [f"small_{n}" for n in range(_SMALL_TABLES)]
+        if self.dialect == "sqlite":
             database.run("PRAGMA journal_mode = WAL")
-        database.run(
-            "CREATE TABLE accounts (id integer PRIMARY KEY, balance integer, step integer)",
-            "CREATE TABLE tags (name varchar(20), n integer, step integer, PRIMARY KEY (name, n))",
-            "CREATE TABLE events (account integer, step integer, note varchar(300))",
+        self.change(*self._first_statements())
+
+    def _first_statements(self):
+        yield from _table(
+            "accounts",
+            "id integer PRIMARY KEY, balance integer, step integer, email varchar(40), card text",
+            [(n, 100, 0, f"{HIDDEN}-{n}@example.com", f"{HIDDEN} {n}") for n in range(_ACCOUNTS)],
         )
-        database.insert("accounts", [(n, 100, 0) for n in range(_ACCOUNTS)])
-        database.insert("tags", [(f"tag {n % 7}", n, 0) for n in range(60)])
+        yield from _table(
+            "tags",
+            "name varchar(20), n integer, step integer, PRIMARY KEY (name, n)",
+            [(f"tag {n % 7}", n, 0) for n in range(60)],
+        )
         # Each row twice, since a table with no key must keep its duplicates.
-        database.insert("events", [(n // 2, 0, _PADDING) for n in range(120)])
-        self._change()
+        yield from _table(
+            "events",
+            "account integer, step integer, note varchar(300)",
+            [(n // 2, 0, _PADDING) for n in range(120)],
+        )
+        # Alike but for their values, and never written to, so that only its name tells of a swap.
+        for name in ("blue", "green"):
+            rows = [(n, name) for n in range(5)]
+            yield from _table(name, "id integer PRIMARY KEY, label varchar(9)", rows)
+        for name in self._small:
+            yield from _table(name, "id integer PRIMARY KEY, step integer", [(1, 0), (2, 0)])
+        if self._has_children:
+            yield from _table("parents", "id integer PRIMARY KEY, step integer", [(1, 0), (2, 0)])
+            yield from _table(
+                "wards",
+                "id integer PRIMARY KEY, parent integer,"
+                " FOREIGN KEY (parent) REFERENCES parents (id) ON DELETE CASCADE",
+                [(n, n % 2 + 1) for n in range(4)],
+            )
 
     @property
     def latest(self):
         return len(self.states) - 1
 
-    def _change(self, *statements):
-        self._database.run(IMPATIENT[self._engine], *statements)
-        self.states.append(everything(self._database, self._engine))
+    @property
+    def tables(self):
+        return sorted(self.states[-1])
 
-    def write(self):
-        """One transaction that marks rows all over every table, so that a mixture of states shows."""
+    def change(self, *statements, waiting=IMPATIENT):
+        self.database.run(waiting[self.dialect], *statements)
+        self._record()
+
+    def _record(self):
+        state = everything(self.database, self.dialect)
+        if self._masked:
+            state["accounts"] = Counter(map(_masked, state["accounts"].elements()))
+        self.states.append(state)
+
+    def statements(self, rising=False):
+        """They mark rows all over the tables, so that a mixture of states shows.
+
+        With `rising`, they are only those that a watermark column can show.
+        """
         step, pick = len(self.states), self._random.randrange
-        self._change(
-            "BEGIN",
+        shown = [
             f"UPDATE accounts SET balance = balance + 1, step = {step} WHERE id % 13 = {pick(13)}",
+            _new_account(_ACCOUNTS + step, step),
+            f"UPDATE tags SET step = {step} WHERE n % 11 = {pick(11)}",
+        ]
+        if rising:
+            return shown
+        others = [
             f"UPDATE accounts SET id = {-step} WHERE id = {pick(_ACCOUNTS)}",
             f"DELETE FROM accounts WHERE id = {pick(_ACCOUNTS)}",
-            f"INSERT INTO accounts (id, balance, step) VALUES ({_ACCOUNTS + step}, 0, {step})",
-            f"UPDATE tags SET step = {step} WHERE n % 11 = {pick(11)}",
             f"UPDATE events SET step = {step} WHERE account % 17 = {pick(17)}",
             f"DELETE FROM events WHERE account = {pick(60)}",
             f"INSERT INTO events (account, step) VALUES ({pick(60)}, {step})",
-            "COMMIT",
-        )
+            *(
+                f"UPDATE {name} SET step = {step} WHERE id = 1"
+                for name in self._small[pick(9) :: 9]
+            ),
+        ]
+        if self._has_children:
+            others.append(f"UPDATE parents SET step = {step} WHERE id = {pick(2) + 1}")
+        return shown + others
 
-    def write_unless_locked(self):
+    def write(self, rising=False):
+        """One transaction, unless a frozen runner holds a lock that it needs."""
         with suppress(*LOCKED):
-            self.write()
+            self.change("BEGIN", *self.statements(rising), "COMMIT")
+
+    @contextmanager
+    def open_transaction(self):
+        """It has written a row, and commits when the block ends."""
+        step = len(self.states)
+        with self.database.connect() as connection:
+            cursor = connection.cursor()
+            cursor.execute("BEGIN")
+            cursor.execute(_new_account(1_000_000 + step, step))
+            yield
+            cursor.execute("COMMIT")
+        self._record()
 
     def rewrite(self):
         """Moves rows without changing them."""
@@ -61,22 +128,20 @@ class Workload:
             "mariadb": "OPTIMIZE TABLE accounts, tags, events",
             "sqlite": "VACUUM",
         }
-        self._change(statement[self._engine])
+        self.change(statement[self.dialect])
 
-    def alter(self):
-        step, table = len(self.states), self._random.choice(["accounts", "tags", "events"])
-        choice = self._random.choice(["add", "add", "drop", "drop", "index", "table", "empty"])
-        if choice == "drop" and self._extra:
-            self._change("ALTER TABLE {} DROP COLUMN {}".format(*self._extra.pop()))
-        elif choice in ("add", "drop"):
-            self._extra.append((table, f"c{step}"))
-            self._change(f"ALTER TABLE {table} ADD COLUMN c{step} integer DEFAULT {step}")
-        elif choice == "index":
-            self._change(f"CREATE INDEX i{step} ON {table} (step)")
-        elif choice == "table":
-            self._change(
-                f"CREATE TABLE t{step} (id integer PRIMARY KEY)",
-                f"INSERT INTO t{step} VALUES (1), (2), ({step + 2})",
-            )
-        else:
-            self._change("DELETE FROM tags" if self._engine == "sqlite" else "TRUNCATE tags")
+
+def _table(name, columns, rows):
+    yield f"CREATE TABLE {name} ({columns})"
+    yield f"INSERT INTO {name} VALUES {', '.join(map(str, rows))}"
+
+
+def _new_account(number, step):
+    values = f"{number}, 0, {step}, '{HIDDEN}-{number}@example.com', '{HIDDEN}'"
+    return f"INSERT INTO accounts (id, balance, step, email, card) VALUES ({values})"
+
+
+def _masked(row):
+    values = dict(row)
+    del values["card"]
+    return frozenset((values | {"email": md5(values["email"].encode()).hexdigest()}).items())

@@ -9,19 +9,21 @@ import psycopg
 
 from campaign.disk import Disk
 from campaign.proxy import Proxy
-from tests.engines.mariadb import Mariadb, MariadbServer
+from campaign.shape import NEWER, dialect
+from tests.engines.files import Parquet
+from tests.engines.mariadb import Mariadb, mysql_server_class
 from tests.support.databases import Duckdb, Postgres, Sqlite
 from tests.support.servers import PostgresServer, wait_for
 
-FILES = {"sqlite": Sqlite, "duckdb": Duckdb}
+FILES = {"sqlite": Sqlite, "duckdb": Duckdb, "parquet": Parquet}
 
 
 class PostgresHost:
-    def __init__(self, disk=None):
-        self.server, self._options = PostgresServer(), ""
+    def __init__(self, newer, disk=None):
+        self.server, self._options = PostgresServer(newer=newer), ""
         self.port, self.proxy = self.server.port, Proxy(self.server.port)
         if disk and disk.mounted:
-            space = disk.folder / "tablespace"
+            space = disk.folder / f"tablespace-{self.port}"
             space.mkdir()
             shutil.chown(space, self.server.user or os.geteuid())
             with psycopg.connect(self.server.url("postgres"), autocommit=True) as admin:
@@ -45,8 +47,8 @@ class PostgresHost:
 
 
 class MariadbHost:
-    def __init__(self):
-        self.server = MariadbServer()
+    def __init__(self, newer):
+        self.server = mysql_server_class(newer)()
         self.port = self.server.address.port
         self.proxy = Proxy(self.port)
 
@@ -76,7 +78,10 @@ class World:
         if engine in FILES:
             return None
         if (role, engine) not in self._hosts:
-            made = PostgresHost(self.disks.get(role)) if engine == "postgres" else MariadbHost()
+            if dialect(engine) == "postgres":
+                made = PostgresHost(engine in NEWER, self.disks.get(role))
+            else:
+                made = MariadbHost(engine in NEWER)
             self._hosts[role, engine] = self._own(made)
         return self._hosts[role, engine]
 
@@ -84,6 +89,10 @@ class World:
         self._stack.close()
 
 
-def proxied(database, host):
+def proxied(url, host):
     """The URL that the product is given. The campaign's own drivers go straight to the server."""
-    return database.url.replace(f":{host.port}/", f":{host.proxy.port}/") if host else database.url
+    if not host:
+        return url
+    url = url.replace(f":{host.port}/", f":{host.proxy.port}/")
+    # The proxy must be able to read a COMMIT.
+    return f"{url}?ssl_disabled=true" if isinstance(host, MariadbHost) else url

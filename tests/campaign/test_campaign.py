@@ -1,18 +1,21 @@
 """A short campaign, and the evidence that a campaign can fail."""
 
 from contextlib import closing
+from pathlib import Path
 from random import Random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from campaign import faults
-from campaign.case import RESUME, Case, Shape
+from campaign.case import RESUME, Case
+from campaign.leaks import HIDDEN, files_that_leak
 from campaign.play import Campaign, play
 from campaign.report import Report
+from campaign.shape import Shape
 from campaign.world import World
 from tests.support.servers import MissingServer, missing, postgres_bin
-
-ENGINES = ("postgres", "sqlite", "duckdb")
 
 
 @pytest.fixture(scope="module")
@@ -25,13 +28,35 @@ def world():
         yield made
 
 
-def test_a_short_campaign_finds_the_promise_kept(world):
+def test_a_short_campaign_finds_the_promise_kept_and_prints_the_docs_tables(world):
     total = Report()
-    for number, job in enumerate(("bare", "staged", "feed")):
-        total.add(play(world, Campaign(1, engines=ENGINES, jobs=(job,), strikes=4), number))
+    for job, target, traits in (
+        ("bare", "sqlite", ("small-tables",)),
+        ("staged", "duckdb", ("mask",)),
+        ("feed", "postgres", ("grants",)),
+        ("watermark", "parquet", ("mask",)),
+    ):
+        campaign = Campaign(1, engines=("postgres", target), jobs=(job,), strikes=3, traits=traits)
+        number = next(n for n in range(99) if campaign.draw(n)[1].target == target)
+        total.add(play(world, campaign, number))
     assert not total.violations, "\n\n".join(total.violations)
-    assert total.faults >= 6
-    assert f"| **All** | {total.faults} |" in total.markdown()
+    assert total.faults >= 8
+    printed, page = total.markdown(60), Path(__file__).parents[2] / "docs/faults.md"
+    assert f"| **All** | {total.faults} |" in printed
+    assert headings(printed) == headings(page.read_text())
+
+
+def headings(markdown):
+    return [line for line in markdown.splitlines() if "| Struck |" in line]
+
+
+def first_violation(world, safeguard, families, seed, engines=("postgres",)):
+    """With the seeds that are given here the first case shows it, which keeps the tests short."""
+    campaign = Campaign(seed, families, engines, ("bare",), safeguard, strikes=1, traits=())
+    found = (each for number in range(60) for each in play(world, campaign, number).violations)
+    violation = next(found, "it went unnoticed")
+    assert f"scripts/campaign --seed {seed} --case " in violation
+    return violation
 
 
 @pytest.mark.parametrize(
@@ -43,12 +68,29 @@ def test_a_short_campaign_finds_the_promise_kept(world):
     ],
 )
 def test_the_campaign_catches_the_removal_of(world, safeguard, families, seed, complaint):
-    # With these seeds the first case shows it, which keeps the test short.
-    campaign = Campaign(seed, families, ("postgres",), ("bare",), without=safeguard, strikes=1)
-    found = (each for number in range(60) for each in play(world, campaign, number).violations)
-    violation = next(found, "it went unnoticed")
-    assert complaint in violation
-    assert f"scripts/campaign --seed {seed} --case " in violation
+    assert complaint in first_violation(world, safeguard, families, seed)
+
+
+def test_the_campaign_catches_a_duckdb_file_whose_lock_was_dropped(world):
+    violation = first_violation(world, "file-lock", ("open",), 1, ("postgres", "duckdb"))
+    assert "was let in" in violation
+
+
+def test_the_campaign_catches_a_wait_that_nothing_ends(world, monkeypatch):
+    monkeypatch.setattr(faults, "SECONDS_AFTER_SILENCE", 6)
+    violation = first_violation(world, "liveness", ("silence",), 1)
+    assert "the command hung" in violation and "link gone silent" in violation
+    assert "Trying again" not in violation
+
+
+def test_a_hidden_value_is_found_in_any_file_but_a_staged_one(tmp_path):
+    (tmp_path / "staging").mkdir()
+    for name in ("packed.parquet", "staging/0.parquet"):
+        values = pa.table({"email": [f"{n} {HIDDEN}" for n in range(99)]})
+        pq.write_table(values, tmp_path / name, compression="gzip", write_statistics=False)
+    (tmp_path / "log").write_text(f"a row has {HIDDEN}")
+    (tmp_path / "clean").write_text("nothing")
+    assert {file.name for file in files_that_leak([tmp_path])} == {"packed.parquet", "log"}
 
 
 def test_with_no_tmpfs_a_limit_on_file_sizes_stands_in_for_a_full_disk():

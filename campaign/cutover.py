@@ -1,0 +1,62 @@
+"""The end of a job with a feed: cutovers that meet a writer or a kill, and then one that meets none."""
+
+from campaign.judge import require
+from campaign.shape import dialect
+from tests.support.command import KILLED
+
+_CUTOVER = ["cutover", "job", "--quiet-seconds", "0"]
+# All of them come before the cutover's last look at the source.
+_POINTS = ["take-over", "round", "before-acknowledge", "finalize", "verify", "compare", "compare"]
+
+
+def cut_over(case):
+    writers = [_commit_meanwhile, _commit_meanwhile]
+    # SQLite has no list of the transactions of other processes.
+    if dialect(case.shape.source) != "sqlite":
+        writers.append(_commit_afterwards)
+    for _ in range(3):
+        if case.random.choice(writers)(case):
+            return
+    if case.random.random() < 0.5:
+        runner = case.spawn(_CUTOVER, case.random.choice([*_POINTS, "release", "release"]))
+        if case.result(runner).code != KILLED:
+            _judge(case, runner, written=False)
+            return
+        case.count("kill -9 during a cutover")
+        case.take_stock()
+    _judge(case, case.spawn(_CUTOVER), written=False)
+
+
+def _commit_meanwhile(case):
+    runner = case.spawn(_CUTOVER, f"{case.random.choice(_POINTS)}:1:freeze")
+    case.wait(runner, lambda: runner.frozen)
+    if written := not runner.ended:
+        case.write()
+        case.count("a write committed during a cutover")
+        runner.thaw()
+    return _judge(case, runner, written)
+
+
+def _commit_afterwards(case):
+    with case.workload.open_transaction():
+        case.count("a write left open across a cutover")
+        runner = case.spawn(_CUTOVER)
+        case.wait(runner)
+    return _judge(case, runner, written=True)
+
+
+def _judge(case, runner, written):
+    """Returns whether the job was cut over."""
+    result = case.result(runner)
+    case.take_stock()
+    if result.code == 0:
+        case.judge.exact(case.seen, case.workload.latest)
+        case.settle()
+        return True
+    require(result.code == 3, f"exit {result.code}")
+    require(written, f"refused as {result.codes}, though nothing was written")
+    require(result.codes == ["still-writing"], f"refused as {result.codes}")
+    # Its rounds may have moved the target on, but only to another state of the source.
+    case.judge.exact(case.seen, runner.oldest)
+    case.note_refusal(result)
+    return False

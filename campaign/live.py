@@ -1,0 +1,83 @@
+"""What the source's own users do while a runner is at work."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import psycopg
+import pymysql
+
+from campaign.faults import frozen
+from campaign.judge import Violation, require
+from campaign.reading import LOCKED
+
+_PATIENT = {
+    "postgres": "SET lock_timeout = '60s'",
+    "mariadb": "SET lock_wait_timeout = 60",
+    "sqlite": "PRAGMA busy_timeout = 60000",
+}
+_MYSQL_DEADLOCK = 1213
+
+
+def change_schema(case, kind):
+    """The statement is sent while the runner is frozen, and waits there if it must."""
+    if not (runner := frozen(case)):
+        return
+    following = runner.words[0] == "follow"
+    # A column cannot show that a table was emptied or swapped, so no round promises to.
+    blind = following and case.shape.job == "watermark"
+    if kind == "DDL" or (kind == "swap" and blind):
+        kind, steps = "DDL", case.ddl.alter(may_empty=not blind)
+    else:
+        steps = case.ddl.rename() if kind == "rename" else case.ddl.swap()
+    case.count(f"{kind} during {'follow' if following else 'a load or a sync'}")
+    case.expect_ddl(steps)
+    with ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(_apply, case, steps)
+        wait([sent], timeout=0.1)
+        runner.thaw()
+        sent.result()
+    if following:
+        case.await_round(runner)
+    if following and kind == "swap":
+        # Back again, so that the tables are as some earlier round left them.
+        case.expect_ddl(steps := case.ddl.swap_tables())
+        _apply(case, steps)
+        case.must_follow(runner)
+    case.wait(runner)
+    require(runner.poll() in (0, 3) or "is forgotten" in runner.err, f"DDL failed it\n{runner.err}")
+    case.conclude(runner, struck=True)
+    # A refusal may have come before the change, and so have named a remedy that it outdates.
+    case.remedies = []
+
+
+def _apply(case, steps):
+    for statements in steps:
+        while not _committed(case, statements):
+            case.story.append("  the DDL lost a deadlock, and is sent again")
+
+
+def _committed(case, statements):
+    try:
+        case.workload.change(*statements, waiting=_PATIENT)
+    except psycopg.errors.DeadlockDetected:
+        return False
+    except LOCKED as error:
+        if isinstance(error, pymysql.OperationalError) and error.args[0] == _MYSQL_DEADLOCK:
+            return False
+        raise Violation(f"the source's own DDL could not run: {error}") from None
+    return True
+
+
+def commit_late(case):
+    """A transaction commits after a round has applied one that began later."""
+    runner = case.spawn(case.next)
+    case.wait(runner, lambda: case.is_following(runner))
+    if not runner.ended:
+        case.count("a commit overtaken by a later one during follow")
+        with case.workload.open_transaction():
+            # Twice, since a mark is moved on by the round after the one that read it.
+            for _ in range(2):
+                case.write()
+                case.write()
+                case.await_round(runner)
+        case.must_follow(runner)
+    case.conclude(runner)

@@ -1,0 +1,56 @@
+"""What kind of job a case is, and between which databases."""
+
+from dataclasses import dataclass
+
+TITLES = {
+    "postgres": "PostgreSQL 15",
+    "postgres18": "PostgreSQL 18",
+    "mariadb": "MariaDB 10.11",
+    "mysql": "MySQL 9",
+    "sqlite": "SQLite",
+    "duckdb": "DuckDB",
+    "parquet": "Parquet",
+}
+# Each newer server, and the older one whose SQL it speaks.
+NEWER = {"postgres18": "postgres", "mysql": "mariadb"}
+JOBS = {
+    "bare": "",
+    "staged": "staged = true",
+    "feed": "capture = 'log'\nround_seconds = 0.05",
+    "watermark": "capture = 'watermark'\nround_seconds = 0.05\n"
+    "watermark = ['accounts=step', 'tags=step']",
+}
+TRAITS = {
+    "grants": "only the documented grants",
+    "mask": "a masked and a dropped column",
+    "small-tables": "44 more small tables",
+}
+_MASK = "on_new = 'copy'\n[map.accounts]\nmask = { email = 'md5(email)' }\ndrop = ['card']"
+
+
+def dialect(engine):
+    return NEWER.get(engine, engine)
+
+
+@dataclass(frozen=True)
+class Shape:
+    job: str
+    source: str
+    target: str
+    tracking: str
+    workers: int
+    traits: tuple = ()
+
+    @property
+    def capture(self):
+        return {"feed": "log", "watermark": "watermark"}.get(self.job)
+
+    def job_file(self, source_url, target_url):
+        lines = [f"from = '{source_url}'", f"to = '{target_url}'", f"workers = {self.workers}"]
+        lines += ["chunk_rows = 20", "lock_timeout = 1", JOBS[self.job]]
+        if dialect(self.source) == "postgres":
+            # A swap of schemas leaves the old tables beside the new.
+            lines.append("table = 'public.*'")
+        if "mask" in self.traits:
+            lines.append(_MASK)
+        return "\n".join(lines) + "\n"
