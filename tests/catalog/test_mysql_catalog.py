@@ -107,6 +107,7 @@ def test_a_real_schema_reaches_mariadb_and_postgres_and_comes_back(
     transfer, samples, mariadb, other_make, other_mariadb, postgres
 ):
     load(mariadb, samples, "mediawiki")
+    mariadb.run("UPDATE categorylinks SET cl_timestamp = '2020-01-01'")
     transfer.start(mariadb, other_make, *LOCKED, name="there")
     transfer.start(other_make, other_mariadb, name="back")
     transfer.start(mariadb, postgres, *LOCKED, name="beyond")

@@ -50,7 +50,10 @@ def test_small_tables_that_share_a_transaction_commit_together(transfer, sqlite,
 def test_a_table_of_more_texts_than_could_all_be_long_is_made(transfer, sqlite, mariadb):
     sqlite.run(f"CREATE TABLE t ({', '.join(f'c{i} text' for i in range(450))})")
     sqlite.insert("t", [["short"] * 450])
-    transfer.start(sqlite, mariadb)
+    started = transfer.start(sqlite, mariadb.writer(), expect=0 if mariadb.is_mariadb else 1)
+    if not mariadb.is_mariadb:
+        mariadb.run(started.err[started.err.index("GRANT ") :].partition(";")[0])
+        transfer("resume", "job", env={"TRANSFER_TARGET_PASSWORD": "secret"})
     assert mariadb.contents() == sqlite.contents()
 
 

@@ -45,6 +45,7 @@ class MysqlDialect(Dialect):
     exact_only_as_text = frozenset(
         {Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL, Kind.UUID}
     )
+    pads_fractions = frozenset({Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
     ledger_name = "VARCHAR(512) CHARACTER SET utf8mb4"
     ledger_document = "LONGTEXT CHARACTER SET utf8mb4"
     read_epoch = Dialect.read_epoch + " LOCK IN SHARE MODE"

@@ -36,6 +36,7 @@ from transfer.model.types import OTHER, Kind
 _TAGS = 256
 _MULTI_STATEMENTS = 1 << 16
 _NOT_OURS_TO_KILL = 1095
+_ROW_TOO_LARGE = 1118
 # Any other "no" to a key, an index or the like means that the server will not have it.
 _NOT_DECLINED = {
     *(1022, 1048, 1062, 1138, 1169, 1586, 1859),  # a duplicate or a NULL in a key
@@ -164,6 +165,18 @@ class MysqlSession(SqlTables):
             rules = f"any that this login cannot see. To show them:  {grant}"
         # No foreign key is named, since every session that writes holds them all off.
         return Existing(table, qualified(name), rules or None, unfit, required=relation.required)
+
+    def create(self, table: Table) -> None:
+        try:
+            super().create(table)
+        except Rejected as error:
+            if error.code != _ROW_TOO_LARGE or self._connection.mariadb:
+                raise
+            raise Failed(
+                f"The target refuses {table.name}, since a row with every text filled would not fit.",
+                "To let the job make it all the same, run this and then resume:\n"
+                f"  GRANT SESSION_VARIABLES_ADMIN ON *.* TO {self._connection.account};",
+            ) from None
 
     def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
         if drop:
