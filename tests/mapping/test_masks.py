@@ -185,12 +185,12 @@ def test_plan_says_whether_each_computed_column_replaces_or_adds(transfer, sqlit
 
 def test_a_key_is_hidden_by_dropping_it_and_computing_another_column(transfer, sqlite, duck):
     sqlite.run("CREATE TABLE t (ssn INTEGER PRIMARY KEY, n integer)")
-    sqlite.insert("t", [(987650000 + i * 7, i) for i in range(40)])
+    sqlite.insert("t", [(987654321000 + i * 7, i) for i in range(40)])
     text = "chunk_rows = 10\n[map.t]\ndrop = 'ssn'\ncompute.person = 'md5(ssn::text)'"
     transfer("start", transfer.job_file(sqlite, duck, text))
     assert duck.one("SELECT count(DISTINCT person) FROM t") == 40
-    assert "98765" not in str(duck.everything())
-    assert holders(transfer.home, "98765") == []
+    assert "987654321" not in str(duck.everything())
+    assert holders(transfer.home, "987654321") == []
 
 
 def test_a_column_that_the_catalog_shows_to_repeat_a_masked_one_is_not_copied(
@@ -265,22 +265,22 @@ def test_no_check_default_or_comment_of_a_masked_column_is_carried(
 def test_the_marks_of_a_hidden_watermark_are_followed_but_not_stored(transfer, sqlite, database):
     target = database("sqlite")
     sqlite.run("CREATE TABLE t (id integer PRIMARY KEY, seen integer, n integer)")
-    sqlite.insert("t", [(i, 987650000 + i, 0) for i in range(5)])
+    sqlite.insert("t", [(i, 987654321000 + i, 0) for i in range(5)])
     text = "capture = 'watermark'\nwatermark = 'seen'\nround_seconds = 0.1\nmap.t.drop = 'seen'"
     file = transfer.job_file(sqlite, target, text)
     runner = transfer.follow("start", file, "--follow")
     for n in (1, 2):
-        sqlite.run(f"UPDATE t SET n = {n}, seen = {987650010 + n} WHERE id = {n}")
+        sqlite.run(f"UPDATE t SET n = {n}, seen = {987654321010 + n} WHERE id = {n}")
         transfer.wait_until(runner, lambda n=n: target.one("SELECT max(n) FROM t") == n)
     transfer("stop", "job")
     runner.wait()
     assert json.loads(transfer.tracked("SELECT compared FROM rounds ORDER BY number")[-1][0]) == {}
-    sqlite.run("UPDATE t SET n = 3, seen = 987650020 WHERE id = 3")
+    sqlite.run("UPDATE t SET n = 3, seen = 987654321020 WHERE id = 3")
     transfer("sync", "job")
     assert target.run("SELECT * FROM t ORDER BY id") == sqlite.run(
         "SELECT id, n FROM t ORDER BY id"
     )
-    assert holders(transfer.home, "98765") + holders(target.path, "98765") == []
+    assert holders(transfer.home, "987654321") + holders(target.path, "987654321") == []
 
 
 def test_a_printed_remedy_for_a_missing_variable_works(transfer, sqlite, duck):
@@ -293,3 +293,17 @@ def test_a_printed_remedy_for_a_missing_variable_works(transfer, sqlite, duck):
     [setting] = re.findall(r"variable_set = .*", refused)
     transfer("start", transfer.job_file(sqlite, duck, f"{setting}\n{text}"))
     assert duck.run("SELECT id FROM people") == [(1,)]
+
+
+def test_a_staged_job_masks_from_its_files_with_the_salt_that_it_began_with(transfer, sqlite, duck):
+    fill(sqlite)
+    transfer.environment["SALT"] = SALT
+    text = "staged = true\nchunk_rows = 10\nmap.people.mask.email = \"md5('${SALT}' || email)\""
+    file = transfer.job_file(sqlite, duck, text)
+    transfer("start", file, "--workers", 1, fail="after-commit", expect=KILLED)
+    assert holders(transfer.home, "secret") == []
+    refused = transfer("resume", "job", "--json", env={"SALT": "other"}, expect=3)
+    assert refused.codes == ["job-changed"]
+    transfer("resume", "job")
+    assert duck.run("SELECT id, email FROM people ORDER BY id") == salted(SALT, sqlite)
+    assert holders(transfer.home, CLEAR, "secret") == []
