@@ -15,7 +15,7 @@ from transfer.model.blueprint import blueprint
 from transfer.model.mapping import digest as digest_of
 from transfer.model.plan import Fit, TablePlan, Tally
 from transfer.model.structure import Structure
-from transfer.model.tables import Size, Span, Table, TableName
+from transfer.model.tables import Column, Size, Span, Table, TableName
 from transfer.model.types import Kind
 from transfer.run.carrying import carry
 from transfer.run.context import Context
@@ -296,9 +296,33 @@ def _must_be_remade(
     then, now = (
         plan.with_expressions(digest_of).fit for plan in (before, replace(before, fit=kept))
     )
-    return (before.source, then.shaped.columns, then.target.key, then.carried) != (
-        source, now.shaped.columns, now.target.key, now.carried,
-    )  # fmt: skip
+    dialect = session.dialect
+
+    def is_carried(column: Column) -> bool:
+        return bool(context.same_engine and column.generated and dialect.generation(column))
+
+    def bearing(table: Table) -> list[Column]:
+        """Without what a table that still fits is none the worse for."""
+        return [
+            replace(
+                column,
+                generated=column.generated if is_carried(column) else None,
+                native=None if dialect.loosely_typed else column.native,
+            )
+            for column in table.columns
+        ]
+
+    def made_for(table: Table, fit: Fit) -> object:
+        return (
+            table.name,
+            table.key,
+            bearing(table),
+            bearing(fit.shaped),
+            fit.target.key,
+            fit.carried,
+        )
+
+    return made_for(before.source, then) != made_for(source, now)
 
 
 def chunk_rows(settings: Settings, size: Size) -> int:
