@@ -106,7 +106,7 @@ def test_the_printed_commands_let_in_just_what_they_name(transfer, sqlite, duck)
     transfer.job_file(sqlite, duck, text + "map.people.mask.email2 = 'md5(email2)'")
     transfer(*commands["people"])
     assert CLEAR not in str(duck.everything())
-    [line] = re.findall(r'mask."copied".*', said)
+    [line] = re.findall(r'(mask."copied".*) leaves', said)
     file = transfer.folder / "job.toml"
     file.write_text(f"{file.read_text()}\nmap.other.{line}")
     transfer(*commands["other"])

@@ -25,6 +25,16 @@ def matching(name: str, columns: Sequence[str]) -> list[str]:
     return [name] if name in columns else [c for c in columns if c.lower() == name.lower()]
 
 
+def own_name(column: str) -> str:
+    """The expression that is just the column."""
+    is_word = column.isidentifier() and column.lower() not in ("null", "true", "false")
+    return column if is_word else _quoted(column)
+
+
+def _quoted(column: str) -> str:
+    return '"' + column.replace('"', '""') + '"'
+
+
 @dataclass(frozen=True)
 class Mapping:
     """Columns go by their names in the source."""
@@ -48,7 +58,7 @@ class Mapping:
             column
             for name, sql in self.masks.items()
             for column in matching(name, columns)
-            if sql.strip() in (name, column, '"' + column.replace('"', '""') + '"')
+            if sql.strip() in (own_name(name), own_name(column), _quoted(column))
         }
 
     @property

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from transfer.job.definition import Job
 from transfer.job.patterns import entry_for, in_full, section_for, select
-from transfer.model.mapping import matching
+from transfer.model.mapping import matching, own_name
 from transfer.model.plan import Selection, TablePlan
 from transfer.model.tables import Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
@@ -132,12 +132,11 @@ class Newcomers:
         return replace(now, tables=tuple(tables))
 
     def _report_column(self, table: TableName, column: str, name: str = "NAME") -> None:
-        quoted = '"' + name.replace('"', '""') + '"'
-        section, key, mask = (json.dumps(t, ensure_ascii=False) for t in (str(table), name, quoted))
+        texts = str(table), name, own_name(name)
+        section, key, mask = (json.dumps(text, ensure_ascii=False) for text in texts)
         self._report(
             f"The new column {column} of {table} is skipped. To copy it, give it a mask under"
-            f" [map.{section}]; to have it as it is:  mask.{key} = {mask}\n"
-            f"Then:  {self._reload(table)}"
+            f" [map.{section}] (mask.{key} = {mask} leaves it as it is), then:  {self._reload(table)}"
         )
 
     def _reload(self, table: TableName) -> str:
