@@ -1,3 +1,4 @@
+import re
 from contextlib import closing
 from dataclasses import replace
 from datetime import date
@@ -7,16 +8,22 @@ from uuid import UUID
 
 import pytest
 
+from tests.links.relay import IMPATIENT, Relay
 from tests.support import shop
+from tests.support.command import start_line
+from tests.support.servers import wait_for
 from transfer.engines.odbc import types
 from transfer.engines.odbc.source import OdbcSource
+from transfer.engines.protocols import Options
 from transfer.errors import BadValue, Failed
 from transfer.model.plan import Locking
 from transfer.model.tables import Span
 
 
 def source_of(database):
-    return OdbcSource(SimpleNamespace(odbc_connect=database.url.partition("=")[2]), None)
+    return OdbcSource(
+        SimpleNamespace(odbc_connect=database.url.partition("=")[2]), Options(1, 5, None)
+    )
 
 
 def only_table(view):
@@ -163,3 +170,20 @@ def test_numbers_that_the_drivers_would_round_arrive_whole_or_stop(transfer, dat
     failed = transfer.start(other, duck, name="other", expect=1)
     assert 'Table u, column "n"' in failed.err
     assert "resume" not in failed.err
+
+
+def test_a_link_that_goes_silent_is_replaced_and_a_slow_query_is_not(transfer, database, duck):
+    source = database("odbc_postgres")
+    shop.fill_dense(source)
+    source.run("CREATE VIEW slow AS SELECT count(*) AS n FROM pg_sleep(3), pg_sleep(3.1) other")
+    port = re.search(r"Port=(\d+)", source.url)[1]
+    with closing(Relay(f"postgresql://127.0.0.1:{port}")) as relay:
+        url = source.url.replace(f"Port={port}", f"Port={relay.port}")
+        relay.silence_at(b'SELECT "id"', after=5000)
+        line = start_line(url, duck, "--table", "dense", "--table", "slow")
+        runner = transfer.spawn(*line, env=IMPATIENT, installed=True)
+        wait_for(lambda: runner.poll() is not None, seconds=90, every=0.1)
+        assert runner.wait().err.count("has been silent") == 1
+        others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        wait_for(lambda: not source.one(f"SELECT count(*) FROM {others}"))
+    assert duck.rows("dense") == source.rows("dense")

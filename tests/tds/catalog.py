@@ -141,7 +141,16 @@ def _live_view(session, name):
         case "dm_exec_sessions":
             seen = list(server.sessions.values()) if session.may("VIEW SERVER STATE") else [session]
             types = {"session_id": INT, "context_info": Type("varbinary", 128), "database_id": INT}
-            return _listed(types, [[s.spid, s.context_info, s.database.id] for s in seen])
+            rows = [[s.spid, s.context_info, s.database.id, s.logged_in] for s in seen]
+            return _listed(types | {"login_time": _TIME}, rows)
+        case "dm_exec_connections":
+            _needs(session, "VIEW SERVER STATE")
+            types = {"session_id": INT, "last_read": _TIME, "last_write": _TIME}
+            return _listed(types, [[s.spid, s.heard, s.heard] for s in database.sessions()])
+        case "dm_exec_requests":
+            seen = database.sessions() if session.may("VIEW SERVER STATE") else [session]
+            rows = [[s.spid, s.waits_for or None] for s in seen if s.waits_for is not None]
+            return _listed({"session_id": INT, "wait_type": _NAME}, rows)
         case "dm_cdc_log_scan_sessions":
             _needs(session, "VIEW DATABASE STATE")
             types = {"session_id": INT, "empty_scan_count": INT, "error_count": INT}

@@ -35,13 +35,20 @@ class Conversation:
         try:
             with self._client, self._client.makefile("rb") as stream, suppress(Cut, OSError):
                 while True:
-                    self._client.sendall(
-                        wire.packets(self._reply(*wire.receive(stream)), self._spid)
-                    )
+                    request = wire.receive(stream)
+                    self._waits_for("")
+                    reply = self._reply(*request)
+                    self._waits_for("ASYNC_NETWORK_IO")
+                    self._client.sendall(wire.packets(reply, self._spid))
+                    self._waits_for(None)
         finally:
             if self._session:
                 self._session.close()
                 del self._server.sessions[self._spid]
+
+    def _waits_for(self, what):
+        if self._session:
+            self._session.waits_for, self._session.heard = what, self._server.now()
 
     def _reply(self, kind, data):
         ending = wire.DONE_PROC if kind == wire.RPC else wire.DONE

@@ -293,9 +293,10 @@ class Translation:
         match name, arguments:
             case "COUNT" | "COUNT_BIG", [exp.Star()]:
                 return Value("count(*)", INT if name == "COUNT" else BIGINT)
-            case "DATEADD", [exp.Column(name="hour"), hours, time]:
-                hours, time = self.value(hours), self.value(time)
-                return Value(f"({time.sql} + {hours.sql} * 36e9)", time.type)
+            case "DATEADD", [exp.Column(name="hour" | "second" as unit), number, time]:
+                number, time = self.value(number), self.value(time)
+                ticks = "36e9" if unit == "hour" else "1e7"
+                return Value(f"({time.sql} + {number.sql} * {ticks})", time.type)
             case "DATEPART", [part, value]:
                 return functions.date_part(part.name.lower(), self.value(value))
         return functions.call(self._session, name, [self.value(each) for each in arguments])

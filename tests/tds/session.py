@@ -33,6 +33,9 @@ class Session:
     def __init__(self, server, database, login, spid, hang_up):
         self.server, self.database, self.login = server, database, login
         self.spid, self.hang_up = spid, hang_up
+        self.logged_in = self.heard = server.now()
+        self.waits_for = None
+        """None between requests, and empty while one runs."""
         self.postgres = database.borrow()
         self.depth = self.row_count = 0
         self.snapshot = self.abort_on_error = False
@@ -261,6 +264,10 @@ class Session:
         if not (victim := self.server.sessions.get(int(spid))):
             raise SqlError(6106, f"Process ID {spid} is not an active process ID.")
         victim.hang_up()
+
+    @command(r"WAITFOR DELAY '00:00:(\d\d)'")
+    def _wait(self, seconds):
+        self._apply([f"SELECT pg_sleep({int(seconds)})"])
 
     @command(r"DECLARE @(\w+) int")
     def _declare(self, name):

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from transfer.engines.mssql import catalog
 from transfer.engines.mssql.catalog import Database, Relation
-from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.quoting import quote
 from transfer.engines.protocols import Choose
 from transfer.errors import BadUsage, Failed, Hidden, ViewLost
 from transfer.model.tables import TableName

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from transfer.engines.builder import Builder
 from transfer.engines.mssql import catalog, expressions, structure, types
-from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.quoting import quote
 from transfer.model.structure import Structure
 from transfer.model.tables import Column, Table
 

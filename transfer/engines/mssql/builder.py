@@ -8,7 +8,7 @@ from zlib import crc32
 from transfer.engines.builder import NUMBER, Builder, Part, Query, Stage, Step
 from transfer.engines.mssql import expressions, types
 from transfer.engines.mssql.complaints import NO_IDENTITY
-from transfer.engines.mssql.connection import literal
+from transfer.engines.mssql.quoting import literal
 from transfer.engines.mssql.structure import STEP, TO_NEXT
 from transfer.model.structure import Clock, Comment, Counter, Default, ForeignKey, Index
 from transfer.model.tables import Table

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from transfer.engines.changes import Changes
 from transfer.engines.mssql import keyed, types
 from transfer.engines.mssql.catalog import Database, Relation
-from transfer.engines.mssql.connection import Connection, literal, quote
+from transfer.engines.mssql.connection import Connection
 from transfer.engines.mssql.positions import Commit, Followed
+from transfer.engines.mssql.quoting import literal, quote
 from transfer.errors import Failed
 from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored

@@ -39,6 +39,8 @@ DECLINED = {
     *(1715, 1753, 1757, 1761, 1762, 1764, 1765, 1776, 1778, 1785, 1788),
     # Rows that break a constraint; a name that is taken; a function that this server lacks.
     *(547, 1913, 2714, 195, 4121),
+    # A constraint's name that begins with #.
+    8166,
     # Too long a comment; no permission to alter the table.
     *(15097, 1088, NO_IDENTITY),
 }

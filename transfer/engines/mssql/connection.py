@@ -1,27 +1,22 @@
-"""Connections through either library, set up alike, with their errors put in the product's terms."""
+"""Connections through either library, set up alike."""
 
-import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from transfer.engines.mssql import complaints
-from transfer.engines.mssql.complaints import Complaint
-from transfer.engines.mssql.drivers import driver_for
-from transfer.engines.protocols import Options
+from transfer.engines.liveness import Link
+from transfer.engines.mssql import leftovers, sessions
+from transfer.engines.mssql.login import Login
 from transfer.errors import (
-    BadUsage,
-    Blocked,
-    Declined,
     Failed,
-    LoginFailed,
     TransferError,
-    Transient,
-    ViewLost,
 )
-from transfer.job.urls import Endpoint
+
+Result = TypeVar("Result")
+Converters = Mapping[int, Callable[[Any], object]]
+"""By a column's position, what each of its values is passed through."""
 
 # A server's "user options" could otherwise truncate values or open transactions unasked.
 _SETTINGS = (
@@ -36,128 +31,56 @@ _LONGEST_BOUNDED_TEXT = 2000
 _NVARCHAR_MAX = (-9, 0, 0)
 
 
-def quote(name: str) -> str:
-    return "[" + name.replace("]", "]]") + "]"
-
-
-def literal(text: str) -> str:
-    if "\0" in text:
-        # Some drivers end the statement there.
-        return f"CONVERT(nvarchar(max), 0x{text.encode('utf-16-le').hex()})"
-    # The server drops a backslash and the line break after it, so it is given a spare of each.
-    kept = re.sub(r"\\(\r?\n)", r"\\\\\1\1", text)
-    return "N'" + kept.replace("'", "''") + "'"
-
-
-class Server:
-    """How to reach one database."""
-
-    def __init__(self, endpoint: Endpoint, options: Options) -> None:
-        self.role, self.options, self._url = endpoint.role, options, endpoint.url
-        self.driver = driver_for(endpoint)
-
-    def broke_off(self, why: str) -> Transient:
-        kind = ViewLost if self.role == "source" else Transient
-        return kind(f"The {self.role} broke off", said=why)
-
-    def explain(self, error: Exception) -> TransferError:
-        said = Complaint(error, self._url.password)
-        if said.numbers & complaints.LOCK_TIMED_OUT:
-            waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
-            remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
-            return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
-        if link := said.numbers & complaints.FREETDS_LINK:
-            return self.broke_off(f"the connection was lost (FreeTDS error {min(link)})")
-        # The last is all that mssql-python says of a cut in the middle of a large value.
-        cut = said.state.startswith("08") or said.text.startswith("Error fetching LOB")
-        if cut or said.numbers & complaints.RETRIED:
-            return self.broke_off(said.text)
-        if said.numbers & complaints.NO_ROOM:
-            return Failed(f"The {self.role} is full", "Make room, then resume.", said.text)
-        is_duplicate = complaints.DUPLICATE_KEY in said.numbers
-        kind = Declined if said.numbers & complaints.DECLINED and not is_duplicate else Failed
-        what = f"error {min(said.numbers)}" if said.numbers else "an error"
-        return kind(f"The {self.role} reports {what}", self._remedy(said), said.text)
-
-    def _remedy(self, said: Complaint) -> str | None:
-        user = quote(self._url.username or "user")
-        on_table = r"The (\w+) permission was denied on .*object '(.*)', database .*, schema '(.*)'"
-        if said.numbers & complaints.DENIED_ON_OBJECT and (found := re.search(on_table, said.text)):
-            what, table, schema = found.groups()
-            return f"GRANT {what} ON {quote(schema)}.{quote(table)} TO {user};"
-        if complaints.DENIED_IN_DATABASE in said.numbers and (
-            found := re.search(r"CREATE \w+", said.text)
-        ):
-            return f"GRANT {found[0]} TO {user};"
-        if complaints.NO_SCHEMA in said.numbers and (found := re.search(r'"(.*)"', said.text)):
-            return f"GRANT ALTER ON SCHEMA::{quote(found[1])} TO {user};"
-        if complaints.MAY_NOT_RESEED in said.numbers:
-            return f"ALTER ROLE db_ddladmin ADD MEMBER {user};"
-        if complaints.DUPLICATE_KEY in said.numbers:
-            return (
-                "SQL Server takes keys that differ only in trailing spaces for one key."
-                " Change one in the source, then:  transfer verify NAME --repair"
-            )
-        return None
-
-    def explain_connect(self, error: Exception) -> TransferError:
-        said = Complaint(error, self._url.password)
-        summary = f"Cannot connect to the {self.role}"
-        if said.numbers & complaints.RETRIED:
-            return Transient(summary, said=said.text)
-        if complaints.CANNOT_OPEN_DATABASE in said.numbers or (
-            complaints.LOGIN_FAILED in said.numbers and self._password_may_be_right()
-        ):
-            # Also what a database that is still recovering from a restart says.
-            user = quote(self._url.username or "user")
-            return Transient(
-                f"The {self.role}'s database {self._url.database} cannot be opened",
-                f"Check its name and that it is online, or in it:  CREATE USER {user};",
-                said.text,
-            )
-        if said.numbers & complaints.LOGIN_REFUSED or said.state == "28000":
-            return LoginFailed(self.role, said.text)
-        if "certificate" in said.text:
-            remedy = "To accept it unchecked, add ?TrustServerCertificate=yes to the URL."
-            return Failed(summary, remedy, said.text)
-        if not isinstance(error, self.driver.library.Error):
-            return BadUsage(f"The {self.role} URL is wrong: {said.text}")
-        return (Failed if "Can't open lib" in said.text else Transient)(summary, said=said.text)
-
-    def _password_may_be_right(self) -> bool:
-        """Most drivers show only the "login failed" that follows "cannot open database"."""
-        try:
-            self.driver.connect(to_master=True).close()
-        except self.driver.library.Error as error:
-            said = Complaint(error, self._url.password)
-            return not (said.numbers & complaints.LOGIN_REFUSED or said.state == "28000")
-        return True
+class Server(Login):
+    def probe(self) -> "Connection":
+        return Connection(self, probing=True)
 
 
 class Connection:
-    """One whose transactions are begun and ended by hand."""
+    """One whose transactions are begun and ended by hand.
 
-    def __init__(self, server: Server) -> None:
-        self.server = server
+    No driver shows its socket, so each call is made in a thread that can be left behind.
+    """
+
+    # Under XACT_ABORT, a question that failed would roll back the transaction that it was asked in.
+    free = False
+
+    def __init__(self, server: Server, probing: bool = False) -> None:
+        self.server, self._link = server, Link(server, probing)
+        before = leftovers.open_sockets()
+        self._connection = self._link.connect(server.connect)
+        self._sockets = leftovers.open_sockets() - before
         try:
-            self._connection = server.driver.connect()
-        except Exception as error:
-            # mssql-python raises ValueError, RuntimeError and classes of its own here.
-            raise server.explain_connect(error) from None
-        self.execute(f"{_SETTINGS}; SET LOCK_TIMEOUT {server.options.lock_timeout * 1000}")
+            self.execute(f"{_SETTINGS}; SET LOCK_TIMEOUT {server.options.lock_timeout * 1000}")
+            self._link.established(None if probing else self.execute(sessions.WHO)[0], self)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        """Whatever may wait for the server."""
+
+        def explained() -> Result:
+            try:
+                return work()
+            except (self.server.driver.library.Error, RuntimeError) as error:
+                raise self.server.explain(error) from None
+
+        return self._link.apart(explained)
 
     @contextmanager
     def cursor(self) -> Iterator[Any]:
-        errors = (self.server.driver.library.Error, RuntimeError)
+        """To be used only within `call`."""
+        cursor = self.call(self._connection.cursor)
         try:
-            cursor = self._connection.cursor()
-            try:
-                yield cursor
-            finally:
-                with suppress(*errors):
-                    cursor.close()
-        except errors as error:
-            raise self.server.explain(error) from None
+            yield cursor
+        finally:
+            self._close(cursor)
+
+    def _close(self, handle: Any) -> None:
+        if not self._link.ended:
+            with suppress(TransferError):
+                self.call(handle.close)
 
     def _send(self, cursor: Any, sql: str, parameters: Sequence[object]) -> None:
         if parameters:
@@ -175,25 +98,30 @@ class Connection:
         """The last result's rows."""
         # mssql-python can end a result early, with no error, when the connection is cut.
         ends_marked = sql.lstrip().startswith(("SELECT", "DELETE"))
-        results: list[list[tuple[Any, ...]]] = [[]]
-        with self.cursor() as cursor:
-            self._send(cursor, f"{sql}; SELECT '{_END}'" if ends_marked else sql, parameters)
-            # An error in a later statement shows only when its result is reached.
-            more = True
-            while more:
-                if cursor.description:
-                    results.append(self._fetched(cursor))
-                more = cursor.nextset()
+        marked = f"{sql}; SELECT '{_END}'" if ends_marked else sql
+        results = self.call(lambda: self._results(marked, parameters))
         if ends_marked and results.pop() != [(_END,)]:
             raise self.server.broke_off("a result ended early")
         return results[-1]
 
-    def _fetched(self, cursor: Any) -> list[tuple[Any, ...]]:
+    def _results(self, sql: str, parameters: Sequence[object]) -> list[list[tuple[Any, ...]]]:
+        results: list[list[tuple[Any, ...]]] = [[]]
+        cursor = self._connection.cursor()
         try:
-            return [tuple(row) for row in cursor.fetchall()]
+            self._send(cursor, sql, parameters)
+            # An error in a later statement shows only when its result is reached.
+            more = True
+            while more:
+                if cursor.description:
+                    results.append([tuple(row) for row in cursor.fetchall()])
+                more = cursor.nextset()
         except UnicodeError as error:
             summary = f"The {self.server.role} holds text that is not Unicode"
             raise Failed(summary, said=str(error)) from None
+        finally:
+            with suppress(self.server.driver.library.Error, RuntimeError):
+                cursor.close()
+        return results
 
     def stream(
         self,
@@ -201,27 +129,43 @@ class Connection:
         parameters: Sequence[object],
         types: Sequence[pa.DataType],
         rows: int,
-        converters: Mapping[int, Callable[[Any], object]] | None = None,
+        converters: Converters | None = None,
     ) -> Generator[list[pa.Array], None, None]:
-        """A query's columns, `rows` at a time. `converters` are given each value of their column."""
+        """A query's columns, `rows` at a time."""
         received = 0
         with self.cursor() as cursor:
-            self._send(cursor, f"{sql}; SELECT ROWCOUNT_BIG()", parameters)
-            if self.server.driver.has_arrow and not converters:
-                while len(batch := cursor.arrow_batch(rows)):
-                    received += len(batch)
-                    yield [array.cast(t) for array, t in zip(batch.columns, types, strict=True)]
-            else:
-                while found := cursor.fetchmany(rows):
-                    received += len(found)
-                    columns = list(zip(*found, strict=True))
-                    for index, convert in (converters or {}).items():
-                        columns[index] = tuple(map(convert, columns[index]))
-                    yield [pa.array(each, t) for each, t in zip(columns, types, strict=True)]
+            self.call(lambda: self._send(cursor, f"{sql}; SELECT ROWCOUNT_BIG()", parameters))
+            while arrays := self.call(lambda: self._batch(cursor, types, rows, converters or {})):
+                received += len(arrays[0])
+                yield arrays
             # As in `execute`, a cut could otherwise pass for the end of the rows.
-            if not cursor.nextset() or cursor.fetchall()[0][0] != received:
+            if not self.call(lambda: cursor.nextset() and cursor.fetchall()[0][0] == received):
                 raise self.server.broke_off(f"a result ended early, after {received:,} rows")
 
+    def _batch(
+        self, cursor: Any, types: Sequence[pa.DataType], rows: int, converters: Converters
+    ) -> list[pa.Array]:
+        """Empty after the last."""
+        if self.server.driver.has_arrow and not converters:
+            if not len(batch := cursor.arrow_batch(rows)):
+                return []
+            return [array.cast(t) for array, t in zip(batch.columns, types, strict=True)]
+        if not (columns := list(zip(*cursor.fetchmany(rows), strict=True))):
+            return []
+        for index, convert in converters.items():
+            columns[index] = tuple(map(convert, columns[index]))
+        return [pa.array(each, t) for each, t in zip(columns, types, strict=True)]
+
+    def works_for(self, session: tuple[int, str]) -> bool:
+        return bool(self.execute(sessions.IS_AT_WORK, session))
+
+    def end(self, session: tuple[int, str]) -> None:
+        with suppress(Failed):
+            if self.execute(sessions.IS_THERE, session):
+                self.execute(f"KILL {session[0]}")
+
     def close(self) -> None:
-        with suppress(self.server.driver.library.Error, RuntimeError):
-            self._connection.close()
+        self._close(self._connection)
+        if self._link.ended:
+            leftovers.shut_at_exit(self._sockets)
+        self._link.close()

@@ -8,7 +8,8 @@ from hashlib import sha256
 from transfer.engines.feeds import Survey
 from transfer.engines.mssql import cdc, tracking
 from transfer.engines.mssql.cdc import Captured
-from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.tracking import Tracked
 from transfer.engines.mssql.view import MssqlView
 from transfer.errors import BadUsage, Failed

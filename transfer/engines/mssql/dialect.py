@@ -7,7 +7,8 @@ from transfer.engines.dialect import Dialect
 from transfer.engines.mssql import altering, types
 from transfer.engines.mssql.builder import MssqlBuilder, identity_of
 from transfer.engines.mssql.complaints import APPLICATION_LOCK_TIMED_OUT
-from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.quoting import quote
 from transfer.model.tables import Column, Table
 from transfer.model.types import TEXT, DataType
 
@@ -51,6 +52,13 @@ class MssqlDialect(Dialect):
             return column
         declared, chosen = self.choose(TEXT, in_key=False)
         return replace(column, type=chosen, declared=declared, native=None)
+
+    def fold(self, name: str) -> str:
+        return name.rstrip(" ").lower()
+
+    def usable_table(self, name: str) -> str:
+        # It would be a temporary table, whatever its schema.
+        return f"_{name}" if name.startswith("#") else name
 
     def quote(self, name: str) -> str:
         return quote(name)

@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from transfer.engines.peers import connect_seconds
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
 
@@ -20,7 +21,6 @@ _PREFERRED = ("ODBC Driver 18 for SQL Server", "ODBC Driver 17 for SQL Server", 
 _FIXED = ("connectretrycount", "mars_connection", "clientcharset")
 # Other clients' keywords for what ODBC takes as an attribute.
 _TIMEOUTS = ("connecttimeout", "connectiontimeout", "logintimeout", "timeout")
-_LOGIN_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def driver_for(endpoint: Endpoint) -> Driver:
 
 def _login_seconds(options: dict[str, str], role: str) -> int:
     """Takes its keyword out of `options`."""
-    seconds = _LOGIN_SECONDS
+    seconds = connect_seconds()
     for key in [key for key in options if re.sub("[ _]", "", key) in _TIMEOUTS]:
         if not re.fullmatch(r"[0-9]{1,4}", given := options.pop(key)):
             raise BadUsage(f"In the {role} URL, {key} must be a number of seconds up to 9999.")

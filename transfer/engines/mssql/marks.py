@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from transfer.engines.mssql import chunks, types
 from transfer.engines.mssql.catalog import Database, Relation
-from transfer.engines.mssql.connection import Connection, literal, quote
+from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.quoting import literal, quote
 from transfer.errors import Failed, Hidden
 from transfer.model.tables import Span
 

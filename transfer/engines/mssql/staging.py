@@ -5,6 +5,8 @@ The session then moves those rows in the transaction that writes their ledger en
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
@@ -17,6 +19,14 @@ from transfer.model.tables import LEDGER_PREFIX, TableName
 
 def _prefix(run: str) -> str:
     return f"{LEDGER_PREFIX}stage_{run}_"
+
+
+def _copy(cursor: Any, table: str, rows: pa.Table) -> None:
+    try:
+        cursor.bulkcopy_arrow(table, rows, timeout=0, keep_nulls=True, table_lock=True)
+    except (RuntimeError, OSError) as error:
+        # These carry no error number by which to tell an outage from a lasting fault.
+        raise Transient("Bulk copy into the target failed", said=str(error)) from None
 
 
 class Stage:
@@ -36,12 +46,7 @@ class Stage:
         self._tables.append(table)
         for piece in pieces:
             with self._connection.cursor() as cursor:
-                try:
-                    rows = pa.table(piece, names)
-                    cursor.bulkcopy_arrow(table, rows, timeout=0, keep_nulls=True, table_lock=True)
-                except (RuntimeError, OSError) as error:
-                    # These carry no error number by which to tell an outage from a lasting fault.
-                    raise Transient("Bulk copy into the target failed", said=str(error)) from None
+                self._connection.call(partial(_copy, cursor, table, pa.table(piece, names)))
         return table
 
     def clear(self) -> None:

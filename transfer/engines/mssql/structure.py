@@ -9,7 +9,8 @@ from typing import NamedTuple
 from transfer.engines import meanings
 from transfer.engines.mssql import expressions
 from transfer.engines.mssql.catalog import Database, Relation
-from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.quoting import quote
 from transfer.model.structure import (
     Check,
     Clock,

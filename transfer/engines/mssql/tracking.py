@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from transfer.engines.changes import Changes
 from transfer.engines.mssql import keyed, types
 from transfer.engines.mssql.catalog import Relation
-from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.connection import Connection
 from transfer.engines.mssql.positions import Commit
+from transfer.engines.mssql.quoting import quote
 from transfer.errors import Failed
 from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored

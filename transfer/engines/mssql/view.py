@@ -11,8 +11,9 @@ import pyarrow as pa
 from transfer.engines.changes import Keys
 from transfer.engines.mssql import catalog, chunks, keyed, marks, reading, structure, types
 from transfer.engines.mssql.access import Access
-from transfer.engines.mssql.connection import Connection, quote
+from transfer.engines.mssql.connection import Connection
 from transfer.engines.mssql.moment import Moment
+from transfer.engines.mssql.quoting import quote
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose
 from transfer.errors import BadUsage, Failed, TransferError, ViewLost

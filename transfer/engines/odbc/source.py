@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import Any, ClassVar
 from uuid import uuid4
 
@@ -12,50 +13,17 @@ import pyarrow.compute as pc
 from transfer.engines import values
 from transfer.engines.mssql import vectors
 from transfer.engines.odbc import marks, types
+from transfer.engines.odbc.connection import Connection, Server, pyodbc
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import BATCH_BYTES, Batches, Choose, Options
-from transfer.errors import BadUsage, Failed, LoginFailed, ViewLost
+from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.tables import Column, Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-try:
-    import pyodbc
-except ImportError as missing:
-    raise Failed(
-        f"ODBC cannot be loaded: {missing}.", "On Debian or Ubuntu:  sudo apt-get install unixodbc"
-    ) from None
-
-# A pooled connection could carry an old transaction or isolation level.
-pyodbc.pooling = False
-
 _MOST_ROWS = 4096
 _LEFT = ("everything but columns and primary keys, since plain ODBC is not asked for more",)
-
-
-@contextmanager
-def _explained(connecting: bool = False) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise Failed("The source's driver sent text that is not Unicode", said=str(error)) from None
-    except pyodbc.Error as error:
-        state, message = str(error.args[0]), " ".join(str(error.args[-1]).split())
-        message = re.sub(r"^(\[[^]]*\] ?)+| \(-?\d+\) \(SQL\w+\)", "", message)
-        if state == "28000" or (connecting and "password" in message):
-            raise LoginFailed("source", message) from None
-        if state == "IM002" or "Can't open lib" in message:
-            known = ", ".join(pyodbc.drivers()) or "none"
-            remedy = f"The installed drivers are: {known}. To see where they are set:  odbcinst -j"
-            raise Failed(
-                f"There is no such ODBC driver or data source: {message}", remedy
-            ) from None
-        if state.startswith(("08", "40", "57P", "HYT")):
-            # Some drivers report a missing password as a broken connection.
-            remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
-            raise ViewLost("The source broke off", remedy, message) from None
-        raise Failed(f"The source reports error {state}", said=message) from None
 
 
 class OdbcSource:
@@ -66,31 +34,27 @@ class OdbcSource:
     }
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
-        self._settings = endpoint.odbc_connect
-        if not self._settings:
+        if not endpoint.odbc_connect:
             raise BadUsage("An ODBC source is written odbc:///?odbc_connect=DSN=name;UID=user")
-        # SQLite's driver would otherwise make a missing file.
-        if re.search("(?i)driver=[^;]*sqlite", self._settings):
-            self._settings += ";NoCreat=1"
-
-    def _connect(self, autocommit: bool = True) -> pyodbc.Connection:
-        with _explained(connecting=True):
-            return pyodbc.connect(self._settings, autocommit=autocommit, timeout=15)
+        self._server = Server(endpoint.odbc_connect, options)
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
         def run(text: str) -> None:
-            with _explained():
-                cursor = connection.execute(text)
-                while cursor.nextset():
-                    pass
+            cursor = connection.driver.execute(text)
+            while cursor.nextset():
+                pass
 
-        with closing(self._connect()) as connection:
-            yield run
+        with closing(Connection(self._server)) as connection:
+            yield lambda text: connection.call(partial(run, text))
 
     def ask(self, query: str) -> list[tuple[Any, ...]]:
-        with _explained(), closing(self._connect(autocommit=False)) as connection:
-            return [tuple(row) for row in connection.execute(query).fetchmany(1)]
+        def first_row() -> list[tuple[Any, ...]]:
+            connection.driver.autocommit = False
+            return [tuple(row) for row in connection.driver.execute(query).fetchmany(1)]
+
+        with closing(Connection(self._server)) as connection:
+            return connection.call(first_row)
 
     def open_view(self, choose: Choose, locking: Locking) -> "OdbcView":
         if locking is Locking.UPDATE_LOCK:
@@ -98,10 +62,10 @@ class OdbcSource:
                 "Plain ODBC has no way to lock a table, so update-lock cannot be kept.",
                 "The default reads in one serializable transaction.",
             )
-        with ExitStack() as on_error, _explained():
-            connection = on_error.enter_context(closing(self._connect()))
+        with ExitStack() as on_error:
+            connection = on_error.enter_context(closing(Connection(self._server)))
             if locking is Locking.SNAPSHOT:
-                _isolate(connection)
+                connection.call(lambda: _isolate(connection.driver))
             view = OdbcView(connection, choose)
             on_error.pop_all()
         return view
@@ -120,11 +84,18 @@ def _isolate(connection: pyodbc.Connection) -> None:
 
 
 class OdbcView:
-    def __init__(self, connection: pyodbc.Connection, choose: Choose) -> None:
-        self._connection, info = connection, connection.getinfo
-        self._dbms, self._mark = info(pyodbc.SQL_DBMS_NAME), info(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR)
-        database = info(pyodbc.SQL_DATABASE_NAME)
-        listed = connection.cursor().tables(tableType="TABLE,VIEW").fetchall()
+    def __init__(self, connection: Connection, choose: Choose) -> None:
+        self._connection, self._driver, self._dbms = connection, connection.driver, connection.dbms
+        call = connection.call
+
+        def info(which: int) -> Any:
+            return call(lambda: self._driver.getinfo(which))
+
+        self._mark, database = (
+            info(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR),
+            info(pyodbc.SQL_DATABASE_NAME),
+        )
+        listed = call(lambda: self._driver.cursor().tables(tableType="TABLE,VIEW").fetchall())
         # Some drivers list the tables of every database on the server.
         listed = [row for row in listed if row[0] == database] or listed
         self._catalog = listed[0][0] if listed else None
@@ -136,14 +107,17 @@ class OdbcView:
             for row in listed
         ]
         self._fetches: dict[tuple[TableName, str], str] = {}
-        self._tables = {name: self._declared(name) for name in choose(names)}
+        self._tables = {name: call(partial(self._declared, name)) for name in choose(names)}
         self._reader = OneReader(self._read)
         self.place = f"{self._dbms} {info(pyodbc.SQL_SERVER_NAME)} {database}"
         tables = tuple(TableEvidence.of(t) for t in self._tables.values())
         self.evidence = SourceEvidence(uuid4().hex, self.place, tables, left_behind=_LEFT)
         # Touched at once: that fixes a snapshot, and on most engines holds off DDL.
         for name in self._tables:
-            connection.execute(f"SELECT * FROM {self._relation(name)} WHERE 1 = 0").fetchall()
+            connection.execute(f"SELECT * FROM {self._relation(name)} WHERE 1 = 0")
+
+    def _value(self, query: str) -> Any:
+        return self._connection.execute(query)[0][0]
 
     def _quote(self, name: str) -> str:
         if self._mark.strip():
@@ -156,10 +130,10 @@ class OdbcView:
         return ".".join(self._quote(part) for part in (name.schema, name.name) if part)
 
     def _declared(self, name: TableName) -> Table:
-        cursor = self._connection.cursor()
+        cursor = self._driver.cursor()
         place: dict[str, Any] = {"catalog": self._catalog, "schema": name.schema or None}
         # These take patterns, in which _ is a wildcard, so other tables' columns may come too.
-        escape = self._connection.getinfo(pyodbc.SQL_SEARCH_PATTERN_ESCAPE)
+        escape = self._driver.getinfo(pyodbc.SQL_SEARCH_PATTERN_ESCAPE)
         pattern = name.name.replace(escape, escape * 2) if escape else name.name
         rows = cursor.columns(pattern, **place).fetchall()
         columns = []
@@ -177,9 +151,7 @@ class OdbcView:
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         table = self._tables[name]
-        with _explained():
-            count = self._connection.execute(f"SELECT COUNT(*) FROM {self._relation(name)}")
-            rows = int(count.fetchval())
+        rows = int(self._value(f"SELECT COUNT(*) FROM {self._relation(name)}"))
         return table, Size(rows, rows * 16 * len(table.columns))
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
@@ -197,10 +169,14 @@ class OdbcView:
         )
         where = f" WHERE {table.where}" if table.where else ""
         own = [self._tables[table.name].column(column.name).type.kind for column in table.columns]
-        with _explained(), closing(self._connection.cursor()) as cursor:
-            cursor.execute(f"SELECT {selected} FROM {self._relation(table.name)}{where}")
-            count = 1
-            while rows := cursor.fetchmany(count):
+        query, call = (
+            f"SELECT {selected} FROM {self._relation(table.name)}{where}",
+            self._connection.call,
+        )
+        with ExitStack() as cleanup:
+            cursor, count = call(lambda: self._driver.execute(query)), 1
+            cleanup.callback(self._connection.release, cursor)
+            while rows := call(partial(cursor.fetchmany, count)):
                 columns = zip(zip(*rows, strict=True), own, fetches, table.columns, strict=True)
                 arrays = [
                     types.to_array(found, kind, fetch == types.AS_HEX, c.type)
@@ -216,11 +192,8 @@ class OdbcView:
         return False
 
     def highest(self, table: Table, column: str) -> str | None:
-        def ask(query: str) -> object:
-            return self._connection.execute(query).fetchval()
-
-        with _explained():
-            return marks.highest(ask, self._quote(column), self._relation(table.name), self._dbms)
+        relation = self._relation(table.name)
+        return marks.highest(self._value, self._quote(column), relation, self._dbms)
 
     def from_mark(self, table: Table, column: str, mark: str) -> str:
         return f"({self._quote(column)} >= {mark} OR {self._quote(column)} IS NULL)"
@@ -233,8 +206,7 @@ class OdbcView:
         return False
 
     def close(self) -> None:
-        with suppress(pyodbc.Error):
-            self._connection.close()
+        self._connection.close()
 
 
 def _check_not_cut(table: Table, arrays: list[pa.Array], fetches: list[str]) -> None:

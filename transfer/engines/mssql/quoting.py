@@ -1,0 +1,16 @@
+"""Names and text as T-SQL."""
+
+import re
+
+
+def quote(name: str) -> str:
+    return "[" + name.replace("]", "]]") + "]"
+
+
+def literal(text: str) -> str:
+    if "\0" in text:
+        # Some drivers end the statement there.
+        return f"CONVERT(nvarchar(max), 0x{text.encode('utf-16-le').hex()})"
+    # The server drops a backslash and the line break after it, so it is given a spare of each.
+    kept = re.sub(r"\\(\r?\n)", r"\\\\\1\1", text)
+    return "N'" + kept.replace("'", "''") + "'"

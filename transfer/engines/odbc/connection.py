@@ -1,0 +1,154 @@
+"""Connections through pyodbc, with their errors put in the product's terms and their waits watched."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from transfer.engines.liveness import Link
+from transfer.engines.mssql import sessions
+from transfer.engines.peers import Crowded, ViewBrokeOff, connect_seconds
+from transfer.engines.protocols import Options
+from transfer.errors import Failed, LoginFailed, TransferError, ViewLost
+from transfer.job.database_files import held
+
+try:
+    import pyodbc as pyodbc
+except ImportError as missing:
+    raise Failed(
+        f"ODBC cannot be loaded: {missing}.", "On Debian or Ubuntu:  sudo apt-get install unixodbc"
+    ) from None
+
+# A pooled connection could carry an old transaction or isolation level.
+pyodbc.pooling = False
+
+Result = TypeVar("Result")
+
+
+class _Questions(NamedTuple):
+    """The last two take the row that the first gives."""
+
+    who: str
+    is_at_work: str
+    end: str | None
+
+
+_BACKEND = "FROM pg_stat_activity WHERE pid = ? AND extract(epoch FROM backend_start)::text = ?"
+# ODBC has no way to ask about a session. Any other server is believed for as long as it lets us in.
+_QUESTIONS = {
+    "PostgreSQL": _Questions(
+        "SELECT pid, extract(epoch FROM backend_start)::text FROM pg_stat_activity"
+        " WHERE pid = pg_backend_pid()",
+        f"SELECT 1 {_BACKEND} AND (state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'"
+        " OR state = 'disabled')",
+        f"SELECT pg_terminate_backend(pid) {_BACKEND}",
+    ),
+    "Microsoft SQL Server": _Questions(sessions.WHO, sessions.IS_AT_WORK, None),
+}
+
+
+class Server:
+    """How to reach one data source."""
+
+    role = "source"
+
+    def __init__(self, settings: str, options: Options) -> None:
+        self.address, self.options, self.file = settings, options, None
+        if re.search("(?i)driver=[^;]*sqlite", settings):
+            # SQLite's driver would otherwise make a missing file.
+            self.address += ";NoCreat=1"
+            named = re.search(r"(?i)(?:^|;)\s*database=([^;]+)", settings)
+            self.file = Path(named[1]).resolve() if named else None
+
+    def probe(self) -> "Connection":
+        return Connection(self, probing=True)
+
+    def broke_off(self, why: str) -> TransferError:
+        return ViewBrokeOff("The source broke off", said=why)
+
+    def explained(self, call: Callable[[], Result], connecting: bool = False) -> Result:
+        try:
+            return call()
+        except UnicodeError as error:
+            summary = "The source's driver sent text that is not Unicode"
+            raise Failed(summary, said=str(error)) from None
+        except pyodbc.Error as error:
+            raise _explain(error, connecting) from None
+
+
+def _explain(error: pyodbc.Error, connecting: bool) -> TransferError:
+    state, message = str(error.args[0]), " ".join(str(error.args[-1]).split())
+    message = re.sub(r"^(\[[^]]*\] ?)+| \(-?\d+\) \(SQL\w+\)", "", message)
+    if state == "28000" or (connecting and "password" in message):
+        return LoginFailed("source", message)
+    if state == "IM002" or (connecting and "Can't open lib" in message):
+        known = ", ".join(pyodbc.drivers()) or "none"
+        remedy = f"The installed drivers are: {known}. To see where they are set:  odbcinst -j"
+        return Failed(f"There is no such ODBC driver or data source: {message}", remedy)
+    if state == "53300":
+        return Crowded("The source has no room for another connection", said=message)
+    if state.startswith(("08", "40", "57P", "HYT")):
+        # Some drivers report a missing password as a broken connection.
+        remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
+        return ViewLost("The source broke off", remedy, message)
+    return Failed(f"The source reports error {state}", said=message)
+
+
+class Connection:
+    """`driver` is pyodbc's own, and is to be used only within `call`."""
+
+    # A question would be asked in the view's transaction, which an error can end.
+    free = False
+
+    def __init__(self, server: Server, probing: bool = False) -> None:
+        self._server, self._link, self._held = server, Link(server, probing), ExitStack()
+
+        def connect() -> pyodbc.Connection:
+            return pyodbc.connect(server.address, autocommit=True, timeout=connect_seconds())
+
+        with ExitStack() as on_error:
+            on_error.callback(self._let_go)
+            if server.file:
+                self._held.enter_context(held(server.file, "odbc"))
+            self.driver = self._link.connect(lambda: server.explained(connect, connecting=True))
+            on_error.callback(self.close)
+            self.dbms: str = self.call(lambda: self.driver.getinfo(pyodbc.SQL_DBMS_NAME))
+            self._questions, session = _QUESTIONS.get(self.dbms), tuple[object, ...]()
+            if self._questions and not probing:
+                # Another server may go by the same name, and not have the same views.
+                with suppress(Failed):
+                    session = next(iter(self.execute(self._questions.who)), session)
+            self._link.established(None if probing else session, self)
+            on_error.pop_all()
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        return self._link.apart(lambda: self._server.explained(work))
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return self.call(lambda: [*map(tuple, self.driver.execute(sql, *parameters).fetchall())])
+
+    def works_for(self, session: tuple[object, ...]) -> bool:
+        if not (session and self._questions):
+            return True
+        return bool(self.execute(self._questions.is_at_work, session))
+
+    def end(self, session: tuple[object, ...]) -> None:
+        if session and self._questions and self._questions.end:
+            with suppress(Failed):
+                self.execute(self._questions.end, session)
+
+    def release(self, cursor: pyodbc.Cursor) -> None:
+        if not self._link.ended:
+            with suppress(TransferError):
+                self.call(cursor.close)
+
+    def close(self) -> None:
+        if not self._link.ended:
+            with suppress(TransferError):
+                self.call(self.driver.close)
+        self._let_go()
+
+    def _let_go(self) -> None:
+        self._link.close()
+        self._held.close()
