@@ -53,11 +53,14 @@ def test_a_long_statement_is_left_alone(transfer, sqlite, mssql, denied):
     assert mssql.contents() == sqlite.contents()
 
 
-def test_a_wait_on_a_silent_source_can_be_stopped(transfer, mssql, duck):
+@pytest.mark.parametrize(
+    "words", [READ, "login_".encode("utf-16-le")], ids=["reading", "logging in"]
+)
+def test_a_wait_on_a_silent_source_can_be_stopped(transfer, mssql, duck, words):
     shop.fill_dense(mssql)
     assert mssql.simulator
     with closing(Relay(mssql.url)) as relay:
-        relay.silence_at(READ, others=True, new_too=True)
+        relay.silence_at(words, others=True, new_too=True)
         patient = {"TRANSFER_SILENCE_SECONDS": "3600"}
         runner = transfer.spawn(*start_line(relay, duck), env=patient, installed=True)
         wait_for(relay.struck.is_set)

@@ -48,7 +48,12 @@ class Connection:
     def __init__(self, server: Server, probing: bool = False) -> None:
         self.server, self._link = server, Link(server, probing)
         before = leftovers.open_sockets()
-        self._connection = self._link.connect(server.connect)
+
+        def connect() -> Any:
+            with leftovers.in_driver(lambda: leftovers.open_sockets() - before):
+                return server.connect()
+
+        self._connection = self._link.connect(connect)
         self._sockets = leftovers.open_sockets() - before
         try:
             self.execute(f"{_SETTINGS}; SET LOCK_TIMEOUT {server.options.lock_timeout * 1000}")
@@ -62,7 +67,8 @@ class Connection:
 
         def explained() -> Result:
             try:
-                return work()
+                with leftovers.in_driver(lambda: self._sockets):
+                    return work()
             except (self.server.driver.library.Error, RuntimeError) as error:
                 raise self.server.explain(error) from None
 
@@ -166,6 +172,4 @@ class Connection:
 
     def close(self) -> None:
         self._close(self._connection)
-        if self._link.ended:
-            leftovers.shut_at_exit(self._sockets)
         self._link.close()

@@ -1,12 +1,15 @@
 """Finding a driver, and putting a URL in its terms."""
 
+import atexit
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from transfer.engines.mssql import leftovers
 from transfer.engines.peers import connect_seconds
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
@@ -114,6 +117,7 @@ def _joined(settings: Mapping[str, str | None]) -> str:
     return "".join(f"{key}={braced(value)};" for key, value in settings.items() if value)
 
 
+@cache
 def _mssql_python() -> Any:
     try:
         library = import_module("mssql_python")
@@ -123,6 +127,8 @@ def _mssql_python() -> Any:
             "On Debian or Ubuntu:  sudo apt-get install libltdl7 libkrb5-3 libgssapi-krb5-2",
         ) from None
     library.pooling(enabled=False)
+    # After the import, so that it runs before the library's own.
+    atexit.register(leftovers.end_calls)
     return library
 
 

@@ -1,16 +1,25 @@
 """Letting a process exit while a call that was left behind still waits in the driver.
 
-mssql-python frees its handles at exit, which waits for every such call.
+mssql-python frees its handles at exit, which waits for every such call, and it aborts the process
+if one returns by then. So they are made to return first, by shutting their sockets down.
 """
 
-import atexit
 import os
 import socket
 import stat
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event
+
+from transfer.errors import Stopped
 
 Sockets = set[tuple[int, int]]
 """Each one's descriptor and inode, since a descriptor is used again."""
+
+_LAST_SECONDS = 5
+_calls: dict[object, Callable[[], Sockets]] = {}
+_exiting = Event()
 
 
 def open_sockets() -> Sockets:
@@ -23,12 +32,25 @@ def open_sockets() -> Sockets:
     return found
 
 
-def shut_at_exit(sockets: Sockets) -> None:
-    """No sooner, because some may be those of other threads that connected at the same time."""
-    atexit.register(_shut, sockets)
+@contextmanager
+def in_driver(sockets: Callable[[], Sockets]) -> Iterator[None]:
+    """`sockets` may include those that other threads opened meanwhile, so only an exit uses them."""
+    call = object()
+    _calls[call] = sockets
+    try:
+        if _exiting.is_set():
+            raise Stopped
+        yield
+    finally:
+        del _calls[call]
 
 
-def _shut(sockets: Sockets) -> None:
-    for descriptor, _ in sockets & open_sockets():
-        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as copy:
-            copy.shutdown(socket.SHUT_RDWR)
+def end_calls() -> None:
+    _exiting.set()
+    deadline = time.monotonic() + _LAST_SECONDS
+    while _calls and time.monotonic() < deadline:
+        for sockets in list(_calls.values()):
+            for descriptor, _ in sockets() & open_sockets():
+                with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as copy:
+                    copy.shutdown(socket.SHUT_RDWR)
+        time.sleep(0.01)
