@@ -10,6 +10,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from threading import Event
 
 from transfer.errors import Stopped
@@ -24,11 +25,11 @@ _exiting = Event()
 
 def open_sockets() -> Sockets:
     found: Sockets = set()
-    for name in os.listdir("/dev/fd") if os.name == "posix" else ():
+    for entry in Path("/dev/fd").iterdir() if os.name == "posix" else ():
         with suppress(OSError):
-            facts = os.fstat(int(name))
+            facts = os.fstat(int(entry.name))
             if stat.S_ISSOCK(facts.st_mode):
-                found.add((int(name), facts.st_ino))
+                found.add((int(entry.name), facts.st_ino))
     return found
 
 
