@@ -23,6 +23,22 @@ def test_clearing_the_target_takes_away_the_copy_of_a_dropped_table(
     assert target.contents() == sqlite.contents()
 
 
+@pytest.mark.parametrize(
+    "again",
+    [("sync", "job", "--reload", "dense"), ("start", "job.toml", "--clear-target")],
+    ids=lambda a: a[0],
+)
+def test_a_table_that_is_masked_under_a_new_name_leaves_no_copy_in_clear(
+    transfer, sqlite, duck, again
+):
+    shop.fill_dense(sqlite, 5)
+    transfer("start", transfer.job_file(sqlite, duck))
+    transfer.job_file(sqlite, duck, 'map.dense = { to = "safe", mask.note = "md5(note)" }')
+    transfer(*again)
+    assert duck.tables() == ["safe"]
+    assert b"row 3" not in duck.path.read_bytes()
+
+
 def test_a_clash_between_two_jobs_is_first_met_with_another_name(transfer, sqlite, duck):
     shop.fill_dense(sqlite, 5)
     transfer.start(sqlite, duck, name="first")

@@ -5,7 +5,7 @@ from transfer.engines.books import Books
 from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Session, View
 from transfer.failpoints import failpoint
-from transfer.job.patterns import select, select_strictly
+from transfer.job.patterns import select_strictly
 from transfer.model.plan import Phase
 from transfer.run.adopt import adopt
 from transfer.run.check import check
@@ -14,6 +14,7 @@ from transfer.run.extract import extract
 from transfer.run.feeding import survey
 from transfer.run.finalize import finalizing
 from transfer.run.load import load
+from transfer.run.old_copies import clear_old_copies
 from transfer.run.order import Goal, Order
 from transfer.run.parking import await_condition
 from transfer.run.plan import Plan, plan, recall_last_run
@@ -87,28 +88,10 @@ def first_plan(
 def plan_all(context: Context, view: View, session: Session, clear: bool) -> Plan:
     new = plan(context, view, session, clear={t.name for t in view.evidence.tables if clear})
     if clear:
-        _clear_dropped_tables(context, view, session, new)
+        clear_old_copies(context, view, session, new, whole_job=True)
     unmet, new.costs = survey(context, view, new.tables)
     new.problems += unmet
     return new
-
-
-def _clear_dropped_tables(context: Context, view: View, session: Session, new: Plan) -> None:
-    """The job's copies of tables that it still selects, but that the source no longer has."""
-    ledger = Ledger(session, context.run)
-    taken = {ledger.place_of(table.target.name) for table in new.tables}
-    for place, claim in ledger.claims().items():
-        name = claim.plan.source.name
-        if claim.job != context.job.name or place in taken or view.evidence.table(name):
-            continue
-        if select([name], context.selection) and (
-            present := session.inspect(claim.plan.target.name)
-        ):
-            new.supersedes.append(claim)
-            if claim.plan.created:
-                new.drop.append(claim.plan.target.name)
-            else:
-                new.empty.append(present.relation)
 
 
 def _go_on(context: Context, session: Session, ledger: Ledger) -> None:

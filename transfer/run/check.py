@@ -16,6 +16,7 @@ from transfer.run.context import Context
 from transfer.run.evolve import Alteration
 from transfer.run.feeding import Reading
 from transfer.run.observe import observe_targets
+from transfer.run.old_copies import clear_old_copies
 from transfer.run.order import Goal, Order
 from transfer.run.plan import Plan, chunk_rows, plan, with_structures
 from transfer.safety.evidence import Observed, Recorded, TargetState
@@ -91,6 +92,8 @@ def _check(
         check_sections(offered, context.selection)
         known = [account.plan for account in accounts]
         added = plan(context, view, session, known, named(offered, order.reload)).or_raise()
+        if again:
+            clear_old_copies(context, view, session, added, whole_job=False)
         plans = with_structures(context, view, session, [*known, *added.tables])
         accounts = [replace(a, plan=fresh) for a, fresh in zip(accounts, plans, strict=False)]
         if fed and not (anew and order.looking):

@@ -45,9 +45,8 @@ def unmet(connection: Connection) -> list[TransferError]:
             raise
         except TransferError as error:
             before = f"{user} may not read the source's log. "
-            problems.append(
-                Failed.wrapping(error, before, f"ALTER ROLE {quote(user)} REPLICATION;")
-            )
+            remedy = error.remedy or f"ALTER ROLE {quote(user)} REPLICATION;"
+            problems.append(Failed.wrapping(error, before, remedy))
     return problems
 
 
