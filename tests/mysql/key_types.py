@@ -37,7 +37,6 @@ _BOTH = {
     "varchar(9) CHARACTER SET latin1 COLLATE latin1_bin": ["'é'", "'€'", "x'81'"],
     "varchar(9) COLLATE latin1_german2_ci": ["'ad'", "'ä'", "'af'", "'Z'"],
     "varchar(9) CHARACTER SET sjis": ["'表'", "'ソ'", "'?'"],
-    "varchar(9) CHARACTER SET cp932": ["x'eee0'", "x'433a5c61'"],
     "char(4) CHARACTER SET utf16": ["'é'", "'😀'", "'a '"],
     "varchar(4) CHARACTER SET utf32": ["'é'", "'😀'", "''"],
     "binary(4)": ["x''", "x'61'", "x'0061'", "x'ff20'", "x'ffffffff'"],

@@ -26,12 +26,15 @@ def source(mariadb, transfer):
 
 
 def follow(transfer, source, target, *arguments):
-    """Returns once a round has gone by the column alone."""
     runner = transfer.follow(*start_line(source, target, *BY_TIME, "--follow", *arguments))
-    transfer.wait_until(
-        runner, lambda: transfer.tracked("SELECT 1 FROM rounds WHERE compared = '{}'")
-    )
+    settle(transfer)
     return runner
+
+
+def settle(transfer):
+    """Until the last round has gone by its marks alone."""
+    last = "SELECT compared, position LIKE '%t.at = %' FROM rounds ORDER BY number DESC LIMIT 1"
+    wait_for(lambda: transfer.tracked(last) == [("{}", 1)])
 
 
 def later_rows_arrive(source, target, *ids):
@@ -82,6 +85,14 @@ def test_a_cutover_sees_writers_from_elsewhere_if_they_write_to_its_tables(
         far.query("INSERT INTO own VALUES (1)")
         transfer(*CUTOVER)
     assert duck.contents() == source.contents()
+
+
+def test_tables_that_have_no_transactions_can_be_cut_over(transfer, mariadb, duck):
+    mariadb.run("CREATE TABLE t (id int PRIMARY KEY) ENGINE = MyISAM", "INSERT INTO t VALUES (1)")
+    transfer.start(mariadb, duck, *LOG, "--locking", "update-lock")
+    mariadb.run("INSERT INTO t VALUES (2)")
+    transfer(*CUTOVER)
+    assert duck.contents() == mariadb.contents()
 
 
 def test_a_watermark_without_the_grant_misses_no_late_commit(transfer, source, other_mariadb):
@@ -141,6 +152,7 @@ def test_a_watermark_notices_another_table_under_the_same_name(transfer, source,
     source.run("CREATE TABLE next LIKE t", "INSERT INTO next VALUES (7, '2001-01-01', 0)")
     follow(transfer, source.reader("watermark"), other_mariadb, "--table", "t")
     for number in (7, 1):
+        settle(transfer)
         source.run("RENAME TABLE t TO old, next TO t, old TO next")
         arrives(other_mariadb, number)
         assert other_mariadb.rows("t") == source.rows("t")

@@ -56,17 +56,17 @@ def clock(connection: Connection) -> Clock:
     return Clock(*connection.execute(_EARLIEST)[0])
 
 
-def started(connection: Connection) -> frozenset[str]:
+def started(connection: Connection, relations: Sequence[Relation]) -> frozenset[str]:
     """When each open transaction began.
 
     Nothing else lasts as long as it does: it gets an ID only when it first writes, and XA PREPARE
     can part it from its connection.
     """
-    return frozenset(str(each.started) for each in _transactions(connection))
+    return frozenset(str(each.started) for each in _transactions(connection, relations))
 
 
 def writers(connection: Connection, relations: Sequence[Relation]) -> list[str]:
-    writing = [each for each in _transactions(connection) if each.rows]
+    writing = [each for each in _transactions(connection, relations) if each.rows]
     if nearby := [str(each) for each in writing if each.nearby]:
         return nearby
     # A session that uses another database can still name these tables, or fire a trigger that does.
@@ -75,8 +75,23 @@ def writers(connection: Connection, relations: Sequence[Relation]) -> list[str]:
     return []
 
 
-def _transactions(connection: Connection) -> list[Open]:
-    """The connection must be in a transaction."""
+def _transactions(connection: Connection, relations: Sequence[Relation]) -> list[Open]:
+    """The connection is that of a view of these tables."""
+    _require_lone_primary(connection)
+    engines = {each.engine for each in relations}
+    if "ROCKSDB" in engines:
+        raise Hidden(
+            "The source does not list the transactions that are open on MyRocks tables.",
+            "Leave those tables out with --exclude, or make them InnoDB.",
+        )
+    if "InnoDB" in engines:
+        return _listed(connection)
+    with closing(Connection(connection.server)) as aside:
+        aside.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+        return _listed(aside)
+
+
+def _require_lone_primary(connection: Connection) -> None:
     if is_replica(connection):
         raise Hidden(
             "The source is a replica, which cannot show the transactions open on its primary.",
@@ -89,6 +104,10 @@ def _transactions(connection: Connection) -> list[Open]:
             "The source is a Galera node, which cannot show the transactions open on the others.",
             "It can once it is the only node that is running.",
         )
+
+
+def _listed(connection: Connection) -> list[Open]:
+    """The connection must be in an InnoDB transaction."""
     for _ in range(_TRIES):
         try:
             found = connection.execute(_OPEN.format(mark=uuid4().hex))
@@ -130,7 +149,7 @@ def is_replica(connection: Connection) -> bool:
 
 def _has_locked_rows(beside: Connection, relations: Sequence[Relation]) -> bool:
     """An uncommitted write holds its row's lock, which a scan that locks each row in passing meets."""
-    if any(each.table.name.is_view or each.engine == "ROCKSDB" for each in relations):
+    if any(each.table.name.is_view for each in relations):
         return True
     share = "LOCK IN SHARE MODE" if beside.mariadb else "FOR SHARE"
     with closing(Connection(beside.server)) as connection:

@@ -127,9 +127,8 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
     else:
         # MySQL shows no trace of a rename, so there the locks come first, and the first row that is
         # read begins the snapshot.
-        connection.execute("START TRANSACTION READ ONLY")
+        moment = catalog.moment(connection, "START TRANSACTION READ ONLY")
         _touch(connection, names, rows=0)
-        moment = catalog.moment(connection)
     _touch(connection, names, rows=1)
     return moment
 
@@ -264,7 +263,7 @@ class MysqlView:
     def open_transactions(self) -> frozenset[str]:
         # The clock is read first, so that a statement that becomes a transaction is in one of them.
         self._read_clock()
-        return activity.started(self._connection)
+        return activity.started(self._connection, list(self.relations.values()))
 
     def writers(self) -> list[str]:
         return activity.writers(self._connection, list(self.relations.values()))
