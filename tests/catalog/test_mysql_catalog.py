@@ -82,6 +82,7 @@ def test_sakila_is_carried_or_listed(transfer, sakila, mariadb):
     assert unlisted(sakila, mariadb, report) == []
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", ["mediawiki", "zabbix"])
 def test_a_real_schema_is_carried_or_listed(transfer, samples, mariadb, other_mariadb, name):
     """Both have enough small tables for several to share a transaction."""

@@ -193,7 +193,8 @@ def test_a_view_of_a_table_that_no_snapshot_covers_needs_a_lock(transfer, mariad
 INDEXES = """
     SELECT table_name, GROUP_CONCAT(column_name ORDER BY seq_in_index), NOT non_unique, index_type
     FROM information_schema.statistics
-    WHERE table_schema = DATABASE() AND LEFT(table_name, 1) <> '_' GROUP BY table_name, index_name"""
+    WHERE table_schema = DATABASE() AND LEFT(table_name, 1) <> '_'
+    GROUP BY table_name, index_name, non_unique, index_type"""
 LINKS = """
     SELECT constraint_name, update_rule, delete_rule FROM information_schema.referential_constraints
     WHERE constraint_schema = '{}'"""
