@@ -60,7 +60,7 @@ def test_a_row_dated_in_the_future_does_not_carry_the_mark_past_changes(transfer
     settle(transfer, runner)
     transfer.patiently(lambda: source.run("INSERT INTO t VALUES (3, '2021-01-01 00:00:00')"))
     transfer.wait_until(runner, lambda: transfer.status()["rows"] == 3)
-    assert "9999" not in transfer.status()["feed"]["watermark"]
+    assert "9999" not in transfer.status()["feed"]["position"]
 
 
 def test_ties_nulls_fractions_and_late_commits_lose_nothing(transfer, postgres, other_postgres):
