@@ -93,3 +93,20 @@ def test_a_table_of_many_columns_is_given_the_memory_that_its_scan_takes(tmp_pat
     with closing(target.connect("", write=True)) as session, session.transaction():
         table = session.inspect(TableName("main", "t")).table
         assert session.tally(table, checksum=True).rows == 30_000
+
+
+def test_a_file_that_cannot_be_scrubbed_stops_the_job_until_it_can(transfer, sqlite, duck):
+    sqlite.run("CREATE TABLE t (id INTEGER, email TEXT)", "INSERT INTO t VALUES (1, 'a@secret')")
+    transfer("start", transfer.job_file(sqlite, duck))
+    duck.run(
+        "CREATE VIEW emails AS SELECT email FROM t",
+        "CREATE TABLE tree (id INT PRIMARY KEY, up INT REFERENCES tree (id))",
+        "INSERT INTO tree VALUES (1, NULL)",
+        "INSERT INTO tree VALUES (2, 1)",
+    )
+    job = transfer.job_file(sqlite, duck, "[map.t]\ndrop = ['email']")
+    assert "without that key" in transfer("start", job, "--clear-target", expect=1).err
+    duck.run("CREATE TABLE plain AS FROM tree", "DROP TABLE tree")
+    transfer("resume", job)
+    assert duck.contents() == {"t": {(1,): 1}, "plain": {(1, None): 1, (2, 1): 1}}
+    assert b"a@secret" not in duck.path.read_bytes()

@@ -12,10 +12,15 @@ from pathlib import Path
 from transfer.engines.dialect import quote
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.parquet_files import explained, sync_folder
+from transfer.errors import Failed
 from transfer.failpoints import failpoint
 
 # This table exists from the commit that clears rows until their bytes have left the file.
 _DUE, _COPY = "_transfer_unscrubbed", "_transfer_copy"
+_REMEDY = (
+    "DuckDB cannot copy a table whose rows refer to each other by a foreign key."
+    " Make it anew without that key, then resume."
+)
 _VERSION = """
     SELECT rtrim(tags['storage_version'], '+') FROM duckdb_databases()
     WHERE database_name = current_database()"""
@@ -42,6 +47,9 @@ def scrub(connection: Connection, path: Path) -> None:
                 connection.close()
             copy.replace(path)
             sync_folder(path.parent)
+        except Failed as error:
+            before = "The file must be copied to be rid of the values that the job hides. "
+            raise Failed.wrapping(error, before, error.remedy or _REMEDY) from None
         finally:
             _remove(copy)
 
