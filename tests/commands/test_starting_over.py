@@ -39,6 +39,21 @@ def test_a_table_that_is_masked_under_a_new_name_leaves_no_copy_in_clear(
     assert b"row 3" not in duck.path.read_bytes()
 
 
+def test_one_printed_command_reloads_every_table_that_needs_it(transfer, sqlite, duck):
+    for name in "abc":
+        sqlite.run(
+            f"CREATE TABLE {name} (id integer PRIMARY KEY, v int)",
+            f"INSERT INTO {name} VALUES (1, 2)",
+        )
+    transfer.start(sqlite, duck, "--capture", "watermark", "--watermark", "id")
+    sqlite.run(*(f"ALTER TABLE {name} DROP COLUMN v" for name in "abc"))
+    [command] = re.findall(
+        r"transfer (sync .*)", transfer("sync", "job", "--reload", "a", expect=3).err
+    )
+    transfer(*shlex.split(command))
+    assert duck.contents() == sqlite.contents()
+
+
 def test_a_clash_between_two_jobs_is_first_met_with_another_name(transfer, sqlite, duck):
     shop.fill_dense(sqlite, 5)
     transfer.start(sqlite, duck, name="first")

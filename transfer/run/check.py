@@ -20,7 +20,7 @@ from transfer.run.old_copies import clear_old_copies
 from transfer.run.order import Goal, Order
 from transfer.run.plan import Plan, chunk_rows, plan, with_structures
 from transfer.safety.evidence import Observed, Recorded, TargetState
-from transfer.safety.reasons import REPAIR, Code, Reason, Refused, already_cut_over
+from transfer.safety.reasons import REPAIR, Code, Reason, Refused, already_cut_over, with_one_reload
 from transfer.safety.verdict import judge
 
 
@@ -52,7 +52,7 @@ def check(context: Context, session: Session, books: Books, order: Order) -> Fin
         return replace(_check(context, session, books, order, again, anew), dropped=dropped)
     except Refused as refusal:
         if not (order.bridge and [r.code for r in refusal.reasons] == [Code.LOG_GONE]):
-            raise
+            raise Refused(with_one_reload(refusal.reasons, order.reload)) from None
     context.close_feed()
     return replace(_check(context, session, books, order, again, True), dropped=dropped)
 

@@ -107,8 +107,9 @@ def plan(
         elif present:
             state = replace(state, rules=firing(present, own), lifted_by=present.lifted_by)
         for reason in judge_start(context.job.name, [state], name in clear):
-            alone = planned and reason.code is Code.TARGET_NOT_EMPTY
-            result.reasons.append(replace(reason, remedy=reload(str(name))) if alone else reason)
+            if planned and reason.code is Code.TARGET_NOT_EMPTY:
+                reason = replace(reason, remedy=reload([str(name)]), reloads=(str(name),))
+            result.reasons.append(reason)
         try:
             _add(context, view, session, result, _Place(name, state, present, claim), first)
         except Unfit as why:

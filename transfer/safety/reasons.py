@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from transfer.errors import Exit, TransferError
@@ -46,6 +46,8 @@ class Reason:
     evidence: tuple[str, ...]
     remedy: str
     table: str | None = None
+    reloads: tuple[str, ...] = ()
+    """The tables that the remedy reloads."""
 
     @property
     def repairable(self) -> bool:
@@ -89,13 +91,28 @@ def staging_gone(problems: Sequence[str]) -> Reason:
     return Reason(Code.STAGING_GONE, summary, (*problems[:5], *more), START_OVER)
 
 
-def reload(table: str, purpose: str = "To empty just that table and load it again") -> str:
-    return f"{purpose}:  transfer sync {{job}} --reload {shlex.quote(table)}"
+def reload(
+    tables: Sequence[str], purpose: str = "To empty just that table and load it again"
+) -> str:
+    options = " ".join(f"--reload {shlex.quote(table)}" for table in tables)
+    return f"{purpose}:  transfer sync {{job}} {options}"
+
+
+def with_one_reload(reasons: Sequence[Reason], asked: Sequence[str]) -> list[Reason]:
+    """A refusal changes nothing, so only a command that names every such table can get past it."""
+    tables = list(dict.fromkeys([*asked, *(table for r in reasons for table in r.reloads)]))
+    purpose = "To load these tables again, and let go of any that the source has dropped"
+    return [
+        replace(reason, remedy=reload(tables, purpose))
+        if 0 < len(reason.reloads) < len(tables)
+        else reason
+        for reason in reasons
+    ]
 
 
 def schema_changed(table: str, what: str, evidence: str, gone: bool = False) -> Reason:
-    remedy = reload(table, "To let go of it, and keep its rows") if gone else reload(table)
-    return Reason(Code.SCHEMA_CHANGED, f"{table} {what}", (evidence,), remedy, table)
+    remedy = reload([table], "To let go of it, and keep its rows") if gone else reload([table])
+    return Reason(Code.SCHEMA_CHANGED, f"{table} {what}", (evidence,), remedy, table, (table,))
 
 
 def still_writing(evidence: Sequence[str]) -> Refused:

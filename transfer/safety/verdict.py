@@ -1,6 +1,5 @@
 """The cheap refusals. Passing them proves nothing yet: the committed rows are proved after."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
@@ -12,6 +11,7 @@ from transfer.safety.reasons import (
     START_OVER,
     Code,
     Reason,
+    reload,
     restored,
     staging_gone,
     then_and_now,
@@ -87,16 +87,14 @@ def judge_selection(then: Selection, now: Selection) -> Iterator[Reason]:
     ]
     if not evidence:
         return
-    remedy = PUT_BACK
+    remedy, tables = PUT_BACK, []
     if replace(then, mappings=now.mappings) == now:
         sections = then.mappings | now.mappings
         tables = [t for t in sections if then.mappings.get(t) != now.mappings.get(t)]
-        reloads = " ".join(f"--reload {shlex.quote(table)}" for table in tables)
-        remedy = (
-            "Put the settings back as they were, or:\n"
-            f"To load just those tables again:  transfer sync {{job}} {reloads}"
-        )
-    yield Reason(Code.JOB_CHANGED, "the job now selects other data", tuple(evidence), remedy)
+        remedy = "Put the settings back as they were, or:\n"
+        remedy += reload(tables, "To load just those tables again")
+    summary = "the job now selects other data"
+    yield Reason(Code.JOB_CHANGED, summary, tuple(evidence), remedy, reloads=tuple(tables))
 
 
 def _flat(selection: Selection, masks: set[tuple[str, str]]) -> dict[str, object]:
