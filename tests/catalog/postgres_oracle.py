@@ -167,6 +167,11 @@ class _Listed:
             # Every database has this schema, with the comment and grants of its version.
             if (kind, name) == ("SCHEMA", "public") or self._names(_bare(name), aspect + kind):
                 return True
+        retyped = (each for listed in self._tables.values() for each in listed)
+        if kind == "DOMAIN" and any(
+            re.match(rf"the type of .* \({name};", each) for each in retyped
+        ):
+            return True
         if kind in _ROUTINES:
             return self._names(_bare(name.partition("(")[0]), "routine")
         if kind in ("CAST", "OPERATOR", "DEFAULT ACL"):

@@ -132,6 +132,7 @@ SINCE_18 = """
         FOREIGN KEY (room, PERIOD during) REFERENCES room (id, PERIOD during));
     INSERT INTO room VALUES (1, '[2020-01-01,2021-01-01)');
     INSERT INTO stay VALUES (1, '[2020-02-01,2020-03-01)');
+    CREATE DOMAIN recent AS uuid DEFAULT uuidv7(); CREATE TABLE young (id recent);
     CREATE TABLE lax (a int CHECK (a > 5) NOT ENFORCED, b int, n int, m int NOT NULL NO INHERIT,
         twice int GENERATED ALWAYS AS (a * 2) VIRTUAL, sum bigint GENERATED ALWAYS AS (crc32('a')) STORED,
         FOREIGN KEY (a, b) REFERENCES parent NOT ENFORCED);

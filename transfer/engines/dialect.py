@@ -51,6 +51,8 @@ class Dialect(ABC):
     """Whether `Session.tally` notices a row that something else has rewritten."""
     exact_only_as_text: frozenset[Kind] = frozenset()
     """Kinds of which this engine holds more values than Arrow does."""
+    pads_fractions: frozenset[Kind] = frozenset()
+    """Kinds besides decimals that it prints with all their digits after the point."""
 
     find_schema = "SELECT 1 FROM information_schema.schemata WHERE schema_name = ?"
     ledger_name = "VARCHAR(512)"

@@ -189,7 +189,8 @@ class Fitter:
         if self.same_engine and _spelling(source) == _spelling(found) and not source.expression:
             return carried
         if other := carried_as(source.type, found.type):
-            if other.kind is Kind.DECIMAL and other.scale != found.type.scale and not source.odd:
+            pads = (Kind.DECIMAL, *self.dialect.pads_fractions)
+            if other.kind in pads and other.scale != found.type.scale and not source.odd:
                 # As text, 1.5 would never be found equal to the target's 1.500.
                 return other
             # Text between two servers of one kind holds the values that Arrow does not.

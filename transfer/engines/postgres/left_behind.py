@@ -27,6 +27,7 @@ _OF_RELATION = """
     ('tablespace', r.reltablespace <> 0), ('grants', r.relacl IS NOT NULL),
     ('comment', r.oid <> c.oid AND obj_description(r.oid, 'pg_class') IS NOT NULL)"""
 
+# OFFSET makes a look-up of what, as a join, would read a whole catalog for each table.
 OF_TABLES = f"""
     SELECT c.oid, what FROM pg_class c, LATERAL (
         SELECT 'trigger ' || tgname FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal
@@ -46,20 +47,20 @@ OF_TABLES = f"""
             ('security labels', EXISTS (
                 SELECT FROM pg_seclabel WHERE objoid = c.oid AND classoid = 'pg_class'::regclass))
             ) v (what, has) WHERE has
-        UNION ALL SELECT what || suffix FROM (
-            SELECT c.oid, ''
-            UNION ALL SELECT indexrelid, ' of index ' || relname
-            FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid
-            UNION ALL SELECT s.oid, ' of sequence ' || relname
-            FROM pg_attribute a, LATERAL (SELECT * FROM pg_class WHERE oid = {SEQUENCE_OF}) s
-            WHERE a.attrelid = c.oid AND (a.atthasdef OR a.attidentity <> '')
-            ) parts (oid, suffix) JOIN pg_class r USING (oid), LATERAL (VALUES {_OF_RELATION},
+        UNION ALL SELECT concat(what, link || r.relname) FROM (
+            SELECT c.oid, NULL
+            UNION ALL SELECT indexrelid, ' of index ' FROM pg_index WHERE indrelid = c.oid
+            UNION ALL SELECT {SEQUENCE_OF}, ' of sequence ' FROM pg_attribute a
+            WHERE a.attrelid = c.oid AND (a.atthasdef OR a.attidentity <> '') OFFSET 0
+            ) parts (oid, link), LATERAL (SELECT * FROM pg_class WHERE oid = parts.oid OFFSET 0) r,
+            LATERAL (VALUES {_OF_RELATION},
             ('being unlogged', r.relkind = 'S' AND r.relpersistence <> 'p'),
             ('statistics target', r.relkind = 'i' AND EXISTS (
                 SELECT FROM pg_attribute WHERE attrelid = r.oid AND attstattarget >= 0))
             ) v (what, has) WHERE has
         UNION ALL SELECT what || ' of ' || attname
-        FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid, LATERAL (VALUES
+        FROM pg_attribute a, LATERAL (SELECT * FROM pg_type WHERE oid = atttypid OFFSET 0) t,
+        LATERAL (VALUES
             ('collation', attcollation <> typcollation), ('grants', attacl IS NOT NULL),
             ('storage', attstorage <> typstorage), ('compression', attcompression <> ''),
             ('statistics target', attstattarget >= 0),
@@ -138,8 +139,8 @@ _OTHER_OBJECTS = f"""
     SELECT concat(what, CASE WHEN class = 'pg_proc'::regclass THEN 'routine' ELSE i.type END, ' ',
         CASE WHEN class <> 'pg_extension'::regclass AND nspname <> current_schema() THEN nspname || '.' END,
         coalesce((SELECT proname FROM pg_proc WHERE class = tableoid AND oid = o.oid),
-                 (SELECT relname FROM pg_class WHERE class = tableoid AND oid = o.oid), name,
-                 (SELECT typname FROM pg_type WHERE class = tableoid AND oid = o.oid))::text,
+                 (SELECT relname FROM pg_class WHERE class = tableoid AND oid = o.oid),
+                 (SELECT typname FROM pg_type WHERE class = tableoid AND oid = o.oid), name)::text,
         CASE WHEN name IS NULL AND class <> 'pg_proc'::regclass THEN identity END)
     FROM (SELECT * FROM objects o WHERE NOT EXISTS (
         SELECT FROM pg_depend WHERE classid = class AND objid = o.oid AND deptype IN ('e', 'i')

@@ -8,6 +8,7 @@ from transfer.engines.postgres.connection import Connection, literal
 from transfer.model.tables import Column, unqualified
 
 Pairs = tuple[tuple[str, str], ...]
+_BEFORE_CHECK = re.compile(r' CONSTRAINT (?=(?:\w+|"(?:[^"]|"")*") CHECK \()')
 _WITH_SCHEMA = re.compile(r"""CREATE SCHEMA IF NOT EXISTS ((?:"[^"]*")+|[^"; ]+); """)
 
 _TREE = """
@@ -58,6 +59,15 @@ _CHECKS = """
     SELECT quote_ident(conname), replace(pg_get_constraintdef(oid), ' NOT VALID', '')
     FROM pg_constraint WHERE contypid = ?::regtype AND contype = 'c'"""
 
+# It leaves an open transaction as it was. Any other error may be for a type that is yet to be made.
+_TRY = """
+    BEGIN
+        PERFORM set_config('transfer.understood', 'true', true);
+        EXECUTE {};
+    EXCEPTION WHEN OTHERS THEN
+        PERFORM set_config('transfer.understood', (SQLSTATE NOT IN ('42883', '42601'))::text, true);
+    END"""
+
 
 def parts(connection: Connection, oid: int) -> str:
     spelled: str = connection.execute(_PARTS, [oid])[0][0]
@@ -103,6 +113,20 @@ def create(connection: Connection, definition: str) -> None:
     connection.execute(definition)
 
 
+def understands(connection: Connection, name: str, definition: str, base: str) -> bool:
+    """Whether the server has the functions and the syntax of a domain's default and checks."""
+    head, *checks = _BEFORE_CHECK.split(definition.partition(f"CREATE DOMAIN {name} ")[2])
+    default = head.partition(" DEFAULT ")[2].removesuffix(" NOT NULL")
+    expressions = [*(check.partition(" CHECK ")[2] for check in checks), default]
+    if not any(expressions):
+        return True
+    query = f"SELECT {', '.join(filter(None, expressions))} FROM (SELECT NULL::{base}) v (value) LIMIT 0"
+    attempt = literal(_TRY.format(literal(query)))
+    return connection.execute(f"DO {attempt}; SELECT current_setting('transfer.understood')") == [
+        ("true",)
+    ]
+
+
 def add_labels(connection: Connection, name: str, definition: str) -> None:
     """Those of an enum's `definition` that the type lacks, each in its place."""
     labels = re.findall(r"E?'(?:[^']|'')*'", definition.partition(f"{name} AS ENUM (")[2])
@@ -118,7 +142,7 @@ def match_checks(connection: Connection, name: str, definition: str) -> None:
     """Give a domain the constraints of its `definition`. Rows that break them are about to be repaired."""
     if f"CREATE DOMAIN {name} " not in definition:
         return
-    head, *wanted = re.split(r' CONSTRAINT (?=(?:\w+|"(?:[^"]|"")*") CHECK \()', definition)
+    head, *wanted = _BEFORE_CHECK.split(definition)
     present = {unqualified(f"{own} {sql}"): own for own, sql in connection.execute(_CHECKS, [name])}
     due = {unqualified(check): check for check in wanted}
     changes = [f"DROP CONSTRAINT {own}" for check, own in present.items() if check not in due]

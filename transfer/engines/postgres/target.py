@@ -163,8 +163,13 @@ class PostgresSession(SqlTables):
             if not sql and not own_types.existing(self._connection, name):
                 return False
         oid = own_types.existing(self._connection, column.declared)
-        ours = unqualified(column.parts or "")
-        return not oid or unqualified(own_types.parts(self._connection, oid)) == ours
+        if oid:
+            ours = unqualified(column.parts or "")
+            return unqualified(own_types.parts(self._connection, oid)) == ours
+        return not column.native or all(
+            own_types.understands(self._connection, name, sql, column.native)
+            for name, sql in column.definitions
+        )
 
     def redefine(self, table: Table) -> None:
         self._define(table, checks=True)
