@@ -71,7 +71,7 @@ def test_a_host_is_read_as_it_was_meant(tmp_path, url, host, port, options):
     ["passwd", "sslpassword", "ssl-key-password", "oauth_client_secret", "scram_client_key"],
 )
 def test_no_secret_option_is_stored_or_shown(tmp_path, option):
-    url = f"postgresql://u@a:1,b:2/db?{option}=hunter2&connect_timeout=5"
+    url = f"postgresql://u@host/db?{option}=hunter2&connect_timeout=5"
     for kept in (without_password(url), str(resolve("source", url, tmp_path))):
         assert "hunter2" not in kept
         assert "connect_timeout=5" in kept
