@@ -129,6 +129,21 @@ def test_a_table_made_with_the_sources_own_definition_is_filled(
     assert other_mariadb.contents() == mariadb.contents()
 
 
+def test_values_in_wider_columns_of_an_existing_table_compare_equal(
+    transfer, mariadb, other_mariadb
+):
+    mariadb.run(
+        "CREATE TABLE t (at datetime(1), whole datetime, ts timestamp(2) NULL, d decimal(5,1))",
+        "INSERT INTO t VALUES ('2020-01-01 00:00:00.5', '2020-01-01', '2020-01-01', 1.5)",
+    )
+    other_mariadb.run(
+        "CREATE TABLE t (at datetime(6), whole datetime(3), ts timestamp(6) NULL, d decimal(9,3))"
+    )
+    transfer.start(mariadb, other_mariadb)
+    assert other_mariadb.contents() == mariadb.contents()
+    transfer("verify", "job")
+
+
 def test_postgres_values_arrive_exactly(transfer, postgres, mariadb):
     postgres.run(
         "CREATE TABLE t (id uuid PRIMARY KEY, b boolean, r real, n numeric, d numeric(9,2), y bytea,"
