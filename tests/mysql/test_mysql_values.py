@@ -144,6 +144,17 @@ def test_values_in_wider_columns_of_an_existing_table_compare_equal(
     transfer("verify", "job")
 
 
+def test_labels_that_are_no_text_arrive_as_bytes(transfer, mariadb, other_mariadb, duck):
+    mariadb.run(
+        "CREATE TABLE t (e enum(x'ff','a') CHARSET binary)",
+        "INSERT INTO t VALUES (1), (2)",
+    )
+    for name, target in (("same", other_mariadb), ("other", duck)):
+        transfer.start(mariadb, target, name=name)
+        transfer("sync", name)
+        assert sorted(target.run("SELECT * FROM t")) == [(b"a",), (b"\xff",)]
+
+
 def test_postgres_values_arrive_exactly(transfer, postgres, mariadb):
     postgres.run(
         "CREATE TABLE t (id uuid PRIMARY KEY, b boolean, r real, n numeric, d numeric(9,2), y bytea,"

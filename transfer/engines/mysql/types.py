@@ -55,11 +55,20 @@ def column(name: str, spelled: str, collation: str | None, nullable: bool, json:
     # Other display widths mean nothing, but tinyint(1) is how a boolean is written.
     spelled = re.sub(r"^(?!tinyint\(1\)$|year\(2\))(\w*int|year)\(\d+\)", r"\1", spelled)
     spelled = re.sub(r" /\*[^']*\*/$", "", spelled).replace("geomcollection", "geometrycollection")
+    if _has_byte_labels(spelled, collation):
+        native = "varbinary(255)" if spelled.startswith("enum") else "blob"
+        return Column(name, DataType(Kind.BINARY), spelled, nullable, native)
     declared = spelled
     if collation and collation not in EXACT_COLLATIONS:
         declared += f" COLLATE {collation}"
     model = DataType(Kind.JSON) if json else to_model(declared)
     return Column(name, model, declared, nullable, _native(spelled, Spelling.of(declared)))
+
+
+def _has_byte_labels(spelled: str, collation: str | None) -> bool:
+    """An enum or set with a label that is no text, which the catalog prints as x'ff' or as "?"."""
+    is_binary = spelled.startswith(("enum(", "set(")) and collation in (None, "binary")
+    return is_binary and bool(re.search(r"[(,]x'|\?", spelled))
 
 
 def _native(spelled: str, parts: Spelling) -> str | None:
