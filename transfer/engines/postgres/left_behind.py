@@ -7,11 +7,13 @@ from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.own_types import SELF_CONTAINED_DOMAIN
 
 # The sequence behind an identity column, or behind a default that is just its nextval().
+# Here and below, OFFSET makes a look-up of what, as a join, would read a catalog for each table.
 SEQUENCE_OF = """coalesce(
     CASE WHEN a.attidentity <> '' THEN pg_get_serial_sequence(a.attrelid::regclass::text,
         a.attname)::regclass END,
-    (SELECT p.refobjid::regclass FROM pg_attrdef f JOIN pg_depend p ON p.objid = f.oid
-     AND p.classid = 'pg_attrdef'::regclass JOIN pg_sequence ON seqrelid = p.refobjid
+    (SELECT p.refobjid::regclass FROM pg_attrdef f, LATERAL (
+         SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = f.oid
+         AND (SELECT true FROM pg_sequence WHERE seqrelid = refobjid) OFFSET 0) p
      WHERE f.adrelid = a.attrelid AND f.adnum = a.attnum
        AND pg_get_expr(f.adbin, f.adrelid) ~ '^nextval\\(''[^()]*''::regclass\\)$'))"""
 
@@ -27,7 +29,6 @@ _OF_RELATION = """
     ('tablespace', r.reltablespace <> 0), ('grants', r.relacl IS NOT NULL),
     ('comment', r.oid <> c.oid AND obj_description(r.oid, 'pg_class') IS NOT NULL)"""
 
-# OFFSET makes a look-up of what, as a join, would read a whole catalog for each table.
 OF_TABLES = f"""
     SELECT c.oid, what FROM pg_class c, LATERAL (
         SELECT 'trigger ' || tgname FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal
