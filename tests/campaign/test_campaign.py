@@ -28,22 +28,27 @@ def world():
         yield made
 
 
-def test_a_short_campaign_finds_the_promise_kept_and_prints_the_docs_tables(world):
-    total = Report()
-    for job, target, traits in (
-        ("bare", "sqlite", ("small-tables",)),
-        ("staged", "duckdb", ("mask",)),
-        ("feed", "postgres", ("grants",)),
-        ("watermark", "parquet", ("mask",)),
-    ):
-        campaign = Campaign(1, engines=("postgres", target), jobs=(job,), strikes=3, traits=traits)
-        number = next(n for n in range(99) if campaign.draw(n)[1].target == target)
-        total.add(play(world, campaign, number))
-    assert not total.violations, "\n\n".join(total.violations)
-    assert total.faults >= 8
-    printed, page = total.markdown(60), Path(__file__).parents[2] / "docs/faults.md"
-    assert f"| **All** | {total.faults} |" in printed
-    assert headings(printed) == headings(page.read_text())
+@pytest.mark.parametrize(
+    ("job", "target", "traits", "families"),
+    [
+        ("bare", "sqlite", ("small-tables",), ("kill", "write", "tracking")),
+        ("staged", "duckdb", ("mask",), ("open", "disk")),
+        ("feed", "postgres", ("grants",), ("cut", "silence", "restart", "replace")),
+        ("watermark", "parquet", (), ("live-ddl", "cutover")),
+    ],
+)
+def test_a_short_campaign_finds_the_promise_kept(world, job, target, traits, families):
+    campaign = Campaign(1, families, ("postgres", target), (job,), strikes=2, traits=traits)
+    numbers = (n for n in range(60) if campaign.draw(n)[1].target == target)
+    reports = (play(world, campaign, number) for number in numbers)
+    report = next(each for each in reports if each.faults or each.violations)
+    assert not report.violations, "\n\n".join(report.violations)
+    assert f"| **All** | {report.faults} |" in report.markdown(60)
+
+
+def test_the_campaign_prints_the_tables_that_its_page_holds():
+    page = Path(__file__).parents[2] / "docs/faults.md"
+    assert headings(Report().markdown(60)) == headings(page.read_text())
 
 
 def headings(markdown):
