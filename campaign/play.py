@@ -29,8 +29,8 @@ _TARGETS = {
     "parquet": 3,
 }
 _TRACKERS = {"postgres": 1, "sqlite": 1}
-_TRAIT_CHANCES = {"grants": 0.5, "mask": 0.35, "small-tables": 0.15}
-STRIKES, _MOST_COMMANDS_TO_FINISH, _MOST_IDLE_CASES = 8, 12, 30
+_TRAIT_CHANCES = {"grants": 0.5, "mask": 0.35, "small-tables": 0.1}
+STRIKES, _MOST_COMMANDS_TO_FINISH, _MOST_IDLE_CASES = 10, 12, 30
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ JOBS = {
     "bare": "",
     "staged": "staged = true",
     "feed": "capture = 'log'\nround_seconds = 0.05",
-    "watermark": "capture = 'watermark'\nround_seconds = 0.05\n"
+    "watermark": "capture = 'watermark'\nround_seconds = 0.1\n"
     "watermark = ['accounts=step', 'tags=step']",
 }
 TRAITS = {
