@@ -78,7 +78,7 @@ class Case:
         runner = Runner(words, environment, self.folder, logs, self._without)
         self._runners.append(runner)
         runner.oldest = self.judge.oldest_allowed(words[0], self.seen)
-        runner.writes_left, runner.written_at = 3 if words[0] == "follow" else 0, _now()
+        runner.writes_left, runner.written_at = 2 if words[0] == "follow" else 0, _now()
         self.story.append(f"transfer {' '.join(words)}" + (f"  (fail at {fail})" if fail else ""))
         return runner
 

@@ -28,6 +28,8 @@ _TARGETS = {
     "sqlite": 2,
     "parquet": 3,
 }
+# A watermark compares every table in every attempt, which makes its cases the slowest.
+_JOBS = {"bare": 3, "staged": 3, "feed": 3, "watermark": 2}
 _TRACKERS = {"postgres": 1, "sqlite": 1}
 _TRAIT_CHANCES = {"grants": 0.5, "mask": 0.35, "small-tables": 0.1}
 STRIKES, _MOST_COMMANDS_TO_FINISH, _MOST_IDLE_CASES = 10, 12, 30
@@ -61,7 +63,7 @@ class Campaign:
     def draw(self, number):
         """The case's source of chance, and its shape."""
         random = Random(f"{self.seed}/{number}")
-        job = random.choice(self.jobs)
+        job = _draw(random, _JOBS, self.jobs)
         sources = {e: w for e, w in _SOURCES.items() if (job, e) != ("feed", "sqlite")}
         engines = [_draw(random, each, self.engines) for each in (sources, _TARGETS, _TRACKERS)]
         workers, traits = random.choice([1, 1, 3]), self.traits
@@ -101,7 +103,9 @@ def play(world, campaign, number):
 def _strike(case, campaign):
     random, families = case.random, campaign.families
     between = [fault for family, fault in BETWEEN.items() if family in families]
-    for _ in range(campaign.strikes):
+    # Each command takes several times as long over many tables.
+    many = "small-tables" in case.shape.traits
+    for _ in range((campaign.strikes + 1) // 2 if many else campaign.strikes):
         if case.finished:
             case.write()
             follows = case.shape.capture and random.random() < 0.6

@@ -18,7 +18,9 @@ class Workload:
         self.database, self.dialect, self._random = database, dialect(shape.source), random
         self.states = []
         """Each as the target should hold it."""
-        self._masked, self._has_children = "mask" in shape.traits, bool(shape.capture)
+        self._masked = "mask" in shape.traits
+        # Only a login that cannot hold off the target's foreign keys could fire a cascade there.
+        self._has_children = bool(shape.capture) and "grants" in shape.traits
         self._small = []
         if "small-tables" in shape.traits:
             self._small = [f"small_{n}" for n in range(_SMALL_TABLES)]

@@ -67,9 +67,9 @@ def first_violation(world, safeguard, families, seed, engines=("postgres",)):
 @pytest.mark.parametrize(
     ("safeguard", "families", "seed", "complaint"),
     [
-        ("epoch-check", ("replace",), 33, "had been replaced changed the target"),
-        ("shared-transaction", ("kill",), 21, "refused as ['target-changed']"),
-        ("proof", ("kill", "write"), 79, "equals no state of the source"),
+        ("epoch-check", ("replace",), 67, "had been replaced changed the target"),
+        ("shared-transaction", ("kill",), 5, "refused as ['target-changed']"),
+        ("proof", ("kill", "write"), 94, "equals no state of the source"),
     ],
 )
 def test_the_campaign_catches_the_removal_of(world, safeguard, families, seed, complaint):
@@ -77,7 +77,7 @@ def test_the_campaign_catches_the_removal_of(world, safeguard, families, seed, c
 
 
 def test_the_campaign_catches_a_duckdb_file_whose_lock_was_dropped(world):
-    violation = first_violation(world, "file-lock", ("open",), 1, ("postgres", "duckdb"))
+    violation = first_violation(world, "file-lock", ("open",), 15, ("postgres", "duckdb"))
     assert "was let in" in violation
 
 
