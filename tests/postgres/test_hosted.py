@@ -41,6 +41,9 @@ def test_a_standby_loses_no_late_commit_and_names_what_it_cannot_give(transfer, 
     refused = transfer.start(url, sqlite, *WATERMARK, expect=1).err
     assert ("scratch is unlogged" in refused, "aborted" in refused) == (True, False)
 
+    job = ("job", "--from", url, "--to", sqlite.url, *WATERMARK, "--exclude", "scratch")
+    [warning] = transfer("plan", *job, "--json").json["warnings"]
+    assert "Give the primary" in warning
     started = transfer.start(url, sqlite, *WATERMARK, "--exclude", "scratch")
     assert "Every round will compare" in started.err
     runner = transfer.follow("follow", "job", "--round-seconds", 0.05)

@@ -52,12 +52,6 @@ class WatermarkFeed:
         if not isinstance(view, Marked):
             return Survey([BadUsage("This kind of source cannot be followed by a watermark.")])
         result, used = Survey(), set()
-        try:
-            view.open_transactions()
-        except Hidden as hidden:
-            result.warnings.append(
-                f"Every round will compare the tables. {hidden.message} {hidden.remedy or ''}"
-            )
         for table in tables:
             try:
                 column, entry = watermark_for(self._settings, table)

@@ -18,8 +18,6 @@ class Survey:
     """Every requirement that is not met. Each remedy holds the statements that would meet it."""
     notes: dict[TableName, str] = field(default_factory=dict)
     """For each table whose changes cannot be named by key: words to follow its name."""
-    warnings: list[str] = field(default_factory=list)
-    """Whole sentences about the job, which do not keep it from running."""
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ def first_plan(
     view = context.open_view(lambda names: select_strictly(names, selection), session)
     new = plan_all(context, view, session, clear).or_raise()
     context.control.notes.extend(f"{name} {cost}." for name, cost in new.costs.items())
+    context.control.notes.extend(new.warnings)
     failpoint("plan")
     return view, new
 
@@ -89,8 +90,7 @@ def plan_all(context: Context, view: View, session: Session, clear: bool) -> Pla
     new = plan(context, view, session, clear={t.name for t in view.evidence.tables if clear})
     if clear:
         clear_old_copies(context, view, session, new, whole_job=True)
-    unmet, new.costs = survey(context, view, new.tables)
-    new.problems += unmet
+    survey(context, view, new)
     return new
 
 

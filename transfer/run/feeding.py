@@ -1,6 +1,6 @@
 """A run's feed: choosing it, reading it for an attempt, recording its rounds and letting it go."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,6 +21,7 @@ from transfer.job.definition import endpoint_of
 from transfer.job.home import home
 from transfer.model.plan import Capture, Phase, TablePlan
 from transfer.run.context import Context
+from transfer.run.plan import Plan
 from transfer.safety.reasons import Refused
 
 
@@ -33,29 +34,34 @@ class Reading:
     as_of: datetime
 
 
-def survey(
-    context: Context, view: View, plans: Sequence[TablePlan]
-) -> tuple[list[TransferError], dict[str, str]]:
-    """The requirements that are not met, and by table what its rounds will cost."""
+def survey(context: Context, view: View, new: Plan) -> None:
+    """Add to a plan the feed's requirements that are not met, and what its rounds will cost."""
     if not context.selection.capture:
-        return [], {}
+        return
     try:
-        found = context.feed.survey(view, coverage.followed(plans))
-        context.control.notes.extend([*found.warnings, *_cutover_warnings(view)])
+        found = context.feed.survey(view, coverage.followed(new.tables))
+        new.warnings += _hidden_transactions(view, context.selection.capture)
     except (Failed, BadUsage, Refused) as error:
-        return [error], {}
-    engine = context.job.source.engine
-    costs = {p.name: coverage.cost(p, found.notes.get(p.source.name), engine) for p in plans}
-    return found.unmet, {name: cost for name, cost in costs.items() if cost}
+        new.problems.append(error)
+        return
+    new.problems += found.unmet
+    for plan in new.tables:
+        if cost := coverage.cost(
+            plan, found.notes.get(plan.source.name), context.job.source.engine
+        ):
+            new.costs[plan.name] = cost
 
 
-def _cutover_warnings(view: View) -> list[str]:
+def _hidden_transactions(view: View, capture: Capture) -> list[str]:
     try:
         # Hidden alike, and cheaper to ask for than the writers among them.
         if isinstance(view, Marked):
             view.open_transactions()
     except Hidden as hidden:
-        return [f"A cutover would fail. {hidden.message} {hidden.remedy or ''}"]
+        effect = "A cutover would fail."
+        if capture is Capture.WATERMARK:
+            effect = "Every round will compare the tables, and a cutover would fail."
+        return ["\n".join(filter(None, [f"{effect} {hidden.message}", hidden.remedy]))]
     return []
 
 

@@ -46,6 +46,8 @@ class Plan:
     problems: list[TransferError] = field(default_factory=list)
     costs: dict[str, str] = field(default_factory=dict)
     """By table, what each round of a feed will cost beyond its changed rows."""
+    warnings: list[str] = field(default_factory=list)
+    """What does not keep the job from starting but will matter later, each with its remedy."""
 
     @property
     def earlier_runs(self) -> list[str]:

@@ -80,6 +80,7 @@ def preview(
             "resume": _resume(selection),
             "capture": selection.capture,
             "tables": tables,
+            "warnings": result.warnings,
             "left_behind": [
                 *context.newcomers.left_behind,
                 *(context.view.evidence.left_behind if context.view else ()),

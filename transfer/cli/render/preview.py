@@ -66,5 +66,9 @@ def plan(report: Report) -> None:
         say(failure["error"] + (f"  [{failure['code']}]" if failure["code"] else ""), "red")
         if failure["remedy"]:
             say(indent(failure["remedy"], "  "))
-    if report["ok"]:
+    for warning in report["warnings"]:
+        say(warning, "yellow")
+    if report["ok"] and report["warnings"]:
+        say("Nothing was written. The job can start.", "green")
+    elif report["ok"]:
         say("Nothing was written. Every check passed.", "green")
