@@ -15,6 +15,12 @@ def by_odbc(mssql):
     return f"odbc:///?odbc_connect=Driver={microsofts_driver()};{place};Encrypt=no"
 
 
+def test_a_variant_keeps_every_digit(transfer, mssql, duck, by_odbc):
+    mssql.run("CREATE TABLE t (v sql_variant)", "INSERT INTO t VALUES (1.23456789012345e3)")
+    transfer.start(by_odbc, duck, *NO_LOCK)
+    assert float(duck.one("FROM t")) == 1234.56789012345
+
+
 def test_values_that_a_cast_would_shorten_arrive_whole(transfer, mssql, duck, by_odbc):
     at = "2021-03-04 05:06:07.1234567"
     mssql.run(

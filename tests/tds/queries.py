@@ -242,6 +242,8 @@ class Translation:
                     text = bytes.fromhex(node.expression.name).decode("utf-16-le")
                     return convert(constant(text, datatypes.NVARCHAR), to)
                 return convert(self.value(node.expression), to, style and int(style.name))
+            case exp.Cast():
+                return convert(self.value(node.this), data_type(node.to))
             case exp.Collate():
                 inner = self.value(node.this)
                 if inner.type.name not in datatypes.STRINGS:
