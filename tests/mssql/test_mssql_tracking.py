@@ -194,3 +194,18 @@ def test_what_tracking_cannot_name_is_compared_and_the_survey_says_so(mssql, mir
     assert "t" in copy.round()
     mssql.controls.read_only = True
     assert [each.remedy for each in copy.survey().unmet] == ["Connect to the primary."]
+
+
+def test_a_rolled_back_image_is_compared_where_commit_times_are_hidden(mssql, mirror):
+    mssql.run(TABLE, ROWS)
+    mssql.track("t")
+    mssql.controls.back_up()
+    mssql.run("UPDATE t SET v = 0 WHERE id = 1")
+    copy = mirror(url=mssql.url_denied("VIEW SERVER STATE"))
+    copy.round()
+    copy.feed.close()
+    mssql.controls.restore(new_fork=False)
+    mssql.simulator.restart()
+    mssql.run("UPDATE t SET v = 0 WHERE id = 2", "UPDATE t SET v = 0 WHERE id = 3")
+    assert "restarted" in copy.round()["t"]
+    assert copy.round() == {}

@@ -14,6 +14,7 @@ from threading import Lock
 
 PARSER = shutil.which("maxdop", path=Path(sys.executable).parent) or shutil.which("maxdop")
 _REJECTED = re.compile(r"(\d+)\.sql: could not be parsed\D*(.*)")
+_PARSED = re.compile(r"\.sql( would be reformatted|: formatted output failed verification)")
 
 
 class Grammar:
@@ -42,9 +43,11 @@ def _rejected(batches, year):
         for number, batch in enumerate(batches):
             Path(folder, f"{number}.sql").write_bytes(batch)
         command = [PARSER, "--parser-version", str(year), "--check", folder]
-        # It exits with 1 for a batch that it would merely lay out otherwise, too.
+        # Its exit code also tells of batches that it parses, but would or cannot lay out anew.
         ended = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert ended.returncode in (0, 1), ended.stderr
+    for line in re.findall(r"(?m)^maxdop: .*", ended.stderr):
+        assert _REJECTED.search(line) or _PARSED.search(line), line
+    assert ended.returncode in (0, 1, 2), ended.stderr
     return [
         f"{why}\n{batches[int(number)].decode()[:2000]}"
         for number, why in _REJECTED.findall(ended.stdout + ended.stderr)

@@ -114,7 +114,9 @@ class _Reading:
         for number in sorted(self._versions):
             self._changes.transaction(number)
         evidence = self._view.evidence
-        position = Position(evidence.identity, version, lsn, followed, evidence.database)
+        position = Position(
+            evidence.identity, version, lsn, followed, evidence.database, evidence.started
+        )
         return Reached(position.dumps(), ", ".join(shown) or "none")
 
     @cached_property
@@ -134,6 +136,11 @@ class _Reading:
             why = "it was truncated, altered or replaced, or its tracking began again"
         if then and not why and isinstance(way, Tracked):
             why, key_sum = self._from_tracking(way, then)
+            if not why and self._maybe_rolled_back:
+                why, key_sum = (
+                    "the source restarted, and does not show that its history is the same",
+                    None,
+                )
             now = replace(now, key_sum=key_sum)
         elif then and not why and isinstance(way, Captured):
             why = self._from_cdc(way, then)
@@ -150,6 +157,16 @@ class _Reading:
     def _since_version(self) -> int:
         tracking.check_history(self._outside, self._saved.version, self._version)
         return self._saved.version.number
+
+    @cached_property
+    def _maybe_rolled_back(self) -> bool:
+        """A disk image that is put back gives out the same versions again, after a restart."""
+        saved = self._saved
+        if saved.started == self._view.evidence.started or not saved.version.number:
+            return False
+        return not (
+            saved.version.time and tracking.commit(self._outside, saved.version.number).time
+        )
 
     def _from_tracking(self, way: Tracked, then: Followed) -> tuple[str | None, int | None]:
         """Why the table must be compared after all, and the sum of its keys if that is known."""

@@ -29,7 +29,8 @@ class Position:
     lsn: Commit
     tables: dict[str, Followed]
     database: str | None = None
-    """As in `SourceEvidence`."""
+    started: str | None = None
+    """These two as in `SourceEvidence`."""
 
     def dumps(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -39,4 +40,4 @@ class Position:
         parts = json.loads(document)
         tables = {name: Followed(**facts) for name, facts in parts["tables"].items()}
         commits = Commit(**parts["version"]), Commit(**parts["lsn"])
-        return cls(parts["identity"], *commits, tables, parts.get("database"))
+        return cls(parts["identity"], *commits, tables, parts.get("database"), parts.get("started"))
