@@ -195,12 +195,13 @@ def test_a_wider_existing_column_takes_the_extremes(transfer, postgres, other_po
     assert other_postgres.one("SELECT t::text FROM t") == postgres.one("SELECT t::text FROM t")
 
 
-def test_a_renamed_table_changes_a_regclass_value(transfer, postgres, duck):
+@pytest.mark.parametrize("feed", [(), ("--capture", "log")], ids=["bare", "log"])
+def test_a_renamed_table_changes_a_regclass_value(transfer, postgres, duck, feed):
     postgres.run(
         "CREATE DOMAIN ref AS regclass; CREATE VIEW old AS SELECT 1",
         "CREATE TABLE t AS SELECT 'old'::regclass::ref AS r",
     )
-    transfer.start(postgres, duck)
+    transfer.start(postgres, duck, *feed)
     postgres.run("ALTER VIEW old RENAME TO new")
     transfer("sync", "job")
     assert duck.run("FROM t") == [("new",)]

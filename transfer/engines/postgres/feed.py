@@ -150,10 +150,11 @@ class PostgresFeed:
         now = Position(lsn, self._tail.timeline, self._tail.witness)
         for table, standing in zip(tables, standings, strict=True):
             changes.tick()
-            if why := self._unlogged(view, table, standing, then, now, changes):
+            names = _printed_names(view, table)
+            if why := self._unlogged(view, table, standing, names, then, now, changes):
                 changes.compare[table.name] = why
             if not (table.key and standing.membership):
-                _spare_comparing(view, table.name, then, now, changes)
+                _spare_comparing(view, table.name, names, then, now, changes)
             own = name == self._name and standing.owned
             changes.unprepared |= own and standing.listed == bool(standing.unsafe)
         self._moment = view.evidence.transaction, end
@@ -166,6 +167,7 @@ class PostgresFeed:
         view: PostgresView,
         table: Table,
         standing: Standing,
+        names: str,
         then: Position | None,
         now: Position,
         changes: Changes,
@@ -174,9 +176,7 @@ class PostgresFeed:
         if not standing.membership:
             return "it is not published"
         place, horizon, why = qualified(table.name), 0, None
-        before, names = then and then.tables.get(place), ""
-        if kinds := renames.prints_names(table):
-            [(names,)] = view.connection.execute(renames.names_digest(kinds))
+        before = then and then.tables.get(place)
         if then and not (before and before.membership == standing.membership):
             horizon, why = self._horizon, "it is new or was altered"
         elif before and before.horizon:
@@ -234,6 +234,13 @@ class PostgresFeed:
             connection.close()
 
 
+def _printed_names(view: PostgresView, table: Table) -> str:
+    """A digest of the names that its values could print, which change under untouched rows."""
+    if kinds := renames.prints_names(table):
+        return str(view.connection.execute(renames.names_digest(kinds))[0][0])
+    return ""
+
+
 def _name_rows(view: PostgresView, table: Table, leaf: str, changes: Changes) -> bool:
     """Those of a new partition, which may have had them before it was attached."""
     [(relation,)] = view.connection.execute("SELECT ?::oid::regclass::text", [leaf])
@@ -245,14 +252,19 @@ def _name_rows(view: PostgresView, table: Table, leaf: str, changes: Changes) ->
 
 
 def _spare_comparing(
-    view: PostgresView, name: TableName, then: Position | None, now: Position, changes: Changes
+    view: PostgresView,
+    name: TableName,
+    names: str,
+    then: Position | None,
+    now: Position,
+    changes: Changes,
 ) -> None:
     """A table that has only gained rows, as a log or a history does, need not be compared."""
     place, evidence = qualified(name), view.evidence.table(name)
     mark = then.marks.get(place) if then else None
     if evidence and view.evidence.transaction and (name in changes.compare or not then):
         relation, snapshot = view.relations[name], view.evidence.transaction
-        found = growth.measure(view.connection, relation, evidence.layout, snapshot, mark)
+        found = growth.measure(view.connection, relation, evidence.layout + names, snapshot, mark)
         mark = found.mark
         if found.proved:
             del changes.compare[name]
