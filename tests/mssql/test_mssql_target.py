@@ -102,6 +102,17 @@ def test_columns_that_would_round_or_compute_are_not_written_to(transfer, postgr
     assert re.findall(r'(\w) cannot be filled exactly: it.* column "v"', said) == list(columns)
 
 
+def test_times_in_wider_columns_of_an_existing_table_compare_equal(transfer, mssql, other_mssql):
+    mssql.run(
+        "CREATE TABLE t (a datetime2(6), b time(1), c datetimeoffset(1), d datetime)",
+        "INSERT INTO t VALUES ('2020-01-01 00:00:00.5', '01:02:03.5', '2020-01-01', '2020-01-01')",
+    )
+    other_mssql.run("CREATE TABLE t (a datetime2, b time, c datetimeoffset, d datetime2)")
+    transfer.start(mssql, other_mssql)
+    assert other_mssql.run("SELECT a, b, d FROM t") == mssql.run("SELECT a, b, d FROM t")
+    transfer("verify", "job")
+
+
 def test_triggers_and_foreign_keys_are_refused_until_they_are_disabled(transfer, sqlite, mssql):
     shop.fill_dense(sqlite, 3)
     mssql.run(

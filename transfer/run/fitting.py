@@ -189,8 +189,9 @@ class Fitter:
         if self.same_engine and _spelling(source) == _spelling(found) and not source.expression:
             return carried
         if other := carried_as(source.type, found.type):
-            pads = (Kind.DECIMAL, *self.dialect.pads_fractions)
-            if other.kind in pads and other.scale != found.type.scale and not source.odd:
+            rescaled = other.kind is Kind.DECIMAL and other.scale != found.type.scale
+            # A time's scale does not show a seventh digit, but here the two types are known to differ.
+            if (rescaled or other.kind in self.dialect.pads_fractions) and not source.odd:
                 # As text, 1.5 would never be found equal to the target's 1.500.
                 return other
             # Text between two servers of one kind holds the values that Arrow does not.

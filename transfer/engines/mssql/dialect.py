@@ -20,7 +20,7 @@ class MssqlDialect(Dialect):
     floats_are_ieee = False
     keeps_schemas = True
     builder_class = MssqlBuilder
-    exact_only_as_text = frozenset(types.TIMES.values())
+    exact_only_as_text = pads_fractions = frozenset(types.TIMES.values())
 
     find_schema = "SELECT 1 FROM sys.schemas WHERE name = ?"
     ledger_name = "NVARCHAR(512)"
