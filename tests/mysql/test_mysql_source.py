@@ -14,7 +14,7 @@ from transfer.engines.protocols import BATCH_BYTES, Options
 from transfer.errors import Failed, ViewLost
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking
-from transfer.model.tables import Span
+from transfer.model.tables import Span, Split
 
 IMPATIENT = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1"
 
@@ -182,7 +182,7 @@ def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mariadb,
         assert grant.endswith(account)
         assert "cret" not in failed.err
         mariadb.run(grant)
-    transfer.start(url, duck, "--locking", "update-lock")
+    transfer.start(url, duck, "--locking", "update-lock", "--table", "dense")
     assert duck.contents() == mariadb.contents()
     wrong = transfer.start(url.replace("cret", "crex"), duck, name="wrong", expect=1)
     assert "TRANSFER_SOURCE_PASSWORD" in wrong.err
@@ -299,8 +299,47 @@ def test_a_crash_of_source_and_target_is_ridden_out(transfer, own_mariadb_server
     assert target.contents() == source.contents()
 
 
-def test_tables_that_the_server_may_be_hiding_are_warned_of(transfer, mariadb, duck):
+def test_tables_that_the_server_may_be_hiding_are_not_skipped(transfer, mariadb, database):
     mariadb.run("CREATE TABLE shown (n int)", "CREATE TABLE hidden (n int)")
     _, url = mariadb.user(f"SELECT ON {mariadb.name}.shown")
-    [warning] = transfer.start(url, duck, "--json").json["left_behind"]
-    assert "no privilege" in warning
+    part, whole = database("duckdb"), database("duckdb")
+    transfer.start(url, part, "--table", "shown", name="part")
+    transfer.start(url, whole, "--table", "s*n", name="some", expect=1)
+    said = transfer.start(url, whole, expect=1).err
+    mariadb.run(said[said.index("GRANT") :].partition(";")[0])
+    transfer.start(url, whole)
+    assert (sorted(part.tables()), sorted(whole.tables())) == (["shown"], ["hidden", "shown"])
+
+
+def test_a_view_is_refused_just_if_it_reads_a_table_that_no_snapshot_covers(
+    transfer, mariadb, other_mariadb, duck
+):
+    engines = ["InnoDB", "MyISAM", "MEMORY", *(["Aria"] if mariadb.is_mariadb else [])]
+    for engine in engines:
+        other_mariadb.run(f"CREATE TABLE {engine} (n int) ENGINE = {engine}")
+        other_mariadb.insert(engine, [(1,)])
+        table = f"{other_mariadb.name}.{engine}"
+        mariadb.run(
+            f"CREATE FUNCTION f_{engine}() RETURNS int READS SQL DATA RETURN (SELECT n FROM {table})",
+            f"CREATE VIEW of_{engine} AS SELECT n, COUNT(*) AS c FROM {table} GROUP BY n",
+            f"CREATE VIEW by_{engine} AS SELECT f_{engine}() AS n",
+        )
+    _, url = mariadb.user(f"SELECT, EXECUTE ON {mariadb.name}.*")
+    views = [f"{way}_{engine}" for engine in engines for way in ("of", "by")]
+    options = [f"--table={view}" for view in views]
+    said = transfer.start(url, duck, *options, name="all", expect=1).err
+    assert [view for view in views if view in said] == views[2:]
+    transfer.start(url, duck, *options[:2])
+    assert duck.run("FROM of_InnoDB, by_InnoDB") == [(1, 1, 1)]
+
+
+@pytest.mark.older_only
+def test_stored_bounds_on_a_char_that_does_not_pad_give_each_row_once(mariadb, open_view):
+    keys = ["", "a\0", "a\t", "a", "a b", "b"]
+    mariadb.run("CREATE TABLE t (k char(3) COLLATE latin1_nopad_bin PRIMARY KEY)")
+    mariadb.insert("t", [(key,) for key in keys])
+    view, table = open_view()
+    bounds = mariadb.run("SELECT HEX(k) FROM t FORCE INDEX (PRIMARY) ORDER BY k")
+    split, reader = Split(("k",), tuple(bounds)), view.reader(False)
+    batches = (b for n in range(split.chunks) for b in reader.read(table, split.span(n)))
+    assert sorted(key for batch in batches for key in batch[0].to_pylist()) == sorted(keys)

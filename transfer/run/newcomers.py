@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from transfer.engines.unseen import is_trial
 from transfer.job.definition import Job
 from transfer.job.patterns import entry_for, in_full, section_for, select
 from transfer.model.mapping import matching, own_name
@@ -66,13 +67,15 @@ class Newcomers:
 
         def without_skipped(names: Sequence[TableName]) -> list[TableName]:
             chosen = choose(names)
-            self._skipped = self._unasked(chosen, names) if self.skipping else []
-            for name in self._skipped:
-                self._report(
-                    f"The new table {name} is skipped. To copy it, give it any masks that it needs,"
-                    f" then:  {self._reload(name)}"
-                )
-            skipped = set(self._skipped)
+            unasked = self._unasked(chosen, names) if self.skipping else []
+            if not is_trial(names):
+                self._skipped = unasked
+                for name in unasked:
+                    self._report(
+                        f"The new table {name} is skipped. To copy it, give it any masks that it"
+                        f" needs, then:  {self._reload(name)}"
+                    )
+            skipped = set(unasked)
             return [name for name in chosen if name not in skipped]
 
         return without_skipped

@@ -13,7 +13,6 @@ from transfer.engines.mysql.connection import (
     MISSING,
     Connection,
     Rejected,
-    qualified,
     quote,
 )
 from transfer.model.tables import Column, Size, Table, TableName
@@ -41,7 +40,6 @@ _TRIGGERS = """
     SELECT trigger_name FROM information_schema.triggers
     WHERE event_object_schema = ? AND event_object_table = ? AND event_manipulation <> 'UPDATE'
     ORDER BY trigger_name"""
-_VIEWS = "SELECT table_name, view_definition FROM information_schema.views WHERE table_schema = ?"
 _TRANSACTIONAL = ("InnoDB", "ROCKSDB")
 
 
@@ -150,21 +148,6 @@ def ask(connection: Connection, sql: str, *parameters: object) -> list[list[Any]
         [value.decode(errors="replace") if isinstance(value, bytes) else value for value in row]
         for row in connection.execute(sql, parameters)
     ]
-
-
-def beyond_snapshot(connection: Connection, found: list[Relation]) -> dict[TableName, str]:
-    """Tables that no snapshot covers, and the views that may read one, each with the reason."""
-    reasons = {r.table.name: str(r.engine) for r in found if r.is_table and not r.transactional}
-    views = ask(connection, _VIEWS, connection.database) if reasons else []
-    pending = list(reasons)
-    for table in pending:
-        for name, sql in views:
-            view = TableName(connection.database, name)
-            # Without SHOW VIEW, the definition is blank.
-            if view not in reasons and (not sql or qualified(table) in sql):
-                reasons[view] = f"{'reads' if sql else 'without SHOW VIEW, may read'} {table.name}"
-                pending.append(view)
-    return reasons
 
 
 def has_index(connection: Connection, table: TableName, columns: Collection[str]) -> bool:

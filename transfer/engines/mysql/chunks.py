@@ -9,6 +9,7 @@ from transfer.engines.splitting import even_bounds, walk_bounds
 from transfer.model.tables import Bound, Column, Span, Split, Table
 
 _NUMBERS = (*types.INTEGERS, "decimal", "year")
+_LONGEST_CHAR = 255
 _STRINGS = ("char", "varchar", "binary", "varbinary")
 # Not an enum, which sorts by its number yet compares as text, nor a float, which prints inexactly.
 _ORDERED = (*_NUMBERS, *_STRINGS, "date", "datetime", "timestamp", "time", "uuid", "inet4", "inet6")
@@ -29,21 +30,31 @@ def _is_unpadded_char(declared: str) -> bool:
     return declared.startswith("char(") and ("nopad" in declared or "COLLATE" not in declared)
 
 
-def rows(table: Table, span: Span, *conditions: str) -> str:
-    """The FROM and WHERE of every query for a table's rows."""
+def rows(table: Table, span: Span, *conditions: str, pad: bool = False) -> str:
+    """The FROM and WHERE of every query for a table's rows.
+
+    With `pad`, a stored plan's bounds on an unpadded char are compared as MariaDB's index sorts them.
+    """
     sides = [(op, bound) for op, bound in ((">=", span.low), ("<", span.high)) if bound]
-    tests = [*conditions, *(_compared(table, span.by, op, bound) for op, bound in sides)]
+    tests = [*conditions, *(_compared(table, span.by, op, bound, pad) for op, bound in sides)]
     return f"FROM {qualified(table.name)} WHERE {' AND '.join(tests) or 'TRUE'}"
 
 
-def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound) -> str:
+def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound, pad: bool = False) -> str:
     """Spelled out, because a comparison of rows would not use the index."""
-    pairs = [(quote(n), _literal(table.column(n), text)) for n, text in zip(by, bound, strict=True)]
+    pairs = [_sides(table.column(n), text, pad) for n, text in zip(by, bound, strict=True)]
     name, value = pairs.pop()
     test = f"{name} {op} {value}"
     for name, value in reversed(pairs):
         test = f"({name} {op[0]} {value} OR {name} = {value} AND {test})"
     return test
+
+
+def _sides(column: Column, text: str, pad: bool) -> tuple[str, str]:
+    name, value = quote(column.name), _literal(column, text)
+    if pad and _is_unpadded_char(column.declared):
+        return f"RPAD({name}, {_LONGEST_CHAR}, ' ')", f"RPAD({value}, {_LONGEST_CHAR}, ' ')"
+    return name, value
 
 
 def _printed(column: Column) -> str:

@@ -57,7 +57,7 @@ _FLAVOUR_SETTINGS = {
     ),
 }
 
-_OFFERS_TLS, _BUFFER_BYTES = 1 << 11, 1 << 16
+_OFFERS_TLS, _TRACKS_SESSION, _BUFFER_BYTES = 1 << 11, 1 << 23, 1 << 16
 LOCK_TIMEOUT = 1205
 MISSING = 1146
 REBUILT = 1412
@@ -129,8 +129,11 @@ class Server:
 class Connection:
     """Commits each statement by itself until told otherwise, and never reconnects."""
 
-    def __init__(self, server: Server, probing: bool = False) -> None:
+    def __init__(self, server: Server, probing: bool = False, tracked: bool = False) -> None:
         self.server, self.account, self._streaming = server, "", False
+        self._parameters = server.parameters
+        if tracked:
+            self._parameters = {**server.parameters, "client_flag": _TRACKS_SESSION}
         self._link = Link(server, probing)
         self._connection = connection = self._link.connect(self._connect)
         try:
@@ -152,7 +155,7 @@ class Connection:
         seconds = server.parameters["connect_timeout"]
         try:
             return server.driver.connect(
-                **server.parameters,
+                **self._parameters,
                 database=server.database,
                 charset="utf8mb4",
                 autocommit=True,
@@ -242,6 +245,11 @@ class Connection:
         with self._explained(), self._connection.cursor() as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
+
+    def state_after(self, sql: str) -> bytes:
+        """What a `tracked` connection is told of its session, after a statement with no rows."""
+        self.execute(sql)
+        return bytes(self._connection._result.message or b"")
 
     def script(self, sql: str) -> None:
         with self._explained(), self._connection.cursor() as cursor:

@@ -2,10 +2,12 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property
 from uuid import uuid4
 
 import pyarrow as pa
 
+from transfer.engines import unseen
 from transfer.engines.changes import Keys
 from transfer.engines.mysql import activity, catalog, chunks, generated, reading, structure
 from transfer.engines.mysql.binlog import keys as logged_keys
@@ -23,9 +25,10 @@ from transfer.engines.mysql.connection import (
 )
 from transfer.engines.mysql.identifiers import identifiers
 from transfer.engines.mysql.spool import Spool
+from transfer.engines.mysql.uncovered import beyond_snapshot
 from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
-from transfer.errors import Failed, TransferError, ViewLost
+from transfer.errors import Failed, Hidden, TransferError, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
@@ -64,7 +67,7 @@ class MysqlSource:
                         names = [relation.table.name for relation in relations]
                         # The log shows a rename by itself.
                         ids = {} if self._logged else identifiers(connection, names)
-                        view = MysqlView(connection, relations, moment, ids)
+                        view = MysqlView(connection, relations, moment, ids, choose)
                         on_error.pop_all()
                         return view
                 except Rejected as error:
@@ -75,9 +78,13 @@ class MysqlSource:
         raise ViewLost("The source's tables kept being altered while the view was opened.")
 
 
-def _chosen(connection: Connection, choose: Choose) -> list[Relation]:
+def _visible(connection: Connection) -> dict[TableName, Relation]:
     found = catalog.relations(connection, connection.database)
-    tables = {r.table.name: r for r in found if r.is_table or r.table.name.is_view}
+    return {r.table.name: r for r in found if r.is_table or r.table.name.is_view}
+
+
+def _chosen(connection: Connection, choose: Choose) -> list[Relation]:
+    tables = _visible(connection)
     return [tables[name] for name in choose(sorted(tables))]
 
 
@@ -110,11 +117,7 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
     if locking is Locking.UPDATE_LOCK:
         _lock(connection, names)
         return catalog.moment(connection)
-    if any(name.is_view for name in names):
-        # A view may read a table that the job leaves out.
-        relations = catalog.relations(connection, connection.database)
-    beyond = catalog.beyond_snapshot(connection, relations)
-    if uncovered := [f"{name} ({beyond[name]})" for name in names if name in beyond]:
+    if uncovered := beyond_snapshot(connection.server, relations):
         raise Failed(
             f"In the source, no snapshot covers {', '.join(uncovered)}.",
             "Use --locking update-lock, which makes writers wait while rows are read,"
@@ -161,7 +164,9 @@ class MysqlView:
         relations: list[Relation],
         moment: Moment,
         ids: dict[TableName, str],
+        choose: Choose,
     ) -> None:
+        self._choose = choose
         self._connection, self.place, self.moment = connection, connection.place, moment
         self.relations = {relation.table.name: relation for relation in relations}
         self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
@@ -182,7 +187,22 @@ class MysqlView:
             database=connection.database,
         )
 
+    @cached_property
+    def _may_miss_tables(self) -> bool:
+        connection = self._connection
+        if structure.sees_every_table(connection):
+            return False
+        visible = sorted(_visible(connection))
+        return unseen.would_choose(self._choose, visible, connection.database, is_default=True)
+
     def describe(self, name: TableName) -> tuple[Table, Size]:
+        if self._may_miss_tables:
+            account, database = self._connection.account, self._connection.database
+            raise Hidden(
+                f"In the source, {account} cannot see every table, so the job could miss some.",
+                f"Run:  GRANT SELECT ON {quote(database)}.* TO {account};\n"
+                "Or name each table in full with --table.",
+            )
         relation = self.relations[name]
         table, size = relation.table, relation.estimate
         if size.rows < _TRUSTED_ESTIMATE or not chunks.has_usable_key(self._connection, relation):
@@ -227,7 +247,8 @@ class MysqlView:
                 yield reading.to_batch(table, texts)
 
     def _fetch(self, table: Table, span: Span) -> reading.Texts:
-        rows = chunks.rows(self.relations[table.name].table, span, *filter(None, [table.where]))
+        own, where = self.relations[table.name].table, filter(None, [table.where])
+        rows = chunks.rows(own, span, *where, pad=self._connection.mariadb)
         # Drained if given up, so that trouble in the target does not cost the snapshot.
         return reading.fetch(self._connection, table, rows, drain=True)
 

@@ -62,10 +62,10 @@ def other_objects(connection: Connection, copied: Collection[TableName]) -> tupl
     found = (row for sql in _OTHER_OBJECTS for row in ask(connection, sql, connection.database))
     views = {("view", name.name) for name in copied}
     named = sorted({f"{kind} {name}" for kind, name in found if (kind, name) not in views})
-    return (*named, *[_HIDDEN] * (not _sees_every_table(connection)))
+    return tuple(named) if sees_every_table(connection) else (*named, _HIDDEN)
 
 
-def _sees_every_table(connection: Connection) -> bool:
+def sees_every_table(connection: Connection) -> bool:
     """Only an account with a grant on the whole database is told that a table does not exist."""
     try:
         connection.execute("SELECT 1 FROM _transfer_no_such_table")

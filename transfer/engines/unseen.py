@@ -1,0 +1,29 @@
+"""Whether a job would take a table that the server hides from its login, if there were one."""
+
+from collections.abc import Sequence
+
+from transfer.engines.protocols import Choose
+from transfer.model.tables import TableName
+
+# No table's name holds it, so only a wildcard matches it.
+_ANY = "\0"
+_MOST_MODELS = 100
+
+
+def would_choose(
+    choose: Choose, visible: Sequence[TableName], schema: str, is_default: bool
+) -> bool:
+    """Offers the job made-up tables in that schema, named after those that it has chosen."""
+    chosen, names = choose(visible), {_ANY}
+    for known in (table.name for table in chosen[:_MOST_MODELS]):
+        names |= {_ANY + known, known + _ANY}
+        names |= {known[:place] + _ANY + known[place + 1 :] for place in range(len(known))}
+        if all(table.schema != schema for table in chosen):
+            names.add(known)
+    offered = {TableName(schema, name, is_default) for name in names} - set(visible)
+    return not offered.isdisjoint(choose([*visible, *offered]))
+
+
+def is_trial(names: Sequence[TableName]) -> bool:
+    """Whether some of them are made up."""
+    return any(name.name == _ANY for name in names)
