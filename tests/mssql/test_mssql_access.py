@@ -72,6 +72,43 @@ def test_a_masked_column_is_copied_only_once_it_is_unmasked(transfer, mssql, duc
     assert duck.contents() == mssql.contents()
 
 
+def test_a_view_is_copied_only_if_nothing_beneath_it_is_hidden(transfer, mssql, duck):
+    mssql.run(TABLE, ROWS, "ALTER TABLE t ALTER COLUMN v ADD MASKED WITH (FUNCTION = 'default()')")
+    mssql.run("CREATE VIEW near AS SELECT id, v FROM t", "CREATE VIEW far AS SELECT * FROM near")
+    mssql.run("CREATE VIEW ids AS SELECT id FROM t")
+    reader = mssql.url_denied("VIEW DEFINITION", "UNMASK")
+    mssql.obey(transfer.start(reader, duck, "--table", "ids", name="ids", expect=1).err)
+    transfer.start(reader, duck, "--table", "ids", name="ids")
+    said = transfer.start(reader, duck, "--table", "far", expect=1).err
+    assert '"v" of dbo.t is masked' in said
+    mssql.obey(said)
+    transfer.start(reader, duck, "--table", "far")
+    mssql.controls.hide_rows("t", "tenants", "c1 = 1")
+    assert "tenants hides rows of dbo.t" in transfer("sync", "job", expect=1).err
+    assert duck.run("FROM far ORDER BY id") == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_view_is_checked_in_the_other_databases_that_it_reads(transfer, mssql, other_mssql, duck):
+    other_mssql.run(TABLE, ROWS)
+    other_mssql.controls.hide_rows("t", "tenants", "c1 = 1")
+    # The simulator cannot read across databases, and only lists the reference.
+    mssql.run("CREATE VIEW across AS SELECT 1 AS id")
+    [references] = mssql.controls.references.values()
+    references.append([other_mssql.name, "dbo", "t", "id"])
+    said = transfer.start(mssql, duck, "--table", "across", expect=1).err
+    assert "tenants hides rows of dbo.t" in said
+
+
+def test_a_view_that_is_older_than_its_tables_types_gives_whole_values(
+    transfer, mssql, other_mssql
+):
+    mssql.run("CREATE TABLE t (s varchar(9))", "INSERT INTO t VALUES ('123456789')")
+    mssql.run("CREATE VIEW old AS SELECT s FROM t")
+    mssql.controls.stale_lengths[mssql.one("SELECT OBJECT_ID('old')")] = 4
+    transfer.start(mssql, other_mssql, "--table", "old")
+    assert other_mssql.run("SELECT s FROM old") == [("123456789",)]
+
+
 @pytest.mark.parametrize("capture", [LOG, ("--capture", "watermark", "--watermark", "id")])
 def test_a_cutover_needs_to_see_open_transactions(transfer, mssql, duck, capture):
     mssql.run(TABLE, ROWS)

@@ -92,6 +92,16 @@ def test_an_application_moves_to_postgres(transfer, application, postgres):
     assert postgres.run(comments) == [("It's 100%?", "Whose")]
 
 
+def test_full_text_indexes_and_other_properties_are_listed(transfer, mssql, duck):
+    mssql.run("CREATE TABLE t (n int)")
+    number = mssql.one("SELECT OBJECT_ID('t')")
+    with mssql.controls.storage() as catalog:
+        catalog.execute(f"INSERT INTO sys.fulltext_indexes VALUES ({number})")
+        catalog.execute(f"INSERT INTO sys.extended_properties VALUES ({number}, 0, 'Owner', 'x')")
+    report = transfer.start(mssql, duck, "--json").json
+    assert sorted(left_behind(report)["t"]) == ["extended property Owner", "full-text index"]
+
+
 @pytest.mark.parametrize("step", [6, 21])
 def test_the_whole_schema_reaches_another_server_however_finalize_is_cut(
     transfer, application, other_mssql, step

@@ -127,6 +127,8 @@ def _live_view(session, name):
             types = {"object_id": INT, "partition_id": INT, "index_id": INT, "rows": BIGINT}
             types |= {"partition_number": INT, "hobt_id": BIGINT}
             return _listed(types, session.look_up("TABLE sys.partitions"))
+        case "columns" if database.stale_lengths:
+            return _with_stale_lengths(session, server.system_views[name])
         case "database_mirroring":
             types = {"database_id": INT, "mirroring_guid": _GUID}
             return _listed(types, [[database.id, database.mirror]])
@@ -193,6 +195,32 @@ def log_stats(session):
     # Always past the last commit, as the capture job's own writes leave it.
     slot = 2 + session.database.log_records % 65_000
     return _listed({"log_end_lsn": _NAME}, [[f"00000025:{block:08x}:{slot:04x}"]])
+
+
+def referenced_entities(session, view):
+    """Empty unless the login may see the view's definition."""
+    places = ("database", "schema", "entity", "minor", "server")
+    types = {f"referenced_{place}_name": _NAME for place in places}
+    types |= dict.fromkeys(("referenced_id", "referenced_class", "is_all_columns_found"), INT)
+    rows = session.database.references[view.id] if session.may("VIEW DEFINITION") else []
+    return _listed(types | {"is_ambiguous": INT}, [[*row, None, None, 1, 1, 0] for row in rows])
+
+
+def described(columns):
+    types = {"name": _NAME, "system_type_id": INT, "max_length": INT, "precision": INT}
+    rows = [
+        [name, TYPE_IDS[t.name], t.max_length, t.size or 0, t.scale or 0, t.collation]
+        for name, t in columns
+    ]
+    return _listed(types | {"scale": INT, "collation_name": _NAME}, rows)
+
+
+def _with_stale_lengths(session, listing):
+    """Altering a table does not refresh what the catalog says of the views over it."""
+    whens = "".join(f"WHEN {n} THEN {old} " for n, old in session.database.stale_lengths.items())
+    stale = f"CASE object_id {whens}ELSE max_length END AS max_length"
+    picks = (stale if c.name == "max_length" else c.stored for c in listing.columns)
+    return Table(f"(SELECT {', '.join(picks)} FROM {listing.sql})", listing.columns)
 
 
 def _listed(types, rows):

@@ -75,12 +75,22 @@ def _new(session, named, kind):
 def _create_view(session, named, select):
     view, listing = _new(session, named, "V ")
     query, found = Translation(session, {}).select(select)
+    session.database.references[view.id] = list(_references(session, select))
     picks = []
     for number, (name, type) in enumerate(found):
         view.columns.append(catalog.Column(name, f"c{number + 1}", type))
         picks.append(f"r{number}{'::bpchar' * (type.name in datatypes.STRINGS)} AS c{number + 1}")
     create = f"CREATE VIEW {view.sql} AS SELECT {', '.join(picks)} FROM ({query}) q"
     return [listing, create, *(_record(view, column) for column in view.columns)]
+
+
+def _references(session, select):
+    """A row for each table, and one for each of its columns that is read."""
+    named = {column.name for column in select.find_all(exp.Column)}
+    for node in select.find_all(exp.Table):
+        columns = [column.name for column in catalog.resolve(session, node).columns]
+        used = [name for name in columns if select.is_star or name in named]
+        yield from ([None, node.db or None, node.name, name] for name in (None, *used))
 
 
 def _create(session, schema):

@@ -22,7 +22,7 @@ def variable(session, name):
     return constant(known[name], INT)
 
 
-def _text_of(value):
+def text_of(value):
     """Of an argument that must be a constant."""
     if not (value.sql.startswith("'") and value.sql.endswith("'::text")):
         raise Unsupported(f"{value.sql} where a constant is expected")
@@ -57,29 +57,29 @@ def call(session, name, arguments):
             stamps = [session.postgres.execute(f"SELECT {COMING_STAMP}").fetchone()[0]]
             stamps += filter(None, (each.first_stamp for each in session.database.sessions()))
             return constant(min(stamps).to_bytes(8), Type("binary", 8))
-        case "DATABASEPROPERTYEX", [_, which] if _text_of(which) == "Updateability":
+        case "DATABASEPROPERTYEX", [_, which] if text_of(which) == "Updateability":
             state = "READ_ONLY" if session.database.read_only else "READ_WRITE"
             return constant(f"nvarchar:{state}", Type("sql_variant"))
         case "SERVERPROPERTY", [which]:
             database = session.database
             known = {"ServerName": database.host, "EngineEdition": database.edition}
             known |= {"ProductVersion": f"{database.version}.0.4096.0"}
-            return constant(f"nvarchar:{known[_text_of(which)]}", Type("sql_variant"))
+            return constant(f"nvarchar:{known[text_of(which)]}", Type("sql_variant"))
         case "TYPE_ID", [text]:
-            is_missing = _text_of(text) in ("json", "vector") and session.database.version < 17
-            return constant(None if is_missing else catalog.TYPE_IDS[_text_of(text)], INT)
-        case "SQL_VARIANT_PROPERTY", [value, which] if _text_of(which) == "BaseType":
+            is_missing = text_of(text) in ("json", "vector") and session.database.version < 17
+            return constant(None if is_missing else catalog.TYPE_IDS[text_of(text)], INT)
+        case "SQL_VARIANT_PROPERTY", [value, which] if text_of(which) == "BaseType":
             return Value(f"('nvarchar:' || split_part({value.sql}, ':', 1))", Type("sql_variant"))
         case "OBJECT_ID", [text]:
-            table = catalog.find(session, parse(f"DELETE FROM {_text_of(text)}").this)
+            table = catalog.find(session, parse(f"DELETE FROM {text_of(text)}").this)
             return constant(table and table.id, INT)
         case "IDENT_CURRENT", [text]:
-            table, type = session.table_named(_text_of(text)), Type("decimal", 38, 0)
+            table, type = session.table_named(text_of(text)), Type("decimal", 38, 0)
             if not any(column.identity for column in table.columns):
                 return constant(None, type)
             return Value(f"(SELECT last_value::numeric FROM i{table.id})", type)
-        case "COLUMNPROPERTY", [_, _, which] if _text_of(which) in session.database.computed_are:
-            return constant(session.database.computed_are[_text_of(which)], INT)
+        case "COLUMNPROPERTY", [_, _, which] if text_of(which) in session.database.computed_are:
+            return constant(session.database.computed_are[text_of(which)], INT)
         case _, [] if name in _CLOCKS:
             ticks = "(extract(epoch FROM now()) + 62135596800) * 1e7"
             if name in ("GETDATE", "SYSDATETIME"):
@@ -90,8 +90,8 @@ def call(session, name, arguments):
         case "QUOTENAME", [text]:
             return Value(f"('[' || replace({text.sql}, ']', ']]') || ']')", NAME)
         case "HAS_PERMS_BY_NAME", [on, kind, permission, *column]:
-            kind, permission, *column = map(_text_of, (kind, permission, *column[:1]))
-            on = None if kind == "DATABASE" else _text_of(on)
+            kind, permission, *column = map(text_of, (kind, permission, *column[:1]))
+            on = None if kind == "DATABASE" else text_of(on)
             found = security.has_permission(session, on, kind, permission, *column)
             return constant(None if found is None else int(found), INT)
         case "DATALENGTH", [value] if value.type.name == "vector":
@@ -116,7 +116,7 @@ def call(session, name, arguments):
             return Value(f"substr({value.sql}, {start.sql}, {length.sql})", value.type)
         case "DATALENGTH", [value] if value.type.stored in ("text", "bytea"):
             return Value(f"octet_length({_bytes(value)})::bigint", BIGINT)
-        case "HASHBYTES", [how, value] if _text_of(how) == "SHA2_256":
+        case "HASHBYTES", [how, value] if text_of(how) == "SHA2_256":
             return Value(f"sha256({_bytes(value)})", Type("varbinary", 8000))
         case "BINARY_CHECKSUM", [_, *_]:
             # Only to refuse the types that cannot be compared.

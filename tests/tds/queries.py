@@ -10,7 +10,7 @@ from sqlglot import exp
 from tests.tds import catalog, datatypes, functions, security
 from tests.tds.datatypes import BIGINT, INT, NULL, Type, Value, common, constant, convert, sort_key
 from tests.tds.errors import SqlError, Unsupported
-from tests.tds.parsing import MARK, data_type, only
+from tests.tds.parsing import MARK, data_type, only, parse
 
 _COMPARISONS = {exp.EQ: "=", exp.NEQ: "<>", exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<="}
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Mod: "%"}
@@ -65,6 +65,12 @@ class Translation:
                 )
             case "sys", "dm_db_log_stats", [exp.Anonymous(this="DB_ID")]:
                 return catalog.log_stats(self._session)
+            case "sys", "dm_sql_referenced_entities", [name, exp.Literal(this="OBJECT")]:
+                view = self._session.table_named(functions.text_of(self.value(name)))
+                return catalog.referenced_entities(self._session, view)
+            case "sys", "dm_exec_describe_first_result_set", [query, exp.Null(), exp.Literal()]:
+                _, columns = self.select(parse(functions.text_of(self.value(query))))
+                return catalog.described(columns)
         raise Unsupported(node.sql("tsql"))
 
     def _values(self, node):

@@ -58,6 +58,7 @@ CREATE TABLE sys.database_permissions (class int, major_id int);
 CREATE TABLE sys.triggers (
     name text, parent_id int REFERENCES sys.objects ON DELETE CASCADE,
     is_disabled bool DEFAULT false);
+CREATE TABLE sys.fulltext_indexes (object_id int);
 CREATE TABLE sys.security_policies (object_id int, name text, is_enabled bool);
 CREATE TABLE sys.security_predicates (object_id int, target_object_id int, predicate_type int);
 

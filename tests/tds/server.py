@@ -116,6 +116,10 @@ class SimulatedDatabase:
         self.refuses_logins = None
         """The error with which it does."""
         self.policies = {}
+        self.references = {}
+        """By a view's object ID, the database, schema, table and column of all that it reads."""
+        self.stale_lengths = {}
+        """By a view's object ID, the max_length that its columns had when it was made."""
         self.updates, self.altered = {}, {}
         """By object ID: when each table was last written to, and last changed by DDL."""
         self.log = deque(maxlen=10_000)

@@ -1,15 +1,18 @@
 """The server leaves out tables and rows, and masks values, without a word. These checks notice."""
 
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 
-from transfer.engines.mssql import catalog
+from transfer.engines import unseen
+from transfer.engines.mssql import beneath, catalog
+from transfer.engines.mssql.beneath import Found, Reference, Use
 from transfer.engines.mssql.catalog import Database, Relation
 from transfer.engines.mssql.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.protocols import Choose
-from transfer.errors import BadUsage, Failed, Hidden, ViewLost
-from transfer.model.tables import TableName
+from transfer.errors import BadUsage, Failed, Hidden, ViewLost, about
 
 # Every user sees every schema. The others here are the server's own.
 _SCHEMAS = """
@@ -22,7 +25,6 @@ _FILTERED = """
 # NULL before SQL Server 2022, which has UNMASK only for a whole database.
 _UNMASKED = "SELECT HAS_PERMS_BY_NAME(?, 'OBJECT', 'UNMASK', ?, 'COLUMN')"
 _COUNTS = 5
-_MOST_STAND_INS = 100
 
 
 class Access:
@@ -43,8 +45,8 @@ class Access:
         except BadUsage as error:
             if not self._closed_schemas:
                 raise
-            unseen = f"This user cannot see every table. To let it:\n{self._grants(self._closed_schemas)}"
-            remedy = "\n".join(filter(None, [error.remedy, unseen]))
+            grants = f"This user cannot see every table. To let it:\n{self._grants(self._closed_schemas)}"
+            remedy = "\n".join(filter(None, [error.remedy, grants]))
             raise BadUsage.wrapping(error, remedy=remedy) from None
 
     @cached_property
@@ -66,19 +68,12 @@ class Access:
     @cached_property
     def _missed_schemas(self) -> list[str]:
         """Those of which the job would take a table that the user cannot see, if there is one."""
-        # Only a wildcard matches these: *, or one at either end of a pattern.
-        known = [name.name for name in self.chosen[:_MOST_STAND_INS]]
-        made_up = ["\0", *(f"{name}\0" for name in known), *(f"\0{name}" for name in known)]
-
-        def is_wanted(schema: str) -> bool:
-            is_default = schema == self._database.default_schema
-            stand_ins = {TableName(schema, name, is_default) for name in made_up}
-            if schema not in {name.schema for name in self.chosen}:
-                stand_ins |= {TableName(schema, name, is_default) for name in known}
-            stand_ins -= set(self._visible)
-            return not stand_ins.isdisjoint(self._choose([*self._visible, *stand_ins]))
-
-        return list(filter(is_wanted, self._closed_schemas))
+        default = self._database.default_schema
+        return [
+            schema
+            for schema in self._closed_schemas
+            if unseen.would_choose(self._choose, self._visible, schema, schema == default)
+        ]
 
     def check_tables(self) -> None:
         if schemas := self._missed_schemas:
@@ -107,8 +102,14 @@ class Access:
     def check_rows(self, relation: Relation) -> None:
         """A policy binds even the owner, unless its own function lets the login through."""
         policy, name = self.policies.get(relation.id), relation.table.name
-        is_clear = self._sees_definitions and not policy
-        if is_clear or not relation.is_table or relation.id in self._counted:
+        if relation.id in self._counted:
+            return
+        if not relation.is_table:
+            with about(str(name)):
+                self._check_beneath(Reference(None, name.schema, name.name), Use(), "", set())
+            self._counted.add(relation.id)
+            return
+        if self._sees_definitions and not policy:
             return
         grant = f"GRANT VIEW DEFINITION TO {self._user};"
         way_on = (
@@ -138,6 +139,45 @@ class Access:
             f"The security policy {policy} hides rows of {name}. {counts}.",
             f"{way_on}\nIf the server's count is stale:  DBCC UPDATEUSAGE (0) WITH COUNT_ROWS",
         )
+
+    def _check_beneath(
+        self, reference: Reference, use: Use, beside: str, path: set[tuple[str, int]]
+    ) -> None:
+        """A view shows the masks and the policies of whatever it reads. `path` leads to this."""
+        here = self._database.name
+        if reference.database and reference.database != here:
+            server = self._connection.server.of_database(reference.database)
+            with closing(Connection(server)) as connection:
+                there = Access(connection, catalog.database(connection), lambda _: [])
+                there._check_beneath(reference._replace(database=None), use, "dbo", path)
+            return
+        if not self._sees_definitions:
+            raise Hidden(
+                f"This user cannot see whether masks or security policies in {here} alter the view.",
+                f"In {here}:  GRANT VIEW DEFINITION TO {self._user};",
+            )
+        found = beneath.find(self._connection, reference, beside)
+        if not found or (here, found.id) in path:
+            return
+        if found.kind == "U":
+            self._check_table(found, use)
+            return
+        if policy := self.policies.get(found.id):
+            raise Hidden(
+                f"The security policy {policy} may hide rows of {found.name}.",
+                "Turn the policy off for the copy, or leave the view out.",
+            )
+        for inner, used in beneath.references(self._connection, found).items():
+            self._check_beneath(inner, used, found.name.schema, {*path, (here, found.id)})
+
+    def _check_table(self, found: Found, use: Use) -> None:
+        if not (table := catalog.relation(self._connection, found.name)):
+            return
+        # A column that is computed from a masked one is masked too.
+        any_column = use.unknown or use.columns & table.generated
+        masked = tuple(column for column in table.masked if any_column or column in use.columns)
+        self.check_columns(replace(table, masked=masked, encrypted=()))
+        self.check_rows(table)
 
     def _count(self, relation: Relation) -> tuple[int, int, int]:
         """The rows shown, then the lower and the higher of the server's counts before and after."""

@@ -62,6 +62,11 @@ _COLUMNS = """
     LEFT JOIN sys.index_columns k
         ON k.object_id = o.object_id AND k.index_id = i.index_id AND k.column_id = c.column_id
     WHERE o.object_id = OBJECT_ID(?) ORDER BY c.column_id"""
+# 240 stands for every assembly type.
+_RESULT = """
+    SELECT name, TYPE_NAME(system_type_id), max_length, precision, scale, collation_name
+    FROM sys.dm_exec_describe_first_result_set(?, NULL, 0)
+    WHERE system_type_id <> 240"""
 _SIZE = """
     SELECT (SELECT SUM(p.rows) FROM sys.partitions p WHERE p.object_id = ? AND p.index_id < 2),
            (SELECT SUM(a.used_pages)
@@ -275,6 +280,8 @@ def relation(connection: Connection, name: TableName) -> Relation | None:
     found = [_ColumnRow(*row) for row in connection.execute(_COLUMNS, [qualified(name)])]
     if not found:
         return None
+    if found[0].object_type.strip() == "V":
+        found = _as_returned(connection, name, found)
     internal = [row for row in found if row.name is not None and row.internal]
     rows = [row for row in found if row.name is not None and not row.internal]
     key = sorted((row.key_position, row.name) for row in rows if row.key_position)
@@ -302,6 +309,20 @@ def relation(connection: Connection, name: TableName) -> Relation | None:
         internal=frozenset(row.name for row in internal),
         in_memory=bool(found[0].in_memory),
     )
+
+
+def _as_returned(
+    connection: Connection, view: TableName, listed: list[_ColumnRow]
+) -> list[_ColumnRow]:
+    """The catalog keeps a view's old types when a table beneath it is altered."""
+    rows = {row.name: row for row in listed}
+    query = f"SELECT * FROM {qualified(view)}"
+    for name, kind, size, digits, scale, collation in connection.execute(_RESULT, [query]):
+        if name in rows and rows[name].user_type not in _OWN_NAMES:
+            rows[name] = rows[name]._replace(
+                system_type=kind, size=size, digits=digits, scale=scale, collation=collation
+            )
+    return list(rows.values())
 
 
 def _with_dimensions(

@@ -9,10 +9,8 @@ import pyarrow as pa
 from transfer.engines.liveness import Link
 from transfer.engines.mssql import leftovers, sessions
 from transfer.engines.mssql.login import Login
-from transfer.errors import (
-    Failed,
-    TransferError,
-)
+from transfer.errors import Failed, TransferError
+from transfer.job.urls import Endpoint
 
 Result = TypeVar("Result")
 Converters = Mapping[int, Callable[[Any], object]]
@@ -34,6 +32,9 @@ _NVARCHAR_MAX = (-9, 0, 0)
 class Server(Login):
     def probe(self) -> "Connection":
         return Connection(self, probing=True)
+
+    def of_database(self, name: str) -> "Server":
+        return Server(Endpoint(self.role, self._url.set(database=name)), self.options)
 
 
 class Connection:

@@ -68,6 +68,10 @@ _COMMENTS = """
     SELECT c.name, CONVERT(nvarchar(max), e.value) FROM sys.extended_properties e
     LEFT JOIN sys.columns c ON c.object_id = e.major_id AND c.column_id = e.minor_id
     WHERE e.class = 1 AND e.major_id = ? AND e.name = 'MS_Description' ORDER BY e.minor_id"""
+_PROPERTIES = """
+    SELECT name FROM sys.extended_properties
+    WHERE class = 1 AND major_id = ? AND name <> 'MS_Description'"""
+_FULL_TEXT = "SELECT 1 FROM sys.fulltext_indexes WHERE object_id = ?"
 _TRIGGERS = "SELECT name FROM sys.triggers WHERE parent_id = ? ORDER BY name"
 _EXTRAS = """
     SELECT t.temporal_type,
@@ -210,10 +214,16 @@ class _Survey:
             yield "memory optimization"
         yield from (f"mask of {column}" for column in relation.masked)
         yield from (f"trigger {name}" for (name,) in self._ask(_TRIGGERS, self._id))
+        yield from sorted({f"extended property {n}" for (n,) in self._ask(_PROPERTIES, self._id)})
+        if self._ask(_FULL_TEXT, self._id):
+            yield "full-text index"
         for temporal, partitions, grants in self._ask(_EXTRAS, self._id):
-            yield from ["system versioning"] * (temporal == _SYSTEM_VERSIONED)
-            yield from ["partitions"] * (partitions > 1)
-            yield from ["grants"] * bool(grants)
+            if temporal == _SYSTEM_VERSIONED:
+                yield "system versioning"
+            if partitions > 1:
+                yield "partitions"
+            if grants:
+                yield "grants"
 
 
 def _index(rows: list[_IndexRow]) -> Index:
