@@ -26,6 +26,18 @@ def as_text(database):
     }
 
 
+def test_a_cutover_sees_an_open_write_beneath_a_view(transfer, postgres, duck):
+    postgres.run(KEYED, "CREATE VIEW v AS SELECT * FROM t")
+    transfer.start(postgres, duck, *LOG, "--table", "v")
+    cutover = ("cutover", "job", "--quiet-seconds", 0, "--json")
+    with postgres.connect() as writer:
+        writer.execute("BEGIN; INSERT INTO t VALUES (1, 1)")
+        assert transfer(*cutover, expect=3).codes == ["still-writing"]
+        writer.execute("COMMIT")
+    transfer(*cutover)
+    assert duck.run("FROM v") == [(1, 1)]
+
+
 def test_changes_that_the_log_spells_oddly_arrive_exactly(transfer, postgres, other_postgres):
     postgres.run(
         "CREATE TABLE toasted (id int PRIMARY KEY, v int, s text)",

@@ -86,7 +86,11 @@ def test_ties_nulls_fractions_and_late_commits_lose_nothing(transfer, postgres, 
         for number in range(1, 4):
             postgres.run(f"INSERT INTO late VALUES ({number})")
             caught_up()
-        slow.execute("INSERT INTO late VALUES (9); COMMIT")
+        slow.execute(f"INSERT INTO late VALUES (9); PREPARE TRANSACTION '{postgres.name}'")
+        for number in range(4, 7):
+            postgres.run(f"INSERT INTO late VALUES ({number})")
+            caught_up()
+        slow.execute(f"COMMIT PREPARED '{postgres.name}'")
     caught_up()
     for statement in (
         "INSERT INTO ties VALUES (4, 5), (5, NULL)",

@@ -105,7 +105,7 @@ class PostgresServer:
         )
         with (self.data / "postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
-            settings.write("unix_socket_directories = ''\n")
+            settings.write("unix_socket_directories = ''\nmax_prepared_transactions = 2\n")
             if self.newer:
                 # Its just-in-time compiler is a package that is not unpacked.
                 settings.write("jit = off\n")

@@ -61,16 +61,22 @@ _TIMELINE = "SELECT timeline_id FROM pg_control_checkpoint()"
 _MOMENT = "SELECT pg_current_snapshot()::text, pg_is_in_recovery()"
 
 # A transaction may have read the clock or a sequence before it has an ID, so all of them count.
+# One that is then prepared loses its session, and keeps its virtual ID only in its locks.
 _OPEN = """
     SELECT virtualxid FROM pg_locks JOIN pg_stat_get_activity(NULL) a USING (pid)
     WHERE locktype = 'virtualxid' AND granted AND application_name !~ '^transfer( [0-9a-f]{32})?$'
       AND a.usesysid IS NOT NULL
       AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())
-    UNION SELECT gid FROM pg_prepared_xacts WHERE database = current_database()"""
+    UNION SELECT unnest(ARRAY[gid, virtualtransaction])
+    FROM pg_prepared_xacts JOIN pg_locks ON transactionid = transaction AND granted
+    WHERE pg_prepared_xacts.database = current_database()"""
+# Locking a view locks the tables beneath it, so those are among the locks that this session holds.
 _WRITERS = """
     SELECT DISTINCT concat(coalesce('process ' || pid, 'a prepared transaction'),
                            ' has written to ', relation::regclass, ' and not committed')
-    FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = ANY(?::oid[])
+    FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = ANY(?::oid[] || ARRAY(
+        SELECT c.oid FROM pg_locks JOIN pg_class c ON c.oid = relation
+        WHERE pid = pg_backend_pid() AND relkind = 'r' AND relnamespace <> 'pg_catalog'::regnamespace))
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 _LOCAL = "now() AT TIME ZONE (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')"
 _NOW = {Kind.TIMESTAMPTZ: "now()", Kind.TIMESTAMP: _LOCAL, Kind.DATE: _LOCAL}
