@@ -91,7 +91,7 @@ def test_an_existing_generated_column_is_held_to_the_sources_values(
     assert other_mariadb.contents() == mariadb.contents()
     mariadb.run("INSERT INTO t (id, s) VALUES (2, 'A')")
     failed = transfer("sync", "job", env={"TRANSFER_TARGET_PASSWORD": "secret"}, expect=1)
-    assert 'column "g", key id = 2' in failed.err
+    assert 'another value for "g"' in failed.err and "key id = 2" in failed.err
     assert other_mariadb.run("SELECT id FROM t") == [(1,)]
     other_mariadb.run(failed.err[failed.err.index("ALTER TABLE") :].partition(";")[0])
     transfer("sync", "job", env={"TRANSFER_TARGET_PASSWORD": "secret"})

@@ -102,7 +102,7 @@ class WatermarkFeed:
             marks[str(table.name)] = replace(advanced, digest=digest, identifier=identifier)
         self._compare_all = False
         shown = [f"{name}.{m.column} = {m.settled}" for name, m in marks.items() if m.settled]
-        more = f" and {len(shown) - 3} more" * (len(shown) > 3)
+        more = f" and {len(shown) - 3} more" if len(shown) > 3 else ""
         return Reached(_MARKS.dump_json(marks).decode(), ", ".join(shown[:3]) + more or "none yet")
 
     def _column(self, table: Table) -> str | None:

@@ -11,7 +11,7 @@ from trackingdb.database import TrackingError
 from trackingdb.patience import silence_seconds, to_connect
 from transfer.engines.protocols import Options
 from transfer.engines.sockets import Tap
-from transfer.errors import BadUsage, TransferError, Transient, ViewLost
+from transfer.errors import BadUsage, Blocked, TransferError, Transient, ViewLost
 
 _GOODBYE_SECONDS, _LAST_TRY_SECONDS, _FORGET_SECONDS = 1, 3, 3600
 
@@ -39,6 +39,13 @@ class ViewBrokeOff(BrokeOff, ViewLost):
 
 class Crowded(Transient):
     """The server answered, but has no room for another connection."""
+
+
+def lock_timed_out(role: str, options: Options) -> TransferError:
+    return (ViewLost if role == "source" else Blocked)(
+        f"Waited {options.lock_timeout} s for a lock in the {role}.",
+        "Try again when the other transaction has ended, or raise --lock-timeout.",
+    )
 
 
 class Witness(Protocol):

@@ -92,12 +92,16 @@ def bad_value(table: Table, arrays: list[pa.Array], column: Column, row: int, wh
     return BadValue(table.name, column.name, f"key {key}" if key else "in a row with no key", why)
 
 
-def miscomputed(table: Table, arrays: list[pa.Array], columns: list[Column], row: int) -> Failed:
-    """One of the generated `columns` is not as it was given."""
-    key, names = key_of(table, arrays, row), " or ".join(f'"{c.name}"' for c in columns)
+def miscomputed(table: Table, columns: list[Column], key: str, cure: str | None = None) -> Failed:
+    """One of the generated `columns` is not as it was given. `cure` makes it an ordinary one."""
+    names = " or ".join(f'"{column.name}"' for column in columns)
+    remedy = "Give it the source's expression there, or make it an ordinary column."
+    if cure:
+        remedy = "To copy the source's values, run this in the target, and then the command again:"
+        remedy += f"\n  {cure};"
     return Failed(
         f"The target computes another value for {names} of {table.name} than the source has",
-        "Give it the source's expression there, or make it an ordinary column.",
+        remedy,
         f"key {key}" if key else "in a row with no key",
     )
 

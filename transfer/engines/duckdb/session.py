@@ -173,7 +173,7 @@ class DuckdbSession(SqlTables):
             due = apart.execute(f"SELECT hash({given}) FROM {embedded.INCOMING}").fetchall()
         row = next((row for row, (found,) in enumerate(due) if found not in hashes), 0)
         generated = [column for column in table.columns if column.generated]
-        return values.miscomputed(table, piece.columns, generated, row)
+        return values.miscomputed(table, generated, values.key_of(table, piece.columns, row))
 
     def _name_the_value(self, table: Table, piece: pa.Table) -> None:
         """DuckDB's JSON, for one, is stricter than other engines', and its error names no row."""

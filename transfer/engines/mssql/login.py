@@ -7,17 +7,15 @@ from transfer.engines.mssql import complaints
 from transfer.engines.mssql.complaints import Complaint
 from transfer.engines.mssql.drivers import driver_for
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.peers import BrokeOff, Crowded, ViewBrokeOff
+from transfer.engines.peers import BrokeOff, Crowded, ViewBrokeOff, lock_timed_out
 from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
-    Blocked,
     Declined,
     Failed,
     LoginFailed,
     TransferError,
     Transient,
-    ViewLost,
 )
 from transfer.job.urls import Endpoint
 
@@ -42,9 +40,7 @@ class Login:
     def explain(self, error: Exception) -> TransferError:
         said = Complaint(error, self._url.password)
         if said.numbers & complaints.LOCK_TIMED_OUT:
-            waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
-            remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
-            return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
+            return lock_timed_out(self.role, self.options)
         if link := said.numbers & complaints.FREETDS_LINK:
             return self.broke_off(f"the connection was lost (FreeTDS error {min(link)})")
         # The last is all that mssql-python says of a cut in the middle of a large value.

@@ -51,16 +51,8 @@ def checked(
 
 
 def _otherwise(dialect: MysqlDialect, table: Table, column: Column, key: str) -> Failed:
-    place = f'Table {table.name}, column "{column.name}"'
-    why = "the target computes another value than the source has"
     statements = dialect.regenerate(table, column, replace(column, generated=None))
-    how = f":\n  {statements[1][0]};" if statements else "."
-    error = Failed(
-        f"{place}, {f'key {key}' if key else 'in a row with no key'}: {why}.",
-        f"Make it an ordinary column, and run the command again{how}",
-    )
-    error.public = f"{place}: {why}."
-    return error
+    return values.miscomputed(table, [column], key, statements[1][0] if statements else None)
 
 
 def _bytes(column: Column) -> str:

@@ -11,16 +11,14 @@ from typing import Any
 from transfer.engines.liveness import Link
 from transfer.engines.mysql import address, wire
 from transfer.engines.mysql.threads import ServerThread
-from transfer.engines.peers import BrokeOff, Crowded, ViewBrokeOff
+from transfer.engines.peers import BrokeOff, Crowded, ViewBrokeOff, lock_timed_out
 from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
-    Blocked,
     Failed,
     LoginFailed,
     TransferError,
     Transient,
-    ViewLost,
 )
 from transfer.job.urls import Endpoint
 from transfer.model.tables import TableName
@@ -224,9 +222,7 @@ class Connection:
     def explain(self, code: int, said: str) -> TransferError:
         role = self.server.role
         if code == LOCK_TIMEOUT:
-            waited = f"Waited {self.server.options.lock_timeout} s for a lock in the {role}."
-            remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
-            return (ViewLost if role == "source" else Blocked)(waited, remedy)
+            return lock_timed_out(role, self.server.options)
         if code in _PASSING or (code == REBUILT and role == "target"):
             kind = ViewBrokeOff if role == "source" else BrokeOff
             return kind(f"The {role} broke off", said=said or "the connection is closed")

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from decimal import Decimal
 from math import floor, isfinite
+
+from transfer.engines.embedded import earliest_now
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")
 
@@ -25,9 +27,8 @@ def highest(ask: Callable[[str], object], column: str, relation: str, dbms: str)
 
 def _latest(found: object) -> str | None:
     """The present, spelled as `found` is, if that is a time in the future."""
-    # ODBC has no clock, and the column may be in either zone.
-    instant = datetime.now(UTC)
-    now = min(instant.replace(tzinfo=None), instant.astimezone().replace(tzinfo=None))
+    # Like a file, ODBC has no clock.
+    now = earliest_now()
     if isinstance(found, datetime):
         return _literal(now) if found.replace(tzinfo=None) > now else None
     if isinstance(found, date):

@@ -6,6 +6,7 @@ and deferrable keys, which a session that holds triggers off does not enforce, a
 
 from collections.abc import Iterable
 
+from transfer.engines import values
 from transfer.engines.dialect import qualified, quote
 from transfer.engines.postgres import generated
 from transfer.engines.postgres.catalog import Relation
@@ -85,12 +86,7 @@ def _computed_otherwise(table: Table, column: Column, key: str) -> Failed:
     change = f"ALTER COLUMN {name} DROP EXPRESSION"
     if generated.is_virtual(column):
         change = f"DROP COLUMN {name}, ADD COLUMN {name} {column.declared}"
-    return Failed(
-        f'The target computes another value for "{column.name}" than the source has',
-        "To copy the source's values, run this in the target, and then the command again:\n"
-        f"  ALTER TABLE {qualified(table.name)} {change};",
-        f"key {key}" if key else "in a row with no key",
-    )
+    return values.miscomputed(table, [column], key, f"ALTER TABLE {qualified(table.name)} {change}")
 
 
 def _check_deferrable(connection: Connection, relation: Relation, addresses: str) -> None:

@@ -13,7 +13,7 @@ from psycopg2 import extensions
 
 from transfer.engines import undecodable
 from transfer.engines.liveness import Link
-from transfer.engines.peers import BrokeOff, Crowded
+from transfer.engines.peers import BrokeOff, Crowded, lock_timed_out
 from transfer.engines.postgres.address import dsn_of
 from transfer.engines.postgres.literals import adapted
 from transfer.engines.postgres.literals import array_literal as array_literal
@@ -21,13 +21,11 @@ from transfer.engines.postgres.literals import literal as literal
 from transfer.engines.postgres.settings import WHO, Settings
 from transfer.engines.protocols import Options
 from transfer.errors import (
-    Blocked,
     Declined,
     Failed,
     LoginFailed,
     TransferError,
     Transient,
-    ViewLost,
 )
 from transfer.job.urls import Endpoint
 
@@ -78,9 +76,7 @@ class Server:
         """A `state` of None means that the server never answered. `parts` are its own words."""
         message = "; ".join(one_line(part) for part in parts if part)
         if state == "55P03":
-            waited = f"Waited {self.options.lock_timeout} s for a lock in the {self.role}."
-            remedy = "Try again when the other transaction has ended, or raise --lock-timeout."
-            return (ViewLost if self.role == "source" else Blocked)(waited, remedy)
+            return lock_timed_out(self.role, self.options)
         # pgbouncer has one code for all that it says.
         if "statement pooling mode" in message:
             remedy = (

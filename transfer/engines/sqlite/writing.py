@@ -31,7 +31,8 @@ def insert(connection: Connection, into: str, table: Table, rows: pa.Table) -> N
     found = connection.query(f"{sql} RETURNING CASE {' '.join(checks)} END", parameters)
     for row, (index,) in enumerate(found):
         if index is not None:
-            raise values.miscomputed(table, rows.columns, [table.columns[index]], row)
+            key = values.key_of(table, rows.columns, row)
+            raise values.miscomputed(table, [table.columns[index]], key)
 
 
 def _parameters(is_mixed: bool, array: pa.Array) -> list[pa.Array]:
