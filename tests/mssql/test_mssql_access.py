@@ -109,18 +109,21 @@ def test_a_view_that_is_older_than_its_tables_types_gives_whole_values(
     assert other_mssql.run("SELECT s FROM old") == [("123456789",)]
 
 
-@pytest.mark.parametrize("capture", [LOG, ("--capture", "watermark", "--watermark", "id")])
-def test_a_cutover_needs_to_see_open_transactions(transfer, mssql, duck, capture):
-    mssql.run(TABLE, ROWS)
+@pytest.mark.parametrize(
+    ("table", "capture"),
+    [("t", LOG), ("t", ("--capture", "watermark", "--watermark", "id")), ("over_t", LOG)],
+)
+def test_a_cutover_needs_to_see_open_transactions(transfer, mssql, duck, table, capture):
+    mssql.run(TABLE, ROWS, "CREATE VIEW over_t AS SELECT * FROM t")
     mssql.track("t")
-    transfer.start(mssql.url_denied("VIEW SERVER STATE"), duck, *capture)
+    transfer.start(mssql.url_denied("VIEW SERVER STATE"), duck, *capture, "--table", table)
     with mssql.connect() as writer:
         writer.execute("BEGIN TRANSACTION; INSERT INTO t VALUES (4, 4)")
         mssql.obey(transfer("cutover", "job", *AT_ONCE, expect=1).err)
         assert transfer("cutover", "job", *AT_ONCE, "--json", expect=3).codes == ["still-writing"]
         writer.execute("COMMIT TRANSACTION")
     transfer("cutover", "job", *AT_ONCE)
-    assert duck.contents() == mssql.contents()
+    assert duck.rows(table) == mssql.rows("t")
 
 
 @pytest.mark.parametrize("default_schema", ["dbo", None])

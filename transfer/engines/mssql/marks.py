@@ -66,8 +66,8 @@ def writers(
             for session, table in sorted(set(main.execute(_WRITE_LOCKS)))
             if table in names
         ]
-        # A write to a memory-optimized table takes no lock.
-        if unlocked := [relation.table.name for relation in relations if relation.in_memory]:
+        # A write to a memory-optimized table takes no lock, and one beneath a view takes none on it.
+        if unlocked := [r.table.name for r in relations if r.in_memory or not r.is_table]:
             own = {each.execute("SELECT @@SPID")[0] for each in connections}
             found += [
                 f"session {session} has an open transaction, which may have written to {unlocked[0]}"
