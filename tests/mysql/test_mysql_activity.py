@@ -165,7 +165,9 @@ def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
     primary.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int)")
     with closing(mysql_server_class(newer)(server_id=2)) as server:
         replica = server.replicate(primary)
-        runner = transfer.follow(*start_line(replica, other_mariadb, *BY_TIME, "--follow"))
+        transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
+        url = replica.reader("log")
+        runner = transfer.follow(*start_line(url, other_mariadb, *BY_TIME, "--follow"))
         with primary.connect() as slow:
             slow.begin()
             slow.query("INSERT INTO t VALUES (2, NOW(6), 0)")
@@ -174,6 +176,27 @@ def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
         arrives(other_mariadb, 2)
         transfer("stop", "job")
         runner.wait()
+        if not newer:
+            replica.run(*re.findall("GRANT .*;", transfer(*CUTOVER, expect=1).json["remedy"]))
+
+        # Its own row makes the replica fail on the primary's.
+        replica.run("STOP REPLICA", "INSERT INTO t VALUES (7, NOW(6), 1)")
+        primary.run("INSERT INTO t VALUES (7, NOW(6), 0), (8, NOW(6), 0)")
+        replica.run("START REPLICA")
+        wait_for(lambda: 1062 in replica.run("SHOW REPLICA STATUS")[0])
+        replica.run("STOP REPLICA")
+        assert "error 1062" in transfer(*CUTOVER, expect=1).json["error"]
+        replica.run("DELETE FROM t WHERE id = 7", "START REPLICA")
+        arrives(replica, 8)
+
+        replica.run("STOP REPLICA SQL_THREAD")
+        primary.run("INSERT INTO t VALUES (9, NOW(6), 0)")
+        end = primary.run("SHOW BINARY LOGS")[-1][1]
+        wait_for(lambda: end in replica.run("SHOW REPLICA STATUS")[0])
+        assert "before it had applied" in transfer(*CUTOVER, expect=1).json["error"]
+        replica.run("START REPLICA")
+        arrives(replica, 9)
+
         replica.run(*re.findall("STOP .*;", transfer(*CUTOVER, expect=1).json["remedy"]))
         transfer(*CUTOVER)
     assert other_mariadb.contents() == primary.contents()

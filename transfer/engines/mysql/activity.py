@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from time import sleep
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from transfer.engines.mysql.catalog import Relation
@@ -66,6 +66,7 @@ def started(connection: Connection, relations: Sequence[Relation]) -> frozenset[
 
 
 def writers(connection: Connection, relations: Sequence[Relation]) -> list[str]:
+    _require_nothing_unapplied(connection)
     writing = [each for each in _transactions(connection, relations) if each.rows]
     if nearby := [str(each) for each in writing if each.nearby]:
         return nearby
@@ -89,6 +90,48 @@ def _transactions(connection: Connection, relations: Sequence[Relation]) -> list
     with closing(Connection(connection.server)) as aside:
         aside.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
         return _listed(aside)
+
+
+def _require_nothing_unapplied(connection: Connection) -> None:
+    """A replica that has stopped is quiet, whatever its primary has been sent."""
+    word = "SLAVE" if not connection.mariadb and connection.version < (8, 0, 22) else "REPLICA"
+    for channel in _channels(connection, word):
+        received = channel["Source_Log_File"], channel["Read_Source_Log_Pos"]
+        applied = channel["Relay_Source_Log_File"], channel["Exec_Source_Log_Pos"]
+        if code := channel["Last_SQL_Errno"] or channel["Last_IO_Errno"]:
+            why = f"whose replication has failed with error {code}"
+        elif channel["Replica_SQL_Running"] == "No" and received[0] and received != applied:
+            why = "that was stopped before it had applied all that it received"
+        else:
+            continue
+        raise Hidden(
+            f"The source is a replica {why}, so it may lack some of its primary's rows.",
+            f"Use the primary. Or see SHOW {word} STATUS, run START {word}, and let it catch up."
+            f" If it has taken its primary's place, run this on it:  STOP {word}; RESET {word} ALL;",
+        )
+
+
+def _channels(connection: Connection, word: str) -> list[dict[str, Any]]:
+    """What the server replicates from, with MySQL's present names for the fields."""
+    try:
+        found = connection.records(
+            "SHOW ALL REPLICAS STATUS" if connection.mariadb else f"SHOW {word} STATUS"
+        )
+    except Rejected as error:
+        if error.code != NO_PRIVILEGE:
+            raise
+        # Only MariaDB has this, and it is zero on a server that has no primary.
+        period = connection.execute("SHOW GLOBAL STATUS LIKE 'Slave_heartbeat_period'")
+        if connection.mariadb and any(float(seconds) for _, seconds in period):
+            raise Hidden(
+                f"The source is a replica, and {connection.account} may not see how far it has got.",
+                f"Use the primary, or run:  GRANT SLAVE MONITOR ON *.* TO {connection.account};",
+            ) from None
+        return []
+    return [
+        {name.replace("Master", "Source").replace("Slave", "Replica"): row[name] for name in row}
+        for row in found
+    ]
 
 
 def _require_lone_primary(connection: Connection) -> None:

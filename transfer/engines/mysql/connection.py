@@ -57,6 +57,10 @@ _FLAVOUR_SETTINGS = {
 
 _OFFERS_TLS, _TRACKS_SESSION, _BUFFER_BYTES = 1 << 11, 1 << 23, 1 << 16
 LOCK_TIMEOUT = 1205
+TARGET_GRANTS = (
+    "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, REFERENCES, TRIGGER,"
+    " CREATE TEMPORARY TABLES"
+)
 MISSING = 1146
 REBUILT = 1412
 """A table was made or rebuilt after the snapshot began."""
@@ -180,10 +184,7 @@ class Connection:
     def _needs(self) -> str:
         if self.server.role == "source":
             return "SELECT"
-        return (
-            "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, REFERENCES, TRIGGER,"
-            " CREATE TEMPORARY TABLES"
-        )
+        return TARGET_GRANTS
 
     def _set_up(self) -> None:
         [(version, user, self.largest_packet, thread, self.database, *where)] = self.execute(
@@ -241,6 +242,13 @@ class Connection:
         with self._explained(), self._connection.cursor() as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
+
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        """Each row by its columns' names, for a statement whose columns differ between servers."""
+        with self._explained(), self._connection.cursor() as cursor:
+            cursor.execute(sql)
+            names = [column[0] for column in cursor.description or ()]
+            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def state_after(self, sql: str) -> bytes:
         """What a `tracked` connection is told of its session, after a statement with no rows."""
