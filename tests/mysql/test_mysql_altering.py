@@ -1,5 +1,8 @@
 from contextlib import closing
 
+import pytest
+
+from tests.engines.mariadb import Mariadb
 from transfer.engines.mysql import types
 from transfer.engines.mysql.target import MysqlTarget
 from transfer.engines.protocols import Options
@@ -49,3 +52,28 @@ def test_altering_a_column_loses_nothing_else_about_it(mariadb, tmp_path):
     # MySQL names a check after its table, and prints its strings anew when the table is altered.
     expected = expected.replace("expected_chk", "t_chk").replace("_utf8mb4''", "_latin1''")
     assert ours.splitlines()[1:] == expected.splitlines()[1:]
+
+
+@pytest.mark.newer_only
+@pytest.mark.parametrize("feed", [(), ("--capture", "log")], ids=["no feed", "log"])
+def test_a_changed_srid_is_followed_or_reloaded(transfer, mariadb, feed):
+    for name in ("freed", "moved"):
+        mariadb.run(
+            f"CREATE TABLE {name} (id int PRIMARY KEY, p point SRID 4326, f float(5,2))",
+            f"INSERT INTO {name} VALUES (1, ST_SRID(POINT(1, 2), 4326), 1.25)",
+        )
+    with closing(Mariadb(mariadb.server)) as target:
+        transfer.start(mariadb, target, *feed)
+        for name in ("freed", "moved"):
+            mariadb.run(
+                f"ALTER TABLE {name} MODIFY p point", f"UPDATE {name} SET p = ST_SRID(p, 3857)"
+            )
+        mariadb.run("ALTER TABLE moved MODIFY p point SRID 3857")
+        if feed:
+            mariadb.run("ALTER TABLE freed MODIFY f float(8,4)", "UPDATE freed SET f = 1.2345")
+        assert transfer("sync", "job", "--json", expect=3).codes == ["schema-changed"]
+        transfer("sync", "job", "--reload", "moved")
+        assert target.contents() == mariadb.contents()
+        for name in ("freed", "moved"):
+            assert target.run(f"DESCRIBE {name}") == mariadb.run(f"DESCRIBE {name}")
+        assert "SRID 3857" in target.run("SHOW CREATE TABLE moved")[0][1]

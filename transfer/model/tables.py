@@ -55,6 +55,12 @@ class Column:
     type_schemas: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     """The schema of each of its `definitions` that the search path lets go without one."""
 
+    @property
+    def srid(self) -> int | None:
+        """The reference system that all its geometries must have, if `native` names one."""
+        found = re.search(r" SRID (\d+)$", self.native or "")
+        return int(found[1]) if found else None
+
 
 def unqualified(spelling: str) -> str:
     """Without the schemas of types, which a server prints or omits as its search path has it."""

@@ -54,7 +54,7 @@ def evolve(context: Context, view: View, session: Session, account: Account) -> 
 
 
 def _definition(column: Column) -> object:
-    return column.declared, column.parts, column.definitions
+    return column.declared, column.parts, column.definitions, column.srid
 
 
 def _now(old: Table, new: Table) -> Table:
@@ -114,7 +114,13 @@ def _altered(
                 found, needed_first = _regenerated(dialect, present.table, found, wanted)
                 statements += needed_first
             retyped = not ((then and then.declared == ours.declared) or _same_type(wanted, found))
-            roomy = found.type != wanted.type and widens(wanted.type, found.type)
+            if then and then.srid != ours.srid and found.srid not in (None, wanted.srid):
+                # The rows that the target holds are in the old system.
+                if wanted.srid is not None:
+                    raise Unfit(f'column "{ours.name}" went from SRID {found.srid} to {ours.srid}')
+                retyped = True
+            was_same = then and found.native and then.native == found.native
+            roomy = not was_same and found.type != wanted.type and widens(wanted.type, found.type)
             new = replace(wanted, name=found.name) if retyped and not roomy else found
             nullable = found.nullable or wanted.nullable
             new = replace(new, nullable=nullable, generated=found.generated)

@@ -27,16 +27,18 @@ class TableEvidence:
     """A round has since written rows from a later view, so this evidence proves nothing of them."""
     generated: tuple[tuple[str, str], ...] = ()
     """Each generated column, with its clause."""
+    srids: tuple[tuple[str, int], ...] = ()
+    """Each column that is bound to a reference system, which `shape` does not show."""
 
     @property
     def form(self) -> object:
-        return self.name, self.shape, self.key, self.details, self.generated
+        return self.name, self.shape, self.key, self.details, self.generated, self.srids
 
     def recomputed_in(self, now: "TableEvidence | None") -> bool:
-        """Whether only the expressions of its generated columns have changed."""
+        """Whether only the expressions of its generated columns, or its SRIDs, have changed."""
         if now is None or (self.shape, self.key) != (now.shape, now.key):
             return False
-        return self.generated != now.generated
+        return (self.generated, self.srids) != (now.generated, now.srids)
 
     @classmethod
     def of(
@@ -54,6 +56,7 @@ class TableEvidence:
             digest,
             identifier,
             generated=generated,
+            srids=tuple((c.name, c.srid) for c in table.columns if c.srid is not None),
         )
 
 

@@ -11,6 +11,9 @@ from transfer.model.tables import Column, Table
 _INDEXED = """
     SELECT index_name, column_name FROM information_schema.statistics
     WHERE table_schema = ? AND table_name = ? AND sub_part IS NULL AND index_type = 'BTREE'"""
+_SPATIAL = """
+    SELECT 1 FROM information_schema.statistics
+    WHERE table_schema = ? AND table_name = ? AND column_name = ? AND index_type = 'SPATIAL'"""
 
 
 def collated(column: Column, collation: str) -> str:
@@ -31,6 +34,11 @@ def modify(
     # How MariaDB prints an emoji in a constant.
     if connection.mariadb and default and re.match(r"'.*\?", default[0]):
         return None
+    if old.srid is not None and new.srid is None:
+        # The server keeps the SRID of a column that has a spatial index.
+        if connection.execute(_SPATIAL, [table.name.schema, table.name.name, old.name]):
+            return None
+        take(rest, "SRID", 1)
     own = ""
     for words in ("CHARACTER SET", "COLLATE"):
         if found := take(rest, words, 1):
