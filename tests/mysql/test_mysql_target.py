@@ -50,10 +50,13 @@ def test_small_tables_that_share_a_transaction_commit_together(transfer, sqlite,
 def test_a_table_of_more_texts_than_could_all_be_long_is_made(transfer, sqlite, mariadb):
     sqlite.run(f"CREATE TABLE t ({', '.join(f'c{i} text' for i in range(450))})")
     sqlite.insert("t", [["short"] * 450])
-    started = transfer.start(sqlite, mariadb.writer(), expect=0 if mariadb.is_mariadb else 1)
+    job = ("job", "--from", sqlite.url, "--to", mariadb.writer())
+    planned = transfer("plan", *job, "--json", expect=0 if mariadb.is_mariadb else 1).json
     if not mariadb.is_mariadb:
-        mariadb.run(started.err[started.err.index("GRANT ") :].partition(";")[0])
-        transfer("resume", "job", env={"TRANSFER_TARGET_PASSWORD": "secret"})
+        [failure] = planned["failures"]
+        mariadb.run(failure["remedy"].splitlines()[-1])
+    assert mariadb.run("SHOW TABLES") == []
+    transfer("start", *job)
     assert mariadb.contents() == sqlite.contents()
 
 
@@ -108,10 +111,11 @@ def test_a_required_column_that_the_source_lacks_is_named(transfer, sqlite, mari
 def test_the_grant_that_is_asked_for_is_enough(transfer, sqlite, mariadb):
     shop.fill_dense(sqlite)
     _, url = mariadb.user(f"SELECT ON {mariadb.name}.*")
-    failed = transfer.start(sqlite, url, expect=1).err
-    mariadb.run(failed[failed.index("GRANT ") :].partition(";")[0])
+    job = ("job", "--from", sqlite.url, "--to", url)
+    [failure] = transfer("plan", *job, "--json", expect=1).json["failures"]
+    mariadb.run(failure["remedy"].removeprefix("Run:"))
     password = {"TRANSFER_TARGET_PASSWORD": "secret"}
-    transfer("start", "job", env=password)
+    transfer("start", *job)
     sqlite.run("UPDATE dense SET n = 0")
     transfer("sync", "job", env=password)
     assert mariadb.contents() == sqlite.contents()

@@ -224,6 +224,14 @@ class OwnTypes(Protocol):
 
 
 @runtime_checkable
+class Vetting(Protocol):
+    """A session that can tell, without writing, that it would fail to make a table."""
+
+    def vet(self, table: Table) -> None:
+        """Raises `Failed`, with the remedy."""
+
+
+@runtime_checkable
 class RawReader(Protocol):
     """For two servers of one engine, which can skip Arrow."""
 

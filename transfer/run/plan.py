@@ -7,7 +7,15 @@ from dataclasses import dataclass, field, replace
 
 from transfer.engines.books import Claim
 from transfer.engines.ledger import Ledger
-from transfer.engines.protocols import Existing, OwnTypes, RawWriter, Session, Structured, View
+from transfer.engines.protocols import (
+    Existing,
+    OwnTypes,
+    RawWriter,
+    Session,
+    Structured,
+    Vetting,
+    View,
+)
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.job.patterns import entry_for
 from transfer.job.settings import Settings
@@ -120,7 +128,9 @@ def plan(
                 Failed(f"{targets[name]} cannot be filled exactly: {why}.", remedy)
             )
         except (BadUsage, Failed) as error:
-            result.problems.append(error)
+            # A missing grant is the same problem for every table.
+            if error.message not in (problem.message for problem in result.problems):
+                result.problems.append(error)
     result.problems += _copies_of_masked(context, view, [*planned, *result.tables], result.tables)
     everything = with_structures(context, view, session, [*planned, *result.tables])
     result.tables = everything[len(planned) :]
@@ -189,6 +199,8 @@ def _add(
     if fitted.shaped.where:
         _try_filter(view, table)
     result.tables.append(table)
+    if not present and isinstance(session, Vetting):
+        session.vet(fitted.target)
 
 
 def described(context: Context, view: View, name: TableName) -> tuple[Table, Size, Structure]:

@@ -123,12 +123,13 @@ class MysqlDialect(Dialect):
         if self.spare_key and not theirs.key:
             yield f"the lack of a key (the target demands one, so the invisible {SPARE_KEY} is added)"
 
-    def create_table(self, table: Table) -> str:
+    def create_table(self, table: Table, temporary: bool = False) -> str:
         columns = [self.column(table, column) for column in table.columns]
         if self.spare_key:
             # Also where the table has a key, until that is built.
             columns.append(self.spare_key)
-        return f"CREATE TABLE {self.qualified(table.name)} ({', '.join(columns)}) {self.options}"
+        kind = "TEMPORARY TABLE" if temporary else "TABLE"
+        return f"CREATE {kind} {self.qualified(table.name)} ({', '.join(columns)}) {self.options}"
 
     def column(self, table: Table, column: Column) -> str:
         # NULL is spelled out, since on some servers a timestamp is NOT NULL by default.

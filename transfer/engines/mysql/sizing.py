@@ -40,6 +40,11 @@ def fit(columns: Sequence[Column], key: Sequence[str], reserved: int) -> list[Co
     return list(sized.values())
 
 
+def may_overflow_page(columns: Sequence[Column]) -> bool:
+    """Only the server can say for sure, since its pages may be of another size."""
+    return sum(_bytes_in_page(column) + 3 for column in columns) > _LONGEST_IN_PAGE
+
+
 def prefixes(columns: Sequence[Column]) -> dict[str, int]:
     """How much to index of each string that is too long to be in an index whole."""
     given = {column.name: column for column in columns}

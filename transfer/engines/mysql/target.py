@@ -10,11 +10,12 @@ from typing import Any
 import pyarrow as pa
 
 from transfer.engines.dialect import Dialect
-from transfer.engines.mysql import catalog, checking, chunks, generated, reading, writing
+from transfer.engines.mysql import catalog, checking, chunks, generated, reading, sizing, writing
 from transfer.engines.mysql.connection import (
     DENIED,
     LOCK_TIMEOUT,
     MISSING,
+    TARGET_GRANTS,
     Connection,
     Rejected,
     Server,
@@ -37,6 +38,7 @@ _TAGS = 256
 _MULTI_STATEMENTS = 1 << 16
 _NOT_OURS_TO_KILL = 1095
 _ROW_TOO_LARGE = 1118
+_TO_LOAD = ("SELECT", "INSERT", "CREATE", "ALTER")
 # Any other "no" to a key, an index or the like means that the server will not have it.
 _NOT_DECLINED = {
     *(1022, 1048, 1062, 1138, 1169, 1586, 1859),  # a duplicate or a NULL in a key
@@ -165,6 +167,30 @@ class MysqlSession(SqlTables):
             rules = f"any that this login cannot see. To show them:  {grant}"
         # No foreign key is named, since every session that writes holds them all off.
         return Existing(table, qualified(name), rules or None, unfit, required=relation.required)
+
+    def vet(self, table: Table) -> None:
+        schema, account = quote(table.name.schema), self._connection.account
+        if lacking := [each for each in _TO_LOAD if not self._grants.has(each, table.name)]:
+            raise Failed(
+                f"In the target, {account} lacks {', '.join(lacking)} on {schema}.",
+                f"Run:  GRANT {TARGET_GRANTS} ON {schema}.* TO {account};",
+            )
+        if self._connection.mariadb or not sizing.may_overflow_page(table.columns):
+            return
+        # A temporary table is held to the same limit, and goes with its connection.
+        trial = replace(table, name=TableName(self.default_schema, "_transfer_trial"))
+        with closing(MysqlSession(self._connection.server, self._run, False)) as aside:
+            aside.execute("COMMIT")
+            try:
+                aside.execute(aside._dialect.create_table(trial, temporary=True))
+            except Rejected as error:
+                if error.code == _ROW_TOO_LARGE:
+                    raise Failed(
+                        f"The target would refuse {table.name}, since a row with every text filled"
+                        " would not fit.",
+                        "To let the job make it all the same, run:\n"
+                        f"  GRANT SESSION_VARIABLES_ADMIN ON *.* TO {account};",
+                    ) from None
 
     def create(self, table: Table) -> None:
         try:
