@@ -18,6 +18,7 @@ Point = Literal[
     "extract",
     "take-over",
     "repair",
+    "confirm",
     "before-fence",
     "before-commit",
     "after-commit",

@@ -1,5 +1,7 @@
 """Columns and tables that change while a job has a feed."""
 
+import re
+
 import pytest
 
 from tests.support.command import KILLED
@@ -59,13 +61,12 @@ def test_a_change_that_would_lose_data_waits_for_a_reload(transfer, postgres, ot
     assert {(r["code"], r["table"]) for r in refusal.json["reasons"]} == {
         ("schema-changed", name) for name in changes
     }
-    assert "transfer sync job --reload narrowed" in refusal.err
+    [command] = re.findall(r"transfer (sync job --reload .*)", refusal.err)
     assert other_postgres.everything() == before
     assert "Did you mean" in transfer("sync", "job", "--reload", "kep", expect=2).err
 
     transfer.job_file(postgres, other_postgres, text)
-    reloads = [word for name in changes for word in ("--reload", name)]
-    transfer("sync", "job", *reloads, fail="after-commit", expect=KILLED)
+    transfer(*command.split(), fail="after-commit", expect=KILLED)
     postgres.run("INSERT INTO renamed VALUES (2, 2)", "INSERT INTO dropped VALUES (2, 2)")
     assert transfer("sync", "job", "--json").json["rows"] == 7
     assert other_postgres.contents() == postgres.contents() | {"gone": before["gone"]}

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import shop
+from tests.support.command import KILLED
 
 MEDDLING = {
     "sqlite": [
@@ -51,6 +52,19 @@ def test_a_repair_that_the_target_alters_exits_5_and_the_next_one_mends_it(
     assert (postgres.rows("t") - target.rows("t")).total() == 1
     transfer("sync", "job")
     assert target.contents() == postgres.contents()
+
+
+def test_a_repair_that_is_killed_before_it_is_read_back_is_compared_again(
+    transfer, postgres, sqlite
+):
+    shop.fill_dense(postgres, 9)
+    transfer.start(postgres, sqlite)
+    postgres.run("UPDATE dense SET note = 'new'")
+    transfer("sync", "job", fail="confirm", expect=KILLED)
+    # As a trigger would have left it. SQLite keeps no checksum that would show this.
+    sqlite.run("UPDATE dense SET note = 'NEW' WHERE id = 7")
+    transfer("sync", "job")
+    assert sqlite.contents() == postgres.contents()
 
 
 def test_a_repair_that_fails_its_recheck_keeps_the_chunks_that_were_loaded(

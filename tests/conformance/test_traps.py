@@ -72,7 +72,10 @@ def test_sqlite_values_and_names(transfer, sqlite, database, into):
     sqlite.run("CREATE TABLE e (id int, v text)", f"CREATE TABLE c14 ({long}1 int, {long}2 int)")
     sqlite.run("INSERT INTO c14 VALUES (1, 2)")
     transfer.start(sqlite, target)
-    assert texts(target, into, "c12") == ["1", "2.5", "'n/a'", "X'FF'"]
+    if into == "sqlite":
+        assert target.run("SELECT v FROM c12 ORDER BY id") == [(1,), (2.5,), ("n/a",), (b"\xff",)]
+    else:
+        assert texts(target, into, "c12") == ["1", "2.5", "'n/a'", "X'FF'"]
     assert target.rows("c14") == {(1, 2): 1}
     sqlite.run("INSERT INTO e VALUES (1, '007')")
     transfer("sync", "job")

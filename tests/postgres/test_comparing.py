@@ -9,7 +9,9 @@ def test_a_fraction_added_to_an_integer_in_the_target_is_not_rounded_away(
     transfer.start(postgres, other_postgres)
     transfer("verify", "job")
     other_postgres.run("UPDATE t SET n = 10.4")
-    assert "id = 7" in transfer("verify", "job", expect=1).err
+    assert "id = 7" in transfer("verify", "job", expect=5).out
+    transfer("verify", "job", "--repair")
+    assert other_postgres.one("SELECT n::text FROM t") == "10.00"
 
 
 def test_rows_too_wide_to_wait_in_memory_are_repaired_once(transfer, postgres, other_postgres):

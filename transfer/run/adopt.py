@@ -10,7 +10,7 @@ from transfer.engines.rejects import Rejects
 from transfer.errors import about
 from transfer.model.plan import Phase, TablePlan
 from transfer.run.check import Finding
-from transfer.run.confirm import confirm_repairs
+from transfer.run.confirm import confirm_repairs, unconfirmed
 from transfer.run.context import Context
 from transfer.run.evolve import Alteration
 from transfer.run.feeding import settle
@@ -69,8 +69,9 @@ def adopt(
             ledger.forget(added.earlier_runs)
             ledger.set_selection(context.selection)
             claim(context, session, ledger, added)
-        if view:
-            ledger.set_evidence(view.evidence)
+        evidence = view.evidence if view else books.evidence
+        if view or done.receipts:
+            ledger.set_evidence(unconfirmed(evidence, done))
         watermark = reading and ledger.advance(books.watermark, reading.reached.position)
     if view and reading and watermark:
         repaired = sum(found.missing + found.different for found in done.differences.values())
@@ -78,7 +79,7 @@ def adopt(
     for number, found in done.differences.items():
         if found and context.journal:
             context.journal.add_repair(number, found.missing, found.extra, found.different)
-    confirm_repairs(context, ledger, books.epoch, done)
+    confirm_repairs(context, ledger, books.epoch, done, evidence)
     return list(done.differences.values())
 
 

@@ -105,6 +105,7 @@ def _check(
             goal is Goal.REPAIR_ALL
             or account.plan.number in doubted
             or account.plan.number in evolved
+            or _overtaken(books, account)
         ):
             return True
         unnamed = anew or _beyond(reading, account)
@@ -147,6 +148,11 @@ def _judged(
     if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
         reasons += [each for each in altered.values() if isinstance(each, Reason)]
     return reasons, [each for each in altered.values() if isinstance(each, Alteration)]
+
+
+def _overtaken(books: Books, account: Account) -> bool:
+    then = books.evidence.table(account.plan.source.name)
+    return then is not None and then.overtaken
 
 
 def _beyond(reading: Reading | None, account: Account) -> bool:
@@ -208,8 +214,7 @@ def proved(
     planned = account.plan
     # A filter or a view can depend on other tables. Rejects are rows that no checksum covers.
     indirect = planned.fit.shaped.where or planned.source.name.is_view or account.handled.rejected
-    overtaken = (then := books.evidence.table(planned.source.name)) and then.overtaken
-    if indirect or overtaken or books.selection.locking is Locking.NO_LOCK:
+    if indirect or _overtaken(books, account) or books.selection.locking is Locking.NO_LOCK:
         return False
     spans = [Span()] if planned.files else planned.split.spans(account.committed)
     return view.unchanged(planned.source, spans, account.tally.rows, books.evidence)

@@ -6,17 +6,30 @@ from transfer.capture.round import Round
 from transfer.compare.difference import StillDiffers
 from transfer.compare.recheck import recheck
 from transfer.engines.ledger import Ledger
+from transfer.failpoints import failpoint
 from transfer.model.plan import Tally
 from transfer.run.context import Context
+from transfer.safety.evidence import SourceEvidence
 
 
-def confirm_repairs(context: Context, ledger: Ledger, epoch: int, done: Round) -> None:
+def unconfirmed(evidence: SourceEvidence, done: Round) -> SourceEvidence:
+    """What the round's commit stores, so that a repair which is never read back is compared again."""
+    repaired = {receipt.plan.source.name for receipt in done.receipts}
+    return evidence.overtaken_for(repaired) if repaired else evidence
+
+
+def confirm_repairs(
+    context: Context, ledger: Ledger, epoch: int, done: Round, evidence: SourceEvidence
+) -> None:
     """After the round's commit. Raises `StillDiffers`, which leaves that commit in place."""
-    wrong = recheck(done.receipts, done.sides.target, context.options, done.tick)
-    if not wrong:
+    if not done.receipts:
         return
+    failpoint("confirm")
+    wrong = recheck(done.receipts, done.sides.target, context.options, done.tick)
     with ledger.fenced(epoch):
+        ledger.set_evidence(evidence)
         for account in (done.accounts[number] for number in wrong):
             # The ledger must not vouch for these rows, or the next attempt would not compare them.
             ledger.adjust(replace(account, repaired=account.repaired + Tally(checksum=1)))
-    raise StillDiffers(list(wrong.values()))
+    if wrong:
+        raise StillDiffers(list(wrong.values()))

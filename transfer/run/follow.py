@@ -18,7 +18,7 @@ from transfer.model.tables import TableName
 from transfer.run import feeding
 from transfer.run.attempt import attempt
 from transfer.run.check import chooser, proved, suspect
-from transfer.run.confirm import confirm_repairs
+from transfer.run.confirm import confirm_repairs, unconfirmed
 from transfer.run.context import Context
 from transfer.run.course import whole_course
 from transfer.run.order import Goal, Order
@@ -121,10 +121,10 @@ class Rounds:
                     if (after := done.accounts[before.plan.number]) is not before:
                         ledger.adjust(after)
                 evidence = _evidence_after(books, view, done, changes)
-                if evidence != books.evidence:
-                    ledger.set_evidence(evidence)
+                if (stored := unconfirmed(evidence, done)) != books.evidence:
+                    ledger.set_evidence(stored)
                 watermark = ledger.advance(books.watermark, self._position)
-            confirm_repairs(context, ledger, books.epoch, done)
+            confirm_repairs(context, ledger, books.epoch, done, evidence)
         feeding.settle(context, view, reading, done, watermark.round)
         accounts = tuple(done.accounts.values())
         self.books = replace(books, accounts=accounts, evidence=evidence, watermark=watermark)
