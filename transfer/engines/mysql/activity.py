@@ -120,12 +120,13 @@ def _channels(connection: Connection, word: str) -> list[dict[str, Any]]:
     except Rejected as error:
         if error.code != NO_PRIVILEGE:
             raise
-        # Only MariaDB has this, and it is zero on a server that has no primary.
+        # Only MariaDB has this, and it is zero on a server that has had no primary since it started.
         period = connection.execute("SHOW GLOBAL STATUS LIKE 'Slave_heartbeat_period'")
         if connection.mariadb and any(float(seconds) for _, seconds in period):
             raise Hidden(
-                f"The source is a replica, and {connection.account} may not see how far it has got.",
-                f"Use the primary, or run:  GRANT SLAVE MONITOR ON *.* TO {connection.account};",
+                f"The source is or has been a replica, and {connection.account} may not see"
+                " whether it has caught up.",
+                f"Run:  GRANT SLAVE MONITOR ON *.* TO {connection.account};",
             ) from None
         return []
     return [
