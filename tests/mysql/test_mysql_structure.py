@@ -94,6 +94,14 @@ def test_defaults_and_checks_reach_postgres_by_their_meaning(transfer, applicati
             postgres.run(f"UPDATE parent SET {change}")
 
 
+def test_a_floats_default_keeps_every_digit(transfer, mariadb, other_mariadb):
+    columns = "a float DEFAULT 1.2345678, b float NOT NULL DEFAULT 16777216, c float DEFAULT 0.1"
+    mariadb.run(f"CREATE TABLE t (id int PRIMARY KEY, {columns})", "INSERT INTO t (id) VALUES (1)")
+    transfer.start(mariadb, other_mariadb)
+    other_mariadb.run("INSERT INTO t (id) VALUES (2)")
+    assert other_mariadb.one("SELECT count(DISTINCT a + 0e0, b + 0e0, c + 0e0) FROM t") == 1
+
+
 @pytest.mark.parametrize("into", ["postgres", "duckdb", "sqlite", "mariadb", "existing"])
 def test_a_counter_goes_past_deleted_keys(transfer, mariadb, database, into):
     """Trap D4."""

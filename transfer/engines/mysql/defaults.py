@@ -1,6 +1,8 @@
 """A column's default, from whichever of the server's accounts of it is whole."""
 
 import re
+from struct import pack
+from typing import Any
 
 from transfer.engines import meanings
 from transfer.engines.mysql.catalog import as_written
@@ -9,7 +11,7 @@ from transfer.engines.mysql.definition import STRING, unquoted
 from transfer.engines.mysql.types import Spelling
 from transfer.model.structure import Default
 from transfer.model.tables import Column, Table
-from transfer.model.types import Kind
+from transfer.model.types import DataType, Kind
 
 
 def spelled(connection: Connection, column: Column, listed: str, defined: str, extra: str) -> str:
@@ -53,6 +55,11 @@ def default(connection: Connection, table: Table, column: Column, sql: str) -> D
             return None
         # The zeros of a zerofill column are no part of the number.
         sql = re.sub(r"^0+(?=\d)", "", sql)
+        if column.type == DataType(Kind.FLOAT, 32) and (
+            whole := _whole_float(connection, table, name, sql)
+        ):
+            # As an expression, since each later ALTER TABLE cuts a constant to six digits.
+            return Default(name, f"({whole} + 0)", whole)
         # MySQL names a string's character set where the default is an expression, as on text.
         found = meanings.default(name, re.sub(rf"^_utf8mb4(?={STRING}$)", "", sql))
         is_constant = re.fullmatch(r"(?i)-?[\d.]+(e-?\d+)?|true|false", sql)
@@ -62,10 +69,25 @@ def default(connection: Connection, table: Table, column: Column, sql: str) -> D
     if column.type.kind is Kind.BINARY and ("?" in text or not text.isascii()):
         return Default(name, f"x'{text.encode().hex()}'")
     if "?" in text and connection.mariadb:
-        # It may stand for an emoji. Of an empty table, this tells only if the column allows NULL.
-        rows = f"(SELECT 1) AS _transfer_one LEFT JOIN {qualified(table.name)} ON TRUE LIMIT 1"
-        [(text,)] = connection.execute(f"SELECT DEFAULT({quote(name)}) FROM {rows}")
+        # It may stand for an emoji.
+        text = _evaluated(connection, table, f"DEFAULT({quote(name)})")
         if text is None:
             return None
         sql = _string(text)
     return Default(name, sql, None if "\0" in text else text)
+
+
+def _whole_float(connection: Connection, table: Table, name: str, sql: str) -> str | None:
+    """The server lists six digits of a float. This gives all nine, if those six are not enough."""
+    if not re.fullmatch(r"-?[\d.]+(e-?\d+)?", sql):
+        return None
+    value = _evaluated(connection, table, f"DEFAULT({quote(name)}) + 0e0")
+    if value is None or pack("f", float(value)) == pack("f", float(sql)):
+        return None
+    return f"{float(value):.9g}".replace("e+", "e")
+
+
+def _evaluated(connection: Connection, table: Table, expression: str) -> Any:
+    """Of an empty table, DEFAULT() tells only if the column allows NULL."""
+    rows = f"(SELECT 1) AS _transfer_one LEFT JOIN {qualified(table.name)} ON TRUE LIMIT 1"
+    return connection.execute(f"SELECT {expression} FROM {rows}")[0][0]
