@@ -108,8 +108,9 @@ def test_setting_rows_aside_spares_the_extremes_that_the_target_can_hold(transfe
     ]
 
 
-def test_the_remedy_in_extract_is_a_start_and_keeps_the_tables_name(transfer, sqlite, duck):
-    sqlite.run("CREATE TABLE resumes (s TEXT)", "INSERT INTO resumes VALUES (CAST(x'ff' AS TEXT))")
-    said = transfer.start(sqlite, duck, "--staged", expect=1).err
+def test_the_remedy_in_extract_is_a_start_and_keeps_the_tables_name(transfer, postgres, duck):
+    # The plan does not look at a view's values, so this one is first met in extract.
+    postgres.run("CREATE VIEW resumes AS SELECT 'NaN'::numeric(4,1) AS n")
+    said = transfer.start(postgres, duck, "--staged", "--table", "resumes", expect=1).err
     assert "start --on-bad-value" in said
     assert '[map."resumes"]' in said

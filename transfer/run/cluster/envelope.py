@@ -25,5 +25,7 @@ def run(release: str, work: bytes) -> tuple[str, bytes | None]:
     except TransferError as error:
         outcome = error
     except Exception as error:
-        outcome = Failed(f"A worker on {gethostname()} reports {type(error).__name__}: {error}")
+        outcome = Failed(
+            f"A worker on {gethostname()} reports {type(error).__name__}", said=str(error)
+        )
     return own, pickle.dumps(outcome)

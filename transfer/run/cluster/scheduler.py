@@ -96,8 +96,9 @@ class Scheduler:
             if isinstance(error, CancelledError | OSError) or self._client.status != "running":
                 raise Transient(f"The cluster at {self._address} was lost.", _REMEDY) from None
             raise Failed(
-                f"The cluster could not run a task: {type(error).__name__}: {error}",
+                f"The cluster could not run a task: {type(error).__name__}",
                 f"The scheduler and every worker need {envelope.DISTRIBUTION}[dask] {self._release}.",
+                str(error),
             ) from None
 
     def close(self) -> None:
