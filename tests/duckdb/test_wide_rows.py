@@ -39,6 +39,19 @@ def test_a_round_that_is_killed_among_its_wide_rows_is_finished_by_the_next_comm
     assert [path.name for path in duck.path.parent.glob("*.duckdb*")] == [duck.path.name]
 
 
+def test_without_a_memory_limit_a_round_of_wide_rows_is_one_transaction(transfer, postgres, duck):
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY, s text)")
+    transfer.start(postgres, duck, "--capture", "log")
+    add_wide_rows(postgres, 700)
+    # DuckDB takes this for the machine's memory, in megabytes.
+    assert (
+        "--memory-limit" in transfer("sync", "job", env={"SLURM_MEM_PER_NODE": "250"}, expect=1).err
+    )
+    assert duck.run(SUMMARY) == []
+    transfer("sync", "job", fail="backlog:1", env={"SLURM_MEM_PER_NODE": "900"})
+    assert duck.run(SUMMARY) == postgres.run(SUMMARY)
+
+
 @pytest.mark.parametrize("limit", [(), LIMIT], ids=["unlimited", "limited"])
 def test_one_row_of_200_megabytes_arrives_and_can_be_repaired(transfer, postgres, duck, limit):
     postgres.run(

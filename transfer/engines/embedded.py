@@ -50,8 +50,13 @@ def explained(what: str) -> Iterator[None]:
             raise Failed(
                 f"The disk is full under {what}", "Make room, then resume.", message
             ) from None
-        if isinstance(error, duckdb.OutOfMemoryException):
-            remedy = "Give a higher --memory-limit."
+        # A commit that runs out has no class of its own, and ends in "(1.0 GiB/1.0 GiB used)".
+        in_commit = isinstance(error, duckdb.TransactionException) and "iB used)" in message
+        if in_commit or isinstance(error, duckdb.OutOfMemoryException):
+            remedy = (
+                "Give a higher --memory-limit. If the job has none, give one:"
+                " wide rows then wait on disk."
+            )
             raise Failed(f"Memory ran out in {what}", remedy, message) from None
         raise Failed(f"DuckDB reports an error for {what}", said=message) from None
 

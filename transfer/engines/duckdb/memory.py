@@ -1,7 +1,7 @@
 """How much memory a DuckDB file is allowed. Left alone, it would keep all that it touches."""
 
-from contextlib import closing, suppress
-from functools import cache
+from contextlib import suppress
+from math import inf
 
 import duckdb
 
@@ -60,9 +60,9 @@ class Memory:
             self._database.execute(f"SET memory_limit = '{limit}B'")
         return size > HUGE_ROW_BYTES
 
-    def for_wide_rows(self) -> int:
-        """How many bytes of them one transaction may hold."""
-        return (self._most or _default_limit()) // _COPIES
+    def for_wide_rows(self) -> float:
+        """How many bytes of them one transaction may hold. Only a job's own limit may split one."""
+        return self._most // _COPIES if self._most else inf
 
     def lift(self, past_the_budget: bool = False) -> bool:
         """For wide rows, since DuckDB works on 2,048 at a time however wide they are."""
@@ -86,10 +86,3 @@ class Memory:
 
     def _ask(self, query: str) -> int:
         return int(self._database.execute(query).fetchall()[0][0])
-
-
-@cache
-def _default_limit() -> int:
-    """Most of the machine's memory."""
-    with closing(embedded.open_database(":memory:", False)) as database:
-        return int(database.execute(_LIMIT).fetchall()[0][0])
