@@ -100,3 +100,20 @@ def test_a_job_file_that_no_longer_reads_is_not_blamed_on_a_phase(transfer, sqli
     shown = transfer("status", "job").out
     assert ("job: failed to run" in shown, "not valid TOML" in shown) == (True, True)
     assert "in verify" not in shown
+    listed = transfer("list").out
+    assert ("verify" in listed, "not valid TOML" in " ".join(listed.split())) == (False, True)
+
+
+def test_what_stands_in_for_a_dropped_key_may_have_a_secret_salt(transfer, sqlite, duck):
+    sqlite.run("CREATE TABLE t (email text PRIMARY KEY)", "INSERT INTO t VALUES ('a@b')")
+    section = '[map.t]\ndrop = ["email"]\ncompute.person = "{}"'
+    salt = {"SALT": "cayenne"}
+    for sql, code in (("md5(${SALT} || email)", 2), ("('${SALT}' || email)::int", 1)):
+        file = transfer.job_file(sqlite, duck, section.format(sql))
+        assert "cayenne" not in transfer("start", file, env=salt, expect=code).err
+    file = transfer.job_file(sqlite, duck, section.format("md5('${SALT}' || email)"))
+    transfer("start", file, "--clear-target", env=salt)
+    assert duck.run("SELECT person = md5('cayennea@b') FROM t") == [(True,)]
+    assert "job-changed" in transfer("sync", "job", env={"SALT": "other"}, expect=3).err
+    written = [duck.path, *(path for path in transfer.home.rglob("*") if path.is_file())]
+    assert [path for path in written if b"cayenne" in path.read_bytes()] == []

@@ -15,7 +15,7 @@ from transfer.cli.pace import Pace
 from transfer.cli.render.standing import style_of
 from transfer.cli.terminal import out, plain, print_table, say
 from transfer.reports.figures import count, short, span
-from transfer.reports.words import Report
+from transfer.reports.words import Report, failed_before_work
 
 _REFRESH_SECONDS, _PRINT_EVERY_SECONDS = 1, 10
 _HEADER = ("job", "state", "phase", "done", "rows", "rows/s", "")
@@ -27,12 +27,20 @@ def jobs(reports: Sequence[Report]) -> None:
     if not reports:
         return say(_NO_JOBS)
     rows = [
-        (r["name"], r["state"], r["phase"], f"{r['rows']:,}", _note(r), r["to"]) for r in reports
+        (r["name"], r["state"], _phase(r), f"{r['rows']:,}", _note(r), r["to"]) for r in reports
     ]
     print_table(("job", "state", "phase", "rows", "", "to"), rows, left=(0, 1, 2, 4, 5))
-    for report in (report for report in reports if report["refusal"]):
-        say(f"{report['name']}: refused, and waiting for a person: {report['refusal']}", "red")
+    for report in reports:
+        if report["refusal"]:
+            say(f"{report['name']}: refused, and waiting for a person: {report['refusal']}", "red")
+        elif failed_before_work(report):
+            say(f"{report['name']}: failed to run: {report['why']}", "red")
     return None
+
+
+def _phase(report: Report) -> str:
+    """The run's phase has nothing to do with a job that could not begin, or that was refused."""
+    return "" if failed_before_work(report) else str(report["phase"])
 
 
 def watch(read: Callable[[], Sequence[Report]]) -> None:
@@ -95,6 +103,7 @@ class Board:
             rate = pace.rate
         chunks, done = (sum(t[key] for t in report["tables"]) for key in ("chunks", "chunks_done"))
         idle = report["state"] in (State.CREATED, State.COMPLETED, State.WAITING)
+        idle |= failed_before_work(report)
         return (
             report["name"],
             report["state"],

@@ -54,9 +54,15 @@ class Job:
         found = {}
         for section, entry in self.settings.map.items():
             masks = {name: self.variables.mask(sql) for name, sql in entry.mask.items()}
+            salted = {
+                name: self.variables.mask(sql)
+                for name, sql in entry.compute.items()
+                if entry.drop and self.variables.has_secret(sql)
+            }
             found[section] = replace(
                 entry.mapping,
-                compute=entry.compute | {name: sql for name, (sql, _) in masks.items()},
+                compute=entry.compute | {name: sql for name, (sql, _) in (salted | masks).items()},
+                shown={name: shown for name, (_, shown) in salted.items()},
                 masks={name: shown for name, (_, shown) in masks.items()},
             )
         return found

@@ -81,7 +81,8 @@ class Variables:
         if not secrets and self.stored.get(name, ("",))[0] in ("env", "file"):
             raise BadUsage(
                 f"${{{name}}} is a secret, which this part of a job would store or show.",
-                "A secret can be used in a mask, a URL, a script, park_until or a webhook.",
+                "A secret can be used in a mask, a URL, a script, park_until or a webhook,"
+                " and under compute for a table that drops a column.",
             )
         if (secrets or name in self.stored) and (value := self.get(name)) is not None:
             return value
@@ -127,16 +128,22 @@ class Variables:
         return _filled_sql(text, value, plain), _filled_sql(text, shown, plain)
 
     def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        def walk(value: Any, path: tuple[str, ...]) -> Any:
+        def walk(value: Any, path: tuple[str, ...], drops: bool = False) -> Any:
             part = path[2].lower() if path[0] == "map" and len(path) > 2 else None
             if isinstance(value, dict):
-                found = {walk(key, ("key",)): walk(v, (*path, key)) for key, v in value.items()}
+                drops |= path[0] == "map" and len(path) == 2 and bool(value.get("drop"))
+                found = {
+                    walk(key, ("key",)): walk(v, (*path, key), drops) for key, v in value.items()
+                }
                 if len(found) < len(value):
                     raise BadUsage(f'With its variables, "{".".join(path)}" gives one key twice.')
                 return found
             if isinstance(value, list | tuple):
                 return [walk(each, path) for each in value]
             if not isinstance(value, str) or part == "mask":
+                return value
+            # What stands in for a dropped column, such as a key, is filled as a mask is.
+            if part == "compute" and drops and self.has_secret(value):
                 return value
             if part in _SQL:
                 return self.sql(value, secrets=False)

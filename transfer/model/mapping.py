@@ -51,6 +51,8 @@ class Mapping:
     key: tuple[str, ...] = ()
     masks: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Those of `compute` that must replace a column, each with a stand-in for its secrets."""
+    shown: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """The others that have secrets, with such stand-ins."""
 
     def let_through(self, columns: Sequence[str]) -> set[str]:
         """Those whose mask is just their own name, which says that they are to be copied as they are."""
@@ -64,7 +66,7 @@ class Mapping:
     @property
     def digested(self) -> "Mapping":
         compute = {name: digest(sql) for name, sql in self.compute.items()}
-        return replace(self, compute=compute, masks=dict.fromkeys(self.masks, ""))
+        return replace(self, compute=compute, masks=dict.fromkeys(self.masks, ""), shown={})
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Map
         if name in let_through:
             columns[name] = source.column(name)
             continue
-        used, kind, declared = _analysed(name, sql, source.columns, mapping.masks.get(written))
+        shown = (mapping.masks | mapping.shown).get(written)
+        used, kind, declared = _analysed(name, sql, source.columns, shown)
         inputs |= {column.name: column for column in used}
         columns[name] = Column(name, kind, declared, expression=sql)
     for one, other in combinations(inputs, 2):
