@@ -59,7 +59,8 @@ def sync(
     job: JobSpec, *, repair: bool = False, reload: Sequence[str] = (), stop: Event | None = None
 ) -> Outcome:
     with _opened(job) as (store, found):
-        repaired = operations.sync(store, found, Control(stop or Event()), repair, reload)
+        tables = [reload] if isinstance(reload, str) else reload
+        repaired = operations.sync(store, found, Control(stop or Event()), repair, tables)
         return _outcome(store, found.name, repaired)
 
 

@@ -1,5 +1,7 @@
 """The Arrow form in which each type travels, and the checks that keep a value from changing."""
 
+import json
+import shlex
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -90,6 +92,35 @@ def _castable(array: pa.Array, wanted: pa.DataType) -> bool:
 def bad_value(table: Table, arrays: list[pa.Array], column: Column, row: int, why: str) -> BadValue:
     key = key_of(table, arrays, row)
     return BadValue(table.name, column.name, f"key {key}" if key else "in a row with no key", why)
+
+
+def why_stray(column: Column) -> str:
+    kind = column.type.kind
+    return f"the value cannot be read exactly as {kind}, the type chosen when the run began"
+
+
+def stray(
+    table: Table, arrays: list[pa.Array], index: int, texts: pa.Array, has_rules: bool
+) -> BadValue:
+    """For the first of `texts`. `has_rules` says whether the job's rules for bad values could apply."""
+    column, row = table.columns[index], pc.index(texts.is_valid(), True).as_py()
+    # If it is in the key, the row is named by the stray itself.
+    named = [*arrays[:index], texts, *arrays[index + 1 :]]
+    error = bad_value(table, named, column, row, why_stray(column))
+    ways = [
+        "Its chunk or round was not written. Correct the value and resume, or:",
+        "  to load the table again, with types that hold all its values:"
+        f"  sync --reload {shlex.quote(str(table.name))}",
+    ]
+    if has_rules:
+        ways.append("  to set such rows aside:  resume --on-bad-value reject")
+    if has_rules and column.type.kind is not Kind.BINARY:
+        ways.append(
+            f"  to replace such values, in the job file under [map.{json.dumps(str(table.name))}]:"
+            f'  replace.{json.dumps(column.name)} = "EXPRESSION"'
+        )
+    error.remedy = "\n".join(ways)
+    return error
 
 
 def miscomputed(table: Table, columns: list[Column], key: str, cure: str | None = None) -> Failed:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from transfer.engines import embedded, embedded_types, undecodable, values
 from transfer.engines.dialect import Dialect
+from transfer.engines.loose import Strays, with_strays
 from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
 from transfer.engines.rejects import Reject
 from transfer.errors import Failed
@@ -51,9 +52,9 @@ class Shaper:
 
     def read(self, reader: Reader, span: Span, where: str | None = None) -> Batches:
         """Batches of `plan.written`."""
-        with closing(reader.read(self.plan.read.within(where), span)) as batches:
-            for batch in batches:
-                yield (shaped := self._shape(batch))
+        with closing(with_strays(reader, self.plan.read.within(where), span)) as batches:
+            for batch, strays in batches:
+                yield (shaped := self._shape(batch, strays))
                 names = [column.name for column in self.plan.target.columns]
                 for row in range(min(len(shaped), self.sampled - len(self.sample))):
                     cells = (values.plain(array[row]) for array in shaped.columns)
@@ -76,20 +77,38 @@ class Shaper:
             masks = [mask for _, faults in converted for mask, _ in faults]
             yield keys.filter(pc.invert(reduce(pc.or_, masks))) if masks else keys
 
-    def _shape(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def _shape(self, batch: pa.RecordBatch, read_strays: Strays) -> pa.RecordBatch:
+        strays = self._admitted(batch, read_strays)
         fetched = self._fetched(batch)
         arrays, faults = [], []
         for index, column in enumerate(self._table.columns):
             array, found = self._convert(index, fetched[index])
+            if index in strays:
+                found.insert(0, (strays[index].is_valid(), values.why_stray(column)))
             if found and column.name in self.plan.fit.policy.replace:
-                array, found = self._convert(index, self._replace(index, fetched[index], found))
+                text = fetched[index].cast(pa.string())
+                if index in strays:
+                    text = pc.coalesce(strays[index], text)
+                array, found = self._convert(index, self._replace(index, text, found))
             arrays.append(array)
             faults.append(found)
         computed = [index for index, column in enumerate(self._table.columns) if column.expression]
         if computed:
             faults[computed[0]] += self._undecodable_inputs(batch)
         shaped = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
-        return shaped.filter(self._set_aside(fetched, faults)) if any(faults) else shaped
+        return shaped.filter(self._set_aside(fetched, strays, faults)) if any(faults) else shaped
+
+    def _admitted(self, batch: pa.RecordBatch, strays: Strays) -> Strays:
+        """By their places in the shaped table. One that the job has no rule for stops the run."""
+        read, policy = self.plan.read, self.plan.fit.policy
+        own = [index for index, column in enumerate(self._table.columns) if not column.expression]
+        # Inputs come last, and no rule can help with those.
+        for index in sorted(strays, reverse=True):
+            name = read.columns[index].name
+            has_rules = index < len(own) and name not in read.key
+            if not (has_rules and (policy.set_aside or name in policy.replace)):
+                raise values.stray(read, batch.columns, index, strays[index], has_rules)
+        return {own[index]: texts for index, texts in strays.items()}
 
     def _undecodable_inputs(self, batch: pa.RecordBatch) -> Faults:
         """What an expression makes of such text would be wrong, with nothing to show it."""
@@ -168,11 +187,11 @@ class Shaper:
         column, bad = self._table.columns[index], reduce(pc.or_, (mask for mask, _ in faults))
         sql = f"(\n{self.plan.fit.policy.replace[column.name]}\n)::VARCHAR"
         query = expressions.select([sql], [replace(column, type=TEXT)])
-        [others] = expressions.evaluate(self._database, query, [text.cast(pa.string()).filter(bad)])
+        [others] = expressions.evaluate(self._database, query, [text.filter(bad)])
         self._replaced += bad.true_count
-        return pc.replace_with_mask(text.cast(pa.string()), bad, others)
+        return pc.replace_with_mask(text, bad, others)
 
-    def _set_aside(self, fetched: list[pa.Array], faults: list[Faults]) -> pa.Array:
+    def _set_aside(self, fetched: list[pa.Array], strays: Strays, faults: list[Faults]) -> pa.Array:
         """Returns the mask of the rows that stay."""
         reasons: dict[int, tuple[int, str]] = {}
         for index, row, why in _each(faults):
@@ -187,6 +206,9 @@ class Shaper:
                 c.name: values.plain(a[row])
                 for c, a in zip(self._table.columns, fetched, strict=True)
             }
+            for place, texts in strays.items():
+                if texts[row].is_valid:
+                    cells[self._table.columns[place].name] = values.plain(texts[row])
             key = self._dialect.storable(values.key_of(self._table, fetched, row))
             self.rejects.append(
                 Reject(key, self._table.columns[index].name, why, json.dumps(cells))

@@ -11,7 +11,7 @@ from adbc_driver_sqlite import StatementOptions, dbapi
 from transfer.engines import undecodable, values
 from transfer.engines.dialect import quote
 from transfer.engines.protocols import BATCH_BYTES, Batches
-from transfer.engines.sqlite import definition, types
+from transfer.engines.sqlite import definition, strays, types
 from transfer.errors import Blocked, Failed, ViewLost
 from transfer.job.database_files import held
 from transfer.model.tables import Column, Table, TableName
@@ -109,6 +109,12 @@ class Connection:
         self, table: Table, rows: str, parameters: Sequence[object], keep_bytes: bool
     ) -> Batches:
         """`rows` is what follows FROM. With `keep_bytes`, text that is not UTF-8 is no bad value."""
+        return strays.refused(table, self.read_noted(table, rows, parameters, keep_bytes))
+
+    def read_noted(
+        self, table: Table, rows: str, parameters: Sequence[object], keep_bytes: bool
+    ) -> Batches:
+        """With one more column, which notes each row's strays."""
         rows = f"FROM {rows}"
         widths = " + ".join(f"max({width(group)})" for group in groups(table.columns))
         widest = self.query(f"SELECT {widths} {rows}", parameters)[0][0] or 1
@@ -117,24 +123,16 @@ class Connection:
         selected = [
             f"iif({name} IS NOT NULL AND ({r.fits}), {r.value}, NULL)" for name, r in readings
         ]
-        misfits = " ".join(
-            f"WHEN {name} IS NOT NULL AND NOT ({r.fits}) THEN {index}"
-            for index, (name, r) in enumerate(readings)
-        )
+        note = strays.note([(name, r.fits) for name, r in readings])
         # ADBC takes each column's type from its first values, so a row of samples goes first.
         samples = ", ".join(r.sample for _, r in readings)
-        query = (
-            f"SELECT {samples}, 0 UNION ALL SELECT {', '.join(selected)}, CASE {misfits} END {rows}"
-        )
+        query = f"SELECT {samples}, '' UNION ALL SELECT {', '.join(selected)}, {note} {rows}"
         with self._explained(), self._connection.cursor() as cursor:
             batch_rows = str(max(1, min(BATCH_BYTES // widest, 65_536)))
             cursor.adbc_statement.set_options(**{StatementOptions.BATCH_ROWS.value: batch_rows})
             cursor.execute(query, parameters or None)
             for number, batch in enumerate(cursor.fetch_record_batch()):
-                *arrays, flags = batch.slice(0 if number else 1).columns
-                why = (
-                    "the value cannot be read exactly as {type}, the type chosen when the run began"
-                )
+                *arrays, notes = batch.slice(0 if number else 1).columns
                 # SQLite does not check that text is UTF-8.
                 arrays = [
                     undecodable.as_text(array.view(pa.binary()), keep_bytes)
@@ -142,8 +140,7 @@ class Connection:
                     else array
                     for column, array in zip(table.columns, arrays, strict=True)
                 ]
-                values.raise_flagged(table, arrays, flags, why)
-                yield values.conform(table, arrays)
+                yield values.conform(table, arrays).append_column("strays", notes)
 
     def close(self) -> None:
         with suppress(dbapi.Error):

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 from uuid import uuid4
 
 from transfer.engines.dialect import quote
-from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.splitting import even_bounds, walk_bounds
 from transfer.engines.sqlite import collations, marks, structure
 from transfer.engines.sqlite.database import Connection, NotUtf8, explained, qualified
+from transfer.engines.sqlite.strays import SqliteReader
 from transfer.engines.sqlite.surveying import surveyed
 from transfer.errors import Failed
 from transfer.job import file_errand
@@ -111,7 +111,7 @@ class SqliteView:
         self._stood_in = set(collations.unknown(connection))
         self._without_rowid = {name for name, without, _ in self._query(_TABLES) if without}
         self._tables = {name: connection.table(name) for name in names}
-        self._reader = OneReader(self._read)
+        self._reader = SqliteReader(self._read)
         roots = dict(self._query("SELECT name, rootpage FROM sqlite_master WHERE type = 'table'"))
         tables = tuple(
             TableEvidence.of(table, identifier=str(roots.get(name.name) or ""))
@@ -168,7 +168,7 @@ class SqliteView:
         free = [name for name in ("rowid", "_rowid_", "oid") if name not in taken]
         return ", ".join(map(quote, by)) or "".join(free[:1])
 
-    def reader(self, raw: bool) -> OneReader:
+    def reader(self, raw: bool) -> SqliteReader:
         return self._reader
 
     def _read(self, table: Table, span: Span) -> Batches:
@@ -178,7 +178,7 @@ class SqliteView:
         parameters = [value for _, bound in sides for value in _values(bound)]
         where += f" AND {table.where}" if table.where else ""
         rows = f"{self._relation(table.name)} WHERE {where}"
-        return self._connection.read(table, rows, parameters, keep_bytes=self._same_engine)
+        return self._connection.read_noted(table, rows, parameters, keep_bytes=self._same_engine)
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         """SQLite's change counters do not survive a connection, or do not move in WAL mode."""
