@@ -76,6 +76,23 @@ def test_a_feed_works_within_a_limit(transfer, database, duck, engine):
     assert duck.contents() == source.contents()
 
 
+def test_a_load_with_a_feed_gives_up_where_there_is_never_room(transfer, postgres, other_postgres):
+    # A worker reads a table that has an enum over a second connection.
+    postgres.run("CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (id int PRIMARY KEY, e e)")
+    postgres.run(
+        "INSERT INTO t VALUES (1, 'a'); CREATE TABLE u AS SELECT generate_series(1, 9000) id"
+    )
+    url = limited(postgres, 2)
+    user = make_url(url).username
+    postgres.run(
+        f"ALTER ROLE {user} REPLICATION; ALTER TABLE t OWNER TO {user}",
+        f"GRANT CREATE ON DATABASE {postgres.name} TO {user}",
+    )
+    transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
+    failed = transfer.start(url, other_postgres, "--capture", "log", "--retry-seconds", 2, expect=1)
+    assert "too many connections" in failed.err
+
+
 def test_two_databases_that_share_a_limit_are_copied_by_one_worker(
     transfer, postgres, other_postgres
 ):

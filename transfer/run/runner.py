@@ -134,7 +134,9 @@ class Runner:
                 context.answered |= isinstance(error, BrokeOff | Crowded)
                 if isinstance(error, Crowded):
                     with_fewer_workers(context)
-                if progress != (progress := ([t.rows for t in control.tables], control.rounds)):
+                # Every retry of a load begins with a round, which brings its end no nearer.
+                rounds = control.rounds if control.following else 0
+                if progress != (progress := ([t.rows for t in control.tables], rounds)):
                     pause, give_up_at = 0.25, monotonic() + patience
                 pause = min(pause * 2, _LONGEST_PAUSE)
                 if order.follow and not context.idle_feed:
