@@ -94,3 +94,15 @@ def test_follow_takes_up_a_virtual_columns_new_expression(transfer, postgres, ot
     postgres.run("ALTER TABLE t ALTER g SET EXPRESSION AS (id + 5); INSERT INTO t VALUES (2)")
     transfer.wait_until(runner, lambda: len(other_postgres.rows("t")) == 2)
     assert other_postgres.contents() == postgres.contents()
+
+
+def test_a_tables_own_number_and_a_table_of_only_generated_columns_are_copied(
+    transfer, postgres, other_postgres
+):
+    postgres.run(
+        "CREATE TABLE t (id int, o oid GENERATED ALWAYS AS (tableoid) STORED)",
+        "CREATE TABLE u (n int GENERATED ALWAYS AS (1) STORED)",
+        "INSERT INTO t VALUES (1); INSERT INTO u VALUES (DEFAULT), (DEFAULT)",
+    )
+    transfer.start(postgres, other_postgres)
+    assert other_postgres.contents() == postgres.contents()

@@ -149,10 +149,11 @@ class TablePlan:
     def stored(self) -> list[int]:
         """The positions of the columns that a writer is given.
 
-        Those are all but the ones that the target is sure to compute alike.
+        Those are all but the ones that the target is sure to compute alike. If that leaves none, the
+        first is given, since a row cannot travel without a column.
         """
         columns = enumerate(self.target.columns)
-        return [index for index, column in columns if not column.generated or column.checked]
+        return [index for index, column in columns if not column.generated or column.checked] or [0]
 
 
 def _typed(table: Table, types: tuple[DataType, ...]) -> Table:

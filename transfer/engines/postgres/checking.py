@@ -68,8 +68,9 @@ def _insert(
         f" unnest(ARRAY[{texts}]::text[]) WITH ORDINALITY computed (_transfer_value, _transfer_n)"
         for rows in (incoming, "written")
     )
+    into = f"{qualified(table.name)} ({stored})" if stored else qualified(table.name)
     [(addresses, row, number)] = connection.execute(
-        f"WITH written AS (INSERT INTO {qualified(table.name)} ({stored}) OVERRIDING SYSTEM VALUE"
+        f"WITH written AS (INSERT INTO {into} OVERRIDING SYSTEM VALUE"
         f" SELECT {stored} FROM {incoming} RETURNING ctid, {_names(held)})"
         f" SELECT (SELECT array_agg(ctid)::text FROM written WHERE {deferrable}), row, number"
         f" FROM (SELECT) one LEFT JOIN ({ours} EXCEPT ALL {theirs} LIMIT 1) d (row, number) ON true"

@@ -71,6 +71,8 @@ def described(
     collations = _numbers("collid", tree) - {_NO_COLLATION}
     unmatched = (
         kind not in _KINDS
+        # A system column, such as tableoid.
+        or ":varattno -" in tree
         or max(calls, default=0) >= _FIRST_OWN_OID
         or own_types - _numbers("vartype", tree) - {type_oid}
         or (collations - {_DEFAULT_COLLATION} and (functions or not exact))
