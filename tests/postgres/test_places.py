@@ -102,3 +102,46 @@ def test_a_sequence_is_widened_with_the_sources(transfer, postgres, other_postgr
     postgres.run("ALTER SEQUENCE t_id_seq AS bigint; SELECT setval('t_id_seq', 70000)")
     transfer("sync", "job")
     assert other_postgres.one("INSERT INTO t DEFAULT VALUES RETURNING id") == 70001
+
+
+def test_a_table_whose_name_is_held_by_no_table_gets_a_suffix(transfer, postgres, other_postgres):
+    names = ["composite", "dom", "enum", "ix", "seq"]
+    postgres.run(*(f"CREATE TABLE {name} AS SELECT 1 id" for name in [*names, "_other"]))
+    other_postgres.run(
+        "CREATE TYPE enum AS ENUM ('x'); CREATE DOMAIN dom AS int; CREATE TYPE composite AS (a int)",
+        "CREATE SEQUENCE seq; CREATE TABLE other (id int); CREATE INDEX ix ON other (id)",
+    )
+    summary = transfer.start(postgres, other_postgres).out
+    copies = sorted({*other_postgres.tables()} - {"other", "_other"})
+    assert [copy.rpartition("_")[0] for copy in copies] == names
+    assert all(copy in summary for copy in copies)
+    for copy in [*copies, "_other"]:
+        assert other_postgres.run(f"SELECT id FROM {copy}") == [(1,)]
+
+
+def test_a_type_is_made_of_its_own_parts_and_not_of_their_namesakes(
+    transfer, postgres, other_postgres
+):
+    postgres.run(
+        "CREATE SCHEMA app; CREATE TYPE public.e AS ENUM ('x'); CREATE TYPE app.e AS ENUM ('y')",
+        "CREATE DOMAIN app.many AS app.e[]; CREATE TYPE public.pair AS (n int, e app.e)",
+        "CREATE TABLE app.t (x public.e, m app.many, p public.pair)",
+        "INSERT INTO app.t VALUES ('x', '{y}', '(1,y)')",
+    )
+    search(postgres, "app, public")
+    transfer.start(postgres, other_postgres)
+    held = "SELECT m[1] = 'y'::app.e, p = '(1,y)'::public.pair FROM app.t"
+    assert other_postgres.run(held) == [(True, True)]
+
+
+def test_a_feed_follows_an_enum_to_its_new_name(transfer, postgres, other_postgres):
+    postgres.run(
+        "CREATE TYPE old AS ENUM ('a', 'b')",
+        "CREATE TABLE t (id int PRIMARY KEY, e old NOT NULL DEFAULT 'b', many old[])",
+        "INSERT INTO t VALUES (1, 'a', '{a,b}')",
+    )
+    transfer.start(postgres, other_postgres, "--capture", "log")
+    postgres.run("ALTER TYPE old RENAME TO new; INSERT INTO t VALUES (2)")
+    transfer("sync", "job")
+    assert other_postgres.contents() == postgres.contents()
+    assert other_postgres.one("INSERT INTO t VALUES (3) RETURNING e = 'b'::new")

@@ -113,6 +113,10 @@ class Dialect(ABC):
         """As `max_name_bytes` counts it."""
         return len(name.encode())
 
+    def closed_to_tables(self) -> Iterable[TableName]:
+        """Names that a new table cannot have, because something that is no table or view has them."""
+        return ()
+
     def names_in_use(self) -> Iterable[tuple[TableName, str]]:
         """Each name that no index in the same schema can have, after the table that holds it."""
         return ()

@@ -47,7 +47,7 @@ def table_names(
 ) -> dict[TableName, TableName]:
     """`planned` holds the target names that the run has already given out."""
     taken: dict[str, set[str]] = {}
-    for name in planned:
+    for name in (*planned, *dialect.closed_to_tables()):
         taken.setdefault(dialect.fold(name.schema), set()).add(dialect.fold(name.name))
     spell, chosen = snake if snake_case else str, {}
     for name in sorted(mappings, key=lambda n: (not mappings[n].to, not n.in_default_schema, n)):

@@ -37,6 +37,17 @@ _NAMES_IN_USE = """
         AND d.refclassid = 'pg_class'::regclass AND deptype IN ('a', 'i')
     LEFT JOIN pg_class holder ON holder.oid = coalesce(indrelid, refobjid)
     WHERE nspname !~ '^(pg_|information_schema$)'"""
+# Every table is also a type. The server itself renames an array type that is in the way.
+_CLOSED_TO_TABLES = """
+    SELECT nspname, name FROM (
+        SELECT relnamespace, relname FROM pg_class WHERE relkind IN ('S', 'i', 'I', 'c')
+        UNION ALL SELECT typnamespace, typname FROM pg_type
+        WHERE typrelid = 0 AND oid NOT IN (SELECT typarray FROM pg_type)) held (schema, name)
+    JOIN pg_namespace n ON n.oid = schema WHERE nspname !~ '^(pg_|information_schema$)'"""
+_DEFAULT = """
+    SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+    JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
+    WHERE adrelid = to_regclass(?) AND attname = ?"""
 
 
 class PostgresDialect(Dialect):
@@ -117,6 +128,18 @@ class PostgresDialect(Dialect):
             return f"GENERATED ALWAYS AS {generated.expression(clause)} STORED"
         return clause
 
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        if old.declared == new.declared or old.native or old.generated or not new.definitions:
+            return super().alter_column(table, old, new)
+        # There is no cast between two enums or two composites, but each reads the other's text.
+        relation, name = self.qualified(table.name), quote(old.name)
+        changes = ["DROP DEFAULT", f"TYPE {new.declared} USING {name}::text::{new.declared}"]
+        for (default,) in self._connection.execute(_DEFAULT, [relation, old.name]):
+            changes.append(f"SET DEFAULT ({default})::text::{new.declared}")
+        if old.nullable != new.nullable:
+            changes.append("DROP NOT NULL" if new.nullable else "SET NOT NULL")
+        return [f"ALTER TABLE {relation} ALTER COLUMN {name} {change}" for change in changes]
+
     def regenerate(self, table: Table, old: Column, new: Column) -> tuple[Column, list[str]] | None:
         alter = f"ALTER TABLE {self.qualified(table.name)} ALTER COLUMN {quote(old.name)}"
         if new.generated:
@@ -151,6 +174,9 @@ class PostgresDialect(Dialect):
 
     def usable_schema(self, name: str) -> str:
         return self.usable(f"_{name}" if name.startswith("pg_") else name)
+
+    def closed_to_tables(self) -> list[TableName]:
+        return [TableName(*row) for row in self._connection.execute(_CLOSED_TO_TABLES)]
 
     def names_in_use(self) -> list[tuple[TableName, str]]:
         found = self._connection.execute(_NAMES_IN_USE)

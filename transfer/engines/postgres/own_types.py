@@ -87,26 +87,29 @@ def _with_schema(sql: str, schema: str | None) -> str:
     return f"CREATE SCHEMA IF NOT EXISTS {schema}; {sql}" if sql and schema else sql
 
 
+def _made_in(schema: str, name: str, sql: str) -> str:
+    full = f"{quote(schema)}.{name}"
+    sql = re.sub(rf"^(CREATE \w+ ){re.escape(name)}", lambda found: found[1] + full, sql)
+    return _with_schema(sql, quote(schema))
+
+
 def in_schema(column: Column, name: str, schema: str) -> Column:
     """With one of its types, whose `name` has no schema, given one."""
     full = f"{quote(schema)}.{name}"
-
-    def renamed(sql: str) -> str:
-        sql = re.sub(rf"^(CREATE \w+ ){re.escape(name)}", lambda found: found[1] + full, sql)
-        return _with_schema(sql, quote(schema))
-
     return replace(
         column,
         declared=re.sub(rf"^{re.escape(name)}(?=$|[(\[])", lambda _: full, column.declared),
         definitions=tuple(
-            (full, renamed(sql)) if each == name else (each, sql)
+            (full, _made_in(schema, name, sql)) if each == name else (each, sql)
             for each, sql in column.definitions
         ),
     )
 
 
-def create(connection: Connection, definition: str) -> None:
+def create(connection: Connection, name: str, definition: str, default_schema: str) -> None:
     """Even IF NOT EXISTS needs the right to create schemas, so one that is there is not mentioned."""
+    if not _WITH_SCHEMA.match(definition):
+        definition = _made_in(default_schema, name, definition)
     found = _WITH_SCHEMA.match(definition)
     if found and connection.execute("SELECT to_regnamespace(?)", [found[1]])[0][0]:
         definition = definition[found.end() :]

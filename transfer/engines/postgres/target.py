@@ -181,10 +181,13 @@ class PostgresSession(SqlTables):
             return
         schemas = [schema for column in table.columns for _, schema in column.type_schemas]
         change, restore = self._dialect.searching([*self._dialect.schemas, *schemas])
+        as_source, _ = self._dialect.searching([*table.structure.search_path, *schemas])
         self.execute(change)
         for name, sql in needed:
             if not own_types.existing(self._connection, name):
-                own_types.create(self._connection, sql)
+                self.execute(as_source)
+                own_types.create(self._connection, name, sql, self.default_schema)
+                self.execute(change)
                 continue
             own_types.add_labels(self._connection, name, sql)
             if checks:
