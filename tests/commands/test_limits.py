@@ -9,6 +9,7 @@ from tests.support import shop
 from transfer.engines.protocols import Options
 from transfer.job.validation import validate
 from transfer.run import tuning
+from transfer.run.control import Control
 
 
 def test_too_many_tables_or_columns_are_refused_before_anything_is_written(
@@ -61,6 +62,8 @@ def test_a_slow_link_gets_more_workers_unless_the_job_says(
     monkeypatch.setattr(tuning, "perf_counter", lambda: clock[-1])
     settings = validate({"name": "j", "from": "a", "to": "b", "workers": asked}, "")
     options = Options(settings.worker_count, 1, tmp_path)
-    context = SimpleNamespace(job=SimpleNamespace(settings=settings), options=options, view=None)
+    context = SimpleNamespace(
+        job=SimpleNamespace(settings=settings), options=options, view=None, control=Control()
+    )
     tuning.tune_workers(context, SimpleNamespace(execute=lambda _: clock.append(clock[-1] + trip)))
     assert context.options.workers == factor * settings.worker_count

@@ -307,3 +307,17 @@ def test_a_staged_job_masks_from_its_files_with_the_salt_that_it_began_with(tran
     transfer("resume", "job")
     assert duck.run("SELECT id, email FROM people ORDER BY id") == salted(SALT, sqlite)
     assert holders(transfer.home, CLEAR, "secret") == []
+
+
+def test_a_column_generated_from_a_dropped_one_is_copied_only_when_the_job_says_so(
+    transfer, sqlite, duck
+):
+    sqlite.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, email text, low text AS (lower(email)))",
+        "INSERT INTO t VALUES (1, 'A@B')",
+    )
+    dropping = 'map.t.drop = ["email"]\n'
+    said = transfer("start", transfer.job_file(sqlite, duck, dropping), expect=2).err
+    assert ('"low" of t is generated from "email"' in said, duck.tables()) == (True, [])
+    transfer("start", transfer.job_file(sqlite, duck, dropping + 'map.t.mask.low = "low"'))
+    assert duck.run("SELECT * FROM t") == [(1, "a@b")]

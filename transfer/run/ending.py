@@ -88,7 +88,8 @@ def withdraw(context: Context, error: TransferError, state: State) -> None:
         )
     # Unattended, a bad setting would otherwise look like nothing at all.
     failed = context.control.ticket and not reasons
-    context.journal.withdraw(State.FAILED if failed else state, _public(error))
+    why = f"its latest command was refused: {_public(error)}" if reasons else _public(error)
+    context.journal.withdraw(State.FAILED if failed else state, why)
 
 
 def _log(context: Context, error: Exception) -> None:

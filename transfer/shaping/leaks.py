@@ -40,19 +40,20 @@ def _letters(name: str) -> str:
 
 
 def check_generated(source: Table, masked: Sequence[str], in_clear: Collection[str]) -> None:
-    """One generated column may be made from another, which the job may have dropped."""
-    reached = [(name, name) for name in masked]
+    for column, origin in _generated_from(source, masked):
+        if column in in_clear:
+            raise BadUsage(f'"{column}" is generated from the masked "{origin}"', _WAYS_OUT)
+
+
+def _generated_from(source: Table, origins: Sequence[str]) -> list[tuple[str, str]]:
+    """Each column with its origin. One generated column may be made from another."""
+    reached = [(name, name) for name in origins]
     for name, origin in reached:
         for column in source.columns:
-            if not (column.generated and mentioned(column.generated, [name])):
-                continue
-            if column.name in in_clear:
-                raise BadUsage(
-                    f'"{column.name}" is generated from the masked "{origin}"',
-                    _WAYS_OUT,
-                )
-            if column.name not in dict(reached):
+            is_new = column.name not in dict(reached)
+            if is_new and column.generated and mentioned(column.generated, [name]):
                 reached.append((column.name, origin))
+    return reached[len(origins) :]
 
 
 def copies(
@@ -78,6 +79,12 @@ def copies(
                 what = f"is inherited from {other.name}, where it is hidden"
                 yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
     masked = plan.masked if plan.source.name in others else []
+    if plan.source.name in others:
+        dropped = [name for name in plan.hidden if name not in masked]
+        for column, origin in _generated_from(plan.source, dropped):
+            if column in in_clear:
+                what = f'is generated from "{origin}", which is not copied'
+                yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
     for default in structure.defaults:
         named = mentioned(default.native or "", masked)
         if default.column in in_clear and default.native and default.constant is None and named:

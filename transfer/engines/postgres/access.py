@@ -31,6 +31,9 @@ def check_access(connection: Connection, relations: list[Relation], locking: Loc
             problems.append(f"{user} may not read {name}")
             remedies.append(f"GRANT USAGE ON SCHEMA {quote(name.schema)} TO {role};")
             remedies.append(f"GRANT SELECT ON {qualified(name)} TO {role};")
+            remedies.append(
+                f"GRANT SELECT ON ALL SEQUENCES IN SCHEMA {quote(name.schema)} TO {role};"
+            )
         elif locking is Locking.UPDATE_LOCK and not lockable:
             problems.append(f"{user} may not lock {name} against writers")
             remedies.append(f"GRANT UPDATE ON {qualified(name)} TO {role};")
