@@ -109,7 +109,8 @@ def test_a_read_that_breaks_off_is_made_again_under_a_new_view(transfer, mssql, 
 def test_a_list_of_tables_that_breaks_off_is_not_taken_for_all_of_them(transfer, mssql, duck):
     mssql.run("CREATE TABLE a (n int)", "CREATE TABLE b (n int)")
     mssql.controls.fail(r"FROM sys\.tables", when="midway")
-    assert "broke off" in transfer.start(mssql, duck, expect=1).err
+    assert "broke off" in transfer.start(mssql, duck).err
+    assert duck.tables() == ["a", "b"]
 
 
 def test_a_missing_permission_gives_its_grant(transfer, mssql, duck):

@@ -11,7 +11,6 @@ from transfer.engines.dialect import qualified
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.left_behind import OF_TABLES, SEQUENCE_OF
-from transfer.engines.postgres.left_behind import other_objects as other_objects
 from transfer.model.structure import Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import TableName
 

@@ -18,6 +18,7 @@ from transfer.engines.postgres.arrow_reader import ArrowReader
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import IDENTITY, Connection, literal
 from transfer.engines.postgres.keys import among, as_rows
+from transfer.engines.postgres.left_behind import other_objects
 from transfer.engines.postgres.snapshot import (
     SAVEPOINT,
     UNDO,
@@ -107,7 +108,7 @@ class PostgresView(SharedSnapshot):
             TableEvidence.of(relation.table, layout, identifier=str(relation.oid))
             for relation, (layout,) in zip(relations.values(), layouts, strict=True)
         )
-        others = structure.other_objects(connection, [r.oid for r in relations.values()])
+        others = other_objects(connection, [r.oid for r in relations.values()])
         self.evidence = SourceEvidence(
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
