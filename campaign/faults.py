@@ -163,9 +163,6 @@ def _replace(case, old):
     require(code in (0, 1, 3, KILLED), f"exit {code}")
     if taken is None or holders(taken) == holders(then):
         case.count("runner frozen, its replacement kept out, and woken")
-        if "feed set-up" in new.err:
-            # Before any row has committed, a resume makes the feed anew, and only then takes over.
-            case.judge.causes.add("log-gone")
         case.tracking = home
         old.thaw()
         case.conclude(old, struck=True)

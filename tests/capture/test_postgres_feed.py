@@ -26,6 +26,20 @@ def as_text(database):
     }
 
 
+def test_a_runner_leaves_the_slot_alone_until_it_holds_the_ledger(transfer, postgres, duck):
+    postgres.run(KEYED, "INSERT INTO t VALUES (1, 1)")
+    transfer.start(postgres, duck, *LOG, fail="create-tables", expect=KILLED)
+    slot = (
+        "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE database = current_database()"
+    )
+    postgres.run("INSERT INTO t VALUES (2, 2)")
+    made = postgres.one(slot)
+    transfer("resume", "job", fail="take-over", expect=KILLED)
+    assert postgres.one(slot) == made
+    transfer("resume", "job")
+    assert duck.contents() == postgres.contents()
+
+
 def test_a_cutover_sees_an_open_write_beneath_a_view(transfer, postgres, duck):
     postgres.run(KEYED, "CREATE VIEW v AS SELECT * FROM t")
     transfer.start(postgres, duck, *LOG, "--table", "v")

@@ -82,6 +82,11 @@ class Books:
         return any(a.tally.rows or a.handled.rejected or a.plan.files for a in self.accounts)
 
     @property
+    def needs_new_feed(self) -> bool:
+        """With no position or no row to lose, a feed is made anew rather than read."""
+        return not self.watermark or (self.loading and not self.begun)
+
+    @property
     def loading(self) -> bool:
         return any(account.pending for account in self.accounts)
 

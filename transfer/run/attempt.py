@@ -1,12 +1,14 @@
 """One attempt: from wherever the ledger says the run has got, to its end."""
 
+from dataclasses import replace
+
 from transfer.compare.difference import Difference
 from transfer.engines.books import Books
 from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Session, View
 from transfer.failpoints import failpoint
 from transfer.job.patterns import select_strictly
-from transfer.model.plan import Phase
+from transfer.model.plan import Capture, Phase
 from transfer.run.adopt import adopt
 from transfer.run.check import check
 from transfer.run.context import Context
@@ -33,7 +35,11 @@ def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
         with context.session(write=False) as (session, ledger):
             if books := ledger.books():
                 context.enter("check")
-                finding = check(context, session, books, order)
+                # A new feed replaces the old one, which only the ledger's holder may do.
+                logged = books.selection.capture is Capture.LOG
+                claim_first = logged and books.needs_new_feed and not context.holding
+                asked = replace(order, looking=True) if claim_first else order
+                finding = check(context, session, books, asked)
             else:
                 view, new = first_plan(context, session, reached, order.clear)
     except Refused:
@@ -41,6 +47,11 @@ def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
         if books and _moved_on(context, books):
             raise already_running("it wrote to the target during the check") from None
         raise
+
+    if books and claim_first:
+        with context.session(write=True) as (_, ledger):
+            _take_over(context, ledger, books)
+        return attempt(context, order, reached)
 
     repaired = []
     if not books:
@@ -50,8 +61,7 @@ def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
             context.claimed(begin_run(context, view, session, ledger, new))
         else:
             if not context.holding:
-                context.claimed(ledger.take_over(books, context.holder))
-                failpoint("take-over")
+                _take_over(context, ledger, books)
             repaired = adopt(context, session, ledger, current_books(context, ledger), finding)
             order.reload = ()
         if books or not context.selection.capture:
@@ -62,6 +72,11 @@ def attempt(context: Context, order: Order, reached: Phase) -> list[Difference]:
                 return repaired
     # The feed has yet to be read. A new one is made only now that the ledger can say whose it is.
     return repaired + attempt(context, order, Phase.PREPARE)
+
+
+def _take_over(context: Context, ledger: Ledger, books: Books) -> None:
+    context.claimed(ledger.take_over(books, context.holder))
+    failpoint("take-over")
 
 
 def _moved_on(context: Context, judged: Books) -> bool:

@@ -47,7 +47,7 @@ def check(context: Context, session: Session, books: Books, order: Order) -> Fin
     kept = [a.plan.source.name for a in books.accounts if a.plan.number not in dropped]
     selection = with_other_sections(kept, books.selection, context.selection)
     books = replace(books.without(again), selection=selection)
-    anew = not books.watermark or (books.loading and not books.begun)
+    anew = books.needs_new_feed
     try:
         return replace(_check(context, session, books, order, again, anew), dropped=dropped)
     except Refused as refusal:
