@@ -135,3 +135,19 @@ def test_a_renamed_table_gets_its_indexes_beside_its_old_copy(transfer, sqlite, 
     assert len(built) == 1
     transfer("sync", "job")
     assert other_postgres.run(indexes) == built
+
+
+@pytest.mark.older_only
+@pytest.mark.parametrize("engine", ["duckdb", "postgres", "sqlite", "mariadb"])
+def test_a_column_that_the_source_loses_before_its_round_commits_is_not_left_in_the_target(
+    transfer, postgres, database, engine
+):
+    target = database(engine)
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    transfer.start(postgres, target, "--capture", "log")
+    for name, change in (("a", "RENAME a TO b"), ("c", "DROP c")):
+        postgres.run(f"ALTER TABLE t ADD {name} int DEFAULT 7")
+        transfer("sync", "job", fail="repair", expect=KILLED)
+        postgres.run(f"ALTER TABLE t {change}")
+        transfer("sync", "job")
+        assert target.contents() == postgres.contents()

@@ -91,6 +91,8 @@ class TablePlan:
     """Whether finalize has built its keys, indexes and the rest."""
     declined: tuple[str, ...] = ()
     """Those that the target would not have, and why."""
+    adding: tuple[str, ...] = ()
+    """Columns that the job may have added to the target, in a round that has not committed."""
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """Bring the ledger, and any rows that differ, up to the new view: all of it or none."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from transfer.compare.difference import Difference
@@ -41,6 +42,7 @@ def adopt(
             for account in (a for a in stale if session.inspect(a.plan.target.name)):
                 retire(session, account.plan, accounts[account.plan.number].plan)
         accounts = {number: _unfinished(account) for number, account in accounts.items()}
+    _note_added_columns(ledger, books.epoch, finding.alterations)
     for alteration in finding.alterations:
         _alter(session, ledger, books, alteration)
     if finding.reading and books.begun:
@@ -81,6 +83,21 @@ def adopt(
             context.journal.add_repair(number, found.missing, found.extra, found.different)
     confirm_repairs(context, ledger, books.epoch, done, evidence)
     return list(done.differences.values())
+
+
+def _note_added_columns(ledger: Ledger, epoch: int, alterations: Sequence[Alteration]) -> None:
+    """Before they are added, so that one which the source has lost by the next attempt can be dropped."""
+    added = {each.account.plan.number: each.added for each in alterations if each.added}
+    if not (added and (books := ledger.books())):
+        return
+    with ledger.fenced(epoch):
+        ledger.replan(
+            [
+                replace(a, plan=replace(a.plan, adding=(*a.plan.adding, *added[a.plan.number])))
+                for a in books.accounts
+                if a.plan.number in added
+            ]
+        )
 
 
 def _alter(session: Session, ledger: Ledger, books: Books, alteration: Alteration) -> None:

@@ -26,7 +26,7 @@ def altered_tables(
         else:
             old, new = then.table(name), now.table(name)
             wanted = newcomers.only_skips(old, new) or bool(old and old.recomputed_in(new))
-        if wanted:
+        if wanted or plan.adding:
             found[name] = result = evolve(context, view, session, account)
             if isinstance(result, Alteration) and (why := _uncovers(plan, result.account.plan)):
                 found[name] = schema_changed(plan.name, "may have had a hidden column renamed", why)

@@ -23,6 +23,8 @@ class Alteration:
     statements: tuple[str, ...]
     typed: Table
     """The target's columns, with the source's definitions of their types."""
+    added: tuple[str, ...]
+    """The columns that the statements add to the target."""
 
 
 def is_altered(then: SourceEvidence, now: SourceEvidence, plan: TablePlan) -> bool:
@@ -41,16 +43,22 @@ def evolve(context: Context, view: View, session: Session, account: Account) -> 
         ideal = fit_to(context, session, source, old.target.name, None)
         _check_nothing_is_lost(old, source, ideal, not session.dialect.declares_keys)
         present, statements = session.inspect(old.target.name), list[str]()
+        added: tuple[str, ...] = ()
         if present:
+            had = {column.name for column in present.table.columns}
             present, statements = _altered(session, old, ideal, present)
+            added = tuple(c.name for c in present.table.columns if c.name not in had)
         fit = fit_to(context, session, source, old.target.name, present)
     except (Unfit, BadUsage) as why:
         return schema_changed(old.name, "changed in a way that cannot be followed", str(why))
     fit = replace(fit, target=replace(fit.target, structure=old.target.structure))
     plan = replace(old, source=source, fit=fit, finished=False, created=old.created or not present)
+    plan = replace(plan, adding=())
     pairs = enumerate(zip(ideal.target.columns, fit.target.columns, strict=True))
     alike = [index for index, (wanted, found) in pairs if _same_type(wanted, found)]
-    return Alteration(replace(account, plan=plan), tuple(statements), ideal.target.only(alike))
+    return Alteration(
+        replace(account, plan=plan), tuple(statements), ideal.target.only(alike), added
+    )
 
 
 def _definition(column: Column) -> object:
@@ -102,6 +110,12 @@ def _altered(
     dialect, statements = session.dialect, []
     columns = {dialect.fold(column.name): column for column in present.table.columns}
     before = {column.name: column for column in old.fit.shaped.columns}
+    still_wanted = {dialect.fold(column.name) for column in ideal.target.columns}
+    # Such a column is empty, and the source has since dropped or renamed its own.
+    for name in sorted(set(map(dialect.fold, old.adding)) - still_wanted):
+        if stray := columns.pop(name, None):
+            table_name = dialect.qualified(present.table.name)
+            statements.append(f"ALTER TABLE {table_name} DROP COLUMN {dialect.quote(stray.name)}")
     for ours, wanted in zip(ideal.shaped.columns, ideal.target.columns, strict=True):
         if (found := columns.get(dialect.fold(wanted.name))) is None:
             # It is empty until the table has been compared.
