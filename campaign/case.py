@@ -180,7 +180,7 @@ class Case:
         self.story.append(f"  exit {runner.poll()}  {runner.err.strip()[-1500:]}".rstrip())
         return runner.wait(None)
 
-    def conclude(self, runner, struck=False):
+    def conclude(self, runner, struck=False, loading=False):
         """Judges how the command ended, and decides on the next."""
         result, before = self.result(runner), self.seen
         self.take_stock()
@@ -194,6 +194,7 @@ class Case:
         else:
             # A start that was cut off before it wrote anything is forgotten, which is said once.
             excused = result.code == 1 and (struck or "is forgotten" in result.err)
+            excused |= result.code == 4 and loading
             require(excused or (struck and result.code == KILLED), f"exit {result.code}")
         if not self.tracking.state():
             self.next = START

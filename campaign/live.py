@@ -43,8 +43,14 @@ def change_schema(case, kind):
         _apply(case, steps)
         case.must_follow(runner)
     case.wait(runner)
-    require(runner.poll() in (0, 3) or "is forgotten" in runner.err, f"DDL failed it\n{runner.err}")
-    case.conclude(runner, struck=True)
+    # A follower that is stopped while it loads a new table has not reached the end, and says so.
+    new_table = any("CREATE TABLE" in statement for step in steps for statement in step)
+    loading = runner.told_to_stop and new_table
+    ended = runner.poll() in ((0, 3, 4) if loading else (0, 3))
+    require(
+        ended or "is forgotten" in runner.err, f"DDL failed it: exit {runner.poll()}\n{runner.err}"
+    )
+    case.conclude(runner, struck=True, loading=loading)
     # A refusal may have come before the change, and so have named a remedy that it outdates.
     case.remedies = []
 
