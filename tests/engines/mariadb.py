@@ -208,6 +208,7 @@ class MysqlServer(MariadbServer):
         self._command += [f"--socket={self.folder / 'socket'}", "--skip-name-resolve"]
         self._command += ["--mysqlx=OFF", "--default-time-zone=+05:30", f"--server-id={server_id}"]
         self._command += ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
+        self._command += ["--performance-schema=OFF"]
         self.start()
 
     def _replicate_from(self, original, connection):

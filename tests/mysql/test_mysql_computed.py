@@ -108,7 +108,7 @@ def test_a_value_computed_in_another_time_zone_is_never_computed_again(
     assert other_mariadb.contents() == mariadb.contents()
     existing = database("mariadb")
     existing.run(create)
-    assert 'column "local"' in transfer.start(mariadb, existing, name="b", expect=1).err
+    assert 'another value for "local"' in transfer.start(mariadb, existing, name="b", expect=1).err
 
 
 def test_defaults_follow_the_source_as_columns_change(transfer, mariadb, other_mariadb):

@@ -193,7 +193,7 @@ def test_a_view_of_a_table_that_no_snapshot_covers_needs_a_lock(transfer, mariad
         "CREATE VIEW near AS SELECT n FROM t",
         "CREATE VIEW far AS SELECT n FROM near",
     )
-    assert "far (reads near)" in transfer.start(mariadb, duck, "--table", "far", expect=1).err
+    assert "no snapshot covers far" in transfer.start(mariadb, duck, "--table", "far", expect=1).err
     transfer.start(mariadb, duck, "--table", "far", "--locking", "update-lock", name="locked")
     assert duck.run("SELECT n FROM far") == [(1,)]
 

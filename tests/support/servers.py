@@ -59,10 +59,12 @@ def free_port():
 
 
 def wait_for(condition, seconds=60, every=0.02):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out waiting"
-        time.sleep(every)
+        waited = time.monotonic() - began
+        assert waited < seconds, "timed out waiting"
+        # Ever less often, since asking can cost a process that the other tests have to wait for.
+        time.sleep(max(every, min(waited / 20, 0.25)))
     return result
 
 
@@ -111,7 +113,7 @@ class PostgresServer:
                 settings.write("jit = off\n")
             settings.write("wal_level = logical\n" * logical)
             if not durable:
-                settings.write("fsync = off\nautovacuum = off\n")
+                settings.write("fsync = off\nfull_page_writes = off\nautovacuum = off\n")
         self.start()
 
     def _run(self, program, *arguments, check=True):
