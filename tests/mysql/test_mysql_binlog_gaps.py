@@ -63,6 +63,8 @@ def test_purges_crashes_resets_and_restores(own, following):
     feed.position = None
     own.run(*inserts(6))
     feed.round()
+    # A first position in MySQL's log is known by its file's header, whose time is in whole seconds.
+    own.run("DO SLEEP(1.1)")
     own.run(server.reset_log, *inserts(7, 8))
     assert refusal(feed) == "source-replaced"
 
@@ -75,6 +77,7 @@ def test_purges_crashes_resets_and_restores(own, following):
     feed.feed.close()
     feed.round()
     feed.feed.close()
+    own.run("DO SLEEP(1.1)")
     server.kill()
     shutil.rmtree(data)
     backup.rename(data)
