@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 
 def _no_epoch_check():
-    from transfer.engines.ledger import Ledger
+    from transfer.ledger.ledger import Ledger
 
     @contextmanager
     def unfenced(ledger, epoch, checked=lambda: None):
@@ -16,7 +16,7 @@ def _no_epoch_check():
 
 
 def _no_shared_transaction():
-    from transfer.engines.ledger import Ledger
+    from transfer.ledger.ledger import Ledger
 
     add_chunks = Ledger.add_chunks
 
@@ -29,7 +29,7 @@ def _no_shared_transaction():
 
 
 def _no_proof():
-    from transfer.run import check
+    from transfer.resume import check
 
     _replace(check, "proved", lambda *_: True)
 
@@ -42,7 +42,7 @@ def _no_file_lock():
 
 
 def _no_liveness_check():
-    from transfer.engines.liveness import Link
+    from transfer.engines.links.watchdog import Link
 
     _replace(Link, "look", lambda *_: None)
 

@@ -17,8 +17,8 @@ from transfer.job.file import is_job_file, job_name
 from transfer.job.home import open_store
 from transfer.reports.status import look_up, status
 from transfer.run import operations
-from transfer.run.control import Control
-from transfer.run.steering import wake
+from transfer.run.remote_control import wake
+from transfer.runtime.control import Control
 
 JobSpec = str | os.PathLike[str] | Mapping[str, Any]
 """A job file, the keys of one, or the name of a job that has been started before."""

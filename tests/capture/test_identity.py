@@ -2,7 +2,7 @@
 
 import pytest
 
-from transfer.engines.postgres.view import PostgresView
+from transfer.engines.postgres.snapshot import PostgresView
 
 SWAP = "ALTER TABLE a RENAME TO x; ALTER TABLE b RENAME TO a; ALTER TABLE x RENAME TO b"
 QUICKLY = ("follow", "job", "--round-seconds", 0.05)

@@ -8,8 +8,8 @@ import pytest
 from tests.support import shop
 from transfer.engines.protocols import Options
 from transfer.job.validation import validate
-from transfer.run import tuning
-from transfer.run.control import Control
+from transfer.phases import tuning
+from transfer.runtime.control import Control
 
 
 def test_too_many_tables_or_columns_are_refused_before_anything_is_written(

@@ -17,7 +17,7 @@ ROW, COMPARED, VARIES, BROKEN = "row", "compared", "which varies", "one conditio
 
 
 def reading(engine, where):
-    from transfer.engines.filters import beyond_the_row
+    from transfer.engines.sql.filters import beyond_the_row
 
     try:
         return COMPARED if beyond_the_row(f"(\n{where}\n)", engine, COLUMNS) else ROW

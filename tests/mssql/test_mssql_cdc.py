@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 from tests.mssql.mirror import ROWS, TABLE
-from transfer.engines.mssql import cdc
+from transfer.engines.mssql.capture import cdc
 
 
 @pytest.fixture

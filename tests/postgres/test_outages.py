@@ -10,10 +10,10 @@ from tests.support import shop
 from tests.support.command import KILLED, start_line
 from tests.support.databases import Postgres
 from tests.support.servers import wait_for
-from transfer.engines.ledger import Ledger
 from transfer.engines.postgres.target import PostgresTarget
 from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
+from transfer.ledger.ledger import Ledger
 from transfer.safety.reasons import Refused
 
 SLOWLY = ("--chunk-rows", 20, "--max-rows-per-second", 300)

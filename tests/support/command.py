@@ -37,7 +37,7 @@ _forks.set_forkserver_preload(
         "transfer.cli.invocation",
         "transfer.cli.foreground",
         "transfer.run.operations",
-        "transfer.engines.postgres.feed",
+        "transfer.engines.postgres.capture.feed",
         "transfer.run.removal",
         "transfer.run.preview",
         "transfer.service.service",

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transfer.crew import hire
-from transfer.engines.postgres.csv_rows import to_csv
+from transfer.engines.postgres.copy.csv_rows import to_csv
 from transfer.job.patterns import select
 from transfer.job.urls import resolve, without_password
 from transfer.model.plan import Locking, Selection
 from transfer.model.tables import Split, TableName
-from transfer.run.throttle import Throttle
+from transfer.phases.throttle import Throttle
+from transfer.workers import hire
 
 
 @given(st.sets(st.integers(0, 9)))

@@ -19,7 +19,7 @@ def beyond_feeds(plan: TablePlan, engine: str) -> str | None:
     if not (where := plan.fit.shaped.where):
         return None
     # Imported here, since the parser takes long to load.
-    from transfer.engines.filters import beyond_the_row
+    from transfer.engines.sql.filters import beyond_the_row
 
     return beyond_the_row(where, engine, plan.source.columns)
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field, replace
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.compare.difference import Difference
 from transfer.compare.recheck import Receipt
-from transfer.engines.books import Account
 from transfer.engines.changes import Changes
 from transfer.engines.feeds import Keyed
 from transfer.engines.protocols import Batches, Options, Reader, View
 from transfer.errors import Failed, Transient, about
 from transfer.failpoints import failpoint
+from transfer.ledger.state import Account
 from transfer.model.plan import Handled, TablePlan, Tally
 from transfer.model.tables import Span, TableName
 from transfer.shaping.shaper import Shaper, copy_rows, too_many

@@ -76,7 +76,7 @@ def resume(
     from transfer.cli import render
     from transfer.cli.invocation import Invocation, each, invoked
     from transfer.cli.terminal import say, warn
-    from transfer.run.steering import wake
+    from transfer.run.remote_control import wake
 
     with invoked("resume", "", as_json) as call:
         if check and (repair or queue):

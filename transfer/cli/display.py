@@ -11,7 +11,7 @@ from trackingdb.database import now
 from transfer.cli.pace import Pace
 from transfer.cli.terminal import err, plain, warn
 from transfer.reports.figures import count, span
-from transfer.run.control import Control
+from transfer.runtime.control import Control
 
 _LINE_EVERY_SECONDS = 5
 _MOST_TABLES = 10

@@ -17,7 +17,7 @@ from transfer.cli.display import Display
 from transfer.cli.terminal import print_json, warn
 from transfer.errors import Exit, LoginFailed
 from transfer.job.definition import Job
-from transfer.run.control import Control
+from transfer.runtime.control import Control
 
 Result = TypeVar("Result")
 

@@ -26,7 +26,7 @@ from transfer.reports.words import Report
 
 if TYPE_CHECKING:
     from transfer.job.definition import Job
-    from transfer.run.control import Control
+    from transfer.runtime.control import Control
 
 Result = TypeVar("Result")
 _PATIENCE_SECONDS = 5
@@ -94,7 +94,7 @@ class Invocation:
         report = status(self.store, self.name)
         feed = report["feed"]
         if feed and feed["held_bytes"] is not None and report["state"] != State.FOLLOWING:
-            from transfer.run.feeding import held_bytes
+            from transfer.capture.feed import held_bytes
 
             record, found = look_up(self.store, self.name)[0], list[int | None]()
 

@@ -47,7 +47,7 @@ def stop(
     """Let the chunks in flight commit, then end the runner. Waits until it has."""
     from transfer.cli.invocation import Invocation, each, invoked
     from transfer.cli.terminal import warn
-    from transfer.run import steering
+    from transfer.run import remote_control as steering
 
     with invoked("stop", "", as_json) as call:
         for job in steering.stop(call.store, call.names(names), finish_tables):
@@ -59,7 +59,7 @@ def pause(names: o.Names, as_json: o.Json = False) -> None:
     """Hold the runner between chunks, with its view kept. Waits until it has paused."""
     from transfer.cli.invocation import Invocation, each, invoked
     from transfer.cli.waiting import Waiting
-    from transfer.run import steering
+    from transfer.run import remote_control as steering
 
     with invoked("pause", "", as_json) as call:
         steering.pause(call.store, call.names(names), Waiting(call.store).show)

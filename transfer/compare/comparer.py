@@ -15,17 +15,18 @@ from uuid import uuid4
 
 import pyarrow as pa
 
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import parquet_files, values
 from transfer.compare.difference import EXAMPLES, Difference, example
 from transfer.compare.digests import WHAT, Layout, open_scratch
 from transfer.compare.recheck import Receipt, receipt
-from transfer.crew import Crew, hire
-from transfer.engines import embedded, parquet_files, values
 from transfer.engines.protocols import Batches, Options, Reader, Readers, Session
-from transfer.engines.rejects import Rejects
 from transfer.errors import Failed
+from transfer.ledger.rejects import Rejects
 from transfer.model.plan import Handled, TablePlan
 from transfer.model.types import Kind
 from transfer.shaping.shaper import Shaper, too_many, write
+from transfer.workers import Crew, hire
 
 _FEW_ROWS = 10_000
 # In the scratch tables, a row that came from the target has this in place of a chunk's number.

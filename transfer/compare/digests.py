@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from transfer.engines import embedded, embedded_types
-from transfer.engines.embedded import INCOMING
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb_types as embedded_types
+from transfer.arrow.duckdb import INCOMING
 from transfer.engines.protocols import Options
 from transfer.model.plan import TablePlan
 from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
+from transfer.arrow import duckdb as embedded
+from transfer.arrow.duckdb import INCOMING
 from transfer.compare.difference import EXAMPLES, Difference, example
 from transfer.compare.digests import WHAT, Layout, open_scratch
-from transfer.engines import embedded
-from transfer.engines.dialect import Dialect
-from transfer.engines.embedded import INCOMING
 from transfer.engines.protocols import Options, Session
+from transfer.engines.sql.dialect import Dialect
 from transfer.model.plan import TablePlan
 from transfer.model.types import Kind
 

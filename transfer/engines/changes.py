@@ -11,7 +11,8 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.engines import embedded, undecodable
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import undecodable
 from transfer.model.tables import TableName
 
 Key = tuple[str | bytes, ...]

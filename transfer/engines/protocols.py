@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from transfer.engines.dialect import Dialect
+from transfer.engines.sql.dialect import Dialect
 from transfer.job.urls import Endpoint
 from transfer.model.limits import Budget
 from transfer.model.plan import Locking, Tally

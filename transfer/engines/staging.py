@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from transfer.engines import parquet_files, values
+from transfer.arrow import parquet_files, values
 from transfer.engines.protocols import Batches
 from transfer.model.plan import DataFile, TablePlan
 from transfer.model.tables import Span, Table

@@ -2,27 +2,27 @@
 
 from dataclasses import replace
 
+from transfer.capture.feed import survey
 from transfer.compare.difference import Difference
-from transfer.engines.books import Books
-from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Session, View
 from transfer.failpoints import failpoint
 from transfer.job.patterns import select_strictly
+from transfer.ledger.ledger import Ledger
+from transfer.ledger.state import Books
 from transfer.model.plan import Capture, Phase
-from transfer.run.adopt import adopt
-from transfer.run.check import check
-from transfer.run.context import Context
-from transfer.run.extract import extract
-from transfer.run.feeding import survey
-from transfer.run.finalize import finalizing
-from transfer.run.load import load
-from transfer.run.old_copies import clear_old_copies
-from transfer.run.order import Goal, Order
-from transfer.run.parking import await_condition
-from transfer.run.plan import Plan, plan, recall_last_run
-from transfer.run.prepare import begin_run, create_tables
-from transfer.run.tuning import tune_workers
-from transfer.run.verify import verify_counts
+from transfer.phases.extract import extract
+from transfer.phases.finalize import finalizing
+from transfer.phases.load import load
+from transfer.phases.prepare import begin_run, create_tables
+from transfer.phases.tuning import tune_workers
+from transfer.phases.verify import verify_counts
+from transfer.planning.old_copies import clear_old_copies
+from transfer.planning.plan import Plan, plan, recall_last_run
+from transfer.resume.catch_up import adopt
+from transfer.resume.check import check
+from transfer.run.condition import await_condition
+from transfer.run.request import Goal, Order
+from transfer.runtime.context import Context
 from transfer.safety.reasons import Refused, already_running, ledger_gone
 
 

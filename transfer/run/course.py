@@ -4,10 +4,10 @@ from transfer.compare.difference import Difference
 from transfer.model.plan import Phase
 from transfer.run.attempt import attempt
 from transfer.run.cluster.coordinator import check_cluster
-from transfer.run.context import Context
-from transfer.run.order import Order
-from transfer.run.parking import await_condition
+from transfer.run.condition import await_condition
+from transfer.run.request import Order
 from transfer.run.scripts import Scripts
+from transfer.runtime.context import Context
 
 
 def whole_course(context: Context, order: Order, reached: Phase) -> list[Difference]:

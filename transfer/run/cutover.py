@@ -3,16 +3,16 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from transfer.capture import quiet
+from transfer.capture.follow import Rounds, Unusual
 from transfer.compare.difference import Difference, Differs
 from transfer.failpoints import failpoint
 from transfer.model.plan import Capture, Phase
-from transfer.run import quiet
+from transfer.phases.finalize import finalizing
+from transfer.resume.compare_all import compare_all
 from transfer.run.attempt import attempt, current_books
-from transfer.run.compare_all import compare_all
-from transfer.run.context import Context
-from transfer.run.finalize import finalizing
-from transfer.run.follow import Rounds, Unusual
-from transfer.run.order import Order
+from transfer.run.request import Order
+from transfer.runtime.context import Context
 from transfer.safety.reasons import still_writing
 
 

@@ -7,20 +7,20 @@ from trackingdb.scripts import Progress, ScriptRecord, write_scripts
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.compare.difference import Difference
-from transfer.engines.ledger import Ledger
 from transfer.errors import BadUsage, Failed, Parked, Stopped, TransferError
 from transfer.job.definition import Job
 from transfer.job.schedule import clock
 from transfer.job.validation import validate
+from transfer.ledger.ledger import Ledger
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run, has_loaded
+from transfer.resume.check import check
+from transfer.resume.compare_all import compare_all
 from transfer.run.attempt import first_plan
-from transfer.run.check import check
-from transfer.run.compare_all import compare_all
-from transfer.run.control import Control
-from transfer.run.order import Goal, Order
+from transfer.run.request import Goal, Order
 from transfer.run.runner import Runner
 from transfer.run.scripts import any_broken, carry_over, named
+from transfer.runtime.control import Control
 from transfer.safety.reasons import START_OVER, Code, Reason, Refused, ledger_gone, then_and_now
 from transfer.safety.verdict import judge_selection
 

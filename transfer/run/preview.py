@@ -11,15 +11,15 @@ from transfer.errors import TransferError
 from transfer.job.definition import Job
 from transfer.job.patterns import select_strictly
 from transfer.model.plan import Locking, Selection, TablePlan
-from transfer.run import remarks
+from transfer.phases.finalize import steps_for
+from transfer.planning import notes as remarks
+from transfer.planning.new_objects import skip_notes
+from transfer.planning.plan import Plan, recall_last_run
 from transfer.run.attempt import plan_all
 from transfer.run.cluster.coordinator import check_cluster
-from transfer.run.context import Context
-from transfer.run.control import Control
-from transfer.run.finalize import steps_for
-from transfer.run.newcomers import skip_notes
-from transfer.run.plan import Plan, recall_last_run
 from transfer.run.scripts import Scripts
+from transfer.runtime.context import Context
+from transfer.runtime.control import Control
 
 _LOCKS = {
     Locking.SNAPSHOT: "A snapshot is held while rows are read. DDL on the tables waits; writers go on.",

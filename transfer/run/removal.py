@@ -6,21 +6,21 @@ from pathlib import Path
 
 from trackingdb.states import State
 from trackingdb.store import Store
-from transfer.engines.books import Claim
-from transfer.engines.ledger import Ledger
+from transfer.capture import feed as feeding
 from transfer.engines.protocols import Options
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, TransferError
 from transfer.job.definition import endpoint_of
 from transfer.job.home import home
 from transfer.job.urls import Endpoint, resolve
+from transfer.ledger.ledger import Ledger
+from transfer.ledger.state import Claim
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run
-from transfer.run import feeding
-from transfer.run.context import staging_of
-from transfer.run.control import Control
+from transfer.run.remote_control import stop
 from transfer.run.runner import Runner
-from transfer.run.steering import stop
+from transfer.runtime.context import staging_of
+from transfer.runtime.control import Control
 
 
 def remove(store: Store, name: str, target: str | None, force: bool) -> list[str]:

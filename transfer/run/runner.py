@@ -13,8 +13,9 @@ from trackingdb.journal import Journal
 from trackingdb.queue import Queue
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
+from transfer.capture.follow import follow
 from transfer.compare.difference import Difference
-from transfer.engines.peers import BrokeOff, Crowded, orphans
+from transfer.engines.links.peers import BrokeOff, Crowded, orphans
 from transfer.errors import (
     BadUsage,
     Failed,
@@ -28,14 +29,13 @@ from transfer.errors import (
 from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.plan import Phase
-from transfer.run import ending
-from transfer.run.context import Context
-from transfer.run.control import Control, clear_stale_files, listening
+from transfer.phases.tuning import with_fewer_workers
+from transfer.run import outcome as ending
 from transfer.run.course import whole_course
 from transfer.run.cutover import cut_over
-from transfer.run.follow import follow
-from transfer.run.order import Order
-from transfer.run.tuning import with_fewer_workers
+from transfer.run.request import Order
+from transfer.runtime.context import Context
+from transfer.runtime.control import Control, clear_stale_files, listening
 from transfer.safety.reasons import Refused, already_running
 
 _LONGEST_PAUSE, _LONGEST_PAUSE_FOLLOWING = 15.0, 4.0

@@ -20,7 +20,7 @@ from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.errors import TransferError
 from transfer.job.schedule import clock
-from transfer.run.control import DEFER, SHUTDOWN_FILE, STOP_FILE, clear_stale_files
+from transfer.runtime.control import DEFER, SHUTDOWN_FILE, STOP_FILE, clear_stale_files
 from transfer.service.ticks import Ticks
 from transfer.service.worker import work
 

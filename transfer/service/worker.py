@@ -15,9 +15,9 @@ from transfer.job.home import open_store
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run
 from transfer.run import operations
-from transfer.run.control import Control
-from transfer.run.ending import announce
+from transfer.run.outcome import announce
 from transfer.run.runner import NotOurs
+from transfer.runtime.control import Control
 from transfer.safety.reasons import Refused
 
 _FOR_HOOKS = ("name", "from", "to", "log_level", "on_failure")

@@ -9,8 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines import embedded, embedded_types, values
-from transfer.engines.dialect import quote
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb_types as embedded_types
+from transfer.arrow import values
+from transfer.engines.sql.dialect import quote
 from transfer.errors import BadUsage
 from transfer.model.mapping import matching
 from transfer.model.tables import Column, Table, TableName

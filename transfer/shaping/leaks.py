@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 
-from transfer.engines.meanings import mentioned
+from transfer.engines.sql.expressions import mentioned
 from transfer.errors import BadUsage
 from transfer.model.mapping import Mapping
 from transfer.model.plan import TablePlan
@@ -89,7 +89,7 @@ def copies(
         named = mentioned(default.native or "", masked)
         if default.column in in_clear and default.native and default.constant is None and named:
             # Imported here, since the parser takes long to load.
-            from transfer.engines.filters import columns_in
+            from transfer.engines.sql.filters import columns_in
 
             if read := columns_in(default.native, engine, named):
                 what = f'takes its default from the masked "{read[0]}"'

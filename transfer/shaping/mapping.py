@@ -132,7 +132,7 @@ def _filter(sql: str | None, source: Table, engine: str) -> str | None:
     if sql is None:
         return None
     # Imported here, since the parser takes long to load.
-    from transfer.engines.filters import beyond_the_row
+    from transfer.engines.sql.filters import beyond_the_row
 
     where = f"(\n{sql}\n)"
     beyond_the_row(where, engine, source.columns)

@@ -2,7 +2,9 @@
 
 import pyarrow as pa
 
-from transfer.engines import embedded, embedded_types, values
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb_types as embedded_types
+from transfer.arrow import values
 from transfer.model.types import DataType, Kind
 from transfer.shaping.expressions import evaluate
 

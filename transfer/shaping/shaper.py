@@ -11,12 +11,14 @@ from functools import cached_property, partial, reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import embedded, embedded_types, undecodable, values
-from transfer.engines.dialect import Dialect
-from transfer.engines.loose import Strays, with_strays
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb_types as embedded_types
+from transfer.arrow import undecodable, values
 from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
-from transfer.engines.rejects import Reject
+from transfer.engines.sql.dialect import Dialect
+from transfer.engines.untyped import Strays, with_strays
 from transfer.errors import Failed
+from transfer.ledger.rejects import Reject
 from transfer.model.plan import Handled, TablePlan, Tally
 from transfer.model.tables import Span
 from transfer.model.types import TEXT

@@ -16,9 +16,10 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.engines import embedded, values
-from transfer.engines.one_reader import OneReader
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import values
 from transfer.engines.protocols import Batches, Choose, Options
+from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import BadUsage, Failed, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking

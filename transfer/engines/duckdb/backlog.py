@@ -14,10 +14,10 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.engines import embedded
-from transfer.engines.dialect import quote
+from transfer.arrow import duckdb as embedded
+from transfer.arrow.parquet_files import explained, sync_folder
 from transfer.engines.duckdb.database import Connection
-from transfer.engines.parquet_files import explained, sync_folder
+from transfer.engines.sql.dialect import quote
 from transfer.errors import Failed
 from transfer.failpoints import failpoint
 

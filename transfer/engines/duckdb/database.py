@@ -9,11 +9,12 @@ from uuid import uuid4
 
 import duckdb
 
-from transfer.engines import embedded, values
-from transfer.engines import embedded_types as types
-from transfer.engines.dialect import qualified, quote
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb_types as types
+from transfer.arrow import values
 from transfer.engines.duckdb.memory import Memory
 from transfer.engines.protocols import BATCH_BYTES, Batches, Options
+from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Blocked, Failed
 from transfer.job.database_files import engine_of, held
 from transfer.model.tables import Column, Table, TableName

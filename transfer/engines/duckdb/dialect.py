@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from transfer.engines import embedded_types as types
-from transfer.engines.dialect import Dialect, qualified, quote
-from transfer.engines.duckdb.builder import DuckdbBuilder
+from transfer.arrow import duckdb_types as types
+from transfer.engines.duckdb.ddl import DuckdbBuilder
+from transfer.engines.sql.dialect import Dialect, qualified, quote
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType
 

@@ -5,7 +5,7 @@ from math import inf
 
 import duckdb
 
-from transfer.engines import embedded
+from transfer.arrow import duckdb as embedded
 from transfer.model.limits import MIB
 from transfer.model.tables import Table
 

@@ -9,9 +9,9 @@ import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 
-from transfer.engines.dialect import quote
+from transfer.arrow.parquet_files import explained, sync_folder
 from transfer.engines.duckdb.database import Connection
-from transfer.engines.parquet_files import explained, sync_folder
+from transfer.engines.sql.dialect import quote
 from transfer.errors import Failed
 from transfer.failpoints import failpoint
 

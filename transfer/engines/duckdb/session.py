@@ -9,15 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines import embedded, values
-from transfer.engines import embedded_types as types
-from transfer.engines.dialect import Dialect, qualified, quote
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb_types as types
+from transfer.arrow import values
 from transfer.engines.duckdb import backlog, scrubbing
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.duckdb.dialect import DuckdbDialect
 from transfer.engines.duckdb.memory import HUGE_ROW_BYTES
 from transfer.engines.protocols import Batches, Existing, Written
-from transfer.engines.sql_tables import SqlTables
+from transfer.engines.sql.dialect import Dialect, qualified, quote
+from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed
 from transfer.model.plan import Tally
 from transfer.model.tables import LEDGER_PREFIX, Table, TableName

@@ -4,12 +4,12 @@ from contextlib import ExitStack, closing
 from typing import ClassVar
 from uuid import uuid4
 
-from transfer.engines import embedded
-from transfer.engines.dialect import quote
+from transfer.arrow import duckdb as embedded
 from transfer.engines.duckdb import structure
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.protocols import Batches, Choose, Options
-from transfer.engines.splitting import even_bounds
+from transfer.engines.sql.dialect import quote
+from transfer.engines.sql.splitting import even_bounds
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking

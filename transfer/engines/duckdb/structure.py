@@ -2,8 +2,8 @@
 
 import re
 
-from transfer.engines import meanings
 from transfer.engines.duckdb.database import NAMED, Connection
+from transfer.engines.sql import expressions as meanings
 from transfer.model.structure import Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import Table
 

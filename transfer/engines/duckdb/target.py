@@ -6,12 +6,12 @@ from threading import Lock
 
 import duckdb
 
-from transfer.engines import embedded
-from transfer.engines.dialect import quote
+from transfer.arrow import duckdb as embedded
 from transfer.engines.duckdb import backlog, scrubbing
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.duckdb.session import DuckdbSession
 from transfer.engines.protocols import Options
+from transfer.engines.sql.dialect import quote
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 

@@ -5,13 +5,14 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
-from transfer.engines import unseen
-from transfer.engines.mssql import beneath, catalog
-from transfer.engines.mssql.beneath import Found, Reference, Use
+from transfer.engines.mssql import catalog
 from transfer.engines.mssql.catalog import Database, Relation
-from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.schema import dependencies as beneath
+from transfer.engines.mssql.schema.dependencies import Found, Reference, Use
 from transfer.engines.protocols import Choose
+from transfer.engines.sql import hidden_tables as unseen
 from transfer.errors import BadUsage, Failed, Hidden, ViewLost, about
 
 # Every user sees every schema. The others here are the server's own.

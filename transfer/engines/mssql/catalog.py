@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from transfer.engines.mssql import expressions, types
-from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql import types
+from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.schema import expressions
 from transfer.errors import Failed
 from transfer.model.tables import Column, Size, Table, TableName
 

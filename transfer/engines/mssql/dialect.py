@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from transfer.engines.dialect import Dialect
-from transfer.engines.mssql import altering, types
-from transfer.engines.mssql.builder import MssqlBuilder, identity_of
-from transfer.engines.mssql.complaints import APPLICATION_LOCK_TIMED_OUT
-from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql import types
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.driver.errors import APPLICATION_LOCK_TIMED_OUT
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.schema import altering
+from transfer.engines.mssql.schema.ddl import MssqlBuilder, identity_of
+from transfer.engines.sql.dialect import Dialect
 from transfer.model.tables import Column, Table
 from transfer.model.types import TEXT, DataType
 

@@ -10,7 +10,7 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import values
+from transfer.arrow import values
 from transfer.engines.mssql import types
 from transfer.model.tables import Table
 from transfer.model.types import Kind

@@ -10,10 +10,10 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import values
+from transfer.arrow import values
 from transfer.engines.mssql import types, vectors
 from transfer.engines.mssql.chunks import Rows
-from transfer.engines.mssql.connection import Connection
+from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.errors import Failed

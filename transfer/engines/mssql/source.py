@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from typing import ClassVar
 
 from transfer.engines.feeds import Feed
-from transfer.engines.mssql.connection import Connection, Server
-from transfer.engines.mssql.feed import MssqlFeed
-from transfer.engines.mssql.moment import Moment
-from transfer.engines.mssql.view import MssqlView
+from transfer.engines.mssql.capture.feed import MssqlFeed
+from transfer.engines.mssql.driver.connection import Connection, Server
+from transfer.engines.mssql.snapshot import MssqlView
+from transfer.engines.mssql.transactions import Moment
 from transfer.engines.protocols import Choose, Options, View
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking

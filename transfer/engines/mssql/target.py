@@ -10,12 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines.mssql import catalog, chunks, encoding, reading, staging, types, writing
-from transfer.engines.mssql.connection import Connection, Server
+from transfer.engines.mssql import bulk_copy as staging
+from transfer.engines.mssql import catalog, chunks, encoding, reading, types, writing
 from transfer.engines.mssql.dialect import MssqlDialect
+from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.protocols import Batches, Existing, Options, Session, Written
-from transfer.engines.sql_tables import SqlTables
+from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally

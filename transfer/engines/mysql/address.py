@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from transfer.engines.peers import connect_seconds
+from transfer.engines.links.peers import connect_seconds
 from transfer.errors import BadUsage
 from transfer.job.urls import Endpoint
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from transfer.engines.mysql import definition, types
+from transfer.engines.mysql import types
 from transfer.engines.mysql.connection import (
     DENIED,
     MISSING,
@@ -15,6 +15,7 @@ from transfer.engines.mysql.connection import (
     Rejected,
     quote,
 )
+from transfer.engines.mysql.schema import definition
 from transfer.model.tables import Column, Size, Table, TableName
 
 _TABLES = """

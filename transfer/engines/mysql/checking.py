@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from transfer.engines import values
+from transfer.arrow import values
 from transfer.engines.mysql import reading, writing
 from transfer.engines.mysql.connection import Connection, quote
 from transfer.engines.mysql.dialect import MysqlDialect

@@ -8,10 +8,10 @@ from io import BufferedReader, RawIOBase
 from ssl import SSLCertVerificationError
 from typing import Any
 
-from transfer.engines.liveness import Link
+from transfer.engines.links.peers import BrokeOff, Crowded, ViewBrokeOff, lock_timed_out
+from transfer.engines.links.watchdog import Link
 from transfer.engines.mysql import address, wire
 from transfer.engines.mysql.threads import ServerThread
-from transfer.engines.peers import BrokeOff, Crowded, ViewBrokeOff, lock_timed_out
 from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,

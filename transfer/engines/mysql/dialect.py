@@ -6,20 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from transfer.engines.builder import Part
-from transfer.engines.dialect import Dialect
-from transfer.engines.mysql import (
-    altering,
-    catalog,
-    definition,
-    differences,
-    generated,
-    sizing,
-    types,
-)
-from transfer.engines.mysql.builder import MysqlBuilder
+from transfer.engines.mysql import catalog, types
 from transfer.engines.mysql.connection import Connection, quote
+from transfer.engines.mysql.schema import altering, definition, differences, generated, sizing
+from transfer.engines.mysql.schema.ddl import MysqlBuilder
 from transfer.engines.mysql.types import Spelling
+from transfer.engines.sql.ddl import Part
+from transfer.engines.sql.dialect import Dialect
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
 

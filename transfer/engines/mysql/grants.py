@@ -5,7 +5,7 @@ from functools import cached_property
 
 from transfer.engines.mysql.catalog import ask
 from transfer.engines.mysql.connection import Connection
-from transfer.engines.mysql.definition import NAME, names
+from transfer.engines.mysql.schema.definition import NAME, names
 from transfer.model.tables import TableName
 
 _GRANT = re.compile(rf"(?s)(GRANT|REVOKE) (.*?) ON (\*|{NAME})\.(\*|{NAME}) (?:TO|FROM) ")

@@ -7,7 +7,7 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import undecodable, values
+from transfer.arrow import undecodable, values
 from transfer.engines.mysql import charsets
 from transfer.engines.mysql.connection import Connection, quote
 from transfer.engines.mysql.types import DAY, SHORT_YEAR, Spelling

@@ -7,9 +7,8 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.engines import unseen
 from transfer.engines.changes import Keys
-from transfer.engines.mysql import activity, catalog, chunks, generated, reading, structure
+from transfer.engines.mysql import activity, catalog, chunks, reading
 from transfer.engines.mysql.binlog import keys as logged_keys
 from transfer.engines.mysql.binlog.feed import BinlogFeed
 from transfer.engines.mysql.catalog import Moment, Relation
@@ -24,10 +23,12 @@ from transfer.engines.mysql.connection import (
     quote,
 )
 from transfer.engines.mysql.identifiers import identifiers
+from transfer.engines.mysql.nontransactional import beyond_snapshot
+from transfer.engines.mysql.schema import generated, structure
 from transfer.engines.mysql.spool import Spool
-from transfer.engines.mysql.uncovered import beyond_snapshot
-from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import Batches, Choose, Options
+from transfer.engines.sql import hidden_tables as unseen
+from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import Failed, Hidden, TransferError, ViewLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking

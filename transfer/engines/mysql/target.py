@@ -9,8 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines.dialect import Dialect
-from transfer.engines.mysql import catalog, checking, chunks, generated, reading, sizing, writing
+from transfer.engines.mysql import catalog, checking, chunks, reading, writing
 from transfer.engines.mysql.connection import (
     DENIED,
     LOCK_TIMEOUT,
@@ -25,9 +24,11 @@ from transfer.engines.mysql.connection import (
 )
 from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
+from transfer.engines.mysql.schema import generated, sizing
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.protocols import Batches, Existing, Options, Written
-from transfer.engines.sql_tables import SqlTables
+from transfer.engines.sql.dialect import Dialect
+from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Declined, Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import values
+from transfer.arrow import values
 from transfer.engines.mysql import documents
 from transfer.engines.mysql.connection import Connection, Rejected, quote
 from transfer.engines.mysql.types import DAY, Spelling

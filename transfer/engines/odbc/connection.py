@@ -6,9 +6,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from transfer.engines.liveness import Link
-from transfer.engines.mssql import sessions
-from transfer.engines.peers import Crowded, ViewBrokeOff, connect_seconds
+from transfer.engines.links.peers import Crowded, ViewBrokeOff, connect_seconds
+from transfer.engines.links.watchdog import Link
+from transfer.engines.mssql.driver import sessions
 from transfer.engines.protocols import Options
 from transfer.errors import Failed, LoginFailed, TransferError, ViewLost
 from transfer.job.database_files import held

@@ -10,12 +10,13 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines import values
+from transfer.arrow import values
 from transfer.engines.mssql import vectors
-from transfer.engines.odbc import marks, types
+from transfer.engines.odbc import types
+from transfer.engines.odbc import watermark as marks
 from transfer.engines.odbc.connection import Connection, Server, pyodbc
-from transfer.engines.one_reader import OneReader
 from transfer.engines.protocols import BATCH_BYTES, Batches, Choose, Options
+from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking

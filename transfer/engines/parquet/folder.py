@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from transfer.engines.parquet_files import explained, sync_folder
+from transfer.arrow.parquet_files import explained, sync_folder
 from transfer.errors import Blocked, Failed, Transient
 from transfer.failpoints import failpoint
 

@@ -9,12 +9,13 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from transfer.engines import embedded, parquet_files, values
-from transfer.engines.dialect import Dialect
-from transfer.engines.embedded import INCOMING
+from transfer.arrow import duckdb as embedded
+from transfer.arrow import parquet_files, values
+from transfer.arrow.duckdb import INCOMING
 from transfer.engines.parquet import types
 from transfer.engines.parquet.folder import Folder
 from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.sql.dialect import Dialect
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally

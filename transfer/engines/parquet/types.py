@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from transfer.engines.values import arrow_type
+from transfer.arrow.values import arrow_type
 from transfer.model.types import OTHER, TEXT, DataType, Kind
 
 _PLAIN = [

@@ -1,8 +1,8 @@
 """Whether the login can read every row of the chosen tables."""
 
-from transfer.engines.dialect import qualified, quote
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection
+from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed
 from transfer.model.plan import Locking
 

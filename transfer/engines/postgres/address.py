@@ -8,7 +8,7 @@ import psycopg2
 from psycopg2.extensions import make_dsn
 
 from trackingdb.postgres import NEWER_OPTIONS, trust_system_roots
-from transfer.engines.peers import connect_seconds
+from transfer.engines.links.peers import connect_seconds
 from transfer.errors import BadUsage
 from transfer.job.urls import Endpoint
 

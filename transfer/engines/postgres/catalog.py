@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from transfer.engines.dialect import qualified
-from transfer.engines.postgres import generated, own_types
 from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.schema import generated
+from transfer.engines.postgres.schema import user_types as own_types
 from transfer.engines.postgres.types import to_model
+from transfer.engines.sql.dialect import qualified
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import OTHER, DataType, Kind
 

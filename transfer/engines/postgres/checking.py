@@ -6,12 +6,12 @@ and deferrable keys, which a session that holds triggers off does not enforce, a
 
 from collections.abc import Iterable
 
-from transfer.engines import values
-from transfer.engines.dialect import qualified, quote
-from transfer.engines.postgres import generated
+from transfer.arrow import values
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, literal
-from transfer.engines.postgres.copy_stream import copy_in
+from transfer.engines.postgres.copy.stream import copy_in
+from transfer.engines.postgres.schema import generated
+from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 

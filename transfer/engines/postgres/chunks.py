@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from transfer.engines.dialect import qualified, quote
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, literal
 from transfer.engines.postgres.renames import still_named
-from transfer.engines.splitting import even_bounds
+from transfer.engines.sql.dialect import qualified, quote
+from transfer.engines.sql.splitting import even_bounds
 from transfer.errors import Failed
 from transfer.model.limits import MOST_ROW_BYTES
 from transfer.model.tables import Bound, Size, Span, Split, TableName

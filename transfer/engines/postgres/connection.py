@@ -11,9 +11,9 @@ import psycopg2
 import pyarrow as pa
 from psycopg2 import extensions
 
-from transfer.engines import undecodable
-from transfer.engines.liveness import Link
-from transfer.engines.peers import BrokeOff, Crowded, lock_timed_out
+from transfer.arrow import undecodable
+from transfer.engines.links.peers import BrokeOff, Crowded, lock_timed_out
+from transfer.engines.links.watchdog import Link
 from transfer.engines.postgres.address import dsn_of
 from transfer.engines.postgres.literals import adapted
 from transfer.engines.postgres.literals import array_literal as array_literal

@@ -5,12 +5,12 @@ from itertools import chain, islice
 
 import pyarrow as pa
 
-from transfer.engines.dialect import quote
+from transfer.engines.postgres.capture.keys import as_rows
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection
-from transfer.engines.postgres.copy_stream import copy_in
-from transfer.engines.postgres.csv_rows import printable, to_csv
-from transfer.engines.postgres.keys import as_rows
+from transfer.engines.postgres.copy.csv_rows import printable, to_csv
+from transfer.engines.postgres.copy.stream import copy_in
+from transfer.engines.sql.dialect import quote
 from transfer.model.plan import Tally
 from transfer.model.tables import Column, Table
 from transfer.model.types import ALIKE_IF_EQUAL

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from transfer.engines.builder import Part
-from transfer.engines.dialect import Dialect, quote
-from transfer.engines.postgres import charset, generated, own_types, types
-from transfer.engines.postgres.builder import ROOMY, PostgresBuilder
+from transfer.engines.postgres import charset, types
 from transfer.engines.postgres.connection import Connection, literal
+from transfer.engines.postgres.schema import generated
+from transfer.engines.postgres.schema import user_types as own_types
+from transfer.engines.postgres.schema.ddl import ROOMY, PostgresBuilder
+from transfer.engines.sql.ddl import Part
+from transfer.engines.sql.dialect import Dialect, quote
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import DataType, Kind

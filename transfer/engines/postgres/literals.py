@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote_to_bytes
 
-from transfer.engines import undecodable
+from transfer.arrow import undecodable
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 

@@ -1,174 +1,249 @@
-"""An exported snapshot, and the readers that join it from this process or another."""
+"""The chosen tables at one moment, and all that is asked about them."""
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
-from functools import cache, cached_property
-from typing import TypeVar
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from uuid import uuid4
 
-from pydantic import TypeAdapter
+import pyarrow as pa
 
-from transfer.engines.dialect import quote
+from transfer.arrow import values
+from transfer.engines.changes import Keys
+from transfer.engines.links.peers import Crowded
 from transfer.engines.postgres import chunks, renames
-from transfer.engines.postgres.arrow_reader import ArrowReader
+from transfer.engines.postgres.capture.keys import among, as_rows
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection, Server, literal
-from transfer.engines.postgres.copy_stream import copy_out
-from transfer.engines.protocols import Batches, Blocks
-from transfer.errors import BadValue, Failed, Stopped, TransferError, ViewLost
-from transfer.model.tables import Column, Span, Table, TableName
-from transfer.model.types import TEXT, Kind
+from transfer.engines.postgres.connection import IDENTITY, Connection, literal
+from transfer.engines.postgres.copy.arrow_reader import ArrowReader
+from transfer.engines.postgres.schema import structure
+from transfer.engines.postgres.schema.left_behind import other_objects
+from transfer.engines.postgres.shared_snapshot import (
+    SAVEPOINT,
+    UNDO,
+    PostgresReader,
+    SharedSnapshot,
+    invitations,
+)
+from transfer.engines.postgres.survey import surveyed
+from transfer.engines.sql.dialect import quote
+from transfer.errors import Failed, Hidden, TransferError, about
+from transfer.model.plan import Locking
+from transfer.model.structure import Structure
+from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.model.types import Kind
+from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-SAVEPOINT, UNDO = "SAVEPOINT joined", "ROLLBACK TO joined"
-# Past this many tables, workers that each locked them all could fill the server's lock table.
-_MOST_LOCKS_PER_WORKER = 200
+# What can change how a row reads, or which chunk it is in, without giving it a new xmin.
+_LAYOUTS = """
+    SELECT md5(concat(
+        ARRAY(SELECT (oid, relfilenode) FROM pg_class
+              WHERE oid = ANY(w.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(w.oid)))
+              ORDER BY oid),
+        ARRAY(SELECT (attnum, attname, atttypid, attcollation, attgenerated,
+                      (SELECT adbin::text FROM pg_attrdef
+                       WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''))
+              FROM pg_attribute WHERE attrelid = w.oid AND attnum > 0 ORDER BY attnum),
+        (SELECT md5(concat(
+            ARRAY(SELECT (oid, enumlabel) FROM pg_enum ORDER BY oid),
+            ARRAY(SELECT (attrelid, attnum, atttypid) FROM pg_attribute JOIN pg_class c
+                  ON c.oid = attrelid AND relkind = 'c' ORDER BY attrelid, attnum),
+            current_setting('lc_monetary'),
+            -- A crash or a restore can hand out the same transaction IDs a second time.
+            -- Recovery from a crash keeps the start time, but resets the statistics.
+            extract(epoch FROM pg_postmaster_start_time()),
+            ?::int,
+            (SELECT stats_reset FROM pg_stat_archiver))))))
+    FROM unnest(?::oid[]) WITH ORDINALITY w (oid, position) ORDER BY position"""
 
-Piece = TypeVar("Piece")
+# A standby's position can step back when it restarts.
+_POSITION = "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8"
+_TIMELINE = "SELECT timeline_id FROM pg_control_checkpoint()"
+_MOMENT = "SELECT pg_current_snapshot()::text, pg_is_in_recovery()"
+
+# A transaction may have read the clock or a sequence before it has an ID, so all of them count.
+# One that is then prepared loses its session, and keeps its virtual ID only in its locks.
+_OPEN = """
+    SELECT virtualxid FROM pg_locks JOIN pg_stat_get_activity(NULL) a USING (pid)
+    WHERE locktype = 'virtualxid' AND granted AND application_name !~ '^transfer( [0-9a-f]{32})?$'
+      AND a.usesysid IS NOT NULL
+      AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())
+    UNION SELECT unnest(ARRAY[gid, virtualtransaction])
+    FROM pg_prepared_xacts JOIN pg_locks ON transactionid = transaction AND granted
+    WHERE pg_prepared_xacts.database = current_database()"""
+# Locking a view locks the tables beneath it, so those are among the locks that this session holds.
+_WRITERS = """
+    SELECT DISTINCT concat(coalesce('process ' || pid, 'a prepared transaction'),
+                           ' has written to ', relation::regclass, ' and not committed')
+    FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = ANY(?::oid[] || ARRAY(
+        SELECT c.oid FROM pg_locks JOIN pg_class c ON c.oid = relation
+        WHERE pid = pg_backend_pid() AND relkind = 'r' AND relnamespace <> 'pg_catalog'::regnamespace))
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+_LOCAL = "now() AT TIME ZONE (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')"
+_NOW = {Kind.TIMESTAMPTZ: "now()", Kind.TIMESTAMP: _LOCAL, Kind.DATE: _LOCAL}
 
 
-def lock(relations: Sequence[Relation], mode: str) -> str:
-    # A materialized view cannot be locked by name. Reading from it has to do.
-    tables = ", ".join(relation.sql for relation in relations if relation.kind != "m")
-    return f"LOCK TABLE {tables} IN {mode} MODE" if tables else ""
-
-
-@cache
-def invitations() -> TypeAdapter[tuple[str, Relation]]:
-    return TypeAdapter(tuple[str, Relation])
-
-
-class SharedSnapshot:
-    """As much of a view as a reader needs, in this process or another."""
-
+class PostgresView(SharedSnapshot):
     def __init__(
-        self, server: Server, exported: str | None, relations: dict[TableName, Relation]
-    ) -> None:
-        self.server, self._exported, self.relations = server, exported, relations
-
-    @property
-    def is_snapshot(self) -> bool:
-        """False with no-lock, where each statement stands alone."""
-        return self._exported is not None
-
-    def join(self, connection: Connection | ArrowReader) -> bool:
-        """Put a connection under this view. Returns whether it must let go of locks as it reads."""
-        if self._exported is None:
-            return False
-        few = len(self.relations) <= _MOST_LOCKS_PER_WORKER
-        try:
-            connection.execute(BEGIN)
-            connection.execute(f"SET TRANSACTION SNAPSHOT {literal(self._exported)}")
-            # Taken now: later they could queue behind DDL that is itself waiting for this view.
-            locks = lock(list(self.relations.values()), "ACCESS SHARE")
-            if few and locks:
-                connection.execute(f"{locks} NOWAIT")
-            connection.execute(SAVEPOINT)
-        except Stopped:
-            connection.close()
-            raise
-        except ViewLost:
-            connection.close()
-            raise ViewLost("The view was given up for DDL that is waiting in the source.") from None
-        except TransferError as error:
-            connection.close()
-            raise ViewLost.wrapping(error, "The source's snapshot is gone. ") from None
-        return not few
-
-
-class PostgresReader:
-    def __init__(self, view: SharedSnapshot, raw: bool) -> None:
-        self._view, self._open, self._unlocks = view, ExitStack(), False
-        self._new_names: dict[TableName, str] = {}
-        # Connected at once, so that its locks are taken before anything can queue for them.
-        _ = self._bytes if raw else self._arrow
-
-    @cached_property
-    def _bytes(self) -> Connection:
-        connection = self._open.enter_context(closing(Connection(self._view.server)))
-        self._unlocks = self._view.join(connection)
-        return connection
-
-    @cached_property
-    def _arrow(self) -> ArrowReader:
-        connection = self._open.enter_context(closing(ArrowReader(self._view.server)))
-        self._unlocks = self._view.join(connection)
-        return connection
-
-    def read(self, table: Table, span: Span) -> Batches:
-        return self._read(self._arrow, table, span, lambda rows: self._arrow.read(table, rows))
-
-    def read_raw(self, table: Table, span: Span) -> Blocks:
-        casts = {Kind.DECIMAL: "::numeric", Kind.OTHER: "::text"}
-        found = self._view.relations[table.name]
-        columns = [found.table.column(column.name) for column in table.columns]
-        selected = ", ".join(
-            quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns
-        )
-
-        def copy(rows: str) -> Blocks:
-            query = f"SELECT {selected} FROM {rows}"
-            return copy_out(self._bytes, f"COPY ({query}) TO STDOUT (FORMAT binary)")
-
-        return self._read(self._bytes, table, span, copy)
-
-    def _read(
         self,
-        connection: Connection | ArrowReader,
-        table: Table,
-        span: Span,
-        fetch: Callable[[str], Generator[Piece, None, None]],
-    ) -> Generator[Piece, None, None]:
-        relation, begun = self._view.relations[table.name], False
-        while True:
-            rows = chunks.rows_of(relation, [span], table.where, self._new_names.get(table.name))
-            try:
-                with closing(fetch(rows)) as pieces:
-                    for piece in pieces:
-                        begun = True
-                        yield piece
-                break
-            except Failed as error:
-                if begun or isinstance(error, BadValue) or not self._renamed(connection, relation):
-                    raise
-        if self._view.is_snapshot:
-            _require_same_catalog(connection, relation, table)
-        if self._unlocks:
-            connection.execute(UNDO)
+        connection: Connection,
+        relations: dict[TableName, Relation],
+        locking: Locking,
+        refused: set[str],
+    ) -> None:
+        """`refused` gathers the queries that this server does not answer, so that each is put once."""
+        super().__init__(connection.server, None, relations)
+        self.any_bytes = connection.server.any_bytes
+        self.connection, self._refused = connection, refused
+        if locking is not Locking.NO_LOCK:
+            self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
+            connection.execute(SAVEPOINT)
+        identity, started = connection.execute(IDENTITY)[0]
+        snapshot, self._standby = connection.execute(_MOMENT)[0]
+        self.place = identity if self._standby else f"{identity}@{started}"
+        position = None if self._standby else self._if_allowed(_POSITION)
+        timeline = self._if_allowed(_TIMELINE)
+        layouts = connection.execute(_LAYOUTS, [timeline, [r.oid for r in relations.values()]])
+        tables = tuple(
+            TableEvidence.of(relation.table, layout, identifier=str(relation.oid))
+            for relation, (layout,) in zip(relations.values(), layouts, strict=True)
+        )
+        others = other_objects(connection, [r.oid for r in relations.values()])
+        self.evidence = SourceEvidence(
+            uuid4().hex, identity, tables, position, snapshot, None, others
+        )
+        self._open = ExitStack()
 
-    def _renamed(self, connection: Connection | ArrowReader, relation: Relation) -> bool:
-        """Whether the table's schema has another name than at the last read, which is then noted."""
-        if self._view.is_snapshot:
-            connection.execute(UNDO)
-        name = relation.table.name
-        [now] = _texts(connection, renames.current_name(relation))
-        if now is None or now == self._new_names.get(name):
+    def _if_allowed(self, query: str) -> int | None:
+        """Hosted servers withhold some functions. A restore then still shows, as a restart."""
+        if query not in self._refused:
+            try:
+                with self._recovering():
+                    return int(self.connection.execute(query)[0][0])
+            except Failed:
+                self._refused.add(query)
+        return None
+
+    @contextmanager
+    def _recovering(self) -> Iterator[None]:
+        """After an error the transaction would otherwise refuse every later statement."""
+        try:
+            yield
+        except Failed:
+            if self.is_snapshot:
+                self.connection.execute(UNDO)
+            raise
+
+    @cached_property
+    def _storage(self) -> dict[TableName, chunks.Storage]:
+        return chunks.storage(self.connection, self.relations.values())
+
+    @cached_property
+    def _structures(self) -> dict[TableName, Structure]:
+        return structure.structures(self.connection, self.relations.values())
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        with about(str(name)), self._recovering():
+            size = chunks.estimate(self.connection, self.relations[name], self._storage[name])
+            return surveyed(self.connection, self.relations[name], size), size
+
+    def structure(self, name: TableName) -> Structure:
+        return self._structures[name]
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        relation = replace(self.relations[table.name], table=table)
+        with about(str(table.name)), self._recovering():
+            stored = self._storage[table.name]
+            return chunks.split(self.connection, relation, stored, size, chunk_rows)
+
+    def reader(self, raw: bool) -> PostgresReader:
+        return PostgresReader(self, raw)
+
+    def invitation(self, name: TableName) -> str:
+        assert self._exported
+        return invitations().dump_json((self._exported, self.relations[name])).decode()
+
+    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
+        then, now = since.table(table.name), self.evidence.table(table.name)
+        if not (then and now and since.transaction and self.evidence.transaction):
             return False
-        self._new_names[name] = now
+        xmin = int(since.transaction.split(":")[0])
+        elapsed = int(self.evidence.transaction.split(":")[1]) - xmin
+        if then.layout != now.layout or not 0 <= elapsed < 2**30 or renames.prints_names(table):
+            return False
+        if elapsed == 0:
+            return True  # Nothing on the whole server has written since.
+        # A row that is visible now and older than every transaction then running was visible then.
+        # Frozen rows keep their xmin, which after a wraparound can look like the future.
+        relation = self.relations[table.name]
+        recent = f"age(xmin) BETWEEN 0 AND (SELECT age('{xmin % 2**32}'::xid))"
+        query = f"SELECT count(*), count(*) FILTER (WHERE {recent})"
+        query += f" FROM {chunks.rows_of(relation, spans)} AND "
+        first, *others = chunks.page_slices(
+            relation, self._storage[table.name], self.server.options.workers
+        )
+        with ThreadPoolExecutor(len(others) or 1) as pool:
+            counts = pool.map(self._ask_apart, [query + pages for pages in others])
+            found = [self.connection.execute(query + first)[0]]
+            for pages, count in zip(others, counts, strict=True):
+                found.append(count or self.connection.execute(query + pages)[0])
+        return sum(total for total, _ in found) == rows and not any(new for _, new in found)
+
+    def _ask_apart(self, query: str) -> tuple[int, ...] | None:
+        """None if the server has no room for another connection."""
+        with suppress(Crowded), closing(Connection(self.server)) as connection:
+            self.join(connection)
+            return connection.execute(query)[0]
+        return None
+
+    def among(self, table: Table, keys: Keys) -> str:
+        return among(self.relations[table.name], table.key, keys)
+
+    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
+        if all(c.type.kind is Kind.INTEGER or c.native == "text" for c in table.columns):
+            return values.conform(table, keys.columns)
+        return pa.concat_batches([*self._decoding.read(table, as_rows(table.columns, keys))])
+
+    @cached_property
+    def _decoding(self) -> ArrowReader:
+        return self._open.enter_context(closing(ArrowReader(self.server)))
+
+    def highest(self, table: Table, column: str) -> str | None:
+        # A stray date in the future must not carry the mark past every real change.
+        kind, name = table.column(column).type.kind, quote(column)
+        sane = f"{name} <= {_NOW[kind]}" if kind in _NOW else None
+        rows = chunks.rows_of(self.relations[table.name], [Span()], sane)
+        query = f"SELECT max({name})::text FROM {rows}"
+        mark: str | None = self.connection.execute(query)[0][0]
+        return mark
+
+    def from_mark(self, table: Table, column: str, mark: str) -> str:
+        return f"({quote(column)} >= {literal(mark)} OR {quote(column)} IS NULL)"
+
+    def open_transactions(self) -> frozenset[str]:
+        self._require_primary()
+        return frozenset(each for (each,) in self.connection.execute(_OPEN))
+
+    def writers(self) -> list[str]:
+        self._require_primary()
+        leaves = [leaf for relation in self.relations.values() for leaf in relation.leaves]
+        return [writer for (writer,) in self.connection.execute(_WRITERS, [leaves])]
+
+    def _require_primary(self) -> None:
+        if self._standby:
+            raise Hidden(
+                "The source is a standby, which does not show the transactions open on its primary.",
+                "Give the primary as the job's source.",
+            )
+
+    def alive(self) -> bool:
+        try:
+            self.connection.execute("SELECT 1")
+        except TransferError:
+            return False
         return True
 
     def close(self) -> None:
         self._open.close()
-
-
-def _require_same_catalog(
-    connection: Connection | ArrowReader, relation: Relation, table: Table
-) -> None:
-    """Asked after the rows were read and before they are committed, so that no change slips between."""
-    own = [c.name for c in table.columns if not relation.table.column(c.name).native]
-    if own and (altered := _texts(connection, renames.altered_types(relation, own))):
-        raise ViewLost(f"What the type {altered[0]} prints has changed in the source.")
-    if table.where:
-        # A filter finds other tables and functions by name, so it may have found others.
-        named = _texts(connection, renames.RENAMED_SCHEMAS)
-        searched = f"{table.where} {_texts(connection, renames.SEARCH_PATH)[0]}" if named else ""
-        for schema in filter(None, named):
-            if schema.lower() in searched.lower():
-                raise ViewLost(f"The schema {schema} was renamed in the source.")
-
-
-def _texts(connection: Connection | ArrowReader, query: str) -> list[str | None]:
-    if isinstance(connection, Connection):
-        return [text for (text,) in connection.execute(query)]
-    answer = Table(TableName("", "answer"), (Column("text", TEXT, "text", native="text"),), ())
-    batches = connection.read(answer, f"({query}) answer (text)")
-    return [text for batch in batches for text in batch.column(0).to_pylist()]
+        self.connection.close()

@@ -8,14 +8,14 @@ from transfer.engines.postgres import catalog
 from transfer.engines.postgres.access import check_access
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, Server
-from transfer.engines.postgres.snapshot import (
+from transfer.engines.postgres.shared_snapshot import (
     BEGIN,
     PostgresReader,
     SharedSnapshot,
     invitations,
     lock,
 )
-from transfer.engines.postgres.view import PostgresView
+from transfer.engines.postgres.snapshot import PostgresView
 from transfer.engines.protocols import Choose, Options
 from transfer.errors import ViewLost
 from transfer.job.urls import Endpoint
@@ -29,7 +29,7 @@ class PostgresSource:
 
     def feed(self, job: str, run: str) -> Feed:
         # Imported here, since a job with no feed has no use for a second driver.
-        from transfer.engines.postgres.feed import PostgresFeed
+        from transfer.engines.postgres.capture.feed import PostgresFeed
 
         return PostgresFeed(self._server, job, run)
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from transfer.engines.dialect import quote
+from transfer.arrow.values import MOST_INTERVAL_HOURS
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection
-from transfer.engines.values import MOST_INTERVAL_HOURS
+from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Size, Table
 from transfer.model.types import Kind
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines.dialect import qualified
-from transfer.engines.postgres import catalog, chunks, deleting, own_types
-from transfer.engines.postgres.arrow_reader import ArrowReader
+from transfer.engines.postgres import catalog, chunks, deleting
 from transfer.engines.postgres.checking import copy_checked
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
-from transfer.engines.postgres.copy_stream import copy_in
-from transfer.engines.postgres.csv_rows import to_csv
+from transfer.engines.postgres.copy.arrow_reader import ArrowReader
+from transfer.engines.postgres.copy.csv_rows import to_csv
+from transfer.engines.postgres.copy.stream import copy_in
 from transfer.engines.postgres.dialect import HOLD_OFF, LET_FIRE, PostgresDialect
+from transfer.engines.postgres.schema import user_types as own_types
 from transfer.engines.protocols import Batches, Existing, Options, Written
-from transfer.engines.sql_tables import SqlTables
+from transfer.engines.sql.dialect import qualified
+from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Tally

@@ -6,7 +6,7 @@ for the collation, its rows are put in an ordinary table. A scan never compares 
 
 from pathlib import Path
 
-from transfer.engines.dialect import quote
+from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition
 from transfer.engines.sqlite.database import Connection, definition_of
 from transfer.job import file_errand

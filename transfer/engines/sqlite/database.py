@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 from adbc_driver_sqlite import StatementOptions, dbapi
 
-from transfer.engines import undecodable, values
-from transfer.engines.dialect import quote
+from transfer.arrow import undecodable, values
 from transfer.engines.protocols import BATCH_BYTES, Batches
+from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition, strays, types
 from transfer.errors import Blocked, Failed, ViewLost
 from transfer.job.database_files import held

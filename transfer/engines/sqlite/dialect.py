@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from transfer.engines.dialect import Dialect
+from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sqlite import trial
-from transfer.engines.sqlite.builder import SqliteBuilder, unreserved
 from transfer.engines.sqlite.database import qualified
+from transfer.engines.sqlite.ddl import SqliteBuilder, unreserved
 from transfer.engines.sqlite.types import NO_TYPE
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import BIGINT, DOUBLE, OTHER, TEXT, DataType, Kind

@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 
-from transfer.engines import undecodable
+from transfer.arrow import undecodable
 
 _INTEGER = re.compile(rb"-?\d+")
 _REAL = re.compile(rb"-?\d+\.\d+(e[+-]\d+)?")

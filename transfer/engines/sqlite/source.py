@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 from uuid import uuid4
 
-from transfer.engines.dialect import quote
 from transfer.engines.protocols import Batches, Choose, Options
-from transfer.engines.splitting import even_bounds, walk_bounds
-from transfer.engines.sqlite import collations, marks, structure
+from transfer.engines.sql.dialect import quote
+from transfer.engines.sql.splitting import even_bounds, walk_bounds
+from transfer.engines.sqlite import collations, structure
+from transfer.engines.sqlite import watermark as marks
 from transfer.engines.sqlite.database import Connection, NotUtf8, explained, qualified
 from transfer.engines.sqlite.strays import SqliteReader
 from transfer.engines.sqlite.surveying import surveyed

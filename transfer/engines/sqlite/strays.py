@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from transfer.engines import undecodable, values
-from transfer.engines.loose import LooseBatches, Strays
-from transfer.engines.one_reader import OneReader
+from transfer.arrow import undecodable, values
 from transfer.engines.protocols import Batches
+from transfer.engines.sql.one_reader import OneReader
+from transfer.engines.untyped import LooseBatches, Strays
 from transfer.model.tables import Span, Table
 
 # SQLite limits an expression's depth.

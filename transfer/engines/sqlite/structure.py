@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from transfer.engines import meanings
-from transfer.engines.dialect import quote
+from transfer.engines.sql import expressions as meanings
+from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition, trial
-from transfer.engines.sqlite.builder import ROW_ID
 from transfer.engines.sqlite.database import Connection, definition_of
+from transfer.engines.sqlite.ddl import ROW_ID
 from transfer.model.structure import Check, Clock, Counter, Default, ForeignKey, Index, Structure
 from transfer.model.tables import LEDGER_PREFIX, Table
 

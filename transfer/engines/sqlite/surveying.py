@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from transfer.engines.dialect import quote
+from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import literals, types
 from transfer.engines.sqlite.database import Connection, groups, width
 from transfer.engines.sqlite.dialect import SqliteDialect

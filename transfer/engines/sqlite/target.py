@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines import embedded
-from transfer.engines.dialect import Dialect, quote
+from transfer.arrow import duckdb as embedded
 from transfer.engines.protocols import Batches, Existing, Options, Written
-from transfer.engines.sql_tables import SqlTables
+from transfer.engines.sql.dialect import Dialect, quote
+from transfer.engines.sql.tables import SqlTables
 from transfer.engines.sqlite import types, writing
 from transfer.engines.sqlite.database import Connection, explained
 from transfer.engines.sqlite.dialect import SqliteDialect, stored_as

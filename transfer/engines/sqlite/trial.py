@@ -8,7 +8,7 @@ from typing import Any
 
 from adbc_driver_sqlite import dbapi
 
-from transfer.engines.dialect import quote
+from transfer.engines.sql.dialect import quote
 
 
 def tried(*statements: str) -> list[Any] | None:

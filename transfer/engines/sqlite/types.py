@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from transfer.engines.dialect import quote
+from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import literals
 from transfer.model.tables import Column
 from transfer.model.types import BIGINT, DOUBLE, MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind

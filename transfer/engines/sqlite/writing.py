@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from transfer.engines import undecodable, values
-from transfer.engines.dialect import quote
+from transfer.arrow import undecodable, values
+from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import literals, types
 from transfer.engines.sqlite.database import Connection
 from transfer.model.tables import Table

@@ -7,15 +7,15 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
 
-from transfer.crew import hire
 from transfer.engines.protocols import Joinable, Shared
 from transfer.errors import BadUsage, Failed
 from transfer.job.settings import MOST_WORKERS
 from transfer.model.plan import Locking
 from transfer.model.tables import Split
-from transfer.run.chunk import Chunk, Copied
+from transfer.phases.chunk import Chunk, Copied
 from transfer.run.cluster import worker
-from transfer.run.context import Context
+from transfer.runtime.context import Context
+from transfer.workers import hire
 
 if TYPE_CHECKING:
     from transfer.run.cluster.scheduler import Scheduler

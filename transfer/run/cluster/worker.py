@@ -8,14 +8,14 @@ from socket import gethostname
 from tempfile import TemporaryDirectory
 from typing import cast
 
-from transfer.engines.ledger import Ledger
 from transfer.engines.protocols import Joinable, Options, Source, Target
 from transfer.engines.registry import source_for, target_for
-from transfer.engines.rejects import Rejects
 from transfer.errors import Failed, LoginFailed, TransferError, Transient
 from transfer.job.urls import resolve
+from transfer.ledger.ledger import Ledger
+from transfer.ledger.rejects import Rejects
 from transfer.model.plan import Locking
-from transfer.run.chunk import Chunk, Connections, Copied, copy_chunks
+from transfer.phases.chunk import Chunk, Connections, Copied, copy_chunks
 from transfer.shaping.shaper import too_many
 
 

@@ -13,9 +13,10 @@ from uuid import UUID
 import pyarrow as pa
 
 from transfer.engines.changes import Keys
-from transfer.engines.mysql import charsets, definition, reading, types
+from transfer.engines.mysql import charsets, reading, types
 from transfer.engines.mysql.binlog import rows
 from transfer.engines.mysql.connection import Connection, literal, quote
+from transfer.engines.mysql.schema import definition
 from transfer.engines.mysql.types import Spelling
 from transfer.errors import BadValue
 from transfer.model.tables import Column, Table

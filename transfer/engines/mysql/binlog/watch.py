@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from transfer.engines.changes import Key
-from transfer.engines.mysql import catalog, structure
+from transfer.engines.mysql import catalog
 from transfer.engines.mysql.binlog import keys, rows
 from transfer.engines.mysql.binlog.cascades import Cascades
 from transfer.engines.mysql.binlog.rows import Image, Layout, Unnamed
 from transfer.engines.mysql.binlog.stream import counted
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.connection import Connection
+from transfer.engines.mysql.schema import structure
 from transfer.model.tables import Table, TableName
 
 _MOST_MAPS = 10_000

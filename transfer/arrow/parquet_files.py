@@ -1,0 +1,63 @@
+"""Parquet files that are whole and on disk before anything refers to them."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from transfer.arrow.duckdb import pieces
+from transfer.engines.protocols import BATCH_BYTES, Batches
+from transfer.errors import Failed
+from transfer.model.plan import DataFile
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        remedy = "Make room, then go on." if "No space" in cause else None
+        raise Failed(f"Cannot use {path}: {cause}.", remedy) from None
+
+
+def write_file(
+    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], mode: int = 0o666
+) -> DataFile:
+    rows = 0
+    with explained(path), open(path, "xb", opener=lambda p, flags: os.open(p, flags, mode)) as file:
+        with pq.ParquetWriter(file, schema, compression="snappy") as writer:
+            for piece in pieces(batches):
+                writer.write_table(pa.Table.from_arrays(piece.columns, schema=schema))
+                rows += len(piece)
+        file.flush()
+        os.fsync(file.fileno())
+    return DataFile(path.name, rows, checksum(path))
+
+
+def checksum(path: Path) -> str:
+    with explained(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_file(path: Path, columns: list[str] | None = None) -> Batches:
+    with explained(path), pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            # A row group was written as one bounded piece, however well it then compressed.
+            rows = file.read_row_group(group, columns, use_threads=False)
+            yield from rows.to_batches(max(1, len(rows) * BATCH_BYTES // max(rows.nbytes, 1)))
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in it survive a power cut. Windows has no such call, and no need of one."""
+    if os.name == "posix":
+        with explained(folder):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

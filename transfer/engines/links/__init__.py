@@ -1,0 +1,1 @@
+"""Noticing that a connection has gone silent, and ending it."""

@@ -1,0 +1,1 @@
+"""Following SQL Server through Change Tracking or change data capture."""

@@ -1,0 +1,241 @@
+"""CDC. A job fills its change tables from the log some seconds late, so they trail any view."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from transfer.engines.changes import Changes
+from transfer.engines.mssql import types
+from transfer.engines.mssql.capture import keys as keyed
+from transfer.engines.mssql.capture.positions import Commit, Followed
+from transfer.engines.mssql.catalog import Database, Relation
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import literal, quote
+from transfer.errors import Failed
+from transfer.model.tables import Table
+from transfer.safety.reasons import Refused, log_gone, restored
+
+_POLL_SECONDS = 0.1
+# Azure SQL Database scans every 20 s, and that cannot be changed.
+_AZURE_SCAN_SECONDS = 30
+# It can take three scans, and each may be seen to begin and to end.
+_MOST_SIGNS_OF_LIFE = 6
+_ENABLED = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
+_HOLDS = (
+    "SELECT 1 FROM sys.databases"
+    " WHERE name = DB_NAME() AND (replica_id IS NOT NULL OR is_sync_with_backup = 1)",
+    "SELECT 1 FROM sys.database_mirroring WHERE database_id = DB_ID() AND mirroring_guid IS NOT NULL",
+)
+# Writes through a column set are not captured, so it counts as missing even if it is listed.
+_INSTANCES = """
+    SELECT i.source_object_id, i.capture_instance, CONVERT(nvarchar(23), i.create_date, 121),
+           i.start_lsn, c.name, k.column_name
+    FROM cdc.change_tables i
+    JOIN sys.columns c ON c.object_id = i.source_object_id
+    LEFT JOIN cdc.captured_columns k
+        ON k.object_id = i.object_id AND k.column_id = c.column_id AND c.is_column_set = 0
+    WHERE c.is_computed = 0 ORDER BY i.create_date, c.column_id"""
+_COMMITS = """
+    SELECT TOP (1) start_lsn, CONVERT(nvarchar(23), tran_end_time, 121)
+    FROM cdc.lsn_time_mapping {} ORDER BY start_lsn DESC"""
+_SCANS = """
+    SELECT session_id, empty_scan_count, error_count, CASE WHEN end_time IS NULL THEN 0 ELSE 1 END
+    FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 ORDER BY session_id"""
+
+
+def shown(lsn: int) -> str:
+    digits = f"{lsn:020X}"
+    return f"{digits[:8]}:{digits[8:16]}:{digits[16:]}"
+
+
+def as_decimal(lsn: int) -> int:
+    """The form that backup headers print."""
+    return (lsn >> 48) * 10**15 + (lsn >> 16 & 0xFFFFFFFF) * 10**5 + (lsn & 0xFFFF)
+
+
+def _binary(lsn: int) -> str:
+    return f"0x{lsn:020X}"
+
+
+def _number(lsn: bytes | None) -> int | None:
+    return int.from_bytes(lsn, "big") if lsn else None
+
+
+@dataclass
+class Instance:
+    name: str
+    created: str
+    lowest: int | None
+    captured: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return f"{self.name} {self.created}"
+
+
+def is_enabled(connection: Connection) -> bool:
+    return bool(connection.execute(_ENABLED)[0][0])
+
+
+def instances(connection: Connection) -> dict[int, list[Instance]]:
+    """By the object ID of their table."""
+    found: dict[int, dict[str, Instance]] = {}
+    for table, name, created, lowest, column, captured_as in connection.execute(_INSTANCES):
+        own = found.setdefault(table, {}).setdefault(name, Instance(name, created, _number(lowest)))
+        (own.captured if column == captured_as else own.missing).append(column)
+    return {table: list(named.values()) for table, named in found.items()}
+
+
+def last_commit(connection: Connection, at: int | None = None) -> Commit:
+    where = "" if at is None else f"WHERE start_lsn = {_binary(at)}"
+    for lsn, when in connection.execute(_COMMITS.format(where)):
+        return Commit(_number(lsn) or 0, when)
+    return Commit()
+
+
+def check_history(connection: Connection, saved: Commit, lsn: int) -> bool:
+    """False if the saved commit is not there to show that this is still the same log."""
+    if lsn < saved.number:
+        raise restored(
+            f"its last captured LSN went back from {shown(saved.number)} to {shown(lsn)}"
+        )
+    when = last_commit(connection, saved.number).time
+    if when not in (None, saved.time):
+        raise restored(
+            f"LSN {shown(saved.number)} was committed at {saved.time}, but now at {when}"
+        )
+    return when == saved.time
+
+
+def log_end(connection: Connection) -> int | None:
+    """None without the permission, or before SQL Server 2016 SP2."""
+    with suppress(Failed):
+        for (lsn,) in connection.execute("SELECT log_end_lsn FROM sys.dm_db_log_stats(DB_ID())"):
+            return int(lsn.replace(":", ""), 16) if lsn else None
+    return None
+
+
+def scans(connection: Connection) -> list[tuple[int, int, int, int]] | None:
+    """The job's recent ones. None if the user may not see them."""
+    with suppress(Failed):
+        return connection.execute(_SCANS)
+    return None
+
+
+def _may_be_held_back(connection: Connection) -> bool:
+    """The job reads only what a replica, mirror or backup has, and its scans then find nothing."""
+    # Azure SQL Database has no mirroring, and no view of it.
+    with suppress(Failed):
+        return any(map(connection.execute, _HOLDS))
+    return False
+
+
+def wait_for_capture(
+    connection: Connection, database: Database, tick: Callable[[], None]
+) -> str | None:
+    """Until every commit made before now is in the change tables. Returns why not, if it gives up.
+
+    Either a later commit has been captured, or a scan that began later has found nothing to do.
+    """
+    seconds = connection.server.options.lock_timeout
+    if database.is_azure_database:
+        seconds = max(seconds, _AZURE_SCAN_SECONDS)
+    deadline, scanned = time.monotonic() + seconds, 0
+    end, before = log_end(connection), scans(connection)
+    if before is None:
+        return "this user cannot see how far the CDC capture job has got"
+    # Empty scans in a row share one session. The next to be counted may have begun already.
+    session, empties, *_ = before[-1] if before else (0, 0)
+    trusts_scans = not _may_be_held_back(connection)
+    while end is None or last_commit(connection).number < end:
+        latest = (trusts_scans and scans(connection)) or []
+        # The job has the whole time for each scan, since it pauses between them.
+        if latest and latest[-1:] != before[-1:] and scanned < _MOST_SIGNS_OF_LIFE:
+            deadline, scanned, before = time.monotonic() + seconds, scanned + 1, latest
+        for number, count, errors, ended in latest:
+            later = count > 0 if number > session else number == session and count > empties + 1
+            if later and ended and not errors:
+                return None
+        if time.monotonic() > deadline:
+            return f"the CDC capture job did not catch up in {seconds} s"
+        tick()
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
+@dataclass(frozen=True)
+class Captured:
+    """One table, with the capture instances that the view sees."""
+
+    database: Database
+    relation: Relation
+    table: Table
+    instances: list[Instance]
+
+    @property
+    def blind(self) -> str | None:
+        """Why some of its changes may not be listed at all, in words to follow its name."""
+        if all(instance.missing for instance in self.instances):
+            return f'has the column "{self.instances[-1].missing[0]}", which CDC does not capture'
+        return None
+
+    @property
+    def nameless(self) -> str | None:
+        """Likewise, why its changes, though listed, do not give its keys."""
+        key = self.table.key
+        if not key:
+            return "has no key"
+        captured = {name for instance in self.instances for name in instance.captured}
+        if not (keyed.can_name(self.relation, key) and captured.issuperset(key)):
+            return "has a key that CDC does not give"
+        for sql in map(self.relation.type_of, key):
+            if sql.base in types.NARROW_TEXT and sql.collation != self.database.collation:
+                return "has a key that CDC may garble, its collation not being the database's"
+        return None
+
+    def reaching(self, since: int, then: Followed) -> Instance | None:
+        """One that has every change. None if those that began early enough have been dropped."""
+        whole = [instance for instance in self.instances if not instance.missing]
+        for instance in whole:
+            # One that was there for the last view may begin after the last LSN captured by then.
+            lowest = instance.lowest
+            if lowest and (lowest <= since + 1 or lowest == then.instances.get(instance.id)):
+                return instance
+        for instance in whole:
+            if then.instances.get(instance.id):
+                raise self._gone(since, instance.lowest)
+        return None
+
+    def _gone(self, since: int, lowest: int | None) -> Refused:
+        return log_gone(
+            f"CDC no longer has all the changes to {self.table.name}",
+            f"LSN applied       {shown(since)}",
+            f"lowest LSN kept   {shown(lowest) if lowest else 'none'}",
+        )
+
+    def name_changes(
+        self, connection: Connection, instance: Instance, since: int, changes: Changes
+    ) -> set[int]:
+        """Returns their commits' LSNs. `connection` must see what was captured after the view."""
+        # The table and not its function, which fails alike for a gap and for nothing new.
+        rows = f"FROM cdc.{quote(instance.name + '_CT')} AS c"
+        rows += f" WHERE c.[__$start_lsn] > {_binary(since)}"
+        lsn = "CONVERT(nvarchar(22), c.[__$start_lsn], 1)"
+        if why := self.nameless:
+            found = {text for (text,) in connection.execute(f"SELECT TOP (1) {lsn} {rows}")}
+            if found:
+                changes.compare[self.table.name] = f"it {why}"
+        else:
+            query = (
+                f"SELECT {lsn}, {', '.join(keyed.texts(self.relation, self.table.key, 'c'))} {rows}"
+            )
+            found = keyed.collect(connection, query, self.table, changes, self.database.has_json)
+        # Clean-up raises this before it deletes, so it shows any that ran during the reading.
+        which = f"capture_instance = {literal(instance.name)}"
+        kept = connection.execute(f"SELECT start_lsn FROM cdc.change_tables WHERE {which}")
+        lowest = _number(kept[0][0]) if kept else None
+        if not lowest or (lowest > since + 1 and lowest != instance.lowest):
+            raise self._gone(since, lowest)
+        return {int(text, 16) for text in found}

@@ -1,0 +1,143 @@
+"""Change Tracking. It is written by each transaction, so a view sees just the changes in its rows."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from transfer.engines.changes import Changes
+from transfer.engines.mssql import types
+from transfer.engines.mssql.capture import keys as keyed
+from transfer.engines.mssql.capture.positions import Commit
+from transfer.engines.mssql.catalog import Relation
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import quote
+from transfer.errors import Failed
+from transfer.model.tables import Table
+from transfer.safety.reasons import Refused, log_gone, restored
+
+_TABLES = """
+    SELECT object_id, begin_version, CHANGE_TRACKING_MIN_VALID_VERSION(object_id)
+    FROM sys.change_tracking_tables"""
+_COMMIT_TIME = """
+    SELECT CONVERT(nvarchar(23), commit_time, 121) FROM sys.dm_tran_commit_table
+    WHERE commit_ts = {}"""
+
+
+def current_version(connection: Connection) -> int | None:
+    """None where it is off."""
+    version: int | None = connection.execute("SELECT CHANGE_TRACKING_CURRENT_VERSION()")[0][0]
+    return version
+
+
+def tracked_tables(connection: Connection) -> dict[int, int | None]:
+    """By object ID, the version at which tracking began. None if the user may not read it."""
+    rows = connection.execute(_TABLES)
+    return {table: None if lowest is None else begin or 0 for table, begin, lowest in rows}
+
+
+def commit(connection: Connection, version: int) -> Commit:
+    with suppress(Failed):
+        for (time,) in connection.execute(_COMMIT_TIME.format(version)):
+            return Commit(version, time)
+    return Commit(version)
+
+
+def check_history(connection: Connection, saved: Commit, version: int) -> None:
+    """A disk image that is rolled back starts no new recovery fork."""
+    if version < saved.number:
+        raise restored(f"its Change Tracking version went back from {saved.number} to {version}")
+    if saved.time and (time := commit(connection, saved.number).time) not in (None, saved.time):
+        raise restored(f"version {saved.number} was committed at {saved.time}, but now at {time}")
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """One table, on the view's connection."""
+
+    connection: Connection
+    relation: Relation
+    table: Table
+    begin: int
+
+    @property
+    def blind(self) -> str | None:
+        """Why some of its changes may not be listed at all, in words to follow its name."""
+        for column in self.relation.table.columns:
+            if (base := self.relation.type_of(column.name).base) in ("text", "ntext", "image"):
+                return f'has the {base} column "{column.name}", where UPDATETEXT is not tracked'
+        return None
+
+    @property
+    def nameless(self) -> str | None:
+        """Likewise, why its changes, though listed, do not give its keys."""
+        key = self.table.key
+        if keyed.can_name(self.relation, key) and set(key) <= set(self.relation.table.key):
+            return None
+        return "has a key that Change Tracking does not give"
+
+    @property
+    def respellable(self) -> bool:
+        sqls = map(self.relation.type_of, self.table.key)
+        return not self.nameless and any(map(keyed.has_spellings, sqls))
+
+    def _changed(self, since: int) -> str:
+        return f"CHANGETABLE(CHANGES {self.relation.sql}, {since}) AS c"
+
+    @property
+    def _same_row(self) -> str:
+        return " AND ".join(f"t.{quote(k)} = c.{quote(k)}" for k in self.relation.table.key)
+
+    def gap(self, since: int) -> Refused | None:
+        """An expired version gives some of the changes, and no error."""
+        query = f"SELECT CHANGE_TRACKING_MIN_VALID_VERSION({self.relation.id})"
+        lowest = self.connection.execute(query)[0][0]
+        if lowest is None or since < lowest:
+            return log_gone(
+                f"Change Tracking no longer has all the changes to {self.table.name}",
+                f"version applied        {since}",
+                f"lowest valid version   {'none' if lowest is None else lowest}",
+            )
+        return None
+
+    def maybe_truncated(self, since: int) -> bool:
+        """TRUNCATE moves `begin` to the current version, which is no move if it was there already."""
+        if self.begin < since:
+            return False
+        changed = f"SELECT 1 FROM {self._changed(since)} WHERE {self._same_row}"
+        survivor = f"SELECT TOP (1) 1 FROM {self.relation.sql} AS t WHERE NOT EXISTS ({changed})"
+        return not self.connection.execute(survivor)
+
+    def name_changes(self, since: int, changes: Changes, has_json: bool) -> set[str]:
+        """Returns their versions."""
+        version, changed = "CONVERT(nvarchar(20), c.SYS_CHANGE_VERSION)", self._changed(since)
+        if why := self.nameless:
+            last = self.connection.execute(f"SELECT MAX(c.SYS_CHANGE_VERSION) FROM {changed}")[0][0]
+            if last is None:
+                return set()
+            changes.compare[self.table.name] = f"it {why}"
+            return {str(last)}
+        sources = {"c": changed}
+        if self.respellable:
+            sources["t"] = f"{changed} JOIN {self.relation.sql} AS t ON {self._same_row}"
+        versions: set[str] = set()
+        for alias, source in sources.items():
+            key = ", ".join(keyed.texts(self.relation, self.table.key, alias))
+            query = f"SELECT {version}, {key} FROM {source}"
+            versions |= keyed.collect(self.connection, query, self.table, changes, has_json)
+        return versions
+
+    def key_sum(self) -> int:
+        return self._sum("t", f"{self.relation.sql} AS t")
+
+    def key_sum_growth(self, since: int) -> int:
+        """What `key_sum` has gained, if every key that came or went is listed, and spelled so.
+
+        When 'a' becomes 'A' one of them is listed, and the target must be told to delete 'a'.
+        """
+        listed = f"{self._changed(since)} WHERE c.SYS_CHANGE_OPERATION ="
+        return self._sum("c", f"{listed} N'I'") - self._sum("c", f"{listed} N'D'")
+
+    def _sum(self, alias: str, source: str) -> int:
+        digest = types.digest(keyed.texts(self.relation, self.relation.table.key, alias))
+        number = f"CONVERT(decimal(38, 0), CONVERT(bigint, SUBSTRING({digest}, 1, 8)))"
+        query = f"SELECT CONVERT(nvarchar(40), SUM({number})) FROM {source}"
+        return int(self.connection.execute(query)[0][0] or 0)

@@ -1,0 +1,113 @@
+"""Which of Change Tracking and CDC follows each table, and what it would take where neither does."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import sha256
+
+from transfer.engines.feeds import Survey
+from transfer.engines.mssql.capture import cdc
+from transfer.engines.mssql.capture import change_tracking as tracking
+from transfer.engines.mssql.capture.cdc import Captured
+from transfer.engines.mssql.capture.change_tracking import Tracked
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.snapshot import MssqlView
+from transfer.errors import BadUsage, Failed
+from transfer.model.tables import Table
+
+# Any ALTER moves the date. SWITCH is an ALTER of only one of its tables, but moves both's storage.
+_DEFINITIONS = """
+    SELECT t.object_id, CONVERT(nvarchar(23), t.modify_date, 121), p.hobt_id
+    FROM sys.tables t
+    LEFT JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2
+    ORDER BY t.object_id, p.partition_number"""
+# A function that reads other tables can still count as deterministic.
+_UNSTEADY = """
+    SELECT object_id, name FROM sys.computed_columns
+    WHERE is_persisted = 0 AND (COLUMNPROPERTY(object_id, name, 'IsDeterministic') = 0
+        OR COLUMNPROPERTY(object_id, name, 'UserDataAccess') = 1
+        OR COLUMNPROPERTY(object_id, name, 'SystemDataAccess') = 1)"""
+
+
+class Coverage:
+    """As one view sees it."""
+
+    def __init__(self, view: MssqlView, connection: Connection) -> None:
+        self._view, self._connection = view, connection
+        self.version = tracking.current_version(connection)
+        self._begins = tracking.tracked_tables(connection)
+        self._has_cdc = cdc.is_enabled(connection)
+        self._instances: dict[int, list[cdc.Instance]] | None = None
+        if self._has_cdc:
+            with suppress(Failed):
+                self._instances = cdc.instances(connection)
+        self._unsteady: dict[int, str] = dict(connection.execute(_UNSTEADY))
+        self._definitions: dict[int, list[object]] = defaultdict(list)
+        for table, *facts in connection.execute(_DEFINITIONS):
+            self._definitions[table] += facts
+
+    def of(self, table: Table) -> Tracked | Captured | None:
+        """Change Tracking where there are both, since it needs no waiting."""
+        relation = self._view.relations[table.name]
+        if (begin := self._begins.get(relation.id)) is not None:
+            return Tracked(self._connection, relation, table, begin)
+        if found := (self._instances or {}).get(relation.id):
+            return Captured(self._view.database, relation, table, found)
+        return None
+
+    def blind(self, table: Table) -> str | None:
+        """Why its rows may change with nothing listed, in words to follow its name."""
+        if (way := self.of(table)) is None:
+            return "has neither Change Tracking nor CDC that this user can read"
+        if column := self._unsteady.get(self._view.relations[table.name].id):
+            return f'has the computed column "{column}", which can change without a write'
+        return way.blind
+
+    def definition(self, table: Table) -> str:
+        number = self._view.relations[table.name].id
+        facts = number, self._begins.get(number), self._definitions[number]
+        return sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def survey(self, tables: Sequence[Table]) -> Survey:
+        survey, bare = Survey(), []
+        for table in tables:
+            way = self.of(table)
+            relation = self._view.relations[table.name]
+            if way is None and relation.in_memory:
+                survey.notes[table.name] = (
+                    "is memory-optimized, which Change Tracking does not follow"
+                )
+            elif way is None and relation.table.key:
+                bare.append(table)
+            elif way is None:
+                survey.notes[table.name] = "has no primary key and no CDC"
+            elif why := self.blind(table) or way.nameless:
+                survey.notes[table.name] = why
+            elif isinstance(way, Tracked) and way.respellable:
+                survey.notes[table.name] = "has a key of which Change Tracking gives one spelling"
+        user = quote(self._view.database.user)
+        if bare:
+            names = ", ".join(str(table.name) for table in bare)
+            message = f"Neither Change Tracking nor CDC can be read for {names}."
+            survey.unmet.append(BadUsage(message, "\n".join(self._enabling(bare, user))))
+        uses_cdc = any(isinstance(self.of(table), Captured) for table in tables)
+        if uses_cdc and cdc.scans(self._connection) is None:
+            message = "This user cannot see how far the CDC capture job has got."
+            survey.unmet.append(BadUsage(message, f"GRANT VIEW DATABASE STATE TO {user};"))
+        return survey
+
+    def _enabling(self, tables: list[Table], user: str) -> list[str]:
+        statements = []
+        if self.version is None:
+            statements.append(
+                f"ALTER DATABASE {quote(self._view.database.name)} SET CHANGE_TRACKING = ON"
+                " (CHANGE_RETENTION = 7 DAYS, AUTO_CLEANUP = ON);"
+            )
+        for relation in (self._view.relations[table.name] for table in tables):
+            if relation.id not in self._begins:
+                statements.append(f"ALTER TABLE {relation.sql} ENABLE CHANGE_TRACKING;")
+            statements.append(f"GRANT VIEW CHANGE TRACKING ON {relation.sql} TO {user};")
+        if self._has_cdc and self._instances is None:
+            statements.append(f"-- Or, if they have CDC:  GRANT SELECT ON SCHEMA::cdc TO {user};")
+        return statements

@@ -1,0 +1,212 @@
+"""SQL Server's feed. The DBA sets it up and the server cleans it up, so nothing is written."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from transfer.engines.changes import Changes
+from transfer.engines.feeds import Reached, Survey
+from transfer.engines.mssql.capture import cdc
+from transfer.engines.mssql.capture import change_tracking as tracking
+from transfer.engines.mssql.capture.cdc import Captured
+from transfer.engines.mssql.capture.change_tracking import Tracked
+from transfer.engines.mssql.capture.coverage import Coverage
+from transfer.engines.mssql.capture.positions import Commit, Followed, Position
+from transfer.engines.mssql.catalog import qualified
+from transfer.engines.mssql.driver.connection import Connection, Server
+from transfer.engines.mssql.snapshot import MssqlView
+from transfer.engines.protocols import Choose, View
+from transfer.errors import BadUsage
+from transfer.model.tables import Table
+from transfer.safety.reasons import restored
+
+# A commit is in the log a moment before a view can see it, so a still log is not trusted for long.
+_QUIET_SECONDS = 10
+
+
+class MssqlFeed:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._connection: Connection | None = None
+        self._last_seen: tuple[int | None, int | None] | None = None
+        self._seen_before_read: tuple[int | None, int | None] | None = None
+        self._read_at = 0.0
+
+    def _connected(self) -> Connection:
+        """Outside any view, so it sees what has happened since."""
+        self._connection = self._connection or Connection(self._server)
+        return self._connection
+
+    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
+        assert isinstance(view, MssqlView)
+        if view.database.read_only:
+            why = "The source is read-only, and a replica's record of changes can be incomplete."
+            return Survey([BadUsage(why, "Connect to the primary.")])
+        with view.entered() as inside:
+            return Coverage(view, inside).survey(tables)
+
+    def prepare(self, choose: Choose, anew: bool) -> None:
+        """There is nothing to make."""
+
+    def read(
+        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> Reached:
+        assert isinstance(view, MssqlView)
+        saved = Position.loads(since) if since else None
+        if saved and not view.evidence.continues(saved.identity, saved.database):
+            raise restored(f"it was   {saved.identity}", f"it is    {view.evidence.identity}")
+        with view.entered() as inside:
+            reached = _Reading(view, inside, self._connected(), saved, changes).read(tables)
+        self._seen_before_read, self._read_at = self._last_seen, time.monotonic()
+        return reached
+
+    def stirred(self) -> bool:
+        outside = self._connected()
+        end = cdc.log_end(outside)
+        self._last_seen = end, tracking.current_version(outside)
+        overdue = time.monotonic() > self._read_at + _QUIET_SECONDS
+        return end is None or overdue or self._last_seen != self._seen_before_read
+
+    def acknowledge(self, position: str) -> None:
+        """The server keeps changes for a set time, whoever has read them."""
+
+    def release(self) -> None:
+        """Others may be using the same tracking."""
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = self._last_seen = self._seen_before_read = None
+
+
+class _Reading:
+    """One call of `read`."""
+
+    def __init__(
+        self,
+        view: MssqlView,
+        inside: Connection,
+        outside: Connection,
+        saved: Position | None,
+        changes: Changes,
+    ) -> None:
+        self._view, self._inside, self._outside = view, inside, outside
+        self._first, self._changes = saved is None, changes
+        self._saved = saved or Position(view.evidence.identity, Commit(), Commit(), {})
+        self._coverage = Coverage(view, inside)
+        self._version = self._coverage.version or 0
+        self._versions: set[int] = set()
+        self._lsns: set[int] = set()
+
+    def read(self, tables: Sequence[Table]) -> Reached:
+        followed = {qualified(table.name): self._follow(table) for table in tables}
+        ways = {type(self._coverage.of(table)) for table in tables}
+        version, lsn, shown = Commit(), Commit(), []
+        if Tracked in ways:
+            version = tracking.commit(self._outside, self._version)
+            shown.append(f"version {version.number}")
+        if Captured in ways:
+            lsn = self._lsn
+            shown.append(f"LSN {cdc.shown(lsn.number)}")
+        # Later ones will be met again, and counted then.
+        for number in sorted(each for each in self._lsns if each <= lsn.number):
+            self._changes.transaction(cdc.as_decimal(number), "LSN ")
+        for number in sorted(self._versions):
+            self._changes.transaction(number)
+        evidence = self._view.evidence
+        position = Position(
+            evidence.identity, version, lsn, followed, evidence.database, evidence.started
+        )
+        return Reached(position.dumps(), ", ".join(shown) or "none")
+
+    @cached_property
+    def _lsn(self) -> Commit:
+        """What had been captured when the view was opened had also committed by then."""
+        return cdc.last_commit(self._inside)
+
+    def _follow(self, table: Table) -> Followed:
+        self._changes.tick()
+        way, then = self._coverage.of(table), self._saved.tables.get(qualified(table.name))
+        # The catalog is not part of a snapshot. Touching the table fails if it has run ahead.
+        self._view.touch(table.name)
+        now = Followed(self._coverage.definition(table))
+        blind = self._coverage.blind(table)
+        why = blind and f"it {blind}"
+        if not why and not (then and then.definition == now.definition):
+            why = "it was truncated, altered or replaced, or its tracking began again"
+        if then and not why and isinstance(way, Tracked):
+            why, key_sum = self._from_tracking(way, then)
+            if not why and self._maybe_rolled_back:
+                why, key_sum = (
+                    "the source restarted, and does not show that its history is the same",
+                    None,
+                )
+            now = replace(now, key_sum=key_sum)
+        elif then and not why and isinstance(way, Captured):
+            why = self._from_cdc(way, then)
+        if why and not self._first:
+            self._changes.compare[table.name] = why
+
+        if isinstance(way, Captured):
+            return replace(now, instances={each.id: each.lowest for each in way.instances})
+        if not way or blind or not (way.respellable or way.begin >= self._version):
+            return replace(now, key_sum=None)
+        return replace(now, key_sum=way.key_sum()) if now.key_sum is None else now
+
+    @cached_property
+    def _since_version(self) -> int:
+        tracking.check_history(self._outside, self._saved.version, self._version)
+        return self._saved.version.number
+
+    @cached_property
+    def _maybe_rolled_back(self) -> bool:
+        """A disk image that is put back gives out the same versions again, after a restart."""
+        saved = self._saved
+        if saved.started == self._view.evidence.started or not saved.version.number:
+            return False
+        return not (
+            saved.version.time and tracking.commit(self._outside, saved.version.number).time
+        )
+
+    def _from_tracking(self, way: Tracked, then: Followed) -> tuple[str | None, int | None]:
+        """Why the table must be compared after all, and the sum of its keys if that is known."""
+        since, versions = self._since_version, set[str]()
+        if since < self._version:
+            versions = way.name_changes(since, self._changes, self._view.database.has_json)
+            self._versions.update(map(int, versions))
+        doubt = None
+        if way.maybe_truncated(since):
+            doubt = "it may have been truncated"
+        elif versions and way.respellable:
+            doubt = "a key may have changed only in case, accents or padding"
+        elif since == self._version:
+            return None, then.key_sum
+        key_sum = None if versions else then.key_sum
+        if doubt:
+            key_sum = way.key_sum()
+            doubt = None if key_sum - way.key_sum_growth(since) == then.key_sum else doubt
+        # Last, since without a snapshot clean-up could run at any time.
+        if gap := way.gap(since):
+            # A TRUNCATE in the last moment looks the same, but needs only a new view.
+            self._view.touch(way.table.name)
+            raise gap
+        return doubt, key_sum
+
+    @cached_property
+    def _same_log(self) -> bool:
+        return cdc.check_history(self._inside, self._saved.lsn, self._lsn.number)
+
+    @cached_property
+    def _lag(self) -> str | None:
+        return cdc.wait_for_capture(self._outside, self._view.database, self._changes.tick)
+
+    def _from_cdc(self, way: Captured, then: Followed) -> str | None:
+        """Why the table must be compared after all."""
+        since = self._saved.lsn.number
+        instance = way.reaching(since, then)
+        if instance is None or not self._same_log:
+            return "its CDC capture began again"
+        if not self._lag:
+            self._lsns |= way.name_changes(self._outside, instance, since, self._changes)
+        return self._lag

@@ -1,0 +1,81 @@
+"""Keys as text: taking them from a table of changes, and finding their rows again."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing
+
+import pyarrow as pa
+
+from transfer.engines.changes import Changes, Keys
+from transfer.engines.mssql import reading, types
+from transfer.engines.mssql.catalog import Relation
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import literal, quote
+from transfer.model.tables import LEDGER_PREFIX, Table
+
+_BATCH_ROWS = 10_000
+# Without OPENJSON each key is a row of VALUES, and a long list takes the server long to compile.
+_MOST_LISTED_KEYS = 5_000
+
+
+def can_name(relation: Relation, key: Sequence[str]) -> bool:
+    sqls = [relation.type_of(name) for name in key]
+    return bool(key) and all(sql.width and sql.base != "sql_variant" for sql in sqls)
+
+
+def has_spellings(sql: types.SqlType) -> bool:
+    """Whether two different values can be equal. Every collation ignores trailing spaces."""
+    if sql.base in ("char", "nchar"):
+        return "_BIN" not in (sql.collation or "")
+    return sql.base in ("varchar", "nvarchar", "varbinary", "datetimeoffset")
+
+
+def texts(relation: Relation, key: Sequence[str], alias: str) -> list[str]:
+    return [types.to_text(relation.type_of(name), f"{alias}.{quote(name)}") for name in key]
+
+
+def among(relation: Relation, key: Sequence[str], keys: Keys, has_json: bool) -> str:
+    # Named so as to hide none of the table's own columns.
+    names = [f"{LEDGER_PREFIX}k{index}" for index in range(len(key))]
+    rows = list(zip(*(column.to_pylist() for column in keys.columns), strict=True))
+    if has_json:
+        document = literal(json.dumps(rows, ensure_ascii=False, separators=(",", ":")))
+        paths = ", ".join(f"{name} nvarchar(max) '$[{i}]'" for i, name in enumerate(names))
+        listed = f"OPENJSON({document}) WITH ({paths}) AS j"
+    else:
+        spelled = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
+        listed = f"(VALUES {spelled}) AS j ({', '.join(names)})"
+    same = []
+    for column, text in zip(key, names, strict=True):
+        sql = relation.type_of(column)
+        # The bare column against a value of its own type and collation, so that an index can seek.
+        same.append(f"{quote(column)} = {types.from_text(sql, text)}")
+        if has_spellings(sql):
+            own = types.to_text(sql, quote(column))
+            same.append(f"{types.digest([own])} = {types.digest([text])}")
+    return f"(EXISTS (SELECT 1 FROM {listed} WHERE {' AND '.join(same)}))"
+
+
+def collect(
+    connection: Connection, query: str, table: Table, changes: Changes, has_json: bool
+) -> set[str]:
+    """Names the keys in a query's rows, each of which begins with its transaction. Returns those."""
+    transactions: set[str] = set()
+    count, fetched = 0, [pa.string()] * (1 + len(table.key))
+    unreadable = "a changed key is NULL, or may not be Unicode"
+    try:
+        with closing(connection.stream(query, (), fetched, _BATCH_ROWS)) as stream:
+            for commits, *columns in stream:
+                changes.tick()
+                transactions.update(commits.unique().to_pylist())
+                count += len(commits)
+                if any(each.null_count or reading.has_replacement(each) for each in columns):
+                    changes.compare[table.name] = unreadable
+                elif count > _MOST_LISTED_KEYS and not has_json:
+                    changes.compare[table.name] = "many rows changed, and the source lacks OPENJSON"
+                elif table.name not in changes.compare:
+                    keys = zip(*(each.to_pylist() for each in columns), strict=True)
+                    changes.add(table.name, list(keys))
+    except UnicodeError:
+        changes.compare[table.name] = unreadable
+    return transactions

@@ -1,0 +1,1 @@
+"""Connecting to SQL Server through mssql-python or pyodbc."""

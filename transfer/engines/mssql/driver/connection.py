@@ -1,0 +1,177 @@
+"""Connections through either library, set up alike."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from transfer.engines.links.watchdog import Link
+from transfer.engines.mssql.driver import abandoned_calls as leftovers
+from transfer.engines.mssql.driver import sessions
+from transfer.engines.mssql.driver.login import Login
+from transfer.errors import Failed, TransferError
+from transfer.job.urls import Endpoint
+
+Result = TypeVar("Result")
+Converters = Mapping[int, Callable[[Any], object]]
+"""By a column's position, what each of its values is passed through."""
+
+# A server's "user options" could otherwise truncate values or open transactions unasked.
+_SETTINGS = (
+    "SET NOCOUNT ON; SET XACT_ABORT OFF; SET IMPLICIT_TRANSACTIONS OFF; SET ANSI_WARNINGS ON;"
+    " SET ANSI_PADDING ON; SET ANSI_NULLS ON; SET ARITHABORT ON; SET CONCAT_NULL_YIELDS_NULL ON;"
+    " SET NUMERIC_ROUNDABORT OFF; SET QUOTED_IDENTIFIER ON; SET TEXTSIZE 2147483647;"
+    " SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+)
+_END = "end of results"
+# A longer one could go as ntext, which a UTF-8 or _SC collation refuses.
+_LONGEST_BOUNDED_TEXT = 2000
+_NVARCHAR_MAX = (-9, 0, 0)
+
+
+class Server(Login):
+    def probe(self) -> "Connection":
+        return Connection(self, probing=True)
+
+    def of_database(self, name: str) -> "Server":
+        return Server(Endpoint(self.role, self._url.set(database=name)), self.options)
+
+
+class Connection:
+    """One whose transactions are begun and ended by hand.
+
+    No driver shows its socket, so each call is made in a thread that can be left behind.
+    """
+
+    # Under XACT_ABORT, a question that failed would roll back the transaction that it was asked in.
+    free = False
+
+    def __init__(self, server: Server, probing: bool = False) -> None:
+        self.server, self._link = server, Link(server, probing)
+        before = leftovers.open_sockets()
+
+        def connect() -> Any:
+            with leftovers.in_driver(lambda: leftovers.open_sockets() - before):
+                return server.connect()
+
+        self._connection = self._link.connect(connect)
+        self._sockets = leftovers.open_sockets() - before
+        try:
+            self.execute(f"{_SETTINGS}; SET LOCK_TIMEOUT {server.options.lock_timeout * 1000}")
+            self._link.established(None if probing else self.execute(sessions.WHO)[0], self)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        """Whatever may wait for the server."""
+
+        def explained() -> Result:
+            try:
+                with leftovers.in_driver(lambda: self._sockets):
+                    return work()
+            except (self.server.driver.library.Error, RuntimeError) as error:
+                raise self.server.explain(error) from None
+
+        return self._link.apart(explained)
+
+    @contextmanager
+    def cursor(self) -> Iterator[Any]:
+        """To be used only within `call`."""
+        cursor = self.call(self._connection.cursor)
+        try:
+            yield cursor
+        finally:
+            self._close(cursor)
+
+    def _close(self, handle: Any) -> None:
+        if not self._link.ended:
+            with suppress(TransferError):
+                self.call(handle.close)
+
+    def _send(self, cursor: Any, sql: str, parameters: Sequence[object]) -> None:
+        if parameters:
+            long = [isinstance(p, str) and len(p) > _LONGEST_BOUNDED_TEXT for p in parameters]
+            if any(long) and self.server.driver.sends_ntext:
+                cursor.setinputsizes([_NVARCHAR_MAX if is_long else None for is_long in long])
+            cursor.execute(sql, list(parameters))
+        elif self.server.driver.has_arrow:
+            # A SET in a prepared statement would end with it.
+            cursor.execute(sql, use_prepare=False)
+        else:
+            cursor.execute(sql)
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        """The last result's rows."""
+        # mssql-python can end a result early, with no error, when the connection is cut.
+        ends_marked = sql.lstrip().startswith(("SELECT", "DELETE"))
+        marked = f"{sql}; SELECT '{_END}'" if ends_marked else sql
+        results = self.call(lambda: self._results(marked, parameters))
+        if ends_marked and results.pop() != [(_END,)]:
+            raise self.server.broke_off("a result ended early")
+        return results[-1]
+
+    def _results(self, sql: str, parameters: Sequence[object]) -> list[list[tuple[Any, ...]]]:
+        results: list[list[tuple[Any, ...]]] = [[]]
+        cursor = self._connection.cursor()
+        try:
+            self._send(cursor, sql, parameters)
+            # An error in a later statement shows only when its result is reached.
+            more = True
+            while more:
+                if cursor.description:
+                    results.append([tuple(row) for row in cursor.fetchall()])
+                more = cursor.nextset()
+        except UnicodeError as error:
+            summary = f"The {self.server.role} holds text that is not Unicode"
+            raise Failed(summary, said=str(error)) from None
+        finally:
+            with suppress(self.server.driver.library.Error, RuntimeError):
+                cursor.close()
+        return results
+
+    def stream(
+        self,
+        sql: str,
+        parameters: Sequence[object],
+        types: Sequence[pa.DataType],
+        rows: int,
+        converters: Converters | None = None,
+    ) -> Generator[list[pa.Array], None, None]:
+        """A query's columns, `rows` at a time."""
+        received = 0
+        with self.cursor() as cursor:
+            self.call(lambda: self._send(cursor, f"{sql}; SELECT ROWCOUNT_BIG()", parameters))
+            while arrays := self.call(lambda: self._batch(cursor, types, rows, converters or {})):
+                received += len(arrays[0])
+                yield arrays
+            # As in `execute`, a cut could otherwise pass for the end of the rows.
+            if not self.call(lambda: cursor.nextset() and cursor.fetchall()[0][0] == received):
+                raise self.server.broke_off(f"a result ended early, after {received:,} rows")
+
+    def _batch(
+        self, cursor: Any, types: Sequence[pa.DataType], rows: int, converters: Converters
+    ) -> list[pa.Array]:
+        """Empty after the last."""
+        if self.server.driver.has_arrow and not converters:
+            if not len(batch := cursor.arrow_batch(rows)):
+                return []
+            return [array.cast(t) for array, t in zip(batch.columns, types, strict=True)]
+        if not (columns := list(zip(*cursor.fetchmany(rows), strict=True))):
+            return []
+        for index, convert in converters.items():
+            columns[index] = tuple(map(convert, columns[index]))
+        return [pa.array(each, t) for each, t in zip(columns, types, strict=True)]
+
+    def works_for(self, session: tuple[int, str]) -> bool:
+        return bool(self.execute(sessions.IS_AT_WORK, session))
+
+    def end(self, session: tuple[int, str]) -> None:
+        with suppress(Failed):
+            if self.execute(sessions.IS_THERE, session):
+                self.execute(f"KILL {session[0]}")
+
+    def close(self) -> None:
+        self._close(self._connection)
+        self._link.close()

@@ -1,0 +1,94 @@
+"""Altering a column. The server will not while anything depends on it, so that is made again."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from transfer.engines.mssql import catalog, types
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.schema import expressions, structure
+from transfer.engines.sql.ddl import Builder
+from transfer.model.structure import Structure
+from transfer.model.tables import Column, Table
+
+_KEY = "SELECT name, type FROM sys.indexes WHERE object_id = ? AND is_primary_key = 1"
+_DESCENDING = """
+    SELECT c.name FROM sys.indexes i
+    JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id
+    JOIN sys.columns c ON c.object_id = k.object_id AND c.column_id = k.column_id
+    WHERE i.object_id = ? AND i.is_primary_key = 1 AND k.is_descending_key = 1"""
+_DEFAULT = """
+    SELECT d.name, d.definition FROM sys.columns c
+    JOIN sys.default_constraints d ON d.object_id = c.default_object_id
+    WHERE c.object_id = ? AND c.name = ?"""
+_CLUSTERED = 1
+
+Remade = tuple[str, str]
+"""The statement that drops something, and the one that makes it again."""
+
+
+def alter_column(
+    connection: Connection, builder: Builder, table: Table, old: Column, new: Column
+) -> list[str] | None:
+    """`table.structure` holds what is not there yet, but will be when the statements run."""
+    relation = catalog.relation(connection, table.name)
+    was, will_be = types.parse(old.declared), types.parse(new.declared)
+    # Another collation could change which rows an application finds, or which are duplicates.
+    recollated = was.collation and will_be.collation and was.collation != will_be.collation
+    if not relation or old.generated or new.generated or recollated:
+        return None
+    present = structure.structure(connection, relation)
+    indexed = list(_indexes(builder, table, present, old.name))
+    others: list[Remade] = []
+    if was != will_be:
+        computed = (expressions.names(c.generated or "") for c in relation.table.columns)
+        linked = (key.columns for key in present.foreign_keys)
+        if any(old.name in names for names in (*computed, *linked)):
+            return None
+        if old.name in relation.table.key:
+            columns = tuple(new if c.name == old.name else c for c in table.columns)
+            indexed.append(_key(connection, builder, replace(table, columns=columns), relation))
+        if indexed and will_be.width is None:
+            return None
+        others += _checks(builder, table, present, old.name)
+        for name, sql in connection.execute(_DEFAULT, [relation.id, old.name]):
+            default = builder.add(table, name, f"DEFAULT {sql} FOR {quote(old.name)}")
+            others.append((builder.drop_constraint(table, name), default))
+    elif new.nullable:
+        indexed = []
+    nulls = "NULL" if new.nullable and old.name not in relation.table.key else "NOT NULL"
+    alter = builder.alter(table, f"ALTER COLUMN {quote(old.name)} {new.declared} {nulls}")
+    # The key goes last and comes back first, or each other index would be built twice.
+    remade = [*others, *indexed]
+    return [*(drop for drop, _ in remade), alter, *(make for _, make in reversed(remade))]
+
+
+def _indexes(builder: Builder, table: Table, present: Structure, column: str) -> Iterator[Remade]:
+    # The server will have declined one on a (max) column.
+    bounded = {c.name for c in table.columns if types.parse(c.declared).width}
+    planned = (index for index in table.structure.indexes if bounded.issuperset(index.columns))
+    indexes = {index.name: index for index in (*planned, *present.indexes)}
+    for index in indexes.values():
+        if column in (*index.columns, *expressions.names(index.native or "")):
+            yield builder.drop_index(table, index), builder.index(table, index)
+
+
+def _checks(builder: Builder, table: Table, present: Structure, column: str) -> Iterator[Remade]:
+    for check in present.checks:
+        if column in check.columns:
+            make = builder.add(table, check.name, f"CHECK ({builder.condition(check)})")
+            yield builder.drop_constraint(table, check.name), make
+
+
+def _key(
+    connection: Connection, builder: Builder, table: Table, relation: catalog.Relation
+) -> Remade:
+    """`table` has the types that the key's columns are about to have."""
+    [(name, kind)] = connection.execute(_KEY, [relation.id])
+    descending = {column for (column,) in connection.execute(_DESCENDING, [relation.id])}
+    key = relation.table.key
+    width = sum(types.parse(table.column(column).declared).width or 0 for column in key)
+    clustered = kind == _CLUSTERED and width <= types.CLUSTERED_KEY_BYTES
+    columns = ", ".join(quote(column) + " DESC" * (column in descending) for column in key)
+    clause = f"PRIMARY KEY {'CLUSTERED' if clustered else 'NONCLUSTERED'} ({columns})"
+    return builder.drop_constraint(table, name), builder.add(table, name, clause)

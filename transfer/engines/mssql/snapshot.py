@@ -1,0 +1,212 @@
+"""The tables at one moment. A snapshot cannot be shared, so one connection feeds every worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from hashlib import sha256
+from uuid import uuid4
+
+import pyarrow as pa
+
+from transfer.engines.changes import Keys
+from transfer.engines.mssql import catalog, chunks, reading, types
+from transfer.engines.mssql import watermark as marks
+from transfer.engines.mssql.access import Access
+from transfer.engines.mssql.capture import keys as keyed
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.schema import structure
+from transfer.engines.mssql.transactions import Moment
+from transfer.engines.protocols import Batches, Choose
+from transfer.engines.sql.one_reader import OneReader
+from transfer.errors import BadUsage, Failed, TransferError, ViewLost
+from transfer.model.plan import Locking
+from transfer.model.structure import Structure
+from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.safety.evidence import SourceEvidence, TableEvidence
+
+_CHOICES = """Choose one:
+  ALTER DATABASE {database} SET ALLOW_SNAPSHOT_ISOLATION ON;
+      Blocks no one. From then on, updates keep old row versions in tempdb and add 14 bytes to a row.
+  --locking update-lock
+      Changes no setting. Writers to the job's tables wait until the rows have been read.
+  --locking no-lock
+      Blocks no one. Rows may be missed, repeated or uncommitted, and the run cannot be resumed."""
+
+
+def _evidence(relation: catalog.Relation, updated: str | None) -> TableEvidence:
+    found = TableEvidence.of(relation.table, updated=updated, identifier=str(relation.id))
+    # A computed column can be dropped and added again with the same name and type.
+    if formulas := [(c.name, c.generated) for c in relation.table.columns if c.generated]:
+        digest = sha256(repr((found.details, formulas)).encode()).hexdigest()[:16]
+        return replace(found, details=digest)
+    return found
+
+
+class MssqlView:
+    def __init__(self, moment: Moment, choose: Choose, locking: Locking) -> None:
+        self._moment, self._lost = moment, False
+        self._connection = connection = moment.connections[0]
+        self._reader = OneReader(self._read)
+        self.database = database = catalog.database(connection)
+        if locking is Locking.SNAPSHOT and not database.allows_snapshots:
+            raise BadUsage(
+                f"The source database {database.name} does not allow snapshots.",
+                _CHOICES.format(database=quote(database.name)),
+            )
+        identity = catalog.identity(connection, database)
+        self._access = Access(connection, database, choose)
+        names = self._access.chosen
+        others = structure.other_objects(connection, database, set(names))
+        # Before a snapshot, so that a write which it misses moves them afterwards.
+        updates = catalog.last_updates(connection)
+        # Likewise: afterwards, it could have passed a transaction that the snapshot cannot see.
+        self._open_stamp = None if database.read_only else marks.lowest_open_stamp(connection)
+
+        moment.begin(names)
+        if locking is Locking.UPDATE_LOCK and updates is not None:
+            updates = catalog.last_updates(connection)
+        self.relations = {name: self._relation(name) for name in names}
+        for relation in self.relations.values():
+            self._access.check_columns(relation)
+
+        tables = tuple(_evidence(r, self._updated(updates, r)) for r in self.relations.values())
+        self.place = database.place
+        self.evidence = SourceEvidence(
+            uuid4().hex,
+            identity.identity,
+            tables,
+            started=database.started,
+            left_behind=others,
+            database=identity.database,
+            lineage=identity.lineage,
+        )
+
+    def touch(self, name: TableName) -> None:
+        """Fails if DDL has run on the table since the view was opened."""
+        self._moment.touch(name)
+        self._moment.check_same(self.relations[name])
+
+    def _relation(self, name: TableName) -> catalog.Relation:
+        if relation := catalog.relation(self._connection, name):
+            return relation
+        raise ViewLost(f"The source's table {name} was dropped while it was being opened.")
+
+    def _updated(
+        self, updates: dict[int, str | None] | None, relation: catalog.Relation
+    ) -> str | None:
+        if not relation.is_table:
+            return None
+        if updates is None:
+            return f"hidden; to see it, GRANT VIEW SERVER STATE TO {quote(self.database.login)};"
+        return updates.get(relation.id) or "none since the database was opened"
+
+    @contextmanager
+    def entered(self) -> Iterator[Connection]:
+        """Some errors roll the transaction back yet leave the connection reading newer rows."""
+        if not self.alive():
+            raise ViewLost("The source's transaction has ended.")
+        try:
+            yield self._connection
+        except TransferError as error:
+            # After a plain failure, such as a slip in a filter, the server can say if it goes on.
+            self._lost = not isinstance(error, Failed)
+            raise
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        relation = self.relations[name]
+        with self.entered():
+            self._access.check_tables()
+            self._access.check_rows(relation)
+            return self._surveyed(relation), self._size(relation)
+
+    def _size(self, relation: catalog.Relation) -> Size:
+        if not relation.in_memory:
+            return catalog.size(self._connection, relation)
+        connection, hints = self._moment.way(relation.table.name)
+        [(rows,)] = connection.execute(f"SELECT COUNT_BIG(*) FROM {relation.sql} WITH ({hints})")
+        return Size(rows, rows * 16 * len(relation.table.columns))
+
+    def _surveyed(self, relation: catalog.Relation) -> Table:
+        """Most seven-digit columns never use the seventh, and are more use as times than as text."""
+        table = relation.table
+        if_empty = int(self._connection.server.options.followed)
+        tests = {
+            column.name: f"ISNULL(MAX(CASE WHEN {misfit} THEN 1"
+            f" WHEN {quote(column.name)} IS NOT NULL THEN 0 END), {if_empty})"
+            for column in table.columns
+            if (misfit := types.misfit(relation.type_of(column.name), quote(column.name)))
+        }
+        if not tests:
+            return table
+        connection, hints = self._moment.way(table.name)
+        rows = chunks.rows_of(relation, hints, Span())
+        query = f"SELECT {', '.join(tests.values())} {rows.sql}"
+        found = connection.execute(query, rows.parameters)[0]
+        fitting = {name for name, any_misfit in zip(tests, found, strict=True) if not any_misfit}
+        columns = tuple(
+            replace(c, type=types.narrowed(relation.type_of(c.name))) if c.name in fitting else c
+            for c in table.columns
+        )
+        return replace(table, columns=columns)
+
+    def structure(self, name: TableName) -> Structure:
+        relation = self.relations[name]
+        with self.entered():
+            found = structure.structure(self._connection, relation)
+        if policy := self._access.policies.get(relation.id):
+            return replace(found, left_behind=(*found.left_behind, f"security policy {policy}"))
+        return found
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        relation = self.relations[table.name]
+        relation = replace(relation, table=replace(relation.table, key=table.key))
+        connection, hints = self._moment.way(table.name)
+        with self.entered():
+            return chunks.split(connection, relation, hints, size, chunk_rows)
+
+    def reader(self, raw: bool) -> OneReader:
+        return self._reader
+
+    def _read(self, table: Table, span: Span) -> Batches:
+        relation, (connection, hints) = self.relations[table.name], self._moment.way(table.name)
+        rows = chunks.rows_of(relation, hints, span, table.where)
+        with self.entered():
+            self._access.check_rows(relation)
+            yield from reading.read(connection, table, rows)
+            self._moment.check_same(relation)
+
+    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
+        """Not even a rowversion and a count would prove it: SWITCH brings in rows with old stamps."""
+        return False
+
+    def among(self, table: Table, keys: Keys) -> str:
+        return keyed.among(self.relations[table.name], table.key, keys, self.database.has_json)
+
+    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
+        return reading.from_texts(table, keys.columns)
+
+    def highest(self, table: Table, column: str) -> str | None:
+        relation = self.relations[table.name]
+        if relation.type_of(column).base == "timestamp" and self._open_stamp:
+            return self._open_stamp
+        connection, hints = self._moment.way(table.name)
+        with self.entered():
+            return marks.highest(connection, relation, column, hints)
+
+    def from_mark(self, table: Table, column: str, mark: str) -> str:
+        return marks.from_mark(self.relations[table.name], column, mark)
+
+    def open_transactions(self) -> frozenset[str] | None:
+        with self.entered():
+            return marks.open_transactions(self._connection, self.database)
+
+    def writers(self) -> list[str]:
+        with self.entered():
+            return marks.writers(self._moment.connections, self.database, self.relations.values())
+
+    def alive(self) -> bool:
+        return not self._lost and self._moment.holds()
+
+    def close(self) -> None:
+        self._moment.close()

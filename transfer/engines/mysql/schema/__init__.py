@@ -1,0 +1,1 @@
+"""Reading and building keys, indexes and constraints in MySQL and MariaDB."""

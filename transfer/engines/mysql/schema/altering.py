@@ -1,0 +1,95 @@
+"""Changing a target's column. MODIFY defines it anew, so all that it had must be said again."""
+
+import re
+
+from transfer.engines.mysql import types
+from transfer.engines.mysql.connection import Connection, qualified, quote
+from transfer.engines.mysql.schema import definition, sizing
+from transfer.engines.mysql.schema.definition import take
+from transfer.engines.mysql.types import Spelling
+from transfer.model.tables import Column, Table
+
+_INDEXED = """
+    SELECT index_name, column_name FROM information_schema.statistics
+    WHERE table_schema = ? AND table_name = ? AND sub_part IS NULL AND index_type = 'BTREE'"""
+_SPATIAL = """
+    SELECT 1 FROM information_schema.statistics
+    WHERE table_schema = ? AND table_name = ? AND column_name = ? AND index_type = 'SPATIAL'"""
+
+
+def collated(column: Column, collation: str) -> str:
+    """Its type, whatever character set the table has."""
+    parts = Spelling.of(column.declared)
+    is_text = parts.name in ("char", "varchar", "enum", "set", *types.TEXTS)
+    return column.declared + collation * (is_text and " COLLATE " not in column.declared)
+
+
+def modify(
+    connection: Connection, table: Table, old: Column, new: Column, exact: str
+) -> list[str] | None:
+    terms = definition.read(connection, table.name).columns.get(old.name)
+    if not terms or old.generated or _outgrows_index(connection, table, new):
+        return None
+    rest = terms[1:]
+    default = take(list(rest), "DEFAULT", 1)
+    # How MariaDB prints an emoji in a constant.
+    if connection.mariadb and default and re.match(r"'.*\?", default[0]):
+        return None
+    if old.srid is not None and new.srid is None:
+        # The server keeps the SRID of a column that has a spatial index.
+        if connection.execute(_SPATIAL, [table.name.schema, table.name.name, old.name]):
+            return None
+        take(rest, "SRID", 1)
+    own = ""
+    for words in ("CHARACTER SET", "COLLATE"):
+        if found := take(rest, words, 1):
+            own += f" {words} {found[0]}"
+    for words in ("unsigned", "zerofill", "NOT NULL", "DEFAULT NULL", "NULL"):
+        take(rest, words)
+    was_text = collated(old, exact) != old.declared or " COLLATE " in old.declared
+    kind = collated(new, own if was_text else exact)
+    # MySQL wants the clock to have just as many digits as its column.
+    clock = f"CURRENT_TIMESTAMP({new.type.scale or 0})"
+    rest = [re.sub(r"^CURRENT_TIMESTAMP(\(\d\))?$", clock, term) for term in rest]
+    parts = quote(old.name), kind, "NULL" if new.nullable else "NOT NULL", *rest
+    return [f"ALTER TABLE {qualified(table.name)} MODIFY {' '.join(parts)}"]
+
+
+def regenerate(connection: Connection, table: Table, old: Column, new: str) -> str | None:
+    """The statement that gives a generated column the `new` definition, if there is one."""
+    alter, name = f"ALTER TABLE {qualified(table.name)}", quote(old.name)
+    if _is_virtual(old.generated or "") == _is_virtual(new):
+        return f"{alter} MODIFY {new}"
+    # A column cannot become or cease to be virtual, so it is made anew, with its indexes.
+    defined = definition.read(connection, table.name)
+    order = list(defined.columns)
+    if any(name in " ".join(terms) for terms in defined.columns.values()):
+        return None
+    drops, adds = [], []
+    for terms in (terms for terms in defined.others if name in " ".join(terms)):
+        if found := take(list(terms), "CONSTRAINT", 1):
+            drops.append(f"DROP CONSTRAINT {found[0]}")
+        elif terms[0] != "PRIMARY" and (found := take(list(terms), "KEY", 1)):
+            drops.append(f"DROP INDEX {found[0]}")
+        if not found or "FOREIGN" in terms:
+            return None
+        adds.append(f"ADD {' '.join(terms)}")
+    position = order.index(old.name)
+    place = f"AFTER {quote(order[position - 1])}" if position else "FIRST"
+    changes = [*drops, f"DROP {name}", f"ADD {new} {place}", *adds, "ALGORITHM = COPY"]
+    return f"{alter} {', '.join(changes)}"
+
+
+def _is_virtual(sql: str) -> bool:
+    return "VIRTUAL" in sql.rpartition(")")[2]
+
+
+def _outgrows_index(connection: Connection, table: Table, new: Column) -> bool:
+    """The server would refuse, or index only a prefix."""
+    parts = connection.execute(_INDEXED, [table.name.schema, table.name.name])
+    columns = {column.name: column for column in table.columns} | {new.name: new}
+    return any(
+        sizing.prefixes([columns[name] for of, name in parts if of == index and name in columns])
+        for index, column in parts
+        if column == new.name
+    )

@@ -1,0 +1,273 @@
+"""Finalizing a table in MySQL or MariaDB, where each statement commits by itself.
+
+No step is in `Stage.INDEXES`: a second ALTER of one table would only wait for the first, and time out.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+from transfer.engines.mysql import types
+from transfer.engines.mysql.connection import literal
+from transfer.engines.mysql.schema import sizing
+from transfer.engines.mysql.types import Spelling
+from transfer.engines.sql.ddl import Builder, Part, Query, Stage, Step
+from transfer.model.structure import (
+    Check,
+    Clock,
+    Comment,
+    Counter,
+    Default,
+    ForeignKey,
+    Index,
+    Structure,
+)
+from transfer.model.tables import Column, Table
+from transfer.model.types import Kind
+
+if TYPE_CHECKING:
+    from transfer.engines.mysql.dialect import MysqlDialect
+
+_FIND = "SELECT 1 FROM information_schema.{} WHERE table_schema = ? AND table_name = ? AND {}"
+_COUNTS = _FIND.format("columns", "column_name = ? AND extra LIKE '%auto_increment%'")
+_LEADS_INDEX = _FIND.format("statistics", "column_name = ? AND seq_in_index = 1")
+_NAMED = "constraint_name = ? AND constraint_type"
+_HAS_LINK = _FIND.format("table_constraints", f"{_NAMED} = 'FOREIGN KEY'")
+_HAS_CHECK = """
+    SELECT 1 FROM information_schema.check_constraints
+    WHERE constraint_schema = ? AND table_name = ? AND check_clause = ?"""
+_LONGEST_COLUMN_COMMENT = 1024
+
+
+class MysqlBuilder(Builder):
+    dialect: "MysqlDialect"
+    carries = frozenset(Part)
+    clocks: ClassVar[dict[Clock, str]] = {
+        Clock.NOW: "CURRENT_TIMESTAMP(6)",
+        Clock.UTC_NOW: "UTC_TIMESTAMP(6)",
+        Clock.TODAY: "CURRENT_DATE",
+    }
+    find_index = _FIND.format("statistics", "index_name = ?")
+    # A unique index may have the name of a check or a foreign key.
+    find_constraint = _FIND.format("table_constraints", f"{_NAMED} = 'CHECK'")
+
+    def steps(self, table: Table) -> Iterator[Step]:
+        structure = table.structure
+        # Adding a check copies the table, which costs less before it has its indexes.
+        for check in structure.checks:
+            add = self.add(table, check.name, f"CHECK ({self.condition(check)})")
+            done = self.named(self.find_constraint, table, check.name)
+            if column := self._made_json(table, check):
+                add = self._modify(table, column)
+                done = self.named(_HAS_CHECK, table, check.native or "")
+            yield Step(Stage.KEY, f"check {check.name}", (add,), done)
+        for index in structure.indexes:
+            done = self.named(self.find_index, table, index.name)
+            yield Step(Stage.COLUMNS, f"index {index.name}", (self.index(table, index),), done)
+        yield from self.attributes(table)
+
+    def attributes(self, table: Table, only: str | None = None) -> Iterator[Step]:
+        """The comments and defaults, of all columns or of one."""
+        # A column is given its comment by defining it anew, which would drop its default.
+        for comment in table.structure.comments:
+            if only in (None, comment.column):
+                yield self._comment(table, comment)
+        defaults = [d for d in table.structure.defaults if only in (None, d.column)]
+        # Each ALTER rewrites the whole definition, so those that cannot be declined share one.
+        if sure := [default for default in defaults if _is_sure(table, default)]:
+            changes = (f"ALTER {self.quote(d.column)} SET DEFAULT {d.native}" for d in sure)
+            label = f"default of {', '.join(default.column for default in sure)}"
+            yield Step(Stage.COLUMNS, label, (self.alter(table, ", ".join(changes)),))
+        for default in defaults:
+            if default not in sure:
+                yield self.default(table, default)
+
+    def condition(self, check: Check) -> str:
+        return self.dialect.expression(super().condition(check))
+
+    def _made_json(self, table: Table, check: Check) -> str | None:
+        """MariaDB treats a column as JSON only if this check is part of its definition."""
+        if self.dialect.mariadb and len(check.columns) == 1:
+            [name] = check.columns
+            if check.native == f"json_valid({self.quote(name)})":
+                return name
+        return None
+
+    def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
+        then = table.structure
+        gone = {c: self._made_json(table, c) for c in then.checks if c not in now.checks}
+        kept = replace(then, checks=tuple(c for c in then.checks if not gone.get(c)))
+        for check, column in gone.items():
+            if column:
+                there = self.named(_HAS_CHECK, table, check.native or "")
+                yield there, self._modify(replace(table, structure=kept), column)
+        yield from super().retire(table, now)
+
+    def index(self, table: Table, index: Index) -> str:
+        kind, bracket, parts = (index.native or self._parts(table, index)).partition("(")
+        kind = "UNIQUE " if index.unique else kind
+        return self.alter(table, f"ADD {kind}INDEX {self.quote(index.name)} {bracket}{parts}")
+
+    def _parts(self, table: Table, index: Index) -> str:
+        # A unique prefix would refuse values that differ further on. MariaDB hashes them instead.
+        columns = [table.column(name) for name in index.columns]
+        cut = {} if index.unique else sizing.prefixes(columns)
+        parts = (
+            self.quote(name)
+            + (f"({cut[name]})" if name in cut else "")
+            + " DESC" * (name in index.descending)
+            for name in index.columns
+        )
+        return f"({', '.join(parts)})"
+
+    def default(self, table: Table, default: Default) -> Step:
+        step, value = super().default(table, default), self.value(table, default)
+        if self.dialect.mariadb or not value.startswith(("(", "CURRENT_TIMESTAMP")):
+            return step
+        # MySQL's SET DEFAULT takes no clock, and nothing at all for a text, a blob or JSON.
+        return replace(step, statements=(self._modify(table, default.column, value),))
+
+    def drop_default(self, table: Table, default: Default) -> tuple[Query | None, str]:
+        if self.dialect.mariadb:
+            return super().drop_default(table, default)
+        # After MySQL's DROP DEFAULT, an INSERT must name the column even if it allows NULL.
+        return None, self._modify(table, default.column)
+
+    def value(self, table: Table, default: Default) -> str:
+        column = table.column(default.column)
+        value = self.dialect.expression(super().value(table, default))
+        if default.clock is Clock.NOW and column.type.kind is Kind.TIMESTAMPTZ:
+            # Such a column is a datetime that holds UTC, whatever the session's zone.
+            value = self.clocks[Clock.UTC_NOW]
+        clock = re.fullmatch(r"(?i)\(?current_timestamp(?:\((\d?)\))?\)?", value)
+        if clock and _takes_clock(column, digits := int(clock[1] or 0)):
+            return f"CURRENT_TIMESTAMP({digits})"
+        # MySQL takes a function, or anything for a text or blob, only as an expression.
+        bracketed = default.clock or value.endswith(")") or sizing.is_unbounded(column)
+        return f"({value})" if bracketed else value
+
+    def _comment(self, table: Table, comment: Comment) -> Step:
+        name = comment.column
+        label = "a comment" if name is None else f"comment on {name}"
+        if not _is_printable(comment):
+            return self._decline(label, "a comment cannot hold an emoji or a NUL")
+        if name is None:
+            change = self.alter(table, f"COMMENT = {self.literal(comment.text)}")
+            return Step(Stage.COLUMNS, label, (change,))
+        if len(comment.text) > _LONGEST_COLUMN_COMMENT:
+            return self._decline(label, f"it has over {_LONGEST_COLUMN_COMMENT:,} characters")
+        query = _FIND.format("columns", "column_name = ? AND column_comment = CAST(? AS BINARY)")
+        done = query, (table.name.schema, table.name.name, name, comment.text)
+        return Step(Stage.COLUMNS, label, (self._modify(table, name),), done)
+
+    def _modify(self, table: Table, name: str, default: str | None = None) -> str:
+        """The column loses whatever is not said again."""
+        parts = ["MODIFY", self.dialect.column(table, table.column(name))]
+        if default:
+            parts.append(f"DEFAULT {default}")
+        if name == _counted(table):
+            parts.append("AUTO_INCREMENT")
+        for comment in table.structure.comments:
+            fits = _is_printable(comment) and len(comment.text) <= _LONGEST_COLUMN_COMMENT
+            if comment.column == name and fits:
+                parts.append(f"COMMENT {self.literal(comment.text)}")
+        if any(self._made_json(table, check) == name for check in table.structure.checks):
+            parts.append(f"CHECK (json_valid({self.quote(name)}))")
+        return self.alter(table, " ".join(parts))
+
+    def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
+        """The session has `foreign_key_checks` off, so no row is read and no table is copied."""
+        if "SET DEFAULT" in (key.on_delete, key.on_update):
+            # MariaDB would accept the words and then do otherwise.
+            yield self._decline(f"foreign key {key.name}", "InnoDB has no SET DEFAULT action")
+        else:
+            yield from super().foreign_key(table, key)
+
+    def references(self, key: ForeignKey) -> str:
+        # Spelled out in an ALTER, MariaDB records its own RESTRICT as NO ACTION.
+        unsaid = "RESTRICT" if self.dialect.mariadb else "NO ACTION"
+        rules = (("DELETE", key.on_delete), ("UPDATE", key.on_update))
+        actions = "".join(f" ON {event} {rule}" for event, rule in rules if rule != unsaid)
+        return super().references(key).rpartition(" ON DELETE ")[0] + actions
+
+    def has(self, table: Table, key: ForeignKey) -> Query:
+        return self.named(_HAS_LINK, table, key.name)
+
+    def drop_constraint(self, table: Table, name: str) -> str:
+        kind = "CONSTRAINT" if self.dialect.mariadb else "CHECK"
+        return self.alter(table, f"DROP {kind} {self.quote(name)}")
+
+    def drop(self, table: Table, key: ForeignKey) -> str:
+        return self.alter(table, f"DROP FOREIGN KEY {self.quote(key.name)}")
+
+    def drop_index(self, table: Table, index: Index) -> str:
+        return self.alter(table, f"DROP INDEX {self.quote(index.name)}")
+
+    def can_count(self, table: Table, column: str) -> bool:
+        """Not if it is nullable, since the server would put a number in place of each NULL."""
+        found = table.column(column)
+        is_integer = Spelling.of(found.declared).name in types.INTEGERS
+        return is_integer and not found.nullable and not found.generated
+
+    def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
+        name, label = counter.column, f"counter of {counter.column}"
+        counts, whose = self.named(_COUNTS, table, name)
+        if created and name != _counted(table):
+            yield self._decline(label, "a table can have only one AUTO_INCREMENT column")
+            return
+        if created:
+            # This copies the table too, so it also goes before the indexes.
+            yield from self._leading_index(table, name, label)
+            make = self._modify(table, name)
+            yield Step(Stage.KEY, label, (make,), (counts, whose))
+        if counter.next is not None and counter.next > 1:
+            # The server keeps it past the column's values, but would let it be moved back.
+            ahead = _FIND.format("tables", f"(auto_increment >= ? OR NOT EXISTS ({counts}))")
+            move = self.alter(table, f"AUTO_INCREMENT = {counter.next}")
+            yield Step(Stage.CLOSING, label, (move,), (ahead, (*whose[:2], counter.next, *whose)))
+
+    def _leading_index(self, table: Table, name: str, label: str) -> Iterator[Step]:
+        """InnoDB counts only in a column that begins an index: the source's own, if it has one."""
+        if table.key[:1] != (name,):
+            own = (i for i in table.structure.indexes if i.plain and i.columns[0] == name)
+            add = next(
+                (self.index(table, index) for index in own),
+                self.alter(table, f"ADD INDEX ({self.quote(name)})"),
+            )
+            yield Step(Stage.KEY, label, (add,), self.named(_LEADS_INDEX, table, name))
+
+    def statistics(self, table: Table) -> Iterator[Step]:
+        analyze = f"ANALYZE TABLE {self.dialect.qualified(table.name)}"
+        yield Step(Stage.CLOSING, "statistics", (analyze,))
+
+    def literal(self, text: str) -> str:
+        return literal(text).replace("\0", "\\0")
+
+    def _decline(self, label: str, why: str) -> Step:
+        """Raised by the server, so that it is reported like anything else that it will not have."""
+        signal = f"SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = {self.literal(why)}"
+        return Step(Stage.COLUMNS, label, (signal,))
+
+
+def _is_sure(table: Table, default: Default) -> bool:
+    """A plain constant that another server has accepted for the same type."""
+    kind = Spelling.of(table.column(default.column).declared).name
+    is_plain = re.fullmatch(r"-?\d+|'[\w ./:-]*'", default.native or "", re.ASCII)
+    return bool(is_plain) and kind in (*types.INTEGERS, "varchar")
+
+
+def _takes_clock(column: Column, digits: int) -> bool:
+    parts = Spelling.of(column.declared)
+    return parts.name in ("datetime", "timestamp") and (*parts.numbers, 0)[0] == digits
+
+
+def _is_printable(comment: Comment) -> bool:
+    """The catalog has three bytes for a character, and would keep "?" for a longer one."""
+    return all("\0" < character <= "\uffff" for character in comment.text)
+
+
+def _counted(table: Table) -> str | None:
+    """The one column that gets AUTO_INCREMENT: the key's, if it has a counter."""
+    names = [counter.column for counter in table.structure.counters]
+    return min(names, key=lambda name: name not in table.key, default=None)

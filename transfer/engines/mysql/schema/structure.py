@@ -1,0 +1,192 @@
+"""A table's indexes, constraints, defaults and counter, and the database's other objects."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import groupby
+
+from transfer.engines.mysql import types
+from transfer.engines.mysql.catalog import as_written, ask
+from transfer.engines.mysql.connection import (
+    DENIED,
+    MISSING,
+    Connection,
+    Rejected,
+    qualified,
+    quote,
+)
+from transfer.engines.mysql.schema import clauses, defaults, definition
+from transfer.engines.mysql.schema.definition import NAME, Definition, names, take
+from transfer.engines.sql import expressions as meanings
+from transfer.model.structure import Check, Comment, Counter, ForeignKey, Index, Structure
+from transfer.model.tables import Column, Table, TableName
+
+_OF_TABLE = "WHERE table_schema = ? AND table_name = ?"
+_TABLE = f"""
+    SELECT table_comment, auto_increment, table_collation, table_rows
+    FROM information_schema.tables {_OF_TABLE}"""
+_COLUMNS = f"""
+    SELECT column_name, column_default, extra, column_comment, collation_name
+    FROM information_schema.columns {_OF_TABLE} ORDER BY ordinal_position"""
+_INDEXES = f"""
+    SELECT index_name, non_unique, index_type, column_name, sub_part, collation, {{expression}}
+    FROM information_schema.statistics {_OF_TABLE} AND index_name <> 'PRIMARY'
+    ORDER BY index_name, seq_in_index"""
+_TRIGGERS = """
+    SELECT trigger_name FROM information_schema.triggers
+    WHERE event_object_schema = ? AND event_object_table = ? ORDER BY 1"""
+_OTHER_OBJECTS = (
+    "SELECT LOWER(table_type), table_name FROM information_schema.tables"
+    " WHERE table_schema = ? AND table_type IN ('VIEW', 'SEQUENCE')",
+    "SELECT 'routine', routine_name FROM information_schema.routines WHERE routine_schema = ?",
+    "SELECT 'event', event_name FROM information_schema.events WHERE event_schema = ?",
+)
+
+# Constraints are read from SHOW CREATE TABLE, since the catalog hides some from a mere reader.
+_QUALIFIED = rf"(?:{NAME}\.)?{NAME}"
+_ACTION = "RESTRICT|CASCADE|SET NULL|SET DEFAULT|NO ACTION"
+_FOREIGN_KEY = re.compile(
+    rf"(?m)^  CONSTRAINT ({NAME}) FOREIGN KEY \(((?:{NAME}|, )+)\)"
+    rf" REFERENCES ({_QUALIFIED}) \(((?:{NAME}|, )+)\)"
+    rf"(?: ON DELETE ({_ACTION}))?(?: ON UPDATE ({_ACTION}))?"
+)
+_UNION = re.compile(rf"(?m)^\) ENGINE=.* UNION=\(((?:{_QUALIFIED},?)+)\)")
+_MERGES = (
+    "SELECT table_schema, table_name FROM information_schema.tables WHERE engine = 'MRG_MyISAM'"
+)
+_MOST_ROWS_SEARCHED = 100_000
+# How JSON prints bytes, a date and a time.
+_PRINTED_AS_STRINGS = ('%"base64:type%', '%"____-__-__%', '%:__:__.______"%')
+_HIDDEN = "any table on which this account has no privilege, since the server hides it"
+
+
+def other_objects(connection: Connection, copied: Collection[TableName]) -> tuple[str, ...]:
+    found = (row for sql in _OTHER_OBJECTS for row in ask(connection, sql, connection.database))
+    views = {("view", name.name) for name in copied}
+    named = sorted({f"{kind} {name}" for kind, name in found if (kind, name) not in views})
+    return tuple(named) if sees_every_table(connection) else (*named, _HIDDEN)
+
+
+def sees_every_table(connection: Connection) -> bool:
+    """Only an account with a grant on the whole database is told that a table does not exist."""
+    try:
+        connection.execute("SELECT 1 FROM _transfer_no_such_table")
+    except Rejected as error:
+        return error.code not in DENIED
+    return True
+
+
+def structure(connection: Connection, table: Table) -> Structure:
+    place = table.name.schema, table.name.name
+    [(description, following, usual, rows)] = ask(connection, _TABLE, *place)
+    defined = definition.read(connection, table.name)
+    left = [f"trigger {name}" for (name,) in ask(connection, _TRIGGERS, *place)]
+    left += clauses.left_behind(defined)
+    comments = [Comment(None, description)] if description else []
+    found, counters = [], []
+
+    for name, listed, extra, comment, collation in ask(connection, _COLUMNS, *place):
+        column, extra = table.column(name), extra.lower()
+        clause = take(list(defined.columns.get(name, ())), "DEFAULT", 1)
+        if "auto_increment" in extra:
+            counters.append(Counter(name, following))
+        elif clause and clause != ["NULL"] and listed is not None:
+            sql = defaults.spelled(connection, column, listed, clause[0], extra)
+            if default := defaults.default(connection, table, column, sql):
+                found.append(default)
+            else:
+                left.append(f"default of {name}")
+        if comment:
+            comments.append(Comment(name, comment))
+        if collation:
+            left += [
+                f"collation {c}" for c in (collation, usual) if c not in types.EXACT_COLLATIONS
+            ]
+        if column.declared == "json" and _may_hold_sql_values(connection, table, column, rows):
+            left.append(f"the SQL types of any dates, times and bytes inside the JSON of {name}")
+
+    keys = tuple(foreign_keys(connection, table.name, connection.show_create(table.name)))
+    parts = tuple(_indexes(connection, table)), keys, tuple(_checks(table, defined)), tuple(found)
+    return Structure(*parts, tuple(counters), tuple(comments), tuple(dict.fromkeys(left)))
+
+
+def _may_hold_sql_values(
+    connection: Connection, table: Table, column: Column, rows: int | None
+) -> bool:
+    """MySQL's JSON keeps their types, but gives them out only as strings."""
+    if (rows or 0) > _MOST_ROWS_SEARCHED:
+        return True
+    text = f"CAST({quote(column.name)} AS CHAR)"
+    alike = " OR ".join(f"{text} LIKE '{pattern}'" for pattern in _PRINTED_AS_STRINGS)
+    other = f"{quote(column.name)} <> CAST({text} AS JSON)"
+    query = f"SELECT 1 FROM {qualified(table.name)} WHERE ({alike}) AND {other} LIMIT 1"
+    return bool(connection.execute(query))
+
+
+def _checks(table: Table, defined: Definition) -> Iterator[Check]:
+    columns = [column.name for column in table.columns]
+    for name, terms in defined.columns.items():
+        if clause := take(list(terms), "CHECK", 1):
+            yield _check(name, clause[0][1:-1], columns)
+    for terms in defined.others:
+        match terms:
+            case ["CONSTRAINT", name, "CHECK", sql]:
+                yield _check(names(name)[0], sql[1:-1], columns)
+
+
+def _check(name: str, sql: str, columns: list[str]) -> Check:
+    """The server quotes every column's name, so those involved are known exactly."""
+    found = meanings.check(name, sql, columns)
+    involved = tuple(column for column in found.columns if quote(column).lower() in sql.lower())
+    return Check(name, involved, sql, found.comparisons)
+
+
+def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
+    query = _INDEXES.format(expression="NULL" if connection.mariadb else "expression")
+    known = [column.name for column in table.columns]
+    found = ask(connection, query, table.name.schema, table.name.name)
+    for (name, repeats, method), rows in groupby(found, lambda row: row[:3]):
+        if method not in ("BTREE", "HASH", "RTREE", "LSMTREE", "FULLTEXT", "SPATIAL"):
+            # It is listed with the clauses that are not carried.
+            continue
+        kind = f"{method} " if method in ("FULLTEXT", "SPATIAL") else ""
+        plain, parts, descending = not kind, [], []
+        columns: list[str] = []
+        for *_, column, prefix, order, expression in rows:
+            if expression:
+                part = f"({as_written(connection, expression)})"
+                columns += meanings.mentioned(part, known)
+            elif column in known:
+                part = quote(column) + (f"({prefix})" if prefix and not kind else "")
+                columns.append(column)
+            else:
+                # The hidden end of a system-versioned table's period.
+                continue
+            plain = plain and not (prefix or expression)
+            descending += [column] * (order == "D" and not expression)
+            parts.append(part + " DESC" * (order == "D"))
+        native = None if plain else f"{kind}({', '.join(parts)})"
+        unique = not int(repeats)
+        constraint = unique and plain and not descending
+        yield Index(name, tuple(columns), unique, constraint, plain, tuple(descending), native)
+
+
+def foreign_keys(connection: Connection, table: TableName, printed: str) -> Iterator[ForeignKey]:
+    unsaid = "RESTRICT" if connection.mariadb else "NO ACTION"
+    for name, ours, to, theirs, on_delete, on_update in _FOREIGN_KEY.findall(printed):
+        schema, parent = (table.schema, *names(to))[-2:]
+        actions = on_delete or unsaid, on_update or unsaid
+        yield ForeignKey(names(name)[0], names(ours), schema, parent, names(theirs), *actions)
+
+
+def merged(connection: Connection) -> Iterator[tuple[TableName, TableName]]:
+    """Each member of a MERGE table that this account may read, in any database, with that table."""
+    for schema, name in ask(connection, _MERGES):
+        try:
+            printed = connection.show_create(merge := TableName(schema, name))
+        except Rejected as error:
+            if error.code not in (*DENIED, MISSING):
+                raise
+            continue
+        for member in re.findall(_QUALIFIED, ",".join(_UNION.findall(printed))):
+            database, table = (schema, *names(member))[-2:]
+            yield TableName(database, table), merge

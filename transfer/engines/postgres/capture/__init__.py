@@ -1,0 +1,1 @@
+"""Following PostgreSQL through a publication and a logical replication slot."""

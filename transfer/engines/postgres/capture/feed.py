@@ -1,0 +1,276 @@
+"""PostgreSQL's feed: a publication and a logical slot, read through pgoutput."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pydantic import TypeAdapter
+
+from transfer.engines.changes import Changes
+from transfer.engines.feeds import Reached, Survey
+from transfer.engines.postgres import catalog, renames
+from transfer.engines.postgres.capture import append_only as growth
+from transfer.engines.postgres.capture import publication, slot
+from transfer.engines.postgres.capture.append_only import Mark, Snapshot
+from transfer.engines.postgres.capture.pgoutput import Stamp, Wanted
+from transfer.engines.postgres.capture.publication import Standing
+from transfer.engines.postgres.capture.slot import Slot
+from transfer.engines.postgres.capture.slot_reader import Tail
+from transfer.engines.postgres.capture.stream import spelled
+from transfer.engines.postgres.connection import Connection, Server
+from transfer.engines.postgres.snapshot import PostgresView
+from transfer.engines.protocols import Choose, View
+from transfer.engines.sql.dialect import qualified, quote
+from transfer.errors import Failed, TransferError
+from transfer.model.tables import Table, TableName
+from transfer.safety.reasons import log_gone
+
+_MOMENT = "SELECT pg_current_snapshot()::text, (pg_current_wal_insert_lsn() - '0/0')::int8"
+_MAY_PUBLISH = """
+    SELECT current_user, current_database(), has_database_privilege(current_database(), 'CREATE')"""
+_MOST_LISTED_KEYS = 200_000
+
+
+@dataclass(frozen=True)
+class Published:
+    membership: str
+    leaves: dict[str, str]
+    horizon: int = 0
+    """While a transaction below this is open, it may have written before the table was published."""
+    names: str = ""
+    """A digest of the names that its values could print."""
+
+
+@dataclass(frozen=True)
+class Position:
+    lsn: int
+    timeline: int
+    witness: Stamp | None
+    """The last transaction applied. A server that sends its log again must still have it."""
+    tables: dict[str, Published] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
+
+
+_POSITION = TypeAdapter(Position)
+
+
+class PostgresFeed:
+    def __init__(self, server: Server, job: str, run: str) -> None:
+        self._server = server
+        # A publication by this name, made by the tables' owner, is used as it is.
+        self._given = "transfer_" + re.sub("[^a-z0-9]", "_", job.lower())[:40]
+        self._name = f"{self._given}_{run[:12]}"
+        self._tail: Tail | None = None
+        self._last: Reached | None = None
+        self._moment: tuple[object, ...] = ()
+        self._acknowledged = self._horizon = 0
+
+    @cached_property
+    def _connection(self) -> Connection:
+        connection = Connection(self._server)
+        connection.set("default_transaction_read_only", "off")
+        return connection
+
+    @property
+    def _slot(self) -> Slot:
+        return Slot(self._connection, self._name)
+
+    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
+        assert isinstance(view, PostgresView)
+        found = publication.find(self._connection, self._given, self._given)
+        standings = self._standings(view, tables, found)
+        unmet, notes = slot.unmet(self._connection), {}
+        [(user, database, may_create)] = self._connection.execute(_MAY_PUBLISH)
+        safe = [standing for standing in standings if not standing.unsafe]
+        if not (found or (may_create and all(standing.owned for standing in safe))):
+            listed = f" FOR TABLE {publication.listing(safe)}" if safe else ""
+            listed += publication.options(self._connection)
+            unmet.append(
+                Failed(
+                    f"{user} may not publish the tables: that takes their owner, with CREATE on {database}.",
+                    f"Have the owner run:\n  CREATE PUBLICATION {self._given}{listed};",
+                )
+            )
+        for table, standing in zip(tables, standings, strict=True):
+            if standing.unsafe:
+                notes[table.name] = f"{standing.unsafe}; it is left out of the publication"
+            elif found and not standing.membership:
+                notes[table.name] = f"is not in the publication {found}"
+            elif not standing.identity.issuperset(table.key):
+                notes[table.name] = "has a replica identity that does not hold its key"
+        return Survey(unmet, notes)
+
+    def _standings(
+        self, view: PostgresView, tables: Sequence[Table], name: str | None
+    ) -> list[Standing]:
+        relations = [view.relations[table.name] for table in tables]
+        return publication.standings(view.connection, relations, name)
+
+    def prepare(self, choose: Choose, anew: bool) -> None:
+        self._hang_up()
+        connection = self._connection
+        if anew:
+            self.release()
+            if not publication.find(connection, self._given, self._given):
+                connection.execute(f"CREATE PUBLICATION {self._name}")
+        if publication.find(connection, self._name, self._name):
+            publication.publish_generated(connection, self._name)
+            names = [name for name in choose(catalog.table_names(connection)) if not name.is_view]
+            relations = list(catalog.relations(connection, names).values())
+            standings = publication.standings(connection, relations, self._name)
+            publication.enrol(connection, self._name, standings)
+        if anew:
+            # After the publication, since the server cannot decode what is older than that.
+            self._slot.create()
+
+    def read(
+        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> Reached:
+        assert isinstance(view, PostgresView) and view.evidence.transaction
+        then = _POSITION.validate_json(since) if since else None
+        snapshot = Snapshot.of(view.evidence.transaction)
+        name = publication.find(view.connection, self._name, self._given)
+        if self._tail and (self._tail.spent or not self._last or self._last.position != since):
+            self._hang_up()
+        self._horizon = slot.next_transaction(self._connection)
+        end = slot.flushed_end(self._connection, changes.tick)
+        if not self._tail:
+            origin = (then.lsn, then.timeline, then.witness) if then else None
+            self._tail = Tail(self._server, origin, end)
+        if not name:
+            raise log_gone("the publication was dropped or altered", f"publication   {self._name}")
+        self._tail.start(self._slot, self._name, name)
+        standings = self._standings(view, tables, name)
+        wanted = {
+            oid: Wanted(table.name, tuple((part, standing.types[part]) for part in table.key))
+            for table, standing in zip(tables, standings, strict=True)
+            for oid in standing.relation.leaves
+        }
+        lsn = self._tail.drain(end, snapshot, wanted, changes)
+        now = Position(lsn, self._tail.timeline, self._tail.witness)
+        for table, standing in zip(tables, standings, strict=True):
+            changes.tick()
+            names = _printed_names(view, table)
+            if why := self._unlogged(view, table, standing, names, then, now, changes):
+                changes.compare[table.name] = why
+            if not (table.key and standing.membership):
+                _spare_comparing(view, table.name, names, then, now, changes)
+            own = name == self._name and standing.owned
+            changes.unprepared |= own and standing.listed == bool(standing.unsafe)
+        self._moment = view.evidence.transaction, end
+        document = _POSITION.dump_json(now).decode()
+        self._last = Reached(document, spelled(lsn), self.held_bytes())
+        return self._last
+
+    def _unlogged(
+        self,
+        view: PostgresView,
+        table: Table,
+        standing: Standing,
+        names: str,
+        then: Position | None,
+        now: Position,
+        changes: Changes,
+    ) -> str | None:
+        """Why the table may have changed with no word in the log. Its state is noted in `now`."""
+        if not standing.membership:
+            return "it is not published"
+        place, horizon, why = qualified(table.name), 0, None
+        before = then and then.tables.get(place)
+        if then and not (before and before.membership == standing.membership):
+            horizon, why = self._horizon, "it is new or was altered"
+        elif before and before.horizon:
+            horizon, why = before.horizon, "it was published only lately"
+        elif before and before.names != names:
+            why = "an object that its values could name was made, dropped or renamed"
+        elif before and not before.leaves.items() <= standing.leaves.items():
+            why = "it was rewritten, or lost a partition"
+        elif before and not all(
+            _name_rows(view, table, leaf, changes)
+            for leaf in standing.leaves.keys() - before.leaves.keys()
+        ):
+            why = "it gained a partition"
+        waiting = horizon > Snapshot.of(view.evidence.transaction or "").xmin
+        horizon = horizon if waiting else 0
+        now.tables[place] = Published(standing.membership, standing.leaves, horizon, names)
+        return why
+
+    def stirred(self) -> bool:
+        if self._tail:
+            self._tail.confirm(0)
+        return self._connection.execute(_MOMENT)[0] != self._moment
+
+    def acknowledge(self, position: str) -> None:
+        self._acknowledged = _POSITION.validate_json(position).lsn
+        if self._tail:
+            try:
+                self._tail.confirm(self._acknowledged)
+            except TransferError:
+                self._hang_up()
+
+    def held_bytes(self) -> int | None:
+        return self._slot.held_bytes()
+
+    def by_hand(self) -> str:
+        return f"SELECT pg_drop_replication_slot('{self._name}'); DROP PUBLICATION IF EXISTS {self._name};"
+
+    def release(self) -> None:
+        self._acknowledged = 0
+        self._hang_up()
+        self._slot.drop()
+        self._connection.execute(f"DROP PUBLICATION IF EXISTS {self._name}")
+
+    def _hang_up(self) -> None:
+        if self._tail:
+            self._tail.close()
+        self._tail, self._moment, lsn, self._acknowledged = None, (), self._acknowledged, 0
+        if lsn:
+            with suppress(TransferError):
+                self._slot.advance(lsn)
+
+    def close(self) -> None:
+        self._hang_up()
+        if connection := vars(self).pop("_connection", None):
+            connection.close()
+
+
+def _printed_names(view: PostgresView, table: Table) -> str:
+    """A digest of the names that its values could print, which change under untouched rows."""
+    if kinds := renames.prints_names(table):
+        return str(view.connection.execute(renames.names_digest(kinds))[0][0])
+    return ""
+
+
+def _name_rows(view: PostgresView, table: Table, leaf: str, changes: Changes) -> bool:
+    """Those of a new partition, which may have had them before it was attached."""
+    [(relation,)] = view.connection.execute("SELECT ?::oid::regclass::text", [leaf])
+    key = ", ".join(f"concat({quote(part)})" for part in table.key) or "1"
+    keys = view.connection.execute(f"SELECT {key} FROM {relation} LIMIT {_MOST_LISTED_KEYS}")
+    if table.key:
+        changes.add(table.name, [*keys])
+    return len(keys) < (_MOST_LISTED_KEYS if table.key else 1)
+
+
+def _spare_comparing(
+    view: PostgresView,
+    name: TableName,
+    names: str,
+    then: Position | None,
+    now: Position,
+    changes: Changes,
+) -> None:
+    """A table that has only gained rows, as a log or a history does, need not be compared."""
+    place, evidence = qualified(name), view.evidence.table(name)
+    mark = then.marks.get(place) if then else None
+    if evidence and view.evidence.transaction and (name in changes.compare or not then):
+        relation, snapshot = view.relations[name], view.evidence.transaction
+        found = growth.measure(view.connection, relation, evidence.layout + names, snapshot, mark)
+        mark = found.mark
+        if found.proved:
+            del changes.compare[name]
+        if found.proved and found.gained:
+            changes.appended[name] = found.gained
+    if mark:
+        now.marks[place] = mark

@@ -1,0 +1,148 @@
+"""Which tables can be published without harm to their writers, and which are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.connection import Connection
+from transfer.engines.sql.dialect import quote
+
+_FIND = """
+    SELECT pubname FROM pg_publication WHERE pubname IN (?, ?)
+      AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
+    ORDER BY pubname <> ?"""
+
+# From version 18, a generated column in the identity makes updates fail too, unless it is published.
+# A virtual one never is.
+_IDENTITY = """ARRAY(
+    SELECT CASE WHEN attgenerated = '' THEN attname::text
+                WHEN current_setting('server_version_num')::int < 180000 THEN ''
+                WHEN attgenerated = 's' AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
+                THEN attname::text END
+    FROM pg_attribute WHERE attrelid = {0}.oid AND attnum > 0 AND NOT attisdropped
+      AND ({0}.relreplident = 'f' AND {0}.relkind = 'r' OR attnum = ANY(ARRAY(
+        SELECT unnest(indkey[:indnkeyatts - 1]) FROM pg_index
+        WHERE indrelid = {0}.oid AND indimmediate AND indisvalid AND CASE
+            WHEN {0}.relkind = 'p' OR {0}.relreplident = 'd' THEN indisprimary
+            ELSE {0}.relreplident = 'i' AND indisreplident END))))"""
+
+_TABLES = f"""
+    SELECT pg_has_role(c.relowner, 'USAGE'), r.oid IS NOT NULL,
+           CASE WHEN (r.oid IS NOT NULL OR p.puballtables)
+                 AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL
+           THEN left(md5(concat((c.oid, r.oid, p.oid, p.xmin), ARRAY(
+               SELECT (attnum, attname, atttypid, attgenerated) FROM pg_attribute
+               WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum))), 16) END,
+           (SELECT json_object_agg(attname, atttypid::int8) FROM pg_attribute WHERE attrelid = c.oid),
+           {_IDENTITY.format("c")}
+    FROM unnest(?::oid[]) WITH ORDINALITY w (oid, position) JOIN pg_class c USING (oid)
+    LEFT JOIN pg_publication p ON pubname = ?
+    LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
+    ORDER BY position"""
+
+# A rewrite, or a spell apart from its parent, changes a leaf's rows with no word in the log.
+_LEAVES = f"""
+    SELECT l.oid::int8, relpersistence = 'p' AND relkind = 'r', {_IDENTITY.format("l")},
+           concat(relfilenode, ARRAY(
+               SELECT xmin::text FROM pg_inherits
+               WHERE inhrelid IN (SELECT relid FROM pg_partition_ancestors(l.oid)) ORDER BY inhrelid))
+    FROM pg_class l LEFT JOIN pg_publication p ON pubname = ? WHERE l.oid = ANY(?::oid[])"""
+
+_STRAYS = """
+    SELECT prrelid::regclass::text FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+    WHERE pubname = ? AND prrelid <> ALL(?::oid[])"""
+
+_OMITS_GENERATED = """
+    SELECT 1 FROM pg_publication p WHERE pubname = ? AND to_jsonb(p) ->> 'pubgencols' = 'n'"""
+_GENERATED = "(publish_generated_columns = stored)"
+
+_NO_IDENTITY = "has no replica identity, so publishing it would make updates of it fail"
+
+
+@dataclass(frozen=True)
+class Standing:
+    relation: Relation
+    owned: bool
+    listed: bool
+    """Whether the publication names it."""
+    membership: str | None
+    """Set if all its changes are published. While it stays the same, they have been."""
+    types: dict[str, int]
+    identity: frozenset[str]
+    """The columns that the log gives of an old row."""
+    leaves: dict[str, str]
+    """By OID, what stays the same until a leaf's rows change behind the log's back."""
+    unsafe: str | None
+    """Why it must not be published."""
+
+
+def find(connection: Connection, own: str, given: str) -> str | None:
+    """The run's own publication, or else the one that the tables' owner made for the job."""
+    found = connection.execute(_FIND, [own, given, own])
+    return found[0][0] if found else None
+
+
+def standings(
+    connection: Connection, relations: Sequence[Relation], publication: str | None
+) -> list[Standing]:
+    if not relations:
+        return []
+    all_leaves = [leaf for relation in relations for leaf in relation.leaves]
+    known = {oid: rest for oid, *rest in connection.execute(_LEAVES, [publication, all_leaves])}
+    rows = connection.execute(_TABLES, [[r.oid for r in relations], publication])
+    result = []
+    for relation, (owned, listed, member, types, own) in zip(relations, rows, strict=True):
+        leaves = {str(oid): known[oid] for oid in relation.leaves if oid in known}
+        # A partitioned table needs a primary key, since only that passes to its next partition.
+        identities = [own, *(identity for _, identity, _ in leaves.values())]
+        unsafe = None if all(each and None not in each for each in identities) else _NO_IDENTITY
+        if not all(logged for logged, _, _ in leaves.values()):
+            unsafe = "is unlogged"
+        result.append(
+            Standing(
+                relation,
+                owned,
+                listed,
+                None if unsafe else member,
+                types,
+                frozenset(own).intersection(*identities),
+                {oid: mark for oid, (_, _, mark) in leaves.items()},
+                unsafe,
+            )
+        )
+    return result
+
+
+def options(connection: Connection) -> str:
+    """What CREATE PUBLICATION should end with on this server."""
+    [(version,)] = connection.execute("SELECT current_setting('server_version_num')::int")
+    return f" WITH {_GENERATED}" if version >= 180_000 else ""
+
+
+def publish_generated(connection: Connection, publication: str) -> None:
+    """Without this, a stored generated column that a table gains could make its updates fail."""
+    if connection.execute(_OMITS_GENERATED, [publication]):
+        connection.execute(f"ALTER PUBLICATION {quote(publication)} SET {_GENERATED}")
+
+
+def listing(tables: Sequence[Standing]) -> str:
+    return ", ".join(table.relation.sql for table in tables)
+
+
+def enrol(connection: Connection, publication: str, tables: Sequence[Standing]) -> None:
+    """A table that has lost its replica identity is taken out, so that it can be updated again.
+
+    So is one that the job no longer has, since nothing would notice it losing that.
+    """
+    ours = [table.relation.oid for table in tables]
+    for (stray,) in connection.execute(_STRAYS, [publication, ours]):
+        connection.execute(f"ALTER PUBLICATION {quote(publication)} DROP TABLE ONLY {stray}")
+    changes = {
+        "ADD": [t for t in tables if t.owned and not (t.unsafe or t.listed)],
+        "DROP": [t for t in tables if t.listed and t.unsafe],
+    }
+    for verb, some in changes.items():
+        if some:
+            connection.execute(
+                f"ALTER PUBLICATION {quote(publication)} {verb} TABLE {listing(some)}"
+            )

@@ -1,0 +1,154 @@
+"""A logical slot, and what a server must offer before one can be made."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from threading import Thread
+from time import monotonic, sleep
+
+from transfer.engines.postgres.capture.stream import Stream, spelled
+from transfer.engines.postgres.connection import Connection
+from transfer.engines.sql.dialect import quote
+from transfer.errors import Declined, Failed, Stopped, TransferError, Transient, ViewLost
+from transfer.safety.reasons import log_gone
+
+_SERVER = """
+    SELECT current_user, pg_is_in_recovery(), current_setting('wal_level'),
+           current_setting('max_replication_slots')::int, (SELECT count(*) FROM pg_replication_slots),
+           current_setting('max_wal_senders')::int, (SELECT count(*) FROM pg_stat_replication)"""
+_OURS = "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()"
+_NEXT_XID = "SELECT x::text::int8 + age(x::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) x"
+_MUCH_BYTES = 64 << 20
+_RESTART = "\nThen restart the server."
+_WAITED = "A slot can be made only when the transactions open in the source have ended."
+
+
+def unmet(connection: Connection) -> list[TransferError]:
+    [(user, standby, level, slots, taken, senders, sending)] = connection.execute(_SERVER)
+    if standby:
+        return [Failed("The source is a standby, which cannot be followed.", "Use its primary.")]
+    problems: list[TransferError] = []
+    for short, message, change in (
+        (level != "logical", f"wal_level is {level}, not logical", "wal_level = logical"),
+        (taken >= slots, "replication slots are all taken", f"max_replication_slots = {slots + 4}"),
+        (sending >= senders, "WAL senders are all taken", f"max_wal_senders = {senders + 4}"),
+    ):
+        if short:
+            problems.append(
+                Failed(f"The source's {message}.", f"ALTER SYSTEM SET {change};{_RESTART}")
+            )
+    if sending < senders:
+        try:
+            # Tried rather than looked up, since hosted servers grant it in ways of their own.
+            with closing(Stream(connection.server)):
+                pass
+        except Stopped:
+            raise
+        except TransferError as error:
+            before = f"{user} may not read the source's log. "
+            remedy = error.remedy or f"ALTER ROLE {quote(user)} REPLICATION;"
+            problems.append(Failed.wrapping(error, before, remedy))
+    return problems
+
+
+def next_transaction(connection: Connection) -> int:
+    """Every transaction that has written anything has a lower ID."""
+    return int(connection.execute(_NEXT_XID)[0][0])
+
+
+def flushed_end(connection: Connection, tick: Callable[[], None]) -> int:
+    """The end of the log, once that is on disk: only then is it sent, and a commit is seen sooner."""
+    [(end,)] = connection.execute("SELECT (pg_current_wal_insert_lsn() - '0/0')::int8")
+    flushed = f"SELECT pg_current_wal_flush_lsn() >= '{spelled(end)}'"
+    if not _until(connection, flushed, 0.03):
+        # A quiet server leaves the tail of its log in memory until something commits.
+        with suppress(Declined):
+            connection.execute(
+                "SET LOCAL synchronous_commit = local;"
+                " SELECT pg_logical_emit_message(true, 'transfer', '')"
+            )
+        if not _until(connection, flushed, connection.server.options.lock_timeout, tick):
+            raise Transient(f"The source has not written its log up to {spelled(end)}.")
+    return int(end)
+
+
+def _until(
+    connection: Connection, query: str, seconds: float, tick: Callable[[], None] = lambda: None
+) -> bool:
+    deadline, pause = monotonic() + seconds, 0.001
+    while not connection.execute(query)[0][0]:
+        if monotonic() > deadline:
+            return False
+        tick()
+        sleep(pause := min(pause * 2, 0.1))
+    return True
+
+
+class Slot:
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection, self._name = connection, name
+        self._patience = connection.server.options.lock_timeout
+
+    def create(self) -> None:
+        try:
+            self._sql("SELECT pg_create_logical_replication_slot(?, 'pgoutput')")
+        except ViewLost as error:
+            raise ViewLost.wrapping(error, f"{_WAITED} ") from None
+        # A commit that waits for a standby can precede the slot and still be unseen by a view.
+        horizon = next_transaction(self._connection)
+        ended = f"SELECT pg_snapshot_xmin(pg_current_snapshot()) >= '{horizon}'"
+        if not _until(self._connection, ended, self._patience):
+            raise ViewLost(_WAITED, "Try again then, or raise --lock-timeout.")
+
+    def take(self) -> int:
+        """Returns where it stands, or refuses if it is of no use."""
+        self._evict()
+        found = self._sql(
+            f"SELECT (confirmed_flush_lsn - '0/0')::int8, wal_status = 'lost' OR restart_lsn IS NULL {_OURS}"
+        )
+        if not found:
+            why = "it was dropped, or the server has been restored or has failed over"
+            raise log_gone("the replication slot is gone", f"slot   {self._name}", why)
+        confirmed, lost = found[0]
+        if lost or confirmed is None:
+            why = "the server gave up its log; see max_slot_wal_keep_size"
+            raise log_gone("the replication slot was invalidated", f"slot   {self._name}", why)
+        return int(confirmed)
+
+    def advance(self, lsn: int) -> None:
+        """Once its stream has closed, in case the last word on it was lost.
+
+        This also frees the log, of which one acknowledgement frees only the beginning. For that
+        the server reads it through again, which it is left to do by itself if there is much.
+        """
+        busy = f"SELECT FROM pg_replication_slots WHERE slot_name = '{self._name}' AND active"
+        to = f"greatest(confirmed_flush_lsn, '{spelled(lsn)}')"
+        advance = f"SELECT pg_replication_slot_advance(slot_name, {to}) {_OURS}"
+        if not _until(self._connection, f"SELECT NOT EXISTS ({busy})", 1):
+            return
+        if (self.held_bytes() or 0) < _MUCH_BYTES:
+            self._sql(advance)
+            return
+        apart = Connection(self._connection.server)
+        apart.set("client_connection_check_interval", "0")
+
+        def unattended() -> None:
+            with closing(apart), suppress(TransferError):
+                apart.execute(advance, [self._name])
+
+        Thread(target=unattended, daemon=True).start()
+        _until(self._connection, f"SELECT EXISTS ({busy})", 1)
+
+    def held_bytes(self) -> int | None:
+        found = self._sql(f"SELECT (pg_current_wal_lsn() - restart_lsn)::int8 {_OURS}")
+        return found[0][0] if found else None
+
+    def drop(self) -> None:
+        self._evict()
+        self._sql(f"SELECT pg_drop_replication_slot(slot_name) {_OURS}")
+
+    def _evict(self) -> None:
+        end = f"pg_terminate_backend(active_pid, {self._patience * 1000})"
+        self._sql(f"SELECT {end} {_OURS} AND active")
+
+    def _sql(self, query: str) -> list[tuple[int | None, ...]]:
+        return self._connection.execute(query, [self._name])

@@ -1,0 +1,149 @@
+"""Reading rows as Arrow, with the guards that keep extreme values from changing on the way."""
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transfer.arrow import undecodable, values
+from transfer.engines.postgres import native
+from transfer.engines.postgres.connection import Server
+from transfer.engines.postgres.copy.decoding import DAYS_APART, DecodingConnection, NotANumber
+from transfer.engines.postgres.types import to_model
+from transfer.engines.protocols import Batches
+from transfer.engines.sql.dialect import quote
+from transfer.model.tables import Column, Table
+from transfer.model.types import TEXT, DataType, Kind
+
+if TYPE_CHECKING:
+    from transfer.engines.postgres.copy.adbc import AdbcConnection
+
+# Both decoders move dates from PostgreSQL's epoch to Arrow's, and let the sum wrap around.
+# Infinities, and the last thirty years before 294277, so land below the earliest real value.
+_EARLIEST_DAY = -2_440_588
+_DAY = 86_400_000_000
+_EPOCHS = {
+    Kind.DATE: (pa.int32(), 1, values.INFINITE_DAYS),
+    Kind.TIMESTAMP: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
+    Kind.TIMESTAMPTZ: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
+}
+_BIGINT = DataType(Kind.INTEGER, 64)
+_BYTES = DataType(Kind.BINARY)
+_TEXTS = (Kind.TEXT, Kind.JSON, Kind.OTHER)
+
+
+class ArrowReader:
+    def __init__(self, server: Server) -> None:
+        self._connection: DecodingConnection | AdbcConnection
+        if compiled := native.load():
+            self._connection = DecodingConnection(server, compiled)
+        else:
+            from transfer.engines.postgres.copy import adbc
+
+            self._connection = adbc.AdbcConnection(server)
+        self._as_bytes = _as_bytes(server.encoding)
+
+    def execute(self, sql: str) -> None:
+        self._connection.execute(sql)
+
+    def read(self, table: Table, rows: str) -> Batches:
+        """`rows` is what follows FROM."""
+        selected, sent = map(list, zip(*map(self._asked, table.columns), strict=True))
+        unchecked = [index for index, kind in enumerate(sent) if kind == TEXT and self._as_bytes]
+        for index in unchecked:
+            selected[index], sent[index] = self._as_bytes.format(selected[index]), _BYTES
+        guards = []
+        for index, column in enumerate(table.columns):
+            if column.type.kind is Kind.INTERVAL:
+                bad = f"abs(date_part('hour', {quote(column.name)})) > {values.MOST_INTERVAL_HOURS}"
+                selected[index] = f"CASE WHEN NOT {bad} THEN {selected[index]} END"
+                guards.append(f"WHEN {bad} THEN {index}")
+        if guards:
+            selected.append(f"CASE {' '.join(guards)} END::bigint")
+            sent.append(_BIGINT)
+        query = f"SELECT {', '.join(selected)} FROM {rows}"
+        try:
+            with closing(self._connection.fetch(query, sent)) as blocks:
+                for arrays in blocks:
+                    _decode(arrays, unchecked)
+                    if guards:
+                        values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
+                    yield _batch(table, arrays)
+        except NotANumber as found:
+            _decode(found.arrays, unchecked)
+            column = table.columns[found.column]
+            why = f"NaN does not fit a decimal of {column.type.size} digits"
+            raise values.bad_value(table, found.arrays, column, found.row, why) from None
+
+    def _asked(self, column: Column) -> tuple[str, DataType]:
+        """What to select, and the type in which it is then sent."""
+        name, spelled, wanted = quote(column.name), column.native or "", column.type
+        stored = to_model(spelled)
+        if wanted.kind in _TEXTS:
+            # A cast to text would strip the padding of a char(n).
+            if spelled.startswith(("bpchar", "character(")) and not spelled.endswith("]"):
+                return f"textin(bpcharout({name}))", TEXT
+            # With no cast anywhere, the server sends each row as it is stored.
+            plain = stored.kind is Kind.TEXT and spelled == column.declared
+            return name if plain else f"{name}::text", TEXT
+        if wanted.kind is Kind.DECIMAL:
+            if not (stored == wanted and self._connection.decodes_decimals):
+                return f"{name}{'' if spelled else '::numeric'}::text", TEXT
+        elif stored.kind is Kind.DECIMAL and stored.scale:
+            # A cast would round away a fraction that someone has put in the target.
+            return f"trim_scale({name})::text", TEXT
+        elif stored.kind in _TEXTS or stored.kind is Kind.DECIMAL:
+            fits = wanted.kind is Kind.INTEGER and not (wanted.size == 64 and wanted.unsigned)
+            return (f"{name}::bigint", _BIGINT) if fits else (f"{name}::text", TEXT)
+        return name if spelled == column.declared else f"{name}::{spelled}", stored
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _as_bytes(encoding: str) -> str:
+    """Where text may have no UTF-8 form, SQL that sends it anyway, or the server would fail the chunk."""
+    if encoding == "SQL_ASCII":
+        return "convert_to({0}, 'SQL_ASCII')"
+    if not encoding.startswith("WIN"):
+        return ""
+    codec = encoding.replace("WIN", "cp")
+    unassigned = (byte for byte in range(128, 256) if not bytes([byte]).decode(codec, "ignore"))
+    if not (pattern := "|".join(f"\\x{byte:x}" for byte in unassigned)):
+        return ""
+    # No UTF-8 has the byte ff, so these cannot be taken for other characters.
+    return (
+        f"CASE WHEN {{0}} COLLATE \"C\" ~ '{pattern}' THEN '\\xff' || convert_to({{0}}, '{encoding}')"
+        " ELSE convert_to({0}, 'UTF8') END"
+    )
+
+
+def _decode(arrays: list[pa.Array], unchecked: list[int]) -> None:
+    for index in unchecked:
+        arrays[index] = undecodable.as_text(arrays[index])
+
+
+def _batch(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
+    for index, column in enumerate(table.columns):
+        if column.type.kind in _EPOCHS:
+            arrays[index] = _unwrapped(table, arrays, index)
+    return values.conform(table, arrays)
+
+
+def _unwrapped(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
+    column, array = table.columns[index], arrays[index]
+    integer, day, infinite = _EPOCHS[column.type.kind]
+    numbers = array.view(integer)
+    least, most = (extreme.as_py() for extreme in pc.min_max(numbers).values())
+    if least is None or (least >= _EARLIEST_DAY * day and most < infinite):
+        return array
+    minus = -infinite - 1 + DAYS_APART * day
+    is_minus, is_plus = pc.equal(numbers, minus), pc.equal(numbers, minus - 1)
+    outside = pc.or_(pc.less(numbers, _EARLIEST_DAY * day), pc.equal(numbers, infinite))
+    too_late = pc.and_not(outside, pc.or_(is_minus, is_plus))
+    if (row := pc.index(too_late, True).as_py()) >= 0:
+        why = "the target's timestamps end in the year 294247"
+        raise values.bad_value(table, arrays, column, row, why)
+    numbers = pc.if_else(is_minus, pa.scalar(-infinite, integer), numbers)
+    return pc.if_else(is_plus, pa.scalar(infinite, integer), numbers).view(array.type)

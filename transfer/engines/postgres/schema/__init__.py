@@ -1,0 +1,1 @@
+"""Reading and building keys, indexes, constraints and types in PostgreSQL."""

@@ -1,0 +1,170 @@
+"""Finalizing a table in PostgreSQL."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+from transfer.engines.postgres.connection import literal
+from transfer.engines.postgres.schema.left_behind import SEQUENCE_OF
+from transfer.engines.sql.ddl import Builder, Part, Stage, Step
+from transfer.model.structure import Clock, Counter, ForeignKey, Index
+from transfer.model.tables import Table, TableName
+from transfer.model.types import Kind
+
+if TYPE_CHECKING:
+    from transfer.engines.postgres.dialect import PostgresDialect
+
+# The default 64 MB sorts all but small tables on disk.
+ROOMY = (
+    "SELECT set_config('maintenance_work_mem',"
+    " greatest(pg_size_bytes(current_setting('maintenance_work_mem')) >> 10, 262144)::text, true)"
+)
+_OF_TABLE = "= to_regclass(format('%%I.%%I', ?::text, ?::text))"
+_UNOWNED = (
+    "NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = seqrelid"
+    " AND deptype = 'a')"
+)
+_NARROWER = (
+    "(SELECT typlen FROM pg_type WHERE oid = seqtypid)"
+    " < (SELECT typlen FROM pg_type WHERE oid = '{}'::regtype)"
+)
+_LONGEST_STEM = 63 - len("_seq")
+
+
+class PostgresBuilder(Builder):
+    dialect: "PostgresDialect"
+    carries = frozenset(Part)
+    clocks = Builder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
+    find_constraint = f"SELECT 1 FROM pg_constraint WHERE conrelid {_OF_TABLE} AND conname = ?"
+    find_index = (
+        "SELECT 1 FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
+        f" WHERE indrelid {_OF_TABLE} AND relname = ?"
+    )
+
+    def key(self, table: Table) -> Iterator[Step]:
+        """If the source's own definition is declined, the table still gets an ordinary key."""
+        keyed = f"SELECT 1 FROM pg_constraint WHERE conrelid {_OF_TABLE} AND contype = 'p'"
+        done = keyed, (table.name.schema, table.name.name)
+        if key := table.structure.key:
+            yield Step(Stage.KEY, f"primary key {key.name}", (ROOMY, self.index(table, key)), done)
+        if not (key and key.plain):
+            yield Step(Stage.KEY, "primary key", tuple(self.dialect.add_key(table)), done)
+
+    def steps(self, table: Table) -> Iterator[Step]:
+        """The source printed its SQL with the names that its own search path finds."""
+        path = table.structure.search_path
+        change, restore = self.dialect.searching(path)
+        for step in super().steps(table):
+            if path == self.dialect.schemas[: len(path)]:
+                yield step
+            else:
+                yield replace(step, statements=(change, *step.statements, restore))
+
+    def references(self, key: ForeignKey) -> str:
+        if key.clauses is None:
+            return super().references(key)
+
+        def listed(columns: tuple[str, ...]) -> str:
+            *others, last = map(self.quote, columns)
+            return ", ".join([*others, f"PERIOD {last}" if key.period else last])
+
+        parent = self.dialect.qualified(TableName(key.parent_schema, key.parent))
+        ours, theirs = listed(key.columns), listed(key.parent_columns)
+        return f"FOREIGN KEY ({ours}) REFERENCES {parent} ({theirs}) {key.clauses}"
+
+    def index(self, table: Table, index: Index) -> str:
+        if index.constraint and index.native:
+            return self.add(table, index.name, index.native)
+        return super().index(table, index)
+
+    def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
+        """Added unchecked and then checked, so that tables are checked side by side.
+
+        If the source holds orphans, it stays in force for new rows.
+        """
+        if (key.clauses or "").endswith(("NOT VALID", "NOT ENFORCED")):
+            yield from super().foreign_key(table, key)
+            return
+        add = self.add(table, key.name, f"{self.references(key)} NOT VALID")
+        yield Step(Stage.LINKS, f"foreign key {key.name}", (add,), self.has(table, key))
+        validate = self.alter(table, f"VALIDATE CONSTRAINT {self.quote(key.name)}")
+        yield Step(Stage.CLOSING, f"check of existing rows against {key.name}", (validate,))
+
+    def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
+        relation, column = self.dialect.qualified(table.name), self.quote(counter.column)
+        mine = (
+            f"a.attrelid = {literal(relation)}::regclass AND a.attname = {literal(counter.column)}"
+        )
+        label = f"counter of {counter.column}"
+        if created:
+            done = f"SELECT 1 FROM pg_attribute a WHERE {mine} AND (attidentity <> '' OR atthasdef)"
+            yield Step(Stage.LINKS, label, self._make_counter(table, counter), (done, ()))
+        if counter.native:
+            yield from self._tend(table, counter, mine, created)
+        # Never back: other tables may share the sequence, and the target may be in use.
+        last, furthest = ("max", "greatest") if counter.step > 0 else ("min", "least")
+        source = "NULL" if counter.next is None else counter.next
+        # setval() of the last value used, since only a used value can be read back next time.
+        move = (
+            f"SELECT setval(seqrelid, least(greatest(used, seqmin), seqmax)::bigint)"
+            f" FROM pg_attribute a JOIN pg_sequence ON seqrelid = {SEQUENCE_OF}, LATERAL (SELECT"
+            f" {furthest}({source} - seqincrement::numeric, (SELECT {last}({column}) FROM {relation}),"
+            f" pg_sequence_last_value(seqrelid)) AS used) u"
+            f" WHERE {mine} AND (used - seqstart) * seqincrement >= 0"
+        )
+        yield Step(Stage.LINKS, label, (move,))
+
+    def _tend(self, table: Table, counter: Counter, mine: str, created: bool) -> Iterator[Step]:
+        """A sequence may have been made for another table that shares it, or since been widened."""
+        sequence, label = counter.native or "", f"counter of {counter.column}"
+        unless = (
+            f"SELECT 1 WHERE NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_sequence"
+            f" ON seqrelid = {SEQUENCE_OF} AND seqrelid = to_regclass({literal(sequence)})"
+            f" WHERE {mine} AND"
+        )
+        if created and counter.owned:
+            owner = f"{self.dialect.qualified(table.name)}.{self.quote(counter.column)}"
+            done = f"{unless} {_UNOWNED})", ()
+            yield Step(Stage.LINKS, label, (f"ALTER SEQUENCE {sequence} OWNED BY {owner}",), done)
+        if kind := re.match(r"AS (\w+)", counter.settings or ""):
+            done = f"{unless} {_NARROWER.format(kind[1])})", ()
+            yield Step(Stage.LINKS, label, (f"ALTER SEQUENCE {sequence} {kind[0]}",), done)
+
+    def _make_counter(self, table: Table, counter: Counter) -> tuple[str, ...]:
+        column, name = table.column(counter.column), self.quote(counter.column)
+        settings = counter.settings or ""
+        options = f"INCREMENT BY {counter.step} {counter.options or ''}".strip()
+        if not counter.native and column.type.kind is Kind.INTEGER and not column.nullable:
+            # An identity has its column's type.
+            options = " ".join([options, *re.sub(r"^AS \w+", "", settings).split()])
+            if counter.sequence:
+                options += f" SEQUENCE NAME {self.dialect.qualified(TableName(*counter.sequence))}"
+            when = "ALWAYS" if counter.always else "BY DEFAULT"
+            identity = f"ADD GENERATED {when} AS IDENTITY ({options})"
+            return (self.alter(table, f"ALTER COLUMN {name} {identity}"),)
+        place, statements = self._sequence_for(table, counter), []
+        # A plan may have the sequence only as the source printed its name.
+        sequence = (not counter.sequence and counter.native) or self.dialect.qualified(place)
+        if place.schema != table.name.schema and not self.dialect.has_schema(place.schema):
+            statements.append(self.dialect.create_schema(place.schema))
+        statements.append(f"CREATE SEQUENCE IF NOT EXISTS {sequence} {options} {settings}".strip())
+        if not counter.native:
+            statements[-1] += f" OWNED BY {self.dialect.qualified(table.name)}.{name}"
+        default = f"ALTER COLUMN {name} SET DEFAULT nextval({literal(sequence)})"
+        return *statements, self.alter(table, default)
+
+    def _sequence_for(self, table: Table, counter: Counter) -> TableName:
+        if counter.native and counter.sequence:
+            schema, name = counter.sequence
+            allowed = self.dialect.may_create_in(schema)
+            return TableName(schema if allowed else self.dialect.default_schema, name)
+        name = f"{table.name.name}_{counter.column}"
+        if len(name.encode()) > _LONGEST_STEM:
+            digest = sha256(name.encode()).hexdigest()[:8]
+            name = name.encode()[: _LONGEST_STEM - 8].decode(errors="ignore") + digest
+        return TableName(table.name.schema, f"{name}_seq")
+
+    def statistics(self, table: Table) -> Iterator[Step]:
+        yield Step(Stage.ASIDE, "statistics", (f"ANALYZE {self.dialect.qualified(table.name)}",))

@@ -1,0 +1,174 @@
+"""An exported snapshot, and the readers that join it from this process or another."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from functools import cache, cached_property
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from transfer.engines.postgres import chunks, renames
+from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.connection import Connection, Server, literal
+from transfer.engines.postgres.copy.arrow_reader import ArrowReader
+from transfer.engines.postgres.copy.stream import copy_out
+from transfer.engines.protocols import Batches, Blocks
+from transfer.engines.sql.dialect import quote
+from transfer.errors import BadValue, Failed, Stopped, TransferError, ViewLost
+from transfer.model.tables import Column, Span, Table, TableName
+from transfer.model.types import TEXT, Kind
+
+BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+SAVEPOINT, UNDO = "SAVEPOINT joined", "ROLLBACK TO joined"
+# Past this many tables, workers that each locked them all could fill the server's lock table.
+_MOST_LOCKS_PER_WORKER = 200
+
+Piece = TypeVar("Piece")
+
+
+def lock(relations: Sequence[Relation], mode: str) -> str:
+    # A materialized view cannot be locked by name. Reading from it has to do.
+    tables = ", ".join(relation.sql for relation in relations if relation.kind != "m")
+    return f"LOCK TABLE {tables} IN {mode} MODE" if tables else ""
+
+
+@cache
+def invitations() -> TypeAdapter[tuple[str, Relation]]:
+    return TypeAdapter(tuple[str, Relation])
+
+
+class SharedSnapshot:
+    """As much of a view as a reader needs, in this process or another."""
+
+    def __init__(
+        self, server: Server, exported: str | None, relations: dict[TableName, Relation]
+    ) -> None:
+        self.server, self._exported, self.relations = server, exported, relations
+
+    @property
+    def is_snapshot(self) -> bool:
+        """False with no-lock, where each statement stands alone."""
+        return self._exported is not None
+
+    def join(self, connection: Connection | ArrowReader) -> bool:
+        """Put a connection under this view. Returns whether it must let go of locks as it reads."""
+        if self._exported is None:
+            return False
+        few = len(self.relations) <= _MOST_LOCKS_PER_WORKER
+        try:
+            connection.execute(BEGIN)
+            connection.execute(f"SET TRANSACTION SNAPSHOT {literal(self._exported)}")
+            # Taken now: later they could queue behind DDL that is itself waiting for this view.
+            locks = lock(list(self.relations.values()), "ACCESS SHARE")
+            if few and locks:
+                connection.execute(f"{locks} NOWAIT")
+            connection.execute(SAVEPOINT)
+        except Stopped:
+            connection.close()
+            raise
+        except ViewLost:
+            connection.close()
+            raise ViewLost("The view was given up for DDL that is waiting in the source.") from None
+        except TransferError as error:
+            connection.close()
+            raise ViewLost.wrapping(error, "The source's snapshot is gone. ") from None
+        return not few
+
+
+class PostgresReader:
+    def __init__(self, view: SharedSnapshot, raw: bool) -> None:
+        self._view, self._open, self._unlocks = view, ExitStack(), False
+        self._new_names: dict[TableName, str] = {}
+        # Connected at once, so that its locks are taken before anything can queue for them.
+        _ = self._bytes if raw else self._arrow
+
+    @cached_property
+    def _bytes(self) -> Connection:
+        connection = self._open.enter_context(closing(Connection(self._view.server)))
+        self._unlocks = self._view.join(connection)
+        return connection
+
+    @cached_property
+    def _arrow(self) -> ArrowReader:
+        connection = self._open.enter_context(closing(ArrowReader(self._view.server)))
+        self._unlocks = self._view.join(connection)
+        return connection
+
+    def read(self, table: Table, span: Span) -> Batches:
+        return self._read(self._arrow, table, span, lambda rows: self._arrow.read(table, rows))
+
+    def read_raw(self, table: Table, span: Span) -> Blocks:
+        casts = {Kind.DECIMAL: "::numeric", Kind.OTHER: "::text"}
+        found = self._view.relations[table.name]
+        columns = [found.table.column(column.name) for column in table.columns]
+        selected = ", ".join(
+            quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns
+        )
+
+        def copy(rows: str) -> Blocks:
+            query = f"SELECT {selected} FROM {rows}"
+            return copy_out(self._bytes, f"COPY ({query}) TO STDOUT (FORMAT binary)")
+
+        return self._read(self._bytes, table, span, copy)
+
+    def _read(
+        self,
+        connection: Connection | ArrowReader,
+        table: Table,
+        span: Span,
+        fetch: Callable[[str], Generator[Piece, None, None]],
+    ) -> Generator[Piece, None, None]:
+        relation, begun = self._view.relations[table.name], False
+        while True:
+            rows = chunks.rows_of(relation, [span], table.where, self._new_names.get(table.name))
+            try:
+                with closing(fetch(rows)) as pieces:
+                    for piece in pieces:
+                        begun = True
+                        yield piece
+                break
+            except Failed as error:
+                if begun or isinstance(error, BadValue) or not self._renamed(connection, relation):
+                    raise
+        if self._view.is_snapshot:
+            _require_same_catalog(connection, relation, table)
+        if self._unlocks:
+            connection.execute(UNDO)
+
+    def _renamed(self, connection: Connection | ArrowReader, relation: Relation) -> bool:
+        """Whether the table's schema has another name than at the last read, which is then noted."""
+        if self._view.is_snapshot:
+            connection.execute(UNDO)
+        name = relation.table.name
+        [now] = _texts(connection, renames.current_name(relation))
+        if now is None or now == self._new_names.get(name):
+            return False
+        self._new_names[name] = now
+        return True
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def _require_same_catalog(
+    connection: Connection | ArrowReader, relation: Relation, table: Table
+) -> None:
+    """Asked after the rows were read and before they are committed, so that no change slips between."""
+    own = [c.name for c in table.columns if not relation.table.column(c.name).native]
+    if own and (altered := _texts(connection, renames.altered_types(relation, own))):
+        raise ViewLost(f"What the type {altered[0]} prints has changed in the source.")
+    if table.where:
+        # A filter finds other tables and functions by name, so it may have found others.
+        named = _texts(connection, renames.RENAMED_SCHEMAS)
+        searched = f"{table.where} {_texts(connection, renames.SEARCH_PATH)[0]}" if named else ""
+        for schema in filter(None, named):
+            if schema.lower() in searched.lower():
+                raise ViewLost(f"The schema {schema} was renamed in the source.")
+
+
+def _texts(connection: Connection | ArrowReader, query: str) -> list[str | None]:
+    if isinstance(connection, Connection):
+        return [text for (text,) in connection.execute(query)]
+    answer = Table(TableName("", "answer"), (Column("text", TEXT, "text", native="text"),), ())
+    batches = connection.read(answer, f"({query}) answer (text)")
+    return [text for batch in batches for text in batch.column(0).to_pylist()]

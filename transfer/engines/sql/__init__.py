@@ -1,0 +1,1 @@
+"""What the SQL databases have in common. No driver is imported here."""

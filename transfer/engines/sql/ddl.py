@@ -1,0 +1,218 @@
+"""The statements that give a loaded table its keys, indexes and the rest. Defaults are the standard's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from typing import TYPE_CHECKING, ClassVar
+
+from transfer.model.structure import (
+    Check,
+    Clock,
+    Comment,
+    Counter,
+    Default,
+    ForeignKey,
+    Index,
+    Structure,
+)
+from transfer.model.tables import Table, TableName
+from transfer.model.types import Kind
+
+if TYPE_CHECKING:
+    from transfer.engines.sql.dialect import Dialect
+
+
+class Part(StrEnum):
+    INDEX = "index"
+    FOREIGN_KEY = "foreign key"
+    CHECK = "check"
+    DEFAULT = "default"
+    COUNTER = "counter"
+    COMMENT = "comment"
+    GENERATED = "generated column"
+
+
+class Stage(IntEnum):
+    """Each ends before the next begins."""
+
+    KEY = 0
+    INDEXES = 1
+    """The only stage in which one table's steps may run at once."""
+    COLUMNS = 2
+    LINKS = 3
+    """Steps that lock or share something beyond their table, and so run one at a time."""
+    CLOSING = 4
+    ASIDE = 5
+    """Steps that hold up no reader, and so may run while the rows are being counted."""
+
+
+# No name or literal can hold this, since no engine allows a NUL in a statement.
+NUMBER = "\0"
+Query = tuple[str, tuple[object, ...]]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One transaction. It can be run again, or else `done` finds a row once it has been."""
+
+    stage: Stage
+    label: str
+    statements: tuple[str, ...]
+    done: Query | None = None
+    number: str | None = None
+    """A query for a number that the statements need as a constant, wherever they have `NUMBER`."""
+
+    def spelled(self, number: object) -> list[str]:
+        return [statement.replace(NUMBER, str(number)) for statement in self.statements]
+
+
+class Builder:
+    """Given tables with the target's names, and only the parts that it `carries`.
+
+    A part's `native` is set only where that SQL is valid on this target as it stands.
+    """
+
+    carries: ClassVar[frozenset[Part]] = frozenset()
+    clocks: ClassVar[dict[Clock, str]] = {
+        Clock.NOW: "CURRENT_TIMESTAMP",
+        Clock.TODAY: "CURRENT_DATE",
+    }
+    find_constraint: str = (
+        "SELECT 1 FROM information_schema.table_constraints"
+        " WHERE table_schema = ? AND table_name = ? AND constraint_name = ?"
+    )
+    find_index = find_constraint
+
+    def __init__(self, dialect: "Dialect") -> None:
+        self.dialect, self.quote = dialect, dialect.quote
+
+    def key(self, table: Table) -> Iterator[Step]:
+        yield Step(Stage.KEY, "primary key", tuple(self.dialect.add_key(table)))
+
+    def steps(self, table: Table) -> Iterator[Step]:
+        """For a table that the job made: all but its key, its foreign keys and its counters."""
+        structure = table.structure
+        for index in structure.indexes:
+            stage = Stage.KEY if index.constraint else Stage.INDEXES
+            done = self.named(self.find_index, table, index.name)
+            yield Step(stage, f"index {index.name}", (self.index(table, index),), done)
+        for default in structure.defaults:
+            yield self.default(table, default)
+        for check in structure.checks:
+            rule = f"CHECK ({self.condition(check)}) {check.clauses or ''}".strip()
+            add = self.add(table, check.name, rule)
+            done = self.named(self.find_constraint, table, check.name)
+            yield Step(Stage.COLUMNS, f"check {check.name}", (add,), done)
+        for comment in structure.comments:
+            yield Step(Stage.COLUMNS, "a comment", (self.comment(table, comment),))
+
+    def links(self, table: Table) -> Iterator[Step]:
+        for key in table.structure.foreign_keys:
+            yield from self.foreign_key(table, key)
+
+    def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
+        """Move the column's counter past the source's and past its values. If `created`, make it."""
+        return iter(())
+
+    def can_count(self, table: Table, column: str) -> bool:
+        return True
+
+    def statistics(self, table: Table) -> Iterator[Step]:
+        return iter(())
+
+    def index(self, table: Table, index: Index) -> str:
+        if index.constraint:
+            return self.add(table, index.name, f"UNIQUE ({self.dialect.names(index.columns)})")
+        kind, on = "UNIQUE INDEX" if index.unique else "INDEX", self.dialect.qualified(table.name)
+        return (
+            f"CREATE {kind} {self.quote(index.name)} ON {on} {index.native or self.ordering(index)}"
+        )
+
+    def ordering(self, index: Index) -> str:
+        parts = (self.quote(name) + " DESC" * (name in index.descending) for name in index.columns)
+        return f"({', '.join(parts)})"
+
+    def default(self, table: Table, default: Default) -> Step:
+        change = (
+            f"ALTER COLUMN {self.quote(default.column)} SET DEFAULT {self.value(table, default)}"
+        )
+        return Step(Stage.COLUMNS, f"default of {default.column}", (self.alter(table, change),))
+
+    def value(self, table: Table, default: Default) -> str:
+        if default.clock and not default.native:
+            return self.clocks[default.clock]
+        kind, constant = table.column(default.column).type.kind, default.constant or ""
+        if kind is Kind.BOOLEAN:
+            return default.native or self.truth(constant in ("1", "true"))
+        is_number = kind in (Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
+        return default.native or (constant if is_number else self.literal(constant))
+
+    def condition(self, check: Check) -> str:
+        tests = (f"{self.quote(c.column)} {c.operator} {c.number}" for c in check.comparisons)
+        return check.native or " AND ".join(tests)
+
+    def comment(self, table: Table, comment: Comment) -> str:
+        on = self.dialect.qualified(table.name)
+        on = (
+            f"TABLE {on}" if comment.column is None else f"COLUMN {on}.{self.quote(comment.column)}"
+        )
+        return f"COMMENT ON {on} IS {self.literal(comment.text)}"
+
+    def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
+        add = self.add(table, key.name, self.references(key))
+        yield Step(Stage.LINKS, f"foreign key {key.name}", (add,), self.has(table, key))
+
+    def references(self, key: ForeignKey) -> str:
+        parent, names = (
+            self.dialect.qualified(TableName(key.parent_schema, key.parent)),
+            self.dialect.names,
+        )
+        actions = f"ON DELETE {key.on_delete} ON UPDATE {key.on_update} {key.native or ''}".strip()
+        ours, theirs = names(key.columns), names(key.parent_columns)
+        return f"FOREIGN KEY ({ours}) REFERENCES {parent} ({theirs}) {actions}"
+
+    def has(self, table: Table, key: ForeignKey) -> Query | None:
+        """None where foreign keys never fire for the job's own writes, and so need not be dropped."""
+        return self.named(self.find_constraint, table, key.name)
+
+    def drop(self, table: Table, key: ForeignKey) -> str:
+        return self.drop_constraint(table, key.name)
+
+    def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
+        """For each part that the source no longer has in that form: whether it is there, and its drop."""
+        then = table.structure
+        for check in (check for check in then.checks if check not in now.checks):
+            yield (
+                self.named(self.find_constraint, table, check.name),
+                self.drop_constraint(table, check.name),
+            )
+        for index in (index for index in then.indexes if index not in now.indexes):
+            yield self.named(self.find_index, table, index.name), self.drop_index(table, index)
+        for default in (default for default in then.defaults if default not in now.defaults):
+            yield self.drop_default(table, default)
+
+    def drop_constraint(self, table: Table, name: str) -> str:
+        return self.alter(table, f"DROP CONSTRAINT {self.quote(name)}")
+
+    def drop_index(self, table: Table, index: Index) -> str:
+        if index.constraint:
+            return self.drop_constraint(table, index.name)
+        return f"DROP INDEX {self.dialect.qualified(TableName(table.name.schema, index.name))}"
+
+    def drop_default(self, table: Table, default: Default) -> tuple[Query | None, str]:
+        return None, self.alter(table, f"ALTER COLUMN {self.quote(default.column)} DROP DEFAULT")
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def truth(self, value: bool) -> str:
+        return "TRUE" if value else "FALSE"
+
+    def alter(self, table: Table, change: str) -> str:
+        return f"ALTER TABLE {self.dialect.qualified(table.name)} {change}"
+
+    def add(self, table: Table, name: str, constraint: str) -> str:
+        return self.alter(table, f"ADD CONSTRAINT {self.quote(name)} {constraint}")
+
+    def named(self, query: str, table: Table, name: str) -> Query:
+        return query, (table.name.schema, table.name.name, name)

@@ -1,0 +1,178 @@
+"""The SQL that differs between targets. The defaults are the standard's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from transfer.engines.sql.ddl import Builder, Part
+from transfer.model.tables import Column, Table, TableName
+from transfer.model.types import DataType, Kind
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def qualified(name: TableName) -> str:
+    return f"{quote(name.schema)}.{quote(name.name)}"
+
+
+class Dialect(ABC):
+    max_name_bytes = 1024
+    max_columns = 10_000
+    ignores_case = False
+    reserved_columns: frozenset[str] = frozenset()
+    reserved_indexes: frozenset[str] = frozenset()
+    """In lower case."""
+    named_per_table: frozenset[Part] = frozenset()
+    """The parts whose names need be unique only within their table."""
+    has_schemas = True
+    keeps_schemas = False
+    """Whether a table from another server of this engine goes to the schema that it came from."""
+    spare_key: str | None = None
+    """A column for a table that has no key, where the server insists on one. No reader sees it."""
+    limited_charset: str | None = None
+    """The character set of all its text, if that lacks some of Unicode. See `lacking`."""
+    checks_generated = False
+    """Whether `Session.write` takes a `checked` column's values, and holds its own to them."""
+    loosely_typed = False
+    """Whether a column holds values of any type, however it is declared."""
+    text_holds_nul = True
+    text_holds_any_bytes = False
+    """Whether its text need not be in any encoding."""
+    floats_are_ieee = True
+    """Whether a float column keeps NaN and minus zero. Where not, dates lack infinity too."""
+    builds_keys = True
+    declares_keys = False
+    """For a target that takes a primary key only when its table is made."""
+    rolls_back_ddl = False
+    builder_class = Builder
+    has_checksum = False
+    """Whether `Session.tally` notices a row that something else has rewritten."""
+    exact_only_as_text: frozenset[Kind] = frozenset()
+    """Kinds of which this engine holds more values than Arrow does."""
+    pads_fractions: frozenset[Kind] = frozenset()
+    """Kinds besides decimals that it prints with all their digits after the point."""
+
+    find_schema = "SELECT 1 FROM information_schema.schemata WHERE schema_name = ?"
+    ledger_name = "VARCHAR(512)"
+    ledger_document = "TEXT"
+    read_epoch = "SELECT epoch FROM _transfer_runs WHERE run = ?"
+    """Must take a shared lock on the row, wherever two processes can write at once."""
+    lock_ledger: str | None = None
+    """Makes other runners wait to create the ledger or claim tables until this one commits."""
+
+    @abstractmethod
+    def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
+        """The type that holds all such values, else text: spelled as `Session.inspect` does."""
+
+    @cached_property
+    def builder(self) -> Builder:
+        return self.builder_class(self)
+
+    def definition(self, table: Table) -> list[str]:
+        """All that makes the table, for `plan` to show."""
+        return [self.create_table(table)]
+
+    def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
+        """A new table's columns, retyped where together they would outgrow a row or a key."""
+        return list(columns)
+
+    def generation(self, column: Column) -> str | None:
+        """The clause that gives another server's generated column the same values here, if any."""
+        return column.generated
+
+    def placed(self, column: Column) -> Column:
+        """Another server's column, with its `definitions` named as they are to be made here."""
+        return column
+
+    def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterable[str]:
+        """In words, what `theirs`, made for the source's `ours` column by column, does not keep."""
+        return ()
+
+    def lacking(self, characters: Iterable[str]) -> set[str]:
+        """Those that the `limited_charset` does not have."""
+        return set()
+
+    def storable(self, text: str) -> str:
+        """For words that describe a row: what the target's text lacks is written as an escape."""
+        lacking = self.lacking(text)
+        return "".join(ascii(each)[1:-1] if each in lacking else each for each in text)
+
+    def usable(self, name: str) -> str:
+        """The name, or one near it that the target can hold, whatever its length."""
+        return name
+
+    def usable_table(self, name: str) -> str:
+        return self.usable(name)
+
+    def usable_schema(self, name: str) -> str:
+        return self.usable(name)
+
+    def name_length(self, name: str) -> int:
+        """As `max_name_bytes` counts it."""
+        return len(name.encode())
+
+    def closed_to_tables(self) -> Iterable[TableName]:
+        """Names that a new table cannot have, because something that is no table or view has them."""
+        return ()
+
+    def names_in_use(self) -> Iterable[tuple[TableName, str]]:
+        """Each name that no index in the same schema can have, after the table that holds it."""
+        return ()
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def qualified(self, name: TableName) -> str:
+        return f"{self.quote(name.schema)}.{self.quote(name.name)}"
+
+    def fold(self, name: str) -> str:
+        """Equal for two names that the target cannot tell apart."""
+        return name.lower() if self.ignores_case else name
+
+    def names(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.quote, names))
+
+    def create_schema(self, schema: str) -> str:
+        return f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}"
+
+    def create_table(self, table: Table) -> str:
+        columns = ", ".join(self.column(table, column) for column in table.columns)
+        return f"CREATE TABLE {self.qualified(table.name)} ({columns})"
+
+    def column(self, table: Table, column: Column) -> str:
+        parts = (
+            self.quote(column.name),
+            column.declared,
+            column.generated,
+            "NOT NULL" * (not column.nullable),
+        )
+        return " ".join(filter(None, parts))
+
+    def add_column(self, table: Table, column: Column) -> list[str] | None:
+        """None where the target cannot."""
+        return [f"ALTER TABLE {self.qualified(table.name)} ADD {self.column(table, column)}"]
+
+    def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
+        """To a wider type, or to allow or forbid NULL. None where the target cannot."""
+        alter = f"ALTER TABLE {self.qualified(table.name)} ALTER COLUMN {self.quote(old.name)}"
+        statements = []
+        if old.declared != new.declared:
+            cast = f"CAST({self.quote(old.name)} AS {new.declared})"
+            statements.append(f"{alter} SET DATA TYPE {new.declared} USING {cast}")
+        if old.nullable != new.nullable:
+            statements.append(f"{alter} {'DROP' if new.nullable else 'SET'} NOT NULL")
+        return statements
+
+    def regenerate(self, table: Table, old: Column, new: Column) -> tuple[Column, list[str]] | None:
+        """Give a generated column `new`'s expression, or none. Returns it as it will then be."""
+        return None
+
+    def empty(self, relations: Sequence[str]) -> list[str]:
+        return [f"DELETE FROM {relation}" for relation in relations]
+
+    def add_key(self, table: Table) -> list[str]:
+        return [
+            f"ALTER TABLE {self.qualified(table.name)} ADD PRIMARY KEY ({self.names(table.key)})"
+        ]

@@ -1,0 +1,1 @@
+"""The tables in the target that record what has been committed there."""

@@ -1,0 +1,83 @@
+"""Chunks' rows and their ledger entries, in one target transaction: in a thread, or on a cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import Protocol
+
+from transfer.engines.protocols import Reader, Session
+from transfer.errors import about
+from transfer.failpoints import failpoint
+from transfer.ledger.ledger import Ledger
+from transfer.ledger.rejects import Rejects
+from transfer.ledger.state import Account, Entry
+from transfer.model.plan import TablePlan
+from transfer.model.tables import Span
+from transfer.shaping.shaper import Sample, Shaper, copy_rows
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Plain data: whoever holds connections to the view and the target can copy it."""
+
+    plan: TablePlan
+    number: int
+    span: Span
+    epoch: int
+    sampled: int
+    """How many of its rows to log."""
+
+    @property
+    def raw(self) -> bool:
+        return self.plan.fit.raw and not self.sampled
+
+
+@dataclass(frozen=True)
+class Copied:
+    entry: Entry
+    seconds: float
+    sample: Sample
+
+
+class Allowance(Protocol):
+    """How many rows the whole run may set aside."""
+
+    @property
+    def most(self) -> int: ...
+
+    def take(self, table: str, rows: int) -> None:
+        """Within the chunk's transaction. Raises if they are too many."""
+
+
+@dataclass(frozen=True)
+class Connections:
+    reader: Reader
+    session: Session
+    ledger: Ledger
+    rejects: Rejects
+    allowance: Allowance
+
+
+def pending(account: Account, epoch: int, sampled: int = 0) -> list[Chunk]:
+    plan = account.plan
+    return [Chunk(plan, n, plan.split.span(n), epoch, sampled) for n in account.pending]
+
+
+def copy_chunks(connections: Connections, chunks: Sequence[Chunk]) -> list[Copied]:
+    began = monotonic()
+    with connections.ledger.fenced(chunks[0].epoch, lambda: failpoint("before-commit")):
+        done = [_copy(connections, chunk) for chunk in chunks]
+        connections.ledger.add_chunks([entry for entry, _ in done])
+        failpoint("before-fence")
+    failpoint("after-commit")
+    return [Copied(entry, (monotonic() - began) / len(done), sample) for entry, sample in done]
+
+
+def _copy(connections: Connections, chunk: Chunk) -> tuple[Entry, Sample]:
+    plan, session = chunk.plan, connections.session
+    shaper = Shaper(plan, session.dialect, connections.allowance.most, chunk.sampled)
+    with about(plan.name):
+        written = copy_rows(connections.reader, session, shaper, [(None, chunk.span)])
+        connections.allowance.take(plan.name, len(shaper.rejects))
+        connections.rejects.add(plan.name, shaper.rejects)
+    return Entry(plan.number, chunk.number, chunk.epoch, written, shaper.handled), shaper.sample

@@ -1,0 +1,146 @@
+"""The finalize phase: build what would have slowed the load. Each step can be run again."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from transfer.engines.protocols import Session
+from transfer.engines.sql.ddl import Stage, Step
+from transfer.errors import Declined, Failed, about
+from transfer.failpoints import failpoint
+from transfer.ledger.ledger import Ledger
+from transfer.ledger.state import Books
+from transfer.model.plan import TablePlan
+from transfer.runtime.context import Context
+from transfer.workers import bundles, hire
+
+_KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --clear-target."
+Task = list[tuple[TablePlan, Step]]
+
+
+@contextmanager
+def finalizing(
+    context: Context, session: Session, ledger: Ledger, books: Books, links: bool = False
+) -> Iterator[None]:
+    """All is built on entry, but for the last stage, which runs beside the body.
+
+    A job with a feed gets its foreign keys only when they are asked for as `links`.
+    """
+    failpoint("finalize")
+    plans = sorted((account.plan for account in books.accounts), key=lambda plan: -plan.size.rows)
+    fed = books.selection.capture is not None
+    steps = [(plan, step) for plan in plans for step in steps_for(session, plan, fed, links)]
+    declined = {plan.number: [*plan.declined] * plan.finished for plan in plans}
+
+    def build(connection: tuple[Session, Ledger], tasks: list[Task]) -> None:
+        session, ledger = connection
+        steps = [each for task in tasks for each in task]
+        if len(tasks) > 1:
+            context.control.checkpoint()
+            # If one fails, each is tried by itself.
+            with suppress(Failed):
+                with ledger.fenced(books.epoch):
+                    _run(session, *(step for _, step in steps))
+                return
+        for plan, step in steps:
+            context.control.checkpoint()
+            with about(plan.name, step.label):
+                try:
+                    with ledger.fenced(books.epoch):
+                        _run(session, step)
+                except Failed as error:
+                    # Whatever is wrong with a default, a check or a comment, the rows are right.
+                    if isinstance(error, Declined) or step.stage is Stage.COLUMNS:
+                        declined[plan.number].append(f"{step.label} ({error.message})")
+                        continue
+                    if step.stage is Stage.KEY and plan.fit.shaped.key != plan.source.key:
+                        error.remedy = _KEY_NOT_UNIQUE
+                    raise
+
+    together = session.dialect.rolls_back_ddl
+    *stages, aside = [
+        bundles(_tasks(stage, steps), lambda task: together and task[0][0].small) for stage in Stage
+    ]
+    size = min(context.options.workers, max(map(len, [*stages, aside])))
+    if not size:
+        yield
+    else:
+        with hire(size, lambda: context.session(True)) as crew, ThreadPoolExecutor(1) as beside:
+            for tasks in stages:
+                crew.finish(build, tasks)
+            last = beside.submit(crew.finish, build, aside)
+            yield
+            last.result()
+    built = [
+        replace(
+            a,
+            plan=replace(
+                a.plan, finished=True, declined=tuple(dict.fromkeys(declined[a.plan.number]))
+            ),
+        )
+        for a in books.accounts
+    ]
+    with ledger.fenced(books.epoch):
+        ledger.replan([new for new, old in zip(built, books.accounts, strict=True) if new != old])
+
+
+def _run(session: Session, *steps: Step) -> None:
+    for step in steps:
+        if not (step.done and session.execute(*step.done)):
+            number = int(session.execute(step.number)[0][0]) if step.number else None
+            for statement in step.spelled(number):
+                session.execute(statement)
+    failpoint("finalize")
+
+
+def steps_for(session: Session, plan: TablePlan, fed: bool, links: bool) -> Iterator[Step]:
+    """Counters are moved on after every sync. The rest is built once, and is then the user's."""
+    dialect, table = session.dialect, plan.target
+    if not plan.finished:
+        if table.key and dialect.builds_keys:
+            present = session.inspect(table.name)
+            if not present or (present.alterable and not present.table.key):
+                yield from dialect.builder.key(table)
+        yield from dialect.builder.steps(table)
+        yield from dialect.builder.statistics(table)
+        if fed and plan.created:
+            yield from _tightened(session, plan)
+    if links or not (fed or plan.finished):
+        yield from dialect.builder.links(table)
+    for counter in table.structure.counters:
+        yield from dialect.builder.counter(table, counter, plan.created and not plan.finished)
+
+
+def _tightened(session: Session, plan: TablePlan) -> Iterator[Step]:
+    """A column that was added to a table with rows could not forbid NULL until it was filled."""
+    for ours, theirs in zip(plan.fit.shaped.columns, plan.target.columns, strict=True):
+        if theirs.nullable and not ours.nullable:
+            strict = replace(theirs, nullable=False)
+            if statements := session.dialect.alter_column(plan.target, theirs, strict):
+                yield Step(Stage.LINKS, f"NOT NULL on {theirs.name}", tuple(statements))
+
+
+def _tasks(stage: Stage, steps: Task) -> list[Task]:
+    groups: dict[int, Task] = {}
+    for number, (plan, step) in enumerate(steps):
+        if step.stage is stage:
+            group = {Stage.INDEXES: number, Stage.LINKS: 0}.get(stage, plan.number)
+            groups.setdefault(group, []).append((plan, step))
+    return list(groups.values())
+
+
+def drop_foreign_keys(session: Session, plans: Sequence[TablePlan]) -> None:
+    """Those that the job built, so that emptying or repairing a table fires none of them."""
+    builder = session.dialect.builder
+    for table in (plan.target for plan in plans):
+        for key in table.structure.foreign_keys:
+            if (query := builder.has(table, key)) and session.execute(*query):
+                session.execute(builder.drop(table, key))
+
+
+def retire(session: Session, before: TablePlan, after: TablePlan) -> None:
+    """Drop what the job built and the source has since dropped or changed, lest it refuse new rows."""
+    for there, drop in session.dialect.builder.retire(before.target, after.target.structure):
+        if not there or session.execute(*there):
+            session.execute(drop)

@@ -1,0 +1,1 @@
+"""Deciding what the target's tables will be. Nothing here writes."""

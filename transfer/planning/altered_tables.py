@@ -1,0 +1,46 @@
+"""Which changes to the source's columns a run takes up, and which could uncover a hidden value."""
+
+from transfer.engines.protocols import Session, View
+from transfer.ledger.state import Books
+from transfer.model.plan import TablePlan
+from transfer.model.tables import TableName
+from transfer.planning.schema_changes import Alteration, evolve, is_altered
+from transfer.runtime.context import Context
+from transfer.safety.reasons import Reason, schema_changed
+
+
+def altered_tables(
+    context: Context, view: View, session: Session, books: Books
+) -> dict[TableName, Alteration | Reason]:
+    """A job with a feed takes up any change that loses nothing.
+
+    Others only skip new columns, and follow a generated column's new expression.
+    """
+    then, now, newcomers = books.evidence, view.evidence, context.newcomers
+    found: dict[TableName, Alteration | Reason] = {}
+    for account in books.accounts:
+        plan, name = account.plan, account.plan.source.name
+        if books.selection.capture:
+            let_in = bool(plan.source.skipped) and not newcomers.skipping
+            wanted = let_in or is_altered(then, now, plan)
+        else:
+            old, new = then.table(name), now.table(name)
+            wanted = newcomers.only_skips(old, new) or bool(old and old.recomputed_in(new))
+        if wanted or plan.adding:
+            found[name] = result = evolve(context, view, session, account)
+            if isinstance(result, Alteration) and (why := _uncovers(plan, result.account.plan)):
+                found[name] = schema_changed(plan.name, "may have had a hidden column renamed", why)
+    return found
+
+
+def _uncovers(old: TablePlan, new: TablePlan) -> str | None:
+    """Masks go by name, so values that take another column's name would arrive in clear."""
+    if not set(old.hidden).difference(old.source.skipped):
+        return None
+    then = [column.name for column in old.source.columns if column.name not in old.source.skipped]
+    now = [column.name for column in new.source.columns if column.name in then]
+    if gone := set(old.masked).difference(now):
+        return f'the masked column "{min(gone)}" was dropped or renamed'
+    if [name for name in then if name in now] != now:
+        return f"its columns are now in another order: {', '.join(now)}"
+    return None

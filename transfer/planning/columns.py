@@ -1,0 +1,232 @@
+"""Choosing each column's type in the target, or checking the one that it already has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from transfer.engines.protocols import Existing
+from transfer.engines.sql.ddl import Part
+from transfer.engines.sql.dialect import Dialect
+from transfer.engines.sql.expressions import mentioned
+from transfer.model.plan import Fit
+from transfer.model.tables import Column, Table, TableName, unqualified
+from transfer.model.types import OTHER, TEXT, DataType, Kind, carried_as
+from transfer.planning.naming import column_names
+from transfer.shaping.mapping import Mapped
+
+# Readers stop at the odd values of these, such as zero dates. As text, every value gets through.
+_MAY_BE_ODD = (Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
+_TEXTS = (Kind.TEXT, Kind.OTHER, Kind.JSON)
+
+
+class Unfit(Exception):
+    """A table cannot take the source's values unchanged."""
+
+
+@dataclass(frozen=True)
+class Fitter:
+    dialect: Dialect
+    same_engine: bool
+    takes_raw: bool
+    snake_case: bool
+    can_define: Callable[[Column], bool]
+    """Whether the target has, or can be given, a column's type of the user's own."""
+
+    def fit(self, mapped: Mapped, name: TableName, existing: Existing | None) -> Fit:
+        mapped = mapped if self.same_engine else self._odd_as_text(mapped, existing)
+        source = mapped.table
+        if not source.columns:
+            raise Unfit("the source's table has no columns")
+        if len(source.columns) > (most := self.dialect.max_columns):
+            raise Unfit(f"it has {len(source.columns):,} columns, and the target allows {most:,}")
+        if existing and existing.unfit:
+            raise Unfit(existing.unfit)
+        names = column_names(source.columns, mapped.rename, self.snake_case, self.dialect)
+        pairs = [self._new(mapped, column, names) for column in source.columns]
+        ideal = self.dialect.fit_together(
+            [c for c, _ in pairs], [names[part] for part in source.key]
+        )
+        pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
+        if existing:
+            pairs = self._into(existing, mapped, names, pairs)
+        columns, carried = (tuple(side) for side in zip(*pairs, strict=True))
+        target = Table(name, columns, tuple(columns[list(names).index(n)].name for n in source.key))
+        fetched = tuple(
+            _fetched(mapped, *each) for each in zip(source.columns, carried, strict=True)
+        )
+        untouched = not (
+            mapped.types or mapped.inputs or mapped.policy.replace or mapped.policy.set_aside
+        )
+        # Text that the target might lack a character for must be looked at on its way.
+        if self.dialect.limited_charset and any(c.type.kind in _TEXTS for c in source.columns):
+            untouched = False
+        raw = self.takes_raw and self.same_engine and untouched and all(
+            not column.expression and ours.native and ours.native == theirs.native
+            for column, ours, theirs in zip(source.columns, ideal, columns, strict=True)
+        )  # fmt: skip
+        shape = (existing.table if existing else target).shape
+        return Fit(source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw)
+
+    def _odd_as_text(self, mapped: Mapped, existing: Existing | None) -> Mapped:
+        """Unless the target's column is already of another type: the odd values are then bad ones."""
+        narrow, fold = not self.dialect.floats_are_ieee, self.dialect.fold
+        present = existing.table.columns if existing else ()
+        typed = {fold(column.name) for column in present if column.type.kind is not Kind.TEXT}
+        names = column_names(mapped.table.columns, mapped.rename, self.snake_case, self.dialect)
+        columns = tuple(
+            replace(c, type=OTHER)
+            if (c.odd or (c.extreme and narrow)) and fold(names[c.name]) not in typed
+            else c
+            for c in mapped.table.columns
+        )
+        return replace(mapped, table=replace(mapped.table, columns=columns))
+
+    def _new(
+        self, mapped: Mapped, column: Column, names: dict[str, str]
+    ) -> tuple[Column, DataType]:
+        name, wanted = names[column.name], mapped.types.get(column.name)
+        if (
+            wanted
+            and Kind.BINARY in (wanted.kind, column.type.kind)
+            and wanted.kind != column.type.kind
+        ):
+            raise Unfit(
+                f'"{column.name}" cannot be converted to or from binary; compute it instead'
+            )
+        holds = self._still_holds(mapped, column, names) and self._keeps_types(mapped, column)
+        generated = self.dialect.generation(column) if holds else None
+        if self.same_engine and not wanted:
+            own = self._has_own_type(column)
+            if own or column.native:
+                as_text = column.odd or column.type.kind in self.dialect.exact_only_as_text
+                carried = TEXT if as_text else column.type
+                kept = replace(column, name=name, generated=generated)
+                if own:
+                    return self.dialect.placed(kept), carried
+                return replace(kept, declared=column.native or "", definitions=()), carried
+        declared, chosen = self.dialect.choose(
+            wanted or column.type, column.name in mapped.table.key or (column.keyed and not wanted)
+        )
+        carried = carried_as(column.type, wanted) or wanted if wanted else column.type
+        if chosen.kind is Kind.TEXT and carried.kind not in (Kind.TEXT, Kind.OTHER):
+            carried = TEXT
+        if column.name in mapped.table.key and wanted and not carried_as(column.type, wanted):
+            raise Unfit(f'"{column.name}" is in the key, and two of its values could become one')
+        return Column(
+            name, chosen, declared, column.nullable, declared, generated=generated
+        ), carried
+
+    def _has_own_type(self, column: Column) -> bool:
+        return bool(column.definitions) and self.can_define(self.dialect.placed(column))
+
+    def _keeps_types(self, mapped: Mapped, column: Column) -> bool:
+        used = (column.name, *mentioned(column.generated or "", mapped.source_names))
+        return all(
+            self._has_own_type(each) if each.definitions else each.native
+            for each in map(mapped.table.column, used)
+        )
+
+    def _still_holds(self, mapped: Mapped, column: Column, names: dict[str, str]) -> bool:
+        """Whether the mapping leaves a generated column's expression with the same inputs."""
+        if not (
+            column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries
+        ):
+            return False
+        used = (column.name, *mentioned(column.generated, mapped.source_names))
+        changed = {
+            *mapped.types,
+            *mapped.policy.replace,
+            *(c.name for c in mapped.table.columns if c.expression),
+        }
+        return all(names.get(name) == name and name not in changed for name in used)
+
+    def _into(
+        self,
+        existing: Existing,
+        mapped: Mapped,
+        names: dict[str, str],
+        pairs: list[tuple[Column, DataType]],
+    ) -> list[tuple[Column, DataType]]:
+        present = {self.dialect.fold(column.name): column for column in existing.table.columns}
+        fitted = []
+        for source, (wanted, carried) in zip(mapped.table.columns, pairs, strict=True):
+            if (found := present.get(self.dialect.fold(wanted.name))) is None:
+                raise Unfit(f'it has no column "{wanted.name}"')
+            checks = self.dialect.checks_generated and self._still_holds(mapped, source, names)
+            if found.generated and checks:
+                found = replace(found, checked=self._may_differ(mapped, source, found, present))
+            elif found.generated and found.generated != wanted.generated:
+                raise Unfit(
+                    f'its column "{found.name}" is generated, and might not equal the source\'s'
+                )
+            by_name = not self.same_engine or self.dialect.loosely_typed
+            if by_name and found.declared == wanted.declared:
+                # The catalog cannot say that a tinyint(1) was chosen to hold a boolean.
+                found = replace(found, type=wanted.type)
+            source = replace(source, type=mapped.types.get(source.name, source.type))
+            fitted.append((found, self._carried(source, wanted, carried, found)))
+        if unfilled := set(existing.required) - {column.name for column, _ in fitted}:
+            raise Unfit(
+                f'its column "{min(unfilled)}" needs a value, and the source has none for it'
+            )
+        return fitted
+
+    def _may_differ(
+        self, mapped: Mapped, source: Column, found: Column, present: dict[str, Column]
+    ) -> bool:
+        if found.checked or found.generated != source.generated:
+            return True
+        for name in (source.name, *mentioned(source.generated or "", mapped.source_names)):
+            theirs = present.get(self.dialect.fold(name))
+            if not theirs or _spelling(theirs) != _spelling(mapped.table.column(name)):
+                return True
+        return False
+
+    def _carried(
+        self, source: Column, wanted: Column, carried: DataType, found: Column
+    ) -> DataType:
+        if wanted.native and wanted.native == (found.native or found.declared):
+            return carried
+        if self.same_engine and _spelling(source) == _spelling(found) and not source.expression:
+            return carried
+        if other := carried_as(source.type, found.type):
+            rescaled = other.kind is Kind.DECIMAL and other.scale != found.type.scale
+            # A time's scale does not show a seventh digit, but here the two types are known to differ.
+            if (rescaled or other.kind in self.dialect.pads_fractions) and not source.odd:
+                # As text, 1.5 would never be found equal to the target's 1.500.
+                return other
+            # Text between two servers of one kind holds the values that Arrow does not.
+            return carried if self.same_engine and other == source.type else other
+        raise Unfit(
+            f'its column "{found.name}" is {found.native or found.declared} in the target, which'
+            f" {_harm(source, found)}. To keep every value, make it {wanted.declared} there"
+        )
+
+
+def _spelling(column: Column) -> tuple[str | None, ...]:
+    if not column.definitions:
+        return column.declared, column.native, column.parts
+    return unqualified(column.declared), column.native, unqualified(column.parts or "")
+
+
+def _harm(source: Column, found: Column) -> str:
+    ours, theirs = source.type, found.type
+    if theirs.kind is Kind.JSON:
+        return "may reorder keys or respell values"
+    spelled = f"the source's {source.declared or 'values'}"
+    if ours.kind is theirs.kind and (theirs.scale or 0) < (ours.scale or 0):
+        return f"would round {spelled}"
+    return f"might alter {spelled}"
+
+
+def _fetched(mapped: Mapped, column: Column, carried: DataType) -> DataType:
+    """What is asked of the reader. If that is not what travels, it is text, and is then parsed."""
+    if carried.kind in _TEXTS:
+        return carried if column.type.kind in _TEXTS else TEXT
+    odd = (
+        mapped.policy.set_aside
+        and column.type.kind in _MAY_BE_ODD
+        and column.name not in mapped.table.key
+    )
+    return (
+        TEXT if odd or carried != column.type or column.name in mapped.policy.replace else carried
+    )

@@ -1,0 +1,307 @@
+"""Which of a table's indexes, constraints and defaults still hold in the target, under its names."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from transfer.engines.sql.ddl import Part
+from transfer.engines.sql.dialect import Dialect
+from transfer.engines.sql.expressions import mentioned
+from transfer.model.plan import TablePlan
+from transfer.model.structure import (
+    Check,
+    Clock,
+    Comment,
+    Counter,
+    Default,
+    ForeignKey,
+    Index,
+    Structure,
+)
+from transfer.model.tables import Column, Table, TableName, unqualified
+from transfer.model.types import Kind
+from transfer.planning.naming import snake
+from transfer.planning.object_names import Namespace
+
+Item = TypeVar("Item", Index, ForeignKey, Check, Default, Counter, Comment)
+OfColumn = TypeVar("OfColumn", Default, Counter)
+
+_NUMBERS = (Kind.INTEGER, Kind.DECIMAL)
+_DATE = r"(?!0000)\d{4}-(?!00)\d\d-(?!00)\d\d"
+_CONSTANTS = {
+    Kind.BOOLEAN: "[01]|true|false",
+    Kind.INTEGER: r"-?\d+",
+    Kind.DECIMAL: r"-?\d+(\.\d+)?",
+    Kind.FLOAT: r"-?\d+(\.\d+)?",
+    Kind.TEXT: "(?s).*",
+    Kind.OTHER: "(?s).*",
+    Kind.JSON: r"\{\}|\[\]",
+    Kind.DATE: _DATE,
+    Kind.TIME: r"[01]\d:\d\d:\d\d|2[0-3]:\d\d:\d\d",
+    Kind.TIMESTAMP: rf"{_DATE}( \d\d:\d\d:\d\d)?",
+}
+
+
+def carry(
+    plans: Sequence[TablePlan],
+    structures: dict[int, Structure],
+    claimed: Iterable[Table],
+    dialect: Dialect,
+    same_engine: bool,
+    snake_case: bool,
+) -> list[TablePlan]:
+    """The plans, each with its source's structure (by plan number) put on its target table.
+
+    `claimed` are the target's tables as the ledger has them, whichever job's they are.
+    """
+    namespace = Namespace(plans, claimed, dialect)
+    tables = {
+        plan.source.name: _Table(
+            plan, structures[plan.number], dialect, same_engine, snake_case, namespace
+        )
+        for plan in plans
+    }
+    return [table.with_structure(tables) for table in tables.values()]
+
+
+def _same_type(ours: Column, theirs: Column) -> bool:
+    """Between two servers of one engine. SQLite has no native types, only what a column holds."""
+    if ours.definitions and unqualified(ours.declared) == unqualified(theirs.declared):
+        return True
+    return theirs.declared in (ours.declared, ours.native) or (
+        not ours.native and ours.type == theirs.type
+    )
+
+
+def _text(item: Item) -> str:
+    """All that a part would put in a statement."""
+    return "".join(value for value in vars(item).values() if isinstance(value, str))
+
+
+class _Table:
+    def __init__(
+        self,
+        plan: TablePlan,
+        source: Structure,
+        dialect: Dialect,
+        same_engine: bool,
+        snake_case: bool,
+        namespace: Namespace,
+    ) -> None:
+        self.plan, self._source, self._dialect, self._namespace = plan, source, dialect, namespace
+        self._same, self._snake_case, self._left = same_engine, snake_case, list(source.left_behind)
+        pairs = list(zip(plan.fit.shaped.columns, plan.target.columns, strict=True))
+        replaced = plan.fit.policy.replace
+        # Columns whose values arrive as they were, and those that also keep their name and type.
+        self.kept = {ours.name: theirs for ours, theirs in pairs if not ours.expression}
+        self._steady = set(self.kept) - set(replaced)
+        self._alike = {
+            ours.name
+            for ours, theirs in pairs
+            if ours.name in self._steady and same_engine and ours.name == theirs.name
+            and _same_type(ours, theirs)
+        }  # fmt: skip
+        self._key = self._primary(source.key) if source.key and plan.created else None
+        self.indexes = tuple(self._each(Part.INDEX, source.indexes, self._index))
+
+    def with_structure(self, tables: dict[TableName, "_Table"]) -> TablePlan:
+        source, plan = self._source, self.plan
+        for ours, theirs in zip(plan.fit.shaped.columns, plan.target.columns, strict=True):
+            if ours.generated and not theirs.generated:
+                self._left.append(f"the expression that generates {ours.name}")
+        self._left += self._dialect.differences(plan.fit.shaped, plan.target, self._same)
+        comments = [c for c in source.comments if c.column is None or c.column in self.kept]
+        structure = Structure(
+            self.indexes,
+            tuple(
+                self._each(Part.FOREIGN_KEY, source.foreign_keys, lambda k: self._link(k, tables))
+            ),
+            tuple(self._each(Part.CHECK, source.checks, self._check)),
+            tuple(self._each(Part.DEFAULT, self._of_kept(source.defaults), self._default)),
+            tuple(self._each(Part.COUNTER, self._of_kept(source.counters), self._counter)),
+            tuple(
+                self._each(
+                    Part.COMMENT,
+                    comments,
+                    lambda c: replace(c, column=c.column and self.kept[c.column].name),
+                )
+            ),
+            key=self._key,
+            search_path=source.search_path if self._same else (),
+        )
+        if plan.target.key and not (self._dialect.builds_keys or self._dialect.declares_keys):
+            self._left.append("primary key")
+        # A table that the user made is as they want it, so nothing is missed there.
+        left = tuple(dict.fromkeys(self._left)) if plan.created else ()
+        target = replace(plan.target, structure=replace(structure, left_behind=left))
+        return replace(plan, fit=replace(plan.fit, target=target))
+
+    def _each(
+        self, part: Part, items: Sequence[Item], convert: Callable[[Item], Item | None]
+    ) -> Iterator[Item]:
+        """An existing table only has its counters moved on."""
+        allowed = part in self._dialect.builder.carries and (
+            self.plan.created or part is Part.COUNTER
+        )
+        for item in items:
+            if (
+                allowed
+                and (converted := convert(item))
+                and not self._dialect.lacking(_text(converted))
+            ):
+                yield converted
+            elif isinstance(item, Default | Counter):
+                self._left.append(f"{part} of {item.column}")
+            else:
+                self._left.append(
+                    "comments" if isinstance(item, Comment) else f"{part} {item.name}"
+                )
+
+    def _of_kept(self, items: Sequence[OfColumn]) -> list[OfColumn]:
+        return [item for item in items if item.column in self.kept]
+
+    def _names(self, columns: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self.kept[column].name for column in columns)
+
+    @property
+    def _renamed(self) -> bool:
+        return self.plan.source.name.name != self.plan.target.name.name
+
+    def _name(self, part: Part, name: str) -> str:
+        wanted = snake(name) if self._snake_case else name
+        given = self._namespace.give(self.plan, part, wanted)
+        if self._same and given != wanted and not self._renamed:
+            self._left.append(f"the name of {part} {name} (it is {given})")
+        return given
+
+    def _primary(self, key: Index) -> Index | None:
+        """Where it cannot keep its definition, the table has an ordinary key on the same columns."""
+        columns = [column.name for column in self.plan.source.columns]
+        same_key = self.plan.fit.shaped.key == self.plan.source.key
+        if self._same and same_key and self._alike.issuperset(mentioned(key.native or "", columns)):
+            return replace(key, name=self._name(Part.INDEX, key.name))
+        if not key.plain:
+            self._left.append(f"the definition of primary key {key.name}")
+        return None
+
+    def _index(self, index: Index) -> Index | None:
+        involved = mentioned(
+            index.native or "", [column.name for column in self.plan.source.columns]
+        )
+        native = (
+            index.native
+            if self._same and self._alike.issuperset([*index.columns, *involved])
+            else None
+        )
+        usable = self._steady if index.unique else self.kept.keys()
+        if not (native or index.plain) or not set(index.columns) <= usable:
+            return None
+        columns, descending = self._names(index.columns), self._names(index.descending)
+        return replace(
+            index,
+            name=self._name(Part.INDEX, index.name),
+            columns=columns,
+            descending=descending,
+            native=native,
+        )
+
+    def _link(self, key: ForeignKey, tables: dict[TableName, "_Table"]) -> ForeignKey | None:
+        parent = tables.get(TableName(key.parent_schema, key.parent))
+        if not parent or parent.plan.fit.shaped.where:
+            return None
+        as_it_is = self._same and self._alike.issuperset(key.columns)
+        if not (key.plain or as_it_is):
+            return None
+        if not (
+            self._steady.issuperset(key.columns) and parent._steady.issuperset(key.parent_columns)
+        ):
+            return None
+        theirs = parent._names(key.parent_columns)
+        unique = [
+            parent.plan.target.key,
+            *(i.columns for i in parent.indexes if i.unique and i.plain),
+        ]
+        kinds = [
+            [side.kept[n].type.kind for n in names]
+            for side, names in ((self, key.columns), (parent, key.parent_columns))
+        ]
+        if key.period:
+            unique += [index.columns for index in parent.indexes if index.unique]
+        order = next((columns for columns in unique if set(columns) == set(theirs)), None)
+        if order is None or (kinds[0] != kinds[1] and not as_it_is):
+            return None
+        ours = self._names(key.columns)
+        if not self._same and theirs not in unique:
+            # MySQL wants them in the order of the parent's key.
+            ours, theirs = tuple(ours[theirs.index(name)] for name in order), order
+        place = parent.plan.target.name
+        actions = key.on_delete, key.on_update, key.native if self._same else None
+        return ForeignKey(
+            self._name(Part.FOREIGN_KEY, key.name),
+            ours,
+            place.schema,
+            place.name,
+            theirs,
+            *actions,
+            clauses=key.clauses if as_it_is else None,
+            plain=key.plain,
+            period=key.period,
+        )
+
+    def _check(self, check: Check) -> Check | None:
+        if self._same and check.native and self._alike.issuperset(check.columns):
+            return replace(check, name=self._name(Part.CHECK, check.name))
+        numbers = {name for name in self._steady if self.kept[name].type.kind in _NUMBERS}
+        if not check.comparisons or not numbers.issuperset(c.column for c in check.comparisons):
+            return None
+        comparisons = tuple(replace(c, column=self.kept[c.column].name) for c in check.comparisons)
+        return Check(self._name(Part.CHECK, check.name), (), None, comparisons)
+
+    def _default(self, default: Default) -> Default | None:
+        column, own = self.kept[default.column], self.plan.source.column(default.column)
+        if self._same and default.native and _same_type(own, column):
+            return Default(column.name, default.native)
+        clock, kind = default.clock, own.type.kind
+        if clock is Clock.UTC_NOW and kind is Kind.TIMESTAMPTZ:
+            clock = Clock.NOW
+        if (
+            clock is Clock.NOW
+            and kind is Kind.TIMESTAMPTZ
+            and Clock.NOW not in self._dialect.builder.clocks
+        ):
+            clock = Clock.UTC_NOW
+        suits = (Kind.DATE,) if clock is Clock.TODAY else (Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
+        if clock in self._dialect.builder.clocks and kind in suits:
+            return Default(column.name, clock=clock)
+        patterns = (_CONSTANTS.get(each, "(?!)") for each in (kind, column.type.kind))
+        if default.constant is not None and all(
+            re.fullmatch(p, default.constant) for p in patterns
+        ):
+            return Default(column.name, constant=default.constant)
+        return None
+
+    def _counter(self, counter: Counter) -> Counter | None:
+        column = self.kept[counter.column]
+        can_count = self._dialect.builder.can_count(self.plan.target, column.name)
+        if column.type.kind not in _NUMBERS or not can_count:
+            return None
+        ours, theirs = self.plan.source.name, self.plan.target.name
+        # A sequence that belongs to its table is named after it, and must be in its schema.
+        moved = ours != theirs if self._dialect.keeps_schemas else str(ours) != str(theirs)
+        if counter.owned and counter.sequence:
+            # A renamed table has its old name's sequence, which the old copy still owns.
+            name = counter.sequence[1]
+            holder = self._namespace.holder(theirs, name)
+            moved |= bool(holder) and not (counter.native and holder == replace(theirs, name=name))
+        named = self._same and not (moved and counter.owned)
+        if counter.options and not self._same:
+            self._left.append(f"limits of the counter of {counter.column}")
+        return replace(
+            counter,
+            column=column.name,
+            native=counter.native if named else None,
+            options=counter.options if self._same else None,
+            sequence=counter.sequence if named else None,
+            settings=counter.settings if counter.column in self._alike else None,
+        )

@@ -1,0 +1,116 @@
+"""Names in the target: as the job maps them, unless the target could not hold or tell them apart."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from transfer.engines.sql.dialect import Dialect
+from transfer.errors import BadUsage
+from transfer.model.mapping import Mapping
+from transfer.model.plan import TablePlan
+from transfer.model.tables import LEDGER_PREFIX, Column, TableName
+
+
+def snake(name: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name)
+    return re.sub(r"\W+", "_", re.sub(r"^\W+|\W+$", "", words)).lower()
+
+
+def column_names(
+    columns: Sequence[Column], rename: dict[str, str], snake_case: bool, dialect: Dialect
+) -> dict[str, str]:
+    """By the source's names, in their order."""
+    taken = set(dialect.reserved_columns)
+    spell = snake if snake_case else str
+    wanted = {c.name: dialect.fold(rename.get(c.name) or spell(c.name)) for c in columns}
+    for column in (column for column in columns if column.expression):
+        # Told apart as usual, a mask could end up beside the very column that it was meant to hide.
+        if list(wanted.values()).count(wanted[column.name]) > 1:
+            raise BadUsage(
+                f'The computed column "{column.name}" would have the same name as another.',
+                "To mask a column, compute it under its name in the source.",
+            )
+    chosen = {old: _asked_for(new, taken, dialect, dialect.usable) for old, new in rename.items()}
+    return {
+        name: chosen.get(name) or free(spell(name), name, taken, dialect)
+        for name in (column.name for column in columns)
+    }
+
+
+def table_names(
+    mappings: dict[TableName, Mapping],
+    snake_case: bool,
+    default_schema: str,
+    dialect: Dialect,
+    planned: Iterable[TableName],
+    keep_schemas: bool = False,
+) -> dict[TableName, TableName]:
+    """`planned` holds the target names that the run has already given out."""
+    taken: dict[str, set[str]] = {}
+    for name in (*planned, *dialect.closed_to_tables()):
+        taken.setdefault(dialect.fold(name.schema), set()).add(dialect.fold(name.name))
+    spell, chosen = snake if snake_case else str, {}
+    for name in sorted(mappings, key=lambda n: (not mappings[n].to, not n.in_default_schema, n)):
+        mapping = mappings[name]
+        to_default = name.in_default_schema and not keep_schemas
+        schema = mapping.schema or (default_schema if to_default else spell(name.schema))
+        own = mapping.to or spell(name.name)
+        if not dialect.has_schemas and schema != default_schema:
+            schema, own = default_schema, f"{schema}_{own}"
+        elif schema != default_schema:
+            schema = free(schema, schema, set(), dialect, dialect.usable_schema)
+        others = taken.setdefault(dialect.fold(schema), set())
+        own = (
+            _asked_for(own, others, dialect, dialect.usable_table)
+            if mapping.to
+            else free(own, str(name), others, dialect, dialect.usable_table)
+        )
+        chosen[name] = TableName(schema, own, schema == default_schema)
+    return chosen
+
+
+def moved_to_default(
+    earlier: Iterable[TablePlan], mappings: dict[TableName, Mapping], default_schema: str
+) -> bool:
+    """Whether the job has put the source's default schema in the target's, of another name."""
+    return any(
+        plan.source.name.in_default_schema
+        and plan.source.name.schema != plan.target.name.schema == default_schema
+        and not mappings[plan.source.name].schema
+        for plan in earlier
+    )
+
+
+def free(
+    name: str,
+    whole: str,
+    taken: set[str],
+    dialect: Dialect,
+    usable: Callable[[str], str] | None = None,
+) -> str:
+    """`name` if it will do, and it is then taken. `whole` is what tells it from its rivals."""
+    near = (usable or dialect.usable)(name)
+    too_long = dialect.name_length(name) > dialect.max_name_bytes
+    if not name or near != name or too_long or dialect.fold(name) in taken:
+        name = suffixed(near, whole, dialect)
+    taken.add(dialect.fold(name))
+    return name
+
+
+def suffixed(name: str, whole: str, dialect: Dialect) -> str:
+    # From the name alone, so that it comes out the same on every run.
+    suffix = "_" + hashlib.sha256(whole.encode()).hexdigest()[:8]
+    name = dialect.usable(name)[: dialect.max_name_bytes]
+    while dialect.name_length(name + suffix) > dialect.max_name_bytes:
+        name = name[:-1]
+    return name + suffix
+
+
+def _asked_for(name: str, taken: set[str], dialect: Dialect, usable: Callable[[str], str]) -> str:
+    if usable(name) != name:
+        raise BadUsage(f'The job maps to the name "{name}", which the target cannot hold.')
+    if name.startswith(LEDGER_PREFIX) or free(name, name, taken, dialect) != name:
+        raise BadUsage(
+            f'The job maps to the name "{name}", which is used twice, reserved or too long.'
+        )
+    return name

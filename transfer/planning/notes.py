@@ -1,0 +1,54 @@
+"""What is not in the target as a user would assume, in words."""
+
+from collections.abc import Iterator
+
+from transfer.model.plan import TablePlan
+from transfer.model.tables import Column
+from transfer.model.types import Kind
+from transfer.planning.naming import snake
+
+
+def notes(plan: TablePlan, asked_for: set[str]) -> list[str]:
+    texts = [
+        f'column "{ours.name}" ({ours.declared or "no type"}) arrives as text'
+        for ours, theirs in _pairs(plan)
+        if theirs.type.kind is Kind.TEXT and (ours.widened or not _is_text(ours))
+    ]
+    declined = [f"could not be given its {part}" for part in plan.declined]
+    return [*renamed(plan, asked_for), *texts, *declined]
+
+
+def renamed(plan: TablePlan, asked_for: set[str]) -> list[str]:
+    """A name is remarked on unless the job `asked_for` it or only its style has changed."""
+
+    def surprising(ours: str, theirs: str) -> bool:
+        return theirs not in asked_for and theirs.lower() not in (ours.lower(), snake(ours))
+
+    moved = surprising(plan.source.name.name, plan.target.name.name)
+    return [f"is named {plan.target.name} in the target"] * moved + [
+        f'column "{ours.name}" is named "{theirs.name}" in the target'
+        for ours, theirs in _pairs(plan)
+        if surprising(ours.name, theirs.name)
+    ]
+
+
+def retyped(plan: TablePlan) -> list[tuple[str, str, str]]:
+    """Each column whose type in the target is not the obvious one: its name, and both types."""
+    return [
+        (
+            theirs.name,
+            "computed" if ours.expression else ours.declared or "no type",
+            theirs.declared,
+        )
+        for ours, theirs in _pairs(plan)
+        if ours.expression or ours.widened or ours.type.kind != theirs.type.kind
+    ]
+
+
+def _pairs(plan: TablePlan) -> Iterator[tuple[Column, Column]]:
+    return zip(plan.fit.shaped.columns, plan.target.columns, strict=True)
+
+
+def _is_text(column: Column) -> bool:
+    padded = column.declared.lower().startswith(("char", "nchar"))
+    return column.type.kind is Kind.TEXT or (column.type.kind is Kind.OTHER and padded)
