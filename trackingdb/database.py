@@ -28,7 +28,7 @@ class TrackingError(Exception):
 
 
 @contextmanager
-def explained(url: URL) -> Iterator[None]:
+def translate_errors(url: URL) -> Iterator[None]:
     try:
         yield
     except (DBAPIError, sqlite3.Error) as error:
@@ -54,7 +54,7 @@ def open_database(url: URL) -> Engine:
         url = url._replace(database=url.database or None)
         url = url.set(drivername="postgresql+psycopg2").difference_update_query(NEWER_OPTIONS)
         engine = create_engine(url, connect_args=connect_arguments(url, SCHEMA), pool_pre_ping=True)
-    with explained(url):
+    with translate_errors(url):
         with engine.connect() as connection:
             current = _revision(connection) == REVISION
         if not current:
@@ -64,7 +64,7 @@ def open_database(url: URL) -> Engine:
 
 @contextmanager
 def transaction(engine: Engine, write: bool = True) -> Iterator[Connection]:
-    with explained(engine.url), engine.begin() as connection:
+    with translate_errors(engine.url), engine.begin() as connection:
         if engine.name == "sqlite":
             # A reader that turns writer fails at once if another has written; this one waits.
             connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")

@@ -30,7 +30,7 @@ Values = Mapping[str, Any]
 _ROUNDS_PER_PRUNING = 1000
 
 
-class Journal:
+class AttemptRecorder:
     def __init__(self, store: Store, record: RunRecord, command: str) -> None:
         self._engine, self.record, run = store.engine, record, record.id
         self._run, self._phase = run, ""

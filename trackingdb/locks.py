@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import Engine, text
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from trackingdb.database import explained
+from trackingdb.database import translate_errors
 
 # Long enough to outlast a `status` that is only looking.
 _PATIENCE_SECONDS = 1
@@ -35,12 +35,12 @@ def _file_lock(engine: Engine, key: str, shared: bool) -> Iterator[bool]:
     # An empty SQLite file is a portable reader-writer lock with a time-out.
     folder = Path(f"{engine.url.database}-locks")
     folder.mkdir(exist_ok=True)
-    with explained(engine.url):
+    with translate_errors(engine.url):
         lock = sqlite3.connect(
             folder / key, timeout=0 if shared else _PATIENCE_SECONDS, check_same_thread=False
         )
     with closing(lock):
-        with explained(engine.url):
+        with translate_errors(engine.url):
             try:
                 lock.execute("PRAGMA journal_mode = OFF")
                 lock.execute("BEGIN" if shared else "BEGIN EXCLUSIVE")
@@ -56,10 +56,10 @@ def _file_lock(engine: Engine, key: str, shared: bool) -> Iterator[bool]:
 @contextmanager
 def _advisory_lock(engine: Engine, key: int, shared: bool) -> Iterator[bool]:
     wait = 1 if shared else _PATIENCE_SECONDS * 1000
-    with explained(engine.url):
+    with translate_errors(engine.url):
         connection = engine.connect().execution_options(isolation_level="AUTOCOMMIT")
     try:
-        with explained(engine.url):
+        with translate_errors(engine.url):
             # A pooler may give each transaction another session, so there the lock is a transaction's.
             pooled = connection.connection.pooled
             if pooled:

@@ -53,7 +53,7 @@ class Failed(TransferError):
     """Trying again will not help until something is put right. Committed work is kept."""
 
 
-class Declined(Failed):
+class DdlRejected(Failed):
     """The target will not have a key, index or constraint. The rows are none the worse for that."""
 
 
@@ -88,7 +88,7 @@ class BadValue(Failed):
 
 
 @contextmanager
-def about(table: str, part: str = "") -> Iterator[None]:
+def in_table(table: str, part: str = "") -> Iterator[None]:
     """Name the table in whatever a database reports."""
     try:
         yield
@@ -103,7 +103,7 @@ class Transient(TransferError):
     """A dropped connection, a deadlock, a restart: worth another attempt."""
 
 
-class ViewLost(Transient):
+class SnapshotLost(Transient):
     """The next attempt must not go on under the same view."""
 
 
@@ -111,7 +111,7 @@ class Blocked(Transient):
     """A lock in the target was not granted in time."""
 
 
-class ViewGivenUp(Exception):
+class SnapshotReleased(Exception):
     """A pause must not keep this view, or not for any longer. Going on is then a resume."""
 
 

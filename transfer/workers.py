@@ -9,24 +9,24 @@ from typing import Generic, TypeVar
 
 from transfer.errors import Transient
 
-Tools = TypeVar("Tools")
+Resources = TypeVar("Resources")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.02
-_MOST_TOGETHER, _LEAST_BUNDLES = 50, 20
+_MAX_TOGETHER, _LEAST_BUNDLES = 50, 20
 
 
-class Crew(Generic[Tools]):
-    def __init__(self, executor: ThreadPoolExecutor, tools: list[Tools]) -> None:
-        self._executor, self._size = executor, len(tools)
-        self._idle: SimpleQueue[Tools] = SimpleQueue()
-        for each in tools:
+class WorkerPool(Generic[Resources]):
+    def __init__(self, executor: ThreadPoolExecutor, resources: list[Resources]) -> None:
+        self._executor, self._size = executor, len(resources)
+        self._idle: SimpleQueue[Resources] = SimpleQueue()
+        for each in resources:
             self._idle.put(each)
 
     def run(
         self,
-        work: Callable[[Tools, Task], Result],
+        work: Callable[[Resources, Task], Result],
         tasks: Iterable[Task],
         admit: Callable[[Task], bool],
         idle: Callable[[], None] = lambda: None,
@@ -63,33 +63,35 @@ class Crew(Generic[Tools]):
         if error:
             raise error
 
-    def finish(self, work: Callable[[Tools, Task], None], tasks: Iterable[Task]) -> None:
+    def finish(self, work: Callable[[Resources, Task], None], tasks: Iterable[Task]) -> None:
         deque(self.run(work, tasks, lambda _: True), maxlen=0)
 
-    def _do(self, work: Callable[[Tools, Task], Result], task: Task) -> Result:
-        tools = self._idle.get()
+    def _do(self, work: Callable[[Resources, Task], Result], task: Task) -> Result:
+        resources = self._idle.get()
         try:
-            return work(tools, task)
+            return work(resources, task)
         finally:
-            self._idle.put(tools)
+            self._idle.put(resources)
 
 
-def bundles(tasks: Iterable[Task], is_small: Callable[[Task], bool]) -> list[list[Task]]:
+def group_small(tasks: Iterable[Task], is_small: Callable[[Task], bool]) -> list[list[Task]]:
     """Where small tasks are many they go together, since a commit costs more than one of them does."""
     large, small = list[Task](), list[Task]()
     for task in tasks:
         (small if is_small(task) else large).append(task)
-    step = min(max(len(small) // _LEAST_BUNDLES, 1), _MOST_TOGETHER)
+    step = min(max(len(small) // _LEAST_BUNDLES, 1), _MAX_TOGETHER)
     return [[task] for task in large] + [small[at : at + step] for at in range(0, len(small), step)]
 
 
 @contextmanager
-def hire(size: int, equip: Callable[[], AbstractContextManager[Tools]]) -> Iterator[Crew[Tools]]:
+def worker_pool(
+    size: int, connect: Callable[[], AbstractContextManager[Resources]]
+) -> Iterator[WorkerPool[Resources]]:
     """Up to `size` workers, or as many as the servers have room for."""
     # The executor is left first, so no connection closes under a task.
     with ExitStack() as opened, ThreadPoolExecutor(size, "worker") as executor:
         stacks = [opened.enter_context(ExitStack()) for _ in range(size)]
-        asked = [executor.submit(lambda s: s.enter_context(equip()), stack) for stack in stacks]
+        asked = [executor.submit(lambda s: s.enter_context(connect()), stack) for stack in stacks]
         hired = []
         for stack, future in zip(stacks, asked, strict=True):
             # If this is an outage and not a limit, the others will show it.
@@ -97,8 +99,8 @@ def hire(size: int, equip: Callable[[], AbstractContextManager[Tools]]) -> Itera
                 hired.append((stack, future.result()))
         if not hired:
             # Each may have had one of its connections while another had the last that was left.
-            hired.append((stacks[0], stacks[0].enter_context(equip())))
+            hired.append((stacks[0], stacks[0].enter_context(connect())))
         elif 1 < len(hired) < size:
             # Room for a reader's second connection, and for asking after a long statement.
             hired.pop()[0].close()
-        yield Crew(executor, [tools for _, tools in hired])
+        yield WorkerPool(executor, [resources for _, resources in hired])

@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 from sqlalchemy import make_url
 
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import Journal
+from trackingdb.journal import AttemptRecorder
 from trackingdb.queue import Queue
 from trackingdb.states import State
 from trackingdb.store import Store
@@ -35,11 +35,11 @@ class Job:
     name: str
     state: str = "created"
     settled: str = "created"
-    journal: Journal | None = None
+    journal: AttemptRecorder | None = None
     lock: ExitStack = field(default_factory=ExitStack)
-    unlocked: Journal | None = None
+    unlocked: AttemptRecorder | None = None
     """A runner that is still alive, and has lost its lock."""
-    replaced: Journal | None = None
+    replaced: AttemptRecorder | None = None
 
     def become(self, state):
         self.state = state
@@ -124,7 +124,7 @@ class Jobs(RuleBasedStateMachine):
     def begin_an_attempt(self, job):
         assert job.lock.enter_context(self.store.hold(job.name))
         job.seen_without_a_runner(job.name in self.line)
-        job.journal = Journal(self.store, self.store.latest_run(job.name), "resume")
+        job.journal = AttemptRecorder(self.store, self.store.latest_run(job.name), "resume")
         job.replaced, job.unlocked = job.unlocked or job.replaced, None
         job.become("running")
 

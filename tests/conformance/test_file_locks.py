@@ -61,7 +61,7 @@ def test_a_targets_lock_outlasts_what_else_the_process_does_with_the_file(
         resolve("source", str(file.path), tmp_path)
         if engine == "sqlite":
             source = opened("source", file.url, tmp_path / "second")
-            source.open_view(list, Locking.SNAPSHOT).close()
+            source.open_snapshot(list, Locking.SNAPSHOT).close()
             with target.console() as run:
                 run("SELECT * FROM t")
         assert is_locked(file.path)
@@ -98,7 +98,7 @@ def test_two_jobs_in_one_process_share_a_sqlite_source(database, sqlite, tmp_pat
     targets = [database("sqlite"), database("duckdb")]
     jobs = [{"name": f"job{n}", "from": sqlite.url, "to": t.url} for n, t in enumerate(targets)]
     source = opened("source", sqlite.url, tmp_path / "scratch")
-    with closing(source.open_view(list, Locking.SNAPSHOT)), ThreadPoolExecutor() as pool:
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)), ThreadPoolExecutor() as pool:
         list(pool.map(api.start, jobs))
         assert is_locked(sqlite.path) and is_locked(f"{sqlite.path}-shm")
     assert [target.contents() for target in targets] == [sqlite.contents()] * 2

@@ -92,7 +92,7 @@ def test_a_table_of_many_columns_is_given_the_memory_that_its_scan_takes(tmp_pat
     target = DuckdbTarget(resolve("target", duck.url, tmp_path), Options(1, 1, tmp_path))
     with closing(target.connect("", write=True)) as session, session.transaction():
         table = session.inspect(TableName("main", "t")).table
-        assert session.tally(table, checksum=True).rows == 30_000
+        assert session.totals(table, checksum=True).rows == 30_000
 
 
 def test_a_file_that_cannot_be_scrubbed_stops_the_job_until_it_can(transfer, sqlite, duck):

@@ -27,7 +27,10 @@ def read(monkeypatch, tmp_path):
 
     def size(url, raw=False, locking=Locking.SNAPSHOT):
         source = PostgresSource(resolve("source", url, tmp_path), Options(1, 5, tmp_path))
-        with closing(source.open_view(list, locking)) as view, closing(view.reader(raw)) as reader:
+        with (
+            closing(source.open_snapshot(list, locking)) as view,
+            closing(view.reader(raw)) as reader,
+        ):
             table, _ = view.describe(view.evidence.tables[0].name)
             return sum(map(len, (reader.read_raw if raw else reader.read)(table, Span())))
 

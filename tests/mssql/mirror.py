@@ -31,7 +31,7 @@ class Mirror:
         self.feed, self.position = self._source.feed("job", "run"), None
 
     def view(self):
-        return closing(self._source.open_view(list, self._locking))
+        return closing(self._source.open_snapshot(list, self._locking))
 
     def tables(self, view):
         found = (view.describe(each.name)[0] for each in view.evidence.tables)
@@ -40,9 +40,9 @@ class Mirror:
     def rows(self, view, table):
         return _rows(view.reader(raw=False).read(table, Span()))
 
-    def survey(self):
+    def check_requirements(self):
         with self.view() as view:
-            return self.feed.survey(view, self.tables(view))
+            return self.feed.check_requirements(view, self.tables(view))
 
     def round(self, meanwhile=lambda: None, tick=lambda: None):
         """Checks that it ends as the source was for its view. Returns why each table was compared."""
@@ -71,8 +71,8 @@ class Mirror:
         rows = self._held[table.name.name]
         places = [table.columns.index(table.column(name)) for name in table.key]
         for keys in self.changes.keys(table.name):
-            gone = set(_rows([view.typed(table.identifying, keys)]))
-            found = _rows(reader.read(replace(table, where=view.among(table, keys)), Span()))
+            gone = set(_rows([view.parse_keys(table.identifying, keys)]))
+            found = _rows(reader.read(replace(table, where=view.key_filter(table, keys)), Span()))
             rows = [row for row in rows if tuple(row[i] for i in places) not in gone] + found
             self.read_again += len(found)
         return rows

@@ -67,12 +67,12 @@ def test_scans_that_prove_nothing_are_not_taken_for_catching_up(mssql, job, mirr
     assert copy.round(tick=replica_catches_up_late) == {}
 
     blind = mirror(url=mssql.url_denied("VIEW DATABASE STATE"))
-    assert "GRANT VIEW DATABASE STATE" in blind.survey().unmet[0].remedy
+    assert "GRANT VIEW DATABASE STATE" in blind.check_requirements().unmet[0].remedy
     blind.round()
     busy()
     assert "cannot see" in blind.round()["t"]
     shut_out = mirror(url=mssql.url_denied("SELECT ON SCHEMA::cdc"))
-    assert "GRANT SELECT ON SCHEMA::cdc" in shut_out.survey().unmet[0].remedy
+    assert "GRANT SELECT ON SCHEMA::cdc" in shut_out.check_requirements().unmet[0].remedy
 
 
 def test_an_empty_scan_proves_nothing_where_a_mirror_or_backup_holds_the_job(mssql, job, mirror):
@@ -105,7 +105,7 @@ def test_a_table_with_a_column_set_is_compared(mssql, mirror):
     mssql.capture("t")
     with mssql.controls.storage() as catalog:
         catalog.execute("UPDATE sys.columns SET is_column_set = true WHERE name = 'rest'")
-    [note] = mirror().survey().notes.values()
+    [note] = mirror().check_requirements().notes.values()
     assert '"rest", which CDC does not capture' in note
 
 
@@ -179,7 +179,7 @@ def test_cdc_gives_both_spellings_and_says_when_a_keyless_table_changed(mssql, m
     for table in mssql.tables():
         mssql.capture(table)
     copy = mirror(keys={"mapped": ("n",)})
-    assert list(map(str, copy.survey().notes)) == ["heap"]
+    assert list(map(str, copy.check_requirements().notes)) == ["heap"]
     copy.round()
     mssql.run("UPDATE t SET k = 'A ' WHERE k = 'a'", "INSERT INTO mapped VALUES (1)")
     assert copy.round() == {}

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from tests.mssql.mirror import ROWS, TABLE
-from transfer.errors import ViewLost
+from transfer.errors import SnapshotLost
 from transfer.model.plan import Locking
 
 
@@ -29,11 +29,11 @@ def test_a_moved_key_and_a_late_commit_are_named_from_version_0(tracked, mirror)
     assert copy.round() == {}
     assert (copy.read_again, copy.changes.transaction_ranges) == (1, "2")
 
-    assert copy.feed.stirred()
+    assert copy.feed.has_changes()
     copy.round()
-    assert not copy.feed.stirred()
+    assert not copy.feed.has_changes()
     tracked.run("DELETE FROM t WHERE id = 2")
-    assert copy.feed.stirred()
+    assert copy.feed.has_changes()
 
 
 @pytest.mark.parametrize("takes_a_version", [False, True])
@@ -49,7 +49,7 @@ def test_truncate_is_noticed_though_no_version_lies_between(tracked, mirror, tak
     with copy.view() as view:
         tables = copy.tables(view)
         tracked.run("TRUNCATE TABLE t")
-        with pytest.raises(ViewLost):
+        with pytest.raises(SnapshotLost):
             copy.feed.read(view, tables, None, copy.changes)
 
 
@@ -168,7 +168,7 @@ def test_a_computed_column_that_can_change_by_itself_is_compared(mssql, mirror):
     for fact, value in steady.items():
         mssql.controls.computed_are = steady | {fact: 1 - value}
         assert '"age", which can change without a write' in copy.round()["t"]
-    assert list(map(str, copy.survey().notes)) == ["t"]
+    assert list(map(str, copy.check_requirements().notes)) == ["t"]
 
 
 def test_what_tracking_cannot_name_is_compared_and_the_survey_says_so(mssql, mirror):
@@ -178,13 +178,13 @@ def test_what_tracking_cannot_name_is_compared_and_the_survey_says_so(mssql, mir
         "CREATE TABLE legacy (id int PRIMARY KEY, s ntext)",
     )
     copy = mirror(url=mssql.url_denied("VIEW CHANGE TRACKING"), keys={"t": ("v",)})
-    [unmet] = copy.survey().unmet
+    [unmet] = copy.check_requirements().unmet
     assert "ALTER TABLE [dbo].[t] ENABLE CHANGE_TRACKING;" in unmet.remedy
     mssql.run(*(line for line in unmet.remedy.splitlines() if line.startswith("ALTER")))
-    [unmet] = copy.survey().unmet
+    [unmet] = copy.check_requirements().unmet
     assert "ALTER" not in unmet.remedy
     mssql.run(unmet.remedy)
-    survey = copy.survey()
+    survey = copy.check_requirements()
     assert (survey.unmet, sorted(map(str, survey.notes))) == ([], ["heap", "legacy", "t"])
 
     copy.round()
@@ -193,7 +193,7 @@ def test_what_tracking_cannot_name_is_compared_and_the_survey_says_so(mssql, mir
     mssql.run("UPDATE t SET v = 8 WHERE id = 1")
     assert "t" in copy.round()
     mssql.controls.read_only = True
-    assert [each.remedy for each in copy.survey().unmet] == ["Connect to the primary."]
+    assert [each.remedy for each in copy.check_requirements().unmet] == ["Connect to the primary."]
 
 
 def test_a_rolled_back_image_is_compared_where_commit_times_are_hidden(mssql, mirror):

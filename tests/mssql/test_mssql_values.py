@@ -86,7 +86,7 @@ def test_half_a_surrogate_pair_in_a_key_is_neither_a_bound_nor_a_mark(mssql, mir
         table, size = view.describe(view.evidence.tables[0].name)
         assert view.split(table, size, 1).bounds == (("b",),)
         with pytest.raises(Failed, match="not Unicode"):
-            view.highest(table, "s")
+            view.max_value(table, "s")
 
 
 def test_a_seventh_digit_that_comes_later_stops_the_run_by_name(transfer, mssql, duck):

@@ -149,7 +149,7 @@ def test_batches_are_bounded_in_bytes_though_the_wide_rows_come_last(mssql, tmp_
         for n in range(20, 26):
             connection.execute("INSERT INTO t VALUES (?, ?)", n, "x" * (BATCH_BYTES // 3))
     source = MssqlSource(Endpoint("source", make_url(mssql.url)), Options(1, 5, tmp_path))
-    with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as view:
         table, _ = view.describe(TableName("dbo", "t"))
         batches = list(view.reader(raw=False).read(table, Span()))
     assert sum(map(len, batches)) == 26

@@ -44,15 +44,15 @@ class Following:
         def choose(names):
             return [name for name in names if name.name not in self._leave_out and not name.is_view]
 
-        return closing(self.source.open_view(choose, self._locking))
+        return closing(self.source.open_snapshot(choose, self._locking))
 
     def tables(self, view):
         found = (relation.table for relation in view.relations.values())
         return [replace(table, key=self._keys.get(table.name.name, table.key)) for table in found]
 
-    def survey(self):
+    def check_requirements(self):
         with self.view() as view:
-            return self.feed.survey(view, self.tables(view))
+            return self.feed.check_requirements(view, self.tables(view))
 
     def round(self):
         with self.view() as view:
@@ -66,8 +66,10 @@ class Following:
                 batches, own = list(changes.keys(table.name)), table.identifying
                 if batches and table.name not in changes.compare:
                     name, reader = table.name.name, view.reader(False)
-                    deleted[name] = counted(view.typed(own, keys) for keys in batches)
-                    narrowed = (replace(own, where=view.among(table, keys)) for keys in batches)
+                    deleted[name] = counted(view.parse_keys(own, keys) for keys in batches)
+                    narrowed = (
+                        replace(own, where=view.key_filter(table, keys)) for keys in batches
+                    )
                     found[name] = counted(b for t in narrowed for b in reader.read(t, Span()))
             compared = {name.name: why for name, why in changes.compare.items()}
             return Round(compared, deleted, found, changes.transactions)

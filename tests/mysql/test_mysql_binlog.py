@@ -18,7 +18,7 @@ def test_statements_name_the_tables_that_they_may_have_changed(mariadb, other_ma
         f"CREATE TRIGGER passes AFTER INSERT ON outside FOR EACH ROW DELETE FROM {mariadb.name}.b",
     )
     feed, every = following(mariadb), set(mariadb.tables())
-    assert {name.name for name in feed.survey().notes} == {"keyless", "floats"}
+    assert {name.name for name in feed.check_requirements().notes} == {"keyless", "floats"}
     replace_b = ["DROP TABLE b", "CREATE TABLE b LIKE c"]
     if mariadb.is_mariadb:
         replace_b = ["CREATE OR REPLACE TABLE b LIKE c"]
@@ -56,7 +56,7 @@ def test_cascades_name_the_tables_they_reach_and_no_others(mariadb, other_mariad
         f"CREATE TABLE plain (id int PRIMARY KEY REFERENCES {top} (id))",
     )
     feed = following(mariadb, leave_out=["middle"])
-    assert {name.name for name in feed.survey().notes} == {"nulled", "beyond", "coded"}
+    assert {name.name for name in feed.check_requirements().notes} == {"nulled", "beyond", "coded"}
     minimal = "SET binlog_row_image = MINIMAL"
     for statements, expected in [
         ([f"INSERT INTO {top} VALUES ('', 1, 'a'), ('', 2, 'b'), ('', 3, 'c')"], set()),
@@ -78,7 +78,7 @@ def test_cascades_name_the_tables_they_reach_and_no_others(mariadb, other_mariad
 
     account, url = mariadb.user(f"SELECT ON {mariadb.name}.*", mariadb.log_grant)
     limited = following(mariadb, url)
-    [unmet] = limited.survey().unmet
+    [unmet] = limited.check_requirements().unmet
     assert f"GRANT SELECT ON `{other_mariadb.name}`.`top` TO {account};" in unmet.remedy
     assert set(limited.round().compared) == {"coded"}
 
@@ -122,7 +122,7 @@ def test_xa_rows_are_named_when_they_commit_in_a_later_round(mariadb, following)
         assert (named.found, set(named.compared)) == ({"t": keys(1)}, {"keyless"})
         if mariadb.is_mariadb:
             # Once more, in case that view came between the commit's logging and its taking effect.
-            assert feed.feed.stirred()
+            assert feed.feed.has_changes()
             assert feed.round().found == {"t": keys(1)}
         assert feed.round().deleted == {}
         early.query("XA COMMIT 'early'")
@@ -137,14 +137,14 @@ def test_what_the_view_cannot_see_is_met_in_the_next_round(mariadb, following):
     with feed.view() as view:
         mariadb.run("INSERT INTO t VALUES (2)")
         assert feed.round_under(view).found == {"t": keys(1)}
-    assert feed.feed.stirred()
+    assert feed.feed.has_changes()
     earlier = feed.position
     assert feed.round().found == {"t": keys(2)}
-    assert not feed.feed.stirred()
+    assert not feed.feed.has_changes()
     # As after a round that the target did not commit.
     feed.position = earlier
     mariadb.run("INSERT INTO t VALUES (3)")
-    assert feed.feed.stirred()
+    assert feed.feed.has_changes()
     assert feed.round().found == {"t": keys(2, 3)}
 
 
@@ -160,7 +160,7 @@ def test_tables_without_snapshots_are_followed_under_update_lock(mariadb, other_
         f" UNION = (own, {mariadb.name}.member)",
     )
     feed = following(mariadb, locking=Locking.UPDATE_LOCK)
-    memory, merged = feed.survey().unmet
+    memory, merged = feed.check_requirements().unmet
     assert "volatile (MEMORY)" in memory.message
     assert f"member (part of the MERGE table {other_mariadb.name}.m)" in merged.message
     mariadb.run("INSERT INTO t VALUES (1)", f"INSERT INTO {other_mariadb.name}.m VALUES (2)")

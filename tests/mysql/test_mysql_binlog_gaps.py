@@ -91,7 +91,9 @@ def test_the_survey_gives_every_setting_and_grant_at_once(own, tmp_path):
     def unmet(url):
         feed = Following(url, tmp_path)
         with closing(feed.feed):
-            return "\n".join(f"{each.message} {each.remedy}" for each in feed.survey().unmet)
+            return "\n".join(
+                f"{each.message} {each.remedy}" for each in feed.check_requirements().unmet
+            )
 
     assert unmet(own.url) == ""
     for part in own.log_grant.removesuffix(" ON *.*").split(", "):
@@ -118,9 +120,9 @@ def test_the_steps_that_the_survey_gives_turn_gtids_on(own, tmp_path):
     own.server.start("--gtid-mode=OFF", "--enforce-gtid-consistency=OFF")
     feed = Following(own.url, tmp_path)
     with closing(feed.feed):
-        [unmet] = feed.survey().unmet
+        [unmet] = feed.check_requirements().unmet
         own.run(*inserts(1), *unmet.remedy.splitlines()[1:])
-        assert feed.survey().unmet == []
+        assert feed.check_requirements().unmet == []
         feed.round()
         own.run(*inserts(2))
         assert feed.round().found == {"t": keys(2)}
@@ -148,7 +150,7 @@ def test_a_promoted_mysql_replica_goes_on_by_gtid_or_is_refused(own, following, 
         server.start("--log-replica-updates=OFF")
         limited = Following(replica.reader("log"), tmp_path)
         with closing(limited.feed):
-            [unmet] = limited.survey().unmet
+            [unmet] = limited.check_requirements().unmet
         assert "log_slave_updates" in unmet.remedy
 
 
@@ -158,7 +160,7 @@ def test_a_promoted_replica_is_compared_or_refused(own, following, tmp_path):
         feed = following(own)
         replica = server.replicate(own)
         on_replica = Following(replica.url, tmp_path)
-        [unmet] = on_replica.survey().unmet
+        [unmet] = on_replica.check_requirements().unmet
         assert "log_slave_updates" in unmet.remedy
 
         on_replica.round()
@@ -168,7 +170,7 @@ def test_a_promoted_replica_is_compared_or_refused(own, following, tmp_path):
         own.run(*inserts(2))
         wait_for(lambda: replica.one("SELECT COUNT(*) FROM t") == 2)
         replica.run("STOP SLAVE")
-        assert on_replica.feed.stirred()
+        assert on_replica.feed.has_changes()
         assert refusal(on_replica) == "log-gone"
 
         own.run(*inserts(3))

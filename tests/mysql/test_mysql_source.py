@@ -11,7 +11,7 @@ from tests.support.servers import wait_for
 from transfer.engines.mysql.connection import Connection
 from transfer.engines.mysql.source import MysqlSource
 from transfer.engines.protocols import BATCH_BYTES, Options
-from transfer.errors import Failed, ViewLost
+from transfer.errors import Failed, SnapshotLost
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking
 from transfer.model.tables import Span, Split
@@ -20,12 +20,12 @@ IMPATIENT = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1"
 
 
 @pytest.fixture
-def open_view(mariadb, tmp_path):
+def open_snapshot(mariadb, tmp_path):
     views = []
 
     def opened(locking=Locking.SNAPSHOT):
         source = MysqlSource(resolve("source", mariadb.url, tmp_path), Options(1, 5, tmp_path))
-        views.append(source.open_view(list, locking))
+        views.append(source.open_snapshot(list, locking))
         return views[-1], views[-1].describe(views[-1].evidence.tables[0].name)[0]
 
     yield opened
@@ -112,11 +112,11 @@ def test_unusual_tables_arrive_with_all_their_columns(transfer, mariadb, other_m
         assert other_mariadb.key(name) == ["n" if name == "parted" else "k"]
 
 
-def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mariadb, open_view):
+def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mariadb, open_snapshot):
     mariadb.run("CREATE TABLE t (n int, s longtext)")
     mariadb.insert("t", [(n, "x") for n in range(500)])
     mariadb.run("INSERT INTO t SELECT n + 500, REPEAT('x', 1000000) FROM t WHERE n < 20")
-    view, table = open_view()
+    view, table = open_snapshot()
     split = view.split(table, view.describe(table.name)[1], 50)
 
     def scanned():
@@ -142,12 +142,12 @@ def test_a_keyless_table_whose_rows_have_shifted_is_repaired(transfer, mariadb, 
     assert duck.contents() == mariadb.contents()
 
 
-def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mariadb, open_view):
+def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mariadb, open_snapshot):
     mariadb.run("CREATE TABLE t (n int PRIMARY KEY, s longtext)")
     # More than the reader and the sockets hold between them, or the cut would come too late.
     mariadb.insert("t", [(n, None) for n in range(120)])
     mariadb.run("UPDATE t SET s = REPEAT('x', 1000000)")
-    view, table = open_view()
+    view, table = open_snapshot()
     mariadb.run("INSERT INTO t VALUES (-1, '')")
     batches = view.reader(False).read(table, Span())
     next(batches)
@@ -156,12 +156,12 @@ def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mariad
     batches = view.reader(False).read(table, Span())
     next(batches)
     mariadb.cut_connections()
-    with pytest.raises(ViewLost):
+    with pytest.raises(SnapshotLost):
         list(batches)
     assert not view.alive()
 
 
-def test_the_evidence_holds_the_snapshots_place_in_the_log(mariadb, open_view):
+def test_the_evidence_holds_the_snapshots_place_in_the_log(mariadb, open_snapshot):
     if not mariadb.one("SELECT @@log_bin"):
         pytest.skip("needs a binary log")
     shop.fill_dense(mariadb, 1)
@@ -170,7 +170,7 @@ def test_the_evidence_holds_the_snapshots_place_in_the_log(mariadb, open_view):
         place = f"{file}:{offset} {mariadb.one('SELECT @@gtid_binlog_pos')}"
     else:
         place = mariadb.one("SELECT @@gtid_executed").replace("\n", "")
-    assert open_view()[0].evidence.transaction == place
+    assert open_snapshot()[0].evidence.transaction == place
 
 
 def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mariadb, duck):
@@ -189,7 +189,7 @@ def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mariadb,
     assert "crex" not in wrong.err
 
 
-def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mariadb, open_view, monkeypatch):
+def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mariadb, open_snapshot, monkeypatch):
     shop.fill_dense(mariadb)
     execute, waiting = Connection.execute, ["TRUNCATE dense"]
 
@@ -200,12 +200,12 @@ def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mariadb, open_view, 
         return rows
 
     monkeypatch.setattr(Connection, "execute", outrun)
-    view, table = open_view()
+    view, table = open_snapshot()
     assert view.describe(table.name)[1].rows == 1
 
 
 def test_a_swap_while_the_view_opens_never_shows_a_moment_that_was_not(
-    mariadb, open_view, monkeypatch
+    mariadb, open_snapshot, monkeypatch
 ):
     mariadb.run("CREATE TABLE a (v int)", "CREATE TABLE b LIKE a", "CREATE TABLE log LIKE a")
     mariadb.run("INSERT INTO a VALUES (1)", "INSERT INTO b VALUES (2)")
@@ -220,7 +220,7 @@ def test_a_swap_while_the_view_opens_never_shows_a_moment_that_was_not(
         return rows
 
     monkeypatch.setattr(Connection, "execute", outrun)
-    view, _ = open_view()
+    view, _ = open_snapshot()
     seen = {
         name.name: [
             v for b in view.reader(False).read(each.table, Span()) for v in b[0].to_pylist()
@@ -334,11 +334,11 @@ def test_a_view_is_refused_just_if_it_reads_a_table_that_no_snapshot_covers(
 
 
 @pytest.mark.older_only
-def test_stored_bounds_on_a_char_that_does_not_pad_give_each_row_once(mariadb, open_view):
+def test_stored_bounds_on_a_char_that_does_not_pad_give_each_row_once(mariadb, open_snapshot):
     keys = ["", "a\0", "a\t", "a", "a b", "b"]
     mariadb.run("CREATE TABLE t (k char(3) COLLATE latin1_nopad_bin PRIMARY KEY)")
     mariadb.insert("t", [(key,) for key in keys])
-    view, table = open_view()
+    view, table = open_snapshot()
     bounds = mariadb.run("SELECT HEX(k) FROM t FORCE INDEX (PRIMARY) ORDER BY k")
     split, reader = Split(("k",), tuple(bounds)), view.reader(False)
     batches = (b for n in range(split.chunks) for b in reader.read(table, split.span(n)))

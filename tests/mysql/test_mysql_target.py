@@ -170,13 +170,13 @@ def test_the_epoch_is_checked_under_a_shared_lock(transfer, sqlite, mariadb, tmp
             with new.fenced(1):
                 b.execute("INSERT INTO dense VALUES (998, 0, 'another worker')")
             with pytest.raises(Refused, match="already-running"):
-                new.take_over(new.books(), "new")
+                new.take_over(new.state(), "new")
 
         with old.fenced(1, between_check_and_commit):
             pass
         with pytest.raises(Refused, match="already-running"), old.fenced(1):
             a.execute("INSERT INTO dense VALUES (999, 0, 'late')")
-            assert new.take_over(new.books(), "new") == 2
+            assert new.take_over(new.state(), "new") == 2
     assert mariadb.run("SELECT id FROM dense WHERE id > 900") == [(998,)]
 
 

@@ -38,9 +38,9 @@ def test_sqlite_floats_in_any_column_and_marks_past_32_bits_are_exact(database):
     sqlite.run("CREATE TABLE t (n integer, untyped, d decimal(9, 2), julian datetime, b blob)")
     row = (-3_000_000_000, 0.1 + 0.2, 0.1 + 0.2, 2459000.1234567892, "X'41'")
     sqlite.insert("t", [row])
-    with closing(source_of(sqlite).open_view(list, Locking.SNAPSHOT)) as view:
+    with closing(source_of(sqlite).open_snapshot(list, Locking.SNAPSHOT)) as view:
         [batch] = view.reader(False).read(table := only_table(view), Span())
-        assert view.highest(table, "n") == "-3000000000"
+        assert view.max_value(table, "n") == "-3000000000"
     *numbers, blob = batch.to_pylist()[0].values()
     assert (*map(float, numbers), blob.decode()) == row
 
@@ -54,10 +54,10 @@ def test_a_date_in_the_future_does_not_carry_a_mark(database, engine):
         " (2, '2020-01-02 03:04:05', '2020-01-02', '2020-01-02T03:04:05'),"
         " (3, '9999-12-31 00:00:00', '9999-12-31', '9999-12-31T00:00:00')",
     )
-    with closing(source_of(source).open_view(list, Locking.SNAPSHOT)) as view:
+    with closing(source_of(source).open_snapshot(list, Locking.SNAPSHOT)) as view:
         table = only_table(view)
         for column in ("moment", "day", "iso"):
-            where = view.from_mark(table, column, view.highest(table, column))
+            where = view.since_filter(table, column, view.max_value(table, column))
             batches = view.reader(False).read(replace(table.only([0]), where=where), Span())
             assert sorted(id for batch in batches for id in batch[0].to_pylist()) == [2, 3]
 
@@ -67,9 +67,9 @@ def test_a_cast_that_cuts_stops_the_read_and_no_error_is_mistaken(database, monk
     postgres.run("CREATE TABLE t AS SELECT repeat('x', 4001) AS s, 'Infinity'::float8 AS f")
     # As if text were a type that ODBC does not define.
     monkeypatch.setattr(types, "_FIXED", dict.fromkeys((6, 8), types.DOUBLE))
-    with closing(source_of(postgres).open_view(list, Locking.SNAPSHOT)) as view:
+    with closing(source_of(postgres).open_snapshot(list, Locking.SNAPSHOT)) as view:
         table = only_table(view)
-        assert view.highest(table, "f") is None
+        assert view.max_value(table, "f") is None
         with pytest.raises(BadValue, match="cut at 4,000"):
             list(view.reader(False).read(table, Span()))
     with pytest.raises(Failed, match="The source reports"):

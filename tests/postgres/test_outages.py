@@ -128,7 +128,7 @@ def test_the_epoch_alone_keeps_a_replaced_runner_out(postgres, ledgers):
     session, old, new = ledgers
     with pytest.raises(Refused, match="already-running"), old.fenced(1):
         session.execute("INSERT INTO dense VALUES (999, 0, 'late')")
-        assert new.take_over(new.books(), "new") == 2
+        assert new.take_over(new.state(), "new") == 2
     assert postgres.one("SELECT count(*) FROM dense WHERE id = 999") == 0
 
 
@@ -140,7 +140,7 @@ def test_a_checked_commit_holds_off_a_takeover_but_not_other_workers(ledgers):
         with other.fenced(1):
             outcomes.append("another worker committed")
         with pytest.raises(Refused, match="already-running"):
-            other.take_over(other.books(), "new")
+            other.take_over(other.state(), "new")
         outcomes.append("the takeover timed out")
 
     with worker.fenced(1, between_check_and_commit):

@@ -38,10 +38,10 @@ def refused_then_repaired(transfer, source, target, table="t"):
 def test_the_cheap_proof_accepts_only_untouched_ranges(postgres, tmp_path, change, proved):
     shop.fill_dense(postgres)
     source = PostgresSource(resolve("source", postgres.url, tmp_path), Options(2, 5, tmp_path))
-    with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as view:
         then = view.evidence
     postgres.run(change)
-    with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as view:
         table, _ = view.describe(then.tables[0].name)
         assert view.unchanged(table, [Span(("id",), None, ("201",))], 200, then) is proved
 
@@ -57,7 +57,7 @@ def test_a_large_table_is_cut_by_page_if_its_key_is_scattered_and_it_has_no_feed
     postgres.run("ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t")
     options = Options(1, 5, tmp_path, followed)
     source = PostgresSource(resolve("source", postgres.url, tmp_path), options)
-    with closing(source.open_view(list, Locking.SNAPSHOT)) as view:
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as view:
         table, size = view.describe(view.evidence.tables[0].name)
         assert view.split(table, size, 500).by == ("id",)
         split = view.split(table, Size(size.rows, 1 << 30), 500)

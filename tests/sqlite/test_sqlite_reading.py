@@ -90,7 +90,7 @@ def test_an_integer_column_that_one_word_makes_text_is_listed(transfer, sqlite, 
 
 def view_of(database, scratch):
     source = source_for(resolve("source", database.url, scratch), Options(1, 5, scratch))
-    return closing(source.open_view(list, Locking.SNAPSHOT))
+    return closing(source.open_snapshot(list, Locking.SNAPSHOT))
 
 
 YESTERDAY = int(datetime.now(UTC).timestamp()) - 86_400
@@ -124,7 +124,7 @@ def test_one_stray_value_does_not_carry_a_watermark_past_later_changes(
     )
     with view_of(source, tmp_path) as view:
         table, _ = view.describe(view.evidence.tables[0].name)
-        where = view.from_mark(table, "changed", view.highest(table, "changed"))
+        where = view.since_filter(table, "changed", view.max_value(table, "changed"))
     source.run(f"INSERT INTO t VALUES (3, {later})")
     assert source.run(f"SELECT id FROM t WHERE {where} ORDER BY id") == [(1,), (2,), (3,)]
 

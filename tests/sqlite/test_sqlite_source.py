@@ -169,8 +169,8 @@ def test_a_watermark_takes_every_spelling_of_a_time(sqlite, tmp_path):
     sqlite.run("CREATE TABLE t (id INTEGER PRIMARY KEY, at DATETIME)")
     sqlite.insert("t", [(1, "2024-01-02T09:00:00"), (2, "2024-01-02T10:00:00.000")])
     source = SqliteSource(resolve("source", sqlite.url, tmp_path), Options(1, 5, tmp_path))
-    with closing(source.open_view(list, Locking.NO_LOCK)) as view:
+    with closing(source.open_snapshot(list, Locking.NO_LOCK)) as view:
         table, _ = view.describe(TableName("main", "t"))
-        where = view.from_mark(table, "at", view.highest(table, "at"))
+        where = view.since_filter(table, "at", view.max_value(table, "at"))
     sqlite.insert("t", [(3, "2024-01-02 10:00:00"), (4, "2024-01-02 11:00:00.5")])
     assert sqlite.run(f"SELECT id FROM t WHERE {where}") == [(2,), (3,), (4,)]

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import URL
 
 from trackingdb.database import now
-from trackingdb.journal import Journal
+from trackingdb.journal import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.job.definition import define
@@ -19,7 +19,7 @@ with (
     closing(Store(URL.create("sqlite", database=f"{folder}/tracking"))) as store,
 ):
     run = store.begin_run(job.name, "plan", State.RUNNING, now(), **job.described())
-    journal = Journal(store, run, "start")
+    journal = AttemptRecorder(store, run, "start")
     journal.begin_phase("load", of_run=True)
     journal.end(State.COMPLETED, "")
     status(store, job.name)

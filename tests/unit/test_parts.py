@@ -13,7 +13,7 @@ from transfer.job.urls import resolve, without_password
 from transfer.model.plan import Locking, Selection
 from transfer.model.tables import Split, TableName
 from transfer.phases.throttle import Throttle
-from transfer.workers import hire
+from transfer.workers import worker_pool
 
 
 @given(st.sets(st.integers(0, 9)))
@@ -88,8 +88,8 @@ def test_a_failed_task_lets_those_in_flight_finish_and_begins_no_more():
         return 1 // (task - 3)
 
     finished = []
-    with pytest.raises(ZeroDivisionError), hire(1, nullcontext) as crew:
-        finished.extend(crew.run(work, range(10), lambda _: True))
+    with pytest.raises(ZeroDivisionError), worker_pool(1, nullcontext) as pool:
+        finished.extend(pool.run(work, range(10), lambda _: True))
     assert len(finished) == 3
 
 

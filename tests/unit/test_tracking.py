@@ -7,7 +7,7 @@ from sqlalchemy import make_url, text
 
 from trackingdb import schema
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import Journal
+from trackingdb.journal import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
 
@@ -51,7 +51,7 @@ def test_looking_at_a_lock_never_keeps_a_runner_out(url):
 def test_repairs_of_one_table_within_one_attempt_add_up(url):
     store = Store(url)
     described = {"definition": {"settings": {}}, "source": "a", "target": "b"}
-    journal = Journal(
+    journal = AttemptRecorder(
         store, store.begin_run("job", "load", State.CREATED, now(), **described), "follow"
     )
     journal.add_repair(1, missing=1, extra=2, different=3)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from transfer.model.plan import Locking, Selection, Tally
+from transfer.model.plan import Locking, RowTotals, Selection
 from transfer.model.tables import TableName
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TableEvidence, TargetState
 from transfer.safety.verdict import judge
@@ -10,7 +10,7 @@ from transfer.safety.verdict import judge
 NAME = TableName("dbo", "orders")
 TABLE = TableEvidence(NAME, ("id int",), ("id",), updated="14:05")
 THEN = SourceEvidence("view 1", "server", (TABLE,), position=100, started="Monday")
-TARGETS = (TargetState(NAME, ("id int",), Tally(5, 9)),)
+TARGETS = (TargetState(NAME, ("id int",), RowTotals(5, 9)),)
 SELECTION = Selection((), (), Locking.SNAPSHOT)
 
 

@@ -39,7 +39,7 @@ def open_database(path: str, read_only: bool, **settings: Any) -> Database:
 
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
+def translate_errors(what: str) -> Iterator[None]:
     import duckdb
 
     try:

@@ -16,7 +16,7 @@ from transfer.model.plan import DataFile
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def translate_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
@@ -29,7 +29,10 @@ def write_file(
     path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], mode: int = 0o666
 ) -> DataFile:
     rows = 0
-    with explained(path), open(path, "xb", opener=lambda p, flags: os.open(p, flags, mode)) as file:
+    with (
+        translate_errors(path),
+        open(path, "xb", opener=lambda p, flags: os.open(p, flags, mode)) as file,
+    ):
         with pq.ParquetWriter(file, schema, compression="snappy") as writer:
             for piece in pieces(batches):
                 writer.write_table(pa.Table.from_arrays(piece.columns, schema=schema))
@@ -40,12 +43,12 @@ def write_file(
 
 
 def checksum(path: Path) -> str:
-    with explained(path), path.open("rb") as file:
+    with translate_errors(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_file(path: Path, columns: list[str] | None = None) -> Batches:
-    with explained(path), pq.ParquetFile(path) as file:
+    with translate_errors(path), pq.ParquetFile(path) as file:
         for group in range(file.num_row_groups):
             # A row group was written as one bounded piece, however well it then compressed.
             rows = file.read_row_group(group, columns, use_threads=False)
@@ -55,7 +58,7 @@ def read_file(path: Path, columns: list[str] | None = None) -> Batches:
 def sync_folder(folder: Path) -> None:
     """Make the names in it survive a power cut. Windows has no such call, and no need of one."""
     if os.name == "posix":
-        with explained(folder):
+        with translate_errors(folder):
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)

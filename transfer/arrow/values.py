@@ -19,7 +19,7 @@ from transfer.model.types import DataType, Kind
 INFINITE_DAYS = 2**31 - 1
 INFINITE_MICROSECONDS = 2**63 - 1
 # Arrow counts an interval's time in 64-bit nanoseconds.
-MOST_INTERVAL_HOURS = 2_562_046
+MAX_INTERVAL_HOURS = 2_562_046
 INTERVAL_TOO_LONG = "the interval is infinite, or has over 292 years in its hours"
 
 _ARROW = {

@@ -7,7 +7,7 @@ from transfer.compare.difference import StillDiffers
 from transfer.compare.recheck import recheck
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.runtime.context import Context
 from transfer.safety.evidence import SourceEvidence
 
@@ -28,8 +28,8 @@ def confirm_repairs(
     wrong = recheck(done.receipts, done.sides.target, context.options, done.tick)
     with ledger.fenced(epoch):
         ledger.set_evidence(evidence)
-        for account in (done.accounts[number] for number in wrong):
+        for table in (done.tables[number] for number in wrong):
             # The ledger must not vouch for these rows, or the next attempt would not compare them.
-            ledger.adjust(replace(account, repaired=account.repaired + Tally(checksum=1)))
+            ledger.adjust(replace(table, repaired=table.repaired + RowTotals(checksum=1)))
     if wrong:
         raise StillDiffers(list(wrong.values()))

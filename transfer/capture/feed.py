@@ -12,8 +12,8 @@ from trackingdb.store import RunRecord, Store
 from transfer.capture import coverage
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Feed, Holding, Logged, Marked, Reached
-from transfer.engines.protocols import Options, Source, View
+from transfer.engines.feeds import Feed, FeedPosition, HasLog, RetainsLog, WatermarkColumn
+from transfer.engines.protocols import Options, Snapshot, Source
 from transfer.engines.registry import source_for
 from transfer.errors import BadUsage, Failed, Hidden, TransferError
 from transfer.failpoints import failpoint
@@ -26,21 +26,21 @@ from transfer.safety.reasons import Refused
 
 
 @dataclass(frozen=True)
-class Reading:
+class FeedBatch:
     """What the feed named, up to a view."""
 
     changes: Changes
-    reached: Reached
+    reached: FeedPosition
     as_of: datetime
 
 
-def survey(context: Context, view: View, new: Plan) -> None:
+def survey(context: Context, snapshot: Snapshot, new: Plan) -> None:
     """Add to a plan the feed's requirements that are not met, and what its rounds will cost."""
     if not context.selection.capture:
         return
     try:
-        found = context.feed.survey(view, coverage.followed(new.tables))
-        new.warnings += _hidden_transactions(view, context.selection.capture)
+        found = context.feed.check_requirements(snapshot, coverage.followed(new.tables))
+        new.warnings += _hidden_transactions(snapshot, context.selection.capture)
     except (Failed, BadUsage, Refused) as error:
         new.problems.append(error)
         return
@@ -52,11 +52,11 @@ def survey(context: Context, view: View, new: Plan) -> None:
             new.costs[plan.name] = cost
 
 
-def _hidden_transactions(view: View, capture: Capture) -> list[str]:
+def _hidden_transactions(snapshot: Snapshot, capture: Capture) -> list[str]:
     try:
         # Hidden alike, and cheaper to ask for than the writers among them.
-        if isinstance(view, Marked):
-            view.open_transactions()
+        if isinstance(snapshot, WatermarkColumn):
+            snapshot.open_transactions()
     except Hidden as hidden:
         effect = "A cutover would fail."
         if capture is Capture.WATERMARK:
@@ -65,29 +65,36 @@ def _hidden_transactions(view: View, capture: Capture) -> list[str]:
     return []
 
 
-def read(context: Context, view: View, plans: Iterable[TablePlan], since: str | None) -> Reading:
+def read(
+    context: Context, snapshot: Snapshot, plans: Iterable[TablePlan], since: str | None
+) -> FeedBatch:
     plans, changes = list(plans), context.new_changes()
-    reached = context.feed.read(view, coverage.followed(plans), since, changes)
+    reached = context.feed.read(snapshot, coverage.followed(plans), since, changes)
     for plan in plans:
         if why := coverage.beyond_feeds(plan, context.job.source.engine):
             changes.compare[plan.source.name] = why
     changes.compare |= dict.fromkeys(context.unreliable, "its keys did not find its rows")
-    return Reading(changes, reached, context.viewed_at)
+    return FeedBatch(changes, reached, context.snapshot_at)
 
 
 def settle(
-    context: Context, view: View, reading: Reading, done: Round, number: int, repaired: int = 0
+    context: Context,
+    snapshot: Snapshot,
+    reading: FeedBatch,
+    done: Round,
+    number: int,
+    repaired: int = 0,
 ) -> None:
     """Once the round has committed."""
     failpoint("before-acknowledge")
     # Only now, since the source then discards this part of its log.
     context.feed.acknowledge(reading.reached.position)
     context.unreliable.clear()
-    changes, accounts, named = reading.changes, done.accounts, reading.changes.tables
+    changes, tables, named = reading.changes, done.tables, reading.changes.tables
     context.control.rounds += 1
     context.control.last_transaction = changes.last_transaction or context.control.last_transaction
     compared = {
-        (plan := accounts[each].plan).name: changes.compare.get(plan.source.name, "it was in doubt")
+        (plan := tables[each].plan).name: changes.compare.get(plan.source.name, "it was in doubt")
         for each in done.differences
     }
     summary = f"{done.written:,} rows written, {done.deleted:,} deleted"
@@ -98,7 +105,7 @@ def settle(
             "as_of": reading.as_of,
             "seconds": (now() - reading.as_of).total_seconds(),
             "position": reading.reached.shown,
-            "source_snapshot": view.evidence.transaction,
+            "source_snapshot": snapshot.evidence.transaction,
             "transactions": changes.transactions,
             "transaction_ids": changes.transaction_ranges,
             "target_transaction": done.transaction,
@@ -107,13 +114,13 @@ def settle(
             "compared": compared,
         }
         totals = {
-            each: (account.repaired.rows, account.handled.rejected, account.handled.replaced)
-            for each, account in accounts.items()
-            if each in done.differences or account.plan.source.name in named
+            each: (table.repaired.rows, table.bad_values.rejected, table.bad_values.replaced)
+            for each, table in tables.items()
+            if each in done.differences or table.plan.source.name in named
         }
         state: dict[str, object] = {"held_bytes": reading.reached.held_bytes}
         state |= {"last_transaction": changes.last_transaction} if changes.transactions else {}
-        if all(a.plan.source.name in changes.compare for a in accounts.values()):
+        if all(a.plan.source.name in changes.compare for a in tables.values()):
             state["compared_at"] = reading.as_of
         context.journal.add_round(row, totals, state, context.job.settings.keep_rounds, repaired)
 
@@ -127,7 +134,7 @@ def _log_feed(store: Store, record: RunRecord, source: Source | None = None) -> 
     if source is None:
         endpoint = endpoint_of("source", record.definition, record.source)
         source = source_for(endpoint, Options(1, 30, home() / "scratch"))
-    return source.feed(record.job, record.id) if isinstance(source, Logged) else None
+    return source.feed(record.job, record.id) if isinstance(source, HasLog) else None
 
 
 def _let_go(feed: Feed) -> None:
@@ -135,10 +142,9 @@ def _let_go(feed: Feed) -> None:
         with closing(feed):
             feed.release()
     except TransferError as error:
-        if isinstance(feed, Holding):
-            error.message += (
-                f"\nThe source keeps its log until this is run there:\n  {feed.by_hand()}"
-            )
+        if isinstance(feed, RetainsLog):
+            statements = feed.manual_cleanup_sql()
+            error.message += f"\nThe source keeps its log until this is run there:\n  {statements}"
         raise
 
 
@@ -157,7 +163,7 @@ def release_earlier(context: Context, unknown: Iterable[str]) -> None:
         try:
             if record := records.get(run):
                 release(context.store, record, source if record.source == str(job.source) else None)
-            elif isinstance(source, Logged):
+            elif isinstance(source, HasLog):
                 _let_go(source.feed(job.name, run))
         except TransferError as error:
             context.control.notes.append(
@@ -170,4 +176,4 @@ def held_bytes(store: Store, record: RunRecord) -> int | None:
     if not (feed := _log_feed(store, record)):
         return None
     with closing(feed):
-        return feed.held_bytes() if isinstance(feed, Holding) else None
+        return feed.held_bytes() if isinstance(feed, RetainsLog) else None

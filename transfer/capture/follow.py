@@ -6,21 +6,21 @@ from time import monotonic
 from trackingdb.database import now
 from trackingdb.logs import Level
 from trackingdb.states import State
-from transfer.capture import feed as feeding
+from transfer.capture import feed
 from transfer.capture.confirm import confirm_repairs, unconfirmed
 from transfer.capture.round import Round
 from transfer.compare.difference import Difference
 from transfer.engines.changes import Changes
-from transfer.engines.protocols import Session, View
+from transfer.engines.protocols import Session, Snapshot
 from transfer.errors import Failed, LoginFailed
 from transfer.failpoints import failpoint
-from transfer.ledger.state import Books
+from transfer.ledger.state import LedgerState
 from transfer.model.plan import Capture, Phase
 from transfer.model.tables import TableName
 from transfer.resume.check import chooser, proved, suspect
 from transfer.run.attempt import attempt
 from transfer.run.course import whole_course
-from transfer.run.request import Goal, Order
+from transfer.run.request import Mode, Request
 from transfer.runtime.context import Context
 from transfer.safety.evidence import SourceEvidence
 
@@ -30,13 +30,13 @@ _IDLE_SECONDS = 5
 _BEAT_SECONDS = 0.5
 
 
-class Unusual(Exception):
+class SchemaChanged(Exception):
     """The source's tables, or the target's, are not as the ledger knows them."""
 
 
-def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
+def follow(context: Context, order: Request, reached: Phase) -> list[Difference]:
     whole_course(context, order, reached)
-    settings, again = context.job.settings, Order(order.command, Goal.SYNC)
+    settings, again = context.job.settings, Request(order.command, Mode.SYNC)
     while True:
         context.enter(Phase.CATCH_UP)
         context.control.following = True
@@ -56,102 +56,104 @@ def follow(context: Context, order: Order, reached: Phase) -> list[Difference]:
                 rounds.run()
         except LoginFailed:
             raise
-        except (Unusual, Failed) as error:
+        except (SchemaChanged, Failed) as error:
             # Such as an index that the source has dropped. If it fails again, that is the end.
             why = error.public if isinstance(error, Failed) else str(error)
             context.log(Level.BASIC, f"checking every table. {why}")
-            context.release_view()
+            context.release_snapshot()
             context.close_feed()
             # At once, since the source may refuse updates of a table until it leaves the feed.
-            context.prepare_feed(chooser(rounds.books), anew=False, needed=True)
+            context.prepare_feed(chooser(rounds.state), new_feed=False, needed=True)
         attempt(context, again, Phase.CATCH_UP)
 
 
 class Rounds:
     def __init__(self, context: Context) -> None:
-        assert context.books and context.books.watermark
-        self._context, self.books = context, context.books
-        self._position = context.books.watermark.position
+        assert context.state and context.state.watermark
+        self._context, self.state = context, context.state
+        self._position = context.state.watermark.position
         self._stored_at = self._beat_at = monotonic()
         self.unprepared, self.comparing = False, 0.0
 
     def run(self) -> bool:
         """Returns whether the source had changed."""
         context, as_of, moved = self._context, now(), False
-        assert self.books.watermark
+        assert self.state.watermark
         self.comparing = 0
-        unstored = self._position != self.books.watermark.position
+        unstored = self._position != self.state.watermark.position
         due = monotonic() - self._stored_at > _IDLE_SECONDS
-        if (unstored and due) or context.feed.stirred():
+        if (unstored and due) or context.feed.has_changes():
             try:
-                moved = self._round(context.open_view(chooser(self.books), None), due)
+                moved = self._round(context.open_snapshot(chooser(self.state), None), due)
             finally:
-                context.release_view()
+                context.release_snapshot()
         context.control.as_of = as_of
         if context.journal and monotonic() - self._beat_at >= _BEAT_SECONDS:
             self._beat_at = monotonic()
             context.journal.in_step(as_of)
         return moved
 
-    def _round(self, view: View, due: bool) -> bool:
-        context, books = self._context, self.books
-        assert books.watermark
-        if view.evidence.outline != books.evidence.outline:
-            raise Unusual("The source's tables have changed.")
-        reading = feeding.read(context, view, (a.plan for a in books.accounts), self._position)
+    def _round(self, snapshot: Snapshot, due: bool) -> bool:
+        context, state = self._context, self.state
+        assert state.watermark
+        if snapshot.evidence.outline != state.evidence.outline:
+            raise SchemaChanged("The source's tables have changed.")
+        reading = feed.read(context, snapshot, (a.plan for a in state.tables), self._position)
         changes, self._position = reading.changes, reading.reached.position
         self.unprepared = changes.unprepared
-        if not (changes.tables or (due and self._position != books.watermark.position)):
+        if not (changes.tables or (due and self._position != state.watermark.position)):
             return False
         with context.session(write=True) as (session, ledger):
-            _require_no_rules(session, books, changes.tables)
+            _require_no_rules(session, state, changes.tables)
             began = monotonic()
             suspects = [
-                suspect(context, view, account)
-                for account in books.accounts
-                if account.plan.source.name in changes.compare
-                and not proved(context, view, session, books, account)
+                suspect(context, snapshot, table)
+                for table in state.tables
+                if table.plan.source.name in changes.compare
+                and not proved(context, snapshot, session, state, table)
             ]
-            done = context.round(None, session, books.accounts)
-            with ledger.fenced(books.epoch, lambda: failpoint("before-commit")):
+            done = context.round(None, session, state.tables)
+            with ledger.fenced(state.epoch, lambda: failpoint("before-commit")):
                 done.repair(suspects)
                 self.comparing = monotonic() - began
-                done.apply(view, changes)
-                for before in books.accounts:
-                    if (after := done.accounts[before.plan.number]) is not before:
+                done.apply(snapshot, changes)
+                for before in state.tables:
+                    if (after := done.tables[before.plan.number]) is not before:
                         ledger.adjust(after)
-                evidence = _evidence_after(books, view, done, changes)
-                if (stored := unconfirmed(evidence, done)) != books.evidence:
+                evidence = _evidence_after(state, snapshot, done, changes)
+                if (stored := unconfirmed(evidence, done)) != state.evidence:
                     ledger.set_evidence(stored)
-                watermark = ledger.advance(books.watermark, self._position)
-            confirm_repairs(context, ledger, books.epoch, done, evidence)
-        feeding.settle(context, view, reading, done, watermark.round)
-        accounts = tuple(done.accounts.values())
-        self.books = replace(books, accounts=accounts, evidence=evidence, watermark=watermark)
-        context.show(self.books)
+                watermark = ledger.advance(state.watermark, self._position)
+            confirm_repairs(context, ledger, state.epoch, done, evidence)
+        feed.settle(context, snapshot, reading, done, watermark.round)
+        tables = tuple(done.tables.values())
+        self.state = replace(state, tables=tables, evidence=evidence, watermark=watermark)
+        context.show(self.state)
         self._stored_at = monotonic()
         return bool(changes.transactions or done.written or done.deleted)
 
 
-def _require_no_rules(session: Session, books: Books, changed: set[TableName]) -> None:
+def _require_no_rules(session: Session, state: LedgerState, changed: set[TableName]) -> None:
     """A round deletes rows to replace them, so a cascade or trigger made meanwhile must not fire."""
-    for plan in (a.plan for a in books.accounts if a.plan.source.name in changed):
+    for plan in (a.plan for a in state.tables if a.plan.source.name in changed):
         present = session.inspect(plan.target.name)
         if present and (present.rules or present.foreign_keys):
-            raise Unusual(f"{plan.name} in the target has gained triggers or foreign keys.")
+            raise SchemaChanged(f"{plan.name} in the target has gained triggers or foreign keys.")
 
 
-def _evidence_after(books: Books, view: View, done: Round, changes: Changes) -> SourceEvidence:
+def _evidence_after(
+    state: LedgerState, snapshot: Snapshot, done: Round, changes: Changes
+) -> SourceEvidence:
     """The source can return to what the ledger's evidence shows, as when two names are swapped back.
 
     A log would name the way back too, but nothing does for rows that were found by other means.
     """
-    compared = {done.accounts[n].plan.source.name for n, found in done.differences.items() if found}
+    compared = {done.tables[n].plan.source.name for n, found in done.differences.items() if found}
     rewritten = {*compared, *changes.rewritten}
     if not rewritten:
-        return books.evidence
-    names = {account.plan.source.name for account in books.accounts}
-    if books.selection.capture is Capture.LOG or names <= changes.compare.keys():
-        return view.evidence
+        return state.evidence
+    names = {table.plan.source.name for table in state.tables}
+    if state.selection.capture is Capture.LOG or names <= changes.compare.keys():
+        return snapshot.evidence
     # After a round by watermarks the target need not equal this view either.
-    return books.evidence.overtaken_for(rewritten)
+    return state.evidence.overtaken_for(rewritten)

@@ -6,21 +6,21 @@ from contextlib import contextmanager
 from transfer.capture import coverage
 from transfer.capture import feed as feeding
 from transfer.capture.watermark import WatermarkFeed
-from transfer.engines.feeds import Watched
-from transfer.engines.protocols import View
+from transfer.engines.feeds import ListsWriters
+from transfer.engines.protocols import Snapshot
 from transfer.errors import Hidden
-from transfer.ledger.state import Books
+from transfer.ledger.state import LedgerState
 from transfer.model.tables import TableName
 from transfer.resume.check import chooser, proved, suspect
 from transfer.runtime.context import Context
 from transfer.safety.reasons import still_writing
 
 
-def require_no_writers(context: Context, books: Books) -> None:
+def require_no_writers(context: Context, state: LedgerState) -> None:
     """Asked before a search for committed writes, so that none commits unseen between the two."""
-    with _new_view(context, books) as view:
+    with _new_view(context, state) as snapshot:
         try:
-            writers = view.writers() if isinstance(view, Watched) else []
+            writers = snapshot.writers() if isinstance(snapshot, ListsWriters) else []
         except Hidden as hidden:
             before = "A cutover must see that no write is still uncommitted. "
             raise Hidden.wrapping(hidden, before) from None
@@ -28,62 +28,66 @@ def require_no_writers(context: Context, books: Books) -> None:
         raise still_writing(writers)
 
 
-def require_quiet_log(context: Context, books: Books) -> None:
-    assert books.watermark
-    require_no_writers(context, books)
-    if not context.feed.stirred():
+def require_quiet_log(context: Context, state: LedgerState) -> None:
+    assert state.watermark
+    require_no_writers(context, state)
+    if not context.feed.has_changes():
         return
-    with _new_view(context, books) as view:
-        plans = [account.plan for account in books.accounts]
-        changes = feeding.read(context, view, plans, books.watermark.position).changes
+    with _new_view(context, state) as snapshot:
+        plans = [table.plan for table in state.tables]
+        changes = feeding.read(context, snapshot, plans, state.watermark.position).changes
         if changes.transactions:
             raise still_writing([f"the latest transaction was {changes.last_transaction}"])
         if named := changes.tables - changes.compare.keys():
             raise still_writing([f"rows of {name} changed" for name in sorted(named)])
-        _require_equal(context, view, books, changes.compare)
+        _require_equal(context, snapshot, state, changes.compare)
 
 
-def require_unchanged(context: Context, books: Books, newest: dict[TableName, object]) -> None:
+def require_unchanged(
+    context: Context, state: LedgerState, newest: dict[TableName, object]
+) -> None:
     """For a job with no log. The evidence in `books` is of the view in which `newest` was found.
 
     Only another look at every table shows a delete. That takes time, so a quick one comes last.
     """
-    with _new_view(context, books) as view:
-        _require_equal(context, view, books, {a.plan.source.name for a in books.accounts})
-    require_no_writers(context, books)
-    with _new_view(context, books) as view:
-        now = newest_rows(context, view, books)
+    with _new_view(context, state) as snapshot:
+        _require_equal(context, snapshot, state, {a.plan.source.name for a in state.tables})
+    require_no_writers(context, state)
+    with _new_view(context, state) as snapshot:
+        now = newest_rows(context, snapshot, state)
     if written := [name for name in newest if newest[name] != now[name]]:
         raise still_writing([f"rows of {name} changed" for name in written])
 
 
-def newest_rows(context: Context, view: View, books: Books) -> dict[TableName, object]:
-    feed, tables = context.feed, coverage.followed(a.plan for a in books.accounts)
-    return feed.newest_rows(view, tables) if isinstance(feed, WatermarkFeed) else {}
+def newest_rows(
+    context: Context, snapshot: Snapshot, state: LedgerState
+) -> dict[TableName, object]:
+    feed, tables = context.feed, coverage.followed(a.plan for a in state.tables)
+    return feed.newest_rows(snapshot, tables) if isinstance(feed, WatermarkFeed) else {}
 
 
 def _require_equal(
-    context: Context, view: View, books: Books, names: Collection[TableName]
+    context: Context, snapshot: Snapshot, state: LedgerState, names: Collection[TableName]
 ) -> None:
-    accounts = [account for account in books.accounts if account.plan.source.name in names]
-    if not accounts:
+    tables = [table for table in state.tables if table.plan.source.name in names]
+    if not tables:
         return
     with context.session(write=False) as (session, _):
-        doubted = [a for a in accounts if not proved(context, view, session, books, a)]
+        doubted = [a for a in tables if not proved(context, snapshot, session, state, a)]
         with context.comparer(None, session) as comparer:
-            suspects = (suspect(context, view, account) for account in doubted)
+            suspects = (suspect(context, snapshot, table) for table in doubted)
             found = [comparer.compare(each.plan, each.chunks) for each in suspects]
     if any(found):
         raise still_writing([f"{each.name}: {each}" for each in found if each])
 
 
 @contextmanager
-def _new_view(context: Context, books: Books) -> Iterator[View]:
-    context.release_view()
+def _new_view(context: Context, state: LedgerState) -> Iterator[Snapshot]:
+    context.release_snapshot()
     try:
-        view = context.open_view(chooser(books), None)
-        if view.evidence.outline != books.evidence.outline:
+        snapshot = context.open_snapshot(chooser(state), None)
+        if snapshot.evidence.outline != state.evidence.outline:
             raise still_writing(["its tables were altered"])
-        yield view
+        yield snapshot
     finally:
-        context.release_view()
+        context.release_snapshot()

@@ -12,21 +12,21 @@ from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.compare.difference import Difference
 from transfer.compare.recheck import Receipt
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Keyed
-from transfer.engines.protocols import Batches, Options, Reader, View
-from transfer.errors import Failed, Transient, about
+from transfer.engines.feeds import KeyLookup
+from transfer.engines.protocols import Batches, Options, Reader, Snapshot
+from transfer.errors import Failed, Transient, in_table
 from transfer.failpoints import failpoint
-from transfer.ledger.state import Account
-from transfer.model.plan import Handled, TablePlan, Tally
+from transfer.ledger.state import TableState
+from transfer.model.plan import BadValueCounts, RowTotals, TablePlan
 from transfer.model.tables import Span, TableName
 from transfer.shaping.shaper import Shaper, copy_rows, too_many
 
 
 @dataclass(frozen=True)
-class Suspect:
+class TableToCompare:
     """A table whose committed rows must be compared."""
 
-    account: Account
+    table: TableState
     """Fitted to its target table as that is now."""
     plan: TablePlan
     chunks: Sequence[int]
@@ -38,7 +38,7 @@ class Round:
     sides: Sides
     options: Options
     tick: Callable[[int], None]
-    accounts: dict[int, Account]
+    tables: dict[int, TableState]
     """By table number. They are kept in step with what is written."""
     unreliable: set[TableName]
     """Gathers the tables whose rows were not found by their keys, for the next round to compare."""
@@ -51,21 +51,21 @@ class Round:
     transaction: str | None = None
     """The target's."""
 
-    def repair(self, suspects: Sequence[Suspect]) -> None:
+    def repair(self, suspects: Sequence[TableToCompare]) -> None:
         if suspects:
             with comparing(self.sides, self.options, self.tick) as comparer:
                 for suspect in suspects:
                     self._repair(comparer, suspect)
 
-    def _repair(self, comparer: Comparer, suspect: Suspect) -> None:
-        account = self.accounts[suspect.plan.number]
+    def _repair(self, comparer: Comparer, suspect: TableToCompare) -> None:
+        table = self.tables[suspect.plan.number]
         found = comparer.compare(suspect.plan, suspect.chunks)
         if found and (receipt := comparer.repair()):
             self.receipts.append(receipt)
-        tally = self.sides.target.tally(account.plan.target, checksum=True)
-        if tally.rows != comparer.source_rows:
+        totals = self.sides.target.totals(table.plan.target, checksum=True)
+        if totals.rows != comparer.source_rows:
             raise Failed(
-                f"After its repair {found.name} would hold {tally.rows:,} rows,"
+                f"After its repair {found.name} would hold {totals.rows:,} rows,"
                 f" not {comparer.source_rows:,}.",
                 "Nothing was changed. Is something else writing to it, or to a source read with no-lock?",
             )
@@ -73,46 +73,48 @@ class Round:
         self.differences[suspect.plan.number] = found
         self.written += found.missing + found.different
         self.deleted += found.extra + found.different
-        self._book(account, tally - account.tally, comparer.handled - account.handled)
+        self._book(table, totals - table.totals, comparer.bad_values - table.bad_values)
 
-    def apply(self, view: View, changes: Changes) -> None:
+    def apply(self, snapshot: Snapshot, changes: Changes) -> None:
         """To the tables that have rows in the target and have not just been compared."""
         named = changes.tables
-        accounts = [
-            account
-            for number, account in self.accounts.items()
-            if account.entries and account.plan.source.name in named
+        tables = [
+            table
+            for number, table in self.tables.items()
+            if table.chunks and table.plan.source.name in named
             if number not in self.differences
         ]
-        if accounts:
-            with closing(view.reader(all(a.plan.fit.raw for a in accounts))) as reader:
-                for account in accounts:
-                    with about(account.plan.name):
-                        self._apply(view, reader, account, changes)
+        if tables:
+            with closing(snapshot.reader(all(a.plan.fit.raw for a in tables))) as reader:
+                for table in tables:
+                    with in_table(table.plan.name):
+                        self._apply(snapshot, reader, table, changes)
 
-    def _apply(self, view: View, reader: Reader, account: Account, changes: Changes) -> None:
-        plan, target, rejects = account.plan, self.sides.target, self.sides.rejects
-        shaper = Shaper(plan, target.dialect, self.sides.most_rejects)
-        deleted, pardoned, name = Tally(), 0, plan.source.name
+    def _apply(
+        self, snapshot: Snapshot, reader: Reader, table: TableState, changes: Changes
+    ) -> None:
+        plan, target, rejects = table.plan, self.sides.target, self.sides.rejects
+        shaper = Shaper(plan, target.dialect, self.sides.max_rejects)
+        deleted, pardoned, name = RowTotals(), 0, plan.source.name
         if name not in changes.appended:
-            held = rejects.keys(plan.name) if account.handled.rejected else set()
+            held = rejects.keys(plan.name) if table.bad_values.rejected else set()
             met: set[str] = set()
-            with closing(self._keys(view, reader, plan, changes)) as keys:
+            with closing(self._keys(snapshot, reader, plan, changes)) as keys:
                 deleted = target.delete(plan.written, shaper.keys(keys, held, met))
             pardoned = rejects.remove(plan.name, met)
         failpoint("round")
-        spans = plan.split.spans(account.committed) if account.pending else [Span()]
-        parts = ((where, span) for where in self._rows(view, plan, changes) for span in spans)
+        spans = plan.split.spans(table.committed) if table.pending else [Span()]
+        parts = ((where, span) for where in self._rows(snapshot, plan, changes) for span in spans)
         written = copy_rows(reader, target, shaper, parts)
         # A filter, or a chunk that is not loaded yet, rightly hides rows.
-        if not (plan.fit.shaped.where or account.pending):
-            self._require_found(plan, changes, written.tally.rows + len(shaper.rejects))
+        if not (plan.fit.shaped.where or table.pending):
+            self._require_found(plan, changes, written.totals.rows + len(shaper.rejects))
         rejects.add(plan.name, shaper.rejects)
-        self._book(account, written.tally - deleted, shaper.handled - Handled(pardoned))
-        rejected = sum(each.handled.rejected for each in self.accounts.values())
-        if shaper.rejects and rejected > self.sides.most_rejects:
-            raise too_many(plan.name, self.sides.most_rejects)
-        self.written += written.tally.rows
+        self._book(table, written.totals - deleted, shaper.bad_values - BadValueCounts(pardoned))
+        rejected = sum(each.bad_values.rejected for each in self.tables.values())
+        if shaper.rejects and rejected > self.sides.max_rejects:
+            raise too_many(plan.name, self.sides.max_rejects)
+        self.written += written.totals.rows
         self.deleted += deleted.rows
         self.transaction = written.transaction or self.transaction
 
@@ -128,27 +130,31 @@ class Round:
                 " so the round was undone and the table will be compared."
             )
 
-    def _keys(self, view: View, reader: Reader, plan: TablePlan, changes: Changes) -> Batches:
+    def _keys(
+        self, snapshot: Snapshot, reader: Reader, plan: TablePlan, changes: Changes
+    ) -> Batches:
         # Without the job's filter, since a row that no longer meets it must go.
         table = replace(plan.read.identifying, where=changes.rewritten.get(plan.source.name))
         if table.where:
             yield from reader.read(table, Span())
         for keys in changes.keys(plan.source.name):
-            assert isinstance(view, Keyed)
+            assert isinstance(snapshot, KeyLookup)
             self.tick(0)
-            yield view.typed(table, keys)
+            yield snapshot.parse_keys(table, keys)
 
-    def _rows(self, view: View, plan: TablePlan, changes: Changes) -> Iterator[str]:
+    def _rows(self, snapshot: Snapshot, plan: TablePlan, changes: Changes) -> Iterator[str]:
         name = plan.source.name
         if where := changes.appended.get(name) or changes.rewritten.get(name):
             yield where
             return
         for keys in changes.keys(name):
-            assert isinstance(view, Keyed)
+            assert isinstance(snapshot, KeyLookup)
             self.tick(0)
-            yield view.among(replace(plan.source, key=plan.fit.shaped.key), keys)
+            yield snapshot.key_filter(replace(plan.source, key=plan.fit.shaped.key), keys)
 
-    def _book(self, account: Account, rows: Tally, handled: Handled) -> None:
-        self.accounts[account.plan.number] = replace(
-            account, repaired=account.repaired + rows, rehandled=account.rehandled + handled
+    def _book(self, table: TableState, rows: RowTotals, bad_values: BadValueCounts) -> None:
+        self.tables[table.plan.number] = replace(
+            table,
+            repaired=table.repaired + rows,
+            repair_bad_values=table.repair_bad_values + bad_values,
         )

@@ -12,8 +12,8 @@ from secrets import token_bytes
 from pydantic import TypeAdapter
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Marked, Reached, Survey
-from transfer.engines.protocols import Choose, View
+from transfer.engines.feeds import FeedPosition, Requirements, WatermarkColumn
+from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import BadUsage, BadValue, Hidden
 from transfer.job.patterns import watermark_for
 from transfer.job.settings import Settings
@@ -48,10 +48,12 @@ class WatermarkFeed:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._compare_all = settings, True
 
-    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
-        if not isinstance(view, Marked):
-            return Survey([BadUsage("This kind of source cannot be followed by a watermark.")])
-        result, used = Survey(), set()
+    def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
+        if not isinstance(snapshot, WatermarkColumn):
+            return Requirements(
+                [BadUsage("This kind of source cannot be followed by a watermark.")]
+            )
+        result, used = Requirements(), set()
         for table in tables:
             try:
                 column, entry = watermark_for(self._settings, table)
@@ -70,20 +72,20 @@ class WatermarkFeed:
                 result.unmet.append(BadUsage(f'The watermark "{entry}" fits no copied table.'))
         return result
 
-    def prepare(self, choose: Choose, anew: bool) -> None:
+    def prepare(self, choose: Choose, new_feed: bool) -> None:
         self._compare_all = True
 
     def read(
-        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
-    ) -> Reached:
-        assert isinstance(view, Marked)
+        self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> FeedPosition:
+        assert isinstance(snapshot, WatermarkColumn)
         before, marks = _MARKS.validate_json(since or "{}"), {}
         try:
-            running = view.open_transactions()
+            running = snapshot.open_transactions()
         except Hidden:
             # One of them could commit behind any mark.
             changes.compare |= {t.name: "the source hides its open transactions" for t in tables}
-            return Reached(_MARKS.dump_json({}).decode(), "none")
+            return FeedPosition(_MARKS.dump_json({}).decode(), "none")
         for table in tables:
             changes.tick()
             if self._compare_all:
@@ -91,37 +93,39 @@ class WatermarkFeed:
             if not (column := self._column(table)):
                 continue
             then = before.get(str(table.name))
-            identifier = found.identifier if (found := view.evidence.table(table.name)) else ""
+            identifier = found.identifier if (found := snapshot.evidence.table(table.name)) else ""
             if not then or (then.column, then.identifier) != (column, identifier):
                 changes.compare.setdefault(table.name, "it is new, or has taken another's name")
                 then = Mark(column)
-            highest = view.highest(table, column)
+            highest = snapshot.max_value(table, column)
             compared = table.name in changes.compare
-            digest = "" if compared else _name(view, table, then, highest, changes)
+            digest = "" if compared else _name(snapshot, table, then, highest, changes)
             advanced = _advanced(then, highest, running)
             marks[str(table.name)] = replace(advanced, digest=digest, identifier=identifier)
         self._compare_all = False
         shown = [f"{name}.{m.column} = {m.settled}" for name, m in marks.items() if m.settled]
         more = f" and {len(shown) - 3} more" if len(shown) > 3 else ""
-        return Reached(_MARKS.dump_json(marks).decode(), ", ".join(shown[:3]) + more or "none yet")
+        return FeedPosition(
+            _MARKS.dump_json(marks).decode(), ", ".join(shown[:3]) + more or "none yet"
+        )
 
     def _column(self, table: Table) -> str | None:
         column = watermark_for(self._settings, table)[0]
         # A table that was added after the start has not been surveyed.
         return column if column and _can_mark(table.column(column)) else None
 
-    def newest_rows(self, view: View, tables: Sequence[Table]) -> dict[TableName, object]:
+    def newest_rows(self, snapshot: Snapshot, tables: Sequence[Table]) -> dict[TableName, object]:
         """For each table, something that differs in a later view if a row was written at its mark."""
-        assert isinstance(view, Marked)
+        assert isinstance(snapshot, WatermarkColumn)
         found: dict[TableName, object] = {}
         for table in tables:
             if column := self._column(table):
-                mark = view.highest(table, column)
-                where = None if mark is None else view.from_mark(table, column, mark)
-                found[table.name] = mark, _digest(view, replace(table, where=where))
+                mark = snapshot.max_value(table, column)
+                where = None if mark is None else snapshot.since_filter(table, column, mark)
+                found[table.name] = mark, _digest(snapshot, replace(table, where=where))
         return found
 
-    def stirred(self) -> bool:
+    def has_changes(self) -> bool:
         return True
 
     def acknowledge(self, position: str) -> None:
@@ -148,14 +152,20 @@ def _advanced(then: Mark, highest: str | None, running: frozenset[str] | None) -
     return Mark(then.column, then.seen, highest, tuple(sorted(running)))
 
 
-def _name(view: View, table: Table, mark: Mark, highest: str | None, changes: Changes) -> str:
+def _name(
+    snapshot: Snapshot, table: Table, mark: Mark, highest: str | None, changes: Changes
+) -> str:
     """Returns the digest of the rows from the mark on."""
-    assert isinstance(view, Marked)
+    assert isinstance(snapshot, WatermarkColumn)
     if mark.settled is None and highest is not None:
         changes.compare[table.name] = "its watermark is not settled yet"
         return ""
-    where = "(1 = 1)" if mark.settled is None else view.from_mark(table, mark.column, mark.settled)
-    digest = _digest(view, replace(table, where=where))
+    where = (
+        "(1 = 1)"
+        if mark.settled is None
+        else snapshot.since_filter(table, mark.column, mark.settled)
+    )
+    digest = _digest(snapshot, replace(table, where=where))
     if not digest or digest != mark.digest:
         if table.key:
             changes.rewritten[table.name] = where
@@ -164,11 +174,11 @@ def _name(view: View, table: Table, mark: Mark, highest: str | None, changes: Ch
     return digest
 
 
-def _digest(view: View, table: Table) -> str:
+def _digest(snapshot: Snapshot, table: Table) -> str:
     # As text where the source has it so, since then no value is out of range.
     columns = (replace(c, type=OTHER) if c.odd else c for c in table.columns)
     total = blake2b(digest_size=16, key=_DIGEST_KEY)
-    with closing(view.reader(False)) as reader:
+    with closing(snapshot.reader(False)) as reader:
         try:
             for batch in reader.read(replace(table, columns=tuple(columns)), Span()):
                 total.update(batch.serialize())

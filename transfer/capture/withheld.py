@@ -5,8 +5,8 @@ from uuid import uuid4
 
 from transfer.capture.watermark import WatermarkFeed
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Reached
-from transfer.engines.protocols import View
+from transfer.engines.feeds import FeedPosition
+from transfer.engines.protocols import Snapshot
 from transfer.job.definition import Job
 from transfer.job.patterns import entry_for, watermark_for
 from transfer.model.mapping import matching
@@ -27,17 +27,17 @@ class WithholdingFeed(WatermarkFeed):
         self._marks: dict[str, str] = {}
 
     def read(
-        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
-    ) -> Reached:
+        self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> FeedPosition:
         marks = self._marks.get(since) if since and since.startswith(_TICKET) else since
-        reached = super().read(view, tables, marks, changes)
+        reached = super().read(snapshot, tables, marks, changes)
         if not any(map(self._is_withheld, tables)):
             return reached
         same = since in self._marks and reached.position == marks
         ticket = since if since and same else _TICKET + uuid4().hex
         self._marks = {key: each for key, each in self._marks.items() if key == self._stored}
         self._marks[ticket] = reached.position
-        return Reached(ticket, "a hidden value")
+        return FeedPosition(ticket, "a hidden value")
 
     def acknowledge(self, position: str) -> None:
         self._stored = position

@@ -14,7 +14,7 @@ from transfer.reports.figures import count, span
 from transfer.runtime.control import Control
 
 _LINE_EVERY_SECONDS = 5
-_MOST_TABLES = 10
+_MAX_TABLES = 10
 
 
 class Display:
@@ -122,7 +122,7 @@ class Display:
 
         tables = self._control.tables
         ranked = sorted(tables, key=lambda t: (not t.chunks_left, not t.begun, -t.expected_rows))
-        shown = {id(table) for table in ranked[:_MOST_TABLES]}
+        shown = {id(table) for table in ranked[:_MAX_TABLES]}
         for table in tables:
             if id(table) in shown:
                 add(table.name, table.rows, table.expected_rows, table.begun)

@@ -47,10 +47,10 @@ def stop(
     """Let the chunks in flight commit, then end the runner. Waits until it has."""
     from transfer.cli.invocation import Invocation, each, invoked
     from transfer.cli.terminal import warn
-    from transfer.run import remote_control as steering
+    from transfer.run import remote_control
 
     with invoked("stop", "", as_json) as call:
-        for job in steering.stop(call.store, call.names(names), finish_tables):
+        for job in remote_control.stop(call.store, call.names(names), finish_tables):
             warn(f'"{job}" was not running.')
     each("stop", names, as_json, Invocation.summarise)
 
@@ -59,10 +59,10 @@ def pause(names: o.Names, as_json: o.Json = False) -> None:
     """Hold the runner between chunks, with its view kept. Waits until it has paused."""
     from transfer.cli.invocation import Invocation, each, invoked
     from transfer.cli.waiting import Waiting
-    from transfer.run import remote_control as steering
+    from transfer.run import remote_control
 
     with invoked("pause", "", as_json) as call:
-        steering.pause(call.store, call.names(names), Waiting(call.store).show)
+        remote_control.pause(call.store, call.names(names), Waiting(call.store).show)
     each("pause", names, as_json, Invocation.summarise)
 
 

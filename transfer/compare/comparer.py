@@ -15,7 +15,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.compare.difference import EXAMPLES, Difference, example
 from transfer.compare.digests import WHAT, Layout, open_scratch
@@ -23,10 +23,10 @@ from transfer.compare.recheck import Receipt, receipt
 from transfer.engines.protocols import Batches, Options, Reader, Readers, Session
 from transfer.errors import Failed
 from transfer.ledger.rejects import Rejects
-from transfer.model.plan import Handled, TablePlan
+from transfer.model.plan import BadValueCounts, TablePlan
 from transfer.model.types import Kind
 from transfer.shaping.shaper import Shaper, too_many, write
-from transfer.workers import Crew, hire
+from transfer.workers import WorkerPool, worker_pool
 
 _FEW_ROWS = 10_000
 # In the scratch tables, a row that came from the target has this in place of a chunk's number.
@@ -34,7 +34,7 @@ _TARGET = -1
 
 # Digests are first summed in buckets, which takes little memory however many there are.
 # Only those in a bucket whose two sides disagree are then matched one by one.
-_ROWS_PER_BUCKET, _MOST_BUCKETS = 128, 1 << 18
+_ROWS_PER_BUCKET, _MAX_BUCKETS = 128, 1 << 18
 _BUCKET = "((digest >> 64)::UBIGINT % {buckets})::INTEGER"
 _SIDE, _LOW = f"IF(chunk = {_TARGET}, -1, 1)", 2**56 - 1
 _UNEQUAL = f"""
@@ -58,7 +58,7 @@ class Sides:
     readers: Readers
     target: Session
     rejects: Rejects
-    most_rejects: int
+    max_rejects: int
 
 
 class Comparer:
@@ -66,41 +66,41 @@ class Comparer:
 
     def __init__(
         self,
-        database: embedded.Database,
-        crew: Crew[Reader],
+        database: local_duckdb.Database,
+        pool: WorkerPool[Reader],
         sides: Sides,
         options: Options,
         tick: Callable[[int], None],
     ) -> None:
         self._options = options
-        self._database, self._crew, self._sides, self._tick = database, crew, sides, tick
+        self._database, self._crew, self._sides, self._tick = database, pool, sides, tick
 
     def compare(self, plan: TablePlan, chunks: Sequence[int], in_target: bool = True) -> Difference:
         """These chunks of the source against the whole target table, or against nothing."""
         self._plan, self._layout = plan, Layout(plan)
         layout, shapers = self._layout, []
         empty = values.arrow_schema(plan.written).empty_table()
-        with embedded.explained(WHAT), embedded.incoming(self._database, empty):
+        with local_duckdb.translate_errors(WHAT), local_duckdb.incoming(self._database, empty):
             self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
 
         def take(reader: Reader, chunk: int) -> None:
             if chunk != _TARGET:
                 shaper = self._shaper()
                 self._digest(layout, chunk, shaper.read(reader, plan.split.span(chunk)))
-                shapers.append((shaper.rejects, shaper.handled))
-                if sum(len(rejects) for rejects, _ in shapers) > self._sides.most_rejects:
-                    raise too_many(plan.name, self._sides.most_rejects)
+                shapers.append((shaper.rejects, shaper.bad_values))
+                if sum(len(rejects) for rejects, _ in shapers) > self._sides.max_rejects:
+                    raise too_many(plan.name, self._sides.max_rejects)
             elif in_target:
                 self._digest(layout, chunk, self._sides.target.read(layout.table))
 
         self._crew.finish(take, [_TARGET, *chunks])
         self._rejects = [reject for rejects, _ in shapers for reject in rejects]
-        self.handled = sum((handled for _, handled in shapers), Handled())
+        self.bad_values = sum((bad_values for _, bad_values in shapers), BadValueCounts())
         [(self.source_rows,)] = self._sql(f"SELECT count(*) FROM seen WHERE chunk <> {_TARGET}")
         return self._difference()
 
     def _shaper(self) -> Shaper:
-        return Shaper(self._plan, self._sides.target.dialect, self._sides.most_rejects)
+        return Shaper(self._plan, self._sides.target.dialect, self._sides.max_rejects)
 
     def _difference(self) -> Difference:
         """A reject that is not on record counts as missing, and a record of no reject as extra."""
@@ -113,7 +113,7 @@ class Comparer:
             (recorded - due).total(),
             rejected=(due & recorded).total(),
         )
-        buckets = min(self.source_rows // _ROWS_PER_BUCKET + 1024, _MOST_BUCKETS)
+        buckets = min(self.source_rows // _ROWS_PER_BUCKET + 1024, _MAX_BUCKETS)
         self._sql(_UNEQUAL.format(buckets=buckets))
         self._rows_differ = bool(self._sql("SELECT 1 FROM unequal LIMIT 1"))
         if not self._rows_differ:
@@ -128,12 +128,12 @@ class Comparer:
 
     def _digest(self, layout: Layout, chunk: int, batches: Batches) -> None:
         with (
-            embedded.explained(WHAT),
+            local_duckdb.translate_errors(WHAT),
             closing(self._database.cursor()) as cursor,
             closing(batches),
         ):
-            for piece in embedded.pieces(batches):
-                with embedded.incoming(cursor, piece):
+            for piece in local_duckdb.pieces(batches):
+                with local_duckdb.incoming(cursor, piece):
                     cursor.execute(f"INSERT INTO seen {layout.digests(chunk)}")
                 self._tick(0 if chunk == _TARGET else len(piece))
 
@@ -193,7 +193,7 @@ class Comparer:
             # On disk, since even a few rows may be very wide.
             path = self._options.scratch / f"redo-{uuid4().hex}.arrow"
             with (
-                parquet_files.explained(path),
+                parquet_files.translate_errors(path),
                 pa.ipc.new_stream(str(path), values.arrow_schema(plan.written)) as file,
                 closing(again(reader, chunk)) as rows,
             ):
@@ -220,7 +220,7 @@ class Comparer:
             f"c{index}{'::BLOB' * (column.type.kind is Kind.UUID)}"
             for index, column in zip(layout.key, table.columns, strict=True)
         )
-        with embedded.explained(WHAT), closing(self._database.cursor()) as cursor:
+        with local_duckdb.translate_errors(WHAT), closing(self._database.cursor()) as cursor:
             found = cursor.sql(f"SELECT {key} FROM redo WHERE chunk = {_TARGET}")
             keys = (values.conform(table, batch.columns) for batch in found.to_arrow_reader(65_536))
             return target.delete(layout.table, keys).rows
@@ -229,21 +229,21 @@ class Comparer:
         """The rows that are to be redone."""
         wanted = f"{layout.incoming_id} IN (SELECT id FROM redo WHERE chunk = {chunk})"
         with (
-            embedded.explained(WHAT),
+            local_duckdb.translate_errors(WHAT),
             closing(self._database.cursor()) as cursor,
             closing(batches),
         ):
-            for piece in embedded.pieces(batches):
+            for piece in local_duckdb.pieces(batches):
                 self._tick(0)
-                yield from piece.take(embedded.positions(cursor, piece, wanted)).to_batches()
+                yield from piece.take(local_duckdb.positions(cursor, piece, wanted)).to_batches()
 
     def _sql(self, statement: str) -> list[Any]:
-        with embedded.explained(WHAT):
+        with local_duckdb.translate_errors(WHAT):
             return self._database.execute(statement).fetchall()
 
 
 def _unspooled(path: Path) -> Batches:
-    with parquet_files.explained(path):
+    with parquet_files.translate_errors(path):
         with pa.OSFile(str(path)) as file:
             yield from pa.ipc.open_stream(file)
         path.unlink()
@@ -255,6 +255,9 @@ def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> It
     database = open_scratch(options)
     if not options.budget.limit:
         # The buckets are then a plain array, which is faster but is not counted as its memory.
-        database.execute(f"SET perfect_ht_threshold = {_MOST_BUCKETS.bit_length() + 1}")
-    with closing(database), hire(options.workers, lambda: closing(sides.readers(False))) as crew:
-        yield Comparer(database, crew, sides, options, tick)
+        database.execute(f"SET perfect_ht_threshold = {_MAX_BUCKETS.bit_length() + 1}")
+    with (
+        closing(database),
+        worker_pool(options.workers, lambda: closing(sides.readers(False))) as pool,
+    ):
+        yield Comparer(database, pool, sides, options, tick)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from transfer.arrow import duckdb as embedded
-from transfer.arrow import duckdb_types as embedded_types
+from transfer.arrow import duckdb as local_duckdb
+from transfer.arrow import duckdb_types
 from transfer.arrow.duckdb import INCOMING
 from transfer.engines.protocols import Options
 from transfer.model.plan import TablePlan
@@ -12,9 +12,9 @@ from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens
 WHAT = "the scratch space for comparing"
 
 
-def open_scratch(options: Options) -> embedded.Database:
+def open_scratch(options: Options) -> local_duckdb.Database:
     spill, limit = str(options.scratch / "compare"), f"{options.budget.comparing}B"
-    return embedded.open_database(":memory:", False, temp_directory=spill, memory_limit=limit)
+    return local_duckdb.open_database(":memory:", False, temp_directory=spill, memory_limit=limit)
 
 
 class Layout:
@@ -34,8 +34,8 @@ class Layout:
         self.key = [names.index(name) for name in plan.target.key]
         self.and_key = "".join(f", c{index}" for index in self.key)
         self._and_key_read = "".join(f", {columns[index][0]} AS c{index}" for index in self.key)
-        self.digest = f"md5_number({embedded.exact_bytes(columns)})"
-        key_bytes = embedded.exact_bytes(columns[index] for index in self.key)
+        self.digest = f"md5_number({local_duckdb.exact_bytes(columns)})"
+        key_bytes = local_duckdb.exact_bytes(columns[index] for index in self.key)
         self.stored_id = key_bytes if self.key else "digest"
         self.incoming_id = key_bytes if self.key else self.digest
 
@@ -46,7 +46,7 @@ class Layout:
 
 
 def _read(index: int, compared: DataType, carried: DataType) -> str:
-    return f"c{index}" if compared == carried else f"c{index}::{embedded_types.exported(compared)}"
+    return f"c{index}" if compared == carried else f"c{index}::{duckdb_types.exported(compared)}"
 
 
 def _roomier(carried: DataType, held: DataType) -> DataType:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow.duckdb import INCOMING
 from transfer.compare.difference import EXAMPLES, Difference, example
 from transfer.compare.digests import WHAT, Layout, open_scratch
@@ -18,7 +18,7 @@ from transfer.engines.sql.dialect import Dialect
 from transfer.model.plan import TablePlan
 from transfer.model.types import Kind
 
-_MOST_LISTED_KEYS = 1000
+_MAX_LISTED_KEYS = 1000
 _UNEQUAL = """
     CREATE OR REPLACE TABLE unequal AS
     SELECT id, sum(greatest(surplus, 0))::BIGINT AS lacking, sum(greatest(-surplus, 0))::BIGINT AS spare
@@ -45,13 +45,13 @@ class Receipt:
 
 
 def receipt(
-    database: embedded.Database, rows: str, plan: TablePlan, dialect: Dialect, scratch: Path
+    database: local_duckdb.Database, rows: str, plan: TablePlan, dialect: Dialect, scratch: Path
 ) -> Receipt:
     """`rows` is a relation in `database` with the `id`, `digest` and key columns of `Layout`."""
     layout, file = Layout(plan), scratch / f"repaired-{uuid4().hex}.parquet"
     key = ", ".join(f"c{index}::VARCHAR" for index in layout.key)
     kept = f"SELECT {_as_blob(layout, 'id')} AS id, digest::VARCHAR AS digest, [{key}]::VARCHAR[] AS key"
-    with embedded.explained(WHAT):
+    with local_duckdb.translate_errors(WHAT):
         database.execute(f"COPY ({kept} FROM {rows}) TO ? (FORMAT parquet)", [str(file)])
         return Receipt(plan, file, _around(database, rows, plan, dialect))
 
@@ -62,7 +62,7 @@ def _as_blob(layout: Layout, identity: str) -> str:
 
 
 def _around(
-    database: embedded.Database, rows: str, plan: TablePlan, dialect: Dialect
+    database: local_duckdb.Database, rows: str, plan: TablePlan, dialect: Dialect
 ) -> str | None:
     """Only whole numbers are spelled and ordered alike in every target."""
     for index in Layout(plan).key:
@@ -74,7 +74,7 @@ def _around(
             ).fetchall()
             if known < count:
                 continue
-            if count > _MOST_LISTED_KEYS:
+            if count > _MAX_LISTED_KEYS:
                 return f"({name} BETWEEN {low} AND {high})"
             listed = database.execute(f"SELECT DISTINCT c{index} FROM {rows}").fetchall()
             return f"({name} IN ({', '.join(str(number) for (number,) in listed)}))"
@@ -87,13 +87,13 @@ def recheck(
     """By table number, the repaired tables that still differ. The repair must have committed."""
     if not receipts:
         return {}
-    with embedded.explained(WHAT), closing(open_scratch(options)) as database:
+    with local_duckdb.translate_errors(WHAT), closing(open_scratch(options)) as database:
         found = {each.plan.number: _recheck(database, each, target, tick) for each in receipts}
     return {number: difference for number, difference in found.items() if difference}
 
 
 def _recheck(
-    database: embedded.Database, written: Receipt, target: Session, tick: Callable[[int], None]
+    database: local_duckdb.Database, written: Receipt, target: Session, tick: Callable[[int], None]
 ) -> Difference:
     plan, layout, file = written.plan, Layout(written.plan), [str(written.file)]
     database.execute(
@@ -103,9 +103,9 @@ def _recheck(
     )
     identity = _as_blob(layout, layout.incoming_id)
     with closing(target.read(replace(layout.table, where=written.where))) as batches:
-        for piece in embedded.pieces(batches):
+        for piece in local_duckdb.pieces(batches):
             tick(0)
-            with embedded.incoming(database, piece):
+            with local_duckdb.incoming(database, piece):
                 database.execute(
                     f"INSERT INTO sides SELECT {identity} AS found, {layout.digest}, -1"
                     f" FROM {INCOMING} WHERE found IN (SELECT id FROM sides)"

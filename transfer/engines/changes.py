@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import undecodable
 from transfer.model.tables import TableName
 
@@ -24,7 +24,7 @@ _WHAT = "the scratch space for changed keys"
 _HELD_KEYS = 100_000
 # The keys of one batch go into one statement.
 _BATCH_KEYS, _BATCH_BYTES = 50_000, 1 << 20
-_MOST_TRANSACTIONS, _MOST_RANGES = 100_000, 100
+_MAX_TRANSACTIONS, _MAX_RANGES = 100_000, 100
 
 
 class Changes:
@@ -48,7 +48,7 @@ class Changes:
         self._held: dict[TableName, list[Key]] = {}
         self._room = _HELD_KEYS
         self._folder = scratch / f"keys-{uuid4().hex}"
-        self._database: embedded.Database | None = None
+        self._database: local_duckdb.Database | None = None
         self._spilled: dict[TableName, str] = {}
 
     def add(self, table: TableName, keys: list[Key], gone: int | None = None) -> None:
@@ -66,7 +66,7 @@ class Changes:
     def transaction(self, number: int, prefix: str = "") -> None:
         """One that changed the tables and that the view can see, in the order of their commits."""
         self.transactions, self.last_transaction = self.transactions + 1, f"{prefix}{number}"
-        if self.transactions <= _MOST_TRANSACTIONS:
+        if self.transactions <= _MAX_TRANSACTIONS:
             self._numbers.append((prefix, number))
 
     @property
@@ -77,8 +77,8 @@ class Changes:
         for (prefix, _), members in runs:
             first, *rest = (number for _, (_, number) in members)
             ranges.append(f"{prefix}{first}" + (f"..{rest[-1]}" if rest else ""))
-        cut = len(ranges) > _MOST_RANGES or self.transactions > _MOST_TRANSACTIONS
-        return ", ".join([*ranges[:_MOST_RANGES], *["and more"] * cut])
+        cut = len(ranges) > _MAX_RANGES or self.transactions > _MAX_TRANSACTIONS
+        return ", ".join([*ranges[:_MAX_RANGES], *["and more"] * cut])
 
     @property
     def tables(self) -> set[TableName]:
@@ -104,10 +104,10 @@ class Changes:
 
     def _spill(self) -> None:
         self.tick()
-        with embedded.explained(_WHAT):
+        with local_duckdb.translate_errors(_WHAT):
             if self._database is None:
                 self._folder.mkdir()
-                self._database = embedded.open_database(
+                self._database = local_duckdb.open_database(
                     ":memory:",
                     False,
                     temp_directory=str(self._folder / "sorting"),
@@ -118,15 +118,15 @@ class Changes:
                 made = table in self._spilled
                 name = self._spilled.setdefault(table, f"t{len(self._spilled)}")
                 into = f"INSERT INTO {name}" if made else f"CREATE TABLE {name} AS"
-                with embedded.incoming(self._database, _as_arrow(keys)):
-                    self._database.execute(f"{into} FROM {embedded.INCOMING}")
+                with local_duckdb.incoming(self._database, _as_arrow(keys)):
+                    self._database.execute(f"{into} FROM {local_duckdb.INCOMING}")
         self._held, self._room = {}, _HELD_KEYS
 
     def _sort_to_files(self) -> None:
         """All at once, so that the memory for sorting is free again before any row is read."""
         self._spill()
         assert self._database
-        with embedded.explained(_WHAT), closing(self._database) as database:
+        with local_duckdb.translate_errors(_WHAT), closing(self._database) as database:
             for name in self._spilled.values():
                 found = database.sql(f"SELECT DISTINCT * FROM {name} ORDER BY strlen(k0), k0")
                 batches = found.to_arrow_reader(_BATCH_KEYS)

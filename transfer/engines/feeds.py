@@ -7,13 +7,13 @@ from typing import Protocol, runtime_checkable
 import pyarrow as pa
 
 from transfer.engines.changes import Changes, Keys
-from transfer.engines.protocols import Choose, View
+from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import TransferError
 from transfer.model.tables import Table, TableName
 
 
 @dataclass(frozen=True)
-class Survey:
+class Requirements:
     unmet: list[TransferError] = field(default_factory=list)
     """Every requirement that is not met. Each remedy holds the statements that would meet it."""
     notes: dict[TableName, str] = field(default_factory=dict)
@@ -21,7 +21,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Reached:
+class FeedPosition:
     position: str
     """A document that only the feed reads. It is stored in the ledger, with the round's rows."""
     shown: str
@@ -36,7 +36,7 @@ class Feed(Protocol):
     Each of the `tables` is the source's, with the `key` by which its rows are to be named, if any.
     """
 
-    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
+    def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         """Changes nothing."""
 
     def prepare(self, choose: Choose, anew: bool) -> None:
@@ -46,8 +46,8 @@ class Feed(Protocol):
         """
 
     def read(
-        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
-    ) -> Reached:
+        self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> FeedPosition:
         """Name every row that the view may show otherwise than did the view of `since`.
 
         Naming too much is harmless. The position never passes a transaction that the view cannot
@@ -55,7 +55,7 @@ class Feed(Protocol):
         or a restored source.
         """
 
-    def stirred(self) -> bool:
+    def has_changes(self) -> bool:
         """Without opening a view. False only if nothing has committed since the last `read`."""
 
     def acknowledge(self, position: str) -> None:
@@ -68,46 +68,46 @@ class Feed(Protocol):
 
 
 @runtime_checkable
-class Logged(Protocol):
-    """A source that has a log. Its views must be `Keyed`."""
+class HasLog(Protocol):
+    """A source that has a log. Its views must be `KeyLookup`."""
 
     def feed(self, job: str, run: str) -> Feed: ...
 
 
 @runtime_checkable
-class Holding(Protocol):
+class RetainsLog(Protocol):
     """A feed for which the source keeps its log, however much that comes to."""
 
     def held_bytes(self) -> int | None:
         """None if the feed has been lost."""
 
-    def by_hand(self) -> str:
+    def manual_cleanup_sql(self) -> str:
         """The statements that `release` stands for."""
 
 
 @runtime_checkable
-class Keyed(Protocol):
+class KeyLookup(Protocol):
     """A view that can find rows by the keys that its source's feed gives."""
 
-    def among(self, table: Table, keys: Keys) -> str:
+    def key_filter(self, table: Table, keys: Keys) -> str:
         """A condition for `Table.where`: the key is exactly one of these, whatever its collation."""
 
-    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
+    def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
         """The keys as a reader would give `table`, which has only the key's columns."""
 
 
 @runtime_checkable
-class Marked(Protocol):
+class WatermarkColumn(Protocol):
     """A view that can be followed by a watermark column."""
 
-    def highest(self, table: Table, column: str) -> str | None:
+    def max_value(self, table: Table, column: str) -> str | None:
         """As text that only the source parses. It may be rounded down, but never up.
 
         Dates and times that are later than the source's clock are passed over: one stray row would
         otherwise carry the mark past every real change.
         """
 
-    def from_mark(self, table: Table, column: str, mark: str) -> str:
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
         """A condition for `Table.where`: the column is at or past the mark, or NULL."""
 
     def open_transactions(self) -> frozenset[str] | None:
@@ -118,11 +118,11 @@ class Marked(Protocol):
 
 
 @runtime_checkable
-class Watched(Protocol):
+class ListsWriters(Protocol):
     """A view that can see writes which have not committed yet."""
 
     def writers(self) -> list[str]:
         """Each open transaction that has written to the view's tables, in words.
 
-        Raises `Hidden`, as `Marked.open_transactions` does.
+        Raises `Hidden`, as `WatermarkColumn.open_transactions` does.
         """

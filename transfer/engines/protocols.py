@@ -14,7 +14,7 @@ import pyarrow as pa
 from transfer.engines.sql.dialect import Dialect
 from transfer.job.urls import Endpoint
 from transfer.model.limits import Budget
-from transfer.model.plan import Locking, Tally
+from transfer.model.plan import Locking, RowTotals
 from transfer.model.structure import Structure
 from transfer.model.tables import Column, Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence
@@ -59,14 +59,14 @@ class Reader(Protocol):
 
 
 Readers = Callable[[bool], Reader]
-"""`View.reader`, or anything else that gives the same rows."""
+"""`Snapshot.reader`, or anything else that gives the same rows."""
 
 
-class View(Protocol):
+class Snapshot(Protocol):
     """The chosen tables at one moment, safe from DDL. It never reconnects."""
 
     evidence: SourceEvidence
-    place: str
+    database_id: str
     """A session's `place` if the two are one database. A replica gives just the part before any @."""
 
     def describe(self, name: TableName) -> tuple[Table, Size]: ...
@@ -93,12 +93,12 @@ class Source(Protocol):
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None: ...
 
-    def open_view(self, choose: Choose, locking: Locking) -> View:
+    def open_snapshot(self, choose: Choose, locking: Locking) -> Snapshot:
         """`choose` is given all the source's tables and views, and returns those that the view covers."""
 
 
 @dataclass(frozen=True)
-class Existing:
+class TargetTable:
     """A table that the target already has."""
 
     table: Table
@@ -120,8 +120,8 @@ class Existing:
 
 
 @dataclass(frozen=True)
-class Written:
-    tally: Tally
+class WriteResult:
+    totals: RowTotals
     bytes: int
     transaction: str | None
 
@@ -131,14 +131,14 @@ class Session(Protocol):
 
     dialect: Dialect
     default_schema: str
-    place: str
+    database_id: str
 
     def transaction(self) -> AbstractContextManager[None]: ...
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         """With `parameters`, every ? in `sql` stands for one."""
 
-    def inspect(self, name: TableName) -> Existing | None: ...
+    def inspect(self, name: TableName) -> TargetTable | None: ...
 
     def create(self, table: Table) -> None:
         """With its schema, if that is missing. `SqlTables` has this and `clear`, given a dialect."""
@@ -146,10 +146,10 @@ class Session(Protocol):
     def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
         """`empty` holds the `relation` of each table that is to be kept, without its rows."""
 
-    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         """Append within the open transaction, with the table's rules held off."""
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         """Delete every row that exactly equals a given one of `table.identifying`, NULLs included."""
 
     def read(self, table: Table) -> Batches:
@@ -158,7 +158,7 @@ class Session(Protocol):
         `table.where`, if set, is a condition on whole numbers. It only saves work, so it may be ignored.
         """
 
-    def tally(self, table: Table, checksum: bool) -> Tally:
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
         """With `checksum`, the sum of the tallies that `write` returned, if nothing else wrote."""
 
     def close(self) -> None: ...
@@ -177,7 +177,7 @@ class Target(Protocol):
 
 
 @runtime_checkable
-class Scripted(Protocol):
+class RunsScripts(Protocol):
     """A target that runs the user's own SQL. A source's is run by the target of its engine."""
 
     def console(self) -> AbstractContextManager[Callable[[str], None]]:
@@ -185,36 +185,36 @@ class Scripted(Protocol):
 
 
 @runtime_checkable
-class Asked(Protocol):
+class RunsQueries(Protocol):
     """A source that has no target, and so answers a job's condition itself."""
 
     def ask(self, query: str) -> list[tuple[Any, ...]]: ...
 
 
 class Shared(Protocol):
-    """The view of a `Joinable` source."""
+    """The view of a `SharesSnapshot` source."""
 
-    def invitation(self, name: TableName) -> str:
+    def export_snapshot(self, name: TableName) -> str:
         """All that another machine needs to read this table under the view. It holds no secret."""
 
 
 @runtime_checkable
-class Joinable(Protocol):
+class SharesSnapshot(Protocol):
     """A source whose views other processes can read under, for as long as the views are open."""
 
     def join(self, invitation: str, raw: bool) -> Reader:
-        """As `View.reader`, for the one table. Raises `ViewLost` if the view has been closed."""
+        """As `Snapshot.reader`, for the one table. Raises `SnapshotLost` if the view has been closed."""
 
 
 @runtime_checkable
-class Structured(Protocol):
+class ReflectsConstraints(Protocol):
     """A view that can tell what its tables have besides columns and a key."""
 
     def structure(self, name: TableName) -> Structure: ...
 
 
 @runtime_checkable
-class OwnTypes(Protocol):
+class DefinesTypes(Protocol):
     """A session that can be given the `definitions` of another server of its engine."""
 
     def can_define(self, column: Column) -> bool: ...
@@ -224,10 +224,10 @@ class OwnTypes(Protocol):
 
 
 @runtime_checkable
-class Vetting(Protocol):
+class ChecksTables(Protocol):
     """A session that can tell, without writing, that it would fail to make a table."""
 
-    def vet(self, table: Table) -> None:
+    def check_creatable(self, table: Table) -> None:
         """Raises `Failed`, with the remedy."""
 
 
@@ -240,4 +240,4 @@ class RawReader(Protocol):
 
 @runtime_checkable
 class RawWriter(Protocol):
-    def write_raw(self, table: Table, blocks: Iterable[bytes]) -> Written: ...
+    def write_raw(self, table: Table, blocks: Iterable[bytes]) -> WriteResult: ...

@@ -28,13 +28,13 @@ class Staging:
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)
         self.folder.mkdir(mode=0o700)
 
-    def write(self, stem: str, table: Table, batches: Batches, most_rows: int) -> list[DataFile]:
+    def write(self, stem: str, table: Table, batches: Batches, max_rows: int) -> list[DataFile]:
         """At least one file, and as many more as keep each to `most_rows`."""
         types = [_INTERVAL_BYTES if t == _INTERVAL else t for t in values.arrow_schema(table).types]
         fields = [(f"c{index}", kind) for index, kind in enumerate(types)]
         schema = pa.schema(fields, {"transfer.format": str(FORMAT)})
         files = []
-        for number, part in enumerate(_cut((_viewed(b, schema) for b in batches), most_rows)):
+        for number, part in enumerate(_cut((_viewed(b, schema) for b in batches), max_rows)):
             path = self.folder / f"{stem}-{number}.parquet"
             files.append(parquet_files.write_file(path, schema, part, mode=0o600))
         return files
@@ -83,14 +83,14 @@ def _viewed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema.names)
 
 
-def _cut(batches: Iterator[pa.RecordBatch], most_rows: int) -> Iterator[Iterator[pa.RecordBatch]]:
+def _cut(batches: Iterator[pa.RecordBatch], max_rows: int) -> Iterator[Iterator[pa.RecordBatch]]:
     """Each part must be used up before the next is asked for."""
     batches = filter(len, batches)
     ahead = next(batches, None)
 
     def part() -> Iterator[pa.RecordBatch]:
         nonlocal ahead
-        room = most_rows
+        room = max_rows
         while ahead is not None and room:
             taken, ahead = ahead[:room], ahead[room:] or next(batches, None)
             room -= len(taken)

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from transfer.errors import BadUsage
 from transfer.job.definition import Job
 from transfer.job.settings import Settings
-from transfer.model.limits import MOST_TABLES
+from transfer.model.limits import MAX_TABLES
 from transfer.model.mapping import Mapping, Policy
 from transfer.model.plan import Selection
 from transfer.model.tables import LEDGER_PREFIX, Table, TableName
@@ -20,9 +20,9 @@ def select(names: Sequence[TableName], selection: Selection) -> list[TableName]:
         # Not by the pattern *, which could be one table's exact name.
         chosen = {n for n in names if not (n.is_view or n.name.startswith(LEDGER_PREFIX))}
     chosen -= {name for pattern in selection.exclude for name in _matches(names, pattern)}
-    if len(chosen) > MOST_TABLES:
+    if len(chosen) > MAX_TABLES:
         raise BadUsage(
-            f"The job selects {len(chosen):,} tables, and may have {MOST_TABLES:,}.",
+            f"The job selects {len(chosen):,} tables, and may have {MAX_TABLES:,}.",
             "Share them between several jobs with --table.",
         )
     return sorted(chosen)

@@ -26,7 +26,7 @@ from transfer.model.limits import LEAST_MEMORY
 from transfer.model.mapping import Mapping
 from transfer.model.plan import Capture, Locking, Selection
 
-MOST_WORKERS = 64
+MAX_WORKERS = 64
 _ADDRESS = re.compile(r"(?:(?:tcp|tls)://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})")
 
 
@@ -186,9 +186,7 @@ class Settings(BaseModel):
     )
     on_bad_value: _OnBadValue = Field("stop", description="For a value that cannot be stored.")
     max_rejects: _Whole = Field(1000, ge=0, le=10**6, description="The most rows to set aside.")
-    workers: _Whole | None = Field(
-        None, ge=1, le=MOST_WORKERS, description="Chunks copied at once."
-    )
+    workers: _Whole | None = Field(None, ge=1, le=MAX_WORKERS, description="Chunks copied at once.")
     cluster: Annotated[str | None, AfterValidator(_cluster)] = Field(
         None, description="The address of a Dask scheduler whose workers copy the chunks."
     )

@@ -12,11 +12,11 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from transfer.engines.protocols import Session, Written
+from transfer.engines.protocols import Session, WriteResult
 from transfer.errors import Blocked, Failed, Transient
-from transfer.ledger.state import Account, Books, Claim, Entry, Watermark
+from transfer.ledger.state import ChunkRecord, FeedState, LedgerState, TableOwner, TableState
 from transfer.model.mapping import digest
-from transfer.model.plan import Handled, Phase, Selection, TablePlan, Tally
+from transfer.model.plan import BadValueCounts, Phase, RowTotals, Selection, TablePlan
 from transfer.model.tables import TableName
 from transfer.safety.evidence import SourceEvidence
 from transfer.safety.reasons import already_running
@@ -70,37 +70,37 @@ class Ledger:
         self._expressions = expressions or {}
         self._seen = self._in_clear = False
 
-    def books(self) -> Books | None:
+    def state(self) -> LedgerState | None:
         if not self._exists():
             return None
         columns = "job, epoch, holder, phase, selection, evidence"
         found = self._sql(f"SELECT {columns} FROM _transfer_runs WHERE run = ?", [self._run])
         if not found:
             return None
-        job, epoch, holder, phase, selection, evidence = found[0]
+        job, epoch, runner_id, phase, selection, evidence = found[0]
         stored = _SELECTION.validate_json(selection)
         # The first release stored the expressions themselves.
         digested = replace(stored, mappings={k: m.digested for k, m in stored.mappings.items()})
         self._in_clear = digested != stored
         settings = digested, _EVIDENCE.validate_json(evidence)
         rest = self._accounts(), self._watermark() if settings[0].capture else None
-        return Books(self._run, job, epoch, holder, Phase(phase), *settings, *rest)
+        return LedgerState(self._run, job, epoch, runner_id, Phase(phase), *settings, *rest)
 
-    def _watermark(self) -> Watermark | None:
+    def _watermark(self) -> FeedState | None:
         query = f"SELECT round_number, watermark, released FROM {_FEEDS} WHERE run = ?"
         found = self._sql(query, [self._run])
-        return Watermark(found[0][0], found[0][1], bool(found[0][2])) if found else None
+        return FeedState(found[0][0], found[0][1], bool(found[0][2])) if found else None
 
-    def _accounts(self) -> tuple[Account, ...]:
-        entries: dict[int, list[Entry]] = {}
+    def _accounts(self) -> tuple[TableState, ...]:
+        chunks: dict[int, list[ChunkRecord]] = {}
         for entry in self._entries():
-            entries.setdefault(entry.table, []).append(entry)
+            chunks.setdefault(entry.table, []).append(entry)
         return tuple(
-            Account(
+            TableState(
                 _PLAN.validate_json(plan).with_expressions(lambda e: self._expressions.get(e, e)),
-                tuple(entries.get(number, ())),
-                Tally(*sums[:2]),
-                Handled(*sums[2:]),
+                tuple(chunks.get(number, ())),
+                RowTotals(*sums[:2]),
+                BadValueCounts(*sums[2:]),
             )
             for number, plan, *sums in self._sql(
                 "SELECT table_number, table_plan, repaired_rows, repaired_checksum,"
@@ -110,18 +110,18 @@ class Ledger:
             )
         )
 
-    def entry(self, table: int, chunk: int) -> Entry | None:
+    def entry(self, table: int, chunk: int) -> ChunkRecord | None:
         return next(self._entries("AND table_number = ? AND chunk = ?", table, chunk), None)
 
-    def _entries(self, condition: str = "", *values: int) -> Iterator[Entry]:
-        for table, chunk, epoch, rows, checksum, size, transaction, *handled in self._sql(
+    def _entries(self, condition: str = "", *values: int) -> Iterator[ChunkRecord]:
+        for table, chunk, epoch, rows, checksum, size, transaction, *bad_values in self._sql(
             "SELECT table_number, chunk, epoch, row_count, row_checksum, byte_count,"
             " target_transaction, rejects, replacements"
             f" FROM _transfer_chunks WHERE run = ? {condition} ORDER BY table_number, chunk",
             [self._run, *values],
         ):
-            written = Written(Tally(rows, checksum), size, transaction)
-            yield Entry(table, chunk, epoch, written, Handled(*handled))
+            written = WriteResult(RowTotals(rows, checksum), size, transaction)
+            yield ChunkRecord(table, chunk, epoch, written, BadValueCounts(*bad_values))
 
     def lock_rejects(self) -> int:
         """The rows set aside so far. Whoever asks next waits until this transaction has ended."""
@@ -132,7 +132,7 @@ class Ledger:
         sums = f"sum(repaired_rejects) FROM {tables}", "sum(rejects) FROM _transfer_chunks"
         return sum(int(self._sql(f"SELECT {each} WHERE run = ?", run)[0][0] or 0) for each in sums)
 
-    def claims(self) -> dict[tuple[str, str], Claim]:
+    def claims(self) -> dict[tuple[str, str], TableOwner]:
         """Every table that any run has claimed in this target, by `place_of` its name."""
         if not self._exists():
             return {}
@@ -140,7 +140,7 @@ class Ledger:
             "SELECT r.run, r.job, t.table_plan"
             " FROM _transfer_runs r JOIN _transfer_tables t ON t.run = r.run"
         )
-        claims = [Claim(run, job, _PLAN.validate_json(plan)) for run, job, plan in rows]
+        claims = [TableOwner(run, job, _PLAN.validate_json(plan)) for run, job, plan in rows]
         return {self.place_of(claim.plan.target.name): claim for claim in claims}
 
     def place_of(self, name: TableName) -> tuple[str, str]:
@@ -174,33 +174,33 @@ class Ledger:
                 table = in_default_schema(self._session, name)
                 self._sql(f"CREATE TABLE {table} ({columns.format(**types)})")
 
-    def open(self, job: str, holder: str, selection: Selection, evidence: SourceEvidence) -> int:
+    def open(self, job: str, runner_id: str, selection: Selection, evidence: SourceEvidence) -> int:
         """Begin the run. Returns its first epoch."""
         documents = _document(_SELECTION, selection), _document(_EVIDENCE, evidence)
-        row = [self._run, job, FORMAT, 1, holder, Phase.PREPARE.value, *documents]
+        row = [self._run, job, FORMAT, 1, runner_id, Phase.PREPARE.value, *documents]
         self._sql("INSERT INTO _transfer_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         return 1
 
-    def take_over(self, judged: Books, holder: str) -> int:
+    def take_over(self, judged: LedgerState, runner_id: str) -> int:
         """Raise the epoch, provided that the ledger is still the one that was judged."""
         try:
             with self._session.transaction():
                 self._sql(
                     "UPDATE _transfer_runs SET epoch = epoch + 1, holder = ?"
                     " WHERE run = ? AND epoch = ?",
-                    [holder, self._run, judged.epoch],
+                    [runner_id, self._run, judged.epoch],
                 )
-                now = self.books()
-                if not now or (now.holder, now.epoch) != (holder, judged.epoch + 1):
+                now = self.state()
+                if not now or (now.runner_id, now.epoch) != (runner_id, judged.epoch + 1):
                     raise already_running("it took over the target's ledger first")
                 if (
-                    replace(now, epoch=judged.epoch, holder=judged.holder, phase=judged.phase)
+                    replace(now, epoch=judged.epoch, runner_id=judged.runner_id, phase=judged.phase)
                     != judged
                 ):
                     raise already_running("it is still committing to the target")
                 if self._in_clear:
                     self.set_selection(now.selection)
-                    self.replan(now.accounts)
+                    self.replan(now.tables)
         except Blocked:
             raise already_running("it holds a lock on the target's ledger") from None
         return now.epoch
@@ -216,47 +216,47 @@ class Ledger:
             checked()
 
     def add_tables(self, plans: Iterable[TablePlan]) -> None:
-        self._insert([Account(plan, (), Tally(), Handled()) for plan in plans])
+        self._insert([TableState(plan, (), RowTotals(), BadValueCounts()) for plan in plans])
 
-    def replan(self, accounts: Sequence[Account]) -> None:
-        for part in _parts(accounts):
-            numbers = ", ".join(str(account.plan.number) for account in part)
+    def replan(self, tables: Sequence[TableState]) -> None:
+        for part in _parts(tables):
+            numbers = ", ".join(str(table.plan.number) for table in part)
             self._sql(
                 f"DELETE FROM _transfer_tables WHERE run = ? AND table_number IN ({numbers})",
                 [self._run],
             )
-        self._insert(accounts)
+        self._insert(tables)
 
-    def _insert(self, accounts: Sequence[Account]) -> None:
-        for part in _parts(accounts):
+    def _insert(self, tables: Sequence[TableState]) -> None:
+        for part in _parts(tables):
             values: list[object] = []
-            for account in part:
-                plan = account.plan.with_expressions(digest)
+            for table in part:
+                plan = table.plan.with_expressions(digest)
                 values += [self._run, plan.number, _document(_PLAN, plan)]
-                values += [*astuple(account.repaired), *astuple(account.rehandled)]
+                values += [*astuple(table.repaired), *astuple(table.repair_bad_values)]
             marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(part))
             self._sql(f"INSERT INTO _transfer_tables VALUES {marks}", values)
 
-    def add_chunks(self, entries: Sequence[Entry]) -> None:
+    def add_chunks(self, chunks: Sequence[ChunkRecord]) -> None:
         values: list[object] = []
-        for entry in entries:
+        for entry in chunks:
             written = entry.written
-            values += [self._run, entry.table, entry.chunk, entry.epoch, *astuple(written.tally)]
-            values += [written.bytes, written.transaction, *astuple(entry.handled)]
-        marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(entries))
+            values += [self._run, entry.table, entry.chunk, entry.epoch, *astuple(written.totals)]
+            values += [written.bytes, written.transaction, *astuple(entry.bad_values)]
+        marks = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(chunks))
         self._sql(f"INSERT INTO _transfer_chunks VALUES {marks}", values)
 
-    def adjust(self, account: Account) -> None:
-        sums = *astuple(account.repaired), *astuple(account.rehandled)
+    def adjust(self, table: TableState) -> None:
+        sums = *astuple(table.repaired), *astuple(table.repair_bad_values)
         self._sql(
             "UPDATE _transfer_tables SET repaired_rows = ?, repaired_checksum = ?,"
             " repaired_rejects = ?, repaired_replacements = ? WHERE run = ? AND table_number = ?",
-            [*sums, self._run, account.plan.number],
+            [*sums, self._run, table.plan.number],
         )
 
-    def advance(self, old: Watermark | None, position: str) -> Watermark:
+    def advance(self, old: FeedState | None, position: str) -> FeedState:
         """By compare-and-set, so that no round commits twice."""
-        new = Watermark(old.round + 1 if old else 1, position)
+        new = FeedState(old.round + 1 if old else 1, position)
         if not old:
             self._sql(f"INSERT INTO {_FEEDS} VALUES (?, 1, ?, 0)", [self._run, position])
             return new
@@ -302,15 +302,15 @@ def in_default_schema(session: Session, name: str) -> str:
     return session.dialect.qualified(TableName(schema, name)) if schema else name
 
 
-def _parts(accounts: Sequence[Account]) -> Iterator[list[Account]]:
+def _parts(tables: Sequence[TableState]) -> Iterator[list[TableState]]:
     """Many small plans to a statement, but a large one alone, since a statement has a limit."""
-    part, weight = list[Account](), 0
-    for account in accounts:
-        own = 10 + len(account.plan.source.columns) + account.plan.split.chunks // 5
+    part, weight = list[TableState](), 0
+    for table in tables:
+        own = 10 + len(table.plan.source.columns) + table.plan.split.chunks // 5
         if part and weight + own > _PART_WEIGHT:
             yield part
             part, weight = [], 0
-        part.append(account)
+        part.append(table)
         weight += own
     if part:
         yield part

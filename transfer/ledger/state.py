@@ -3,46 +3,46 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from transfer.engines.protocols import Written
-from transfer.model.plan import Handled, Phase, Selection, TablePlan, Tally
+from transfer.engines.protocols import WriteResult
+from transfer.model.plan import BadValueCounts, Phase, RowTotals, Selection, TablePlan
 from transfer.model.tables import TableName
 from transfer.safety.evidence import SourceEvidence
 
 
 @dataclass(frozen=True)
-class Entry:
+class ChunkRecord:
     table: int
     chunk: int
     epoch: int
-    written: Written
-    handled: Handled
+    written: WriteResult
+    bad_values: BadValueCounts
 
 
 @dataclass(frozen=True)
-class Account:
+class TableState:
     """One table's part of the ledger."""
 
     plan: TablePlan
-    entries: tuple[Entry, ...]
-    repaired: Tally
+    chunks: tuple[ChunkRecord, ...]
+    repaired: RowTotals
     """What repairs have added to the chunks' own tallies."""
-    rehandled: Handled
+    repair_bad_values: BadValueCounts
 
     @property
-    def handled(self) -> Handled:
-        return sum((entry.handled for entry in self.entries), self.rehandled)
+    def bad_values(self) -> BadValueCounts:
+        return sum((entry.bad_values for entry in self.chunks), self.repair_bad_values)
 
     @property
-    def loaded(self) -> Tally:
-        return sum((entry.written.tally for entry in self.entries), Tally())
+    def loaded(self) -> RowTotals:
+        return sum((entry.written.totals for entry in self.chunks), RowTotals())
 
     @property
-    def tally(self) -> Tally:
+    def totals(self) -> RowTotals:
         return self.loaded + self.repaired
 
     @property
     def committed(self) -> list[int]:
-        return sorted(entry.chunk for entry in self.entries)
+        return sorted(entry.chunk for entry in self.chunks)
 
     @property
     def pending(self) -> list[int]:
@@ -50,36 +50,36 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Watermark:
+class FeedState:
     round: int
     position: str
     released: bool = False
 
 
 @dataclass(frozen=True)
-class Books:
+class LedgerState:
     """All that the ledger holds about one run."""
 
     run: str
     job: str
     epoch: int
-    holder: str
+    runner_id: str
     """The runner that raised the epoch."""
     phase: Phase
     selection: Selection
     evidence: SourceEvidence
-    accounts: tuple[Account, ...]
-    watermark: Watermark | None
+    tables: tuple[TableState, ...]
+    watermark: FeedState | None
 
-    def without(self, names: Collection[TableName]) -> "Books":
-        tables = tuple(table for table in self.evidence.tables if table.name not in names)
-        accounts = tuple(a for a in self.accounts if a.plan.source.name not in names)
-        return replace(self, accounts=accounts, evidence=replace(self.evidence, tables=tables))
+    def without(self, names: Collection[TableName]) -> "LedgerState":
+        seen = tuple(table for table in self.evidence.tables if table.name not in names)
+        tables = tuple(a for a in self.tables if a.plan.source.name not in names)
+        return replace(self, tables=tables, evidence=replace(self.evidence, tables=seen))
 
     @property
     def begun(self) -> bool:
         """Whether any row has been kept, in the target or in staged files."""
-        return any(a.tally.rows or a.handled.rejected or a.plan.files for a in self.accounts)
+        return any(a.totals.rows or a.bad_values.rejected or a.plan.files for a in self.tables)
 
     @property
     def needs_new_feed(self) -> bool:
@@ -88,19 +88,19 @@ class Books:
 
     @property
     def loading(self) -> bool:
-        return any(account.pending for account in self.accounts)
+        return any(table.pending for table in self.tables)
 
     @property
     def to_extract(self) -> bool:
-        return self.selection.staged and not any(account.plan.files for account in self.accounts)
+        return self.selection.staged and not any(table.plan.files for table in self.tables)
 
     @property
     def loading_from_files(self) -> bool:
-        return any(account.pending and account.plan.files for account in self.accounts)
+        return any(table.pending and table.plan.files for table in self.tables)
 
 
 @dataclass(frozen=True)
-class Claim:
+class TableOwner:
     run: str
     job: str
     plan: TablePlan

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 MIB = 1 << 20
-MOST_TABLES = 10_000
-MOST_ROW_BYTES = 1000 * MIB
+MAX_TABLES = 10_000
+MAX_ROW_BYTES = 1000 * MIB
 LEAST_MEMORY = 512_000_000
 
 # Measured: the interpreter with its libraries, and one chunk in flight at its largest.

@@ -47,7 +47,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Fit:
+class ColumnPlan:
     """How a source table's columns go into a target table."""
 
     shaped: Table
@@ -78,7 +78,7 @@ class DataFile:
 class TablePlan:
     number: int
     source: Table
-    fit: Fit
+    fit: ColumnPlan
     split: Split
     size: Size
     created: bool
@@ -164,24 +164,24 @@ def _typed(table: Table, types: tuple[DataType, ...]) -> Table:
 
 
 @dataclass(frozen=True)
-class Handled:
+class BadValueCounts:
     """What was done about values that could not be stored."""
 
     rejected: int = 0
     replaced: int = 0
 
-    def __add__(self, other: "Handled") -> "Handled":
-        return Handled(self.rejected + other.rejected, self.replaced + other.replaced)
+    def __add__(self, other: "BadValueCounts") -> "BadValueCounts":
+        return BadValueCounts(self.rejected + other.rejected, self.replaced + other.replaced)
 
-    def __sub__(self, other: "Handled") -> "Handled":
-        return Handled(self.rejected - other.rejected, self.replaced - other.replaced)
+    def __sub__(self, other: "BadValueCounts") -> "BadValueCounts":
+        return BadValueCounts(self.rejected - other.rejected, self.replaced - other.replaced)
 
 
 _CHECKSUMS = 2**63
 
 
 @dataclass(frozen=True)
-class Tally:
+class RowTotals:
     """Some rows of a target table. Tallies of disjoint rows add up."""
 
     rows: int = 0
@@ -191,8 +191,8 @@ class Tally:
     def __post_init__(self) -> None:
         object.__setattr__(self, "checksum", self.checksum % _CHECKSUMS)
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.rows + other.rows, self.checksum + other.checksum)
+    def __add__(self, other: "RowTotals") -> "RowTotals":
+        return RowTotals(self.rows + other.rows, self.checksum + other.checksum)
 
-    def __sub__(self, other: "Tally") -> "Tally":
-        return Tally(self.rows - other.rows, self.checksum - other.checksum)
+    def __sub__(self, other: "RowTotals") -> "RowTotals":
+        return RowTotals(self.rows - other.rows, self.checksum - other.checksum)

@@ -6,11 +6,11 @@ from time import monotonic
 from typing import Protocol
 
 from transfer.engines.protocols import Reader, Session
-from transfer.errors import about
+from transfer.errors import in_table
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects
-from transfer.ledger.state import Account, Entry
+from transfer.ledger.state import ChunkRecord, TableState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import Span
 from transfer.shaping.shaper import Sample, Shaper, copy_rows
@@ -34,7 +34,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Copied:
-    entry: Entry
+    entry: ChunkRecord
     seconds: float
     sample: Sample
 
@@ -58,9 +58,9 @@ class Connections:
     allowance: Allowance
 
 
-def pending(account: Account, epoch: int, sampled: int = 0) -> list[Chunk]:
-    plan = account.plan
-    return [Chunk(plan, n, plan.split.span(n), epoch, sampled) for n in account.pending]
+def pending(table: TableState, epoch: int, sampled: int = 0) -> list[Chunk]:
+    plan = table.plan
+    return [Chunk(plan, n, plan.split.span(n), epoch, sampled) for n in table.pending]
 
 
 def copy_chunks(connections: Connections, chunks: Sequence[Chunk]) -> list[Copied]:
@@ -73,11 +73,13 @@ def copy_chunks(connections: Connections, chunks: Sequence[Chunk]) -> list[Copie
     return [Copied(entry, (monotonic() - began) / len(done), sample) for entry, sample in done]
 
 
-def _copy(connections: Connections, chunk: Chunk) -> tuple[Entry, Sample]:
+def _copy(connections: Connections, chunk: Chunk) -> tuple[ChunkRecord, Sample]:
     plan, session = chunk.plan, connections.session
     shaper = Shaper(plan, session.dialect, connections.allowance.most, chunk.sampled)
-    with about(plan.name):
+    with in_table(plan.name):
         written = copy_rows(connections.reader, session, shaper, [(None, chunk.span)])
         connections.allowance.take(plan.name, len(shaper.rejects))
         connections.rejects.add(plan.name, shaper.rejects)
-    return Entry(plan.number, chunk.number, chunk.epoch, written, shaper.handled), shaper.sample
+    return ChunkRecord(
+        plan.number, chunk.number, chunk.epoch, written, shaper.bad_values
+    ), shaper.sample

@@ -5,24 +5,24 @@ from contextlib import closing
 from dataclasses import replace
 from threading import Lock
 
-from transfer.engines.protocols import Batches, Reader, View
+from transfer.engines.protocols import Batches, Reader, Snapshot
 from transfer.errors import BadValue
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
-from transfer.ledger.state import Account, Books
+from transfer.ledger.state import LedgerState, TableState
 from transfer.model.plan import DataFile, Phase
 from transfer.model.tables import Split
 from transfer.phases.chunk import Chunk, pending
 from transfer.phases.throttle import Throttle
 from transfer.planning.plan import chunk_rows
 from transfer.runtime.context import Context
-from transfer.workers import hire
+from transfer.workers import worker_pool
 
 
-def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
+def extract(context: Context, snapshot: Snapshot, ledger: Ledger, state: LedgerState) -> None:
     staging, control = context.staging, context.control
     staging.begin()
-    spans = [chunk for account in books.accounts for chunk in pending(account, books.epoch)]
+    spans = [chunk for table in state.tables for chunk in pending(table, state.epoch)]
     files: dict[tuple[int, int], list[DataFile]] = {}
 
     throttle, turn = Throttle(context.job.settings.max_rows_per_second), Lock()
@@ -41,12 +41,12 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
                 yield batch
 
         # A span is cut again in case the source could not cut it, as plain ODBC cannot.
-        most_rows = chunk_rows(context.job.settings, plan.size)
-        most_rows *= 1 if plan.split.chunks == 1 else 2
+        max_rows = chunk_rows(context.job.settings, plan.size)
+        max_rows *= 1 if plan.split.chunks == 1 else 2
         with closing(reader.read(plan.read, chunk.span)) as batches:
             stem = f"{plan.number}-{chunk.number}"
             files[plan.number, chunk.number] = staging.write(
-                stem, plan.read, counted(batches), most_rows
+                stem, plan.read, counted(batches), max_rows
             )
         progress.chunks_left -= 1
         failpoint("extract")
@@ -55,26 +55,26 @@ def extract(context: Context, view: View, ledger: Ledger, books: Books) -> None:
         control.checkpoint()
         return not control.pause.is_set()
 
-    with hire(
-        min(context.options.workers, len(spans)), lambda: closing(view.reader(False))
-    ) as crew:
+    with worker_pool(
+        min(context.options.workers, len(spans)), lambda: closing(snapshot.reader(False))
+    ) as pool:
         try:
-            deque(crew.run(write, spans, admit, context.rest), maxlen=0)
+            deque(pool.run(write, spans, admit, context.rest), maxlen=0)
         except BadValue as error:
             # An extract cannot be resumed. After the two commands come names, which must stay.
             error.remedy = (error.remedy or "").replace("resume", "start", 2)
             raise
     staging.seal()
-    with ledger.fenced(books.epoch):
-        ledger.replan([_staged(account, files) for account in books.accounts])
-        ledger.set_evidence(view.evidence)
+    with ledger.fenced(state.epoch):
+        ledger.replan([_staged(table, files) for table in state.tables])
+        ledger.set_evidence(snapshot.evidence)
         ledger.set_phase(Phase.LOAD)
 
 
-def _staged(account: Account, files: dict[tuple[int, int], list[DataFile]]) -> Account:
+def _staged(table: TableState, files: dict[tuple[int, int], list[DataFile]]) -> TableState:
     """From here on a chunk is a file."""
-    plan = account.plan
+    plan = table.plan
     mine = tuple(file for n in range(plan.split.chunks) for file in files[plan.number, n])
     split = Split((), tuple((str(number),) for number in range(1, len(mine))))
     size = replace(plan.size, rows=sum(file.rows for file in mine))
-    return replace(account, plan=replace(plan, files=mine, split=split, size=size))
+    return replace(table, plan=replace(plan, files=mine, split=split, size=size))

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from transfer.engines.protocols import Session
 from transfer.engines.sql.ddl import Stage, Step
-from transfer.errors import Declined, Failed, about
+from transfer.errors import DdlRejected, Failed, in_table
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
-from transfer.ledger.state import Books
+from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
 from transfer.runtime.context import Context
-from transfer.workers import bundles, hire
+from transfer.workers import group_small, worker_pool
 
 _KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --clear-target."
 Task = list[tuple[TablePlan, Step]]
@@ -21,15 +21,15 @@ Task = list[tuple[TablePlan, Step]]
 
 @contextmanager
 def finalizing(
-    context: Context, session: Session, ledger: Ledger, books: Books, links: bool = False
+    context: Context, session: Session, ledger: Ledger, state: LedgerState, links: bool = False
 ) -> Iterator[None]:
     """All is built on entry, but for the last stage, which runs beside the body.
 
     A job with a feed gets its foreign keys only when they are asked for as `links`.
     """
     failpoint("finalize")
-    plans = sorted((account.plan for account in books.accounts), key=lambda plan: -plan.size.rows)
-    fed = books.selection.capture is not None
+    plans = sorted((table.plan for table in state.tables), key=lambda plan: -plan.size.rows)
+    fed = state.selection.capture is not None
     steps = [(plan, step) for plan in plans for step in steps_for(session, plan, fed, links)]
     declined = {plan.number: [*plan.declined] * plan.finished for plan in plans}
 
@@ -40,18 +40,18 @@ def finalizing(
             context.control.checkpoint()
             # If one fails, each is tried by itself.
             with suppress(Failed):
-                with ledger.fenced(books.epoch):
+                with ledger.fenced(state.epoch):
                     _run(session, *(step for _, step in steps))
                 return
         for plan, step in steps:
             context.control.checkpoint()
-            with about(plan.name, step.label):
+            with in_table(plan.name, step.label):
                 try:
-                    with ledger.fenced(books.epoch):
+                    with ledger.fenced(state.epoch):
                         _run(session, step)
                 except Failed as error:
                     # Whatever is wrong with a default, a check or a comment, the rows are right.
-                    if isinstance(error, Declined) or step.stage is Stage.COLUMNS:
+                    if isinstance(error, DdlRejected) or step.stage is Stage.COLUMNS:
                         declined[plan.number].append(f"{step.label} ({error.message})")
                         continue
                     if step.stage is Stage.KEY and plan.fit.shaped.key != plan.source.key:
@@ -60,16 +60,20 @@ def finalizing(
 
     together = session.dialect.rolls_back_ddl
     *stages, aside = [
-        bundles(_tasks(stage, steps), lambda task: together and task[0][0].small) for stage in Stage
+        group_small(_tasks(stage, steps), lambda task: together and task[0][0].small)
+        for stage in Stage
     ]
     size = min(context.options.workers, max(map(len, [*stages, aside])))
     if not size:
         yield
     else:
-        with hire(size, lambda: context.session(True)) as crew, ThreadPoolExecutor(1) as beside:
+        with (
+            worker_pool(size, lambda: context.session(True)) as pool,
+            ThreadPoolExecutor(1) as beside,
+        ):
             for tasks in stages:
-                crew.finish(build, tasks)
-            last = beside.submit(crew.finish, build, aside)
+                pool.finish(build, tasks)
+            last = beside.submit(pool.finish, build, aside)
             yield
             last.result()
     built = [
@@ -79,10 +83,10 @@ def finalizing(
                 a.plan, finished=True, declined=tuple(dict.fromkeys(declined[a.plan.number]))
             ),
         )
-        for a in books.accounts
+        for a in state.tables
     ]
-    with ledger.fenced(books.epoch):
-        ledger.replan([new for new, old in zip(built, books.accounts, strict=True) if new != old])
+    with ledger.fenced(state.epoch):
+        ledger.replan([new for new, old in zip(built, state.tables, strict=True) if new != old])
 
 
 def _run(session: Session, *steps: Step) -> None:
@@ -118,14 +122,14 @@ def _tightened(session: Session, plan: TablePlan) -> Iterator[Step]:
         if theirs.nullable and not ours.nullable:
             strict = replace(theirs, nullable=False)
             if statements := session.dialect.alter_column(plan.target, theirs, strict):
-                yield Step(Stage.LINKS, f"NOT NULL on {theirs.name}", tuple(statements))
+                yield Step(Stage.SERIAL, f"NOT NULL on {theirs.name}", tuple(statements))
 
 
 def _tasks(stage: Stage, steps: Task) -> list[Task]:
     groups: dict[int, Task] = {}
     for number, (plan, step) in enumerate(steps):
         if step.stage is stage:
-            group = {Stage.INDEXES: number, Stage.LINKS: 0}.get(stage, plan.number)
+            group = {Stage.INDEXES: number, Stage.SERIAL: 0}.get(stage, plan.number)
             groups.setdefault(group, []).append((plan, step))
     return list(groups.values())
 

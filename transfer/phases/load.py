@@ -10,13 +10,13 @@ from trackingdb.logs import Level
 from transfer.errors import Stopped
 from transfer.failpoints import failpoint
 from transfer.ledger.rejects import Rejects
-from transfer.ledger.state import Books
+from transfer.ledger.state import LedgerState
 from transfer.phases.chunk import Chunk, Connections, Copied, copy_chunks, pending
 from transfer.phases.throttle import Throttle
 from transfer.run.cluster.coordinator import connected
 from transfer.runtime.context import Context, chunk_row
 from transfer.shaping.shaper import too_many
-from transfer.workers import Crew, bundles, hire
+from transfer.workers import WorkerPool, group_small, worker_pool
 
 _LOGGED_ROWS = 1000
 
@@ -36,14 +36,14 @@ class LocalAllowance:
             self._used += rows
 
 
-def load(context: Context, books: Books) -> None:
+def load(context: Context, state: LedgerState) -> None:
     # Largest first, so that the last chunks in flight are small ones.
-    accounts = sorted(books.accounts, key=lambda account: -account.plan.size.bytes)
+    tables = sorted(state.tables, key=lambda table: -table.plan.size.bytes)
     control, sampled = context.control, _LOGGED_ROWS * context.logs(Level.ROW)
-    chunks = (chunk for account in accounts for chunk in pending(account, books.epoch, sampled))
+    chunks = (chunk for table in tables for chunk in pending(table, state.epoch, sampled))
     # On a cluster each chunk commits by itself, so a bundle would only make them queue.
     alone = bool(context.job.settings.cluster)
-    tasks = bundles(chunks, lambda chunk: chunk.plan.small and not alone)
+    tasks = group_small(chunks, lambda chunk: chunk.plan.small and not alone)
 
     def admit(task: list[Chunk]) -> bool:
         control.checkpoint()
@@ -55,17 +55,17 @@ def load(context: Context, books: Books) -> None:
             table.begun |= admitted
         return admitted
 
-    with _copiers(context, books, tasks) as crew:
+    with _copiers(context, state, tasks) as pool:
         throttle = Throttle(context.job.settings.max_rows_per_second)
-        for task, done in crew.run(lambda copy, t: (t, copy(t)), tasks, admit, context.rest):
-            throttle.settle(_expected_rows(task), sum(c.entry.written.tally.rows for c in done))
+        for task, done in pool.run(lambda copy, t: (t, copy(t)), tasks, admit, context.rest):
+            throttle.settle(_expected_rows(task), sum(c.entry.written.totals.rows for c in done))
             _record(context, task, done)
 
 
 def _record(context: Context, task: list[Chunk], done: list[Copied]) -> None:
     for copied in done:
         table = context.control.numbered[copied.entry.table]
-        table.rows += copied.entry.written.tally.rows
+        table.rows += copied.entry.written.totals.rows
         table.chunks_left -= 1
     failpoint("before-tracking")
     for copied in done:
@@ -73,21 +73,23 @@ def _record(context: Context, task: list[Chunk], done: list[Copied]) -> None:
     if context.journal:
         context.journal.add_chunks(
             [chunk_row(k.plan, c.entry, c.seconds) for k, c in zip(task, done, strict=True)],
-            {c.entry.table: astuple(c.entry.handled) for c in done},
+            {c.entry.table: astuple(c.entry.bad_values) for c in done},
         )
 
 
 @contextmanager
-def _copiers(context: Context, books: Books, tasks: list[list[Chunk]]) -> Iterator[Crew[Copier]]:
+def _copiers(
+    context: Context, state: LedgerState, tasks: list[list[Chunk]]
+) -> Iterator[WorkerPool[Copier]]:
     """A thread either copies its chunk, or waits while a worker of the cluster does."""
     if address := context.job.settings.cluster:
         with connected(context, address) as cluster:
             remote: Copier = cluster.copy
-            with hire(min(cluster.size, len(tasks)), lambda: nullcontext(remote)) as crew:
-                yield crew
+            with worker_pool(min(cluster.size, len(tasks)), lambda: nullcontext(remote)) as pool:
+                yield pool
         return
-    readers, raw = context.readers(books), all(chunk.raw for task in tasks for chunk in task)
-    rejected = sum(account.handled.rejected for account in books.accounts)
+    readers, raw = context.readers(state), all(chunk.raw for task in tasks for chunk in task)
+    rejected = sum(table.bad_values.rejected for table in state.tables)
     allowance = LocalAllowance(context.job.settings.max_rejects, rejected)
 
     @contextmanager
@@ -96,8 +98,8 @@ def _copiers(context: Context, books: Books, tasks: list[list[Chunk]]) -> Iterat
             rejects = Rejects(session, context.run)
             yield partial(copy_chunks, Connections(reader, session, ledger, rejects, allowance))
 
-    with hire(min(context.options.workers, len(tasks)), connect) as crew:
-        yield crew
+    with worker_pool(min(context.options.workers, len(tasks)), connect) as pool:
+        yield pool
 
 
 def _expected_rows(task: list[Chunk]) -> int:
@@ -107,7 +109,7 @@ def _expected_rows(task: list[Chunk]) -> int:
 def _log(context: Context, copied: Copied) -> None:
     entry, written = copied.entry, copied.entry.written
     table = context.control.numbered[entry.table]
-    name, rows, seconds = table.name, written.tally.rows, copied.seconds
+    name, rows, seconds = table.name, written.totals.rows, copied.seconds
     context.log(Level.DETAILED, f"{name}: chunk {entry.chunk}, {rows:,} rows in {seconds:.2f} s")
     context.log(Level.DEBUG, f"{name}: {written.bytes:,} bytes, transaction {written.transaction}")
     if copied.sample:

@@ -1,12 +1,12 @@
 """The prepare phase: claim the tables in the ledger, then create them."""
 
 from transfer.capture.feed import release_earlier
-from transfer.engines.protocols import Session, View
+from transfer.engines.protocols import Session, Snapshot
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects
-from transfer.ledger.state import Books
-from transfer.model.plan import Phase, Tally
+from transfer.ledger.state import LedgerState
+from transfer.model.plan import Phase, RowTotals
 from transfer.phases.finalize import drop_foreign_keys
 from transfer.planning.plan import Plan
 from transfer.runtime.context import Context, staging_of
@@ -18,7 +18,9 @@ from transfer.safety.verdict import judge_start
 _TABLES_PER_TRANSACTION = 100
 
 
-def begin_run(context: Context, view: View, session: Session, ledger: Ledger, plan: Plan) -> int:
+def begin_run(
+    context: Context, snapshot: Snapshot, session: Session, ledger: Ledger, plan: Plan
+) -> int:
     """Returns the run's first epoch."""
     earlier = {*plan.earlier_runs} | {run.id for run in context.store.all_runs(context.job.name)}
     for run in plan.earlier_runs:
@@ -33,7 +35,9 @@ def begin_run(context: Context, view: View, session: Session, ledger: Ledger, pl
             Rejects(session, context.run).create()
         ledger.forget(sorted(earlier))
         Rejects(session, context.run).forget(sorted(earlier))
-        epoch = ledger.open(context.job.name, context.holder, context.selection, view.evidence)
+        epoch = ledger.open(
+            context.job.name, context.runner_id, context.selection, snapshot.evidence
+        )
         claim(context, session, ledger, plan)
         failpoint("prepare")
     for run in earlier - {context.run}:
@@ -47,7 +51,7 @@ def claim(context: Context, session: Session, ledger: Ledger, plan: Plan) -> Non
     # Asked again under the lock, because another job may have started since the plan was made.
     claims = ledger.claims()
     owned = [
-        TargetState(table.target.name, None, Tally(), owner=taken.job)
+        TargetState(table.target.name, None, RowTotals(), owner=taken.job)
         for table in plan.tables
         if (taken := claims.get(ledger.place_of(table.target.name)))
     ]
@@ -58,13 +62,13 @@ def claim(context: Context, session: Session, ledger: Ledger, plan: Plan) -> Non
     ledger.set_phase(Phase.PREPARE)
 
 
-def create_tables(context: Context, session: Session, ledger: Ledger, books: Books) -> None:
+def create_tables(context: Context, session: Session, ledger: Ledger, state: LedgerState) -> None:
     """Those that are missing, so it can be run again."""
-    missing = [a.plan.target for a in books.accounts if not session.inspect(a.plan.target.name)]
+    missing = [a.plan.target for a in state.tables if not session.inspect(a.plan.target.name)]
     for start in range(0, len(missing), _TABLES_PER_TRANSACTION):
         context.control.checkpoint()
         tables = missing[start : start + _TABLES_PER_TRANSACTION]
-        with ledger.fenced(books.epoch):
+        with ledger.fenced(state.epoch):
             for table in tables:
                 session.create(table)
             failpoint("create-tables")

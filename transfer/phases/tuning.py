@@ -13,7 +13,10 @@ _FAR_SECONDS = 0.003
 def tune_workers(context: Context, session: Session) -> None:
     """Over a slow link each worker spends much of its time waiting, so there are twice as many."""
     settings, options = context.job.settings, context.options
-    trips = [lambda: session.execute("SELECT 1"), *([context.view.alive] if context.view else [])]
+    trips = [
+        lambda: session.execute("SELECT 1"),
+        *([context.snapshot.alive] if context.snapshot else []),
+    ]
     if not (settings.workers or context.control.crowded) and any(map(_is_far, trips)):
         context.options = replace(
             options, workers=options.budget.workers(2 * settings.worker_count)

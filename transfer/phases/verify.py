@@ -2,22 +2,22 @@
 
 from transfer.engines.protocols import Session
 from transfer.failpoints import failpoint
-from transfer.ledger.state import Books
-from transfer.model.plan import Tally
+from transfer.ledger.state import LedgerState
+from transfer.model.plan import RowTotals
 from transfer.runtime.context import Context
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Reason, Refused
 from transfer.safety.verdict import judge_target
 
 
-def verify_counts(context: Context, session: Session, books: Books) -> None:
+def verify_counts(context: Context, session: Session, state: LedgerState) -> None:
     failpoint("verify")
     reasons: list[Reason] = []
-    for account in books.accounts:
+    for table in state.tables:
         context.control.checkpoint()
-        table = account.plan.target
-        left = TargetState(table.name, table.shape, Tally(account.tally.rows))
-        found = TargetState(table.name, table.shape, session.tally(table, checksum=False))
+        target = table.plan.target
+        left = TargetState(target.name, target.shape, RowTotals(table.totals.rows))
+        found = TargetState(target.name, target.shape, session.totals(target, checksum=False))
         reasons += judge_target(left, found)
     if reasons:
         raise Refused(reasons)

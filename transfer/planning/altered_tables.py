@@ -1,7 +1,7 @@
 """Which changes to the source's columns a run takes up, and which could uncover a hidden value."""
 
-from transfer.engines.protocols import Session, View
-from transfer.ledger.state import Books
+from transfer.engines.protocols import Session, Snapshot
+from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import TableName
 from transfer.planning.schema_changes import Alteration, evolve, is_altered
@@ -10,25 +10,25 @@ from transfer.safety.reasons import Reason, schema_changed
 
 
 def altered_tables(
-    context: Context, view: View, session: Session, books: Books
+    context: Context, snapshot: Snapshot, session: Session, state: LedgerState
 ) -> dict[TableName, Alteration | Reason]:
     """A job with a feed takes up any change that loses nothing.
 
     Others only skip new columns, and follow a generated column's new expression.
     """
-    then, now, newcomers = books.evidence, view.evidence, context.newcomers
+    then, now, newcomers = state.evidence, snapshot.evidence, context.newcomers
     found: dict[TableName, Alteration | Reason] = {}
-    for account in books.accounts:
-        plan, name = account.plan, account.plan.source.name
-        if books.selection.capture:
+    for table in state.tables:
+        plan, name = table.plan, table.plan.source.name
+        if state.selection.capture:
             let_in = bool(plan.source.skipped) and not newcomers.skipping
             wanted = let_in or is_altered(then, now, plan)
         else:
             old, new = then.table(name), now.table(name)
             wanted = newcomers.only_skips(old, new) or bool(old and old.recomputed_in(new))
         if wanted or plan.adding:
-            found[name] = result = evolve(context, view, session, account)
-            if isinstance(result, Alteration) and (why := _uncovers(plan, result.account.plan)):
+            found[name] = result = evolve(context, snapshot, session, table)
+            if isinstance(result, Alteration) and (why := _uncovers(plan, result.table.plan)):
                 found[name] = schema_changed(plan.name, "may have had a hidden column renamed", why)
     return found
 

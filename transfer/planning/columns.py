@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from transfer.engines.protocols import Existing
+from transfer.engines.protocols import TargetTable
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.expressions import mentioned
-from transfer.model.plan import Fit
+from transfer.model.plan import ColumnPlan
 from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import OTHER, TEXT, DataType, Kind, carried_as
 from transfer.planning.naming import column_names
@@ -18,12 +18,12 @@ _MAY_BE_ODD = (Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 _TEXTS = (Kind.TEXT, Kind.OTHER, Kind.JSON)
 
 
-class Unfit(Exception):
+class IncompatibleTable(Exception):
     """A table cannot take the source's values unchanged."""
 
 
 @dataclass(frozen=True)
-class Fitter:
+class ColumnMapper:
     dialect: Dialect
     same_engine: bool
     takes_raw: bool
@@ -31,15 +31,17 @@ class Fitter:
     can_define: Callable[[Column], bool]
     """Whether the target has, or can be given, a column's type of the user's own."""
 
-    def fit(self, mapped: Mapped, name: TableName, existing: Existing | None) -> Fit:
+    def fit(self, mapped: Mapped, name: TableName, existing: TargetTable | None) -> ColumnPlan:
         mapped = mapped if self.same_engine else self._odd_as_text(mapped, existing)
         source = mapped.table
         if not source.columns:
-            raise Unfit("the source's table has no columns")
+            raise IncompatibleTable("the source's table has no columns")
         if len(source.columns) > (most := self.dialect.max_columns):
-            raise Unfit(f"it has {len(source.columns):,} columns, and the target allows {most:,}")
+            raise IncompatibleTable(
+                f"it has {len(source.columns):,} columns, and the target allows {most:,}"
+            )
         if existing and existing.unfit:
-            raise Unfit(existing.unfit)
+            raise IncompatibleTable(existing.unfit)
         names = column_names(source.columns, mapped.rename, self.snake_case, self.dialect)
         pairs = [self._new(mapped, column, names) for column in source.columns]
         ideal = self.dialect.fit_together(
@@ -64,9 +66,11 @@ class Fitter:
             for column, ours, theirs in zip(source.columns, ideal, columns, strict=True)
         )  # fmt: skip
         shape = (existing.table if existing else target).shape
-        return Fit(source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw)
+        return ColumnPlan(
+            source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw
+        )
 
-    def _odd_as_text(self, mapped: Mapped, existing: Existing | None) -> Mapped:
+    def _odd_as_text(self, mapped: Mapped, existing: TargetTable | None) -> Mapped:
         """Unless the target's column is already of another type: the odd values are then bad ones."""
         narrow, fold = not self.dialect.floats_are_ieee, self.dialect.fold
         present = existing.table.columns if existing else ()
@@ -89,7 +93,7 @@ class Fitter:
             and Kind.BINARY in (wanted.kind, column.type.kind)
             and wanted.kind != column.type.kind
         ):
-            raise Unfit(
+            raise IncompatibleTable(
                 f'"{column.name}" cannot be converted to or from binary; compute it instead'
             )
         holds = self._still_holds(mapped, column, names) and self._keeps_types(mapped, column)
@@ -110,7 +114,9 @@ class Fitter:
         if chosen.kind is Kind.TEXT and carried.kind not in (Kind.TEXT, Kind.OTHER):
             carried = TEXT
         if column.name in mapped.table.key and wanted and not carried_as(column.type, wanted):
-            raise Unfit(f'"{column.name}" is in the key, and two of its values could become one')
+            raise IncompatibleTable(
+                f'"{column.name}" is in the key, and two of its values could become one'
+            )
         return Column(
             name, chosen, declared, column.nullable, declared, generated=generated
         ), carried
@@ -141,7 +147,7 @@ class Fitter:
 
     def _into(
         self,
-        existing: Existing,
+        existing: TargetTable,
         mapped: Mapped,
         names: dict[str, str],
         pairs: list[tuple[Column, DataType]],
@@ -150,12 +156,12 @@ class Fitter:
         fitted = []
         for source, (wanted, carried) in zip(mapped.table.columns, pairs, strict=True):
             if (found := present.get(self.dialect.fold(wanted.name))) is None:
-                raise Unfit(f'it has no column "{wanted.name}"')
+                raise IncompatibleTable(f'it has no column "{wanted.name}"')
             checks = self.dialect.checks_generated and self._still_holds(mapped, source, names)
             if found.generated and checks:
                 found = replace(found, checked=self._may_differ(mapped, source, found, present))
             elif found.generated and found.generated != wanted.generated:
-                raise Unfit(
+                raise IncompatibleTable(
                     f'its column "{found.name}" is generated, and might not equal the source\'s'
                 )
             by_name = not self.same_engine or self.dialect.loosely_typed
@@ -165,7 +171,7 @@ class Fitter:
             source = replace(source, type=mapped.types.get(source.name, source.type))
             fitted.append((found, self._carried(source, wanted, carried, found)))
         if unfilled := set(existing.required) - {column.name for column, _ in fitted}:
-            raise Unfit(
+            raise IncompatibleTable(
                 f'its column "{min(unfilled)}" needs a value, and the source has none for it'
             )
         return fitted
@@ -196,7 +202,7 @@ class Fitter:
                 return other
             # Text between two servers of one kind holds the values that Arrow does not.
             return carried if self.same_engine and other == source.type else other
-        raise Unfit(
+        raise IncompatibleTable(
             f'its column "{found.name}" is {found.native or found.declared} in the target, which'
             f" {_harm(source, found)}. To keep every value, make it {wanted.declared} there"
         )

@@ -1,6 +1,6 @@
 """Tables of the job in the target that loading again would otherwise leave behind, rows and all."""
 
-from transfer.engines.protocols import Session, View
+from transfer.engines.protocols import Session, Snapshot
 from transfer.job.patterns import select
 from transfer.ledger.ledger import Ledger
 from transfer.planning.plan import Plan
@@ -8,7 +8,7 @@ from transfer.runtime.context import Context
 
 
 def clear_old_copies(
-    context: Context, view: View, session: Session, new: Plan, whole_job: bool
+    context: Context, snapshot: Snapshot, session: Session, new: Plan, whole_job: bool
 ) -> None:
     """Adds them to what `new` clears. Only with `whole_job` are those of dropped tables among them."""
     ledger = Ledger(session, context.run)
@@ -19,7 +19,9 @@ def clear_old_copies(
         name, copy = claim.plan.source.name, claim.plan.target.name
         if claim.job != context.job.name or place in taken:
             continue
-        dropped = whole_job and not view.evidence.table(name) and select([name], context.selection)
+        dropped = (
+            whole_job and not snapshot.evidence.table(name) and select([name], context.selection)
+        )
         if not ((dropped or name in moved) and (present := session.inspect(copy))):
             continue
         if claim.run != context.run:

@@ -6,26 +6,26 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from transfer.engines.protocols import (
-    Existing,
-    OwnTypes,
+    ChecksTables,
+    DefinesTypes,
     RawWriter,
+    ReflectsConstraints,
     Session,
-    Structured,
-    Vetting,
-    View,
+    Snapshot,
+    TargetTable,
 )
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.job.patterns import entry_for
 from transfer.job.settings import Settings
 from transfer.ledger.ledger import Ledger
-from transfer.ledger.state import Claim
+from transfer.ledger.state import TableOwner
 from transfer.model.blueprint import blueprint
 from transfer.model.mapping import digest as digest_of
-from transfer.model.plan import Fit, TablePlan, Tally
+from transfer.model.plan import ColumnPlan, RowTotals, TablePlan
 from transfer.model.structure import Structure
 from transfer.model.tables import Column, Size, Span, Table, TableName
 from transfer.model.types import Kind
-from transfer.planning.columns import Fitter, Unfit
+from transfer.planning.columns import ColumnMapper, IncompatibleTable
 from transfer.planning.constraints import carry
 from transfer.planning.naming import moved_to_default, table_names
 from transfer.runtime.context import Context
@@ -38,7 +38,7 @@ from transfer.shaping.mapping import mapped
 # DuckDB writes a whole row group straight to its file; anything less goes through its log first.
 _ROW_GROUP = 122_880
 _CHUNK_BYTES = 64 << 20
-_MOST_CHUNKS = 20_000
+_MAX_CHUNKS = 20_000
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Plan:
     """Relations to empty."""
     drop: list[TableName] = field(default_factory=list)
     """Tables to make anew."""
-    supersedes: list[Claim] = field(default_factory=list)
+    supersedes: list[TableOwner] = field(default_factory=list)
     """What earlier runs of this job hold of the tables."""
     reasons: list[Reason] = field(default_factory=list)
     problems: list[TransferError] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Plan:
 
 def plan(
     context: Context,
-    view: View,
+    snapshot: Snapshot,
     session: Session,
     planned: Sequence[TablePlan] = (),
     clear: Collection[TableName] = (),
@@ -85,7 +85,7 @@ def plan(
     The targets of those in `clear` may be emptied.
     """
     known = {table.source.name for table in planned}
-    names = [table.name for table in view.evidence.tables if table.name not in known]
+    names = [table.name for table in snapshot.evidence.tables if table.name not in known]
     result, settings = Plan(), context.job.settings
     if not names:
         return result
@@ -110,7 +110,7 @@ def plan(
         context.control.checkpoint()
         present, claim = session.inspect(targets[name]), claims.get(ledger.place_of(targets[name]))
         state = _state(session, targets[name], present, claim)
-        if present and state.tally.rows and (outside := set(present.referenced_by) - ours):
+        if present and state.totals.rows and (outside := set(present.referenced_by) - ours):
             state = replace(
                 state, rules=f"{min(outside)}, which is not in the job, refers to its rows"
             )
@@ -121,8 +121,8 @@ def plan(
                 reason = replace(reason, remedy=reload([str(name)]), reloads=(str(name),))
             result.reasons.append(reason)
         try:
-            _add(context, view, session, result, _Place(name, state, present, claim), first)
-        except Unfit as why:
+            _add(context, snapshot, session, result, _Place(name, state, present, claim), first)
+        except IncompatibleTable as why:
             remedy = "Alter such tables, map them otherwise, or leave them out with --exclude."
             result.problems.append(
                 Failed(f"{targets[name]} cannot be filled exactly: {why}.", remedy)
@@ -131,8 +131,10 @@ def plan(
             # A missing grant is the same problem for every table.
             if error.message not in (problem.message for problem in result.problems):
                 result.problems.append(error)
-    result.problems += _copies_of_masked(context, view, [*planned, *result.tables], result.tables)
-    everything = with_structures(context, view, session, [*planned, *result.tables])
+    result.problems += _copies_of_masked(
+        context, snapshot, [*planned, *result.tables], result.tables
+    )
+    everything = with_structures(context, snapshot, session, [*planned, *result.tables])
     result.tables = everything[len(planned) :]
     return result
 
@@ -144,14 +146,14 @@ def recall_last_run(context: Context, session: Session) -> None:
         return
     claims = Ledger(session, context.run).claims().values()
     runs = sorted({claim.run for claim in claims if claim.job == job.name})
-    if runs and (books := Ledger(session, runs[0]).books()):
-        plans = [account.plan for account in books.accounts]
+    if runs and (state := Ledger(session, runs[0]).state()):
+        plans = [table.plan for table in state.tables]
         if job.settings.on_new == "skip" or any(plan.hidden for plan in plans):
-            context.newcomers.recall(plans, books.selection)
+            context.newcomers.recall(plans, state.selection)
 
 
 def _copies_of_masked(
-    context: Context, view: View, plans: Sequence[TablePlan], new: Sequence[TablePlan]
+    context: Context, snapshot: Snapshot, plans: Sequence[TablePlan], new: Sequence[TablePlan]
 ) -> list[BadUsage]:
     if not (hiding := {plan.source.name: plan for plan in plans if plan.hidden}):
         return []
@@ -160,7 +162,7 @@ def _copies_of_masked(
     problems: list[BadUsage] = []
     for plan in plans:
         name = plan.source.name
-        mapping, structure = entry_for(context.job, name)[0], _structure(context, view, name)
+        mapping, structure = entry_for(context.job, name)[0], _structure(context, snapshot, name)
         others = hiding if name in fresh else fresh
         problems += leaks.copies(plan, mapping, structure, others, context.job.source.engine)
     return problems
@@ -170,14 +172,14 @@ def _copies_of_masked(
 class _Place:
     source: TableName
     state: TargetState
-    present: Existing | None
-    claim: Claim | None
+    present: TargetTable | None
+    claim: TableOwner | None
 
 
 def _add(
-    context: Context, view: View, session: Session, result: Plan, place: _Place, first: int
+    context: Context, snapshot: Snapshot, session: Session, result: Plan, place: _Place, first: int
 ) -> None:
-    source, size, structure = described(context, view, place.source)
+    source, size, structure = described(context, snapshot, place.source)
     name, present, claim = place.state.name, place.present, place.claim
     created = not present or bool(claim and claim.plan.created)
     if claim and claim.run != context.run:
@@ -187,25 +189,27 @@ def _add(
         result.drop.append(name)
         present = None
     fitted = fit_to(context, session, source, name, present)
-    if present and (place.state.tally.rows or claim):
+    if present and (place.state.totals.rows or claim):
         result.empty.append(present.relation)
     # Bounds are kept in the target's ledger, so they must not be values that the job withholds.
     shown = {column.name for column in fitted.shaped.columns if not column.expression}
     cut = source if shown.issuperset(source.key) else replace(source, key=())
-    split = view.split(cut, size, chunk_rows(context.job.settings, size))
+    split = snapshot.split(cut, size, chunk_rows(context.job.settings, size))
     table = TablePlan(
         first + len(result.tables), source, fitted, split, size, created, blueprint=digest
     )
     if fitted.shaped.where:
-        _try_filter(view, table)
+        _try_filter(snapshot, table)
     result.tables.append(table)
-    if not present and isinstance(session, Vetting):
-        session.vet(fitted.target)
+    if not present and isinstance(session, ChecksTables):
+        session.check_creatable(fitted.target)
 
 
-def described(context: Context, view: View, name: TableName) -> tuple[Table, Size, Structure]:
-    source, size = view.describe(name)
-    structure = _structure(context, view, name)
+def described(
+    context: Context, snapshot: Snapshot, name: TableName
+) -> tuple[Table, Size, Structure]:
+    source, size = snapshot.describe(name)
+    structure = _structure(context, snapshot, name)
     source = context.newcomers.marked(source)
     return source if context.same_engine else _with_keyed_text(source, structure), size, structure
 
@@ -218,11 +222,11 @@ def _with_keyed_text(source: Table, structure: Structure) -> Table:
     return replace(source, columns=columns)
 
 
-def _try_filter(view: View, table: TablePlan) -> None:
+def _try_filter(snapshot: Snapshot, table: TablePlan) -> None:
     """Now, so that a slip in it is found before the target has been emptied."""
     nothing = replace(table.read, where=f"({table.read.where} AND 1 = 0)")
     try:
-        with closing(view.reader(False)) as reader:
+        with closing(snapshot.reader(False)) as reader:
             list(reader.read(nothing, Span()))
     except Failed as error:
         remedy = None
@@ -233,27 +237,27 @@ def _try_filter(view: View, table: TablePlan) -> None:
 
 
 def fit_to(
-    context: Context, session: Session, source: Table, name: TableName, present: Existing | None
-) -> Fit:
+    context: Context, session: Session, source: Table, name: TableName, present: TargetTable | None
+) -> ColumnPlan:
     settings = context.job.settings
-    fitter = Fitter(
+    fitter = ColumnMapper(
         session.dialect,
         context.same_engine,
         isinstance(session, RawWriter) and not context.selection.staged,
         settings.snake_case,
-        session.can_define if isinstance(session, OwnTypes) else lambda _: False,
+        session.can_define if isinstance(session, DefinesTypes) else lambda _: False,
     )
     mapping, policy = entry_for(context.job, source.name)
     return fitter.fit(mapped(source, mapping, policy, context.job.source.engine), name, present)
 
 
 def with_structures(
-    context: Context, view: View, session: Session, plans: Sequence[TablePlan]
+    context: Context, snapshot: Snapshot, session: Session, plans: Sequence[TablePlan]
 ) -> list[TablePlan]:
-    structures = {plan.number: _structure(context, view, plan.source.name) for plan in plans}
+    structures = {plan.number: _structure(context, snapshot, plan.source.name) for plan in plans}
     claimed = [claim.plan.target for claim in Ledger(session, context.run).claims().values()]
     # Text that its own server never checked cannot go as untouched bytes to one that does.
-    if getattr(view, "any_bytes", False) and not session.dialect.text_holds_any_bytes:
+    if getattr(snapshot, "any_bytes", False) and not session.dialect.text_holds_any_bytes:
         plans = [replace(plan, fit=replace(plan.fit, raw=False)) for plan in plans]
     return carry(
         plans,
@@ -265,15 +269,15 @@ def with_structures(
     )
 
 
-def _structure(context: Context, view: View, name: TableName) -> Structure:
+def _structure(context: Context, snapshot: Snapshot, name: TableName) -> Structure:
     if name not in context.structures:
         context.structures[name] = (
-            view.structure(name) if isinstance(view, Structured) else Structure()
+            snapshot.structure(name) if isinstance(snapshot, ReflectsConstraints) else Structure()
         )
     return context.structures[name]
 
 
-def firing(present: Existing, own: Sequence[TablePlan]) -> str | None:
+def firing(present: TargetTable, own: Sequence[TablePlan]) -> str | None:
     """The job's own foreign keys do not count: it drops them before it writes, and builds them again."""
     mine = {key.name for plan in own for key in plan.target.structure.foreign_keys}
     others = [f"foreign key {name}" for name in present.foreign_keys if name not in mine]
@@ -281,13 +285,13 @@ def firing(present: Existing, own: Sequence[TablePlan]) -> str | None:
 
 
 def _state(
-    session: Session, name: TableName, present: Existing | None, claim: Claim | None
+    session: Session, name: TableName, present: TargetTable | None, claim: TableOwner | None
 ) -> TargetState:
     owner = claim.job if claim else None
     if not present or present.unfit:
-        return TargetState(name, None, Tally(), owner=owner)
+        return TargetState(name, None, RowTotals(), owner=owner)
     return TargetState(
-        name, present.table.shape, session.tally(present.table, checksum=False), owner=owner
+        name, present.table.shape, session.totals(present.table, checksum=False), owner=owner
     )
 
 
@@ -295,7 +299,7 @@ def _must_be_remade(
     context: Context,
     session: Session,
     source: Table,
-    present: Existing,
+    present: TargetTable,
     before: TablePlan,
     digest: str,
 ) -> bool:
@@ -306,7 +310,7 @@ def _must_be_remade(
         return True
     try:
         kept = fit_to(context, session, source, present.table.name, present)
-    except Unfit:
+    except IncompatibleTable:
         return not present.unfit
     then, now = (
         plan.with_expressions(digest_of).fit for plan in (before, replace(before, fit=kept))
@@ -327,7 +331,7 @@ def _must_be_remade(
             for column in table.columns
         ]
 
-    def made_for(table: Table, fit: Fit) -> object:
+    def made_for(table: Table, fit: ColumnPlan) -> object:
         return (
             table.name,
             table.key,
@@ -348,4 +352,4 @@ def chunk_rows(settings: Settings, size: Size) -> int:
         # The limit is kept by spacing chunks out, which small ones do smoothly.
         rows = min(rows, settings.max_rows_per_second // 4)
     rows = max(rows, 1)
-    return rows * (size.rows // (rows * _MOST_CHUNKS) + 1)
+    return rows * (size.rows // (rows * _MAX_CHUNKS) + 1)

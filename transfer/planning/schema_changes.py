@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from transfer.engines.protocols import Existing, Session, View
+from transfer.engines.protocols import Session, Snapshot, TargetTable
 from transfer.engines.sql.dialect import Dialect
 from transfer.errors import BadUsage
-from transfer.ledger.state import Account
-from transfer.model.plan import Fit, TablePlan
+from transfer.ledger.state import TableState
+from transfer.model.plan import ColumnPlan, TablePlan
 from transfer.model.tables import Column, Table, unqualified
 from transfer.model.types import widens
-from transfer.planning.columns import Unfit
+from transfer.planning.columns import IncompatibleTable
 from transfer.planning.plan import described, fit_to
 from transfer.runtime.context import Context
 from transfer.safety.evidence import SourceEvidence
@@ -18,7 +18,7 @@ from transfer.safety.reasons import Reason, schema_changed
 
 @dataclass(frozen=True)
 class Alteration:
-    account: Account
+    table: TableState
     """As it will be once the statements have run and the table has been compared."""
     statements: tuple[str, ...]
     typed: Table
@@ -32,14 +32,16 @@ def is_altered(then: SourceEvidence, now: SourceEvidence, plan: TablePlan) -> bo
     return bool(old) and (not new or (old is not None and old.form != new.form))
 
 
-def evolve(context: Context, view: View, session: Session, account: Account) -> Alteration | Reason:
-    old = account.plan
-    if not view.evidence.table(old.source.name):
+def evolve(
+    context: Context, snapshot: Snapshot, session: Session, table: TableState
+) -> Alteration | Reason:
+    old = table.plan
+    if not snapshot.evidence.table(old.source.name):
         return schema_changed(
             old.name, "was dropped or renamed", "the source has no such table", gone=True
         )
     try:
-        source = _now(old.source, described(context, view, old.source.name)[0])
+        source = _now(old.source, described(context, snapshot, old.source.name)[0])
         ideal = fit_to(context, session, source, old.target.name, None)
         _check_nothing_is_lost(old, source, ideal, not session.dialect.declares_keys)
         present, statements = session.inspect(old.target.name), list[str]()
@@ -49,16 +51,14 @@ def evolve(context: Context, view: View, session: Session, account: Account) -> 
             present, statements = _altered(session, old, ideal, present)
             added = tuple(c.name for c in present.table.columns if c.name not in had)
         fit = fit_to(context, session, source, old.target.name, present)
-    except (Unfit, BadUsage) as why:
+    except (IncompatibleTable, BadUsage) as why:
         return schema_changed(old.name, "changed in a way that cannot be followed", str(why))
     fit = replace(fit, target=replace(fit.target, structure=old.target.structure))
     plan = replace(old, source=source, fit=fit, finished=False, created=old.created or not present)
     plan = replace(plan, adding=())
     pairs = enumerate(zip(ideal.target.columns, fit.target.columns, strict=True))
     alike = [index for index, (wanted, found) in pairs if _same_type(wanted, found)]
-    return Alteration(
-        replace(account, plan=plan), tuple(statements), ideal.target.only(alike), added
-    )
+    return Alteration(replace(table, plan=plan), tuple(statements), ideal.target.only(alike), added)
 
 
 def _definition(column: Column) -> object:
@@ -90,22 +90,26 @@ def _same_type(one: Column, other: Column) -> bool:
     return one.declared == other.declared
 
 
-def _check_nothing_is_lost(old: TablePlan, source: Table, ideal: Fit, may_gain_key: bool) -> None:
+def _check_nothing_is_lost(
+    old: TablePlan, source: Table, ideal: ColumnPlan, may_gain_key: bool
+) -> None:
     if source.key != old.source.key and (old.fit.shaped.key or not may_gain_key):
-        raise Unfit(f"its key is now ({', '.join(source.key)})")
+        raise IncompatibleTable(f"its key is now ({', '.join(source.key)})")
     now = {column.name: column for column in ideal.shaped.columns}
     for column in old.fit.shaped.columns:
         if (new := now.get(column.name)) is None:
-            raise Unfit(f'column "{column.name}" was dropped or renamed')
+            raise IncompatibleTable(f'column "{column.name}" was dropped or renamed')
         # Chunk bounds would be compared in another order.
         reordered = column.name in old.source.key and column.type.kind != new.type.kind
         if reordered or not widens(column.type, new.type):
-            raise Unfit(f'column "{column.name}" went from {column.declared} to {new.declared}')
+            raise IncompatibleTable(
+                f'column "{column.name}" went from {column.declared} to {new.declared}'
+            )
 
 
 def _altered(
-    session: Session, old: TablePlan, ideal: Fit, present: Existing
-) -> tuple[Existing, list[str]]:
+    session: Session, old: TablePlan, ideal: ColumnPlan, present: TargetTable
+) -> tuple[TargetTable, list[str]]:
     """From the table as it is, so that statements which a crash cut off are not repeated."""
     dialect, statements = session.dialect, []
     columns = {dialect.fold(column.name): column for column in present.table.columns}
@@ -131,7 +135,9 @@ def _altered(
             if then and then.srid != ours.srid and found.srid not in (None, wanted.srid):
                 # The rows that the target holds are in the old system.
                 if wanted.srid is not None:
-                    raise Unfit(f'column "{ours.name}" went from SRID {found.srid} to {ours.srid}')
+                    raise IncompatibleTable(
+                        f'column "{ours.name}" went from SRID {found.srid} to {ours.srid}'
+                    )
                 retyped = True
             was_same = then and found.native and then.native == found.native
             roomy = not was_same and found.type != wanted.type and widens(wanted.type, found.type)
@@ -140,7 +146,9 @@ def _altered(
             new = replace(new, nullable=nullable, generated=found.generated)
             needed = [] if new == found else dialect.alter_column(present.table, found, new)
         if needed is None:
-            raise Unfit(f'the target cannot be given "{new.name}" as {new.declared} in place')
+            raise IncompatibleTable(
+                f'the target cannot be given "{new.name}" as {new.declared} in place'
+            )
         columns[dialect.fold(new.name)] = new
         statements += needed
     table = replace(present.table, columns=tuple(columns.values()))
@@ -153,5 +161,5 @@ def _regenerated(
     if found.generated == wanted.generated:
         return found, []
     if not (change := dialect.regenerate(table, found, wanted)):
-        raise Unfit(f'the target cannot change how it computes "{found.name}" in place')
+        raise IncompatibleTable(f'the target cannot change how it computes "{found.name}" in place')
     return change

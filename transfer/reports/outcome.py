@@ -5,11 +5,11 @@ from transfer.reports.figures import count, moment, span
 from transfer.reports.verification import KINDS
 from transfer.reports.words import Report, failed_before_work
 
-Finding = tuple[str, str]
+ResumePlan = tuple[str, str]
 NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
 
 
-def headline(report: Report) -> Finding:
+def headline(report: Report) -> ResumePlan:
     state, feed = report["state"], report["feed"]
     comparison = report["verification"]["comparison"]
     if report["refusal"]:
@@ -39,7 +39,7 @@ def _refused_last(report: Report) -> bool:
     return bool(refusals and ended and refusals[-1]["at"] > ended)
 
 
-def cautions(report: Report) -> list[Finding]:
+def cautions(report: Report) -> list[ResumePlan]:
     """What a reader must know besides the headline and the checks."""
     state, total, feed, found = report["state"], report["total"], report["feed"], []
     if report["refusal"]:
@@ -69,14 +69,14 @@ def cautions(report: Report) -> list[Finding]:
     return found
 
 
-def count_words(report: Report) -> Finding:
+def count_words(report: Report) -> ResumePlan:
     if not (counts := report["verification"]["counts"]):
         return "plain", "Row counts have not been checked: the run has not finished a verify phase."
     tone, verb = ("good", "matched") if counts["passed"] else ("bad", "did not match")
     return tone, f"The target's row counts {verb} what was committed, at {moment(counts['at'])}."
 
 
-def comparison_words(report: Report) -> Finding:
+def comparison_words(report: Report) -> ResumePlan:
     if not (made := report["verification"]["comparison"]):
         return "plain", "No full comparison of the target with the source has been made."
     opening = f"Every row was compared by {made['by']} at {moment(made['at'])}"

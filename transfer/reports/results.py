@@ -12,7 +12,7 @@ from trackingdb.store import RunRecord, Store
 from transfer.reports.status import attempt_report
 from transfer.reports.words import Report
 
-_MOST_FOLDERS, _MOST_NAME = 1000, 200
+_MAX_FOLDERS, _MAX_NAME = 1000, 200
 _FOLDER = re.compile(r"run-(\d+)-attempt-(\d+)(-refused)?")
 
 
@@ -38,7 +38,7 @@ def write_results(
             summary, detail = _table(table, done)
             lines.append(f"{table['name']}: {summary}")
             # A name can hold anything, and two may differ only in case.
-            name = quote(table["name"], safe=" ")[:_MOST_NAME]
+            name = quote(table["name"], safe=" ")[:_MAX_NAME]
             suffix = "pass" if len(done) == table["chunks"] else "err"
             taken = any((folder / f"{name}.{each}").exists() for each in ("pass", "err"))
             path = folder / (f"{name}-{table['number']}.{suffix}" if taken else f"{name}.{suffix}")
@@ -114,5 +114,5 @@ def _bound(bound: list[str]) -> str:
 def _prune(folder: Path) -> None:
     found = [(m, path) for path in folder.glob("run-*") if (m := _FOLDER.fullmatch(path.name))]
     found.sort(key=lambda each: (int(each[0][1]), int(each[0][2])))
-    for _, path in found[:-_MOST_FOLDERS]:
+    for _, path in found[:-_MAX_FOLDERS]:
         shutil.rmtree(path, ignore_errors=True)

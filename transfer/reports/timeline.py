@@ -11,7 +11,7 @@ from transfer.reports.course import Attempt
 from transfer.reports.figures import span
 
 LEFT, RIGHT = 70.0, 890.0
-_MOST_STRETCHES, _GAP = 14, 20.0
+_MAX_STRETCHES, _GAP = 14, 20.0
 _LEAST_SHARE = 0.2
 
 
@@ -42,10 +42,10 @@ def lay_out(attempts: list[Attempt]) -> list[Stretch]:
     for before, after in pairwise(stretches):
         if after.opening:
             after.gap = span(max((after.start - before.end).total_seconds(), 0))
-    if len(stretches) > _MOST_STRETCHES:
+    if len(stretches) > _MAX_STRETCHES:
         # The load is at the beginning, and what matters now is at the end.
-        half = _MOST_STRETCHES // 2
-        stretches[-half].gap = f"{len(stretches) - _MOST_STRETCHES:,} not drawn"
+        half = _MAX_STRETCHES // 2
+        stretches[-half].gap = f"{len(stretches) - _MAX_STRETCHES:,} not drawn"
         del stretches[half:-half]
     weights = _weights(stretches)
     room, x = RIGHT - LEFT - _GAP * sum(bool(stretch.gap) for stretch in stretches), LEFT

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from transfer.capture import feed as feeding
-from transfer.capture.feed import Reading
-from transfer.capture.round import Suspect
+from transfer.capture import feed
+from transfer.capture.feed import FeedBatch
+from transfer.capture.round import TableToCompare
 from transfer.compare.difference import Difference
-from transfer.engines.protocols import Choose, Session, View
+from transfer.engines.protocols import Choose, Session, Snapshot
 from transfer.job.patterns import check_named, check_sections, named, select, with_other_sections
-from transfer.ledger.state import Account, Books
+from transfer.ledger.state import LedgerState, TableState
 from transfer.model.plan import Locking, Phase
 from transfer.model.tables import Span, TableName
 from transfer.planning.altered_tables import altered_tables
@@ -17,7 +17,7 @@ from transfer.planning.old_copies import clear_old_copies
 from transfer.planning.plan import Plan, chunk_rows, plan, with_structures
 from transfer.planning.schema_changes import Alteration
 from transfer.resume.observe import observe_targets
-from transfer.run.request import Goal, Order
+from transfer.run.request import Mode, Request
 from transfer.runtime.context import Context
 from transfer.safety.evidence import Observed, Recorded, TargetState
 from transfer.safety.reasons import REPAIR, Code, Reason, Refused, already_cut_over, with_one_reload
@@ -25,199 +25,205 @@ from transfer.safety.verdict import judge
 
 
 @dataclass(frozen=True)
-class Finding:
-    suspects: list[Suspect] = field(default_factory=list)
+class ResumePlan:
+    suspects: list[TableToCompare] = field(default_factory=list)
     added: Plan = field(default_factory=Plan)
     """For tables that the source has gained, or that are to be loaded again."""
-    accounts: list[Account] = field(default_factory=list)
+    tables: list[TableState] = field(default_factory=list)
     """All the others, fitted to the job, the source's structure and the target as they are now."""
     dropped: list[int] = field(default_factory=list)
     """The numbers of the tables that are to be loaded again."""
     alterations: list[Alteration] = field(default_factory=list)
-    reading: Reading | None = None
+    reading: FeedBatch | None = None
 
 
-def check(context: Context, session: Session, books: Books, order: Order) -> Finding:
+def check(context: Context, session: Session, state: LedgerState, order: Request) -> ResumePlan:
     """Raises `Refused` unless the run can go on."""
-    if books.watermark and books.watermark.released:
+    if state.watermark and state.watermark.released:
         raise already_cut_over()
-    again = named([account.plan.source.name for account in books.accounts], order.reload)
-    dropped = [a.plan.number for a in books.accounts if a.plan.source.name in again]
-    context.newcomers.recall([a.plan for a in books.accounts], books.selection, order.reload)
-    kept = [a.plan.source.name for a in books.accounts if a.plan.number not in dropped]
-    selection = with_other_sections(kept, books.selection, context.selection)
-    books = replace(books.without(again), selection=selection)
-    anew = books.needs_new_feed
+    again = named([table.plan.source.name for table in state.tables], order.reload)
+    dropped = [a.plan.number for a in state.tables if a.plan.source.name in again]
+    context.newcomers.recall([a.plan for a in state.tables], state.selection, order.reload)
+    kept = [a.plan.source.name for a in state.tables if a.plan.number not in dropped]
+    selection = with_other_sections(kept, state.selection, context.selection)
+    state = replace(state.without(again), selection=selection)
+    new_feed = state.needs_new_feed
     try:
-        return replace(_check(context, session, books, order, again, anew), dropped=dropped)
+        return replace(_check(context, session, state, order, again, new_feed), dropped=dropped)
     except Refused as refusal:
-        if not (order.bridge and [r.code for r in refusal.reasons] == [Code.LOG_GONE]):
+        if not (order.recreate_feed and [r.code for r in refusal.reasons] == [Code.LOG_GONE]):
             raise Refused(with_one_reload(refusal.reasons, order.reload)) from None
     context.close_feed()
-    return replace(_check(context, session, books, order, again, True), dropped=dropped)
+    return replace(_check(context, session, state, order, again, True), dropped=dropped)
 
 
 def _check(
     context: Context,
     session: Session,
-    books: Books,
-    order: Order,
+    state: LedgerState,
+    order: Request,
     again: Sequence[TableName],
-    anew: bool,
-) -> Finding:
-    goal, fed = order.goal, books.selection.capture is not None
-    left, found, accounts = observe_targets(context, session, books, checksum=True)
+    new_feed: bool,
+) -> ResumePlan:
+    mode, fed = order.mode, state.selection.capture is not None
+    left, found, tables = observe_targets(context, session, state, checksum=True)
     doubted = {
-        account.plan.number
-        for account, then, now in zip(accounts, left, found, strict=True)
-        if (then.columns, then.tally) != (now.columns, now.tally)
+        table.plan.number
+        for table, then, now in zip(tables, left, found, strict=True)
+        if (then.columns, then.totals) != (now.columns, now.totals)
     }
-    wanted = fed or books.loading or goal in (Goal.SYNC, Goal.REPAIR_ALL)
-    wanted |= goal is Goal.REPAIR and bool(doubted)
-    view = _view(context, session, books, order, anew) if wanted else None
-    offered = [table.name for table in view.evidence.tables] if view else []
+    wanted = fed or state.loading or mode in (Mode.SYNC, Mode.REPAIR_ALL)
+    wanted |= mode is Mode.REPAIR and bool(doubted)
+    snapshot = _snapshot(context, session, state, order, new_feed) if wanted else None
+    offered = [table.name for table in snapshot.evidence.tables] if snapshot else []
     check_named([*again, *offered], order.reload)
-    reasons, alterations = _judged(context, session, books, view, left, found)
+    reasons, alterations = _judged(context, session, state, snapshot, left, found)
     if not wanted:
         reasons = [reason for reason in reasons if reason.code is not Code.TARGET_HAS_RULES]
-    if any(goal is Goal.RESUME or not reason.repairable for reason in reasons):
+    if any(mode is Mode.RESUME or not reason.repairable for reason in reasons):
         raise Refused(reasons)
     if not wanted:
-        return Finding()
+        return ResumePlan()
 
-    evolved = {each.account.plan.number: each.account for each in alterations}
-    accounts = [evolved.get(account.plan.number, account) for account in accounts]
+    evolved = {each.table.plan.number: each.table for each in alterations}
+    tables = [evolved.get(table.plan.number, table) for table in tables]
     added, reading = Plan(), None
-    if view:
+    if snapshot:
         check_sections(offered, context.selection)
-        known = [account.plan for account in accounts]
-        added = plan(context, view, session, known, named(offered, order.reload)).or_raise()
+        known = [table.plan for table in tables]
+        added = plan(context, snapshot, session, known, named(offered, order.reload)).or_raise()
         if again:
-            clear_old_copies(context, view, session, added, whole_job=False)
-        plans = with_structures(context, view, session, [*known, *added.tables])
-        accounts = [replace(a, plan=fresh) for a, fresh in zip(accounts, plans, strict=False)]
-        if fed and not (anew and order.looking):
-            since = books.watermark.position if books.watermark and not anew else None
-            reading = feeding.read(context, view, plans, since)
+            clear_old_copies(context, snapshot, session, added, whole_job=False)
+        plans = with_structures(context, snapshot, session, [*known, *added.tables])
+        tables = [replace(a, plan=fresh) for a, fresh in zip(tables, plans, strict=False)]
+        if fed and not (new_feed and order.dry_run):
+            since = state.watermark.position if state.watermark and not new_feed else None
+            reading = feed.read(context, snapshot, plans, since)
 
-    def in_doubt(account: Account) -> bool:
+    def in_doubt(table: TableState) -> bool:
         if (
-            goal is Goal.REPAIR_ALL
-            or account.plan.number in doubted
-            or account.plan.number in evolved
-            or _overtaken(books, account)
+            mode is Mode.REPAIR_ALL
+            or table.plan.number in doubted
+            or table.plan.number in evolved
+            or _overtaken(state, table)
         ):
             return True
-        unnamed = anew or _beyond(reading, account)
-        return unnamed and not proved(context, view, session, books, account)
+        unnamed = new_feed or _beyond(reading, table)
+        return unnamed and not proved(context, snapshot, session, state, table)
 
-    suspects = [suspect(context, view, account) for account in accounts if in_doubt(account)]
-    if goal is not Goal.RESUME or (fed and view):
-        return Finding(suspects, added, accounts, alterations=alterations, reading=reading)
+    suspects = [suspect(context, snapshot, table) for table in tables if in_doubt(table)]
+    if mode is not Mode.RESUME or (fed and snapshot):
+        return ResumePlan(suspects, added, tables, alterations=alterations, reading=reading)
     if suspects:
-        with context.comparer(books, session) as comparer:
+        with context.comparer(state, session) as comparer:
             differences = [comparer.compare(s.plan, s.chunks) for s in suspects]
         if any(differences):
-            raise Refused([_differs(each, staged=view is None) for each in differences if each])
-    return Finding([], added, accounts, alterations=alterations)
+            raise Refused([_differs(each, staged=snapshot is None) for each in differences if each])
+    return ResumePlan([], added, tables, alterations=alterations)
 
 
-def _view(
-    context: Context, session: Session, books: Books, order: Order, anew: bool
-) -> View | None:
-    if books.loading_from_files or _cut_off_in_extract(context, books):
+def _snapshot(
+    context: Context, session: Session, state: LedgerState, order: Request, new_feed: bool
+) -> Snapshot | None:
+    if state.loading_from_files or _cut_off_in_extract(context, state):
         return None
-    if books.selection.capture and not order.looking and books.selection == context.selection:
-        context.prepare_feed(chooser(books), anew, needed=books.begun)
-    return context.open_view(chooser(books), session)
+    if state.selection.capture and not order.dry_run and state.selection == context.selection:
+        context.prepare_feed(chooser(state), new_feed, needed=state.begun)
+    return context.open_snapshot(chooser(state), session)
 
 
 def _judged(
     context: Context,
     session: Session,
-    books: Books,
-    view: View | None,
+    state: LedgerState,
+    snapshot: Snapshot | None,
     left: Sequence[TargetState],
     found: Sequence[TargetState],
 ) -> tuple[list[Reason], list[Alteration]]:
     """The verdict, except that a job with a feed follows those changes to columns that lose nothing."""
-    altered = altered_tables(context, view, session, books) if view else {}
-    steady = [i for i, a in enumerate(books.accounts) if a.plan.source.name not in altered]
+    altered = altered_tables(context, snapshot, session, state) if snapshot else {}
+    steady = [i for i, a in enumerate(state.tables) if a.plan.source.name not in altered]
     sides = ([side[index] for index in steady] for side in (left, found))
-    reasons = verdict(context, books.without(altered), view, *sides)
+    reasons = verdict(context, state.without(altered), snapshot, *sides)
     if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
         reasons += [each for each in altered.values() if isinstance(each, Reason)]
     return reasons, [each for each in altered.values() if isinstance(each, Alteration)]
 
 
-def _overtaken(books: Books, account: Account) -> bool:
-    then = books.evidence.table(account.plan.source.name)
+def _overtaken(state: LedgerState, table: TableState) -> bool:
+    then = state.evidence.table(table.plan.source.name)
     return then is not None and then.overtaken
 
 
-def _beyond(reading: Reading | None, account: Account) -> bool:
+def _beyond(reading: FeedBatch | None, table: TableState) -> bool:
     """Whether the feed cannot say how the table's committed rows have changed."""
     # Chunks that are ranges of physical addresses gain and lose rows with no event.
-    adrift = bool(account.pending) and not account.plan.split.by
-    return not reading or adrift or account.plan.source.name in reading.changes.compare
+    adrift = bool(table.pending) and not table.plan.split.by
+    return not reading or adrift or table.plan.source.name in reading.changes.compare
 
 
-def suspect(context: Context, view: View | None, account: Account) -> Suspect:
-    planned = account.plan
-    if view is None or not planned.files:
-        return Suspect(account, planned, account.committed)
+def suspect(context: Context, snapshot: Snapshot | None, table: TableState) -> TableToCompare:
+    planned = table.plan
+    if snapshot is None or not planned.files:
+        return TableToCompare(table, planned, table.committed)
     # Its chunks were files. All of them are loaded, so any way of cutting the source will do.
-    split = view.split(planned.source, planned.size, chunk_rows(context.job.settings, planned.size))
-    return Suspect(account, replace(planned, split=split), range(split.chunks))
+    split = snapshot.split(
+        planned.source, planned.size, chunk_rows(context.job.settings, planned.size)
+    )
+    return TableToCompare(table, replace(planned, split=split), range(split.chunks))
 
 
-def _cut_off_in_extract(context: Context, books: Books) -> bool:
+def _cut_off_in_extract(context: Context, state: LedgerState) -> bool:
     """A runner that is only retrying just extracts again, since nothing has been loaded."""
-    return books.phase is Phase.EXTRACT and books.holder != context.holder
+    return state.phase is Phase.EXTRACT and state.runner_id != context.runner_id
 
 
-def chooser(books: Books) -> Choose:
-    planned = {account.plan.source.name for account in books.accounts}
+def chooser(state: LedgerState) -> Choose:
+    planned = {table.plan.source.name for table in state.tables}
 
     def choose(names: Sequence[TableName]) -> list[TableName]:
-        return sorted(planned.intersection(names).union(select(names, books.selection)))
+        return sorted(planned.intersection(names).union(select(names, state.selection)))
 
     return choose
 
 
 def verdict(
     context: Context,
-    books: Books,
-    view: View | None,
+    state: LedgerState,
+    snapshot: Snapshot | None,
     left: Sequence[TargetState],
     found: Sequence[TargetState],
 ) -> list[Reason]:
-    begun = books.phase is not Phase.PREPARE or any(a.entries for a in books.accounts)
-    bare = begun and books.loading and not (books.to_extract or books.loading_from_files)
-    extracting = _cut_off_in_extract(context, books)
-    recorded = Recorded(books.selection, books.evidence, tuple(left), bare, extracting)
-    files = [file for a in books.accounts for file in a.plan.files if books.loading_from_files]
+    begun = state.phase is not Phase.PREPARE or any(a.chunks for a in state.tables)
+    bare = begun and state.loading and not (state.to_extract or state.loading_from_files)
+    extracting = _cut_off_in_extract(context, state)
+    recorded = Recorded(state.selection, state.evidence, tuple(left), bare, extracting)
+    files = [file for a in state.tables for file in a.plan.files if state.loading_from_files]
     problems = tuple(context.staging.problems(files))
-    evidence = context.newcomers.discounted(books.evidence, view.evidence) if view else None
+    evidence = context.newcomers.discounted(state.evidence, snapshot.evidence) if snapshot else None
     return judge(recorded, Observed(context.selection, evidence, tuple(found), problems))
 
 
 def proved(
-    context: Context, view: View | None, session: Session, books: Books, account: Account
+    context: Context,
+    snapshot: Snapshot | None,
+    session: Session,
+    state: LedgerState,
+    table: TableState,
 ) -> bool:
     """Without comparing. With no view the rows are staged, and their checksums have been checked."""
     context.control.checkpoint()
-    if not account.entries or (view and view.evidence.view == books.evidence.view):
+    if not table.chunks or (snapshot and snapshot.evidence.view == state.evidence.view):
         return True
-    if view is None or not session.dialect.has_checksum:
+    if snapshot is None or not session.dialect.has_checksum:
         return session.dialect.has_checksum
-    planned = account.plan
+    planned = table.plan
     # A filter or a view can depend on other tables. Rejects are rows that no checksum covers.
-    indirect = planned.fit.shaped.where or planned.source.name.is_view or account.handled.rejected
-    if indirect or _overtaken(books, account) or books.selection.locking is Locking.NO_LOCK:
+    indirect = planned.fit.shaped.where or planned.source.name.is_view or table.bad_values.rejected
+    if indirect or _overtaken(state, table) or state.selection.locking is Locking.NO_LOCK:
         return False
-    spans = [Span()] if planned.files else planned.split.spans(account.committed)
-    return view.unchanged(planned.source, spans, account.tally.rows, books.evidence)
+    spans = [Span()] if planned.files else planned.split.spans(table.committed)
+    return snapshot.unchanged(planned.source, spans, table.totals.rows, state.evidence)
 
 
 def _differs(difference: Difference, staged: bool) -> Reason:

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from transfer.compare.difference import Difference
 from transfer.engines.protocols import Session
 from transfer.failpoints import failpoint
-from transfer.ledger.state import Books
+from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import Split
 from transfer.planning.plan import fit_to
@@ -17,27 +17,27 @@ from transfer.safety.reasons import Code, Refused
 _HARMLESS = (Code.NO_LOCK, Code.TARGET_HAS_RULES, Code.WRONG_PHASE, Code.STAGING_GONE)
 
 
-def compare_all(context: Context, session: Session, books: Books) -> list[Difference]:
+def compare_all(context: Context, session: Session, state: LedgerState) -> list[Difference]:
     context.enter("compare")
-    context.newcomers.recall([account.plan for account in books.accounts], books.selection)
-    left, found, accounts = observe_targets(context, session, books, checksum=False)
-    view = context.open_view(chooser(books), session)
+    context.newcomers.recall([table.plan for table in state.tables], state.selection)
+    left, found, tables = observe_targets(context, session, state, checksum=False)
+    snapshot = context.open_snapshot(chooser(state), session)
     failpoint("compare")
-    reasons = verdict(context, books, view, left, found)
+    reasons = verdict(context, state, snapshot, left, found)
     if fatal := [r for r in reasons if not r.repairable and r.code not in _HARMLESS]:
         raise Refused(fatal)
     sides = [
-        (suspect(context, view, account).plan, bool(state.shape))
-        for account, state in zip(accounts, found, strict=True)
+        (suspect(context, snapshot, table).plan, bool(now.shape))
+        for table, now in zip(tables, found, strict=True)
     ]
     planned = {plan.source.name for plan, _ in sides}
-    for name in (t.name for t in view.evidence.tables if t.name not in planned):
-        table, size = view.describe(name)
-        fitted = fit_to(context, session, table, name, None)
-        sides.append((TablePlan(-1, table, fitted, Split(), size, False), False))
+    for name in (t.name for t in snapshot.evidence.tables if t.name not in planned):
+        source, size = snapshot.describe(name)
+        fitted = fit_to(context, session, source, name, None)
+        sides.append((TablePlan(-1, source, fitted, Split(), size, False), False))
     with context.comparer(None, session) as comparer:
         compared = [comparer.compare(p, range(p.split.chunks), there) for p, there in sides]
-    tables = [asdict(replace(difference, examples=())) for difference in compared]
-    detail = {"run": context.run, "equal": not any(compared), "tables": tables}
+    counts = [asdict(replace(difference, examples=())) for difference in compared]
+    detail = {"run": context.run, "equal": not any(compared), "tables": counts}
     context.store.add_event(context.job.name, "verified", detail)
     return compared

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from trackingdb.states import State
-from transfer.engines.protocols import Asked
+from transfer.engines.protocols import RunsQueries
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, Parked, Transient
 from transfer.runtime.context import Context
@@ -39,7 +39,7 @@ def await_condition(context: Context) -> None:
 
 def _ask(context: Context, query: str) -> list[tuple[object, ...]]:
     role = context.job.settings.park_on
-    if isinstance(engine := getattr(context, role), Asked):
+    if isinstance(engine := getattr(context, role), RunsQueries):
         return engine.ask(query)
     target = target_for(getattr(context.job, role), context.options)
     with closing(target.connect(context.run, write=False)) as session:

@@ -5,12 +5,12 @@ from transfer.model.plan import Phase
 from transfer.run.attempt import attempt
 from transfer.run.cluster.coordinator import check_cluster
 from transfer.run.condition import await_condition
-from transfer.run.request import Order
+from transfer.run.request import Request
 from transfer.run.scripts import Scripts
 from transfer.runtime.context import Context
 
 
-def whole_course(context: Context, order: Order, reached: Phase) -> list[Difference]:
+def whole_course(context: Context, order: Request, reached: Phase) -> list[Difference]:
     scripts, repaired = Scripts(context), []
     beginning, syncing = reached is Phase.PLAN, order.command == "sync"
     scripts.check()

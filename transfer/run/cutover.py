@@ -4,25 +4,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from transfer.capture import quiet
-from transfer.capture.follow import Rounds, Unusual
+from transfer.capture.follow import Rounds, SchemaChanged
 from transfer.compare.difference import Difference, Differs
 from transfer.failpoints import failpoint
 from transfer.model.plan import Capture, Phase
 from transfer.phases.finalize import finalizing
 from transfer.resume.compare_all import compare_all
-from transfer.run.attempt import attempt, current_books
-from transfer.run.request import Order
+from transfer.run.attempt import attempt, current_state
+from transfer.run.request import Request
 from transfer.runtime.context import Context
 from transfer.safety.reasons import still_writing
 
 
-def cut_over(context: Context, order: Order, reached: Phase) -> list[Difference]:
+def cut_over(context: Context, order: Request, reached: Phase) -> list[Difference]:
     with context.session(write=False) as (_, ledger):
-        books = ledger.books()
-    if not (books and books.watermark and books.watermark.released):
+        state = ledger.state()
+    if not (state and state.watermark and state.watermark.released):
         attempt(context, order, reached)
         # A feed may name a write again in the round after it, which would look like a new one.
-        with suppress(Unusual):
+        with suppress(SchemaChanged):
             if context.selection.capture is Capture.LOG and Rounds(context).run():
                 attempt(context, order, Phase.CATCH_UP)
         _prove_and_mark(context, order)
@@ -33,31 +33,31 @@ def cut_over(context: Context, order: Order, reached: Phase) -> list[Difference]
     return []
 
 
-def _prove_and_mark(context: Context, order: Order) -> None:
+def _prove_and_mark(context: Context, order: Request) -> None:
     """No row is written from here on, since the foreign keys that are built would fire."""
-    assert context.books
+    assert context.state
     logged = context.selection.capture is Capture.LOG
     context.enter("quiet")
     context.control.wait(order.quiet_seconds)
-    (quiet.require_quiet_log if logged else quiet.require_no_writers)(context, context.books)
+    (quiet.require_quiet_log if logged else quiet.require_no_writers)(context, context.state)
     context.close_feed()
     context.enter(Phase.FINALIZE)
     with context.session(write=True) as (session, ledger):
-        with finalizing(context, session, ledger, current_books(context, ledger), links=True):
+        with finalizing(context, session, ledger, current_state(context, ledger), links=True):
             context.enter(Phase.VERIFY)
-        books = current_books(context, ledger)
+        state = current_state(context, ledger)
     with context.session(write=False) as (session, _):
-        differences = compare_all(context, session, books)
-    assert context.view
+        differences = compare_all(context, session, state)
+    assert context.snapshot
     if logged:
-        quiet.require_quiet_log(context, books)
+        quiet.require_quiet_log(context, state)
         if any(differences):
             raise Differs(context.job.name, differences)
     elif any(differences):
         # The attempt has just compared every table, so these are new writes.
         raise still_writing([f"{each.name}: {each}" for each in differences if each])
     else:
-        newest = quiet.newest_rows(context, context.view, books)
-        quiet.require_unchanged(context, replace(books, evidence=context.view.evidence), newest)
-    with context.session(write=True) as (_, ledger), ledger.fenced(books.epoch):
+        newest = quiet.newest_rows(context, context.snapshot, state)
+        quiet.require_unchanged(context, replace(state, evidence=context.snapshot.evidence), newest)
+    with context.session(write=True) as (_, ledger), ledger.fenced(state.epoch):
         ledger.release()

@@ -17,7 +17,7 @@ from transfer.reports.status import find_run, has_loaded
 from transfer.resume.check import check
 from transfer.resume.compare_all import compare_all
 from transfer.run.attempt import first_plan
-from transfer.run.request import Goal, Order
+from transfer.run.request import Mode, Request
 from transfer.run.runner import Runner
 from transfer.run.scripts import any_broken, carry_over, named
 from transfer.runtime.control import Control
@@ -28,7 +28,7 @@ from transfer.safety.verdict import judge_selection
 def start(
     store: Store, job: Job, control: Control, clear: bool, scripts: str | None = None
 ) -> None:
-    order = Order("start", Goal.RESUME, clear, follow=job.settings.follow, scripts=scripts)
+    order = Request("start", Mode.RESUME, clear, follow=job.settings.follow, scripts=scripts)
     with Runner(store, job.name, control) as runner:
         earlier, description = store.latest_run(job.name), job.described()
         if earlier and earlier.phase == Phase.PLAN:
@@ -61,7 +61,7 @@ def _needs_feed(job: Job, needed: bool = True) -> None:
         )
 
 
-def _run(runner: Runner, job: Job, record: RunRecord, order: Order) -> list[Difference]:
+def _run(runner: Runner, job: Job, record: RunRecord, order: Request) -> list[Difference]:
     try:
         return runner.run(job, record, order)
     except Stopped:
@@ -77,7 +77,7 @@ def _has_ledger(runner: Runner, job: Job, record: RunRecord) -> bool:
         return False
     try:
         with runner.context(job, record.id) as context, context.session(False) as (_, ledger):
-            return ledger.books() is not None
+            return ledger.state() is not None
     except TransferError:
         return True
 
@@ -115,8 +115,8 @@ def resume(
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
         if follow:
-            goal = Goal.SYNC if repair or has_loaded(store, record) else Goal.RESUME
-            order = Order("follow", goal, bridge=repair, follow=True, scripts=scripts)
+            mode = Mode.SYNC if repair or has_loaded(store, record) else Mode.RESUME
+            order = Request("follow", mode, recreate_feed=repair, follow=True, scripts=scripts)
             return _run(runner, job, record, order)
         if record.settled == State.COMPLETED and not (repair or any_broken(store, job.name)):
             store.hold_for_a_person(job.name, None)
@@ -127,12 +127,12 @@ def resume(
         # An unfinished sync is resumed as one, or it would be called complete without being done.
         command, completed = store.last_command(record.id), record.settled == State.COMPLETED
         if command == "verify" and not completed:
-            goal = Goal.REPAIR_ALL
+            mode = Mode.REPAIR_ALL
         elif command == "sync" or completed:
-            command, goal = "sync", Goal.SYNC
+            command, mode = "sync", Mode.SYNC
         else:
-            command, goal = "resume", Goal.REPAIR if repair else Goal.RESUME
-        order = Order(command, goal, bridge=repair, scripts=scripts, fresh=completed)
+            command, mode = "resume", Mode.REPAIR if repair else Mode.RESUME
+        order = Request(command, mode, recreate_feed=repair, scripts=scripts, fresh=completed)
         return runner.run(job, record, order)
 
 
@@ -153,28 +153,28 @@ def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
     """A job that was made again, after its tracking database was lost, goes on from its ledger."""
     with runner.context(job, record.id) as context, context.session(False) as (session, ledger):
         runs = {claim.run for claim in ledger.claims().values() if claim.job == job.name}
-        books = Ledger(session, runs.pop()).books() if len(runs) == 1 else None
-    if not books:
+        state = Ledger(session, runs.pop()).state() if len(runs) == 1 else None
+    if not state:
         return record
-    if books.phase is Phase.VERIFY:
+    if state.phase is Phase.VERIFY:
         # They may have run, and nothing is left that could say.
         unknown = (
-            ScriptRecord(books.run, "after", name, Progress.BEGUN) for name in named(job, "after")
+            ScriptRecord(state.run, "after", name, Progress.BEGUN) for name in named(job, "after")
         )
         write_scripts(runner.store, job.name, *unknown)
-    return runner.store.take_up(record, books.run, books.phase)
+    return runner.store.take_up(record, state.run, state.phase)
 
 
 def check_resume(store: Store, job: Job, control: Control) -> float:
     """Raises `Refused` if `resume` would. Returns the seconds that it took to decide."""
-    with Runner(store, job.name, control, looking=True) as runner:
+    with Runner(store, job.name, control, dry_run=True) as runner:
         record = _current_run(runner, job)
         with runner.context(job, record.id) as context:
             began = monotonic()
             with context.session(write=False) as (session, ledger):
-                if books := ledger.books():
+                if state := ledger.state():
                     context.enter("check")
-                    check(context, session, books, Order("resume", Goal.RESUME, looking=True))
+                    check(context, session, state, Request("resume", Mode.RESUME, dry_run=True))
                 else:
                     first_plan(context, session, Phase(record.phase), clear=False)
             return monotonic() - began
@@ -183,20 +183,20 @@ def check_resume(store: Store, job: Job, control: Control) -> float:
 def sync(
     store: Store, job: Job, control: Control, repair: bool = False, reload: Sequence[str] = ()
 ) -> list[Difference]:
-    order = Order("sync", Goal.SYNC, bridge=repair, reload=tuple(reload))
+    order = Request("sync", Mode.SYNC, recreate_feed=repair, reload=tuple(reload))
     return _update(store, job, control, order)
 
 
 def repair_all(store: Store, job: Job, control: Control) -> list[Difference]:
-    return _update(store, job, control, Order("verify", Goal.REPAIR_ALL, bridge=True))
+    return _update(store, job, control, Request("verify", Mode.REPAIR_ALL, recreate_feed=True))
 
 
 def cutover(store: Store, job: Job, control: Control, quiet_seconds: float) -> None:
     _needs_feed(job)
-    _update(store, job, control, Order("cutover", Goal.SYNC, quiet_seconds=quiet_seconds))
+    _update(store, job, control, Request("cutover", Mode.SYNC, quiet_seconds=quiet_seconds))
 
 
-def _update(store: Store, job: Job, control: Control, order: Order) -> list[Difference]:
+def _update(store: Store, job: Job, control: Control, order: Request) -> list[Difference]:
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
         unfinished = store.last_command(record.id) == "sync" and record.settled != State.COMPLETED
@@ -215,8 +215,8 @@ def verify(store: Store, job: Job, control: Control) -> list[Difference]:
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
         with runner.context(job, record.id) as context, context.session(False) as (session, ledger):
-            if not (books := ledger.books()):
+            if not (state := ledger.state()):
                 if record.phase in (Phase.PLAN, Phase.PREPARE):
                     raise Failed(f'"{job.name}" has not copied anything yet.')
                 raise ledger_gone()
-            return compare_all(context, session, books)
+            return compare_all(context, session, state)

@@ -39,7 +39,7 @@ def finish(
     """With `goes_on` only the attempt ends so, and the job's state stays."""
     if not (journal := context.journal):
         return
-    sure = state is State.COMPLETED or not context.books or (not goes_on and _read_again(context))
+    sure = state is State.COMPLETED or not context.state or (not goes_on and _read_again(context))
     journal.end(state, why, error, goes_on)
     if not (goes_on and not context.holding):
         with _results(context):
@@ -48,7 +48,7 @@ def finish(
             numbers = [
                 number
                 for number in journal.crashed_before
-                if context.books and not folder_of(root, journal.record, number).exists()
+                if context.state and not folder_of(root, journal.record, number).exists()
             ]
             write_results(context.store, journal.record, root, [*numbers, journal.number], sure)
 
@@ -56,8 +56,8 @@ def finish(
 def _read_again(context: Context) -> bool:
     """A chunk may have committed although the reply was lost."""
     with suppress(TransferError), context.session(write=False) as (_, ledger):
-        if (books := ledger.books()) and books.holder == context.holder:
-            context.mirror(books)
+        if (state := ledger.state()) and state.runner_id == context.runner_id:
+            context.mirror(state)
             return True
     return False
 

@@ -37,7 +37,7 @@ def preview(
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="transfer-plan-")))
         context = Context.of(job, "", store, scratch, control)
         source, target = context.source, context.target
-        stack.callback(context.release_view)
+        stack.callback(context.release_snapshot)
         stack.callback(context.close_feed)
         selection, session = context.selection, None
         try:
@@ -52,10 +52,10 @@ def preview(
             if session:
                 recall_last_run(context, session)
             choose = context.newcomers.among(lambda names: select_strictly(names, selection))
-            view = context.view = source.open_view(choose, locking)
+            snapshot = context.snapshot = source.open_snapshot(choose, locking)
             if session:
-                context.open_view(list, session)
-                result = plan_all(context, view, session, clear)
+                context.open_snapshot(list, session)
+                result = plan_all(context, snapshot, session, clear)
         except TransferError as error:
             result.problems.append(error)
         try:
@@ -63,7 +63,7 @@ def preview(
         except TransferError as error:
             result.problems.append(error)
         try:
-            check_cluster(context, reach=bool(session and context.view))
+            check_cluster(context, reach=bool(session and context.snapshot))
         except TransferError as error:
             result.problems.append(error)
         tables = [
@@ -83,7 +83,7 @@ def preview(
             "warnings": result.warnings,
             "left_behind": [
                 *context.newcomers.left_behind,
-                *(context.view.evidence.left_behind if context.view else ()),
+                *(context.snapshot.evidence.left_behind if context.snapshot else ()),
             ],
         }
     return report, result

@@ -14,7 +14,7 @@ from transfer.job.definition import endpoint_of
 from transfer.job.home import home
 from transfer.job.urls import Endpoint, resolve
 from transfer.ledger.ledger import Ledger
-from transfer.ledger.state import Claim
+from transfer.ledger.state import TableOwner
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run
 from transfer.run.remote_control import stop
@@ -63,7 +63,7 @@ def remove(store: Store, name: str, target: str | None, force: bool) -> list[str
     return notes
 
 
-def _release(endpoint: Endpoint, mine: Callable[[Claim], bool]) -> bool:
+def _release(endpoint: Endpoint, mine: Callable[[TableOwner], bool]) -> bool:
     target = target_for(endpoint, Options(1, 30, home() / "scratch"))
     # Looked at first, so that a target file that has been deleted is not made again.
     with closing(target.connect("", write=False)) as session:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 
-class Goal(Enum):
+class Mode(Enum):
     RESUME = auto()
     """Go on only if the committed rows are still right, or a feed can make them so."""
     REPAIR = auto()
@@ -16,11 +16,11 @@ class Goal(Enum):
 
 
 @dataclass
-class Order:
+class Request:
     command: str
-    goal: Goal
+    mode: Mode
     clear: bool = False
-    bridge: bool = False
+    recreate_feed: bool = False
     """A feed that has a gap may be made anew, and the tables compared."""
     reload: tuple[str, ...] = ()
     """Tables to load again. Emptied once that is in the ledger, so that a retry does not repeat it."""
@@ -31,5 +31,5 @@ class Order:
     """For one that was cut off: "rerun" or "skip"."""
     fresh: bool = False
     """A sync that is not the rest of an earlier one, until its scripts have been made due."""
-    looking: bool = False
+    dry_run: bool = False
     """Nothing may be changed, not even in the source."""

@@ -9,31 +9,31 @@ from datetime import timedelta
 from time import monotonic
 
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import Journal
+from trackingdb.journal import AttemptRecorder
 from trackingdb.queue import Queue
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.capture.follow import follow
 from transfer.compare.difference import Difference
-from transfer.engines.links.peers import BrokeOff, Crowded, orphans
+from transfer.engines.links.peers import ConnectionLost, TooManyConnections, orphans
 from transfer.errors import (
     BadUsage,
     Failed,
     Parked,
+    SnapshotLost,
+    SnapshotReleased,
     Stopped,
     TransferError,
     Transient,
-    ViewGivenUp,
-    ViewLost,
 )
 from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.plan import Phase
 from transfer.phases.tuning import with_fewer_workers
-from transfer.run import outcome as ending
+from transfer.run import outcome
 from transfer.run.course import whole_course
 from transfer.run.cutover import cut_over
-from transfer.run.request import Order
+from transfer.run.request import Request
 from transfer.runtime.context import Context
 from transfer.runtime.control import Control, clear_stale_files, listening
 from transfer.safety.reasons import Refused, already_running
@@ -48,9 +48,9 @@ class NotOurs(Exception):
 class Runner:
     """Exists only while it holds the job's lock."""
 
-    def __init__(self, store: Store, name: str, control: Control, looking: bool = False) -> None:
+    def __init__(self, store: Store, name: str, control: Control, dry_run: bool = False) -> None:
         """One that is only `looking` leaves no record of a refusal."""
-        self.store, self._name, self._control, self._looking = store, name, control, looking
+        self.store, self._name, self._control, self._dry_run = store, name, control, dry_run
         self._lock, self._queue = ExitStack(), Queue(store)
         self._ran: Job | None = None
 
@@ -67,14 +67,14 @@ class Runner:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._lock:
-            if isinstance(error, Refused) and not self._looking and self.store.job(self._name):
+            if isinstance(error, Refused) and not self._dry_run and self.store.job(self._name):
                 reasons = [vars(reason) for reason in error.reasons]
                 self.store.add_event(self._name, "refused", {"reasons": reasons})
             if self._control.ticket:
-                ending.end_entry(self.store, self._name, self._control, error)
+                outcome.end_entry(self.store, self._name, self._control, error)
         # With the lock free, so that a hook can itself run a command on the job.
         if self._ran:
-            ending.announce(self.store, self._ran, self._control, error)
+            outcome.announce(self.store, self._ran, self._control, error)
 
     def _take_lock(self) -> None:
         self._lock.close()
@@ -95,12 +95,12 @@ class Runner:
             with listening(self.store, job.name, self._control):
                 yield context
         finally:
-            context.release_view()
+            context.release_snapshot()
             context.close_feed()
             orphans.settle()
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def run(self, job: Job, record: RunRecord, order: Order) -> list[Difference]:
+    def run(self, job: Job, record: RunRecord, order: Request) -> list[Difference]:
         self._ran = job
         if not self._control.ticket:
             self._queue.leave(self._name, "run by hand instead")
@@ -119,20 +119,20 @@ class Runner:
                     self._drop_idle_feed(context)
                 raise
 
-    def _retrying(self, context: Context, order: Order, state: State) -> list[Difference]:
+    def _retrying(self, context: Context, order: Request, state: State) -> list[Difference]:
         command, pause, give_up_at, progress = order.command, 0.0, 0.0, None
         control, patience = self._control, context.job.settings.retry_seconds
         while True:
             try:
                 return self._attempt(context, order, command, state)
-            except ViewGivenUp:
+            except SnapshotReleased:
                 command, state = "retry", State.STOPPED
             except Parked as parked:
                 self._park(context, parked)
                 command, state = "retry", State.FAILED
             except (Transient, TrackingError) as error:
-                context.answered |= isinstance(error, BrokeOff | Crowded)
-                if isinstance(error, Crowded):
+                context.answered |= isinstance(error, ConnectionLost | TooManyConnections)
+                if isinstance(error, TooManyConnections):
                     with_fewer_workers(context)
                 # Every retry of a load begins with a round, which brings its end no nearer.
                 rounds = control.rounds if control.following else 0
@@ -148,13 +148,13 @@ class Runner:
         """It would hold back the source's log for a run that has nothing to lose."""
         kept = any(t.rows for t in self._control.tables) and self._control.phase != Phase.EXTRACT
         if context.idle_feed and not kept:
-            context.release_view()
+            context.release_snapshot()
             with suppress(TransferError):
                 context.close_feed()
                 context.feed.release()
 
     def _attempt(
-        self, context: Context, order: Order, command: str, state: State
+        self, context: Context, order: Request, command: str, state: State
     ) -> list[Difference]:
         """`state` is what the run goes back to if the attempt is refused."""
         if command == "retry":
@@ -163,30 +163,30 @@ class Runner:
         if record is None or record.id != context.run:
             raise already_running("it has removed the job or started it anew")
         epoch, context.holding, self._control.following = context.epoch, False, False
-        context.journal = journal = Journal(self.store, record, command)
+        context.journal = journal = AttemptRecorder(self.store, record, command)
         self._control.abandon = lambda: journal.end(State.STOPPED, "abandoned")
         work = cut_over if order.command == "cutover" else follow if order.follow else whole_course
         try:
             try:
                 context.rest()
                 repaired = work(context, order, Phase(record.phase))
-            except ViewGivenUp:
-                context.release_view()
+            except SnapshotReleased:
+                context.release_snapshot()
                 context.rest()
-                ending.finish(context, State.STOPPED, "its view was let go", goes_on=True)
+                outcome.finish(context, State.STOPPED, "its view was let go", goes_on=True)
                 raise
-        except (Transient, TrackingError, Parked, ViewGivenUp):
+        except (Transient, TrackingError, Parked, SnapshotReleased):
             raise
         except Stopped:
-            ending.finish(context, State.STOPPED, "on request")
+            outcome.finish(context, State.STOPPED, "on request")
             raise
         except Exception as error:
             if isinstance(error, Refused | BadUsage) and context.epoch == epoch:
-                ending.withdraw(context, error, state)
+                outcome.withdraw(context, error, state)
             else:
-                ending.fail(context, error)
+                outcome.fail(context, error)
             raise
-        ending.finish(context, State.COMPLETED, f"by {order.command}")
+        outcome.finish(context, State.COMPLETED, f"by {order.command}")
         return repaired
 
     def _regain(self, context: Context) -> None:
@@ -196,28 +196,28 @@ class Runner:
             self._control.lock_lost.clear()
         if context.epoch is not None:
             with context.session(write=False) as (_, ledger):
-                if books := ledger.books():
+                if state := ledger.state():
                     try:
-                        context.still_holds(books)
+                        context.still_holds(state)
                     except Refused as error:
                         with suppress(TrackingError):
-                            ending.fail(context, error)
+                            outcome.fail(context, error)
                         raise
 
     def _park(self, context: Context, parked: Parked) -> None:
         """A service's runner ends, and leaves its entry. Any other waits here."""
         assert context.journal
         settings, control = context.job.settings, self._control
-        context.release_view()
+        context.release_snapshot()
         context.close_feed()
         if (parks := context.journal.parked(settings.park_limit)) is None:
             error = Failed(
                 f'"{self._name}" has been tried again {settings.park_limit:,} times, and {parked.why}.',
                 f"To wait as long again:  transfer resume {self._name}",
             )
-            ending.fail(context, error)
+            outcome.fail(context, error)
             raise error
-        ending.finish(context, State.PARKED, parked.why)
+        outcome.finish(context, State.PARKED, parked.why)
         if control.ticket:
             parked.until = now() + timedelta(seconds=settings.park_seconds)
             raise parked
@@ -235,19 +235,19 @@ class Runner:
         self, context: Context, error: Exception, pause: float, give_up_at: float
     ) -> None:
         context.close_feed()
-        if isinstance(error, ViewLost) or context.selection.capture:
-            context.release_view()
+        if isinstance(error, SnapshotLost) or context.selection.capture:
+            context.release_snapshot()
         lasting = isinstance(error, TrackingError) and not error.transient
         if lasting or not context.answered or monotonic() + pause > give_up_at:
             with suppress(TrackingError):
-                ending.fail(context, error)
+                outcome.fail(context, error)
             if isinstance(error, TransferError):
                 raise Failed.wrapping(error) from None
-            raise Failed(ending.message(error)) from None
+            raise Failed(outcome.message(error)) from None
         with suppress(TrackingError):
-            ending.fail(context, error, goes_on=True)
-        self._control.notes.append(f"{ending.message(error)}\nTrying again in {pause:g} s.")
+            outcome.fail(context, error, goes_on=True)
+        self._control.notes.append(f"{outcome.message(error)}\nTrying again in {pause:g} s.")
         if self._control.stop.wait(pause * random.uniform(0.8, 1)):
             with suppress(TrackingError):
-                ending.finish(context, State.STOPPED, "on request", ending.stored(context, error))
+                outcome.finish(context, State.STOPPED, "on request", outcome.stored(context, error))
             raise Stopped

@@ -7,7 +7,7 @@ from zlib import crc32
 from trackingdb.logs import Level
 from trackingdb.scripts import Progress, ScriptRecord, read_scripts, write_scripts
 from trackingdb.store import RunRecord, Store
-from transfer.engines.protocols import Scripted
+from transfer.engines.protocols import RunsScripts
 from transfer.engines.registry import target_for
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.failpoints import failpoint
@@ -16,7 +16,7 @@ from transfer.job.settings import Script
 from transfer.runtime.context import Context
 from transfer.safety.reasons import SCRIPT_CHOICES, script_cut_off
 
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 _BROKEN = (Progress.BEGUN, Progress.FAILED)
 _DONE = (Progress.FINISHED, Progress.SKIPPED)
 
@@ -37,7 +37,7 @@ def text_of(job: Job, stage: str, script: Script) -> str:
         return script.sql or ""
     path = job.path(stage, job.variables.text(script.file))
     try:
-        if path.stat().st_size > _MOST_BYTES:
+        if path.stat().st_size > _MAX_BYTES:
             raise BadUsage(f"{path} is larger than the 16 MiB that a script may be.")
         return path.read_text("utf-8-sig")
     except OSError as error:
@@ -135,11 +135,11 @@ class Scripts:
             self._write(replace(record, progress=Progress.FINISHED))
             context.log(Level.BASIC, f"{stage} script {record.name}: {monotonic() - began:.1f} s")
 
-    def _engine(self, script: Script) -> Scripted:
+    def _engine(self, script: Script) -> RunsScripts:
         context, endpoint = self._context, getattr(self._job, script.on)
         engine: object = getattr(context, script.on)
-        if script.on == "source" and not isinstance(engine, Scripted):
+        if script.on == "source" and not isinstance(engine, RunsScripts):
             engine = target_for(endpoint, context.options)
-        if not isinstance(engine, Scripted):
+        if not isinstance(engine, RunsScripts):
             raise BadUsage(f"A {endpoint.engine} {script.on} cannot run a script.")
         return engine

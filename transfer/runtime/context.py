@@ -12,7 +12,7 @@ from typing import Any
 from uuid import uuid4
 
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import Journal
+from trackingdb.journal import AttemptRecorder
 from trackingdb.logs import Level
 from trackingdb.store import Store
 from transfer.capture.round import Round
@@ -20,8 +20,8 @@ from transfer.capture.watermark import WatermarkFeed
 from transfer.capture.withheld import WithholdingFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Feed, Logged
-from transfer.engines.protocols import Choose, Options, Readers, Session, Source, Target, View
+from transfer.engines.feeds import Feed, HasLog
+from transfer.engines.protocols import Choose, Options, Readers, Session, Snapshot, Source, Target
 from transfer.engines.registry import source_for, target_for
 from transfer.engines.staging import StagedReader, Staging
 from transfer.errors import BadUsage, Blocked
@@ -29,7 +29,7 @@ from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects
-from transfer.ledger.state import Account, Books, Entry
+from transfer.ledger.state import ChunkRecord, LedgerState, TableState
 from transfer.model.limits import Budget
 from transfer.model.plan import Capture, Phase, Selection, TablePlan
 from transfer.model.structure import Structure
@@ -52,18 +52,18 @@ class Context:
     target: Target
     options: Options
     control: Control
-    holder: str = field(default_factory=lambda: uuid4().hex)
+    runner_id: str = field(default_factory=lambda: uuid4().hex)
     """This runner's name in the ledger."""
-    journal: Journal | None = None
+    journal: AttemptRecorder | None = None
     """The current attempt's, unless the command only looks."""
-    view: View | None = None
+    snapshot: Snapshot | None = None
     epoch: int | None = None
     """The last that this runner raised."""
     holding: bool = False
     """Whether the current attempt has raised it."""
-    books: Books | None = None
+    state: LedgerState | None = None
     """As this runner last left them."""
-    viewed_at: datetime = field(default_factory=now)
+    snapshot_at: datetime = field(default_factory=now)
     structures: dict[TableName, Structure] = field(default_factory=dict)
     """As the view has given them."""
     unreliable: set[TableName] = field(default_factory=set)
@@ -103,8 +103,8 @@ class Context:
     def _report_skip(self, line: str) -> None:
         self.log(Level.MINIMAL, line)
         self.control.notes.append(line)
-        if self.books and self.control.following:
-            self.mirror(self.books)
+        if self.state and self.control.following:
+            self.mirror(self.state)
 
     @property
     def same_engine(self) -> bool:
@@ -122,7 +122,7 @@ class Context:
                 self._feed = (
                     WithholdingFeed(self.job) if settings.hides else WatermarkFeed(settings)
                 )
-            elif isinstance(self.source, Logged):
+            elif isinstance(self.source, HasLog):
                 self._feed = self.source.feed(self.job.name, self.run)
             else:
                 raise BadUsage(
@@ -131,13 +131,13 @@ class Context:
                 )
         return self._feed
 
-    def prepare_feed(self, choose: Choose, anew: bool, needed: bool) -> None:
+    def prepare_feed(self, choose: Choose, new_feed: bool, needed: bool) -> None:
         # A view that is older than the feed would leave a gap between the two.
-        self.release_view()
-        self.idle_feed = anew and not needed
-        if anew and self.selection.capture is Capture.LOG:
+        self.release_snapshot()
+        self.idle_feed = new_feed and not needed
+        if new_feed and self.selection.capture is Capture.LOG:
             self.enter("feed set-up")
-        self.feed.prepare(self.newcomers.among(choose), anew)
+        self.feed.prepare(self.newcomers.among(choose), new_feed)
 
     def close_feed(self) -> None:
         if self._feed:
@@ -148,50 +148,54 @@ class Context:
         self._changes = Changes(self.options.scratch, self.control.checkpoint)
         return self._changes
 
-    def readers(self, books: Books | None) -> Readers:
+    def readers(self, state: LedgerState | None) -> Readers:
         """Where the rows come from: the staged files while any is still to load, else the view."""
-        if self.view and not (books and books.loading_from_files):
-            return self.view.reader
-        plans = [account.plan for account in books.accounts] if books else []
+        if self.snapshot and not (state and state.loading_from_files):
+            return self.snapshot.reader
+        plans = [table.plan for table in state.tables] if state else []
         return lambda _: StagedReader(self.staging, plans)
 
-    def comparer(self, books: Books | None, session: Session) -> AbstractContextManager[Comparer]:
+    def comparer(
+        self, state: LedgerState | None, session: Session
+    ) -> AbstractContextManager[Comparer]:
         """Against the view, unless `books` are given and are being loaded from files."""
-        return comparing(self._sides(books, session), self.options, self.control.compared)
+        return comparing(self._sides(state, session), self.options, self.control.compared)
 
-    def round(self, books: Books | None, session: Session, accounts: Iterable[Account]) -> Round:
-        by_number = {account.plan.number: account for account in accounts}
-        sides = self._sides(books, session)
+    def round(
+        self, state: LedgerState | None, session: Session, tables: Iterable[TableState]
+    ) -> Round:
+        by_number = {table.plan.number: table for table in tables}
+        sides = self._sides(state, session)
         return Round(sides, self.options, self.control.compared, by_number, self.unreliable)
 
-    def _sides(self, books: Books | None, session: Session) -> Sides:
+    def _sides(self, state: LedgerState | None, session: Session) -> Sides:
         rejects = Rejects(session, self.run)
-        return Sides(self.readers(books), session, rejects, self.job.settings.max_rejects)
+        return Sides(self.readers(state), session, rejects, self.job.settings.max_rejects)
 
-    def open_view(self, choose: Choose, target: Session | None) -> View:
+    def open_snapshot(self, choose: Choose, target: Session | None) -> Snapshot:
         """The view outlives a failed attempt, so trouble in the target costs no proof."""
-        if self.view and not self.view.alive():
-            self.release_view()
-        if not self.view:
-            self.viewed_at = now()
-            self.view = self.source.open_view(
+        if self.snapshot and not self.snapshot.alive():
+            self.release_snapshot()
+        if not self.snapshot:
+            self.snapshot_at = now()
+            self.snapshot = self.source.open_snapshot(
                 self.newcomers.among(choose), self.job.settings.locking
             )
             self.log(
                 Level.DEBUG,
-                f"view opened at {self.view.evidence.transaction or 'its latest commit'}",
+                f"view opened at {self.snapshot.evidence.transaction or 'its latest commit'}",
             )
-        if target and self.view.place == target.place:
+        if target and self.snapshot.database_id == target.database_id:
             raise BadUsage("The source and the target are the same database.")
-        if target and target.place.startswith(f"{self.view.place}@"):
+        if target and target.database_id.startswith(f"{self.snapshot.database_id}@"):
             raise BadUsage("The source is a replica of the target, so they are the same database.")
         self.answered = True
-        return self.view
+        return self.snapshot
 
-    def release_view(self) -> None:
-        if self.view:
-            self.view.close()
-            self.view, self.structures = None, {}
+    def release_snapshot(self) -> None:
+        if self.snapshot:
+            self.snapshot.close()
+            self.snapshot, self.structures = None, {}
         if self._changes:
             self._changes.close()
             self._changes = None
@@ -239,45 +243,45 @@ class Context:
     def claimed(self, epoch: int) -> None:
         self.epoch, self.answered, self.holding = epoch, True, True
         if self.journal:
-            transaction = self.view.evidence.transaction if self.view else None
+            transaction = self.snapshot.evidence.transaction if self.snapshot else None
             self.journal.claimed(epoch, transaction, **self.job.described())
         self.log(Level.DEBUG, f"epoch {epoch}, with {self.options.workers} workers")
 
-    def still_holds(self, books: Books) -> None:
-        if books.holder != self.holder:
+    def still_holds(self, state: LedgerState) -> None:
+        if state.runner_id != self.runner_id:
             raise already_running("a later attempt has taken over the target's ledger")
 
-    def show(self, books: Books) -> None:
-        self.books = books
+    def show(self, state: LedgerState) -> None:
+        self.state = state
         self.control.numbered = {
             a.plan.number: TableProgress(
-                a.plan.name, a.tally.rows, a.plan.size.rows, len(a.pending)
+                a.plan.name, a.totals.rows, a.plan.size.rows, len(a.pending)
             )
-            for a in books.accounts
+            for a in state.tables
         }
 
-    def mirror(self, books: Books) -> None:
+    def mirror(self, state: LedgerState) -> None:
         """Bring the tracking database and the display into line with the ledger."""
-        self.show(books)
+        self.show(state)
         tables = [
             {
-                "number": account.plan.number,
-                "name": account.plan.name,
-                "chunks": account.plan.split.chunks,
-                "estimated_rows": account.plan.size.rows,
-                "repaired_rows": account.repaired.rows,
-                "rejected": account.handled.rejected,
-                "replaced": account.handled.replaced,
-                "notes": skip_notes(account.plan)
-                + remarks.notes(account.plan, self.job.settings.names_asked_for),
-                "types": remarks.retyped(account.plan),
-                "left_behind": account.plan.target.structure.left_behind,
+                "number": table.plan.number,
+                "name": table.plan.name,
+                "chunks": table.plan.split.chunks,
+                "estimated_rows": table.plan.size.rows,
+                "repaired_rows": table.repaired.rows,
+                "rejected": table.bad_values.rejected,
+                "replaced": table.bad_values.replaced,
+                "notes": skip_notes(table.plan)
+                + remarks.notes(table.plan, self.job.settings.names_asked_for),
+                "types": remarks.retyped(table.plan),
+                "left_behind": table.plan.target.structure.left_behind,
             }
-            for account in books.accounts
+            for table in state.tables
         ]
-        chunks = [chunk_row(a.plan, entry, 0) for a in books.accounts for entry in a.entries]
+        chunks = [chunk_row(a.plan, entry, 0) for a in state.tables for entry in a.chunks]
         if self.journal:
-            left_behind = [*self.newcomers.left_behind, *books.evidence.left_behind]
+            left_behind = [*self.newcomers.left_behind, *state.evidence.left_behind]
             self.journal.follow_ledger(tables, chunks, left_behind)
 
 
@@ -285,7 +289,7 @@ def staging_of(run: str) -> Staging:
     return Staging(home() / "staging" / run)
 
 
-def chunk_row(plan: TablePlan, entry: Entry, seconds: float) -> dict[str, Any]:
+def chunk_row(plan: TablePlan, entry: ChunkRecord, seconds: float) -> dict[str, Any]:
     span = plan.split.span(entry.chunk)
     return {
         "table_number": entry.table,
@@ -293,7 +297,7 @@ def chunk_row(plan: TablePlan, entry: Entry, seconds: float) -> dict[str, Any]:
         "epoch": entry.epoch,
         "low": span.low,
         "high": span.high,
-        "rows": entry.written.tally.rows,
+        "rows": entry.written.totals.rows,
         "bytes": entry.written.bytes,
         "seconds": seconds,
         "target_transaction": entry.written.transaction,

@@ -20,7 +20,7 @@ DEFER = "defer"
 STOP_FILE, SHUTDOWN_FILE = ".transfer.Stop", ".transfer.Shutdown"
 _POLL_SECONDS = 0.2
 _POLLS_PER_LOCK_CHECK = 10
-_MOST_UNREAD = 10_000
+_MAX_UNREAD = 10_000
 
 
 @dataclass
@@ -62,8 +62,8 @@ class Control:
     as_of: datetime | None = None
     last_transaction: str = ""
     compared_rows: int = 0
-    notes: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_UNREAD))
-    lines: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_UNREAD))
+    notes: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_UNREAD))
+    lines: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_UNREAD))
     """Of the log, at the levels that say more than the progress does."""
 
     @property

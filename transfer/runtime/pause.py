@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from trackingdb.queue import Queue
 from trackingdb.states import State
-from transfer.errors import ViewGivenUp
+from transfer.errors import SnapshotReleased
 from transfer.model.plan import Locking
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ def rest(context: "Context") -> None:
     if not journal or not (control.pause.is_set() or control.resting):
         return
     queue, patience = Queue(context.store), settings.pause_seconds
-    if context.view and settings.locking is Locking.UPDATE_LOCK:
-        raise ViewGivenUp
+    if context.snapshot and settings.locking is Locking.UPDATE_LOCK:
+        raise SnapshotReleased
     context.close_feed()
     control.resting = True
     journal.pause()
@@ -30,8 +30,8 @@ def rest(context: "Context") -> None:
 
     def wait() -> None:
         control.wait(_POLL_SECONDS)
-        if context.view and monotonic() > give_up_at:
-            raise ViewGivenUp
+        if context.snapshot and monotonic() > give_up_at:
+            raise SnapshotReleased
 
     while control.pause.is_set():
         wait()

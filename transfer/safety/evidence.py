@@ -6,7 +6,7 @@ from functools import cached_property
 from hashlib import sha256
 
 from transfer.model.mapping import Policy
-from transfer.model.plan import Selection, Tally
+from transfer.model.plan import RowTotals, Selection
 from transfer.model.tables import Table, TableName, unqualified
 
 
@@ -112,7 +112,7 @@ class TargetState:
     name: TableName
     shape: tuple[str, ...] | None
     """None where the table does not exist."""
-    tally: Tally
+    totals: RowTotals
     unfit: str | None = None
     """Why the table cannot take the source's rows."""
     rules: str | None = None

@@ -62,7 +62,7 @@ def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[R
             )
             evidence = (f'the ledger gives it to "{state.owner}"',)
             reasons.append(Reason(Code.TABLE_OWNED, summary, evidence, remedy, table))
-        elif state.tally.rows and not clear:
+        elif state.totals.rows and not clear:
             remedy = START_OVER
             if state.owner == job:
                 remedy = (
@@ -70,7 +70,7 @@ def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[R
                     "To bring a finished one up to date:  transfer sync {job}\n" + START_OVER
                 )
             summary = f"{table} in the target already holds rows"
-            evidence = (f"rows   {state.tally.rows:,}",)
+            evidence = (f"rows   {state.totals.rows:,}",)
             reasons.append(Reason(Code.TARGET_NOT_EMPTY, summary, evidence, remedy, table))
         reasons += _rules(state)
     return reasons
@@ -174,20 +174,22 @@ def judge_target(left: TargetState, found: TargetState) -> Iterator[Reason]:
     yield from _rules(found)
     evidence: tuple[str, ...]
     if found.shape is None and left.shape is not None:
-        what, evidence = "was dropped", (f"rows in the ledger   {left.tally.rows:,}",)
+        what, evidence = "was dropped", (f"rows in the ledger   {left.totals.rows:,}",)
     elif found.unfit:
         what, evidence = "can no longer take the rows", (found.unfit,)
     elif left.shape is not None and found.shape is not None and left.columns != found.columns:
         what, evidence = "has other columns", _changes(left.shape, found.shape)
-    elif left.tally.rows != found.tally.rows:
+    elif left.totals.rows != found.totals.rows:
         what = "has gained or lost rows"
         evidence = (
-            f"rows in the ledger   {left.tally.rows:,}",
-            f"rows in the table    {found.tally.rows:,}",
+            f"rows in the ledger   {left.totals.rows:,}",
+            f"rows in the table    {found.totals.rows:,}",
         )
-    elif left.tally != found.tally:
+    elif left.totals != found.totals:
         what = "was written to by something else"
-        evidence = then_and_now("checksum", f"{left.tally.checksum:x}", f"{found.tally.checksum:x}")
+        evidence = then_and_now(
+            "checksum", f"{left.totals.checksum:x}", f"{found.totals.checksum:x}"
+        )
     else:
         return
     table, remedy = str(found.name), START_OVER if found.unfit else REPAIR

@@ -19,9 +19,9 @@ class _Jobs(Collector):
         self._store = store
 
     def collect(self) -> Iterator[Metric]:
-        def gauge(name: str, about: str, *labels: str) -> GaugeMetricFamily:
+        def gauge(name: str, in_table: str, *labels: str) -> GaugeMetricFamily:
             # Prometheus keeps the label "job" for itself.
-            return GaugeMetricFamily(f"transfer_{name}", about, labels=["name", *labels])
+            return GaugeMetricFamily(f"transfer_{name}", in_table, labels=["name", *labels])
 
         rows = gauge("rows", "Rows in the target.", "table")
         states = gauge("state", "1 for the state that the job is in.", "state")

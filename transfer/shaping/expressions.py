@@ -9,9 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
-from transfer.arrow import duckdb_types as embedded_types
-from transfer.arrow import values
+from transfer.arrow import duckdb as local_duckdb
+from transfer.arrow import duckdb_types, values
 from transfer.engines.sql.dialect import quote
 from transfer.errors import BadUsage
 from transfer.model.mapping import matching
@@ -29,9 +28,9 @@ _NOT_PER_ROW = {
 }
 
 
-def sandbox() -> embedded.Database:
+def sandbox() -> local_duckdb.Database:
     """It can reach no file and no network, and cannot be told otherwise."""
-    database = embedded.open_database(
+    database = local_duckdb.open_database(
         ":memory:", False, threads=1, enable_external_access=False, preserve_insertion_order=True
     )
     database.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
@@ -59,30 +58,32 @@ def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType
                 )
         empty = values.arrow_schema(Table(TableName("", ""), tuple(used or columns))).empty_table()
         try:
-            with embedded.incoming(database, empty):
+            with local_duckdb.incoming(database, empty):
                 spelled = str(database.sql(select([sql], used)).types[0])
         except duckdb.Error as error:
             raise BadUsage(str(error).splitlines()[0]) from None
-    return used, embedded_types.to_model(spelled), spelled
+    return used, duckdb_types.to_model(spelled), spelled
 
 
 def select(expressions: Sequence[str], inputs: Sequence[Column]) -> str:
-    """Over `embedded.INCOMING`, whose columns are `inputs` in order."""
+    """Over `local_duckdb.INCOMING`, whose columns are `inputs` in order."""
     names = ", ".join(
         f"c{index}{'::JSON' * (column.type.kind is Kind.JSON)} AS {quote(column.name)}"
         for index, column in enumerate(inputs)
     )
     selected = ", ".join(f"(\n{sql}\n)" for sql in expressions)
-    return f"SELECT {selected} FROM (SELECT {names or 1} FROM {embedded.INCOMING})"
+    return f"SELECT {selected} FROM (SELECT {names or 1} FROM {local_duckdb.INCOMING})"
 
 
-def evaluate(database: embedded.Database, query: str, arrays: Sequence[pa.Array]) -> list[pa.Array]:
+def evaluate(
+    database: local_duckdb.Database, query: str, arrays: Sequence[pa.Array]
+) -> list[pa.Array]:
     rows = pa.Table.from_arrays(list(arrays), [f"c{index}" for index in range(len(arrays))])
-    with embedded.explained("an expression"), embedded.incoming(database, rows):
+    with local_duckdb.translate_errors("an expression"), local_duckdb.incoming(database, rows):
         return [column.combine_chunks() for column in database.sql(query).to_arrow_table().columns]
 
 
-def _parsed(database: embedded.Database, sql: str) -> Any:
+def _parsed(database: local_duckdb.Database, sql: str) -> Any:
     def tree(text: str) -> Any:
         return json.loads(database.execute("SELECT json_serialize_sql(?)", [text]).fetchall()[0][0])
 

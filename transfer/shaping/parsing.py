@@ -2,9 +2,8 @@
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
-from transfer.arrow import duckdb_types as embedded_types
-from transfer.arrow import values
+from transfer.arrow import duckdb as local_duckdb
+from transfer.arrow import duckdb_types, values
 from transfer.model.types import DataType, Kind
 from transfer.shaping.expressions import evaluate
 
@@ -12,7 +11,9 @@ _DATE = r"(\d{3}[1-9]|\d\d[1-9]\d|\d[1-9]\d\d|[1-9]\d{3,})-\d\d-\d\d"
 _UNDER_A_MICROSECOND = r"(?i)\.(\d{6}0*[1-9]|\d{3}0*[1-9]\d* *(ms|millis)|0*[1-9]\d* *(us|micro))"
 
 
-def parse(database: embedded.Database, text: pa.Array, own: DataType, wanted: DataType) -> pa.Array:
+def parse(
+    database: local_duckdb.Database, text: pa.Array, own: DataType, wanted: DataType
+) -> pa.Array:
     """NULL wherever the text, printed from a column of type `own`, is no value of the type wanted."""
     fraction = rf"(\.\d{{0,{wanted.scale or 0}}}0*)?"
     time = rf"\d\d:\d\d(:\d\d{fraction})?"
@@ -31,7 +32,7 @@ def parse(database: embedded.Database, text: pa.Array, own: DataType, wanted: Da
     if wanted.kind is Kind.TIMESTAMPTZ:
         # SQL Server puts a space before the offset, which DuckDB would take for a zone's name.
         value = rf"regexp_replace({value}, ' ([+-]\d)', '\1')"
-    value = f"TRY_CAST({value} AS {embedded_types.from_model(wanted)})"
+    value = f"TRY_CAST({value} AS {duckdb_types.from_model(wanted)})"
     if pattern := patterns.get(wanted.kind):
         value = (
             f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
@@ -44,9 +45,11 @@ def parse(database: embedded.Database, text: pa.Array, own: DataType, wanted: Da
         sure = f"{digits} <= {few} AND isfinite({value}) AND abs({value}) >= {least}"
         value = f"CASE WHEN {digits} = 0 OR {sure} OR {same} THEN {value} END"
     if wanted.kind is Kind.INTERVAL:
-        fits = f"abs(hour({value})) <= {values.MOST_INTERVAL_HOURS}"
+        fits = f"abs(hour({value})) <= {values.MAX_INTERVAL_HOURS}"
         exact = f"NOT regexp_matches(c0, '{_UNDER_A_MICROSECOND}')"
         value = f"CASE WHEN {fits} AND {exact} THEN {value} END"
     as_bytes = "::BLOB" * (wanted.kind is Kind.UUID)
-    [parsed] = evaluate(database, f"SELECT ({value}){as_bytes} FROM {embedded.INCOMING}", [text])
+    [parsed] = evaluate(
+        database, f"SELECT ({value}){as_bytes} FROM {local_duckdb.INCOMING}", [text]
+    )
     return values.cast(parsed, values.arrow_type(wanted))

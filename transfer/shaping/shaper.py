@@ -11,15 +11,14 @@ from functools import cached_property, partial, reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.arrow import duckdb as embedded
-from transfer.arrow import duckdb_types as embedded_types
-from transfer.arrow import undecodable, values
-from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, Written
+from transfer.arrow import duckdb as local_duckdb
+from transfer.arrow import duckdb_types, undecodable, values
+from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, WriteResult
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.untyped import Strays, with_strays
 from transfer.errors import Failed
 from transfer.ledger.rejects import Reject
-from transfer.model.plan import Handled, TablePlan, Tally
+from transfer.model.plan import BadValueCounts, RowTotals, TablePlan
 from transfer.model.tables import Span
 from transfer.model.types import TEXT
 from transfer.shaping import expressions
@@ -35,9 +34,9 @@ class Shaper:
     """For one read. It gathers the rows that it sets aside, and counts the values it replaces."""
 
     def __init__(
-        self, plan: TablePlan, dialect: Dialect, most_rejects: int, sampled: int = 0
+        self, plan: TablePlan, dialect: Dialect, max_rejects: int, sampled: int = 0
     ) -> None:
-        self.plan, self._dialect, self._most = plan, dialect, most_rejects
+        self.plan, self._dialect, self._most = plan, dialect, max_rejects
         self._table, self._schema = plan.fit.shaped, values.arrow_schema(plan.written)
         self.rejects: list[Reject] = []
         self._replaced = 0
@@ -45,11 +44,11 @@ class Shaper:
         self.sample: Sample = []
 
     @property
-    def handled(self) -> Handled:
-        return Handled(len(self.rejects), self._replaced)
+    def bad_values(self) -> BadValueCounts:
+        return BadValueCounts(len(self.rejects), self._replaced)
 
     @cached_property
-    def _database(self) -> embedded.Database:
+    def _database(self) -> local_duckdb.Database:
         return expressions.sandbox()
 
     def read(self, reader: Reader, span: Span, where: str | None = None) -> Batches:
@@ -126,7 +125,7 @@ class Shaper:
         fit = self.plan.fit
         pairs = zip(self._table.columns, fit.fetched, strict=True)
         casts = [
-            f"(\n{column.expression}\n)::{embedded_types.exported(kind)}"
+            f"(\n{column.expression}\n)::{duckdb_types.exported(kind)}"
             for column, kind in pairs
             if column.expression
         ]
@@ -220,17 +219,19 @@ class Shaper:
 
 def copy_rows(
     reader: Reader, session: Session, shaper: Shaper, parts: Iterable[tuple[str | None, Span]]
-) -> Written:
+) -> WriteResult:
     """The rows of each span that meet its condition: as untouched bytes, if both ends allow."""
     plan = shaper.plan
     raw = plan.fit.raw and not shaper.sampled
     if raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
         read, into = plan.read.only(plan.stored), plan.written.only(plan.stored)
-        total = Written(Tally(), 0, None)
+        total = WriteResult(RowTotals(), 0, None)
         for where, span in parts:
             with closing(reader.read_raw(read.within(where), span)) as blocks:
                 part = session.write_raw(into, blocks)
-            total = Written(total.tally + part.tally, total.bytes + part.bytes, part.transaction)
+            total = WriteResult(
+                total.totals + part.totals, total.bytes + part.bytes, part.transaction
+            )
         return total
 
     def shaped() -> Batches:
@@ -241,7 +242,7 @@ def copy_rows(
         return write(session, plan, batches)
 
 
-def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) -> Written:
+def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) -> WriteResult:
     """Shaped batches, less the columns that the target computes for itself."""
     stored = plan.stored
     table = plan.written.only(stored)

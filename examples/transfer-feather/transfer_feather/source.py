@@ -16,11 +16,11 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import values
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.sql.one_reader import OneReader
-from transfer.errors import BadUsage, Failed, ViewLost
+from transfer.errors import BadUsage, Failed, SnapshotLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.tables import Column, Size, Span, Split, Table, TableName
@@ -32,7 +32,7 @@ _TYPES = {values.arrow_type(kind): kind for kind in map(named_type, _NAMES.split
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _translate_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
@@ -58,8 +58,8 @@ class FeatherSource:
             raise BadUsage("A Feather source is written feather:////absolute/folder")
         self._folder = endpoint.path.resolve()
 
-    def open_view(self, choose: Choose, locking: Locking) -> "FeatherView":
-        with ExitStack() as held, _explained(self._folder):
+    def open_snapshot(self, choose: Choose, locking: Locking) -> "FeatherSnapshot":
+        with ExitStack() as held, _translate_errors(self._folder):
             folder = os.open(self._folder, os.O_DIRECTORY)
             held.callback(os.close, folder)
             if locking is Locking.UPDATE_LOCK:
@@ -69,14 +69,14 @@ class FeatherSource:
             files = {name: File(self._folder, name, held) for name in names}
             # Opened one after another, they are of one moment only if none changed meanwhile.
             if _listing(self._folder) != before:
-                raise ViewLost(f"{self._folder} changed while its files were being opened.")
-            return FeatherView(str(self._folder), files, held.pop_all())
+                raise SnapshotLost(f"{self._folder} changed while its files were being opened.")
+            return FeatherSnapshot(str(self._folder), files, held.pop_all())
 
 
 class File:
     def __init__(self, folder: Path, name: TableName, held: ExitStack) -> None:
         self._path = folder / f"{name.name}.feather"
-        with _explained(self._path):
+        with _translate_errors(self._path):
             self._file = held.enter_context(pa.OSFile(str(self._path)))
             self._opened = _stamp(os.fstat(self._file.fileno()))
             self._batches = pa.ipc.open_file(self._file)
@@ -102,17 +102,17 @@ class File:
         for number, (start, end) in enumerate(pairwise(self._starts)):
             if start < high and low < end:
                 try:
-                    with _explained(self._path):
+                    with _translate_errors(self._path):
                         batch = self._batches.get_batch(number)
                 finally:
                     if _stamp(os.fstat(self._file.fileno())) != self._opened:
-                        raise ViewLost(f"{self._path} was rewritten while it was being read.")
+                        raise SnapshotLost(f"{self._path} was rewritten while it was being read.")
                 yield batch[max(low - start, 0) : high - start]
 
 
-class FeatherView:
+class FeatherSnapshot:
     def __init__(self, place: str, files: dict[TableName, File], held: ExitStack) -> None:
-        self.place, self._files, self._held = place, files, held
+        self.database_id, self._files, self._held = place, files, held
         self._reader = OneReader(self._read)
         tables = tuple(TableEvidence.of(file.table) for file in files.values())
         self.evidence = SourceEvidence(uuid4().hex, place, tables)
@@ -134,12 +134,12 @@ class FeatherView:
 
     def _filtered(self, batch: pa.RecordBatch, where: str) -> pa.RecordBatch:
         """Files have no SQL of their own, so a job's filter is DuckDB's."""
-        with embedded.explained("a filter"):
-            return batch.take(embedded.positions(self._duckdb, batch, where))
+        with local_duckdb.translate_errors("a filter"):
+            return batch.take(local_duckdb.positions(self._duckdb, batch, where))
 
     @cached_property
-    def _duckdb(self) -> embedded.Database:
-        return self._held.enter_context(closing(embedded.open_database(":memory:", False)))
+    def _duckdb(self) -> local_duckdb.Database:
+        return self._held.enter_context(closing(local_duckdb.open_database(":memory:", False)))
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         """A file's time and size prove nothing, so a resume compares."""

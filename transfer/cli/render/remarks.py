@@ -7,7 +7,7 @@ from textwrap import fill
 from transfer.cli.terminal import say
 from transfer.reports.words import Report
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 # A target such as DuckDB takes none of these, and a summary that named each would be mostly that.
 _COUNTED = ("primary key", "index", "foreign key")
 
@@ -62,7 +62,7 @@ def remarks(report: Report, most: int | None) -> None:
         return
     say("\nNot carried over:")
     numbers = Counter(_kind(part) for _, part in left)
-    counted = {kind for kind in _COUNTED if most and numbers[kind] > _MOST_NAMED}
+    counted = {kind for kind in _COUNTED if most and numbers[kind] > _MAX_NAMED}
     if counted:
         many = (part for _, part in left if _kind(part) in counted)
         _show(f"{_tally(many)} (transfer plan names them)")

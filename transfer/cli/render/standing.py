@@ -17,7 +17,7 @@ _STYLES = {
     "created": "",
     **dict.fromkeys(("stopped", "paused", "parked", "waiting"), "yellow"),
 }
-_MOST_REMARKS = 20
+_MAX_REMARKS = 20
 
 
 def style_of(state: str) -> str:
@@ -60,7 +60,7 @@ def status(report: Report) -> None:
             say(f"  {table['name']}: {count(table['replaced'], 'value')} replaced", "yellow")
     if report["feed"]:
         _feed(report)
-    remarks(report, most=_MOST_REMARKS)
+    remarks(report, most=_MAX_REMARKS)
     if report["locking"] == "no-lock":
         say(f"  {NO_LOCK}", "yellow")
     failed = report["state"] == "failed" and not report["refusal"]

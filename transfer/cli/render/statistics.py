@@ -11,7 +11,7 @@ from transfer.reports.figures import count, moment, short, span
 from transfer.reports.outcome import comparison_words, count_words
 from transfer.reports.words import Report
 
-_MOST_TABLES, _MOST_LINES = 20, 10
+_MAX_TABLES, _MAX_LINES = 20, 10
 
 
 def stats(report: Report) -> None:
@@ -57,9 +57,9 @@ def _measures(title: str, whole: Report, parts: Report) -> None:
     tables = sorted(parts["tables"], key=lambda table: -table["rows"])
     header = ("rows", "size", "time", "rows/s")
     say(f"\n{title}", "bold")
-    lines = [line(table["name"], table, table["seconds"]) for table in tables[:_MOST_TABLES]]
-    if len(tables) > _MOST_TABLES:
-        lines.append((f"and {len(tables) - _MOST_TABLES:,} more, in --csv", "", "", "", ""))
+    lines = [line(table["name"], table, table["seconds"]) for table in tables[:_MAX_TABLES]]
+    if len(tables) > _MAX_TABLES:
+        lines.append((f"and {len(tables) - _MAX_TABLES:,} more, in --csv", "", "", "", ""))
     print_table(("table", *header), [*lines, line("all", whole, whole["working_seconds"])])
     if parts["phases"]:
         say()
@@ -67,9 +67,9 @@ def _measures(title: str, whole: Report, parts: Report) -> None:
 
 
 def _latest(title: str, items: Sequence[Report]) -> Sequence[Report]:
-    more = f" (the last {_MOST_LINES} of {len(items):,}; all are in --csv)"
-    say(f"\n{title}{more * (len(items) > _MOST_LINES)}", "bold")
-    return items[-_MOST_LINES:]
+    more = f" (the last {_MAX_LINES} of {len(items):,}; all are in --csv)"
+    say(f"\n{title}{more * (len(items) > _MAX_LINES)}", "bold")
+    return items[-_MAX_LINES:]
 
 
 def _attempts(attempts: Sequence[Report]) -> None:

@@ -14,8 +14,8 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
-from transfer.arrow.parquet_files import explained, sync_folder
+from transfer.arrow import duckdb as local_duckdb
+from transfer.arrow.parquet_files import sync_folder, translate_errors
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.sql.dialect import quote
 from transfer.errors import Failed
@@ -31,7 +31,7 @@ def folder_of(database: Path) -> Path:
 def put(connection: Connection, database: Path, destination: str, rows: pa.Table) -> None:
     """Within a transaction. `destination` is a schema, a table and its columns, as INSERT takes them."""
     path = folder_of(database) / uuid4().hex
-    with explained(path):
+    with translate_errors(path):
         path.parent.mkdir(mode=0o700, exist_ok=True)
         with path.open("xb") as file:
             with pa.ipc.new_stream(file, rows.schema) as stream:
@@ -62,13 +62,13 @@ def recover(connection: Connection, database: Path) -> None:
 
 
 def _insert(connection: Connection, path: Path, destination: str) -> None:
-    with explained(path), pa.OSFile(str(path)) as file:
+    with translate_errors(path), pa.OSFile(str(path)) as file:
         rows = pa.ipc.open_stream(file).read_all()
-    with connection.transaction(), embedded.explained(connection.what):
-        connection.memory.fit_row(embedded.widest_row(rows))
-        with embedded.incoming(connection.database, rows):
+    with connection.transaction(), local_duckdb.translate_errors(connection.what):
+        connection.memory.fit_row(local_duckdb.widest_row(rows))
+        with local_duckdb.incoming(connection.database, rows):
             into = f"{quote(connection.catalog)}.{destination}"
-            connection.execute(f"INSERT INTO {into} FROM {embedded.INCOMING}")
+            connection.execute(f"INSERT INTO {into} FROM {local_duckdb.INCOMING}")
         connection.execute(f"DELETE FROM {_LIST} WHERE file = ?", [path.name])
 
 

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import duckdb
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types as types
 from transfer.arrow import values
 from transfer.engines.duckdb.memory import Memory
@@ -39,7 +39,7 @@ Listing = dict[tuple[str, str], list[list[Any]]]
 
 class Connection:
     def __init__(
-        self, database: embedded.Database, what: str, users: int = 1, most: int | None = None
+        self, database: local_duckdb.Database, what: str, users: int = 1, most: int | None = None
     ) -> None:
         self.database, self.what, self._most = database, what, most
         self.memory = Memory(database, users, most)
@@ -62,13 +62,13 @@ class Connection:
             "storage_compatibility_version": "v1.2.0",
         }
         what = f"the {role} {path}"
-        with embedded.explained(what), ExitStack() as on_error:
+        with local_duckdb.translate_errors(what), ExitStack() as on_error:
             # DuckDB shares an open file only between connections that have the same settings.
             on_error.enter_context(held(path, (write, settings["temp_directory"])))
             if write and not path.exists():
                 _create(path, settings)
             try:
-                database = embedded.open_database(str(path), not write, **settings)
+                database = local_duckdb.open_database(str(path), not write, **settings)
             except duckdb.IOException as error:
                 if "lock" not in str(error).replace(str(path), ""):
                     raise
@@ -90,7 +90,7 @@ class Connection:
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if not sql.lstrip().startswith(_OF_ROWS):
             self._listings.clear()
-        with embedded.explained(self.what):
+        with local_duckdb.translate_errors(self.what):
             # Rows that are already in the file must be read, whatever that takes.
             for past_the_budget in (False, True) if sql.startswith("SELECT") else ():
                 try:
@@ -158,12 +158,12 @@ class Connection:
         ]
         # DuckDB lets the nanoseconds of Arrow's interval overflow.
         guards = [
-            f"WHEN abs(hour({quote(column.name)})) > {values.MOST_INTERVAL_HOURS} THEN {index}"
+            f"WHEN abs(hour({quote(column.name)})) > {values.MAX_INTERVAL_HOURS} THEN {index}"
             for index, column in enumerate(table.columns)
             if column.type.kind is Kind.INTERVAL
         ]
         selected.append(f"CASE {' '.join(guards)} END" if guards else "NULL")
-        with embedded.explained(self.what), closing(self.database.cursor()) as cursor:
+        with local_duckdb.translate_errors(self.what), closing(self.database.cursor()) as cursor:
             own = Connection(cursor, self.what, most=self._most)
             own.memory.fit_columns(table)
             widest = 8 * len(table.columns)
@@ -188,7 +188,7 @@ def _create(path: Path, settings: dict[str, str]) -> None:
     """Under another name, since a file with half a header could never be opened again."""
     new = path.with_name(f".{uuid4().hex}.duckdb")
     try:
-        embedded.open_database(str(new), False, **settings).close()
+        local_duckdb.open_database(str(new), False, **settings).close()
         # Unlike a rename, a link cannot replace a file that another job has just made. Where there
         # are no links, DuckDB makes the file in place.
         with suppress(OSError):

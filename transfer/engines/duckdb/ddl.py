@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from transfer.engines.sql.ddl import NUMBER, Builder, Part, Stage, Step
+from transfer.engines.sql.ddl import NUMBER, DdlBuilder, Part, Stage, Step
 from transfer.model.structure import Clock, Counter
 from transfer.model.tables import Table, TableName
 
 
-class DuckdbBuilder(Builder):
+class DuckdbBuilder(DdlBuilder):
     carries = frozenset({Part.DEFAULT, Part.COMMENT, Part.COUNTER, Part.GENERATED})
-    clocks = Builder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
+    clocks = DdlBuilder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
         """A sequence cannot be set, only made anew; one that is already far enough is left."""
@@ -36,4 +36,4 @@ class DuckdbBuilder(Builder):
             f"CREATE SEQUENCE {sequence} INCREMENT BY {counter.step} START WITH {NUMBER}",
             self.alter(table, f"ALTER COLUMN {column} SET DEFAULT nextval({unqualified})"),
         )
-        yield Step(Stage.LINKS, f"counter of {counter.column}", statements, (done, ()), first)
+        yield Step(Stage.SERIAL, f"counter of {counter.column}", statements, (done, ()), first)

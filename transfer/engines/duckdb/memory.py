@@ -5,7 +5,7 @@ from math import inf
 
 import duckdb
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.model.limits import MIB
 from transfer.model.tables import Table
 
@@ -21,7 +21,7 @@ _COPIES = 4
 class Memory:
     """The limit is the file's, and so is shared with the other connections to it."""
 
-    def __init__(self, database: embedded.Database, users: int, most: int | None) -> None:
+    def __init__(self, database: local_duckdb.Database, users: int, most: int | None) -> None:
         self._database, self._most = database, most
         self._usual, self._for_columns = _BASE + _PER_USER * users, 0
         self._all_rows: int | None = None
@@ -40,7 +40,7 @@ class Memory:
     def fit_columns(self, table: Table) -> None:
         """Each thread of a scan holds a block of every column."""
         if (more := len(table.columns) - _USUAL_COLUMNS) > 0:
-            self._for_columns = more * _BLOCK * (embedded.THREADS + 1)
+            self._for_columns = more * _BLOCK * (local_duckdb.THREADS + 1)
             self._raise(self._usual + self._for_columns)
 
     def fit_deleted(self, rows: int) -> bool:

@@ -9,7 +9,7 @@ import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 
-from transfer.arrow.parquet_files import explained, sync_folder
+from transfer.arrow.parquet_files import sync_folder, translate_errors
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.sql.dialect import quote
 from transfer.errors import Failed
@@ -38,7 +38,7 @@ def scrub(connection: Connection, path: Path) -> None:
     """`connection` must be the file's only one. It is closed."""
     failpoint("scrub")
     copy = path.with_name(f".{path.name}.new")
-    with closing(connection), explained(copy):
+    with closing(connection), translate_errors(copy):
         try:
             _remove(copy)
             _fill(connection, path, copy)

@@ -9,18 +9,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types as types
 from transfer.arrow import values
 from transfer.engines.duckdb import backlog, scrubbing
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.duckdb.dialect import DuckdbDialect
 from transfer.engines.duckdb.memory import HUGE_ROW_BYTES
-from transfer.engines.protocols import Batches, Existing, Written
+from transfer.engines.protocols import Batches, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect, qualified, quote
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 from transfer.model.types import ALIKE_IF_EQUAL
 
@@ -48,7 +48,7 @@ class _Pending:
     cleared: bool = False
     deleted: int = 0
     wide_bytes: int = 0
-    backlog: dict[TableName, Tally] = field(default_factory=dict)
+    backlog: dict[TableName, RowTotals] = field(default_factory=dict)
 
 
 class DuckdbSession(SqlTables):
@@ -64,7 +64,7 @@ class DuckdbSession(SqlTables):
         """`scrubbed` is given for a job that hides values."""
         self._path, self._connection, self._scrubbed = path, connection, scrubbed
         self._turn, self._pending, self.closed = turn, _Pending(), False
-        self.place, self._what = str(path), connection.what
+        self.database_id, self._what = str(path), connection.what
         self.dialect: Dialect = DuckdbDialect(connection.catalog)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
@@ -72,7 +72,10 @@ class DuckdbSession(SqlTables):
 
     @contextmanager
     def _incoming(self, table: Table, rows: pa.Table) -> Iterator[None]:
-        with embedded.explained(self._what), embedded.incoming(self._connection.database, rows):
+        with (
+            local_duckdb.translate_errors(self._what),
+            local_duckdb.incoming(self._connection.database, rows),
+        ):
             self._connection.memory.fit_columns(table)
             yield
 
@@ -99,21 +102,21 @@ class DuckdbSession(SqlTables):
             scrubbing.require(self._connection)
             self._pending.cleared = True
 
-    def inspect(self, name: TableName) -> Existing | None:
+    def inspect(self, name: TableName) -> TargetTable | None:
         place, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
         if (found := self._connection.listed(_OBJECTS).get(place)) is None:
             # Listing the views is slow the first time, and the ledger is never one.
             if not name.name.startswith(LEDGER_PREFIX) and place in self._connection.listed(_VIEWS):
-                return Existing(Table(name, ()), relation, unfit="it is a view")
+                return TargetTable(Table(name, ()), relation, unfit="it is a view")
             return None
         rules = ", ".join(dict.fromkeys(rule for (rule,) in found if rule))
-        return Existing(self._connection.table(name), relation, rules or None)
+        return TargetTable(self._connection.table(name), relation, rules or None)
 
-    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
-        summed = f"SELECT sum(hash({stored})), txid_current() FROM {embedded.INCOMING}"
-        tally, size, transaction = Tally(), 0, None
-        for piece in embedded.pieces(batches):
+        summed = f"SELECT sum(hash({stored})), txid_current() FROM {local_duckdb.INCOMING}"
+        totals, size, transaction = RowTotals(), 0, None
+        for piece in local_duckdb.pieces(batches):
             fits = self._make_room(piece)
             with self._incoming(table, piece):
                 try:
@@ -121,14 +124,20 @@ class DuckdbSession(SqlTables):
                 except Failed:
                     self._name_the_value(table, piece)
                     raise
-                self._insert(table, piece, Tally(len(piece), checksum or 0), fits)
-            tally += Tally(len(piece), checksum or 0)
+                self._insert(table, piece, RowTotals(len(piece), checksum or 0), fits)
+            totals += RowTotals(len(piece), checksum or 0)
             size += piece.get_total_buffer_size()
-        return Written(tally, size, str(transaction or self.execute("SELECT txid_current()")[0][0]))
+        return WriteResult(
+            totals, size, str(transaction or self.execute("SELECT txid_current()")[0][0])
+        )
 
     def _make_room(self, piece: pa.Table) -> bool:
         """Returns whether the transaction can hold these rows too."""
-        pending, memory, widest = self._pending, self._connection.memory, embedded.widest_row(piece)
+        pending, memory, widest = (
+            self._pending,
+            self._connection.memory,
+            local_duckdb.widest_row(piece),
+        )
         if widest <= HUGE_ROW_BYTES and piece.nbytes <= _WIDE_ROW_BYTES * len(piece):
             return True
         # One worker at a time, so that wide rows get a checkpoint, and a row group, of their own.
@@ -136,7 +145,7 @@ class DuckdbSession(SqlTables):
             self._turn.acquire()
             pending.has_turn = True
         before, pending.wide_bytes = pending.wide_bytes, pending.wide_bytes + piece.nbytes
-        with embedded.explained(self._what):
+        with local_duckdb.translate_errors(self._what):
             pending.roomy |= memory.fit_row(widest)
             if before and pending.wide_bytes > memory.for_wide_rows():
                 return False
@@ -144,18 +153,18 @@ class DuckdbSession(SqlTables):
                 pending.roomy |= memory.lift()
         return True
 
-    def _insert(self, table: Table, piece: pa.Table, due: Tally, fits: bool) -> None:
+    def _insert(self, table: Table, piece: pa.Table, due: RowTotals, fits: bool) -> None:
         """From the incoming `piece`. The target must compute its generated columns as they are given."""
         stored = [index for index, column in enumerate(table.columns) if not column.generated]
         names = self.dialect.names(table.columns[index].name for index in stored)
         insert = (
             f"INSERT INTO {self.dialect.qualified(table.name)} ({names})"
-            f" SELECT {', '.join(f'c{index}' for index in stored)} FROM {embedded.INCOMING}"
+            f" SELECT {', '.join(f'c{index}' for index in stored)} FROM {local_duckdb.INCOMING}"
         )
         if len(stored) < len(table.columns):
             every = self.dialect.names(column.name for column in table.columns)
             hashes = [found for (found,) in self.execute(f"{insert} RETURNING hash({every})")]
-            if Tally(len(hashes), sum(hashes)) != due:
+            if RowTotals(len(hashes), sum(hashes)) != due:
                 raise self._miscomputed(table, piece, set(hashes))
         elif fits:
             self.execute(insert)
@@ -164,30 +173,30 @@ class DuckdbSession(SqlTables):
             self._pending.backlog[table.name] = self._in_backlog(table) + due
             self._pending.roomy = True
 
-    def _in_backlog(self, table: Table) -> Tally:
-        return self._pending.backlog.get(table.name, Tally())
+    def _in_backlog(self, table: Table) -> RowTotals:
+        return self._pending.backlog.get(table.name, RowTotals())
 
     def _miscomputed(self, table: Table, piece: pa.Table, hashes: set[int]) -> Failed:
         given = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
-        apart = embedded.open_database(":memory:", False, threads=1)
-        with closing(apart), embedded.incoming(apart, piece):
-            due = apart.execute(f"SELECT hash({given}) FROM {embedded.INCOMING}").fetchall()
+        apart = local_duckdb.open_database(":memory:", False, threads=1)
+        with closing(apart), local_duckdb.incoming(apart, piece):
+            due = apart.execute(f"SELECT hash({given}) FROM {local_duckdb.INCOMING}").fetchall()
         row = next((row for row, (found,) in enumerate(due) if found not in hashes), 0)
         generated = [column for column in table.columns if column.generated]
         return values.miscomputed(table, generated, values.key_of(table, piece.columns, row))
 
     def _name_the_value(self, table: Table, piece: pa.Table) -> None:
         """DuckDB's JSON, for one, is stricter than other engines', and its error names no row."""
-        with closing(embedded.open_database(":memory:", False, threads=1)) as apart:
+        with closing(local_duckdb.open_database(":memory:", False, threads=1)) as apart:
             for index, column in enumerate(table.columns):
                 lost = f"c{index} IS NOT NULL AND TRY_CAST(c{index} AS {column.declared}) IS NULL"
-                with embedded.explained(self._what), embedded.incoming(apart, piece):
-                    flags = apart.execute(f"SELECT {lost} FROM {embedded.INCOMING}").fetchall()
+                with local_duckdb.translate_errors(self._what), local_duckdb.incoming(apart, piece):
+                    flags = apart.execute(f"SELECT {lost} FROM {local_duckdb.INCOMING}").fetchall()
                 if (True,) in flags:
                     why = f"DuckDB's {column.declared} cannot hold the value"
                     raise values.bad_value(table, piece.columns, column, flags.index((True,)), why)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         given = list(enumerate(table.identifying.columns))
         ours = [(f"t.{quote(column.name)}", column) for _, column in given]
         theirs = [(f"c{index}::{column.declared}", column) for index, column in given]
@@ -195,15 +204,15 @@ class DuckdbSession(SqlTables):
         if all(types.to_model(c.declared).kind in ALIKE_IF_EQUAL for _, c in given):
             pairs = [(a, b) for (a, _), (b, _) in zip(ours, theirs, strict=True)]
         else:
-            pairs = [(embedded.exact_bytes(ours), embedded.exact_bytes(theirs))]
+            pairs = [(local_duckdb.exact_bytes(ours), local_duckdb.exact_bytes(theirs))]
         selected = ", ".join(f"{b} AS k{index}" for index, (_, b) in enumerate(pairs))
         same = " AND ".join(f"{a} IS NOT DISTINCT FROM d.k{i}" for i, (a, _) in enumerate(pairs))
         rows = (
             f"FROM {self.dialect.qualified(table.name)} t WHERE EXISTS"
-            f" (FROM (SELECT {selected} FROM {embedded.INCOMING}) d WHERE {same})"
+            f" (FROM (SELECT {selected} FROM {local_duckdb.INCOMING}) d WHERE {same})"
         )
-        names, tally = self.dialect.names(column.name for column in table.columns), Tally()
-        for piece in embedded.pieces(batches, _DOOMED_BYTES):
+        names, totals = self.dialect.names(column.name for column in table.columns), RowTotals()
+        for piece in local_duckdb.pieces(batches, _DOOMED_BYTES):
             with self._incoming(table, piece):
                 [(found, checksum)] = self.execute(f"SELECT count(*), sum(hash({names})) {rows}")
                 if found:
@@ -211,20 +220,20 @@ class DuckdbSession(SqlTables):
                     self._pending.roomy |= self._connection.memory.fit_deleted(
                         self._pending.deleted
                     )
-                    tally += Tally(self.execute(f"DELETE {rows}")[0][0], checksum)
-        return tally
+                    totals += RowTotals(self.execute(f"DELETE {rows}")[0][0], checksum)
+        return totals
 
     def read(self, table: Table) -> Batches:
         return self._connection.read(table, table.where or "true")
 
-    def tally(self, table: Table, checksum: bool) -> Tally:
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
         names = self.dialect.names(column.name for column in table.columns)
         total = f"coalesce(sum(hash({names})), 0)" if checksum else "0"
         relation = self.dialect.qualified(table.name)
-        with embedded.explained(self._what):
+        with local_duckdb.translate_errors(self._what):
             self._connection.memory.fit_columns(table)
-        waiting = self._in_backlog(table) if checksum else Tally(self._in_backlog(table).rows)
-        return Tally(*self.execute(f"SELECT count(*), {total} FROM {relation}")[0]) + waiting
+        waiting = self._in_backlog(table) if checksum else RowTotals(self._in_backlog(table).rows)
+        return RowTotals(*self.execute(f"SELECT count(*), {total} FROM {relation}")[0]) + waiting
 
     def close(self) -> None:
         self.closed = True

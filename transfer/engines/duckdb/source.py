@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from typing import ClassVar
 from uuid import uuid4
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.engines.duckdb import structure
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.protocols import Batches, Choose, Options
@@ -33,7 +33,7 @@ class DuckdbSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
 
-    def open_view(self, choose: Choose, locking: Locking) -> "DuckdbView":
+    def open_snapshot(self, choose: Choose, locking: Locking) -> "DuckdbSnapshot":
         if not self._path.is_file():
             raise Failed(f"The source file {self._path} does not exist.")
         with ExitStack() as on_error:
@@ -41,14 +41,14 @@ class DuckdbSource:
                 "source", self._path, False, self._options, self._options.workers + 1
             )
             on_error.enter_context(closing(connection))
-            view = DuckdbView(connection, str(self._path), choose)
+            snapshot = DuckdbSnapshot(connection, str(self._path), choose)
             on_error.pop_all()
-        return view
+        return snapshot
 
 
-class DuckdbView:
+class DuckdbSnapshot:
     def __init__(self, connection: Connection, place: str, choose: Choose) -> None:
-        self._connection, self.place = connection, place
+        self._connection, self.database_id = connection, place
         names = choose([TableName(*row) for row in connection.execute(_TABLES)])
         self._tables = {name: connection.table(name) for name in names}
         tables = tuple(TableEvidence.of(t) for t in self._tables.values())
@@ -89,9 +89,9 @@ class DuckdbView:
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         return False
 
-    def highest(self, table: Table, column: str) -> str | None:
+    def max_value(self, table: Table, column: str) -> str | None:
         name, kind = quote(column), table.column(column).type.kind
-        local = f"TIMESTAMP '{embedded.earliest_now()}'"
+        local = f"TIMESTAMP '{local_duckdb.earliest_now()}'"
         if kind is Kind.TIMESTAMPTZ:
             past = f"{name} <= now()"
         elif kind in (Kind.DATE, Kind.TIMESTAMP):
@@ -106,7 +106,7 @@ class DuckdbView:
         ]
         return mark
 
-    def from_mark(self, table: Table, column: str, mark: str) -> str:
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
         text = mark.replace("'", "''")
         return f"({quote(column)} >= '{text}' OR {quote(column)} IS NULL)"
 

@@ -6,7 +6,7 @@ from threading import Lock
 
 import duckdb
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.engines.duckdb import backlog, scrubbing
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.duckdb.session import DuckdbSession
@@ -28,7 +28,7 @@ class DuckdbTarget:
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
         if not write and not self._path.exists():
             # Named as the file would be, so that `plan` shows the statements that would be run.
-            nothing, name = embedded.open_database(":memory:", False), quote(self._path.stem)
+            nothing, name = local_duckdb.open_database(":memory:", False), quote(self._path.stem)
             with suppress(duckdb.Error):
                 nothing.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
             return DuckdbSession(self._path, Connection(nothing, "the target"), self._turn, None)
@@ -70,7 +70,7 @@ class DuckdbTarget:
             connection.memory.lift()
             connection.execute("RESET threads")
             connection.execute(text)
-            with embedded.explained(connection.what):
+            with local_duckdb.translate_errors(connection.what):
                 connection.database.commit()
 
         with closing(connection):

@@ -11,7 +11,7 @@ from trackingdb.database import TrackingError
 from trackingdb.patience import silence_seconds, to_connect
 from transfer.engines.links.sockets import Tap
 from transfer.engines.protocols import Options
-from transfer.errors import BadUsage, Blocked, TransferError, Transient, ViewLost
+from transfer.errors import BadUsage, Blocked, SnapshotLost, TransferError, Transient
 
 _GOODBYE_SECONDS, _LAST_TRY_SECONDS, _FORGET_SECONDS = 1, 3, 3600
 
@@ -29,20 +29,20 @@ def connect_seconds() -> int:
     return to_connect(patience())
 
 
-class BrokeOff(Transient):
+class ConnectionLost(Transient):
     """A connection that had been made was closed, or went silent."""
 
 
-class ViewBrokeOff(BrokeOff, ViewLost):
+class SnapshotConnectionLost(ConnectionLost, SnapshotLost):
     """Where the view is that one connection."""
 
 
-class Crowded(Transient):
+class TooManyConnections(Transient):
     """The server answered, but has no room for another connection."""
 
 
 def lock_timed_out(role: str, options: Options) -> TransferError:
-    return (ViewLost if role == "source" else Blocked)(
+    return (SnapshotLost if role == "source" else Blocked)(
         f"Waited {options.lock_timeout} s for a lock in the {role}.",
         "Try again when the other transaction has ended, or raise --lock-timeout.",
     )

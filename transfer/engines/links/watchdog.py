@@ -14,7 +14,7 @@ from time import monotonic, sleep
 from typing import TypeVar
 from weakref import WeakSet, ref
 
-from transfer.engines.links.peers import Crowded, Peer, Witness, orphans, patience
+from transfer.engines.links.peers import Peer, TooManyConnections, Witness, orphans, patience
 from transfer.engines.links.sockets import Tap
 from transfer.errors import Failed, Stopped, TransferError, Transient
 
@@ -102,14 +102,14 @@ class Link:
             return outcome.result()
 
     def connect(self, call: Callable[[], Result]) -> Result:
-        """`call` has a deadline of its own, so only a stop cuts it short. It raises `Crowded`
+        """`call` has a deadline of its own, so only a stop cuts it short. It raises `TooManyConnections`
         if the server has no room."""
         self._connecting = True
         try:
             for _ in range(_MORE_TRIES):
                 try:
                     return self.apart(call)
-                except Crowded:
+                except TooManyConnections:
                     if not orphans.leaving(self.peer.address):
                         raise
                     sleep(_TICK_SECONDS)
@@ -210,7 +210,7 @@ class Link:
             with closing(self.peer.probe()) as witness:
                 return witness.works_for(session)
         except TransferError as error:
-            refused = isinstance(error, Crowded | Failed)
+            refused = isinstance(error, TooManyConnections | Failed)
         for other in _watchdog.links_to(self.peer):
             if other is not self and other.turn.acquire(blocking=False):
                 try:

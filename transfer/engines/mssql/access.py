@@ -9,11 +9,11 @@ from transfer.engines.mssql import catalog
 from transfer.engines.mssql.catalog import Database, Relation
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.mssql.schema import dependencies as beneath
+from transfer.engines.mssql.schema import dependencies
 from transfer.engines.mssql.schema.dependencies import Found, Reference, Use
 from transfer.engines.protocols import Choose
-from transfer.engines.sql import hidden_tables as unseen
-from transfer.errors import BadUsage, Failed, Hidden, ViewLost, about
+from transfer.engines.sql import hidden_tables
+from transfer.errors import BadUsage, Failed, Hidden, SnapshotLost, in_table
 
 # Every user sees every schema. The others here are the server's own.
 _SCHEMAS = """
@@ -73,7 +73,7 @@ class Access:
         return [
             schema
             for schema in self._closed_schemas
-            if unseen.would_choose(self._choose, self._visible, schema, schema == default)
+            if hidden_tables.would_choose(self._choose, self._visible, schema, schema == default)
         ]
 
     def check_tables(self) -> None:
@@ -106,7 +106,7 @@ class Access:
         if relation.id in self._counted:
             return
         if not relation.is_table:
-            with about(str(name)):
+            with in_table(str(name)):
                 self._check_beneath(Reference(None, name.schema, name.name), Use(), "", set())
             self._counted.add(relation.id)
             return
@@ -132,7 +132,7 @@ class Access:
         if not policy:
             raise Hidden(f"{counts}, and cannot see whether a security policy hides some.", grant)
         if shown >= fewest:
-            raise ViewLost(
+            raise SnapshotLost(
                 f"{name} changes too fast to show that the security policy {policy} hides no rows.",
                 "Try again at a quieter time, or use:  --locking update-lock",
             )
@@ -157,7 +157,7 @@ class Access:
                 f"This user cannot see whether masks or security policies in {here} alter the view.",
                 f"In {here}:  GRANT VIEW DEFINITION TO {self._user};",
             )
-        found = beneath.find(self._connection, reference, beside)
+        found = dependencies.find(self._connection, reference, beside)
         if not found or (here, found.id) in path:
             return
         if found.kind == "U":
@@ -168,7 +168,7 @@ class Access:
                 f"The security policy {policy} may hide rows of {found.name}.",
                 "Turn the policy off for the copy, or leave the view out.",
             )
-        for inner, used in beneath.references(self._connection, found).items():
+        for inner, used in dependencies.references(self._connection, found).items():
             self._check_beneath(inner, used, found.name.schema, {*path, (here, found.id)})
 
     def _check_table(self, found: Found, use: Use) -> None:

@@ -136,7 +136,7 @@ class Database:
         return self.compatibility >= OPENJSON_LEVEL
 
     @property
-    def place(self) -> str:
+    def database_id(self) -> str:
         return f"{self.server}/{self.name}/{self.created}/{self.started}"
 
 

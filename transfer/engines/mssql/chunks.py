@@ -11,9 +11,9 @@ from transfer.model.tables import Bound, Size, Span, Split
 from transfer.model.types import Kind
 
 # A table with no key is cut by a hash of each row, so every chunk costs a scan of it.
-_MOST_SCANS = 16
+_MAX_SCANS = 16
 _BUCKETS = 65_521
-_MOST_HASHED_COLUMNS = 32
+_MAX_HASHED_COLUMNS = 32
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _beyond(
 def _hashed(relation: Relation) -> list[str]:
     """Not computed columns, which may read differently each time."""
     names = [c.name for c in relation.table.columns if c.name not in relation.generated]
-    return [name for name in names if _plain(relation.type_of(name))][:_MOST_HASHED_COLUMNS]
+    return [name for name in names if _plain(relation.type_of(name))][:_MAX_HASHED_COLUMNS]
 
 
 def _plain(sql: types.SqlType) -> bool:
@@ -79,7 +79,7 @@ def split(
         return Split()
     by = relation.table.key
     if not by or not all(_plain(relation.type_of(name)) for name in by):
-        chunks = min(-(-size.rows // chunk_rows), _MOST_SCANS) if _hashed(relation) else 1
+        chunks = min(-(-size.rows // chunk_rows), _MAX_SCANS) if _hashed(relation) else 1
         return Split((), tuple((str(_BUCKETS * n // chunks),) for n in range(1, chunks)))
 
     order = ", ".join(map(quote, by))

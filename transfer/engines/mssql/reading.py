@@ -22,7 +22,7 @@ from transfer.model.types import Kind
 
 _AS_THEY_ARE = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
 _UTF_16 = ("nchar", "nvarchar", "ntext", "sql_variant")
-_MOST_ROWS = 65_536
+_MAX_ROWS = 65_536
 _WIDEST_VECTOR = 65_536
 _MISFIT = r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
 
@@ -31,7 +31,7 @@ def read(connection: Connection, table: Table, rows: Rows) -> Batches:
     selections = (_selection(column, table.name.is_view) for column in table.columns)
     selected, fetched = zip(*selections, strict=True)
     query = f"SELECT {', '.join(selected)} {rows.sql}"
-    batch_rows = max(1, min(BATCH_BYTES // _widest(connection, table, rows), _MOST_ROWS))
+    batch_rows = max(1, min(BATCH_BYTES // _widest(connection, table, rows), _MAX_ROWS))
     wide = [i for i, c in enumerate(table.columns) if types.parse(c.declared).base in _UTF_16]
     suspects: set[int] = set()
     converters = {

@@ -9,8 +9,7 @@ from uuid import uuid4
 import pyarrow as pa
 
 from transfer.engines.changes import Keys
-from transfer.engines.mssql import catalog, chunks, reading, types
-from transfer.engines.mssql import watermark as marks
+from transfer.engines.mssql import catalog, chunks, reading, types, watermark
 from transfer.engines.mssql.access import Access
 from transfer.engines.mssql.capture import keys as keyed
 from transfer.engines.mssql.driver.connection import Connection
@@ -19,7 +18,7 @@ from transfer.engines.mssql.schema import structure
 from transfer.engines.mssql.transactions import Moment
 from transfer.engines.protocols import Batches, Choose
 from transfer.engines.sql.one_reader import OneReader
-from transfer.errors import BadUsage, Failed, TransferError, ViewLost
+from transfer.errors import BadUsage, Failed, SnapshotLost, TransferError
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
@@ -43,7 +42,7 @@ def _evidence(relation: catalog.Relation, updated: str | None) -> TableEvidence:
     return found
 
 
-class MssqlView:
+class MssqlSnapshot:
     def __init__(self, moment: Moment, choose: Choose, locking: Locking) -> None:
         self._moment, self._lost = moment, False
         self._connection = connection = moment.connections[0]
@@ -61,7 +60,7 @@ class MssqlView:
         # Before a snapshot, so that a write which it misses moves them afterwards.
         updates = catalog.last_updates(connection)
         # Likewise: afterwards, it could have passed a transaction that the snapshot cannot see.
-        self._open_stamp = None if database.read_only else marks.lowest_open_stamp(connection)
+        self._open_stamp = None if database.read_only else watermark.lowest_open_stamp(connection)
 
         moment.begin(names)
         if locking is Locking.UPDATE_LOCK and updates is not None:
@@ -71,7 +70,7 @@ class MssqlView:
             self._access.check_columns(relation)
 
         tables = tuple(_evidence(r, self._updated(updates, r)) for r in self.relations.values())
-        self.place = database.place
+        self.database_id = database.database_id
         self.evidence = SourceEvidence(
             uuid4().hex,
             identity.identity,
@@ -90,7 +89,7 @@ class MssqlView:
     def _relation(self, name: TableName) -> catalog.Relation:
         if relation := catalog.relation(self._connection, name):
             return relation
-        raise ViewLost(f"The source's table {name} was dropped while it was being opened.")
+        raise SnapshotLost(f"The source's table {name} was dropped while it was being opened.")
 
     def _updated(
         self, updates: dict[int, str | None] | None, relation: catalog.Relation
@@ -105,7 +104,7 @@ class MssqlView:
     def entered(self) -> Iterator[Connection]:
         """Some errors roll the transaction back yet leave the connection reading newer rows."""
         if not self.alive():
-            raise ViewLost("The source's transaction has ended.")
+            raise SnapshotLost("The source's transaction has ended.")
         try:
             yield self._connection
         except TransferError as error:
@@ -180,30 +179,32 @@ class MssqlView:
         """Not even a rowversion and a count would prove it: SWITCH brings in rows with old stamps."""
         return False
 
-    def among(self, table: Table, keys: Keys) -> str:
-        return keyed.among(self.relations[table.name], table.key, keys, self.database.has_json)
+    def key_filter(self, table: Table, keys: Keys) -> str:
+        return keyed.key_filter(self.relations[table.name], table.key, keys, self.database.has_json)
 
-    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
+    def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
         return reading.from_texts(table, keys.columns)
 
-    def highest(self, table: Table, column: str) -> str | None:
+    def max_value(self, table: Table, column: str) -> str | None:
         relation = self.relations[table.name]
         if relation.type_of(column).base == "timestamp" and self._open_stamp:
             return self._open_stamp
         connection, hints = self._moment.way(table.name)
         with self.entered():
-            return marks.highest(connection, relation, column, hints)
+            return watermark.max_value(connection, relation, column, hints)
 
-    def from_mark(self, table: Table, column: str, mark: str) -> str:
-        return marks.from_mark(self.relations[table.name], column, mark)
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
+        return watermark.since_filter(self.relations[table.name], column, mark)
 
     def open_transactions(self) -> frozenset[str] | None:
         with self.entered():
-            return marks.open_transactions(self._connection, self.database)
+            return watermark.open_transactions(self._connection, self.database)
 
     def writers(self) -> list[str]:
         with self.entered():
-            return marks.writers(self._moment.connections, self.database, self.relations.values())
+            return watermark.writers(
+                self._moment.connections, self.database, self.relations.values()
+            )
 
     def alive(self) -> bool:
         return not self._lost and self._moment.holds()

@@ -6,9 +6,9 @@ from typing import ClassVar
 from transfer.engines.feeds import Feed
 from transfer.engines.mssql.capture.feed import MssqlFeed
 from transfer.engines.mssql.driver.connection import Connection, Server
-from transfer.engines.mssql.snapshot import MssqlView
+from transfer.engines.mssql.snapshot import MssqlSnapshot
 from transfer.engines.mssql.transactions import Moment
-from transfer.engines.protocols import Choose, Options, View
+from transfer.engines.protocols import Choose, Options, Snapshot
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 
@@ -26,13 +26,13 @@ class MssqlSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._endpoint, self._options = endpoint, options
 
-    def open_view(self, choose: Choose, locking: Locking) -> View:
+    def open_snapshot(self, choose: Choose, locking: Locking) -> Snapshot:
         with ExitStack() as cleanup:
             moment = Moment(Connection(Server(self._endpoint, self._options)), locking)
             cleanup.callback(moment.close)
-            view = MssqlView(moment, choose, locking)
+            snapshot = MssqlSnapshot(moment, choose, locking)
             cleanup.pop_all()
-        return view
+        return snapshot
 
     def feed(self, job: str, run: str) -> Feed:
         return MssqlFeed(Server(self._endpoint, self._options))

@@ -10,16 +10,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.engines.mssql import bulk_copy as staging
-from transfer.engines.mssql import catalog, chunks, encoding, reading, types, writing
+from transfer.engines.mssql import bulk_copy, catalog, chunks, encoding, reading, types, writing
 from transfer.engines.mssql.dialect import MssqlDialect
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.protocols import Batches, Existing, Options, Session, Written
+from transfer.engines.protocols import Batches, Options, Session, TargetTable, WriteResult
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.model.tables import LEDGER_PREFIX, Column, Span, Table, TableName
 
 _POLL_SECONDS = 0.05
@@ -61,7 +60,7 @@ class MssqlTarget:
                     found := catalog.sessions_tagged(connection, _tag(run))
                 ):
                     _kill(connection, found[0], run)
-            staging.sweep(connection, run)
+            bulk_copy.sweep(connection, run)
 
 
 def _kill(connection: Connection, session: int, run: str) -> None:
@@ -89,10 +88,10 @@ class MssqlSession(SqlTables):
         self._connection, self._run = connection, run
         self._tagging = f"SET CONTEXT_INFO {_tag(run)}"
         self._relations: dict[TableName, catalog.Relation] = {}
-        self._stage: staging.Stage | None = None
+        self._stage: bulk_copy.Stage | None = None
         self._database = database = catalog.database(connection)
         self.dialect = MssqlDialect(connection, database.collation)
-        self.default_schema, self.place = database.default_schema, database.place
+        self.default_schema, self.database_id = database.default_schema, database.database_id
         if not database.has_json:
             raise Failed(
                 f"The target database has compatibility level {database.compatibility},"
@@ -129,7 +128,7 @@ class MssqlSession(SqlTables):
             if self._stage:
                 self._stage.clear()
 
-    def inspect(self, name: TableName) -> Existing | None:
+    def inspect(self, name: TableName) -> TargetTable | None:
         relation = catalog.relation(self._connection, name)
         if relation is None:
             return None
@@ -143,12 +142,12 @@ class MssqlSession(SqlTables):
         )
         table = replace(relation.table, columns=columns)
         if not relation.is_table:
-            return Existing(table, relation.sql, unfit="it is not a table")
+            return TargetTable(table, relation.sql, unfit="it is not a table")
         if relation.in_memory or relation.internal:
             kind = "memory-optimized" if relation.in_memory else "a graph table"
-            return Existing(table, relation.sql, unfit=f"it is {kind}")
+            return TargetTable(table, relation.sql, unfit=f"it is {kind}")
         if name.name.startswith(LEDGER_PREFIX):
-            return Existing(table, relation.sql)
+            return TargetTable(table, relation.sql)
         # Disabling them for a chunk would lock the other workers out.
         disabling = [
             f"ALTER TABLE {relation.sql} DISABLE TRIGGER {quote(trigger)};"
@@ -162,7 +161,7 @@ class MssqlSession(SqlTables):
         keys = catalog.foreign_keys(self._connection, relation)
         fold, own = self.dialect.fold, relation.sql
         children = {child for _, child in keys if fold(catalog.qualified(child)) != fold(own)}
-        return Existing(
+        return TargetTable(
             table,
             relation.sql,
             rules,
@@ -190,7 +189,7 @@ class MssqlSession(SqlTables):
     def _rows(self, table: Table, only: str | None = None) -> chunks.Rows:
         return chunks.rows_of(self._relation(table), self._hints, Span(), only)
 
-    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         rows = size = 0
         table, trimmed = self._as_stored(table), self._relation(table).trimmed
 
@@ -212,12 +211,12 @@ class MssqlSession(SqlTables):
                 for columns in encoded():
                     writing.insert(self._connection, table, *writing.as_json(columns))
         transaction = self.execute("SELECT CURRENT_TRANSACTION_ID()")[0][0]
-        return Written(Tally(rows), size, str(transaction))
+        return WriteResult(RowTotals(rows), size, str(transaction))
 
-    def _staging(self) -> staging.Stage:
+    def _staging(self) -> bulk_copy.Stage:
         if self._stage is None:
             server = self._connection.server
-            self._stage = staging.Stage(server, self.default_schema, self._run, self._tagging)
+            self._stage = bulk_copy.Stage(server, self.default_schema, self._run, self._tagging)
         return self._stage
 
     @contextmanager
@@ -236,7 +235,7 @@ class MssqlSession(SqlTables):
             raise
         self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         indexed, table = self._relation(table).table.key, self._as_stored(table.identifying)
         # The batches may be coming from this very connection, which does one thing at a time.
         deleted = sum(
@@ -244,14 +243,14 @@ class MssqlSession(SqlTables):
             for batch in writing.drained(batches, table, self._connection.server.options.scratch)
             for piece in writing.pieces(batch)
         )
-        return Tally(deleted)
+        return RowTotals(deleted)
 
     def read(self, table: Table) -> Batches:
         yield from reading.read(self._connection, table, self._rows(table, table.where))
 
-    def tally(self, table: Table, checksum: bool) -> Tally:
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
         rows = self._rows(table)
-        return Tally(self.execute(f"SELECT COUNT_BIG(*) {rows.sql}", rows.parameters)[0][0])
+        return RowTotals(self.execute(f"SELECT COUNT_BIG(*) {rows.sql}", rows.parameters)[0][0])
 
     def close(self) -> None:
         self._connection.close()

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, nullcontext
 
 from transfer.engines.mssql import catalog
 from transfer.engines.mssql.driver.connection import Connection
-from transfer.errors import TransferError, ViewLost, about
+from transfer.errors import SnapshotLost, TransferError, in_table
 from transfer.model.plan import Locking
 from transfer.model.tables import TableName
 
@@ -40,7 +40,7 @@ class Moment:
         both = is_snapshot and on_disk and self._in_memory
         with _writers_held_off(main, on_disk) if both else nullcontext():
             for name in (*on_disk, *sorted(self._in_memory)):
-                with about(str(name)):
+                with in_table(str(name)):
                     self.touch(name)
         self._storage = catalog.storage(main) if is_snapshot else {}
 
@@ -59,7 +59,7 @@ class Moment:
         name = relation.table.name
         number, storage = catalog.whereabouts(self.way(name)[0], name)
         if number != relation.id or storage != self._storage.get(name, storage):
-            raise ViewLost(f"The source's table {name} was replaced while it was being read.")
+            raise SnapshotLost(f"The source's table {name} was replaced while it was being read.")
 
     def holds(self) -> bool:
         try:
@@ -90,7 +90,7 @@ def _writers_held_off(beside: Connection, names: Sequence[TableName]) -> Iterato
                 for name in names:
                     _touch(gate, _HINTS[Locking.UPDATE_LOCK], name)
                 break
-            except ViewLost:
+            except SnapshotLost:
                 if time.monotonic() > deadline:
                     raise
             if gate.execute("SELECT @@TRANCOUNT") != [(0,)]:

@@ -37,7 +37,7 @@ def lowest_open_stamp(connection: Connection) -> str:
     return str(connection.execute(f"SELECT {stamp}")[0][0])
 
 
-def highest(connection: Connection, relation: Relation, column: str, hints: str) -> str | None:
+def max_value(connection: Connection, relation: Relation, column: str, hints: str) -> str | None:
     sql, name = relation.type_of(column), quote(column)
     latest = _LATEST.get(sql.base)
     rows = chunks.rows_of(relation, hints, Span(), latest and f"{name} <= {latest}")
@@ -45,7 +45,7 @@ def highest(connection: Connection, relation: Relation, column: str, hints: str)
     return next((mark for (mark,) in connection.execute(query, rows.parameters)), None)
 
 
-def from_mark(relation: Relation, column: str, mark: str) -> str:
+def since_filter(relation: Relation, column: str, mark: str) -> str:
     value = types.from_text(relation.type_of(column), literal(mark))
     return f"({quote(column)} >= {value} OR {quote(column)} IS NULL)"
 

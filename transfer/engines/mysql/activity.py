@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.connection import Connection, Rejected, qualified
-from transfer.errors import Hidden, ViewLost
+from transfer.errors import Hidden, SnapshotLost
 
 NO_PRIVILEGE = 1227
 _NOWAIT = 3572
@@ -208,7 +208,7 @@ def _has_locked_rows(beside: Connection, relations: Sequence[Relation]) -> bool:
                 if error.code != _NOWAIT:
                     raise
                 return True
-            except ViewLost:
+            except SnapshotLost:
                 # MariaDB calls it a timeout. If it was the connection that broke, this raises too.
                 connection.execute("SELECT 1")
                 return True

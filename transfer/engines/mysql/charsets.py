@@ -31,7 +31,7 @@ def ambiguous(connection: Connection, charset: str) -> frozenset[str]:
     """The characters that have several spellings, as the backslash has in sjis."""
     if charset in ALWAYS_CONVERTED or charset in _ONE_TO_ONE:
         return frozenset()
-    which = connection.place, charset
+    which = connection.database_id, charset
     if which not in _ambiguous:
         found = set()
         for bits in (0, 0x8F8080) if charset in _THREE_BYTES else (0,):

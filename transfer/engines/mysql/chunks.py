@@ -74,7 +74,7 @@ def _literal(column: Column, text: str) -> str:
     return text if is_number else literal(text)
 
 
-def highest(connection: Connection, table: Table, column: Column, clock: Clock) -> str | None:
+def max_value(connection: Connection, table: Table, column: Column, clock: Clock) -> str | None:
     name = quote(column.name)
     latest = {
         "timestamp": literal(clock.utc),
@@ -88,7 +88,7 @@ def highest(connection: Connection, table: Table, column: Column, clock: Clock) 
     return found
 
 
-def from_mark(column: Column, mark: str) -> str:
+def since_filter(column: Column, mark: str) -> str:
     return f"({quote(column.name)} >= {_literal(column, mark)} OR {quote(column.name)} IS NULL)"
 
 

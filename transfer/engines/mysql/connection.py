@@ -8,7 +8,12 @@ from io import BufferedReader, RawIOBase
 from ssl import SSLCertVerificationError
 from typing import Any
 
-from transfer.engines.links.peers import BrokeOff, Crowded, ViewBrokeOff, lock_timed_out
+from transfer.engines.links.peers import (
+    ConnectionLost,
+    SnapshotConnectionLost,
+    TooManyConnections,
+    lock_timed_out,
+)
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mysql import address, wire
 from transfer.engines.mysql.threads import ServerThread
@@ -124,7 +129,7 @@ class Server:
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> Transient:
-        kind = ViewBrokeOff if self.role == "source" else BrokeOff
+        kind = SnapshotConnectionLost if self.role == "source" else ConnectionLost
         return kind(f"The {self.role} broke off: {why}.")
 
 
@@ -171,7 +176,7 @@ class Connection:
                 raise LoginFailed(server.role, said) from None
             passing = code in _PASSING and isinstance(error, server.driver.MySQLError)
             passing &= not isinstance(error.__context__, SSLCertVerificationError)
-            kind = Crowded if code in _CROWDED else Transient if passing else Failed
+            kind = TooManyConnections if code in _CROWDED else Transient if passing else Failed
             grant = f"Grant the user access:  GRANT {self._needs} ON {quote(server.database)}.* TO "
             raise kind(
                 f"Cannot connect to the {server.role}: {said}",
@@ -198,15 +203,15 @@ class Connection:
             oldest = ".".join(map(str, _OLDEST[flavour]))
             raise Failed(f"The {self.server.role} is older than {flavour} {oldest}.")
         self.account = "@".join(map(literal, user.rsplit("@", 1)))
-        self.place = "/".join(map(str, [*where, self.database]))
-        self._thread = ServerThread(thread, self.place)
+        self.database_id = "/".join(map(str, [*where, self.database]))
+        self._thread = ServerThread(thread, self.database_id)
         waits = ("lock_wait_timeout", "innodb_lock_wait_timeout")
         settings = _SETTINGS | dict.fromkeys(_FLAVOUR_SETTINGS[flavour], 0)
         settings |= dict.fromkeys(waits, self.server.options.lock_timeout)
         self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         with self._link:
             try:
                 yield
@@ -217,7 +222,7 @@ class Connection:
         try:
             yield from self._link.each(items)
         except (OSError, wire.ServerError) as error:
-            with self._explained():
+            with self._translate_errors():
                 raise error from None
 
     def explain(self, code: int, said: str) -> TransferError:
@@ -225,7 +230,7 @@ class Connection:
         if code == LOCK_TIMEOUT:
             return lock_timed_out(role, self.server.options)
         if code in _PASSING or (code == REBUILT and role == "target"):
-            kind = ViewBrokeOff if role == "source" else BrokeOff
+            kind = SnapshotConnectionLost if role == "source" else ConnectionLost
             return kind(f"The {role} broke off", said=said or "the connection is closed")
         if code in _READ_ONLY and role == "target":
             # As a primary is that has just been demoted. A new connection may find its successor.
@@ -239,13 +244,13 @@ class Connection:
         if parameters:
             first, *rest = sql.split("?")
             sql = first + "".join(literal(p) + s for p, s in zip(parameters, rest, strict=True))
-        with self._explained(), self._connection.cursor() as cursor:
+        with self._translate_errors(), self._connection.cursor() as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
 
     def records(self, sql: str) -> list[dict[str, Any]]:
         """Each row by its columns' names, for a statement whose columns differ between servers."""
-        with self._explained(), self._connection.cursor() as cursor:
+        with self._translate_errors(), self._connection.cursor() as cursor:
             cursor.execute(sql)
             names = [column[0] for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
@@ -256,7 +261,7 @@ class Connection:
         return bytes(self._connection._result.message or b"")
 
     def script(self, sql: str) -> None:
-        with self._explained(), self._connection.cursor() as cursor:
+        with self._translate_errors(), self._connection.cursor() as cursor:
             cursor.execute(sql)
             # An error in a later statement shows only when its result is reached.
             while cursor.nextset():
@@ -278,7 +283,7 @@ class Connection:
 
     def change(self, sql: str | bytes) -> int:
         """Returns the rows affected. A warning, which is how a value gets altered, is an error."""
-        with self._explained(), self._connection.cursor() as cursor:
+        with self._translate_errors(), self._connection.cursor() as cursor:
             rows: int = cursor.execute(sql)
             warned = cursor.warning_count
         if warned:
@@ -290,7 +295,7 @@ class Connection:
 
     def stream(self, sql: str, drain: bool) -> Generator[wire.Rows, None, None]:
         """If given up midway, it reads on to the end with `drain`, and else closes the connection."""
-        with self._explained():
+        with self._translate_errors():
             self._connection.query(sql, unbuffered=True)
             # The driver has read the heading. It would make a Python object of every value, so the
             # rows are taken from under it.
@@ -313,7 +318,7 @@ class Connection:
 
     def packets(self, command: int, body: bytes) -> Iterator[bytes]:
         """The answers to a replica's command, after which the connection is good for nothing else."""
-        with self._explained():
+        with self._translate_errors():
             self._streaming = True
             self._connection._execute_command(command, body)
         # Watched a buffer at a time, since events are small and many.
@@ -321,7 +326,7 @@ class Connection:
         try:
             yield from wire.packets(reader.read)
         except (OSError, wire.ServerError) as error:
-            with self._explained():
+            with self._translate_errors():
                 raise error from None
 
     @property

@@ -27,9 +27,9 @@ from transfer.engines.mysql.nontransactional import beyond_snapshot
 from transfer.engines.mysql.schema import generated, structure
 from transfer.engines.mysql.spool import Spool
 from transfer.engines.protocols import Batches, Choose, Options
-from transfer.engines.sql import hidden_tables as unseen
+from transfer.engines.sql import hidden_tables
 from transfer.engines.sql.one_reader import OneReader
-from transfer.errors import Failed, Hidden, TransferError, ViewLost
+from transfer.errors import Failed, Hidden, SnapshotLost, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
@@ -50,7 +50,7 @@ class MysqlSource:
         self._logged = True
         return BinlogFeed(self._server)
 
-    def open_view(self, choose: Choose, locking: Locking) -> "MysqlView":
+    def open_snapshot(self, choose: Choose, locking: Locking) -> "MysqlSnapshot":
         with ExitStack() as on_error:
             connection = on_error.enter_context(closing(Connection(self._server)))
             level = "READ COMMITTED" if locking is Locking.NO_LOCK else "REPEATABLE READ"
@@ -68,15 +68,15 @@ class MysqlSource:
                         names = [relation.table.name for relation in relations]
                         # The log shows a rename by itself.
                         ids = {} if self._logged else identifiers(connection, names)
-                        view = MysqlView(connection, relations, moment, ids, choose)
+                        snapshot = MysqlSnapshot(connection, relations, moment, ids, choose)
                         on_error.pop_all()
-                        return view
+                        return snapshot
                 except Rejected as error:
                     if error.code not in (MISSING, REBUILT):
                         raise
                 for statement in ("ROLLBACK", "UNLOCK TABLES", "SET autocommit = 1"):
                     connection.execute(statement)
-        raise ViewLost("The source's tables kept being altered while the view was opened.")
+        raise SnapshotLost("The source's tables kept being altered while the view was opened.")
 
 
 def _visible(connection: Connection) -> dict[TableName, Relation]:
@@ -158,7 +158,7 @@ def _lock(connection: Connection, names: list[TableName]) -> None:
         ) from None
 
 
-class MysqlView:
+class MysqlSnapshot:
     def __init__(
         self,
         connection: Connection,
@@ -168,7 +168,7 @@ class MysqlView:
         choose: Choose,
     ) -> None:
         self._choose = choose
-        self._connection, self.place, self.moment = connection, connection.place, moment
+        self._connection, self.database_id, self.moment = connection, connection.database_id, moment
         self.relations = {relation.table.name: relation for relation in relations}
         self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
         self._reader = OneReader(self._read)
@@ -194,7 +194,9 @@ class MysqlView:
         if structure.sees_every_table(connection):
             return False
         visible = sorted(_visible(connection))
-        return unseen.would_choose(self._choose, visible, connection.database, is_default=True)
+        return hidden_tables.would_choose(
+            self._choose, visible, connection.database, is_default=True
+        )
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         if self._may_miss_tables:
@@ -264,23 +266,23 @@ class MysqlView:
         """InnoDB shows no row versions, and a session can keep its writes out of the binary log."""
         return False
 
-    def among(self, table: Table, keys: Keys) -> str:
+    def key_filter(self, table: Table, keys: Keys) -> str:
         own = replace(self.relations[table.name].table, key=table.key)
-        return logged_keys.among(self._connection, own, keys)
+        return logged_keys.key_filter(self._connection, own, keys)
 
-    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
-        return logged_keys.typed(self._connection, table, keys)
+    def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
+        return logged_keys.parse_keys(self._connection, table, keys)
 
-    def highest(self, table: Table, column: str) -> str | None:
+    def max_value(self, table: Table, column: str) -> str | None:
         own = self.relations[table.name].table
-        return chunks.highest(self._connection, own, own.column(column), self._read_clock())
+        return chunks.max_value(self._connection, own, own.column(column), self._read_clock())
 
     def _read_clock(self) -> activity.Clock:
         self._clock = self._clock or activity.clock(self._connection)
         return self._clock
 
-    def from_mark(self, table: Table, column: str, mark: str) -> str:
-        return chunks.from_mark(self.relations[table.name].table.column(column), mark)
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
+        return chunks.since_filter(self.relations[table.name].table.column(column), mark)
 
     def open_transactions(self) -> frozenset[str]:
         # The clock is read first, so that a statement that becomes a transaction is in one of them.

@@ -22,14 +22,14 @@ from transfer.model.tables import Span
 class Spool:
     def __init__(self, folder: Path, columns: int, scan: Texts) -> None:
         self._folder, self._starts = folder, [0]
-        with self._explained():
+        with self._translate_errors():
             # It has no name, so that no kill leaves behind the values that a job masks.
             self._file = TemporaryFile(dir=folder)  # noqa: SIM115
         schema = pa.schema([(f"c{index}", pa.binary()) for index in range(columns)])
         options = pa.ipc.IpcWriteOptions(compression="lz4")
         try:
             with (
-                self._explained(),
+                self._translate_errors(),
                 closing(scan),
                 pa.ipc.new_file(self._file, schema, options=options) as file,
             ):
@@ -43,7 +43,7 @@ class Spool:
     def read(self, span: Span) -> Texts:
         low = int(span.low[0]) if span.low else 0
         high = min(int(span.high[0]), self._starts[-1]) if span.high else self._starts[-1]
-        with self._explained():
+        with self._translate_errors():
             # Each block is read at its own position, and one thread reads at a time.
             file = pa.ipc.open_file(self._file, options=pa.ipc.IpcReadOptions(use_threads=False))
             while low < high:
@@ -54,7 +54,7 @@ class Spool:
                 yield [pa.concat_arrays([column]) for column in part.columns]
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

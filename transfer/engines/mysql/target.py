@@ -26,12 +26,12 @@ from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.schema import generated, sizing
 from transfer.engines.mysql.types import Spelling
-from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.tables import SqlTables
-from transfer.errors import Declined, Failed, TransferError
+from transfer.errors import DdlRejected, Failed, TransferError
 from transfer.job.urls import Endpoint
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import OTHER, Kind
 
@@ -102,7 +102,7 @@ class MysqlSession(SqlTables):
         self._run, self._dialect, self._locked = run, MysqlDialect(connection), False
         self._grants = Grants(connection)
         self.dialect: Dialect = self._dialect
-        self.default_schema, self.place = connection.database, connection.place
+        self.default_schema, self.database_id = connection.database, connection.database_id
         level = "READ COMMITTED" if write else "REPEATABLE READ"
         self.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
         if not write:
@@ -120,7 +120,7 @@ class MysqlSession(SqlTables):
             rows = self._connection.execute(sql, parameters)
         except Rejected as error:
             if error.code not in _NOT_DECLINED and sql.startswith(("ALTER TABLE", "SIGNAL")):
-                raise Declined.wrapping(error) from None
+                raise DdlRejected.wrapping(error) from None
             raise
         if sql == self.dialect.lock_ledger:
             if rows != [(1,)]:
@@ -148,7 +148,7 @@ class MysqlSession(SqlTables):
             self._locked = False
             self.execute(self._dialect.unlock_ledger)
 
-    def inspect(self, name: TableName) -> Existing | None:
+    def inspect(self, name: TableName) -> TargetTable | None:
         found = catalog.relations(self._connection, name.schema, name.name)
         if not found:
             return None
@@ -167,9 +167,9 @@ class MysqlSession(SqlTables):
             grant = f"GRANT TRIGGER ON {quote(name.schema)}.* TO {self._connection.account};"
             rules = f"any that this login cannot see. To show them:  {grant}"
         # No foreign key is named, since every session that writes holds them all off.
-        return Existing(table, qualified(name), rules or None, unfit, required=relation.required)
+        return TargetTable(table, qualified(name), rules or None, unfit, required=relation.required)
 
-    def vet(self, table: Table) -> None:
+    def check_creatable(self, table: Table) -> None:
         schema, account = quote(table.name.schema), self._connection.account
         if lacking := [each for each in _TO_LOAD if not self._grants.has(each, table.name)]:
             raise Failed(
@@ -213,15 +213,15 @@ class MysqlSession(SqlTables):
                 aside.execute(f"DROP TABLE {', '.join(map(qualified, drop))}")
         super().clear((), empty)
 
-    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         if any(column.generated for column in table.columns):
             present = self._present(table)
             batches = checking.checked(self._connection, self._dialect, present, table, batches)
             table = checking.without_checked(table)
         rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
-        return Written(Tally(rows), size, None)
+        return WriteResult(RowTotals(rows), size, None)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         table = table.identifying
         relation, present = qualified(table.name), self._present(table)
         names = self.dialect.names(column.name for column in table.columns)
@@ -245,7 +245,7 @@ class MysqlSession(SqlTables):
                 f" SELECT DISTINCT {theirs} AS digest FROM _transfer_doomed d"
             )
             join = f"{relation} t STRAIGHT_JOIN _transfer_digests d ON d.digest = {ours}"
-        return Tally(self._connection.change(f"DELETE t FROM {join}"))
+        return RowTotals(self._connection.change(f"DELETE t FROM {join}"))
 
     def _present(self, table: Table) -> Table:
         if not (present := self.inspect(table.name)):
@@ -261,8 +261,8 @@ class MysqlSession(SqlTables):
                 for texts in blocks:
                     yield reading.to_batch(table, texts)
 
-    def tally(self, table: Table, checksum: bool) -> Tally:
-        return Tally(self.execute(f"SELECT COUNT(*) FROM {qualified(table.name)}")[0][0])
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
+        return RowTotals(self.execute(f"SELECT COUNT(*) FROM {qualified(table.name)}")[0][0])
 
     def close(self) -> None:
         self._connection.close()

@@ -15,14 +15,18 @@ _CLIENT_WAITS = ("Sending to client", "Receiving from client", "Writing to net",
 @dataclass(frozen=True)
 class ServerThread:
     number: int
-    place: str
+    database_id: str
     opened_at: float = field(default_factory=monotonic)
 
     def is_known_to(self, other: "ServerThread", ask: Ask) -> bool:
         """Another server, or this one after a restart, gives the same numbers to other threads."""
         age = monotonic() - self.opened_at
         [(_, uptime)] = ask("SHOW GLOBAL STATUS LIKE 'Uptime'")
-        return self.place == other.place and self.number != other.number and int(uptime) + 1 >= age
+        return (
+            self.database_id == other.database_id
+            and self.number != other.number
+            and int(uptime) + 1 >= age
+        )
 
     def is_at_work(self, ask: Ask) -> bool:
         # Without any privilege, it lists the threads of the same account.

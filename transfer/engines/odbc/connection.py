@@ -6,11 +6,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from transfer.engines.links.peers import Crowded, ViewBrokeOff, connect_seconds
+from transfer.engines.links.peers import SnapshotConnectionLost, TooManyConnections, connect_seconds
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mssql.driver import sessions
 from transfer.engines.protocols import Options
-from transfer.errors import Failed, LoginFailed, TransferError, ViewLost
+from transfer.errors import Failed, LoginFailed, SnapshotLost, TransferError
 from transfer.job.database_files import held
 
 try:
@@ -65,9 +65,9 @@ class Server:
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> TransferError:
-        return ViewBrokeOff("The source broke off", said=why)
+        return SnapshotConnectionLost("The source broke off", said=why)
 
-    def explained(self, call: Callable[[], Result], connecting: bool = False) -> Result:
+    def translate_errors(self, call: Callable[[], Result], connecting: bool = False) -> Result:
         try:
             return call()
         except UnicodeError as error:
@@ -87,11 +87,11 @@ def _explain(error: pyodbc.Error, connecting: bool) -> TransferError:
         remedy = f"The installed drivers are: {known}. To see where they are set:  odbcinst -j"
         return Failed(f"There is no such ODBC driver or data source: {message}", remedy)
     if state == "53300":
-        return Crowded("The source has no room for another connection", said=message)
+        return TooManyConnections("The source has no room for another connection", said=message)
     if state.startswith(("08", "40", "57P", "HYT")):
         # Some drivers report a missing password as a broken connection.
         remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
-        return ViewLost("The source broke off", remedy, message)
+        return SnapshotLost("The source broke off", remedy, message)
     return Failed(f"The source reports error {state}", said=message)
 
 
@@ -111,7 +111,9 @@ class Connection:
             on_error.callback(self._let_go)
             if server.file:
                 self._held.enter_context(held(server.file, "odbc"))
-            self.driver = self._link.connect(lambda: server.explained(connect, connecting=True))
+            self.driver = self._link.connect(
+                lambda: server.translate_errors(connect, connecting=True)
+            )
             on_error.callback(self.close)
             self.dbms: str = self.call(lambda: self.driver.getinfo(pyodbc.SQL_DBMS_NAME))
             self._questions, session = _QUESTIONS.get(self.dbms), tuple[object, ...]()
@@ -123,7 +125,7 @@ class Connection:
             on_error.pop_all()
 
     def call(self, work: Callable[[], Result]) -> Result:
-        return self._link.apart(lambda: self._server.explained(work))
+        return self._link.apart(lambda: self._server.translate_errors(work))
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         return self.call(lambda: [*map(tuple, self.driver.execute(sql, *parameters).fetchall())])

@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from transfer.arrow import values
 from transfer.engines.mssql import vectors
-from transfer.engines.odbc import types
-from transfer.engines.odbc import watermark as marks
+from transfer.engines.odbc import types, watermark
 from transfer.engines.odbc.connection import Connection, Server, pyodbc
 from transfer.engines.protocols import BATCH_BYTES, Batches, Choose, Options
 from transfer.engines.sql.one_reader import OneReader
@@ -23,7 +22,7 @@ from transfer.model.plan import Locking
 from transfer.model.tables import Column, Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-_MOST_ROWS = 4096
+_MAX_ROWS = 4096
 _LEFT = ("everything but columns and primary keys, since plain ODBC is not asked for more",)
 
 
@@ -57,7 +56,7 @@ class OdbcSource:
         with closing(Connection(self._server)) as connection:
             return connection.call(first_row)
 
-    def open_view(self, choose: Choose, locking: Locking) -> "OdbcView":
+    def open_snapshot(self, choose: Choose, locking: Locking) -> "OdbcSnapshot":
         if locking is Locking.UPDATE_LOCK:
             raise BadUsage(
                 "Plain ODBC has no way to lock a table, so update-lock cannot be kept.",
@@ -67,9 +66,9 @@ class OdbcSource:
             connection = on_error.enter_context(closing(Connection(self._server)))
             if locking is Locking.SNAPSHOT:
                 connection.call(lambda: _isolate(connection.driver))
-            view = OdbcView(connection, choose)
+            snapshot = OdbcSnapshot(connection, choose)
             on_error.pop_all()
-        return view
+        return snapshot
 
 
 def _isolate(connection: pyodbc.Connection) -> None:
@@ -84,7 +83,7 @@ def _isolate(connection: pyodbc.Connection) -> None:
     connection.autocommit = False
 
 
-class OdbcView:
+class OdbcSnapshot:
     def __init__(self, connection: Connection, choose: Choose) -> None:
         self._connection, self._driver, self._dbms = connection, connection.driver, connection.dbms
         call = connection.call
@@ -110,9 +109,9 @@ class OdbcView:
         self._fetches: dict[tuple[TableName, str], str] = {}
         self._tables = {name: call(partial(self._declared, name)) for name in choose(names)}
         self._reader = OneReader(self._read)
-        self.place = f"{self._dbms} {info(pyodbc.SQL_SERVER_NAME)} {database}"
+        self.database_id = f"{self._dbms} {info(pyodbc.SQL_SERVER_NAME)} {database}"
         tables = tuple(TableEvidence.of(t) for t in self._tables.values())
-        self.evidence = SourceEvidence(uuid4().hex, self.place, tables, left_behind=_LEFT)
+        self.evidence = SourceEvidence(uuid4().hex, self.database_id, tables, left_behind=_LEFT)
         # Touched at once: that fixes a snapshot, and on most engines holds off DDL.
         for name in self._tables:
             connection.execute(f"SELECT * FROM {self._relation(name)} WHERE 1 = 0")
@@ -187,16 +186,16 @@ class OdbcView:
                 batch = values.conform(table, arrays)
                 yield batch
                 fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
-                count = max(1, min(count * 4, fitting, _MOST_ROWS))
+                count = max(1, min(count * 4, fitting, _MAX_ROWS))
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         return False
 
-    def highest(self, table: Table, column: str) -> str | None:
+    def max_value(self, table: Table, column: str) -> str | None:
         relation = self._relation(table.name)
-        return marks.highest(self._value, self._quote(column), relation, self._dbms)
+        return watermark.max_value(self._value, self._quote(column), relation, self._dbms)
 
-    def from_mark(self, table: Table, column: str, mark: str) -> str:
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
         return f"({self._quote(column)} >= {mark} OR {self._quote(column)} IS NULL)"
 
     def open_transactions(self) -> None:
@@ -214,9 +213,9 @@ def _check_not_cut(table: Table, arrays: list[pa.Array], fetches: list[str]) -> 
     """CAST cuts in silence, and may stop short by the three bytes of a character that it splits."""
     for column, array, fetch in zip(table.columns, arrays, fetches, strict=True):
         if fetch == types.AS_TEXT and array.type == pa.string():
-            full = pc.greater_equal(pc.binary_length(array), types.MOST_CAST - 3)
+            full = pc.greater_equal(pc.binary_length(array), types.MAX_CAST - 3)
             if (row := pc.index(full, True).as_py()) >= 0:
-                why = f"its type is read as text, which may be cut at {types.MOST_CAST:,} bytes"
+                why = f"its type is read as text, which may be cut at {types.MAX_CAST:,} bytes"
                 raise values.bad_value(table, arrays, column, row, why)
         elif fetch == types.AS_VECTOR:
             for row, text in enumerate(array.to_pylist()):

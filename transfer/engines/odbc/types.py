@@ -29,19 +29,19 @@ _FIXED = {
 }
 DECIMALS = (2, 3)
 _TIMES = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP)
-MOST_CAST = 4000
-AS_TEXT = f"CAST({{}} AS VARCHAR({MOST_CAST}))"
+MAX_CAST = 4000
+AS_TEXT = f"CAST({{}} AS VARCHAR({MAX_CAST}))"
 # SQLite's own text for a float has only 15 digits; `quote` gives all that it needs.
 AS_HEX = "CASE typeof({}) WHEN 'null' THEN NULL WHEN 'real' THEN hex(quote({})) ELSE hex({}) END"
 _QUOTED = "nullif(quote({}), 'NULL')"
 AS_VECTOR = "CONVERT(nvarchar(max), ({}))"
 _WHOLE_TEXT = "CAST({} AS VARCHAR)"
 
-Reading = tuple[DataType, str]
+FeedBatch = tuple[DataType, str]
 """A column's type, and the SQL, with {} for its name, that fetches it unaltered."""
 
 
-def reading(dbms: str, code: int, name: str, size: int, scale: int) -> Reading:
+def reading(dbms: str, code: int, name: str, size: int, scale: int) -> FeedBatch:
     standard = _standard(code, name, size, scale)
     if dbms == "SQLite":
         return _from_sqlite(standard[0])
@@ -52,7 +52,7 @@ def reading(dbms: str, code: int, name: str, size: int, scale: int) -> Reading:
     return standard
 
 
-def _standard(code: int, name: str, size: int, scale: int) -> Reading:
+def _standard(code: int, name: str, size: int, scale: int) -> FeedBatch:
     if code in DECIMALS:
         fits = 0 <= scale <= size and 0 < size <= MAX_DECIMAL_DIGITS
         return DataType(Kind.DECIMAL, size, scale) if fits else OTHER, "{}"
@@ -67,7 +67,7 @@ def _standard(code: int, name: str, size: int, scale: int) -> Reading:
     return found, "{}"
 
 
-def _from_sqlite(found: DataType) -> Reading:
+def _from_sqlite(found: DataType) -> FeedBatch:
     """Its driver cuts integers to 32 bits, floats to 15 digits and text at a NUL."""
     match found.kind:
         case Kind.INTEGER:
@@ -81,7 +81,7 @@ def _from_sqlite(found: DataType) -> Reading:
     return found, "{}"
 
 
-def _from_postgres(standard: Reading, name: str, size: int, scale: int) -> Reading:
+def _from_postgres(standard: FeedBatch, name: str, size: int, scale: int) -> FeedBatch:
     # Its driver has money as a float and an oid as signed, and says this of any unsized numeric.
     if name == "money":
         return OTHER, _WHOLE_TEXT.format("CAST({} AS NUMERIC)")
@@ -93,7 +93,7 @@ def _from_postgres(standard: Reading, name: str, size: int, scale: int) -> Readi
     return (DataType(Kind.BOOLEAN), "{}") if name == "bool" else standard
 
 
-def _from_sql_server(standard: Reading, name: str, scale: int) -> Reading:
+def _from_sql_server(standard: FeedBatch, name: str, scale: int) -> FeedBatch:
     """CAST keeps six digits of a variant's float, no seconds of its time, and only one code page."""
     if name == "sql_variant":
         return OTHER, t_sql.variant_text("{}")

@@ -11,7 +11,7 @@ from transfer.arrow.duckdb import earliest_now
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")
 
 
-def highest(ask: Callable[[str], object], column: str, relation: str, dbms: str) -> str | None:
+def max_value(ask: Callable[[str], object], column: str, relation: str, dbms: str) -> str | None:
     """`ask` gives a query's one value. The mark is rounded down where it must be."""
     # SQLite's driver would wrap an integer at 32 bits.
     most = f"quote(MAX({column}))" if dbms == "SQLite" else f"MAX({column})"

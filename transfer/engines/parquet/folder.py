@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from transfer.arrow.parquet_files import explained, sync_folder
+from transfer.arrow.parquet_files import sync_folder, translate_errors
 from transfer.errors import Blocked, Failed, Transient
 from transfer.failpoints import failpoint
 
@@ -30,10 +30,10 @@ class Folder:
         self._begun: list[Path] = []
         self._open = False
         if write:
-            with explained(root):
+            with translate_errors(root):
                 self._pending.mkdir(parents=True, exist_ok=True)
         ledger = root / _LEDGER if write or (root / _LEDGER).exists() else ":memory:"
-        with self._explained():
+        with self._translate_errors():
             self._ledger = sqlite3.connect(
                 ledger, lock_timeout, isolation_level=None, check_same_thread=False
             )
@@ -44,7 +44,7 @@ class Folder:
             self._publish()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
@@ -58,7 +58,7 @@ class Folder:
         return self._sql(sql, parameters)
 
     def _sql(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        with self._explained():
+        with self._translate_errors():
             return self._ledger.execute(sql, parameters).fetchall()
 
     def files(self, folder: Path) -> dict[Path, Path]:
@@ -116,7 +116,7 @@ class Folder:
         if not self._sql("SELECT 1 FROM moves LIMIT 1"):
             return
         self._sql("BEGIN IMMEDIATE")
-        with self._explained(), self._ledger, explained(self.root):
+        with self._translate_errors(), self._ledger, translate_errors(self.root):
             folders = {self.root}
             for pending, name in self._sql("SELECT pending, path FROM moves ORDER BY n"):
                 path = self.root / name
@@ -133,7 +133,7 @@ class Folder:
     def sweep(self) -> None:
         """Delete the files that this run wrote but never committed."""
         self._sql("BEGIN IMMEDIATE")
-        with self._explained(), self._ledger, explained(self.root):
+        with self._translate_errors(), self._ledger, translate_errors(self.root):
             committed = {name for (name,) in self._sql("SELECT pending FROM moves")}
             for path in self._pending.glob(f"{self._run}-*"):
                 if path.name not in committed:
@@ -143,7 +143,7 @@ class Folder:
         """Delete what runs that the ledger has forgotten left behind, and the ledger's free pages."""
         failpoint("scrub")
         self._sql("BEGIN IMMEDIATE")
-        with self._explained(), self._ledger, explained(self.root):
+        with self._translate_errors(), self._ledger, translate_errors(self.root):
             known = tuple(f"{run}-" for (run,) in self._sql("SELECT run FROM _transfer_runs"))
             committed = {name for (name,) in self._sql("SELECT pending FROM moves")}
             for path in self._pending.iterdir():

@@ -9,16 +9,16 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from transfer.arrow import duckdb as embedded
+from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.arrow.duckdb import INCOMING
 from transfer.engines.parquet import types
 from transfer.engines.parquet.folder import Folder
-from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.model.tables import LEDGER_PREFIX, Column, Table, TableName
 from transfer.model.types import DataType
 
@@ -69,7 +69,7 @@ class ParquetSession:
 
     def __init__(self, folder: Folder, hides: bool) -> None:
         self._hides, self._cleared = hides, False
-        self._folder, self.place = folder, str(folder.root)
+        self._folder, self.database_id = folder, str(folder.root)
         self._schemas: dict[str, pa.Schema] = {}
 
     @contextmanager
@@ -95,21 +95,21 @@ class ParquetSession:
 
     def _schema(self, name: str) -> pa.Schema | None:
         for path in self._files(name).values():
-            with parquet_files.explained(path):
+            with parquet_files.translate_errors(path):
                 return pq.read_schema(path).remove_metadata()
         return None
 
-    def inspect(self, name: TableName) -> Existing | None:
+    def inspect(self, name: TableName) -> TargetTable | None:
         if name.name.startswith(LEDGER_PREFIX):
             found = self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name.name])
-            return Existing(Table(name, ()), name.name) if found else None
+            return TargetTable(Table(name, ()), name.name) if found else None
         if (schema := self._schema(name.name)) is None:
             return None
         columns = tuple(
             Column(f.name, types.to_model(f.type), str(f.type), f.nullable) for f in schema
         )
         required = tuple(column.name for column in columns if not column.nullable)
-        return Existing(Table(name, columns), name.name, required=required)
+        return TargetTable(Table(name, columns), name.name, required=required)
 
     def create(self, table: Table) -> None:
         """A file with no rows holds the columns, so that a table without any can be read too."""
@@ -131,7 +131,7 @@ class ParquetSession:
         schema: pa.Schema,
         batches: Iterable[pa.RecordBatch],
         keep_empty: bool = False,
-    ) -> Written:
+    ) -> WriteResult:
         pending = self._folder.new_file()
         file = parquet_files.write_file(pending, schema, batches)
         size = pending.stat().st_size
@@ -139,9 +139,9 @@ class ParquetSession:
             self._folder.put(pending, self._path(name) / f"part-{uuid4().hex}.parquet")
         else:
             pending.unlink()
-        return Written(_tally(file.rows, file.sha256), size, None)
+        return WriteResult(_tally(file.rows, file.sha256), size, None)
 
-    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         name = table.name.name
         schema = self._schemas[name] = self._schemas.get(name) or self._schema(name)
         if schema is None:
@@ -159,22 +159,22 @@ class ParquetSession:
 
         return self._add(table.name.name, schema, map(stored, batches))
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         """Each file that loses rows is replaced under its own name, so never seen twice."""
-        table, deleted = table.identifying, Tally()
-        row = embedded.exact_bytes((f"c{index}", c) for index, c in enumerate(table.columns))
+        table, deleted = table.identifying, RowTotals()
+        row = local_duckdb.exact_bytes((f"c{index}", c) for index, c in enumerate(table.columns))
         with (
-            embedded.explained("the target"),
-            closing(embedded.open_database(":memory:", False)) as db,
+            local_duckdb.translate_errors("the target"),
+            closing(local_duckdb.open_database(":memory:", False)) as db,
         ):
             db.execute("CREATE TABLE doomed (id BLOB)")
-            for piece in embedded.pieces(batches):
-                with embedded.incoming(db, piece):
+            for piece in local_duckdb.pieces(batches):
+                with local_duckdb.incoming(db, piece):
                     db.execute(f"INSERT INTO doomed SELECT {row} FROM {INCOMING}")
 
             def kept(path: Path, batch: pa.RecordBatch) -> pa.RecordBatch:
                 ours = _conformed(table, path, batch)
-                return batch.take(embedded.positions(db, ours, f"{row} NOT IN (FROM doomed)"))
+                return batch.take(local_duckdb.positions(db, ours, f"{row} NOT IN (FROM doomed)"))
 
             for path, held in self._files(table.name.name).items():
                 if lost := sum(len(b) - len(kept(path, b)) for b in parquet_files.read_file(held)):
@@ -191,10 +191,10 @@ class ParquetSession:
             for batch in parquet_files.read_file(path):
                 yield _conformed(table, path, batch)
 
-    def tally(self, table: Table, checksum: bool) -> Tally:
-        total = Tally()
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
+        total = RowTotals()
         for path in self._files(table.name.name).values():
-            with parquet_files.explained(path):
+            with parquet_files.translate_errors(path):
                 rows = pq.read_metadata(path).num_rows
             total += _tally(rows, parquet_files.checksum(path) if checksum else "0")
         return total
@@ -213,5 +213,5 @@ def _conformed(table: Table, path: Path, batch: pa.RecordBatch) -> pa.RecordBatc
     return values.conform(table, [batch[column.name] for column in table.columns])
 
 
-def _tally(rows: int, sha256: str) -> Tally:
-    return Tally(rows, int(sha256, 16) if rows else 0)
+def _tally(rows: int, sha256: str) -> RowTotals:
+    return RowTotals(rows, int(sha256, 16) if rows else 0)

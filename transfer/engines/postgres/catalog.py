@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from transfer.engines.postgres.connection import Connection
-from transfer.engines.postgres.schema import generated
-from transfer.engines.postgres.schema import user_types as own_types
+from transfer.engines.postgres.schema import generated, user_types
 from transfer.engines.postgres.types import to_model
 from transfer.engines.sql.dialect import qualified
 from transfer.model.tables import Column, Table, TableName
@@ -86,8 +85,8 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
         return {}
 
     @cache
-    def described(oid: int) -> tuple[str, own_types.Pairs, own_types.Pairs]:
-        return own_types.parts(connection, oid), *own_types.definitions(connection, oid)
+    def described(oid: int) -> tuple[str, user_types.Pairs, user_types.Pairs]:
+        return user_types.parts(connection, oid), *user_types.definitions(connection, oid)
 
     columns: dict[int, list[Column]] = {row[1]: [] for row in found}
     for oid, name, declared, nullable, base, type_oid, computed, portable in connection.ask(

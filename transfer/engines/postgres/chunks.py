@@ -9,7 +9,7 @@ from transfer.engines.postgres.renames import still_named
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.engines.sql.splitting import even_bounds
 from transfer.errors import Failed
-from transfer.model.limits import MOST_ROW_BYTES
+from transfer.model.limits import MAX_ROW_BYTES
 from transfer.model.tables import Bound, Size, Span, Split, TableName
 from transfer.model.types import Kind
 
@@ -32,7 +32,7 @@ _STORAGE = """
 @dataclass(frozen=True)
 class Storage:
     pages: int
-    most_pages: int
+    max_pages: int
     """Of its longest partition."""
     bytes: int
     rows: float | None
@@ -85,8 +85,10 @@ def _condition(relation: Relation, span: Span) -> str:
 
 def estimate(connection: Connection, relation: Relation, stored: Storage) -> Size:
     if relation.kind == "v":
-        [([explained],)] = connection.execute(f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}")
-        guess = explained["Plan"]
+        [([translate_errors],)] = connection.execute(
+            f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}"
+        )
+        guess = translate_errors["Plan"]
         return Size(int(guess["Plan Rows"]), int(guess["Plan Rows"] * guess["Plan Width"]))
     if (rows := stored.rows) is None or stored.pages <= _SAMPLE_PAGES:
         share = min(1, _SAMPLE_PAGES / max(stored.pages, 1))
@@ -104,7 +106,7 @@ def split(
     # Other types' operators depend on the search path, and an enum's labels can be renamed.
     keyed = table.key and all(table.column(name).native for name in table.key)
     if not keyed or _scattered(connection, relation, size):
-        step = stored.most_pages * chunk_rows // max(size.rows, 1)
+        step = stored.max_pages * chunk_rows // max(size.rows, 1)
         by_rows = _by_page(stored, max(1, step))
     elif stored.pages <= _SAMPLE_PAGES and size.rows <= chunk_rows:
         by_rows = Split(table.key)
@@ -140,7 +142,7 @@ def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Spli
             WHERE (so_far - own) / {_WIDE_CHUNK_BYTES} < so_far / {_WIDE_CHUNK_BYTES}{known}) u
         GROUP BY {order} ORDER BY {order}""")
     # A row that is wider than a chunk is always a bound.
-    if too_wide := [bound for own, *bound in rows if own > MOST_ROW_BYTES]:
+    if too_wide := [bound for own, *bound in rows if own > MAX_ROW_BYTES]:
         raise Failed(
             f"In {table.name}, the row at ({key}) = ({', '.join(too_wide[0])})"
             " is over the 1,000 MiB that a row may be.",
@@ -181,10 +183,10 @@ def _by_key(connection: Connection, relation: Relation, size: Size, chunk_rows: 
 
 
 def _by_page(stored: Storage, step: int) -> Split:
-    return Split((), tuple((f"({page},0)",) for page in range(step, stored.most_pages, step)))
+    return Split((), tuple((f"({page},0)",) for page in range(step, stored.max_pages, step)))
 
 
 def page_slices(relation: Relation, stored: Storage, most: int) -> list[str]:
     """Conditions that share a scan of the table between at most this many connections."""
-    slices = _by_page(stored, max(4096, -(-stored.most_pages // most)))
+    slices = _by_page(stored, max(4096, -(-stored.max_pages // most)))
     return [_condition(relation, slices.span(number)) for number in range(slices.chunks)]

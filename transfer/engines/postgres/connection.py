@@ -12,7 +12,7 @@ import pyarrow as pa
 from psycopg2 import extensions
 
 from transfer.arrow import undecodable
-from transfer.engines.links.peers import BrokeOff, Crowded, lock_timed_out
+from transfer.engines.links.peers import ConnectionLost, TooManyConnections, lock_timed_out
 from transfer.engines.links.watchdog import Link
 from transfer.engines.postgres.address import dsn_of
 from transfer.engines.postgres.literals import adapted
@@ -21,7 +21,7 @@ from transfer.engines.postgres.literals import literal as literal
 from transfer.engines.postgres.settings import WHO, Settings
 from transfer.engines.protocols import Options
 from transfer.errors import (
-    Declined,
+    DdlRejected,
     Failed,
     LoginFailed,
     TransferError,
@@ -70,7 +70,7 @@ class Server:
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> Transient:
-        return BrokeOff(f"The {self.role} broke off: {why}.")
+        return ConnectionLost(f"The {self.role} broke off: {why}.")
 
     def explain(self, state: str | None, *parts: object) -> TransferError:
         """A `state` of None means that the server never answered. `parts` are its own words."""
@@ -84,7 +84,7 @@ class Server:
             )
             return Failed(f"The {self.role}'s pooler allows no transactions.", remedy)
         if state is None or state.startswith(_TRANSIENT_STATES):
-            return BrokeOff(f"The {self.role} broke off", said=message)
+            return ConnectionLost(f"The {self.role} broke off", said=message)
         if state == _READ_ONLY:
             # As a primary is that has just been demoted. A new connection may find its successor.
             return Transient(f"The {self.role} is read-only", said=message)
@@ -95,7 +95,7 @@ class Server:
             return Failed(f"The {self.role} cannot lock so many tables", remedy, message)
         if state == "53100":
             return Failed(f"The {self.role}'s disk is full", "Make room, then resume.", message)
-        kind = Declined if state.startswith(_DECLINED_STATES) else Failed
+        kind = DdlRejected if state.startswith(_DECLINED_STATES) else Failed
         return kind(f"The {self.role} reports error {state}", said=message)
 
     def connected(self, connect: Callable[[str], Any], failure: type[Exception]) -> Any:
@@ -112,7 +112,7 @@ class Server:
             remedy = "Give the server's own address in the URL."
             return Failed(f"The {self.role}'s pooler does not pass replication on.", remedy)
         if _CROWDED.search(message):
-            return Crowded(f"Cannot connect to the {self.role}: {message}")
+            return TooManyConnections(f"Cannot connect to the {self.role}: {message}")
         kind = Failed if _FATAL_AT_CONNECT.search(message) else Transient
         return kind(f"Cannot connect to the {self.role}: {message}")
 

@@ -11,16 +11,16 @@ from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.copy.csv_rows import printable, to_csv
 from transfer.engines.postgres.copy.stream import copy_in
 from transfer.engines.sql.dialect import quote
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.model.tables import Column, Table
 from transfer.model.types import ALIKE_IF_EQUAL
 
-_MOST_INLINE_BYTES = 1 << 20
+_MAX_INLINE_BYTES = 1 << 20
 
 
 def delete(
     connection: Connection, relation: Relation, table: Table, batches: Iterable[pa.RecordBatch]
-) -> Tally:
+) -> RowTotals:
     columns = [relation.table.column(column.name) for column in table.identifying.columns]
     plain = [c for c in columns if c.type.kind in ALIKE_IF_EQUAL and not c.nullable]
     # A key's own equality lets its index be used. As text, every type has one, and it is exact.
@@ -33,7 +33,7 @@ def delete(
         ours, theirs = (", ".join(f"{side}.{name}" for name in others) for side in "td")
         same.append(f'ROW({ours})::text COLLATE "C" = ROW({theirs})::text COLLATE "C"')
     indexed = set(relation.table.key) == {column.name for column in columns}
-    tally = Tally()
+    totals = RowTotals()
     for doomed in _doomed(connection, relation, columns, iter(batches), indexed):
         rows = f"USING {doomed} d WHERE {' AND '.join(same)}"
         if indexed and plain == columns[:1] == columns:
@@ -43,8 +43,8 @@ def delete(
             f"WITH gone AS (DELETE FROM {relation.sql} t {rows} RETURNING t.xmin AS writer)"
             " SELECT count(*), coalesce(sum(writer::text::int8), 0) FROM gone"
         )
-        tally += Tally(count, int(checksum))
-    return tally
+        totals += RowTotals(count, int(checksum))
+    return totals
 
 
 def _doomed(
@@ -74,4 +74,4 @@ def _doomed(
 
 
 def _fits_inline(batch: pa.RecordBatch) -> bool:
-    return batch.nbytes <= _MOST_INLINE_BYTES and not any(a.null_count for a in batch.columns)
+    return batch.nbytes <= _MAX_INLINE_BYTES and not any(a.null_count for a in batch.columns)

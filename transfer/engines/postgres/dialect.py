@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from transfer.engines.postgres import charset, types
 from transfer.engines.postgres.connection import Connection, literal
-from transfer.engines.postgres.schema import generated
-from transfer.engines.postgres.schema import user_types as own_types
+from transfer.engines.postgres.schema import generated, user_types
 from transfer.engines.postgres.schema.ddl import ROOMY, PostgresBuilder
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect, quote
@@ -114,12 +113,12 @@ class PostgresDialect(Dialect):
         for name, schema in column.type_schemas:
             if schema == self.default_schema or name not in definitions:
                 continue
-            there = own_types.existing(self._connection, f"{quote(schema)}.{name}")
+            there = user_types.existing(self._connection, f"{quote(schema)}.{name}")
             if definitions[name]:
                 if there or self.may_create_in(schema):
-                    column = own_types.in_schema(column, name, schema)
-            elif there and not own_types.existing(self._connection, name):
-                column = own_types.in_schema(column, name, schema)
+                    column = user_types.in_schema(column, name, schema)
+            elif there and not user_types.existing(self._connection, name):
+                column = user_types.in_schema(column, name, schema)
         return column
 
     def generation(self, column: Column) -> str | None:

@@ -14,14 +14,14 @@ from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.stream import copy_out
 from transfer.engines.protocols import Batches, Blocks
 from transfer.engines.sql.dialect import quote
-from transfer.errors import BadValue, Failed, Stopped, TransferError, ViewLost
+from transfer.errors import BadValue, Failed, SnapshotLost, Stopped, TransferError
 from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import TEXT, Kind
 
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 SAVEPOINT, UNDO = "SAVEPOINT joined", "ROLLBACK TO joined"
 # Past this many tables, workers that each locked them all could fill the server's lock table.
-_MOST_LOCKS_PER_WORKER = 200
+_MAX_LOCKS_PER_WORKER = 200
 
 Piece = TypeVar("Piece")
 
@@ -54,7 +54,7 @@ class SharedSnapshot:
         """Put a connection under this view. Returns whether it must let go of locks as it reads."""
         if self._exported is None:
             return False
-        few = len(self.relations) <= _MOST_LOCKS_PER_WORKER
+        few = len(self.relations) <= _MAX_LOCKS_PER_WORKER
         try:
             connection.execute(BEGIN)
             connection.execute(f"SET TRANSACTION SNAPSHOT {literal(self._exported)}")
@@ -66,32 +66,34 @@ class SharedSnapshot:
         except Stopped:
             connection.close()
             raise
-        except ViewLost:
+        except SnapshotLost:
             connection.close()
-            raise ViewLost("The view was given up for DDL that is waiting in the source.") from None
+            raise SnapshotLost(
+                "The view was given up for DDL that is waiting in the source."
+            ) from None
         except TransferError as error:
             connection.close()
-            raise ViewLost.wrapping(error, "The source's snapshot is gone. ") from None
+            raise SnapshotLost.wrapping(error, "The source's snapshot is gone. ") from None
         return not few
 
 
 class PostgresReader:
-    def __init__(self, view: SharedSnapshot, raw: bool) -> None:
-        self._view, self._open, self._unlocks = view, ExitStack(), False
+    def __init__(self, snapshot: SharedSnapshot, raw: bool) -> None:
+        self._snapshot, self._open, self._unlocks = snapshot, ExitStack(), False
         self._new_names: dict[TableName, str] = {}
         # Connected at once, so that its locks are taken before anything can queue for them.
         _ = self._bytes if raw else self._arrow
 
     @cached_property
     def _bytes(self) -> Connection:
-        connection = self._open.enter_context(closing(Connection(self._view.server)))
-        self._unlocks = self._view.join(connection)
+        connection = self._open.enter_context(closing(Connection(self._snapshot.server)))
+        self._unlocks = self._snapshot.join(connection)
         return connection
 
     @cached_property
     def _arrow(self) -> ArrowReader:
-        connection = self._open.enter_context(closing(ArrowReader(self._view.server)))
-        self._unlocks = self._view.join(connection)
+        connection = self._open.enter_context(closing(ArrowReader(self._snapshot.server)))
+        self._unlocks = self._snapshot.join(connection)
         return connection
 
     def read(self, table: Table, span: Span) -> Batches:
@@ -99,7 +101,7 @@ class PostgresReader:
 
     def read_raw(self, table: Table, span: Span) -> Blocks:
         casts = {Kind.DECIMAL: "::numeric", Kind.OTHER: "::text"}
-        found = self._view.relations[table.name]
+        found = self._snapshot.relations[table.name]
         columns = [found.table.column(column.name) for column in table.columns]
         selected = ", ".join(
             quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns
@@ -118,7 +120,7 @@ class PostgresReader:
         span: Span,
         fetch: Callable[[str], Generator[Piece, None, None]],
     ) -> Generator[Piece, None, None]:
-        relation, begun = self._view.relations[table.name], False
+        relation, begun = self._snapshot.relations[table.name], False
         while True:
             rows = chunks.rows_of(relation, [span], table.where, self._new_names.get(table.name))
             try:
@@ -130,14 +132,14 @@ class PostgresReader:
             except Failed as error:
                 if begun or isinstance(error, BadValue) or not self._renamed(connection, relation):
                     raise
-        if self._view.is_snapshot:
+        if self._snapshot.is_snapshot:
             _require_same_catalog(connection, relation, table)
         if self._unlocks:
             connection.execute(UNDO)
 
     def _renamed(self, connection: Connection | ArrowReader, relation: Relation) -> bool:
         """Whether the table's schema has another name than at the last read, which is then noted."""
-        if self._view.is_snapshot:
+        if self._snapshot.is_snapshot:
             connection.execute(UNDO)
         name = relation.table.name
         [now] = _texts(connection, renames.current_name(relation))
@@ -156,14 +158,14 @@ def _require_same_catalog(
     """Asked after the rows were read and before they are committed, so that no change slips between."""
     own = [c.name for c in table.columns if not relation.table.column(c.name).native]
     if own and (altered := _texts(connection, renames.altered_types(relation, own))):
-        raise ViewLost(f"What the type {altered[0]} prints has changed in the source.")
+        raise SnapshotLost(f"What the type {altered[0]} prints has changed in the source.")
     if table.where:
         # A filter finds other tables and functions by name, so it may have found others.
         named = _texts(connection, renames.RENAMED_SCHEMAS)
         searched = f"{table.where} {_texts(connection, renames.SEARCH_PATH)[0]}" if named else ""
         for schema in filter(None, named):
             if schema.lower() in searched.lower():
-                raise ViewLost(f"The schema {schema} was renamed in the source.")
+                raise SnapshotLost(f"The schema {schema} was renamed in the source.")
 
 
 def _texts(connection: Connection | ArrowReader, query: str) -> list[str | None]:

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from transfer.arrow import values
 from transfer.engines.changes import Keys
-from transfer.engines.links.peers import Crowded
+from transfer.engines.links.peers import TooManyConnections
 from transfer.engines.postgres import chunks, renames
-from transfer.engines.postgres.capture.keys import among, as_rows
+from transfer.engines.postgres.capture.keys import as_rows, key_filter
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import IDENTITY, Connection, literal
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
@@ -28,7 +28,7 @@ from transfer.engines.postgres.shared_snapshot import (
 )
 from transfer.engines.postgres.survey import surveyed
 from transfer.engines.sql.dialect import quote
-from transfer.errors import Failed, Hidden, TransferError, about
+from transfer.errors import Failed, Hidden, TransferError, in_table
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
@@ -84,7 +84,7 @@ _LOCAL = "now() AT TIME ZONE (SELECT reset_val FROM pg_settings WHERE name = 'Ti
 _NOW = {Kind.TIMESTAMPTZ: "now()", Kind.TIMESTAMP: _LOCAL, Kind.DATE: _LOCAL}
 
 
-class PostgresView(SharedSnapshot):
+class PostgresSnapshot(SharedSnapshot):
     def __init__(
         self,
         connection: Connection,
@@ -101,7 +101,7 @@ class PostgresView(SharedSnapshot):
             connection.execute(SAVEPOINT)
         identity, started = connection.execute(IDENTITY)[0]
         snapshot, self._standby = connection.execute(_MOMENT)[0]
-        self.place = identity if self._standby else f"{identity}@{started}"
+        self.database_id = identity if self._standby else f"{identity}@{started}"
         position = None if self._standby else self._if_allowed(_POSITION)
         timeline = self._if_allowed(_TIMELINE)
         layouts = connection.execute(_LAYOUTS, [timeline, [r.oid for r in relations.values()]])
@@ -144,7 +144,7 @@ class PostgresView(SharedSnapshot):
         return structure.structures(self.connection, self.relations.values())
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        with about(str(name)), self._recovering():
+        with in_table(str(name)), self._recovering():
             size = chunks.estimate(self.connection, self.relations[name], self._storage[name])
             return surveyed(self.connection, self.relations[name], size), size
 
@@ -153,14 +153,14 @@ class PostgresView(SharedSnapshot):
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = replace(self.relations[table.name], table=table)
-        with about(str(table.name)), self._recovering():
+        with in_table(str(table.name)), self._recovering():
             stored = self._storage[table.name]
             return chunks.split(self.connection, relation, stored, size, chunk_rows)
 
     def reader(self, raw: bool) -> PostgresReader:
         return PostgresReader(self, raw)
 
-    def invitation(self, name: TableName) -> str:
+    def export_snapshot(self, name: TableName) -> str:
         assert self._exported
         return invitations().dump_json((self._exported, self.relations[name])).decode()
 
@@ -192,15 +192,15 @@ class PostgresView(SharedSnapshot):
 
     def _ask_apart(self, query: str) -> tuple[int, ...] | None:
         """None if the server has no room for another connection."""
-        with suppress(Crowded), closing(Connection(self.server)) as connection:
+        with suppress(TooManyConnections), closing(Connection(self.server)) as connection:
             self.join(connection)
             return connection.execute(query)[0]
         return None
 
-    def among(self, table: Table, keys: Keys) -> str:
-        return among(self.relations[table.name], table.key, keys)
+    def key_filter(self, table: Table, keys: Keys) -> str:
+        return key_filter(self.relations[table.name], table.key, keys)
 
-    def typed(self, table: Table, keys: Keys) -> pa.RecordBatch:
+    def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
         if all(c.type.kind is Kind.INTEGER or c.native == "text" for c in table.columns):
             return values.conform(table, keys.columns)
         return pa.concat_batches([*self._decoding.read(table, as_rows(table.columns, keys))])
@@ -209,7 +209,7 @@ class PostgresView(SharedSnapshot):
     def _decoding(self) -> ArrowReader:
         return self._open.enter_context(closing(ArrowReader(self.server)))
 
-    def highest(self, table: Table, column: str) -> str | None:
+    def max_value(self, table: Table, column: str) -> str | None:
         # A stray date in the future must not carry the mark past every real change.
         kind, name = table.column(column).type.kind, quote(column)
         sane = f"{name} <= {_NOW[kind]}" if kind in _NOW else None
@@ -218,7 +218,7 @@ class PostgresView(SharedSnapshot):
         mark: str | None = self.connection.execute(query)[0][0]
         return mark
 
-    def from_mark(self, table: Table, column: str, mark: str) -> str:
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
         return f"({quote(column)} >= {literal(mark)} OR {quote(column)} IS NULL)"
 
     def open_transactions(self) -> frozenset[str]:

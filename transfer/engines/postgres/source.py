@@ -15,9 +15,9 @@ from transfer.engines.postgres.shared_snapshot import (
     invitations,
     lock,
 )
-from transfer.engines.postgres.snapshot import PostgresView
+from transfer.engines.postgres.snapshot import PostgresSnapshot
 from transfer.engines.protocols import Choose, Options
-from transfer.errors import ViewLost
+from transfer.errors import SnapshotLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 
@@ -38,7 +38,7 @@ class PostgresSource:
         snapshot = SharedSnapshot(self._server, exported, {relation.table.name: relation})
         return PostgresReader(snapshot, raw)
 
-    def open_view(self, choose: Choose, locking: Locking) -> PostgresView:
+    def open_snapshot(self, choose: Choose, locking: Locking) -> PostgresSnapshot:
         with ExitStack() as on_error:
             connection = on_error.enter_context(closing(Connection(self._server)))
             names = choose(catalog.table_names(connection))
@@ -53,9 +53,9 @@ class PostgresSource:
                 if listed == names and relations == catalog.relations(connection, names):
                     break
                 connection.execute("ROLLBACK")
-            view = PostgresView(connection, relations, locking, self._refused)
+            snapshot = PostgresSnapshot(connection, relations, locking, self._refused)
             on_error.pop_all()
-        return view
+        return snapshot
 
 
 def _begin_locked(connection: Connection, relations: list[Relation], locking: Locking) -> None:
@@ -72,7 +72,7 @@ def _begin_locked(connection: Connection, relations: list[Relation], locking: Lo
                 f"SET LOCAL lock_timeout = '{patience}s'"
             )
             return
-        except ViewLost:
+        except SnapshotLost:
             if monotonic() >= deadline:
                 raise
             connection.execute("ROLLBACK")

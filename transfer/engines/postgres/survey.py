@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from transfer.arrow.values import MOST_INTERVAL_HOURS
+from transfer.arrow.values import MAX_INTERVAL_HOURS
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection
 from transfer.engines.sql.dialect import quote
@@ -22,7 +22,7 @@ _ODD = {
     Kind.DECIMAL: "{0} = 'NaN'",
     Kind.TIMESTAMP: _TOO_LATE,
     Kind.TIMESTAMPTZ: _TOO_LATE,
-    Kind.INTERVAL: f"NOT isfinite({{0}}) OR abs(date_part('hour', {{0}})) > {MOST_INTERVAL_HOURS}",
+    Kind.INTERVAL: f"NOT isfinite({{0}}) OR abs(date_part('hour', {{0}})) > {MAX_INTERVAL_HOURS}",
 }
 
 

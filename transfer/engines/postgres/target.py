@@ -15,13 +15,13 @@ from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.csv_rows import to_csv
 from transfer.engines.postgres.copy.stream import copy_in
 from transfer.engines.postgres.dialect import HOLD_OFF, LET_FIRE, PostgresDialect
-from transfer.engines.postgres.schema import user_types as own_types
-from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.engines.postgres.schema import user_types
+from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import qualified
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.model.tables import Column, Span, Table, TableName, unqualified
 
 # Foreign keys are triggers too. As a replica, a session fires only those marked ALWAYS or REPLICA.
@@ -95,7 +95,7 @@ class PostgresSession(SqlTables):
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         self._relations: dict[TableName, catalog.Relation] = {}
-        self.place = "@".join(self.execute(IDENTITY)[0])
+        self.database_id = "@".join(self.execute(IDENTITY)[0])
         self.dialect = self._dialect = PostgresDialect(self._connection)
         self.default_schema = self._dialect.default_schema
         # Statements sent together are one transaction, so the SET LOCAL ends with them.
@@ -120,13 +120,13 @@ class PostgresSession(SqlTables):
             raise
         self.execute("COMMIT")
 
-    def inspect(self, name: TableName) -> Existing | None:
+    def inspect(self, name: TableName) -> TargetTable | None:
         relation = catalog.relations(self._connection, [name]).get(name)
         if relation is None:
             return None
         self._relations[name] = relation
         if relation.kind not in "rp":
-            return Existing(relation.table, relation.sql, unfit="it is not a table")
+            return TargetTable(relation.table, relation.sql, unfit="it is not a table")
         oids = [relation.oid, *relation.leaves]
         rules = self._connection.ask(_RULES, [oids, oids])
         firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
@@ -137,7 +137,7 @@ class PostgresSession(SqlTables):
             TableName(*row) for row in self._connection.ask(_REFERRING, [relation.oid])
         )
         alterable = owned and relation.kind == "r"
-        return Existing(
+        return TargetTable(
             relation.table,
             relation.sql,
             others or None,
@@ -161,14 +161,14 @@ class PostgresSession(SqlTables):
         for name, sql in column.definitions:
             if self.dialect.lacking(name + sql):
                 return False
-            if not sql and not own_types.existing(self._connection, name):
+            if not sql and not user_types.existing(self._connection, name):
                 return False
-        oid = own_types.existing(self._connection, column.declared)
+        oid = user_types.existing(self._connection, column.declared)
         if oid:
             ours = unqualified(column.parts or "")
-            return unqualified(own_types.parts(self._connection, oid)) == ours
+            return unqualified(user_types.parts(self._connection, oid)) == ours
         return not column.native or all(
-            own_types.understands(self._connection, name, sql, column.native)
+            user_types.understands(self._connection, name, sql, column.native)
             for name, sql in column.definitions
         )
 
@@ -185,14 +185,14 @@ class PostgresSession(SqlTables):
         as_source, _ = self._dialect.searching([*table.structure.search_path, *schemas])
         self.execute(change)
         for name, sql in needed:
-            if not own_types.existing(self._connection, name):
+            if not user_types.existing(self._connection, name):
                 self.execute(as_source)
-                own_types.create(self._connection, name, sql, self.default_schema)
+                user_types.create(self._connection, name, sql, self.default_schema)
                 self.execute(change)
                 continue
-            own_types.add_labels(self._connection, name, sql)
+            user_types.add_labels(self._connection, name, sql)
             if checks:
-                own_types.match_checks(self._connection, name, sql)
+                user_types.match_checks(self._connection, name, sql)
         self.execute(restore)
 
     def create(self, table: Table) -> None:
@@ -220,13 +220,13 @@ class PostgresSession(SqlTables):
         [(role,)] = self.execute(f"{HOLD_OFF if ruled else LET_FIRE}; {_ROLE}")
         return transaction, defers and role == "replica"
 
-    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         return self._copy(table, "csv", map(to_csv, batches))
 
-    def write_raw(self, table: Table, blocks: Iterable[bytes]) -> Written:
+    def write_raw(self, table: Table, blocks: Iterable[bytes]) -> WriteResult:
         return self._copy(table, "binary", blocks)
 
-    def _copy(self, table: Table, form: str, blocks: Iterable[bytes]) -> Written:
+    def _copy(self, table: Table, form: str, blocks: Iterable[bytes]) -> WriteResult:
         transaction, unchecked = self._begin_writing(table)
         if unchecked or any(column.generated for column in table.columns):
             held = self._relation(table)
@@ -235,9 +235,9 @@ class PostgresSession(SqlTables):
             copy = f"COPY {qualified(table.name)} ({self._names(table)}) FROM STDIN (FORMAT {form})"
             rows, size = copy_in(self._connection, copy, blocks)
         # The checksum is the sum of the rows' xmin, which any later write to a row replaces.
-        return Written(Tally(rows, rows * (int(transaction) % 2**32)), size, transaction)
+        return WriteResult(RowTotals(rows, rows * (int(transaction) % 2**32)), size, transaction)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         self._begin_writing(table)
         return deleting.delete(self._connection, self._relation(table), table, batches)
 
@@ -261,15 +261,15 @@ class PostgresSession(SqlTables):
         if reader := vars(self).pop("_reader", None):
             reader.close()
 
-    def tally(self, table: Table, checksum: bool) -> Tally:
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
         relation = self._relation(table).sql
         if not checksum:
-            return Tally(self.execute(f"SELECT count(*) FROM {relation}")[0][0])
+            return RowTotals(self.execute(f"SELECT count(*) FROM {relation}")[0][0])
         rows, total = self.execute(
             "SELECT sum(n), sum(n * writer::text::numeric)"
             f" FROM (SELECT xmin AS writer, count(*) AS n FROM {relation} GROUP BY xmin) writers"
         )[0]
-        return Tally(int(rows or 0), int(total or 0))
+        return RowTotals(int(rows or 0), int(total or 0))
 
     def _names(self, table: Table) -> str:
         return self.dialect.names(column.name for column in table.columns)

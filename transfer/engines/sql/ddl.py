@@ -39,10 +39,10 @@ class Stage(IntEnum):
     INDEXES = 1
     """The only stage in which one table's steps may run at once."""
     COLUMNS = 2
-    LINKS = 3
+    SERIAL = 3
     """Steps that lock or share something beyond their table, and so run one at a time."""
     CLOSING = 4
-    ASIDE = 5
+    BACKGROUND = 5
     """Steps that hold up no reader, and so may run while the rows are being counted."""
 
 
@@ -66,7 +66,7 @@ class Step:
         return [statement.replace(NUMBER, str(number)) for statement in self.statements]
 
 
-class Builder:
+class DdlBuilder:
     """Given tables with the target's names, and only the parts that it `carries`.
 
     A part's `native` is set only where that SQL is valid on this target as it stands.
@@ -160,7 +160,7 @@ class Builder:
 
     def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
         add = self.add(table, key.name, self.references(key))
-        yield Step(Stage.LINKS, f"foreign key {key.name}", (add,), self.has(table, key))
+        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
 
     def references(self, key: ForeignKey) -> str:
         parent, names = (

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from transfer.engines.sql.ddl import Builder, Part
+from transfer.engines.sql.ddl import DdlBuilder, Part
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import DataType, Kind
 
@@ -46,7 +46,7 @@ class Dialect(ABC):
     declares_keys = False
     """For a target that takes a primary key only when its table is made."""
     rolls_back_ddl = False
-    builder_class = Builder
+    builder_class = DdlBuilder
     has_checksum = False
     """Whether `Session.tally` notices a row that something else has rewritten."""
     exact_only_as_text: frozenset[Kind] = frozenset()
@@ -67,7 +67,7 @@ class Dialect(ABC):
         """The type that holds all such values, else text: spelled as `Session.inspect` does."""
 
     @cached_property
-    def builder(self) -> Builder:
+    def builder(self) -> DdlBuilder:
         return self.builder_class(self)
 
     def definition(self, table: Table) -> list[str]:

@@ -7,7 +7,7 @@ from transfer.model.tables import TableName
 
 # No table's name holds it, so only a wildcard matches it.
 _ANY = "\0"
-_MOST_MODELS = 100
+_MAX_MODELS = 100
 
 
 def would_choose(
@@ -15,7 +15,7 @@ def would_choose(
 ) -> bool:
     """Offers the job made-up tables in that schema, named after those that it has chosen."""
     chosen, names = choose(visible), {_ANY}
-    for known in (table.name for table in chosen[:_MOST_MODELS]):
+    for known in (table.name for table in chosen[:_MAX_MODELS]):
         names |= {_ANY + known, known + _ANY}
         names |= {known[:place] + _ANY + known[place + 1 :] for place in range(len(known))}
         if all(table.schema != schema for table in chosen):

@@ -12,7 +12,7 @@ from transfer.arrow import undecodable, values
 from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition, strays, types
-from transfer.errors import Blocked, Failed, ViewLost
+from transfer.errors import Blocked, Failed, SnapshotLost
 from transfer.job.database_files import held
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
@@ -34,7 +34,7 @@ def qualified(name: TableName) -> str:
 
 
 @contextmanager
-def explained(path: Path, role: str = "source") -> Iterator[None]:
+def translate_errors(path: Path, role: str = "source") -> Iterator[None]:
     try:
         yield
     except (dbapi.Error, OSError, pa.ArrowException, UnicodeError) as error:
@@ -43,7 +43,7 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
             raise NotUtf8(f"{path} has text that is not valid UTF-8.") from None
         if "database is locked" in message:
             remedy = "Try again when it has finished, or raise --lock-timeout."
-            kind = ViewLost if role == "source" else Blocked
+            kind = SnapshotLost if role == "source" else Blocked
             raise kind(f"Another process keeps {path} locked.", remedy) from None
         if "disk is full" in message:
             raise Failed(
@@ -64,27 +64,27 @@ def explained(path: Path, role: str = "source") -> Iterator[None]:
 class Connection:
     def __init__(self, path: Path, mode: str, lock_timeout: int, role: str = "source") -> None:
         self.path, self._role = path, role
-        with ExitStack() as on_error, self._explained():
+        with ExitStack() as on_error, self._translate_errors():
             on_error.enter_context(held(path, "adbc"))
             self._connection = dbapi.connect(f"{path.as_uri()}?mode={mode}", autocommit=True)
             on_error.callback(self._connection.close)
             self.script(f"PRAGMA busy_timeout = {lock_timeout * 1000}")
             self._cleanup = on_error.pop_all()
 
-    def _explained(self) -> AbstractContextManager[None]:
-        return explained(self.path, self._role)
+    def _translate_errors(self) -> AbstractContextManager[None]:
+        return translate_errors(self.path, self._role)
 
     def script(self, sql: str) -> None:
         for statement in sql.split(";"):
             self.query(statement)
 
     def query(self, sql: str, parameters: Sequence[object] | pa.RecordBatch = ()) -> list[Any]:
-        with self._explained(), self._connection.cursor() as cursor:
+        with self._translate_errors(), self._connection.cursor() as cursor:
             cursor.execute(sql, parameters or None)
             return cursor.fetchall()
 
     def insert(self, sql: str, rows: pa.RecordBatch) -> None:
-        with self._explained(), self._connection.cursor() as cursor:
+        with self._translate_errors(), self._connection.cursor() as cursor:
             cursor.executemany(sql, rows)
 
     def table(self, name: TableName) -> Table:
@@ -127,7 +127,7 @@ class Connection:
         # ADBC takes each column's type from its first values, so a row of samples goes first.
         samples = ", ".join(r.sample for _, r in readings)
         query = f"SELECT {samples}, '' UNION ALL SELECT {', '.join(selected)}, {note} {rows}"
-        with self._explained(), self._connection.cursor() as cursor:
+        with self._translate_errors(), self._connection.cursor() as cursor:
             batch_rows = str(max(1, min(BATCH_BYTES // widest, 65_536)))
             cursor.adbc_statement.set_options(**{StatementOptions.BATCH_ROWS.value: batch_rows})
             cursor.execute(query, parameters or None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from transfer.engines.sql.ddl import Builder, Part, Query, Stage, Step
+from transfer.engines.sql.ddl import DdlBuilder, Part, Query, Stage, Step
 from transfer.model.structure import Clock, Counter, ForeignKey, Structure
 from transfer.model.tables import Column, Table
 
@@ -16,7 +16,7 @@ def unreserved(name: str) -> str:
     return f"_{name}" if name.lower().startswith("sqlite_") else name
 
 
-class SqliteBuilder(Builder):
+class SqliteBuilder(DdlBuilder):
     carries = frozenset(Part) - {Part.COMMENT}
     clocks: ClassVar[dict[Clock, str]] = {Clock.UTC_NOW: "CURRENT_TIMESTAMP"}
 
@@ -70,11 +70,11 @@ class SqliteBuilder(Builder):
                 f"UPDATE sqlite_sequence SET seq = max(seq, {counter.next - 1}) WHERE name = {name}",
             )
             none = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence')"
-            yield Step(Stage.LINKS, f"counter of {counter.column}", statements, (none, ()))
+            yield Step(Stage.SERIAL, f"counter of {counter.column}", statements, (none, ()))
 
     def statistics(self, table: Table) -> Iterator[Step]:
         sampled = "PRAGMA analysis_limit = 1000", f"ANALYZE {self.dialect.qualified(table.name)}"
-        yield Step(Stage.LINKS, "statistics", sampled)
+        yield Step(Stage.SERIAL, "statistics", sampled)
 
     def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
         """The rest is part of the table, and changes only when --clear-target makes that anew."""

@@ -9,9 +9,8 @@ from uuid import uuid4
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sql.splitting import even_bounds, walk_bounds
-from transfer.engines.sqlite import collations, structure
-from transfer.engines.sqlite import watermark as marks
-from transfer.engines.sqlite.database import Connection, NotUtf8, explained, qualified
+from transfer.engines.sqlite import collations, structure, watermark
+from transfer.engines.sqlite.database import Connection, NotUtf8, qualified, translate_errors
 from transfer.engines.sqlite.strays import SqliteReader
 from transfer.engines.sqlite.surveying import surveyed
 from transfer.errors import Failed
@@ -38,18 +37,20 @@ class SqliteSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
 
-    def open_view(self, choose: Choose, locking: Locking) -> "SqliteView":
+    def open_snapshot(self, choose: Choose, locking: Locking) -> "SqliteSnapshot":
         if not self._path.is_file():
             raise Failed(f"The source file {self._path} does not exist.")
-        with ExitStack() as cleanup, explained(self._path):
+        with ExitStack() as cleanup, translate_errors(self._path):
             connection = self._connect(locking, cleanup)
             _begin(connection, locking)
             names = choose(_names(connection))
             if collations.unknown(connection).keys() & {name.name for name in names}:
                 connection = self._with_stand_ins(connection, locking, names, cleanup)
-            view = SqliteView(self._path, connection, names, locking, self._options.same_engine)
-            view.cleanup = cleanup.pop_all()
-        return view
+            snapshot = SqliteSnapshot(
+                self._path, connection, names, locking, self._options.same_engine
+            )
+            snapshot.cleanup = cleanup.pop_all()
+        return snapshot
 
     def _connect(self, locking: Locking, cleanup: ExitStack) -> Connection:
         """To the file itself, or to a private copy of it where a reader would be in the way."""
@@ -96,7 +97,7 @@ def _names(connection: Connection) -> list[TableName]:
     ]
 
 
-class SqliteView:
+class SqliteSnapshot:
     cleanup: ExitStack
 
     def __init__(
@@ -118,7 +119,7 @@ class SqliteView:
             TableEvidence.of(table, identifier=str(roots.get(name.name) or ""))
             for name, table in self._tables.items()
         )
-        self.place = str(path)
+        self.database_id = str(path)
         others = structure.other_objects(connection, {name.name for name in names})
         self.evidence = SourceEvidence(uuid4().hex, str(path), tables, left_behind=others)
 
@@ -185,16 +186,16 @@ class SqliteView:
         """SQLite's change counters do not survive a connection, or do not move in WAL mode."""
         return False
 
-    def highest(self, table: Table, column: str) -> str | None:
+    def max_value(self, table: Table, column: str) -> str | None:
         try:
-            value = marks.highest(
+            value = watermark.max_value(
                 self._connection, self._relation(table.name), table.column(column)
             )
         except NotUtf8:
             return None
         return None if value is None else _text(value)
 
-    def from_mark(self, table: Table, column: str, mark: str) -> str:
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
         name = f"{quote(column)} COLLATE BINARY"
         sides = [name]
         if re.fullmatch(r"text:\d{4}-\d\d-\d\d[T ][\d:.]+", mark):
@@ -211,9 +212,13 @@ class SqliteView:
         """SQLite has one writer at a time, and does not say who it is or what it has written."""
         if self._locking is Locking.UPDATE_LOCK:
             return []
-        with explained(Path(self.place)):
-            writing = in_child(file_errand.has_sqlite_writer, self.place)
-        return [f"another connection to {self.place} is in a write transaction"] if writing else []
+        with translate_errors(Path(self.database_id)):
+            writing = in_child(file_errand.has_sqlite_writer, self.database_id)
+        return (
+            [f"another connection to {self.database_id} is in a write transaction"]
+            if writing
+            else []
+        )
 
     def alive(self) -> bool:
         return True

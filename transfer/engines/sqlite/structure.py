@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from transfer.engines.sql import expressions as meanings
+from transfer.engines.sql import expressions
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition, trial
 from transfer.engines.sqlite.database import Connection, definition_of
@@ -47,7 +47,7 @@ def structure(connection: Connection, table: Table, same_engine: bool) -> Struct
     left += [label for keywords, label in _CLAUSES.items() if definition.has(sql, *keywords)]
     left += _of_key_and_storage(connection, table, same_engine)
     checks = tuple(
-        meanings.check(f"{name}_check{number or ''}", condition, names)
+        expressions.check(f"{name}_check{number or ''}", condition, names)
         for number, condition in enumerate(definition.bracketed(sql, "CHECK"))
     )
     columns = connection.query(
@@ -120,7 +120,7 @@ def _default(column: str, sql: str) -> Default:
     # SQLite's clock is UTC, so its date is not the local one that CURRENT_DATE means elsewhere.
     if re.fullmatch(r"(?i)current_timestamp|datetime\('now'\)", sql):
         return Default(column, sql, clock=Clock.UTC_NOW)
-    return Default(column, sql, constant=meanings.default(column, sql).constant)
+    return Default(column, sql, constant=expressions.default(column, sql).constant)
 
 
 def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) -> Iterator[Index]:
@@ -140,7 +140,7 @@ def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) 
             name = f"{table.name.name}_{'_'.join(columns)}_key"
         if not plain:
             names = [column.name for column in table.columns]
-            columns, descending = meanings.mentioned(native or "", names), ()
+            columns, descending = expressions.mentioned(native or "", names), ()
         yield Index(name, columns, bool(unique), origin == "u", plain, descending, native)
 
 

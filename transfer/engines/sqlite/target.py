@@ -8,19 +8,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as embedded
-from transfer.engines.protocols import Batches, Existing, Options, Written
+from transfer.arrow import duckdb as local_duckdb
+from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect, quote
 from transfer.engines.sql.tables import SqlTables
 from transfer.engines.sqlite import types, writing
-from transfer.engines.sqlite.database import Connection, explained
+from transfer.engines.sqlite.database import Connection, translate_errors
 from transfer.engines.sqlite.dialect import SqliteDialect, stored_as
 from transfer.errors import Blocked, Failed, TransferError
 from transfer.failpoints import failpoint
 from transfer.job import file_errand
 from transfer.job.database_files import in_child
 from transfer.job.urls import Endpoint
-from transfer.model.plan import Tally
+from transfer.model.plan import RowTotals
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import TEXT, Kind
 
@@ -53,7 +53,7 @@ class SqliteTarget:
         def run(text: str) -> None:
             # Only the standard library's driver takes a whole script, and it is another library.
             timeout = self._options.lock_timeout
-            with explained(self._path, "target"):
+            with translate_errors(self._path, "target"):
                 in_child(file_errand.run_sqlite_script, str(self._path), text, timeout)
 
         yield run
@@ -68,7 +68,7 @@ class SqliteSession(SqlTables):
     def __init__(self, connection: Connection, turn: Lock, options: Options) -> None:
         self.dialect: Dialect = SqliteDialect(self.execute)
         self._options, self._cleared = options, False
-        self._connection, self._turn, self.place = connection, turn, str(connection.path)
+        self._connection, self._turn, self.database_id = connection, turn, str(connection.path)
         self._open: ExitStack | None = None
         self._begun = False
 
@@ -104,7 +104,7 @@ class SqliteSession(SqlTables):
         self.execute("VACUUM")
         if self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
             raise Blocked(
-                f"A reader of {self.place} keeps the rows that were cleared in its log.",
+                f"A reader of {self.database_id} keeps the rows that were cleared in its log.",
                 "Try again when it has finished, or raise --lock-timeout.",
             )
         self.execute(f"DROP TABLE {_UNSCRUBBED}")
@@ -121,13 +121,13 @@ class SqliteSession(SqlTables):
         self._begin()
         return self._connection.query(sql, parameters)
 
-    def inspect(self, name: TableName) -> Existing | None:
+    def inspect(self, name: TableName) -> TargetTable | None:
         listed = "SELECT type, name FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
         objects = self.execute(listed, [name.name])
         if not objects:
             index = "SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type = 'index'"
             if self.execute(index, [name.name]):
-                return Existing(Table(name, ()), name.name, unfit="an index has that name")
+                return TargetTable(Table(name, ()), name.name, unfit="an index has that name")
             return None
         table, relation = self._connection.table(name), self.dialect.qualified(name)
         columns = tuple(_as_target(c, self._options.same_engine) for c in table.columns)
@@ -136,22 +136,22 @@ class SqliteSession(SqlTables):
         unfit = "it is a view" if any(kind == "view" for kind, _ in objects) else None
         needed = 'SELECT name FROM pragma_table_info(?) WHERE "notnull" AND dflt_value IS NULL AND NOT pk'
         required = tuple(column for (column,) in self.execute(needed, [name.name]))
-        return Existing(
+        return TargetTable(
             replace(table, columns=columns), relation, rules or None, unfit, required=required
         )
 
-    def _insert(self, into: str, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def _insert(self, into: str, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         rows = size = 0
-        for piece in embedded.pieces(filter(len, batches)):
+        for piece in local_duckdb.pieces(filter(len, batches)):
             self._begin()
             writing.insert(self._connection, into, table, piece)
             rows, size = rows + len(piece), size + piece.get_total_buffer_size()
-        return Written(Tally(rows), size, None)
+        return WriteResult(RowTotals(rows), size, None)
 
-    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Written:
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         return self._insert(self.dialect.qualified(table.name), table, batches)
 
-    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> Tally:
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         table = table.identifying
         relation, names = self.dialect.qualified(table.name), [quote(c.name) for c in table.columns]
         self.execute(
@@ -168,7 +168,7 @@ class SqliteSession(SqlTables):
         self.execute(f"DELETE FROM {relation} AS t WHERE {rows}")
         deleted: int = self.execute("SELECT changes()")[0][0]
         self.execute("DROP TABLE temp.doomed")
-        return Tally(deleted)
+        return RowTotals(deleted)
 
     def read(self, table: Table) -> Batches:
         # What came as another engine's text is plain text here, not a mixture to be quoted.
@@ -179,8 +179,8 @@ class SqliteSession(SqlTables):
         rows = f"{self.dialect.qualified(table.name)} WHERE {table.where or 1}"
         return self._connection.read(replace(table, columns=columns), rows, (), keep_bytes=True)
 
-    def tally(self, table: Table, checksum: bool) -> Tally:
-        return Tally(
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
+        return RowTotals(
             self.execute(f"SELECT count(*) FROM {self.dialect.qualified(table.name)}")[0][0]
         )
 

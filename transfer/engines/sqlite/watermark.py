@@ -12,7 +12,7 @@ _ISO = "'[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
 _UNIX_2001, _JULIAN_1970, _DAY = 1_000_000_000, 2_440_587.5, 86_400
 
 
-def highest(connection: Connection, rows: str, column: Column) -> Any:
+def max_value(connection: Connection, rows: str, column: Column) -> Any:
     """Numbers sort below all text, so the lowest class counts: a stray word must not be the mark."""
     name = f"{quote(column.name)} COLLATE BINARY"
 

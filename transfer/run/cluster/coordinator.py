@@ -7,15 +7,15 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
 
-from transfer.engines.protocols import Joinable, Shared
+from transfer.engines.protocols import Shared, SharesSnapshot
 from transfer.errors import BadUsage, Failed
-from transfer.job.settings import MOST_WORKERS
+from transfer.job.settings import MAX_WORKERS
 from transfer.model.plan import Locking
 from transfer.model.tables import Split
 from transfer.phases.chunk import Chunk, Copied
 from transfer.run.cluster import worker
 from transfer.runtime.context import Context
-from transfer.workers import hire
+from transfer.workers import worker_pool
 
 if TYPE_CHECKING:
     from transfer.run.cluster.scheduler import Scheduler
@@ -36,9 +36,9 @@ class Cluster:
         )
         self._places = worker.places(context.source, context.target)
         threads = scheduler.threads()
-        self.size = settings.workers or min(sum(threads.values()), MOST_WORKERS)
-        with hire(min(len(threads), self.size), lambda: nullcontext(self)) as crew:
-            crew.finish(Cluster._examine, threads)
+        self.size = settings.workers or min(sum(threads.values()), MAX_WORKERS)
+        with worker_pool(min(len(threads), self.size), lambda: nullcontext(self)) as pool:
+            pool.finish(Cluster._examine, threads)
 
     def _examine(self, address: str) -> None:
         found = self._scheduler.run(partial(worker.look, self._access), address)
@@ -53,7 +53,7 @@ class Cluster:
         return [self._copy(chunk) for chunk in chunks]
 
     def _copy(self, chunk: Chunk) -> Copied:
-        invitation = cast(Shared, self._context.view).invitation(chunk.plan.source.name)
+        invitation = cast(Shared, self._context.snapshot).export_snapshot(chunk.plan.source.name)
         # A chunk has its own span, and has no use for the thousands of other bounds.
         light = replace(chunk, plan=replace(chunk.plan, split=Split()))
         return self._scheduler.run(
@@ -82,7 +82,7 @@ def check_cluster(context: Context, reach: bool) -> None:
 
 def _check_job(context: Context) -> None:
     job, selection, reasons = context.job, context.selection, []
-    if not isinstance(context.source, Joinable):
+    if not isinstance(context.source, SharesSnapshot):
         reasons.append(f"a {job.source.engine} source cannot share its view with other machines")
     if selection.locking is Locking.NO_LOCK:
         reasons.append("with no-lock there is no view to share")

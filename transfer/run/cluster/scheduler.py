@@ -44,7 +44,7 @@ class Scheduler:
 
     def threads(self) -> dict[str, int]:
         """By worker. There is at least one."""
-        with self._explained():
+        with self._translate_errors():
             threads: dict[str, int] = self._client.nthreads()
         if not threads:
             raise Transient(f"The cluster at {self._address} has no workers.", _REMEDY)
@@ -52,7 +52,7 @@ class Scheduler:
 
     def run(self, work: Callable[[], Result], preferred: str | None = None) -> Result:
         """On any worker, unless the `preferred` one is still there. Raises what `work` raised."""
-        with self._explained():
+        with self._translate_errors():
             future = self._client.submit(
                 envelope.run,
                 self._release,
@@ -85,7 +85,7 @@ class Scheduler:
                 raise Stopped
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except TransferError:

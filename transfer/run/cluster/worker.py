@@ -8,7 +8,7 @@ from socket import gethostname
 from tempfile import TemporaryDirectory
 from typing import cast
 
-from transfer.engines.protocols import Joinable, Options, Source, Target
+from transfer.engines.protocols import Options, SharesSnapshot, Source, Target
 from transfer.engines.registry import source_for, target_for
 from transfer.errors import Failed, LoginFailed, TransferError, Transient
 from transfer.job.urls import resolve
@@ -52,10 +52,10 @@ class LedgerAllowance:
 
 def places(source: Source, target: Target) -> Places:
     with (
-        closing(source.open_view(lambda _: [], Locking.SNAPSHOT)) as view,
+        closing(source.open_snapshot(lambda _: [], Locking.SNAPSHOT)) as snapshot,
         closing(target.connect("", write=False)) as session,
     ):
-        return Places(view.place, session.place)
+        return Places(snapshot.database_id, session.database_id)
 
 
 def look(access: Access) -> Places:
@@ -70,7 +70,7 @@ def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Cop
         _engines(access) as (source, target),
         closing(target.connect(access.run, write=True)) as session,
     ):
-        if session.place != expected.target:
+        if session.database_id != expected.target:
             raise Transient("The target has restarted, or a new worker reaches another database.")
         ledger = Ledger(session, access.run)
         if copied := _committed(ledger, chunk):
@@ -78,7 +78,7 @@ def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Cop
         rejects = Rejects(session, access.run)
         allowance = LedgerAllowance(access.max_rejects, ledger)
         try:
-            with closing(cast(Joinable, source).join(invitation, chunk.raw)) as reader:
+            with closing(cast(SharesSnapshot, source).join(invitation, chunk.raw)) as reader:
                 connections = Connections(reader, session, ledger, rejects, allowance)
                 return copy_chunks(connections, [chunk])[0]
         except TransferError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from transfer.engines.changes import Changes
 from transfer.engines.mssql import types
-from transfer.engines.mssql.capture import keys as keyed
+from transfer.engines.mssql.capture import keys
 from transfer.engines.mssql.capture.positions import Commit, Followed
 from transfer.engines.mssql.catalog import Database, Relation
 from transfer.engines.mssql.driver.connection import Connection
@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.1
 # Azure SQL Database scans every 20 s, and that cannot be changed.
 _AZURE_SCAN_SECONDS = 30
 # It can take three scans, and each may be seen to begin and to end.
-_MOST_SIGNS_OF_LIFE = 6
+_MAX_SIGNS_OF_LIFE = 6
 _ENABLED = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
 _HOLDS = (
     "SELECT 1 FROM sys.databases"
@@ -152,7 +152,7 @@ def wait_for_capture(
     while end is None or last_commit(connection).number < end:
         latest = (trusts_scans and scans(connection)) or []
         # The job has the whole time for each scan, since it pauses between them.
-        if latest and latest[-1:] != before[-1:] and scanned < _MOST_SIGNS_OF_LIFE:
+        if latest and latest[-1:] != before[-1:] and scanned < _MAX_SIGNS_OF_LIFE:
             deadline, scanned, before = time.monotonic() + seconds, scanned + 1, latest
         for number, count, errors, ended in latest:
             later = count > 0 if number > session else number == session and count > empties + 1
@@ -188,7 +188,7 @@ class Captured:
         if not key:
             return "has no key"
         captured = {name for instance in self.instances for name in instance.captured}
-        if not (keyed.can_name(self.relation, key) and captured.issuperset(key)):
+        if not (keys.can_name(self.relation, key) and captured.issuperset(key)):
             return "has a key that CDC does not give"
         for sql in map(self.relation.type_of, key):
             if sql.base in types.NARROW_TEXT and sql.collation != self.database.collation:
@@ -229,9 +229,9 @@ class Captured:
                 changes.compare[self.table.name] = f"it {why}"
         else:
             query = (
-                f"SELECT {lsn}, {', '.join(keyed.texts(self.relation, self.table.key, 'c'))} {rows}"
+                f"SELECT {lsn}, {', '.join(keys.texts(self.relation, self.table.key, 'c'))} {rows}"
             )
-            found = keyed.collect(connection, query, self.table, changes, self.database.has_json)
+            found = keys.collect(connection, query, self.table, changes, self.database.has_json)
         # Clean-up raises this before it deletes, so it shows any that ran during the reading.
         which = f"capture_instance = {literal(instance.name)}"
         kept = connection.execute(f"SELECT start_lsn FROM cdc.change_tables WHERE {which}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from transfer.engines.changes import Changes
 from transfer.engines.mssql import types
-from transfer.engines.mssql.capture import keys as keyed
+from transfer.engines.mssql.capture import keys
 from transfer.engines.mssql.capture.positions import Commit
 from transfer.engines.mssql.catalog import Relation
 from transfer.engines.mssql.driver.connection import Connection
@@ -70,14 +70,14 @@ class Tracked:
     def nameless(self) -> str | None:
         """Likewise, why its changes, though listed, do not give its keys."""
         key = self.table.key
-        if keyed.can_name(self.relation, key) and set(key) <= set(self.relation.table.key):
+        if keys.can_name(self.relation, key) and set(key) <= set(self.relation.table.key):
             return None
         return "has a key that Change Tracking does not give"
 
     @property
     def respellable(self) -> bool:
         sqls = map(self.relation.type_of, self.table.key)
-        return not self.nameless and any(map(keyed.has_spellings, sqls))
+        return not self.nameless and any(map(keys.has_spellings, sqls))
 
     def _changed(self, since: int) -> str:
         return f"CHANGETABLE(CHANGES {self.relation.sql}, {since}) AS c"
@@ -120,9 +120,9 @@ class Tracked:
             sources["t"] = f"{changed} JOIN {self.relation.sql} AS t ON {self._same_row}"
         versions: set[str] = set()
         for alias, source in sources.items():
-            key = ", ".join(keyed.texts(self.relation, self.table.key, alias))
+            key = ", ".join(keys.texts(self.relation, self.table.key, alias))
             query = f"SELECT {version}, {key} FROM {source}"
-            versions |= keyed.collect(self.connection, query, self.table, changes, has_json)
+            versions |= keys.collect(self.connection, query, self.table, changes, has_json)
         return versions
 
     def key_sum(self) -> int:
@@ -137,7 +137,7 @@ class Tracked:
         return self._sum("c", f"{listed} N'I'") - self._sum("c", f"{listed} N'D'")
 
     def _sum(self, alias: str, source: str) -> int:
-        digest = types.digest(keyed.texts(self.relation, self.relation.table.key, alias))
+        digest = types.digest(keys.texts(self.relation, self.relation.table.key, alias))
         number = f"CONVERT(decimal(38, 0), CONVERT(bigint, SUBSTRING({digest}, 1, 8)))"
         query = f"SELECT CONVERT(nvarchar(40), SUM({number})) FROM {source}"
         return int(self.connection.execute(query)[0][0] or 0)

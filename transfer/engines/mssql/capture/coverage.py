@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 
-from transfer.engines.feeds import Survey
-from transfer.engines.mssql.capture import cdc
-from transfer.engines.mssql.capture import change_tracking as tracking
+from transfer.engines.feeds import Requirements
+from transfer.engines.mssql.capture import cdc, change_tracking
 from transfer.engines.mssql.capture.cdc import Captured
 from transfer.engines.mssql.capture.change_tracking import Tracked
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.mssql.snapshot import MssqlView
+from transfer.engines.mssql.snapshot import MssqlSnapshot
 from transfer.errors import BadUsage, Failed
 from transfer.model.tables import Table
 
@@ -33,10 +32,10 @@ _UNSTEADY = """
 class Coverage:
     """As one view sees it."""
 
-    def __init__(self, view: MssqlView, connection: Connection) -> None:
-        self._view, self._connection = view, connection
-        self.version = tracking.current_version(connection)
-        self._begins = tracking.tracked_tables(connection)
+    def __init__(self, snapshot: MssqlSnapshot, connection: Connection) -> None:
+        self._snapshot, self._connection = snapshot, connection
+        self.version = change_tracking.current_version(connection)
+        self._begins = change_tracking.tracked_tables(connection)
         self._has_cdc = cdc.is_enabled(connection)
         self._instances: dict[int, list[cdc.Instance]] | None = None
         if self._has_cdc:
@@ -49,31 +48,31 @@ class Coverage:
 
     def of(self, table: Table) -> Tracked | Captured | None:
         """Change Tracking where there are both, since it needs no waiting."""
-        relation = self._view.relations[table.name]
+        relation = self._snapshot.relations[table.name]
         if (begin := self._begins.get(relation.id)) is not None:
             return Tracked(self._connection, relation, table, begin)
         if found := (self._instances or {}).get(relation.id):
-            return Captured(self._view.database, relation, table, found)
+            return Captured(self._snapshot.database, relation, table, found)
         return None
 
     def blind(self, table: Table) -> str | None:
         """Why its rows may change with nothing listed, in words to follow its name."""
         if (way := self.of(table)) is None:
             return "has neither Change Tracking nor CDC that this user can read"
-        if column := self._unsteady.get(self._view.relations[table.name].id):
+        if column := self._unsteady.get(self._snapshot.relations[table.name].id):
             return f'has the computed column "{column}", which can change without a write'
         return way.blind
 
     def definition(self, table: Table) -> str:
-        number = self._view.relations[table.name].id
+        number = self._snapshot.relations[table.name].id
         facts = number, self._begins.get(number), self._definitions[number]
         return sha256(repr(facts).encode()).hexdigest()[:16]
 
-    def survey(self, tables: Sequence[Table]) -> Survey:
-        survey, bare = Survey(), []
+    def check_requirements(self, tables: Sequence[Table]) -> Requirements:
+        survey, bare = Requirements(), []
         for table in tables:
             way = self.of(table)
-            relation = self._view.relations[table.name]
+            relation = self._snapshot.relations[table.name]
             if way is None and relation.in_memory:
                 survey.notes[table.name] = (
                     "is memory-optimized, which Change Tracking does not follow"
@@ -86,7 +85,7 @@ class Coverage:
                 survey.notes[table.name] = why
             elif isinstance(way, Tracked) and way.respellable:
                 survey.notes[table.name] = "has a key of which Change Tracking gives one spelling"
-        user = quote(self._view.database.user)
+        user = quote(self._snapshot.database.user)
         if bare:
             names = ", ".join(str(table.name) for table in bare)
             message = f"Neither Change Tracking nor CDC can be read for {names}."
@@ -101,10 +100,10 @@ class Coverage:
         statements = []
         if self.version is None:
             statements.append(
-                f"ALTER DATABASE {quote(self._view.database.name)} SET CHANGE_TRACKING = ON"
+                f"ALTER DATABASE {quote(self._snapshot.database.name)} SET CHANGE_TRACKING = ON"
                 " (CHANGE_RETENTION = 7 DAYS, AUTO_CLEANUP = ON);"
             )
-        for relation in (self._view.relations[table.name] for table in tables):
+        for relation in (self._snapshot.relations[table.name] for table in tables):
             if relation.id not in self._begins:
                 statements.append(f"ALTER TABLE {relation.sql} ENABLE CHANGE_TRACKING;")
             statements.append(f"GRANT VIEW CHANGE TRACKING ON {relation.sql} TO {user};")

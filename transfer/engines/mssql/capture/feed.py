@@ -6,17 +6,16 @@ from dataclasses import replace
 from functools import cached_property
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Reached, Survey
-from transfer.engines.mssql.capture import cdc
-from transfer.engines.mssql.capture import change_tracking as tracking
+from transfer.engines.feeds import FeedPosition, Requirements
+from transfer.engines.mssql.capture import cdc, change_tracking
 from transfer.engines.mssql.capture.cdc import Captured
 from transfer.engines.mssql.capture.change_tracking import Tracked
 from transfer.engines.mssql.capture.coverage import Coverage
 from transfer.engines.mssql.capture.positions import Commit, Followed, Position
 from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.driver.connection import Connection, Server
-from transfer.engines.mssql.snapshot import MssqlView
-from transfer.engines.protocols import Choose, View
+from transfer.engines.mssql.snapshot import MssqlSnapshot
+from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import BadUsage
 from transfer.model.tables import Table
 from transfer.safety.reasons import restored
@@ -38,33 +37,33 @@ class MssqlFeed:
         self._connection = self._connection or Connection(self._server)
         return self._connection
 
-    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
-        assert isinstance(view, MssqlView)
-        if view.database.read_only:
+    def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
+        assert isinstance(snapshot, MssqlSnapshot)
+        if snapshot.database.read_only:
             why = "The source is read-only, and a replica's record of changes can be incomplete."
-            return Survey([BadUsage(why, "Connect to the primary.")])
-        with view.entered() as inside:
-            return Coverage(view, inside).survey(tables)
+            return Requirements([BadUsage(why, "Connect to the primary.")])
+        with snapshot.entered() as inside:
+            return Coverage(snapshot, inside).check_requirements(tables)
 
     def prepare(self, choose: Choose, anew: bool) -> None:
         """There is nothing to make."""
 
     def read(
-        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
-    ) -> Reached:
-        assert isinstance(view, MssqlView)
+        self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> FeedPosition:
+        assert isinstance(snapshot, MssqlSnapshot)
         saved = Position.loads(since) if since else None
-        if saved and not view.evidence.continues(saved.identity, saved.database):
-            raise restored(f"it was   {saved.identity}", f"it is    {view.evidence.identity}")
-        with view.entered() as inside:
-            reached = _Reading(view, inside, self._connected(), saved, changes).read(tables)
+        if saved and not snapshot.evidence.continues(saved.identity, saved.database):
+            raise restored(f"it was   {saved.identity}", f"it is    {snapshot.evidence.identity}")
+        with snapshot.entered() as inside:
+            reached = _Reading(snapshot, inside, self._connected(), saved, changes).read(tables)
         self._seen_before_read, self._read_at = self._last_seen, time.monotonic()
         return reached
 
-    def stirred(self) -> bool:
+    def has_changes(self) -> bool:
         outside = self._connected()
         end = cdc.log_end(outside)
-        self._last_seen = end, tracking.current_version(outside)
+        self._last_seen = end, change_tracking.current_version(outside)
         overdue = time.monotonic() > self._read_at + _QUIET_SECONDS
         return end is None or overdue or self._last_seen != self._seen_before_read
 
@@ -85,26 +84,26 @@ class _Reading:
 
     def __init__(
         self,
-        view: MssqlView,
+        snapshot: MssqlSnapshot,
         inside: Connection,
         outside: Connection,
         saved: Position | None,
         changes: Changes,
     ) -> None:
-        self._view, self._inside, self._outside = view, inside, outside
+        self._snapshot, self._inside, self._outside = snapshot, inside, outside
         self._first, self._changes = saved is None, changes
-        self._saved = saved or Position(view.evidence.identity, Commit(), Commit(), {})
-        self._coverage = Coverage(view, inside)
+        self._saved = saved or Position(snapshot.evidence.identity, Commit(), Commit(), {})
+        self._coverage = Coverage(snapshot, inside)
         self._version = self._coverage.version or 0
         self._versions: set[int] = set()
         self._lsns: set[int] = set()
 
-    def read(self, tables: Sequence[Table]) -> Reached:
+    def read(self, tables: Sequence[Table]) -> FeedPosition:
         followed = {qualified(table.name): self._follow(table) for table in tables}
         ways = {type(self._coverage.of(table)) for table in tables}
         version, lsn, shown = Commit(), Commit(), []
         if Tracked in ways:
-            version = tracking.commit(self._outside, self._version)
+            version = change_tracking.commit(self._outside, self._version)
             shown.append(f"version {version.number}")
         if Captured in ways:
             lsn = self._lsn
@@ -114,11 +113,11 @@ class _Reading:
             self._changes.transaction(cdc.as_decimal(number), "LSN ")
         for number in sorted(self._versions):
             self._changes.transaction(number)
-        evidence = self._view.evidence
+        evidence = self._snapshot.evidence
         position = Position(
             evidence.identity, version, lsn, followed, evidence.database, evidence.started
         )
-        return Reached(position.dumps(), ", ".join(shown) or "none")
+        return FeedPosition(position.dumps(), ", ".join(shown) or "none")
 
     @cached_property
     def _lsn(self) -> Commit:
@@ -129,7 +128,7 @@ class _Reading:
         self._changes.tick()
         way, then = self._coverage.of(table), self._saved.tables.get(qualified(table.name))
         # The catalog is not part of a snapshot. Touching the table fails if it has run ahead.
-        self._view.touch(table.name)
+        self._snapshot.touch(table.name)
         now = Followed(self._coverage.definition(table))
         blind = self._coverage.blind(table)
         why = blind and f"it {blind}"
@@ -156,24 +155,24 @@ class _Reading:
 
     @cached_property
     def _since_version(self) -> int:
-        tracking.check_history(self._outside, self._saved.version, self._version)
+        change_tracking.check_history(self._outside, self._saved.version, self._version)
         return self._saved.version.number
 
     @cached_property
     def _maybe_rolled_back(self) -> bool:
         """A disk image that is put back gives out the same versions again, after a restart."""
         saved = self._saved
-        if saved.started == self._view.evidence.started or not saved.version.number:
+        if saved.started == self._snapshot.evidence.started or not saved.version.number:
             return False
         return not (
-            saved.version.time and tracking.commit(self._outside, saved.version.number).time
+            saved.version.time and change_tracking.commit(self._outside, saved.version.number).time
         )
 
     def _from_tracking(self, way: Tracked, then: Followed) -> tuple[str | None, int | None]:
         """Why the table must be compared after all, and the sum of its keys if that is known."""
         since, versions = self._since_version, set[str]()
         if since < self._version:
-            versions = way.name_changes(since, self._changes, self._view.database.has_json)
+            versions = way.name_changes(since, self._changes, self._snapshot.database.has_json)
             self._versions.update(map(int, versions))
         doubt = None
         if way.maybe_truncated(since):
@@ -189,7 +188,7 @@ class _Reading:
         # Last, since without a snapshot clean-up could run at any time.
         if gap := way.gap(since):
             # A TRUNCATE in the last moment looks the same, but needs only a new view.
-            self._view.touch(way.table.name)
+            self._snapshot.touch(way.table.name)
             raise gap
         return doubt, key_sum
 
@@ -199,7 +198,7 @@ class _Reading:
 
     @cached_property
     def _lag(self) -> str | None:
-        return cdc.wait_for_capture(self._outside, self._view.database, self._changes.tick)
+        return cdc.wait_for_capture(self._outside, self._snapshot.database, self._changes.tick)
 
     def _from_cdc(self, way: Captured, then: Followed) -> str | None:
         """Why the table must be compared after all."""

@@ -15,7 +15,7 @@ from transfer.model.tables import LEDGER_PREFIX, Table
 
 _BATCH_ROWS = 10_000
 # Without OPENJSON each key is a row of VALUES, and a long list takes the server long to compile.
-_MOST_LISTED_KEYS = 5_000
+_MAX_LISTED_KEYS = 5_000
 
 
 def can_name(relation: Relation, key: Sequence[str]) -> bool:
@@ -34,7 +34,7 @@ def texts(relation: Relation, key: Sequence[str], alias: str) -> list[str]:
     return [types.to_text(relation.type_of(name), f"{alias}.{quote(name)}") for name in key]
 
 
-def among(relation: Relation, key: Sequence[str], keys: Keys, has_json: bool) -> str:
+def key_filter(relation: Relation, key: Sequence[str], keys: Keys, has_json: bool) -> str:
     # Named so as to hide none of the table's own columns.
     names = [f"{LEDGER_PREFIX}k{index}" for index in range(len(key))]
     rows = list(zip(*(column.to_pylist() for column in keys.columns), strict=True))
@@ -71,7 +71,7 @@ def collect(
                 count += len(commits)
                 if any(each.null_count or reading.has_replacement(each) for each in columns):
                     changes.compare[table.name] = unreadable
-                elif count > _MOST_LISTED_KEYS and not has_json:
+                elif count > _MAX_LISTED_KEYS and not has_json:
                     changes.compare[table.name] = "many rows changed, and the source lacks OPENJSON"
                 elif table.name not in changes.compare:
                     keys = zip(*(each.to_pylist() for each in columns), strict=True)

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from transfer.engines.links.peers import connect_seconds
-from transfer.engines.mssql.driver import abandoned_calls as leftovers
+from transfer.engines.mssql.driver import abandoned_calls
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
 
@@ -128,7 +128,7 @@ def _mssql_python() -> Any:
         ) from None
     library.pooling(enabled=False)
     # After the import, so that it runs before the library's own.
-    atexit.register(leftovers.end_calls)
+    atexit.register(abandoned_calls.end_calls)
     return library
 
 

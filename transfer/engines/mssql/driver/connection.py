@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from transfer.engines.links.watchdog import Link
-from transfer.engines.mssql.driver import abandoned_calls as leftovers
-from transfer.engines.mssql.driver import sessions
+from transfer.engines.mssql.driver import abandoned_calls, sessions
 from transfer.engines.mssql.driver.login import Login
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
@@ -49,14 +48,14 @@ class Connection:
 
     def __init__(self, server: Server, probing: bool = False) -> None:
         self.server, self._link = server, Link(server, probing)
-        before = leftovers.open_sockets()
+        before = abandoned_calls.open_sockets()
 
         def connect() -> Any:
-            with leftovers.in_driver(lambda: leftovers.open_sockets() - before):
+            with abandoned_calls.in_driver(lambda: abandoned_calls.open_sockets() - before):
                 return server.connect()
 
         self._connection = self._link.connect(connect)
-        self._sockets = leftovers.open_sockets() - before
+        self._sockets = abandoned_calls.open_sockets() - before
         try:
             self.execute(f"{_SETTINGS}; SET LOCK_TIMEOUT {server.options.lock_timeout * 1000}")
             self._link.established(None if probing else self.execute(sessions.WHO)[0], self)
@@ -67,14 +66,14 @@ class Connection:
     def call(self, work: Callable[[], Result]) -> Result:
         """Whatever may wait for the server."""
 
-        def explained() -> Result:
+        def translate_errors() -> Result:
             try:
-                with leftovers.in_driver(lambda: self._sockets):
+                with abandoned_calls.in_driver(lambda: self._sockets):
                     return work()
             except (self.server.driver.library.Error, RuntimeError) as error:
                 raise self.server.explain(error) from None
 
-        return self._link.apart(explained)
+        return self._link.apart(translate_errors)
 
     @contextmanager
     def cursor(self) -> Iterator[Any]:

@@ -3,15 +3,20 @@
 import re
 from typing import Any
 
-from transfer.engines.links.peers import BrokeOff, Crowded, ViewBrokeOff, lock_timed_out
-from transfer.engines.mssql.driver import errors as complaints
+from transfer.engines.links.peers import (
+    ConnectionLost,
+    SnapshotConnectionLost,
+    TooManyConnections,
+    lock_timed_out,
+)
+from transfer.engines.mssql.driver import errors
 from transfer.engines.mssql.driver.choice import driver_for
 from transfer.engines.mssql.driver.errors import Complaint
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
-    Declined,
+    DdlRejected,
     Failed,
     LoginFailed,
     TransferError,
@@ -34,41 +39,41 @@ class Login:
             raise self.explain_connect(error) from None
 
     def broke_off(self, why: str) -> Transient:
-        kind = ViewBrokeOff if self.role == "source" else BrokeOff
+        kind = SnapshotConnectionLost if self.role == "source" else ConnectionLost
         return kind(f"The {self.role} broke off", said=why)
 
     def explain(self, error: Exception) -> TransferError:
         said = Complaint(error, self._url.password)
-        if said.numbers & complaints.LOCK_TIMED_OUT:
+        if said.numbers & errors.LOCK_TIMED_OUT:
             return lock_timed_out(self.role, self.options)
-        if link := said.numbers & complaints.FREETDS_LINK:
+        if link := said.numbers & errors.FREETDS_LINK:
             return self.broke_off(f"the connection was lost (FreeTDS error {min(link)})")
         # The last is all that mssql-python says of a cut in the middle of a large value.
         cut = said.state.startswith("08") or said.text.startswith("Error fetching LOB")
-        if cut or said.numbers & complaints.RETRIED:
+        if cut or said.numbers & errors.RETRIED:
             return self.broke_off(said.text)
-        if said.numbers & complaints.NO_ROOM:
+        if said.numbers & errors.NO_ROOM:
             return Failed(f"The {self.role} is full", "Make room, then resume.", said.text)
-        is_duplicate = complaints.DUPLICATE_KEY in said.numbers
-        kind = Declined if said.numbers & complaints.DECLINED and not is_duplicate else Failed
+        is_duplicate = errors.DUPLICATE_KEY in said.numbers
+        kind = DdlRejected if said.numbers & errors.DECLINED and not is_duplicate else Failed
         what = f"error {min(said.numbers)}" if said.numbers else "an error"
         return kind(f"The {self.role} reports {what}", self._remedy(said), said.text)
 
     def _remedy(self, said: Complaint) -> str | None:
         user = quote(self._url.username or "user")
         on_table = r"The (\w+) permission was denied on .*object '(.*)', database .*, schema '(.*)'"
-        if said.numbers & complaints.DENIED_ON_OBJECT and (found := re.search(on_table, said.text)):
+        if said.numbers & errors.DENIED_ON_OBJECT and (found := re.search(on_table, said.text)):
             what, table, schema = found.groups()
             return f"GRANT {what} ON {quote(schema)}.{quote(table)} TO {user};"
-        if complaints.DENIED_IN_DATABASE in said.numbers and (
+        if errors.DENIED_IN_DATABASE in said.numbers and (
             found := re.search(r"CREATE \w+", said.text)
         ):
             return f"GRANT {found[0]} TO {user};"
-        if complaints.NO_SCHEMA in said.numbers and (found := re.search(r'"(.*)"', said.text)):
+        if errors.NO_SCHEMA in said.numbers and (found := re.search(r'"(.*)"', said.text)):
             return f"GRANT ALTER ON SCHEMA::{quote(found[1])} TO {user};"
-        if complaints.MAY_NOT_RESEED in said.numbers:
+        if errors.MAY_NOT_RESEED in said.numbers:
             return f"ALTER ROLE db_ddladmin ADD MEMBER {user};"
-        if complaints.DUPLICATE_KEY in said.numbers:
+        if errors.DUPLICATE_KEY in said.numbers:
             return (
                 "SQL Server takes keys that differ only in trailing spaces for one key."
                 " Change one in the source, then:  transfer verify NAME --repair"
@@ -78,12 +83,12 @@ class Login:
     def explain_connect(self, error: Exception) -> TransferError:
         said = Complaint(error, self._url.password)
         summary = f"Cannot connect to the {self.role}"
-        if said.numbers & complaints.NO_MORE_CONNECTIONS:
-            return Crowded(summary, said=said.text)
-        if said.numbers & complaints.RETRIED:
+        if said.numbers & errors.NO_MORE_CONNECTIONS:
+            return TooManyConnections(summary, said=said.text)
+        if said.numbers & errors.RETRIED:
             return Transient(summary, said=said.text)
-        if complaints.CANNOT_OPEN_DATABASE in said.numbers or (
-            complaints.LOGIN_FAILED in said.numbers and self._password_may_be_right()
+        if errors.CANNOT_OPEN_DATABASE in said.numbers or (
+            errors.LOGIN_FAILED in said.numbers and self._password_may_be_right()
         ):
             # Also what a database that is still recovering from a restart says.
             user = quote(self._url.username or "user")
@@ -92,7 +97,7 @@ class Login:
                 f"Check its name and that it is online, or in it:  CREATE USER {user};",
                 said.text,
             )
-        if said.numbers & complaints.LOGIN_REFUSED or said.state == "28000":
+        if said.numbers & errors.LOGIN_REFUSED or said.state == "28000":
             return LoginFailed(self.role, said.text)
         if "certificate" in said.text:
             remedy = "To accept it unchecked, add ?TrustServerCertificate=yes to the URL."
@@ -107,5 +112,5 @@ class Login:
             self.driver.connect(to_master=True).close()
         except self.driver.library.Error as error:
             said = Complaint(error, self._url.password)
-            return not (said.numbers & complaints.LOGIN_REFUSED or said.state == "28000")
+            return not (said.numbers & errors.LOGIN_REFUSED or said.state == "28000")
         return True

@@ -7,7 +7,7 @@ from transfer.engines.mssql import catalog, types
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.schema import expressions, structure
-from transfer.engines.sql.ddl import Builder
+from transfer.engines.sql.ddl import DdlBuilder
 from transfer.model.structure import Structure
 from transfer.model.tables import Column, Table
 
@@ -28,7 +28,7 @@ Remade = tuple[str, str]
 
 
 def alter_column(
-    connection: Connection, builder: Builder, table: Table, old: Column, new: Column
+    connection: Connection, builder: DdlBuilder, table: Table, old: Column, new: Column
 ) -> list[str] | None:
     """`table.structure` holds what is not there yet, but will be when the statements run."""
     relation = catalog.relation(connection, table.name)
@@ -63,7 +63,9 @@ def alter_column(
     return [*(drop for drop, _ in remade), alter, *(make for _, make in reversed(remade))]
 
 
-def _indexes(builder: Builder, table: Table, present: Structure, column: str) -> Iterator[Remade]:
+def _indexes(
+    builder: DdlBuilder, table: Table, present: Structure, column: str
+) -> Iterator[Remade]:
     # The server will have declined one on a (max) column.
     bounded = {c.name for c in table.columns if types.parse(c.declared).width}
     planned = (index for index in table.structure.indexes if bounded.issuperset(index.columns))
@@ -73,7 +75,7 @@ def _indexes(builder: Builder, table: Table, present: Structure, column: str) ->
             yield builder.drop_index(table, index), builder.index(table, index)
 
 
-def _checks(builder: Builder, table: Table, present: Structure, column: str) -> Iterator[Remade]:
+def _checks(builder: DdlBuilder, table: Table, present: Structure, column: str) -> Iterator[Remade]:
     for check in present.checks:
         if column in check.columns:
             make = builder.add(table, check.name, f"CHECK ({builder.condition(check)})")
@@ -81,7 +83,7 @@ def _checks(builder: Builder, table: Table, present: Structure, column: str) -> 
 
 
 def _key(
-    connection: Connection, builder: Builder, table: Table, relation: catalog.Relation
+    connection: Connection, builder: DdlBuilder, table: Table, relation: catalog.Relation
 ) -> Remade:
     """`table` has the types that the key's columns are about to have."""
     [(name, kind)] = connection.execute(_KEY, [relation.id])

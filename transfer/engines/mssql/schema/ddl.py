@@ -10,7 +10,7 @@ from transfer.engines.mssql.driver.errors import NO_IDENTITY
 from transfer.engines.mssql.quoting import literal
 from transfer.engines.mssql.schema import expressions
 from transfer.engines.mssql.schema.structure import STEP, TO_NEXT
-from transfer.engines.sql.ddl import NUMBER, Builder, Part, Query, Stage, Step
+from transfer.engines.sql.ddl import NUMBER, DdlBuilder, Part, Query, Stage, Step
 from transfer.model.structure import Clock, Comment, Counter, Default, ForeignKey, Index
 from transfer.model.tables import Table
 from transfer.model.types import Kind
@@ -44,7 +44,7 @@ def _default_name(table: Table, default: Default) -> str:
     return f"DF_{table.name.name[:50]}_{default.column[:50]}_{crc32(whose):08x}"
 
 
-class MssqlBuilder(Builder):
+class MssqlBuilder(DdlBuilder):
     carries = frozenset(Part)
     clocks: ClassVar[dict[Clock, str]] = {
         Clock.NOW: "SYSDATETIME()",
@@ -123,7 +123,7 @@ class MssqlBuilder(Builder):
         references = self.references(replace(key, on_delete=on_delete, on_update=on_update))
         name = self.quote(key.name)
         add = self.alter(table, f"WITH NOCHECK ADD CONSTRAINT {name} {references}")
-        yield Step(Stage.LINKS, f"foreign key {key.name}", (add,), self.has(table, key))
+        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
         # A key that the server declined has nothing to check.
         settled = (
             "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.foreign_keys"
@@ -131,7 +131,7 @@ class MssqlBuilder(Builder):
         )
         check = self.alter(table, f"WITH CHECK CHECK CONSTRAINT {name}")
         label = f"check of existing rows against {key.name}"
-        yield Step(Stage.LINKS, label, (check,), self.named(settled, table, key.name))
+        yield Step(Stage.SERIAL, label, (check,), self.named(settled, table, key.name))
 
     def can_count(self, table: Table, column: str) -> bool:
         found = table.column(column)

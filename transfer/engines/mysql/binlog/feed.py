@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Protocol, cast
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Reached, Survey
+from transfer.engines.feeds import FeedPosition, Requirements
 from transfer.engines.mysql.binlog import follower, gtids, server
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import Owed, Position, place
@@ -14,13 +14,13 @@ from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, UNREADABLE, Strea
 from transfer.engines.mysql.binlog.watch import Watch, keyless
 from transfer.engines.mysql.catalog import Moment, Relation
 from transfer.engines.mysql.connection import Connection, Rejected, Server, qualified
-from transfer.engines.protocols import Choose, View
-from transfer.errors import Failed, TransferError, ViewLost
+from transfer.engines.protocols import Choose, Snapshot
+from transfer.errors import Failed, SnapshotLost, TransferError
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import log_gone, restored
 
 
-class _View(Protocol):
+class _Snapshot(Protocol):
     moment: Moment
     relations: dict[TableName, Relation]
 
@@ -38,18 +38,18 @@ class BinlogFeed:
         self._connection = self._connection or Connection(self._server)
         return self._connection
 
-    def _watch(self, view: _View, tables: Sequence[Table]) -> Watch:
-        whole = [view.relations[table.name] for table in tables]
+    def _watch(self, snapshot: _Snapshot, tables: Sequence[Table]) -> Watch:
+        whole = [snapshot.relations[table.name] for table in tables]
         which = [(own.table, own.engine) for own in whole], [table.key for table in tables]
         if not self._watched or self._watched[0] != which:
             keyed = [replace(own.table, key=t.key) for own, t in zip(whole, tables, strict=True)]
             self._watched = which, Watch(self._connected(), keyed, whole)
         return self._watched[1]
 
-    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
+    def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         connection = self._connected()
         unmet: list[TransferError] = [*server.unmet(connection)]
-        watch, notes = self._watch(cast(_View, view), tables), {}
+        watch, notes = self._watch(cast(_Snapshot, snapshot), tables), {}
         # DDL may come before the first round's position, and so never be seen.
         self._watched = None
         for parent in watch.cascades.names:
@@ -65,15 +65,15 @@ class BinlogFeed:
             problem = f"Changes can cascade from {name}, which {connection.account} may not read."
             grant = f"Run:  GRANT SELECT ON {qualified(name)} TO {connection.account};"
             unmet.append(Failed(problem, grant))
-        return Survey(unmet, notes)
+        return Requirements(unmet, notes)
 
     def prepare(self, choose: Choose, anew: bool) -> None:
         """The log is already being written, for every table."""
 
     def read(
-        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
-    ) -> Reached:
-        ours, saved = cast(_View, view), Position.load(since) if since else None
+        self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> FeedPosition:
+        ours, saved = cast(_Snapshot, snapshot), Position.load(since) if since else None
         if saved != self._reached:
             self._forget()
         reused = bool(self._stream)
@@ -85,21 +85,21 @@ class BinlogFeed:
                 raise
             if reused:
                 # A new stream will tell a purge from a reset.
-                raise ViewLost.wrapping(error) from None
+                raise SnapshotLost.wrapping(error) from None
             raise log_gone("the source cannot send its binary log", error.said) from None
-        return Reached(reached.dump(), str(reached))
+        return FeedPosition(reached.dump(), str(reached))
 
     def _read(
-        self, view: _View, tables: Sequence[Table], saved: Position | None, changes: Changes
+        self, snapshot: _Snapshot, tables: Sequence[Table], saved: Position | None, changes: Changes
     ) -> Position:
         connection = self._connected()
         log = server.log(connection)
         if log.filters:
             raise server.filtered(log.filters)
-        watch = self._watch(view, tables)
+        watch = self._watch(snapshot, tables)
         scan = Scan(watch, changes, saved.prepared if saved else {})
         read = self._read_mariadb if connection.mariadb else self._read_mysql
-        reached = read(view.moment, log, saved, scan, changes)
+        reached = read(snapshot.moment, log, saved, scan, changes)
         if saved:
             unsure = set(watch.unlogged)
             for name in watch.cascades.hidden:
@@ -182,7 +182,7 @@ class BinlogFeed:
         follower.find_again(stream, saved, changes.tick)
         return stream
 
-    def stirred(self) -> bool:
+    def has_changes(self) -> bool:
         return not self._quiet or server.log(self._connected()) != self._quiet
 
     def acknowledge(self, position: str) -> None:

@@ -9,7 +9,7 @@ from transfer.engines.mysql.binlog.position import EVERY_TABLE, Owed, Place, Pos
 from transfer.engines.mysql.binlog.scan import Scan
 from transfer.engines.mysql.binlog.stream import UNREADABLE, Event, Stream
 from transfer.engines.mysql.connection import Rejected
-from transfer.errors import ViewLost
+from transfer.errors import SnapshotLost
 from transfer.safety.reasons import Refused, log_gone, restored
 
 Tick = Callable[[], None]
@@ -89,7 +89,7 @@ def read_mariadb(
         elif scan:
             scan.take(kind, event)
     if (stream.number, stream.offset) != end:
-        raise ViewLost("The source's binary log did not lead to the snapshot's place in it.")
+        raise SnapshotLost("The source's binary log did not lead to the snapshot's place in it.")
     reached = _at(saved, stream.file, stream.offset, stream.size, event) if event else saved
     reached = replace(reached, gtids=gtids.printed(domains))
     if scan:

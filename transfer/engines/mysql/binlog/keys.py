@@ -109,7 +109,7 @@ def _time(places: int, raw: bytes) -> str:
     return f"{'-' * (signed < 0)}{_clock(int.from_bytes(size[:3]))}{_fraction(places, size[3:])}"
 
 
-def among(connection: Connection, table: Table, keys: Keys) -> str:
+def key_filter(connection: Connection, table: Table, keys: Keys) -> str:
     """The first test can use the index. The second tells "a" from "A" and from "a "."""
     enums, indexed, exact = {}, {}, {}
     for column, array in zip(map(table.column, table.key), keys.columns, strict=True):
@@ -158,7 +158,7 @@ def _is_in(columns: dict[str, list[str]], wanted: list[int]) -> str:
     return f"({', '.join(columns)}) IN ({listed})"
 
 
-def typed(connection: Connection, table: Table, keys: Keys) -> pa.RecordBatch:
+def parse_keys(connection: Connection, table: Table, keys: Keys) -> pa.RecordBatch:
     """Without those that no reader can give, such as a zero date: no target has such a row."""
     by_name = dict(zip(table.key, keys.columns, strict=True))
     return _readable(table, [_printed(connection, c, by_name[c.name]) for c in table.columns])

@@ -9,7 +9,7 @@ from transfer.engines.changes import Key
 Place = tuple[int, int]
 """The number of a file, and an offset in it."""
 EVERY_TABLE = ""
-_MOST_KEYS = 5_000
+_MAX_KEYS = 5_000
 
 
 def place(file: str, offset: int) -> Place:
@@ -25,7 +25,7 @@ class Owed(dict[str, list[Key] | None]):
 
     def add(self, table: str, keys: list[Key] | None) -> None:
         held = self.setdefault(table, [])
-        if held is None or keys is None or len(held) + len(keys) > _MOST_KEYS:
+        if held is None or keys is None or len(held) + len(keys) > _MAX_KEYS:
             self[table] = None
         else:
             held.extend(map(tuple, keys))

@@ -44,7 +44,7 @@ _FLOATS = (4, 5)
 _WHOLE_SECONDS = {TIMESTAMP: 4, DATETIME: 5, TIME: 3}
 # With MariaDB's compressed columns, vectors and geometry.
 _BLOBS, _VARCHARS = (BLOB, JSON, 140, 242, 255), (VARCHAR, 141)
-_MOST_PLANS = 1_000
+_MAX_PLANS = 1_000
 
 
 class Stored(NamedTuple):
@@ -127,7 +127,7 @@ class _Side:
                 gap = 0
             else:
                 gap += column.width
-        if len(self._plans) >= _MOST_PLANS:
+        if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         self._plans[nulls] = steps, gap
         return steps, gap
@@ -158,7 +158,7 @@ class Layout:
         self._sides: dict[bytes, _Side] = {}
 
     def _side(self, bitmap: bytes) -> _Side:
-        if len(self._sides) >= _MOST_PLANS:
+        if len(self._sides) >= _MAX_PLANS:
             self._sides.clear()
         self._sides[bitmap] = side = _Side(self._columns, self._wanted, bitmap)
         return side

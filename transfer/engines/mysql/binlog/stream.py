@@ -13,7 +13,7 @@ import pyarrow as pa
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import place
 from transfer.engines.mysql.connection import Connection, Server
-from transfer.errors import ViewLost
+from transfer.errors import SnapshotLost
 from transfer.safety.reasons import log_gone
 
 HEADER_BYTES, FIRST_OFFSET = 19, 4
@@ -75,7 +75,7 @@ class Stream:
                 if kind not in _HEARTBEATS:
                     self._begin_file(kind, event, end)
                 elif monotonic() - (waiting_since := waiting_since or monotonic()) > _PATIENCE:
-                    raise ViewLost(_SILENT)
+                    raise SnapshotLost(_SILENT)
                 continue
             if self._trailer:
                 if crc32(event) != _SOUND:
@@ -87,7 +87,7 @@ class Stream:
             self.size, waiting_since = size, 0.0
             yield kind, event
         if self._endless:
-            raise ViewLost(_SILENT)
+            raise SnapshotLost(_SILENT)
 
     def _begin_file(self, kind: int, event: bytes, end: int) -> None:
         if kind == _FORMAT:

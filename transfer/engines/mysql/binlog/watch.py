@@ -15,7 +15,7 @@ from transfer.engines.mysql.connection import Connection
 from transfer.engines.mysql.schema import structure
 from transfer.model.tables import Table, TableName
 
-_MOST_MAPS = 10_000
+_MAX_MAPS = 10_000
 # Others keep their rows elsewhere, or lose them at a restart.
 _LOGGED_ENGINES = ("InnoDB", "ROCKSDB", "MyISAM", "Aria")
 _RESHAPED = "the log has rows of another shape"
@@ -91,7 +91,7 @@ class Watch:
         """None for a table that cannot affect the job's."""
         body = event[27:]
         if body not in self._maps:
-            if len(self._maps) >= _MOST_MAPS:
+            if len(self._maps) >= _MAX_MAPS:
                 self._maps.clear()
             self._maps[body] = self._map(event)
         return self._maps[body]

@@ -12,7 +12,7 @@ from transfer.engines.mysql import types
 from transfer.engines.mysql.connection import literal
 from transfer.engines.mysql.schema import sizing
 from transfer.engines.mysql.types import Spelling
-from transfer.engines.sql.ddl import Builder, Part, Query, Stage, Step
+from transfer.engines.sql.ddl import DdlBuilder, Part, Query, Stage, Step
 from transfer.model.structure import (
     Check,
     Clock,
@@ -40,7 +40,7 @@ _HAS_CHECK = """
 _LONGEST_COLUMN_COMMENT = 1024
 
 
-class MysqlBuilder(Builder):
+class MysqlBuilder(DdlBuilder):
     dialect: "MysqlDialect"
     carries = frozenset(Part)
     clocks: ClassVar[dict[Clock, str]] = {

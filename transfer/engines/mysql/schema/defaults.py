@@ -8,7 +8,7 @@ from transfer.engines.mysql.catalog import as_written
 from transfer.engines.mysql.connection import Connection, literal, qualified, quote
 from transfer.engines.mysql.schema.definition import STRING, unquoted
 from transfer.engines.mysql.types import Spelling
-from transfer.engines.sql import expressions as meanings
+from transfer.engines.sql import expressions
 from transfer.model.structure import Default
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
@@ -61,7 +61,7 @@ def default(connection: Connection, table: Table, column: Column, sql: str) -> D
             # As an expression, since each later ALTER TABLE cuts a constant to six digits.
             return Default(name, f"({whole} + 0)", whole)
         # MySQL names a string's character set where the default is an expression, as on text.
-        found = meanings.default(name, re.sub(rf"^_utf8mb4(?={STRING}$)", "", sql))
+        found = expressions.default(name, re.sub(rf"^_utf8mb4(?={STRING}$)", "", sql))
         is_constant = re.fullmatch(r"(?i)-?[\d.]+(e-?\d+)?|true|false", sql)
         is_bare = is_constant or sql.startswith(("0x", "x'")) or sql.endswith(")")
         return Default(name, sql if is_bare else f"({sql})", found.constant, found.clock)

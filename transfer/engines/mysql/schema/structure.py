@@ -16,7 +16,7 @@ from transfer.engines.mysql.connection import (
 )
 from transfer.engines.mysql.schema import clauses, defaults, definition
 from transfer.engines.mysql.schema.definition import NAME, Definition, names, take
-from transfer.engines.sql import expressions as meanings
+from transfer.engines.sql import expressions
 from transfer.model.structure import Check, Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import Column, Table, TableName
 
@@ -53,7 +53,7 @@ _UNION = re.compile(rf"(?m)^\) ENGINE=.* UNION=\(((?:{_QUALIFIED},?)+)\)")
 _MERGES = (
     "SELECT table_schema, table_name FROM information_schema.tables WHERE engine = 'MRG_MyISAM'"
 )
-_MOST_ROWS_SEARCHED = 100_000
+_MAX_ROWS_SEARCHED = 100_000
 # How JSON prints bytes, a date and a time.
 _PRINTED_AS_STRINGS = ('%"base64:type%', '%"____-__-__%', '%:__:__.______"%')
 _HIDDEN = "any table on which this account has no privilege, since the server hides it"
@@ -113,7 +113,7 @@ def _may_hold_sql_values(
     connection: Connection, table: Table, column: Column, rows: int | None
 ) -> bool:
     """MySQL's JSON keeps their types, but gives them out only as strings."""
-    if (rows or 0) > _MOST_ROWS_SEARCHED:
+    if (rows or 0) > _MAX_ROWS_SEARCHED:
         return True
     text = f"CAST({quote(column.name)} AS CHAR)"
     alike = " OR ".join(f"{text} LIKE '{pattern}'" for pattern in _PRINTED_AS_STRINGS)
@@ -135,7 +135,7 @@ def _checks(table: Table, defined: Definition) -> Iterator[Check]:
 
 def _check(name: str, sql: str, columns: list[str]) -> Check:
     """The server quotes every column's name, so those involved are known exactly."""
-    found = meanings.check(name, sql, columns)
+    found = expressions.check(name, sql, columns)
     involved = tuple(column for column in found.columns if quote(column).lower() in sql.lower())
     return Check(name, involved, sql, found.comparisons)
 
@@ -154,7 +154,7 @@ def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
         for *_, column, prefix, order, expression in rows:
             if expression:
                 part = f"({as_written(connection, expression)})"
-                columns += meanings.mentioned(part, known)
+                columns += expressions.mentioned(part, known)
             elif column in known:
                 part = quote(column) + (f"({prefix})" if prefix and not kind else "")
                 columns.append(column)

@@ -11,17 +11,17 @@ from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection
 from transfer.model.tables import Span
 
-_MOST_RECENT = 5_000
+_MAX_RECENT = 5_000
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Visibility:
     xmin: int
     xmax: int
     running: frozenset[int]
 
     @classmethod
-    def of(cls, text: str) -> "Snapshot":
+    def of(cls, text: str) -> "Visibility":
         xmin, xmax, running = text.split(":")
         return cls(int(xmin), int(xmax), frozenset(map(int, filter(None, running.split(",")))))
 
@@ -55,8 +55,8 @@ def measure(
 ) -> Growth:
     if then and (then.layout, then.snapshot) == (layout, snapshot):
         return Growth(then, True)
-    now, new = Snapshot.of(snapshot), "false"
-    before = Snapshot.of(then.snapshot).xmin if then and then.layout == layout else -(2**32)
+    now, new = Visibility.of(snapshot), "false"
+    before = Visibility.of(then.snapshot).xmin if then and then.layout == layout else -(2**32)
     if comparable := then is not None and 0 <= now.xmax - before < 2**30:
         seen = ",".join(map(str, then.recent))
         new = f"{_between(before, now.xmax)} AND xmin <> ALL('{{{seen}}}'::xid[])"
@@ -67,7 +67,7 @@ def measure(
     )
     mark = Mark(layout, snapshot, rows, tuple(recent or ()))
     return Growth(
-        mark if len(mark.recent) <= _MOST_RECENT else None,
+        mark if len(mark.recent) <= _MAX_RECENT else None,
         bool(then and comparable and rows - gained == then.rows),
         f"ctid >= '{first}' AND {new}" if gained else None,
     )

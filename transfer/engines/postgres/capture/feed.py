@@ -9,19 +9,18 @@ from functools import cached_property
 from pydantic import TypeAdapter
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Reached, Survey
+from transfer.engines.feeds import FeedPosition, Requirements
 from transfer.engines.postgres import catalog, renames
-from transfer.engines.postgres.capture import append_only as growth
-from transfer.engines.postgres.capture import publication, slot
-from transfer.engines.postgres.capture.append_only import Mark, Snapshot
+from transfer.engines.postgres.capture import append_only, publication, slot
+from transfer.engines.postgres.capture.append_only import Mark, Visibility
 from transfer.engines.postgres.capture.pgoutput import Stamp, Wanted
 from transfer.engines.postgres.capture.publication import Standing
 from transfer.engines.postgres.capture.slot import Slot
 from transfer.engines.postgres.capture.slot_reader import Tail
 from transfer.engines.postgres.capture.stream import spelled
 from transfer.engines.postgres.connection import Connection, Server
-from transfer.engines.postgres.snapshot import PostgresView
-from transfer.engines.protocols import Choose, View
+from transfer.engines.postgres.snapshot import PostgresSnapshot
+from transfer.engines.protocols import Choose, Snapshot
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed, TransferError
 from transfer.model.tables import Table, TableName
@@ -30,7 +29,7 @@ from transfer.safety.reasons import log_gone
 _MOMENT = "SELECT pg_current_snapshot()::text, (pg_current_wal_insert_lsn() - '0/0')::int8"
 _MAY_PUBLISH = """
     SELECT current_user, current_database(), has_database_privilege(current_database(), 'CREATE')"""
-_MOST_LISTED_KEYS = 200_000
+_MAX_LISTED_KEYS = 200_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class PostgresFeed:
         self._given = "transfer_" + re.sub("[^a-z0-9]", "_", job.lower())[:40]
         self._name = f"{self._given}_{run[:12]}"
         self._tail: Tail | None = None
-        self._last: Reached | None = None
+        self._last: FeedPosition | None = None
         self._moment: tuple[object, ...] = ()
         self._acknowledged = self._horizon = 0
 
@@ -77,10 +76,10 @@ class PostgresFeed:
     def _slot(self) -> Slot:
         return Slot(self._connection, self._name)
 
-    def survey(self, view: View, tables: Sequence[Table]) -> Survey:
-        assert isinstance(view, PostgresView)
+    def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
+        assert isinstance(snapshot, PostgresSnapshot)
         found = publication.find(self._connection, self._given, self._given)
-        standings = self._standings(view, tables, found)
+        standings = self._standings(snapshot, tables, found)
         unmet, notes = slot.unmet(self._connection), {}
         [(user, database, may_create)] = self._connection.execute(_MAY_PUBLISH)
         safe = [standing for standing in standings if not standing.unsafe]
@@ -100,13 +99,13 @@ class PostgresFeed:
                 notes[table.name] = f"is not in the publication {found}"
             elif not standing.identity.issuperset(table.key):
                 notes[table.name] = "has a replica identity that does not hold its key"
-        return Survey(unmet, notes)
+        return Requirements(unmet, notes)
 
     def _standings(
-        self, view: PostgresView, tables: Sequence[Table], name: str | None
+        self, snapshot: PostgresSnapshot, tables: Sequence[Table], name: str | None
     ) -> list[Standing]:
-        relations = [view.relations[table.name] for table in tables]
-        return publication.standings(view.connection, relations, name)
+        relations = [snapshot.relations[table.name] for table in tables]
+        return publication.standings(snapshot.connection, relations, name)
 
     def prepare(self, choose: Choose, anew: bool) -> None:
         self._hang_up()
@@ -126,12 +125,12 @@ class PostgresFeed:
             self._slot.create()
 
     def read(
-        self, view: View, tables: Sequence[Table], since: str | None, changes: Changes
-    ) -> Reached:
-        assert isinstance(view, PostgresView) and view.evidence.transaction
+        self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> FeedPosition:
+        assert isinstance(snapshot, PostgresSnapshot) and snapshot.evidence.transaction
         then = _POSITION.validate_json(since) if since else None
-        snapshot = Snapshot.of(view.evidence.transaction)
-        name = publication.find(view.connection, self._name, self._given)
+        visibility = Visibility.of(snapshot.evidence.transaction)
+        name = publication.find(snapshot.connection, self._name, self._given)
         if self._tail and (self._tail.spent or not self._last or self._last.position != since):
             self._hang_up()
         self._horizon = slot.next_transaction(self._connection)
@@ -142,31 +141,31 @@ class PostgresFeed:
         if not name:
             raise log_gone("the publication was dropped or altered", f"publication   {self._name}")
         self._tail.start(self._slot, self._name, name)
-        standings = self._standings(view, tables, name)
+        standings = self._standings(snapshot, tables, name)
         wanted = {
             oid: Wanted(table.name, tuple((part, standing.types[part]) for part in table.key))
             for table, standing in zip(tables, standings, strict=True)
             for oid in standing.relation.leaves
         }
-        lsn = self._tail.drain(end, snapshot, wanted, changes)
+        lsn = self._tail.drain(end, visibility, wanted, changes)
         now = Position(lsn, self._tail.timeline, self._tail.witness)
         for table, standing in zip(tables, standings, strict=True):
             changes.tick()
-            names = _printed_names(view, table)
-            if why := self._unlogged(view, table, standing, names, then, now, changes):
+            names = _printed_names(snapshot, table)
+            if why := self._unlogged(snapshot, table, standing, names, then, now, changes):
                 changes.compare[table.name] = why
             if not (table.key and standing.membership):
-                _spare_comparing(view, table.name, names, then, now, changes)
+                _spare_comparing(snapshot, table.name, names, then, now, changes)
             own = name == self._name and standing.owned
             changes.unprepared |= own and standing.listed == bool(standing.unsafe)
-        self._moment = view.evidence.transaction, end
+        self._moment = snapshot.evidence.transaction, end
         document = _POSITION.dump_json(now).decode()
-        self._last = Reached(document, spelled(lsn), self.held_bytes())
+        self._last = FeedPosition(document, spelled(lsn), self.held_bytes())
         return self._last
 
     def _unlogged(
         self,
-        view: PostgresView,
+        snapshot: PostgresSnapshot,
         table: Table,
         standing: Standing,
         names: str,
@@ -188,16 +187,16 @@ class PostgresFeed:
         elif before and not before.leaves.items() <= standing.leaves.items():
             why = "it was rewritten, or lost a partition"
         elif before and not all(
-            _name_rows(view, table, leaf, changes)
+            _name_rows(snapshot, table, leaf, changes)
             for leaf in standing.leaves.keys() - before.leaves.keys()
         ):
             why = "it gained a partition"
-        waiting = horizon > Snapshot.of(view.evidence.transaction or "").xmin
+        waiting = horizon > Visibility.of(snapshot.evidence.transaction or "").xmin
         horizon = horizon if waiting else 0
         now.tables[place] = Published(standing.membership, standing.leaves, horizon, names)
         return why
 
-    def stirred(self) -> bool:
+    def has_changes(self) -> bool:
         if self._tail:
             self._tail.confirm(0)
         return self._connection.execute(_MOMENT)[0] != self._moment
@@ -213,7 +212,7 @@ class PostgresFeed:
     def held_bytes(self) -> int | None:
         return self._slot.held_bytes()
 
-    def by_hand(self) -> str:
+    def manual_cleanup_sql(self) -> str:
         return f"SELECT pg_drop_replication_slot('{self._name}'); DROP PUBLICATION IF EXISTS {self._name};"
 
     def release(self) -> None:
@@ -236,25 +235,25 @@ class PostgresFeed:
             connection.close()
 
 
-def _printed_names(view: PostgresView, table: Table) -> str:
+def _printed_names(snapshot: PostgresSnapshot, table: Table) -> str:
     """A digest of the names that its values could print, which change under untouched rows."""
     if kinds := renames.prints_names(table):
-        return str(view.connection.execute(renames.names_digest(kinds))[0][0])
+        return str(snapshot.connection.execute(renames.names_digest(kinds))[0][0])
     return ""
 
 
-def _name_rows(view: PostgresView, table: Table, leaf: str, changes: Changes) -> bool:
+def _name_rows(snapshot: PostgresSnapshot, table: Table, leaf: str, changes: Changes) -> bool:
     """Those of a new partition, which may have had them before it was attached."""
-    [(relation,)] = view.connection.execute("SELECT ?::oid::regclass::text", [leaf])
+    [(relation,)] = snapshot.connection.execute("SELECT ?::oid::regclass::text", [leaf])
     key = ", ".join(f"concat({quote(part)})" for part in table.key) or "1"
-    keys = view.connection.execute(f"SELECT {key} FROM {relation} LIMIT {_MOST_LISTED_KEYS}")
+    keys = snapshot.connection.execute(f"SELECT {key} FROM {relation} LIMIT {_MAX_LISTED_KEYS}")
     if table.key:
         changes.add(table.name, [*keys])
-    return len(keys) < (_MOST_LISTED_KEYS if table.key else 1)
+    return len(keys) < (_MAX_LISTED_KEYS if table.key else 1)
 
 
 def _spare_comparing(
-    view: PostgresView,
+    snapshot: PostgresSnapshot,
     name: TableName,
     names: str,
     then: Position | None,
@@ -262,11 +261,13 @@ def _spare_comparing(
     changes: Changes,
 ) -> None:
     """A table that has only gained rows, as a log or a history does, need not be compared."""
-    place, evidence = qualified(name), view.evidence.table(name)
+    place, evidence = qualified(name), snapshot.evidence.table(name)
     mark = then.marks.get(place) if then else None
-    if evidence and view.evidence.transaction and (name in changes.compare or not then):
-        relation, snapshot = view.relations[name], view.evidence.transaction
-        found = growth.measure(view.connection, relation, evidence.layout + names, snapshot, mark)
+    if evidence and snapshot.evidence.transaction and (name in changes.compare or not then):
+        relation, visible = snapshot.relations[name], snapshot.evidence.transaction
+        found = append_only.measure(
+            snapshot.connection, relation, evidence.layout + names, visible, mark
+        )
         mark = found.mark
         if found.proved:
             del changes.compare[name]

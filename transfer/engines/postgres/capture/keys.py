@@ -10,7 +10,7 @@ from transfer.model.tables import Column
 from transfer.model.types import ALIKE_IF_EQUAL
 
 
-def among(relation: Relation, key: Sequence[str], keys: Keys) -> str:
+def key_filter(relation: Relation, key: Sequence[str], keys: Keys) -> str:
     """The arrays are hidden in subqueries: if the planner saw their size it would scan the table."""
     columns = [relation.table.column(name) for name in key]
     loose = [i for i, column in enumerate(columns) if column.type.kind not in ALIKE_IF_EQUAL]

@@ -8,7 +8,7 @@ from time import monotonic, sleep
 from transfer.engines.postgres.capture.stream import Stream, spelled
 from transfer.engines.postgres.connection import Connection
 from transfer.engines.sql.dialect import quote
-from transfer.errors import Declined, Failed, Stopped, TransferError, Transient, ViewLost
+from transfer.errors import DdlRejected, Failed, SnapshotLost, Stopped, TransferError, Transient
 from transfer.safety.reasons import log_gone
 
 _SERVER = """
@@ -61,7 +61,7 @@ def flushed_end(connection: Connection, tick: Callable[[], None]) -> int:
     flushed = f"SELECT pg_current_wal_flush_lsn() >= '{spelled(end)}'"
     if not _until(connection, flushed, 0.03):
         # A quiet server leaves the tail of its log in memory until something commits.
-        with suppress(Declined):
+        with suppress(DdlRejected):
             connection.execute(
                 "SET LOCAL synchronous_commit = local;"
                 " SELECT pg_logical_emit_message(true, 'transfer', '')"
@@ -91,13 +91,13 @@ class Slot:
     def create(self) -> None:
         try:
             self._sql("SELECT pg_create_logical_replication_slot(?, 'pgoutput')")
-        except ViewLost as error:
-            raise ViewLost.wrapping(error, f"{_WAITED} ") from None
+        except SnapshotLost as error:
+            raise SnapshotLost.wrapping(error, f"{_WAITED} ") from None
         # A commit that waits for a standby can precede the slot and still be unseen by a view.
         horizon = next_transaction(self._connection)
         ended = f"SELECT pg_snapshot_xmin(pg_current_snapshot()) >= '{horizon}'"
         if not _until(self._connection, ended, self._patience):
-            raise ViewLost(_WAITED, "Try again then, or raise --lock-timeout.")
+            raise SnapshotLost(_WAITED, "Try again then, or raise --lock-timeout.")
 
     def take(self) -> int:
         """Returns where it stands, or refuses if it is of no use."""

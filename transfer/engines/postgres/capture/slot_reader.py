@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 
 from transfer.engines.changes import Changes
-from transfer.engines.postgres.capture.append_only import Snapshot
+from transfer.engines.postgres.capture.append_only import Visibility
 from transfer.engines.postgres.capture.pgoutput import Decoder, Stamp, Transaction, Wanted
 from transfer.engines.postgres.capture.slot import Slot
 from transfer.engines.postgres.capture.stream import Stream, spelled
 from transfer.engines.postgres.connection import Server
 from transfer.safety.reasons import log_gone, restored, then_and_now
 
-_MOST_CARRIED_KEYS = 100_000
+_MAX_CARRIED_KEYS = 100_000
 
 
 class Tail:
@@ -51,12 +51,12 @@ class Tail:
         self._decoder = Decoder(self._stream.messages(lambda: self._tick()))
 
     def drain(
-        self, end: int, snapshot: Snapshot, tables: Mapping[int, Wanted], changes: Changes
+        self, end: int, visibility: Visibility, tables: Mapping[int, Wanted], changes: Changes
     ) -> int:
         """Up to `end`. Returns the position: that, or the first commit that `snapshot` cannot see."""
         assert self._decoder
         carried, self._carried, self._tick = self._carried, [], changes.tick
-        position, room = end, _MOST_CARRIED_KEYS
+        position, room = end, _MAX_CARRIED_KEYS
         touched = False
         self._stream.confirm(ask=True)
         for found in chain(carried, self._decoder.transactions(tables)):
@@ -68,7 +68,7 @@ class Tail:
             lsn, _, xid = found.stamp
             if self._awaited and found.stamp == self._awaited:
                 self._awaited = None
-            elif not snapshot.sees(xid):
+            elif not visibility.sees(xid):
                 # Kept for the next round. If that is too much to hold, it is sent again.
                 position = min(position, lsn)
                 room -= 1 + sum(map(len, found.keys.values()))
@@ -82,7 +82,7 @@ class Tail:
                 changes.compare |= found.unnamed
                 touched |= bool(found.keys or found.unnamed)
                 if found.ended and touched:
-                    changes.transaction(snapshot.widened(xid))
+                    changes.transaction(visibility.widened(xid))
                     self.witness, touched = max(found.stamp, self.witness or found.stamp), False
         if self._awaited:
             lsn, _, xid = self._awaited

@@ -69,7 +69,7 @@ class Stream:
 
     def _ask(self, command: str) -> list[str]:
         """The first row of the answer."""
-        with self._explained():
+        with self._translate_errors():
             result = self._link.exec_(command.encode())
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise self._error(result)
@@ -77,7 +77,7 @@ class Stream:
         return [(result.get_value(0, column) or b"").decode(errors="replace") for column in columns]
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         with self._watched:
             try:
                 yield
@@ -125,7 +125,7 @@ class Stream:
 
     def _awaited(self, tick: Callable[[], None], ended: bool) -> bytes:
         link, pause = self._link, _FIRST_PAUSE
-        with self._explained():
+        with self._translate_errors():
             while not ended:
                 size, data = link.get_copy_data(1)
                 if size > 0:
@@ -147,7 +147,7 @@ class Stream:
     def confirm(self, lsn: int = 0, ask: bool = False) -> None:
         """With no `lsn`, only that this end is alive."""
         self._confirmed = max(self._confirmed, lsn)
-        with self._explained():
+        with self._translate_errors():
             self._report(ask)
 
     def _report(self, ask: bool) -> None:

@@ -51,7 +51,7 @@ class AdbcConnection:
             return cursor.execute(query).fetchall()[0]
 
     def _call(self, call: Callable[[], Any]) -> Any:
-        def explained() -> Any:
+        def translate_errors() -> Any:
             try:
                 return call()
             except (dbapi.Error, OSError, pa.ArrowException) as error:
@@ -61,7 +61,7 @@ class AdbcConnection:
                 state = getattr(error, "sqlstate", None) or ("XX000" if answered else None)
                 raise self._server.explain(state, message.partition(" SQLSTATE")[0]) from None
 
-        return self._link.apart(explained)
+        return self._link.apart(translate_errors)
 
     def _script(self, sql: str) -> None:
         def run() -> None:

@@ -56,7 +56,7 @@ class ArrowReader:
         guards = []
         for index, column in enumerate(table.columns):
             if column.type.kind is Kind.INTERVAL:
-                bad = f"abs(date_part('hour', {quote(column.name)})) > {values.MOST_INTERVAL_HOURS}"
+                bad = f"abs(date_part('hour', {quote(column.name)})) > {values.MAX_INTERVAL_HOURS}"
                 selected[index] = f"CASE WHEN NOT {bad} THEN {selected[index]} END"
                 guards.append(f"WHEN {bad} THEN {index}")
         if guards:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from transfer.engines.postgres.connection import literal
 from transfer.engines.postgres.schema.left_behind import SEQUENCE_OF
-from transfer.engines.sql.ddl import Builder, Part, Stage, Step
+from transfer.engines.sql.ddl import DdlBuilder, Part, Stage, Step
 from transfer.model.structure import Clock, Counter, ForeignKey, Index
 from transfer.model.tables import Table, TableName
 from transfer.model.types import Kind
@@ -33,10 +33,10 @@ _NARROWER = (
 _LONGEST_STEM = 63 - len("_seq")
 
 
-class PostgresBuilder(Builder):
+class PostgresBuilder(DdlBuilder):
     dialect: "PostgresDialect"
     carries = frozenset(Part)
-    clocks = Builder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
+    clocks = DdlBuilder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
     find_constraint = f"SELECT 1 FROM pg_constraint WHERE conrelid {_OF_TABLE} AND conname = ?"
     find_index = (
         "SELECT 1 FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
@@ -88,7 +88,7 @@ class PostgresBuilder(Builder):
             yield from super().foreign_key(table, key)
             return
         add = self.add(table, key.name, f"{self.references(key)} NOT VALID")
-        yield Step(Stage.LINKS, f"foreign key {key.name}", (add,), self.has(table, key))
+        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
         validate = self.alter(table, f"VALIDATE CONSTRAINT {self.quote(key.name)}")
         yield Step(Stage.CLOSING, f"check of existing rows against {key.name}", (validate,))
 
@@ -100,7 +100,7 @@ class PostgresBuilder(Builder):
         label = f"counter of {counter.column}"
         if created:
             done = f"SELECT 1 FROM pg_attribute a WHERE {mine} AND (attidentity <> '' OR atthasdef)"
-            yield Step(Stage.LINKS, label, self._make_counter(table, counter), (done, ()))
+            yield Step(Stage.SERIAL, label, self._make_counter(table, counter), (done, ()))
         if counter.native:
             yield from self._tend(table, counter, mine, created)
         # Never back: other tables may share the sequence, and the target may be in use.
@@ -114,7 +114,7 @@ class PostgresBuilder(Builder):
             f" pg_sequence_last_value(seqrelid)) AS used) u"
             f" WHERE {mine} AND (used - seqstart) * seqincrement >= 0"
         )
-        yield Step(Stage.LINKS, label, (move,))
+        yield Step(Stage.SERIAL, label, (move,))
 
     def _tend(self, table: Table, counter: Counter, mine: str, created: bool) -> Iterator[Step]:
         """A sequence may have been made for another table that shares it, or since been widened."""
@@ -127,10 +127,10 @@ class PostgresBuilder(Builder):
         if created and counter.owned:
             owner = f"{self.dialect.qualified(table.name)}.{self.quote(counter.column)}"
             done = f"{unless} {_UNOWNED})", ()
-            yield Step(Stage.LINKS, label, (f"ALTER SEQUENCE {sequence} OWNED BY {owner}",), done)
+            yield Step(Stage.SERIAL, label, (f"ALTER SEQUENCE {sequence} OWNED BY {owner}",), done)
         if kind := re.match(r"AS (\w+)", counter.settings or ""):
             done = f"{unless} {_NARROWER.format(kind[1])})", ()
-            yield Step(Stage.LINKS, label, (f"ALTER SEQUENCE {sequence} {kind[0]}",), done)
+            yield Step(Stage.SERIAL, label, (f"ALTER SEQUENCE {sequence} {kind[0]}",), done)
 
     def _make_counter(self, table: Table, counter: Counter) -> tuple[str, ...]:
         column, name = table.column(counter.column), self.quote(counter.column)
@@ -167,4 +167,6 @@ class PostgresBuilder(Builder):
         return TableName(table.name.schema, f"{name}_seq")
 
     def statistics(self, table: Table) -> Iterator[Step]:
-        yield Step(Stage.ASIDE, "statistics", (f"ANALYZE {self.dialect.qualified(table.name)}",))
+        yield Step(
+            Stage.BACKGROUND, "statistics", (f"ANALYZE {self.dialect.qualified(table.name)}",)
+        )

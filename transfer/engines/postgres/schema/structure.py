@@ -9,7 +9,7 @@ from typing import Any
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.schema.left_behind import OF_TABLES, SEQUENCE_OF
-from transfer.engines.sql import expressions as meanings
+from transfer.engines.sql import expressions
 from transfer.engines.sql.dialect import qualified
 from transfer.model.structure import Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import TableName
@@ -121,7 +121,7 @@ def _structure(connection: Connection, relation: Relation, answers: _Answers) ->
         if calls_own or not re.fullmatch("(NO INHERIT)? ?(NOT ENFORCED)?", clauses):
             left.append(f"check {name}")
             continue
-        check = replace(meanings.check(name, sql, names), clauses=clauses or None)
+        check = replace(expressions.check(name, sql, names), clauses=clauses or None)
         checks.append(replace(check, comparisons=()) if "NOT ENFORCED" in clauses else check)
 
     for name, sql, calls_own, comment, *sequence in answers[_COLUMNS]:
@@ -132,7 +132,7 @@ def _structure(connection: Connection, relation: Relation, answers: _Answers) ->
         elif calls_own:
             left.append(f"default of {name}")
         elif sql:
-            defaults.append(meanings.default(name, sql))
+            defaults.append(expressions.default(name, sql))
         if comment:
             comments.append(Comment(name, comment))
     links = tuple(map(_foreign_key, answers[_FOREIGN_KEYS]))
@@ -146,7 +146,7 @@ def _index(names: list[str], name: str, kind: str | None, row: list[Any]) -> Ind
     descending = tuple(
         c for c, option in zip(columns, options, strict=False) if plain and option & 1
     )
-    involved = tuple(columns) if plain else meanings.mentioned(sql, names)
+    involved = tuple(columns) if plain else expressions.mentioned(sql, names)
     # Nowhere else can its check be put off, so elsewhere it could refuse what the source allows.
     plain = plain and kind != "x" and not deferrable and "NULLS NOT DISTINCT" not in sql
     return Index(name, involved, unique, bool(kind), plain, descending, constraint or sql)
