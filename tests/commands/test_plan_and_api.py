@@ -75,7 +75,7 @@ def test_init_writes_a_job_that_runs_and_whose_examples_are_valid(transfer, sqli
 def test_the_published_schema_is_current_and_every_key_is_documented(transfer):
     schema = transfer("schema").json
     assert schema == json.loads((DOCS / "job.schema.json").read_text())
-    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    manual = "".join(page.read_text() for page in DOCS.rglob("*.md"))
     keys = [*schema["properties"], *schema["$defs"]["TableSettings"]["properties"]]
     assert [key for key in keys if f"`{key}`" not in manual] == []
 
