@@ -10,7 +10,7 @@ from tests.support.command import KILLED
 
 LOG, AT_ONCE = ("--capture", "log"), ("--quiet-seconds", 0)
 FOREIGN_KEYS = "SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND convalidated"
-GUIDE = Path(__file__).parents[2] / "docs/migration.md"
+GUIDE = Path(__file__).parents[2] / "docs/how-to/migrate.md"
 
 
 @pytest.fixture
