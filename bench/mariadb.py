@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from bench import orders
-from tests.engines.mariadb import Mariadb, MariadbServer
+from tests.engines.mysql import MariadbServer, Mysql
 
 # Each column's type, and its value in row `seq`.
 COLUMNS = {
@@ -40,7 +40,7 @@ FINGERPRINT = """
 
 def source(stack, rows):
     """The filled database, and the fingerprint that a copy must have."""
-    database = Mariadb(stack.enter_context(closing(MariadbServer(durable=True))))
+    database = Mysql(stack.enter_context(closing(MariadbServer(durable=True))))
     columns = ", ".join(f"{name} {COLUMNS[name][0]}" for name in orders.COLUMNS)
     values = ", ".join(COLUMNS[name][1] for name in orders.COLUMNS)
     database.run(

@@ -11,7 +11,7 @@ from campaign.disk import Disk
 from campaign.proxy import Proxy
 from campaign.shape import NEWER, dialect
 from tests.engines.files import Parquet
-from tests.engines.mariadb import Mariadb, mysql_server_class
+from tests.engines.mysql import Mysql, mysql_server_class
 from tests.support.databases import Duckdb, Postgres, Sqlite
 from tests.support.servers import PostgresServer, wait_for
 
@@ -46,14 +46,14 @@ class PostgresHost:
         self.server.close()
 
 
-class MariadbHost:
+class MysqlHost:
     def __init__(self, newer):
         self.server = mysql_server_class(newer)()
         self.port = self.server.address.port
         self.proxy = Proxy(self.port)
 
     def database(self):
-        return Mariadb(self.server)
+        return Mysql(self.server)
 
     def restart(self, mode, meanwhile):
         (self.server.stop if mode == "fast" else self.server.kill)()
@@ -81,7 +81,7 @@ class World:
             if dialect(engine) == "postgres":
                 made = PostgresHost(engine in NEWER, self.disks.get(role))
             else:
-                made = MariadbHost(engine in NEWER)
+                made = MysqlHost(engine in NEWER)
             self._hosts[role, engine] = self._own(made)
         return self._hosts[role, engine]
 
@@ -95,4 +95,4 @@ def proxied(url, host):
         return url
     url = url.replace(f":{host.port}/", f":{host.proxy.port}/")
     # The proxy must be able to read a COMMIT.
-    return f"{url}?ssl_disabled=true" if isinstance(host, MariadbHost) else url
+    return f"{url}?ssl_disabled=true" if isinstance(host, MysqlHost) else url

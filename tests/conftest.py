@@ -34,8 +34,8 @@ FEED_PAIRS = [("postgres", "duckdb"), ("postgres", "postgres")] + [
 ]
 
 
-# The conformance suite runs these on the newer servers too, where "mariadb" means Oracle MySQL.
-NEWER_PAIRS = [("postgres", "postgres"), ("mariadb", "duckdb"), ("sqlite", "mariadb")]
+# The conformance suite also runs these on PostgreSQL 18 and Oracle MySQL.
+NEWER_PAIRS = [("postgres", "postgres"), ("mysql", "duckdb"), ("sqlite", "mysql")]
 # Every test in these folders runs on the older and the newer server, unless it is marked for one.
 VERSIONED_FOLDERS = {"postgres", "mysql", "capture", "catalog"}
 

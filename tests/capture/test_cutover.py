@@ -60,7 +60,7 @@ def test_cutover_releases_the_feed_only_when_all_is_proved(transfer, shop, other
     assert target.one("SELECT count(*) FROM parent") == 4
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mariadb"])
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
 def test_a_watermark_cutover_sees_every_write_made_during_its_comparison(
     transfer, database, duck, engine
 ):

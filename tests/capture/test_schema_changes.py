@@ -138,7 +138,7 @@ def test_a_renamed_table_gets_its_indexes_beside_its_old_copy(transfer, sqlite, 
 
 
 @pytest.mark.older_only
-@pytest.mark.parametrize("engine", ["duckdb", "postgres", "sqlite", "mariadb"])
+@pytest.mark.parametrize("engine", ["duckdb", "postgres", "sqlite", "mysql"])
 def test_a_column_that_the_source_loses_before_its_round_commits_is_not_left_in_the_target(
     transfer, postgres, database, engine
 ):

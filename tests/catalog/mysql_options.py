@@ -126,17 +126,17 @@ def lines(*texts):
     return [line.strip() for text in texts for line in text.strip().splitlines()]
 
 
-def statements(mariadb):
+def statements(mysql):
     """Every table gets one row."""
-    own = MARIADB_COLUMNS if mariadb else MYSQL_COLUMNS
+    own = MARIADB_COLUMNS if mysql else MYSQL_COLUMNS
     columns = [f"c{i} {each.format(f'c{i}')}" for i, each in enumerate(lines(COLUMNS, own))]
     base = "id int PRIMARY KEY, n int DEFAULT 3, s varchar(9) DEFAULT 'a', j json"
     yield f"CREATE TABLE every_column ({base}, {', '.join(columns)})"
     yield """INSERT INTO every_column (id, j) VALUES (1, '{"é": "x"}')"""
-    indexes = lines(INDEXES, MARIADB_INDEXES if mariadb else MYSQL_INDEXES)
+    indexes = lines(INDEXES, MARIADB_INDEXES if mysql else MYSQL_INDEXES)
     yield f"CREATE TABLE every_index ({KEYED}, {', '.join(indexes)})"
     yield "INSERT INTO every_index (id, n, s, b) VALUES (1, 1, 'a', '[1]')"
-    for number, table in enumerate([*TABLES, *(MARIADB_TABLES if mariadb else MYSQL_TABLES)]):
+    for number, table in enumerate([*TABLES, *(MARIADB_TABLES if mysql else MYSQL_TABLES)]):
         yield f"CREATE TABLE t{number} {table}"
         yield f"INSERT INTO t{number} (id) VALUES (1)"
     links = (
@@ -151,5 +151,5 @@ def statements(mariadb):
     yield "CREATE PROCEDURE a_procedure() SELECT 1"
     yield "CREATE EVENT an_event ON SCHEDULE EVERY 1 DAY DISABLE DO SELECT 1"
     yield "CREATE TRIGGER a_trigger BEFORE UPDATE ON t0 FOR EACH ROW SET NEW.n = 2"
-    if mariadb:
+    if mysql:
         yield "CREATE SEQUENCE a_sequence"

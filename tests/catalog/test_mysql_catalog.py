@@ -4,15 +4,15 @@ import pytest
 
 from tests.catalog import mysql_options
 from tests.catalog.mysql_dumps import client, dump, unlisted
-from tests.engines.mariadb import Mariadb, mysql_server_class
+from tests.engines.mysql import Mysql, mysql_server_class
 
 LOCKED = ("--locking", "update-lock")
 
 
 @pytest.fixture
 def other_make(shared_servers, newer):
-    """A database on MariaDB where `mariadb` is on MySQL, and the other way round."""
-    database = Mariadb(shared_servers.get(mysql_server_class(not newer)))
+    """A database on MariaDB where `mysql` is on Oracle MySQL, and the other way round."""
+    database = Mysql(shared_servers.get(mysql_server_class(not newer)))
     yield database
     database.close()
 
@@ -47,75 +47,75 @@ def load(database, samples, name):
     database.run("SET sql_mode = '', foreign_key_checks = 0", *inserts)
 
 
-def test_every_option_is_carried_or_listed(transfer, mariadb, other_mariadb):
-    mariadb.run(*mysql_options.statements(mariadb.is_mariadb))
-    report = transfer.start(mariadb, other_mariadb.writer(), *LOCKED, "--json", installed=True).json
-    assert unlisted(mariadb, other_mariadb, report) == []
-    assert rows(other_mariadb) == rows(mariadb)
+def test_every_option_is_carried_or_listed(transfer, mysql, other_mysql):
+    mysql.run(*mysql_options.statements(mysql.is_mariadb))
+    report = transfer.start(mysql, other_mysql.writer(), *LOCKED, "--json", installed=True).json
+    assert unlisted(mysql, other_mysql, report) == []
+    assert rows(other_mysql) == rows(mysql)
     listed = [part for table in report["tables"] for part in table["left_behind"] + table["notes"]]
     assert [part for part in listed if "default of" in part or "could not" in part] == []
     # A dump can print two different defaults alike.
-    for side in (mariadb, other_mariadb):
+    for side in (mysql, other_mysql):
         side.run("SET timestamp = 1e9", "INSERT INTO every_column (id) VALUES (2)")
-    assert rows(other_mariadb) == rows(mariadb)
+    assert rows(other_mysql) == rows(mysql)
 
 
 def test_every_option_reaches_the_other_make_and_comes_back(
-    transfer, mariadb, other_make, other_mariadb, postgres
+    transfer, mysql, other_make, other_mysql, postgres
 ):
-    mariadb.run(*mysql_options.statements(mariadb.is_mariadb))
-    transfer.start(mariadb, other_make.writer(), *LOCKED, name="there")
-    transfer.start(other_make, other_mariadb.writer(), name="back")
-    assert rows(other_mariadb) == rows(other_make) == rows(mariadb)
+    mysql.run(*mysql_options.statements(mysql.is_mariadb))
+    transfer.start(mysql, other_make.writer(), *LOCKED, name="there")
+    transfer.start(other_make, other_mysql.writer(), name="back")
+    assert rows(other_mysql) == rows(other_make) == rows(mysql)
     texts = "SELECT c20, c21, c22, c23, c24, c29, c31, c44 FROM every_column"
     other_make.run("INSERT INTO every_column (id) VALUES (2)")
-    assert other_make.run(texts) == mariadb.run(texts) * 2
+    assert other_make.run(texts) == mysql.run(texts) * 2
     transfer("sync", "there", env={"TRANSFER_TARGET_PASSWORD": "secret"})
-    assert rows(other_make) == rows(mariadb)
-    mariadb.run("UPDATE every_column SET c22 = 'no NUL'")
-    transfer.start(mariadb, postgres, *LOCKED, name="beyond")
+    assert rows(other_make) == rows(mysql)
+    mysql.run("UPDATE every_column SET c22 = 'no NUL'")
+    transfer.start(mysql, postgres, *LOCKED, name="beyond")
     assert postgres.run("SELECT c20, c21, c24 FROM every_column") == [("a?", "😀", b"\0\xffA")]
 
 
-def test_sakila_is_carried_or_listed(transfer, sakila, mariadb):
-    report = transfer.start(sakila, mariadb.writer(), "--json", installed=True).json
-    assert unlisted(sakila, mariadb, report) == []
+def test_sakila_is_carried_or_listed(transfer, sakila, mysql):
+    report = transfer.start(sakila, mysql.writer(), "--json", installed=True).json
+    assert unlisted(sakila, mysql, report) == []
 
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", ["mediawiki", "zabbix"])
-def test_a_real_schema_is_carried_or_listed(transfer, samples, mariadb, other_mariadb, name):
+def test_a_real_schema_is_carried_or_listed(transfer, samples, mysql, other_mysql, name):
     """Both have enough small tables for several to share a transaction."""
-    load(mariadb, samples, name)
-    report = transfer.start(mariadb, other_mariadb.writer(), *LOCKED, "--json", installed=True).json
-    assert unlisted(mariadb, other_mariadb, report) == []
-    assert rows(other_mariadb) == rows(mariadb)
+    load(mysql, samples, name)
+    report = transfer.start(mysql, other_mysql.writer(), *LOCKED, "--json", installed=True).json
+    assert unlisted(mysql, other_mysql, report) == []
+    assert rows(other_mysql) == rows(mysql)
     assert [
         note for table in report["tables"] for note in table["notes"] if "could not" in note
     ] == []
 
 
 @pytest.mark.newer_only
-def test_sakila_reaches_mariadb_and_comes_back(transfer, sakila, other_make, mariadb):
+def test_sakila_reaches_mariadb_and_comes_back(transfer, sakila, other_make, mysql):
     transfer.start(sakila, other_make, name="there")
-    transfer.start(other_make, mariadb, name="back")
-    assert rows(mariadb) == rows(sakila)
-    assert parts(mariadb) == parts(sakila)
+    transfer.start(other_make, mysql, name="back")
+    assert rows(mysql) == rows(sakila)
+    assert parts(mysql) == parts(sakila)
 
 
 @pytest.mark.newer_only
 def test_a_real_schema_reaches_mariadb_and_postgres_and_comes_back(
-    transfer, samples, mariadb, other_make, other_mariadb, postgres
+    transfer, samples, mysql, other_make, other_mysql, postgres
 ):
-    load(mariadb, samples, "mediawiki")
-    mariadb.run("UPDATE categorylinks SET cl_timestamp = '2020-01-01'")
-    transfer.start(mariadb, other_make, *LOCKED, name="there")
-    transfer.start(other_make, other_mariadb, name="back")
-    transfer.start(mariadb, postgres, *LOCKED, name="beyond")
-    assert rows(other_mariadb) == rows(other_make) == rows(mariadb)
-    assert parts(other_mariadb) == parts(mariadb)
+    load(mysql, samples, "mediawiki")
+    mysql.run("UPDATE categorylinks SET cl_timestamp = '2020-01-01'")
+    transfer.start(mysql, other_make, *LOCKED, name="there")
+    transfer.start(other_make, other_mysql, name="back")
+    transfer.start(mysql, postgres, *LOCKED, name="beyond")
+    assert rows(other_mysql) == rows(other_make) == rows(mysql)
+    assert parts(other_mysql) == parts(mysql)
     counts = [
         {t: found.total() for t, found in side.items()}
-        for side in (rows(mariadb), postgres.contents())
+        for side in (rows(mysql), postgres.contents())
     ]
     assert counts[1] == counts[0]

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-SOURCES = ["postgres", "sqlite", "duckdb", "mariadb", "mssql", "odbc_postgres"]
-TARGETS = ["postgres", "sqlite", "duckdb", "mariadb", "mssql", "parquet"]
+SOURCES = ["postgres", "sqlite", "duckdb", "mysql", "mssql", "odbc_postgres"]
+TARGETS = ["postgres", "sqlite", "duckdb", "mysql", "mssql", "parquet"]
 
 NAMES = [
     "select",
@@ -54,12 +54,12 @@ KINDS = {
             datetime(9999, 12, 31, 23, 59, 59, 999999),
             datetime(1969, 12, 31, 0, 0, 0, 1),
         ],
-        {"mariadb": "datetime(6)", "mssql": "datetime2(6)"},
+        {"mysql": "datetime(6)", "mssql": "datetime2(6)"},
     ),
 }
 # What some targets cannot hold, and the sources that can.
 RISKS = [
-    ("text", "a\0b", {"sqlite", "duckdb", "mariadb"}),
+    ("text", "a\0b", {"sqlite", "duckdb", "mysql"}),
     ("double precision", float("inf"), {"sqlite", "duckdb", "postgres"}),
 ]
 
@@ -77,7 +77,7 @@ def literal(engine, value):
     if isinstance(value, int | Decimal):
         return str(value)
     text = str(value).replace("'", "''")
-    if engine == "mariadb":
+    if engine == "mysql":
         text = text.replace("\\", "\\\\").replace("\0", "\\0")
     return (
         "N" * (engine == "mssql")

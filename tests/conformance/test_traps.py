@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import start_line
 
-TARGETS = ["duckdb", "postgres", "sqlite", "parquet", "mariadb", "mssql"]
+TARGETS = ["duckdb", "postgres", "sqlite", "parquet", "mysql", "mssql"]
 
 
 @pytest.fixture(params=TARGETS)
@@ -17,7 +17,7 @@ def into(request):
 
 def texts(target, into, table):
     """Column v in the order of id, printed by the target's own server."""
-    printed = {"mariadb": "CONCAT(v)", "mssql": "CONVERT(nvarchar(max), v)"}.get(
+    printed = {"mysql": "CONCAT(v)", "mssql": "CONVERT(nvarchar(max), v)"}.get(
         into, "CAST(v AS text)"
     )
     return [text for (text,) in target.run(f"SELECT {printed} FROM {table} ORDER BY id")]
@@ -82,11 +82,11 @@ def test_sqlite_values_and_names(transfer, sqlite, database, into):
     assert target.rows("e") == {(1, "007"): 1}
 
 
-def test_mysql_values(transfer, mariadb, database, into):
+def test_mysql_values(transfer, mysql, database, into):
     """Traps C5 to C9 and C13."""
     target = database(into)
     transfer.environment.pop("TRANSFER_SOURCE_PASSWORD", None)
-    mariadb.run(
+    mysql.run(
         "CREATE TABLE c9 (id bigint unsigned PRIMARY KEY, v int)",
         f"INSERT INTO c9 VALUES (0, 0), ({2**63}, 1), ({2**64 - 1}, 2)",
         "CREATE TABLE c13 (k varchar(4) COLLATE utf8mb4_general_ci PRIMARY KEY)",
@@ -97,16 +97,16 @@ def test_mysql_values(transfer, mariadb, database, into):
     )
     nul = "CONCAT('a', CHAR(0), 'b')"
     times, small = ["'-100:30:00'", "'-00:00:01.25'"], ["-4", "0", "9", None]
-    fill(mariadb, {"c5": ("time(2)", times), "c7": ("text", [nul]), "c8": ("tinyint(1)", small)})
+    fill(mysql, {"c5": ("time(2)", times), "c7": ("text", [nul]), "c8": ("tinyint(1)", small)})
     text = "chunk_rows = 2\nmap.c6.types.v = 'text'\nmap.c7.replace.v = \"replace(v, chr(0), '?')\""
-    transfer("start", transfer.job_file(mariadb, target, text))
+    transfer("start", transfer.job_file(mysql, target, text))
     durations = [duration(v) for (v,) in target.run("SELECT v FROM c5 ORDER BY id")]
     assert durations == [timedelta(hours=-100.5), timedelta(seconds=-1.25)]
     assert texts(target, into, "c6") == ["0000-00-00", "2019-07-00"]
     assert target.rows("c7") == {(0, "a?b" if into == "postgres" else "a\0b"): 1}
     assert texts(target, into, "c8") == small
     assert sorted(Decimal(id_) for id_, _ in target.rows("c9")) == [0, 2**63, 2**64 - 1]
-    assert target.rows("c13") == mariadb.rows("c13")
+    assert target.rows("c13") == mysql.rows("c13")
     transfer("verify", "job")
 
 
@@ -117,7 +117,7 @@ def duration(value):
     return timedelta(hours=hours, minutes=minutes, seconds=seconds) * (-1 if value[0] == "-" else 1)
 
 
-@pytest.mark.parametrize("engine", ["duckdb", "postgres", "sqlite", "parquet", "mariadb"])
+@pytest.mark.parametrize("engine", ["duckdb", "postgres", "sqlite", "parquet", "mysql"])
 def test_memory_is_bounded_when_wide_rows_come_last(transfer, postgres, database, engine):
     """Trap D1, with 750 MB in the last 150 rows."""
     target = database(engine)

@@ -20,8 +20,8 @@ WATERMARK = 'capture = "watermark"\nwatermark = ["orders=placed", "customers=id"
 CASES = [
     Case("load-postgresql-15", "postgres", "postgres"),
     Case("load-postgresql-18", "postgres", "postgres", newer=True),
-    Case("load-mariadb", "mariadb", "mariadb"),
-    Case("load-mysql", "mariadb", "mariadb", newer=True),
+    Case("load-mariadb", "mysql", "mysql"),
+    Case("load-mysql", "mysql", "mysql", newer=True),
     Case("load-sql-server", "postgres", "mssql"),
     Case("load-sqlite", "sqlite", "sqlite"),
     Case("load-duckdb", "duckdb", "duckdb"),
@@ -29,8 +29,8 @@ CASES = [
     Case("staged", "postgres", "duckdb", "staged = true"),
     Case("log-postgresql-15", "postgres", "postgres", LOG, feed="slot"),
     Case("log-postgresql-18", "postgres", "duckdb", LOG, newer=True, feed="slot"),
-    Case("binlog-mariadb", "mariadb", "duckdb", LOG, feed="binlog"),
-    Case("binlog-mysql", "mariadb", "postgres", LOG, newer=True, feed="binlog"),
+    Case("binlog-mariadb", "mysql", "duckdb", LOG, feed="binlog"),
+    Case("binlog-mysql", "mysql", "postgres", LOG, newer=True, feed="binlog"),
     Case("cdc", "mssql", "postgres", LOG, feed="cdc"),
     Case("change-tracking", "mssql", "mssql", LOG, feed="tracking"),
     Case("watermark", "postgres", "sqlite", WATERMARK, feed="watermark"),
@@ -46,7 +46,7 @@ _GENERATED = {
     "mssql": "AS (credit * 2) PERSISTED",
     "duckdb": "integer GENERATED ALWAYS AS (credit * 2)",
 }
-_TIMESTAMP = {"mssql": "datetime2(0)", "mariadb": "datetime"}
+_TIMESTAMP = {"mssql": "datetime2(0)", "mysql": "datetime"}
 
 
 def job_text(case, source, target):

@@ -49,7 +49,7 @@ _SCHEMAS = {
     "sqlite": _sqlite_schema,
     "duckdb": _duckdb_schema,
     "postgres": _postgres_schema,
-    "mariadb": _mysql_schema,
+    "mysql": _mysql_schema,
     "mssql": _mssql_schema,
 }
 

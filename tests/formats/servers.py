@@ -26,7 +26,7 @@ _MSSQL_DEFINITIONS = """
 def make(database, engine, role):
     """An empty database. MySQL's has a fixed name, since a plan's digest takes that in."""
     made = database(engine)
-    if engine == "mariadb":
+    if engine == "mysql":
         if not hasattr(made.server, "folder"):
             pytest.skip("needs a server that the tests started")
         name = f"stored_{role}"
@@ -41,7 +41,7 @@ def identity(engine, source):
             "SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()), oid)"
             " FROM pg_database WHERE datname = current_database()"
         )
-    if engine == "mariadb":
+    if engine == "mysql":
         server = "@@hostname, @@port, @@server_id" if source.is_mariadb else "@@server_uuid"
         return source.one(f"SELECT concat_ws('/', {server}, DATABASE())")
     if engine == "mssql":

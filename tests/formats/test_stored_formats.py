@@ -104,7 +104,7 @@ def test_starting_a_stored_job_over_keeps_the_users_own_indexes(transfer, source
 def index_names(target):
     query = {
         "Postgres": "SELECT indexname FROM pg_indexes",
-        "Mariadb": "SELECT index_name FROM information_schema.statistics"
+        "Mysql": "SELECT index_name FROM information_schema.statistics"
         " WHERE table_schema = DATABASE()",
         "Mssql": "SELECT name FROM sys.indexes",
         "Sqlite": "SELECT name FROM sqlite_master",

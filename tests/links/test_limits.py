@@ -9,7 +9,7 @@ from tests.support.command import start_line
 from tests.support.databases import Postgres
 from tests.support.servers import wait_for
 
-ENGINES = ["postgres", "mariadb"]
+ENGINES = ["postgres", "mysql"]
 
 
 def limited(database, most):
@@ -150,14 +150,14 @@ def test_a_postgres_target_that_turns_read_only_is_waited_for(transfer, sqlite, 
 
 
 @pytest.mark.both_versions
-def test_a_mysql_target_that_turns_read_only_is_waited_for(transfer, sqlite, mariadb):
+def test_a_mysql_target_that_turns_read_only_is_waited_for(transfer, sqlite, mysql):
     fill(sqlite, 600)
     slowly = ("--chunk-rows", 20, "--max-rows-per-second", 300)
-    runner = transfer.start_in_background(sqlite, limited(mariadb, 20), *slowly)
-    mariadb.run("SET GLOBAL read_only = 1")
+    runner = transfer.start_in_background(sqlite, limited(mysql, 20), *slowly)
+    mysql.run("SET GLOBAL read_only = 1")
     try:
         wait_for(lambda: "read-only" in runner.err)
     finally:
-        mariadb.run("SET GLOBAL read_only = 0")
+        mysql.run("SET GLOBAL read_only = 0")
     runner.wait()
-    assert mariadb.contents() == sqlite.contents()
+    assert mysql.contents() == sqlite.contents()

@@ -10,9 +10,9 @@ from tests.links.sessions import fill, lock, sessions
 from tests.support.command import start_line
 from tests.support.servers import wait_for
 
-ENGINES = ["postgres", "mariadb"]
-READ = {"postgres": b"TO STDOUT", "mariadb": b"`s`"}
-WRITE = {"postgres": b"FROM STDIN", "mariadb": b"0" * 90}
+ENGINES = ["postgres", "mysql"]
+READ = {"postgres": b"TO STDOUT", "mysql": b"`s`"}
+WRITE = {"postgres": b"FROM STDIN", "mysql": b"0" * 90}
 
 
 def soon(condition):
@@ -25,7 +25,7 @@ def ended(runner, code=0):
 
 
 @pytest.mark.parametrize(
-    ("engine", "into"), [("postgres", "duckdb"), ("postgres", "postgres"), ("mariadb", "duckdb")]
+    ("engine", "into"), [("postgres", "duckdb"), ("postgres", "postgres"), ("mysql", "duckdb")]
 )
 def test_one_source_connection_that_goes_silent_among_its_rows_is_replaced(
     transfer, database, relay_to, engine, into
@@ -86,7 +86,7 @@ def test_a_follower_rides_out_a_silent_source_and_ends_what_it_left_there(
 
 
 @pytest.mark.parametrize(
-    ("engine", "asking"), [("postgres", b"START_REPLICATION"), ("mariadb", b"@master_heartbeat")]
+    ("engine", "asking"), [("postgres", b"START_REPLICATION"), ("mysql", b"@master_heartbeat")]
 )
 def test_a_log_stream_that_alone_goes_silent_is_opened_again(
     transfer, database, duck, relay_to, engine, asking

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.engines.mariadb import Mariadb
+from tests.engines.mysql import Mysql
 from tests.links.sessions import fill
 from tests.support.databases import Postgres
 from transfer.engines.mysql.connection import Connection, Server
@@ -42,11 +42,11 @@ def outcome(folder, url):
 
 @pytest.mark.both_versions
 def test_mysql_verifies_what_the_url_or_the_option_file_asks_for(
-    own_mariadb_server, tmp_path, monkeypatch
+    own_mysql_server, tmp_path, monkeypatch
 ):
-    server, right, wrong = own_mariadb_server, *(certificate(tmp_path, n) for n in ("ca", "other"))
+    server, right, wrong = own_mysql_server, *(certificate(tmp_path, n) for n in ("ca", "other"))
     own = certificate(tmp_path, "server", right)
-    url = Mariadb(server).url
+    url = Mysql(server).url
     if "mariadb" in url:
         assert outcome(tmp_path, f"{url}?ssl_mode=REQUIRED") == "refused"
     server.stop()

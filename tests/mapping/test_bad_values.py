@@ -76,7 +76,7 @@ def test_verify_misses_no_lost_reject_and_remove_keeps_them(transfer, nuls, post
 
 def test_zero_dates_can_be_replaced_or_set_aside(transfer, database, duck):
     """Trap C6."""
-    source = database("mariadb")
+    source = database("mysql")
     source.run(
         "SET sql_mode = ''",
         "CREATE TABLE t (id int PRIMARY KEY, d date NOT NULL, at datetime)",

@@ -196,7 +196,7 @@ def test_a_key_is_hidden_by_dropping_it_and_computing_another_column(transfer, s
 def test_a_column_that_the_catalog_shows_to_repeat_a_masked_one_is_not_copied(
     transfer, database, duck
 ):
-    source = database("mariadb")
+    source = database("mysql")
     source.run(
         "CREATE TABLE people (id int PRIMARY KEY, email varchar(40) UNIQUE,"
         " login varchar(40) DEFAULT (lower(email)), channel varchar(9) DEFAULT (lower('email')),"

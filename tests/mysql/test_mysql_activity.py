@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.engines.mariadb import Mariadb, mysql_server_class
+from tests.engines.mysql import Mysql, mysql_server_class
 from tests.support.command import start_line
 from tests.support.servers import wait_for
 
@@ -16,13 +16,13 @@ CUTOVER = ("cutover", "job", "--quiet-seconds", 0, "--json")
 
 
 @pytest.fixture
-def source(mariadb, transfer):
+def source(mysql, transfer):
     transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int, KEY (n))")
-    mariadb.run("INSERT INTO t VALUES (1, NOW(6), 0)")
-    yield mariadb
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int, KEY (n))")
+    mysql.run("INSERT INTO t VALUES (1, NOW(6), 0)")
+    yield mysql
     # A job that starts in a file with an XA commit would compare its tables once.
-    mariadb.run("FLUSH BINARY LOGS")
+    mysql.run("FLUSH BINARY LOGS")
 
 
 def follow(transfer, source, target, *arguments):
@@ -63,11 +63,11 @@ def test_a_cutover_that_cannot_see_an_open_transaction_gives_the_grant(transfer,
 
 
 def test_a_cutover_sees_writers_from_elsewhere_if_they_write_to_its_tables(
-    transfer, source, other_mariadb, duck
+    transfer, source, other_mysql, duck
 ):
-    other_mariadb.run("CREATE TABLE own (id int)")
+    other_mysql.run("CREATE TABLE own (id int)")
     transfer.start(source.reader("log"), duck, *LOG)
-    with other_mariadb.connect() as far:
+    with other_mysql.connect() as far:
         far.begin()
         far.query(f"UPDATE {source.name}.t SET at = NULL")
         assert transfer(*CUTOVER, expect=3).codes == ["still-writing"]
@@ -80,57 +80,57 @@ def test_a_cutover_sees_writers_from_elsewhere_if_they_write_to_its_tables(
         assert transfer(*CUTOVER, expect=3).codes == ["still-writing"]
     finally:
         source.run("XA COMMIT 'x'")
-    with other_mariadb.connect() as far:
+    with other_mysql.connect() as far:
         far.begin()
         far.query("INSERT INTO own VALUES (1)")
         transfer(*CUTOVER)
     assert duck.contents() == source.contents()
 
 
-def test_tables_that_have_no_transactions_can_be_cut_over(transfer, mariadb, duck):
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY) ENGINE = MyISAM", "INSERT INTO t VALUES (1)")
-    transfer.start(mariadb, duck, *LOG, "--locking", "update-lock")
-    mariadb.run("INSERT INTO t VALUES (2)")
+def test_tables_that_have_no_transactions_can_be_cut_over(transfer, mysql, duck):
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY) ENGINE = MyISAM", "INSERT INTO t VALUES (1)")
+    transfer.start(mysql, duck, *LOG, "--locking", "update-lock")
+    mysql.run("INSERT INTO t VALUES (2)")
     transfer(*CUTOVER)
-    assert duck.contents() == mariadb.contents()
+    assert duck.contents() == mysql.contents()
 
 
-def test_a_watermark_without_the_grant_misses_no_late_commit(transfer, source, other_mariadb):
-    transfer.follow(*start_line(source.reader(), other_mariadb, *BY_TIME, "--follow"))
+def test_a_watermark_without_the_grant_misses_no_late_commit(transfer, source, other_mysql):
+    transfer.follow(*start_line(source.reader(), other_mysql, *BY_TIME, "--follow"))
     with source.connect() as slow:
         slow.begin()
         slow.query("INSERT INTO t VALUES (2, NOW(6), 0)")
-        later_rows_arrive(source, other_mariadb, 3, 4, 5)
+        later_rows_arrive(source, other_mysql, 3, 4, 5)
         slow.commit()
-    arrives(other_mariadb, 2)
+    arrives(other_mysql, 2)
 
 
 def test_a_watermark_waits_for_prepared_xa_and_for_a_statement_that_has_touched_nothing(
-    transfer, source, other_mariadb
+    transfer, source, other_mysql
 ):
-    follow(transfer, source.reader("watermark"), other_mariadb)
+    follow(transfer, source.reader("watermark"), other_mysql)
     with source.connect() as xa:
         xa.query("XA START 'x'")
         xa.query("INSERT INTO t VALUES (2, NOW(6), 0)")
-        later_rows_arrive(source, other_mariadb, 3, 4)
+        later_rows_arrive(source, other_mysql, 3, 4)
         xa.query("XA END 'x'")
         xa.query("XA PREPARE 'x'")
     try:
-        later_rows_arrive(source, other_mariadb, 5, 6, 7)
+        later_rows_arrive(source, other_mysql, 5, 6, 7)
     finally:
         source.run("XA COMMIT 'x'")
-    arrives(other_mariadb, 2)
+    arrives(other_mysql, 2)
 
     with ThreadPoolExecutor() as pool, source.connect() as gate:
         gate.query("DO GET_LOCK(DATABASE(), 0)")
         pool.submit(source.run, "INSERT INTO t VALUES (8, NOW(6), GET_LOCK(DATABASE(), 100))")
         waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'"
         wait_for(lambda: source.run(waiting))
-        later_rows_arrive(source, other_mariadb, 9, 10, 11, 12)
-    arrives(other_mariadb, 8)
+        later_rows_arrive(source, other_mysql, 9, 10, 11, 12)
+    arrives(other_mysql, 8)
 
 
-def test_a_row_from_the_future_does_not_carry_the_mark_away(transfer, source, other_mariadb):
+def test_a_row_from_the_future_does_not_carry_the_mark_away(transfer, source, other_mysql):
     source.run(
         "INSERT INTO t VALUES (-1, '9999-12-31', 0), (-2, NOW() + INTERVAL 1 HOUR, 0)",
         "CREATE TABLE zoned (id int PRIMARY KEY, at timestamp(6) NULL)",
@@ -138,42 +138,42 @@ def test_a_row_from_the_future_does_not_carry_the_mark_away(transfer, source, ot
         "CREATE TABLE days (id int PRIMARY KEY, at date)",
         "INSERT INTO days VALUES (1, CURDATE()), (2, '9999-12-31')",
     )
-    runner = follow(transfer, source.reader("watermark"), other_mariadb)
+    runner = follow(transfer, source.reader("watermark"), other_mysql)
     source.run(*(f"INSERT INTO {table} (id, at) VALUES (3, NOW(6))" for table in source.tables()))
-    wait_for(lambda: other_mariadb.one("SELECT COUNT(*) FROM zoned") == 3, seconds=30)
+    wait_for(lambda: other_mysql.one("SELECT COUNT(*) FROM zoned") == 3, seconds=30)
     transfer("stop", "job")
     runner.wait()
     for table in source.tables():
         ids = f"SELECT id FROM {table}"
-        assert sorted(other_mariadb.run(ids)) == sorted(source.run(ids))
+        assert sorted(other_mysql.run(ids)) == sorted(source.run(ids))
 
 
-def test_a_watermark_notices_another_table_under_the_same_name(transfer, source, other_mariadb):
+def test_a_watermark_notices_another_table_under_the_same_name(transfer, source, other_mysql):
     source.run("CREATE TABLE next LIKE t", "INSERT INTO next VALUES (7, '2001-01-01', 0)")
-    follow(transfer, source.reader("watermark"), other_mariadb, "--table", "t")
+    follow(transfer, source.reader("watermark"), other_mysql, "--table", "t")
     for number in (7, 1):
         settle(transfer)
         source.run("RENAME TABLE t TO old, next TO t, old TO next")
-        arrives(other_mariadb, number)
-        assert other_mariadb.rows("t") == source.rows("t")
+        arrives(other_mysql, number)
+        assert other_mysql.rows("t") == source.rows("t")
 
 
 def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
-    transfer, own_mariadb_server, other_mariadb, newer
+    transfer, own_mysql_server, other_mysql, newer
 ):
-    primary = Mariadb(own_mariadb_server)
+    primary = Mysql(own_mysql_server)
     primary.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int)")
     with closing(mysql_server_class(newer)(server_id=2)) as server:
         replica = server.replicate(primary)
         transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
         url = replica.reader("log")
-        runner = transfer.follow(*start_line(url, other_mariadb, *BY_TIME, "--follow"))
+        runner = transfer.follow(*start_line(url, other_mysql, *BY_TIME, "--follow"))
         with primary.connect() as slow:
             slow.begin()
             slow.query("INSERT INTO t VALUES (2, NOW(6), 0)")
-            later_rows_arrive(primary, other_mariadb, 3, 4, 5, 6)
+            later_rows_arrive(primary, other_mysql, 3, 4, 5, 6)
             slow.commit()
-        arrives(other_mariadb, 2)
+        arrives(other_mysql, 2)
         transfer("stop", "job")
         runner.wait()
         if not newer:
@@ -199,4 +199,4 @@ def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
 
         replica.run(*re.findall("STOP .*;", transfer(*CUTOVER, expect=1).json["remedy"]))
         transfer(*CUTOVER)
-    assert other_mariadb.contents() == primary.contents()
+    assert other_mysql.contents() == primary.contents()

@@ -8,7 +8,7 @@ from threading import Event
 
 import pymysql
 
-from tests.engines.mariadb import Mariadb, numbers
+from tests.engines.mysql import Mysql, numbers
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
 
@@ -55,9 +55,9 @@ def teller(seed):
     return deposit
 
 
-def test_the_balances_agree_at_every_moment_and_the_end_is_exact(transfer, own_mariadb_server):
-    server, chance = own_mariadb_server, random.Random(5)
-    source, target = Mariadb(server), Mariadb(server)
+def test_the_balances_agree_at_every_moment_and_the_end_is_exact(transfer, own_mysql_server):
+    server, chance = own_mysql_server, random.Random(5)
+    source, target = Mysql(server), Mysql(server)
     source.run("CREATE TABLE history (branch int, balance int)")
     for table, size in SIZES.items():
         source.run(

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from tests.engines.mariadb import Mariadb, mysql_server_class, numbers
+from tests.engines.mysql import Mysql, mysql_server_class, numbers
 from tests.mysql.following import Following, keys
 from tests.support.servers import wait_for
 from transfer.errors import Failed, Transient
@@ -28,8 +28,8 @@ def inserts(*numbers):
 
 
 @pytest.fixture
-def own(own_mariadb_server):
-    database = Mariadb(own_mariadb_server)
+def own(own_mysql_server):
+    database = Mysql(own_mysql_server)
     database.run("CREATE TABLE t (id int PRIMARY KEY)")
     return database
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engines.mariadb import numbers
+from tests.engines.mysql import numbers
 from tests.mysql.following import keys
 from tests.mysql.key_types import as_rows, key_types
 
@@ -25,12 +25,12 @@ BEFORE_ON_MARIADB = {
 BEFORE_ON_MYSQL = {"vector(2)": "STRING_TO_VECTOR('[1,2]')"}
 
 
-def test_keys_of_every_type_are_named_exactly_as_a_reader_gives_them(mariadb, following):
-    others = BEFORE | (BEFORE_ON_MARIADB if mariadb.is_mariadb else BEFORE_ON_MYSQL)
+def test_keys_of_every_type_are_named_exactly_as_a_reader_gives_them(mysql, following):
+    others = BEFORE | (BEFORE_ON_MARIADB if mysql.is_mariadb else BEFORE_ON_MYSQL)
     before = "".join(f"c{n} {kind}, " for n, kind in enumerate(others))
     changes, removals = ["SET sql_mode = ''"], []
-    for number, (kind, values) in enumerate(key_types(mariadb).items()):
-        mariadb.run(
+    for number, (kind, values) in enumerate(key_types(mysql).items()):
+        mysql.run(
             f"CREATE TABLE t{number} (k {kind} PRIMARY KEY)",
             f"CREATE TABLE u{number} ({before} k {kind}, n int, PRIMARY KEY (k, n))",
         )
@@ -39,14 +39,14 @@ def test_keys_of_every_type_are_named_exactly_as_a_reader_gives_them(mariadb, fo
             f"INSERT INTO u{number} SELECT {', '.join(others.values())}, k, 1 FROM t{number}"
         )
         removals += [f"DELETE FROM t{number}", f"UPDATE u{number} SET n = 2"]
-    feed = following(mariadb)
-    mariadb.run(*changes)
+    feed = following(mysql)
+    mysql.run(*changes)
     inserted, first = feed.round(), feed.every_key()
     assert inserted.compared == {}
     for table in first:
         assert inserted.deleted[table] == inserted.found[table] == first[table], table
 
-    mariadb.run(*removals)
+    mysql.run(*removals)
     removed, second = feed.round(), feed.every_key()
     assert removed.compared == {}
     for table in first:
@@ -54,15 +54,15 @@ def test_keys_of_every_type_are_named_exactly_as_a_reader_gives_them(mariadb, fo
         assert removed.found[table] == second[table], table
 
 
-def test_a_key_is_never_taken_for_one_that_its_collation_calls_equal(mariadb, following):
-    mariadb.run(
+def test_a_key_is_never_taken_for_one_that_its_collation_calls_equal(mysql, following):
+    mysql.run(
         "CREATE TABLE t (k varchar(5) COLLATE utf8mb4_general_ci PRIMARY KEY)",
         "CREATE TABLE u (k varchar(5) CHARACTER SET cp1250 PRIMARY KEY)",
         "CREATE TABLE d (k date PRIMARY KEY)",
         "INSERT INTO t VALUES ('a'), ('b')",
     )
-    feed = following(mariadb)
-    mariadb.run(
+    feed = following(mysql)
+    mysql.run(
         "UPDATE t SET k = 'A' WHERE k = 'a'",
         "DELETE FROM t WHERE k = 'b'",
         "SET sql_mode = ''",
@@ -81,8 +81,8 @@ def test_a_key_is_never_taken_for_one_that_its_collation_calls_equal(mariadb, fo
     assert named.deleted["d"].total() == 1
 
 
-def test_many_keys_are_found_through_the_index(mariadb, following):
-    mariadb.run(
+def test_many_keys_are_found_through_the_index(mysql, following):
+    mysql.run(
         "CREATE TABLE t (k varchar(20) CHARACTER SET latin1 COLLATE latin1_bin PRIMARY KEY, v int)",
         "CREATE TABLE u (a int, b varchar(9), c time(1), v int, PRIMARY KEY (a, b, c))",
         "CREATE TABLE w (k bigint unsigned PRIMARY KEY, v int)",
@@ -92,8 +92,8 @@ def test_many_keys_are_found_through_the_index(mariadb, following):
         f"INSERT INTO x SELECT seq, 1 + seq % 2, 0 FROM {numbers(20000)}",
         f"INSERT INTO w SELECT ~seq, 0 FROM {numbers(20000)}",
     )
-    feed = following(mariadb)
-    mariadb.run(*(f"UPDATE {table} SET v = 1 LIMIT 1200" for table in "tuwx"))
+    feed = following(mysql)
+    mysql.run(*(f"UPDATE {table} SET v = 1 LIMIT 1200" for table in "tuwx"))
     with feed.view() as view:
         named = feed.round_under(view)
         status = view._connection.execute("SHOW SESSION STATUS LIKE 'Handler_read%next'")
@@ -103,8 +103,8 @@ def test_many_keys_are_found_through_the_index(mariadb, following):
 
 
 @pytest.mark.older_only
-def test_partial_compressed_and_hidden_columns_still_give_keys(mariadb, following):
-    mariadb.run(
+def test_partial_compressed_and_hidden_columns_still_give_keys(mysql, following):
+    mysql.run(
         "CREATE TABLE t (s longtext, id int DEFAULT 9 PRIMARY KEY, v int)",
         "CREATE TABLE hashed (s text UNIQUE, g int AS (id + 1), i int INVISIBLE, id int PRIMARY KEY)",
         "CREATE TABLE versioned (v int) WITH SYSTEM VERSIONING",
@@ -113,9 +113,9 @@ def test_partial_compressed_and_hidden_columns_still_give_keys(mariadb, followin
         "CREATE TABLE mapped (id int PRIMARY KEY, code int, v int)",
         "INSERT INTO t VALUES ('', 1, 0), ('', 2, 0), ('', 3, 0)",
     )
-    feed = following(mariadb, keys={"mapped": ("code",)})
+    feed = following(mysql, keys={"mapped": ("code",)})
     try:
-        mariadb.run(
+        mysql.run(
             "INSERT INTO hashed VALUES ('s', DEFAULT, 5)",
             "INSERT INTO versioned VALUES (1, '2020-01-01')",
             "INSERT INTO mapped VALUES (1, 70, 0)",
@@ -137,23 +137,23 @@ def test_partial_compressed_and_hidden_columns_still_give_keys(mariadb, followin
         assert named.found["versioned"] == feed.every_key()["versioned"]
         assert named.transactions == 8
 
-        mariadb.run(
+        mysql.run(
             "SET binlog_row_image = MINIMAL", "UPDATE mapped SET v = 1", "TRUNCATE TABLE hashed"
         )
         assert set(feed.round().compared) == {"mapped", "hashed"}
     finally:
-        mariadb.run("SET GLOBAL log_bin_compress = OFF, GLOBAL binlog_checksum = CRC32")
+        mysql.run("SET GLOBAL log_bin_compress = OFF, GLOBAL binlog_checksum = CRC32")
 
 
 @pytest.mark.newer_only
-def test_mysqls_compressed_partial_and_tagged_transactions_still_give_keys(mariadb, following):
-    mariadb.run(
+def test_mysqls_compressed_partial_and_tagged_transactions_still_give_keys(mysql, following):
+    mysql.run(
         "CREATE TABLE t (s longtext, j json, id int PRIMARY KEY)",
         "CREATE TABLE hidden (i int INVISIBLE, g int AS (id + 1), id int PRIMARY KEY, KEY ((id * 2)))",
         f"INSERT INTO t SELECT '', JSON_OBJECT('a', 1, 'b', REPEAT('b', 99)), seq FROM {numbers(3)}",
     )
-    feed = following(mariadb)
-    mariadb.run(
+    feed = following(mysql)
+    mysql.run(
         "INSERT INTO hidden (id) VALUES (5)",
         # Over one packet of the protocol.
         "INSERT INTO t VALUES (REPEAT('x', 17000000), NULL, 7)",
@@ -170,16 +170,16 @@ def test_mysqls_compressed_partial_and_tagged_transactions_still_give_keys(maria
     assert (named.compared, named.transactions) == ({}, 6)
     assert named.deleted == {"t": keys(1, 2, 3, 4, 5, 7), "hidden": keys(5)}
     # A new feed asks for the log by its GTIDs, of which some now have a tag.
-    feed = following(mariadb)
-    mariadb.run("DELETE FROM t WHERE id = 1")
+    feed = following(mysql)
+    mysql.run("DELETE FROM t WHERE id = 1")
     assert feed.round().deleted == {"t": keys(1)}
 
 
 @pytest.mark.older_only
-def test_a_two_digit_year_neither_names_rows_nor_cuts_a_table(mariadb, following):
-    mariadb.run("CREATE TABLE t (k year(2) PRIMARY KEY)")
-    feed = following(mariadb)
-    mariadb.run("INSERT INTO t VALUES (1970), (2005), (2070)")
+def test_a_two_digit_year_neither_names_rows_nor_cuts_a_table(mysql, following):
+    mysql.run("CREATE TABLE t (k year(2) PRIMARY KEY)")
+    feed = following(mysql)
+    mysql.run("INSERT INTO t VALUES (1970), (2005), (2070)")
     assert set(feed.round().compared) == {"t"}
     assert feed.every_key() == {"t": keys(1970, 2005, 2070)}
     with feed.view() as view:

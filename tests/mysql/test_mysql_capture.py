@@ -3,7 +3,7 @@
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-from tests.engines.mariadb import Mariadb, mysql_server_class, numbers
+from tests.engines.mysql import Mysql, mysql_server_class, numbers
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
 
@@ -15,9 +15,9 @@ def compared(transfer, *arguments, **options):
     return set(report["feed"]["last_round"]["compared"])
 
 
-def test_values_and_keys_arrive_exactly_without_comparing(transfer, mariadb, duck):
+def test_values_and_keys_arrive_exactly_without_comparing(transfer, mysql, duck):
     """Traps A11, B2, B13 to B16, C5 and C9."""
-    mariadb.run(
+    mysql.run(
         "CREATE TABLE wide (id int PRIMARY KEY, s text)",
         "CREATE TABLE sets (id int PRIMARY KEY, s set('a'), e enum('p', 'q'), v int, w int)",
         "CREATE TABLE moments (a timestamp PRIMARY KEY, b datetime)",
@@ -31,11 +31,11 @@ def test_values_and_keys_arrive_exactly_without_comparing(transfer, mariadb, duc
         "INSERT INTO names VALUES ('a', 'x'), ('é', 'y')",
     )
     lima = {"env": {"TZ": "America/Lima"}}
-    transfer.start(mariadb, duck, *LOG, **lima)
+    transfer.start(mysql, duck, *LOG, **lima)
     compression = (
-        "GLOBAL log_bin_compress" if mariadb.is_mariadb else "binlog_transaction_compression"
+        "GLOBAL log_bin_compress" if mysql.is_mariadb else "binlog_transaction_compression"
     )
-    mariadb.run(
+    mysql.run(
         "INSERT INTO wide VALUES (1, REPEAT('a', 9000)), (2, REPEAT('b', 9000)), (3, REPEAT('c', 9000))",
         "UPDATE wide SET id = 9 WHERE id = 0",
         f"SET {compression} = ON",
@@ -55,7 +55,7 @@ def test_values_and_keys_arrive_exactly_without_comparing(transfer, mariadb, duc
     assert duck.rows("wide") == before
     assert compared(transfer, **lima) == set()
 
-    assert duck.rows("wide") == mariadb.rows("wide")
+    assert duck.rows("wide") == mysql.rows("wide")
     assert duck.run("FROM sets ORDER BY id") == [(1, "", "", 2, 1), (2, None, "q", 2, 1)]
     assert duck.run("SELECT epoch(a), b FROM moments ORDER BY a") == [
         (datetime(2022, 1, day, tzinfo=UTC).timestamp(), datetime(2023, 1, 1, 5, 30))
@@ -66,9 +66,9 @@ def test_values_and_keys_arrive_exactly_without_comparing(transfer, mariadb, duc
     assert duck.run("FROM names ORDER BY k") == [("A", b"x\0\0"), ("É", b"y\0\0")]
 
 
-def test_what_the_log_has_no_rows_for_arrives_too(transfer, mariadb, other_mariadb):
+def test_what_the_log_has_no_rows_for_arrives_too(transfer, mysql, other_mysql):
     """Traps B3 and B12, cascades, XA and statements."""
-    source, target = mariadb, other_mariadb
+    source, target = mysql, other_mysql
     settings = ("NO_LOG", "MINIMAL", "FULL") if source.is_mariadb else ("MINIMAL", "FULL")
     source.run(
         *(f"CREATE TABLE t_{each} (v int, id int PRIMARY KEY)" for each in settings),
@@ -119,21 +119,21 @@ def test_what_the_log_has_no_rows_for_arrives_too(transfer, mariadb, other_maria
     assert target.one("SELECT s FROM emptied WHERE id = 8") == "d"
 
 
-def test_tables_that_swap_names_and_swap_back_keep_their_own_rows(transfer, mariadb, other_mariadb):
+def test_tables_that_swap_names_and_swap_back_keep_their_own_rows(transfer, mysql, other_mysql):
     for number, name in enumerate(("a", "b", "outside")):
-        mariadb.run(f"CREATE TABLE {name} (id int PRIMARY KEY)", f"INSERT {name} SET id = {number}")
+        mysql.run(f"CREATE TABLE {name} (id int PRIMARY KEY)", f"INSERT {name} SET id = {number}")
     options = ("--exclude", "outside", "--follow", "--round-seconds", 0.05)
-    runner = transfer.follow(*start_line(mariadb, other_mariadb, *LOG, *options))
+    runner = transfer.follow(*start_line(mysql, other_mysql, *LOG, *options))
     for other in ("b", "b", "outside", "outside"):
-        mariadb.run(f"RENAME TABLE a TO c, {other} TO a, c TO {other}")
+        mysql.run(f"RENAME TABLE a TO c, {other} TO a, c TO {other}")
         transfer.wait_until(
-            runner, lambda: other_mariadb.contents() == {name: mariadb.rows(name) for name in "ab"}
+            runner, lambda: other_mysql.contents() == {name: mysql.rows(name) for name in "ab"}
         )
 
 
-def test_a_purge_is_repaired_and_a_reset_is_refused(transfer, own_mariadb_server, duck):
+def test_a_purge_is_repaired_and_a_reset_is_refused(transfer, own_mysql_server, duck):
     """Trap B17."""
-    source = Mariadb(own_mariadb_server)
+    source = Mysql(own_mysql_server)
     source.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)")
     transfer.start(source, duck, *LOG)
     source.run("UPDATE t SET id = 3 WHERE id = 1", "FLUSH BINARY LOGS")
@@ -153,8 +153,8 @@ def test_a_purge_is_repaired_and_a_reset_is_refused(transfer, own_mariadb_server
     assert "RESET MASTER" in refusal.out
 
 
-def test_a_replica_that_takes_the_sources_address(transfer, own_mariadb_server, duck, newer):
-    source = Mariadb(own_mariadb_server)
+def test_a_replica_that_takes_the_sources_address(transfer, own_mysql_server, duck, newer):
+    source = Mysql(own_mysql_server)
     source.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
     transfer.start(source, duck, *LOG)
     source.run("INSERT INTO t VALUES (2)")
@@ -176,55 +176,53 @@ def test_a_replica_that_takes_the_sources_address(transfer, own_mariadb_server, 
         assert duck.contents() == source.contents()
 
 
-def test_a_transaction_larger_than_the_runners_memory(transfer, mariadb, duck):
-    mariadb.run(
+def test_a_transaction_larger_than_the_runners_memory(transfer, mysql, duck):
+    mysql.run(
         "CREATE TABLE t (id int PRIMARY KEY, n int, s longtext)",
         f"INSERT INTO t SELECT seq, 0, REPEAT('x', 100000) FROM {numbers(100)}",
     )
-    transfer.start(mariadb, duck, *LOG)
+    transfer.start(mysql, duck, *LOG)
     # Each update logs every row twice: 500 MB in all.
     updates = ["UPDATE t SET n = n + 1"] * 25
-    mariadb.run("BEGIN", *updates, "COMMIT", "FLUSH BINARY LOGS")
+    mysql.run("BEGIN", *updates, "COMMIT", "FLUSH BINARY LOGS")
     runner = transfer.spawn("sync", "job")
     assert 0 < runner.peak_megabytes() < 450
     runner.wait()
     assert duck.run("SELECT count(*), min(n) FROM t") == [(100, 25)]
 
 
-def test_a_watermark_waits_for_a_transaction_that_commits_behind_it(
-    transfer, mariadb, other_mariadb
-):
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6))", "INSERT t SET id = 1")
+def test_a_watermark_waits_for_a_transaction_that_commits_behind_it(transfer, mysql, other_mysql):
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6))", "INSERT t SET id = 1")
     options = ("--capture", "watermark", "--watermark", "at", "--round-seconds", 0.1, "--follow")
-    runner = transfer.follow(*start_line(mariadb, other_mariadb, *options))
+    runner = transfer.follow(*start_line(mysql, other_mysql, *options))
 
     def arrives(number):
-        wait_for(lambda: other_mariadb.run(f"SELECT 1 FROM t WHERE id = {number}"), seconds=20)
+        wait_for(lambda: other_mysql.run(f"SELECT 1 FROM t WHERE id = {number}"), seconds=20)
 
-    mariadb.run("INSERT INTO t VALUES (2, NOW(6))")
+    mysql.run("INSERT INTO t VALUES (2, NOW(6))")
     wait_for(lambda: transfer.tracked("SELECT 1 FROM rounds WHERE position LIKE 't.at = 2%'"))
-    with mariadb.connect() as slow:
+    with mysql.connect() as slow:
         slow.begin()
         slow.query("INSERT INTO t VALUES (3, NOW(6))")
         for number in (4, 5, 6):
-            mariadb.run(f"INSERT INTO t VALUES ({number}, NOW(6))")
+            mysql.run(f"INSERT INTO t VALUES ({number}, NOW(6))")
             arrives(number)
         slow.commit()
     arrives(3)
     transfer("stop", "job")
     runner.wait()
-    assert other_mariadb.contents() == mariadb.contents()
+    assert other_mysql.contents() == mysql.contents()
     assert not transfer.status()["feed"]["last_round"]["compared"]
 
 
-def test_a_mark_of_a_float_or_bits_admits_the_highest_row_and_no_lower(mariadb, following):
-    mariadb.run(
+def test_a_mark_of_a_float_or_bits_admits_the_highest_row_and_no_lower(mysql, following):
+    mysql.run(
         "CREATE TABLE t (id int, f float, p float(9,3), d double, b bit(64))",
         "INSERT INTO t VALUES (1, 0.5, 0.5, 0.3, ~1), (2, 0.7, 0.7, 0.1e0 + 0.2e0, ~0)",
     )
-    feed = following(mariadb)
+    feed = following(mysql)
     with feed.view() as view:
         [table] = feed.tables(view)
         for name in "fpdb":
             where = view.from_mark(table, name, view.highest(table, name))
-            assert mariadb.run(f"SELECT id FROM t WHERE {where}") == [(2,)], where
+            assert mysql.run(f"SELECT id FROM t WHERE {where}") == [(2,)], where

@@ -10,7 +10,7 @@ PASSWORD = {"TRANSFER_TARGET_PASSWORD": "secret"}
 
 @pytest.mark.parametrize("setting", ["demanded", "generated"])
 def test_tables_keep_their_keys_where_the_server_demands_one(
-    transfer, postgres, mariadb, managed, setting
+    transfer, postgres, mysql, managed, setting
 ):
     postgres.run(
         """CREATE TABLE keyed (id serial PRIMARY KEY, my_row_id int, v text);
@@ -20,15 +20,15 @@ def test_tables_keep_their_keys_where_the_server_demands_one(
         INSERT INTO loose VALUES (1, 1), (1, 1), (2, NULL); INSERT INTO late VALUES (1)"""
     )
     with ExitStack() as settings:
-        if not mariadb.is_mariadb:
+        if not mysql.is_mariadb:
             managed({"demanded": "aiven", "generated": "azure"}[setting])
         elif setting == "demanded":
-            settings.enter_context(mariadb.server.set_globally(innodb_force_primary_key="ON"))
+            settings.enter_context(mysql.server.set_globally(innodb_force_primary_key="ON"))
         else:
             pytest.skip("only MySQL generates keys")
         transfer.environment |= PASSWORD
         options = "--chunk-rows", 2, "--on-bad-value", "reject"
-        transfer.interrupt(postgres, mariadb.writer(), *options)
+        transfer.interrupt(postgres, mysql.writer(), *options)
         report = transfer("resume", "job", "--json").json
         postgres.run(
             "UPDATE keyed SET v = 'z'; DELETE FROM loose WHERE id = 2; UPDATE late SET id = 2;"
@@ -36,44 +36,44 @@ def test_tables_keep_their_keys_where_the_server_demands_one(
         )
         transfer("sync", "job")
     postgres.run("DELETE FROM loose WHERE id = 3")
-    assert mariadb.contents() == postgres.contents()
-    assert mariadb.one("SELECT count(*) FROM _transfer_rejects") == 1
-    assert (mariadb.key("keyed"), mariadb.key("child")) == (["id"], ["a", "b"])
-    assert [row[0] for row in mariadb.run("SHOW COLUMNS FROM keyed")] == ["id", "my_row_id", "v"]
+    assert mysql.contents() == postgres.contents()
+    assert mysql.one("SELECT count(*) FROM _transfer_rejects") == 1
+    assert (mysql.key("keyed"), mysql.key("child")) == (["id"], ["a", "b"])
+    assert [row[0] for row in mysql.run("SHOW COLUMNS FROM keyed")] == ["id", "my_row_id", "v"]
     listed = {table["name"] for table in report["tables"] if "_transfer_row" in str(table)}
     assert listed == {"loose", "late"}
-    mariadb.run("INSERT INTO keyed (v) VALUES ('d')", "INSERT INTO loose (x) VALUES (5)")
-    assert mariadb.one("SELECT max(id) FROM keyed") == 4
+    mysql.run("INSERT INTO keyed (v) VALUES ('d')", "INSERT INTO loose (x) VALUES (5)")
+    assert mysql.one("SELECT max(id) FROM keyed") == 4
     with pytest.raises(pymysql.IntegrityError):
-        mariadb.run("INSERT INTO child VALUES (1, 9)")
+        mysql.run("INSERT INTO child VALUES (1, 9)")
 
 
 @pytest.mark.newer_only
 def test_a_key_that_the_server_generated_is_no_stand_in_for_the_sources(
-    transfer, mariadb, other_mariadb, managed
+    transfer, mysql, other_mysql, managed
 ):
     managed("azure")
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, n int)", "CREATE TABLE loose (n int)")
-    other_mariadb.run("CREATE TABLE t (id int NOT NULL, n int)", "CREATE TABLE loose (n int)")
-    mariadb.run("INSERT INTO t VALUES (1, 1)", "INSERT INTO loose VALUES (1), (1)")
-    transfer.start(mariadb, other_mariadb.writer())
-    mariadb.run("UPDATE t SET n = 2", "DELETE FROM loose WHERE my_row_id = 1")
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY, n int)", "CREATE TABLE loose (n int)")
+    other_mysql.run("CREATE TABLE t (id int NOT NULL, n int)", "CREATE TABLE loose (n int)")
+    mysql.run("INSERT INTO t VALUES (1, 1)", "INSERT INTO loose VALUES (1), (1)")
+    transfer.start(mysql, other_mysql.writer())
+    mysql.run("UPDATE t SET n = 2", "DELETE FROM loose WHERE my_row_id = 1")
     transfer("sync", "job", env=PASSWORD)
-    assert other_mariadb.contents() == mariadb.contents()
-    assert other_mariadb.run("SELECT my_row_id FROM loose") == [(2,)]
+    assert other_mysql.contents() == mysql.contents()
+    assert other_mysql.run("SELECT my_row_id FROM loose") == [(2,)]
     with pytest.raises(pymysql.IntegrityError):
-        other_mariadb.run("INSERT INTO t VALUES (1, 3)")
+        other_mysql.run("INSERT INTO t VALUES (1, 3)")
 
 
 @pytest.mark.newer_only
-def test_a_trigger_that_the_login_cannot_see_is_not_taken_for_none(transfer, sqlite, mariadb):
+def test_a_trigger_that_the_login_cannot_see_is_not_taken_for_none(transfer, sqlite, mysql):
     sqlite.run("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1)")
-    mariadb.run(
+    mysql.run(
         "CREATE TABLE t (n bigint)",
         "CREATE TRIGGER meddle BEFORE INSERT ON t FOR EACH ROW SET NEW.n = 0",
     )
-    _, url = mariadb.user(f"SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER ON {mariadb.name}.*")
+    _, url = mysql.user(f"SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER ON {mysql.name}.*")
     refused = transfer.start(sqlite, url, expect=3).err
-    mariadb.run(refused[refused.index("GRANT ") :].partition(";")[0])
+    mysql.run(refused[refused.index("GRANT ") :].partition(";")[0])
     assert "trigger meddle" in transfer.start(sqlite, url, expect=3).err
-    assert mariadb.run("SELECT * FROM t") == []
+    assert mysql.run("SELECT * FROM t") == []

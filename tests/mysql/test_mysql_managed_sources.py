@@ -12,42 +12,42 @@ def compared(transfer):
     return lambda: set(transfer("sync", "job", "--json").json["feed"]["last_round"]["compared"])
 
 
-def test_the_housekeeping_of_rds_costs_no_comparison(transfer, mariadb, duck, managed, compared):
+def test_the_housekeeping_of_rds_costs_no_comparison(transfer, mysql, duck, managed, compared):
     managed("rds")
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY)")
-    transfer.start(mariadb.reader("log"), duck, *LOG)
-    mariadb.rds_housekeeping()
-    mariadb.run("INSERT INTO t VALUES (1)")
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY)")
+    transfer.start(mysql.reader("log"), duck, *LOG)
+    mysql.rds_housekeeping()
+    mysql.run("INSERT INTO t VALUES (1)")
     assert compared() == set()
-    assert duck.contents() == mariadb.contents()
+    assert duck.contents() == mysql.contents()
 
 
 def test_a_statement_on_a_system_table_is_passed_over_unless_it_could_reach_others(
-    mariadb, following
+    mysql, following
 ):
-    mariadb.rds_housekeeping()
-    mariadb.run(
+    mysql.rds_housekeeping()
+    mysql.run(
         "CREATE TABLE t (id int PRIMARY KEY, v int)",
         "CREATE FUNCTION f() RETURNS int DETERMINISTIC BEGIN REPLACE t SET id = 1; RETURN 1; END",
         "CREATE VIEW calls AS SELECT f() AS n",
     )
-    feed, beat = following(mariadb), "mysql.rds_heartbeat2"
+    feed, beat = following(mysql), "mysql.rds_heartbeat2"
     harmless = [
         [f"/* rds internal mark */ REPLACE INTO {beat} VALUES (1, UNIX_TIMESTAMP(NOW()))"],
         ["UPDATE `mysql`.`rds_heartbeat2` SET value = (value + 1) WHERE id IN (1, 2)"],
         ["USE mysql", "DELETE FROM rds_heartbeat2", "INSERT INTO rds_heartbeat2 SET id = 1"],
     ]
-    if mariadb.is_mariadb:
+    if mysql.is_mariadb:
         harmless.append(["SET STATEMENT max_statement_time=60 FOR flush table"])
     reaching = [
         [f"UPDATE {beat} SET value = f()"],
-        [f"UPDATE {beat} SET value = {mariadb.name} . `f` /* now */ ()"],
+        [f"UPDATE {beat} SET value = {mysql.name} . `f` /* now */ ()"],
         [f"UPDATE {beat} SET value = (SELECT n FROM calls)"],
         [f"UPDATE {beat}, t SET value = 2, v = 2"],
         [f"DELETE FROM t USING {beat}, t"],
     ]
     for statements in harmless + reaching:
-        mariadb.run("SET binlog_format = STATEMENT", *statements)
+        mysql.run("SET binlog_format = STATEMENT", *statements)
         assert set(feed.round().compared) == ({"t"} if statements in reaching else set()), (
             statements
         )
@@ -56,24 +56,24 @@ def test_a_statement_on_a_system_table_is_passed_over_unless_it_could_reach_othe
 @pytest.mark.newer_only
 @pytest.mark.parametrize("shown", ["ON", "OFF"])
 def test_a_key_of_the_servers_own_making_names_rows_where_the_server_shows_it(
-    transfer, mariadb, duck, managed, compared, shown
+    transfer, mysql, duck, managed, compared, shown
 ):
     managed("azure")
-    mariadb.run("CREATE TABLE t (a int, b int)", "INSERT INTO t VALUES (5, 1), (5, 1), (6, 2)")
-    with mariadb.server.set_globally(show_gipk_in_create_table_and_information_schema=shown):
-        transfer.start(mariadb.reader("log"), duck, *LOG)
-        mariadb.run("UPDATE t SET b = 9 WHERE a = 5 LIMIT 1", "DELETE FROM t WHERE a = 6")
+    mysql.run("CREATE TABLE t (a int, b int)", "INSERT INTO t VALUES (5, 1), (5, 1), (6, 2)")
+    with mysql.server.set_globally(show_gipk_in_create_table_and_information_schema=shown):
+        transfer.start(mysql.reader("log"), duck, *LOG)
+        mysql.run("UPDATE t SET b = 9 WHERE a = 5 LIMIT 1", "DELETE FROM t WHERE a = 6")
         assert compared() == (set() if shown == "ON" else {"t"})
     columns = "my_row_id, a, b" if shown == "ON" else "a, b"
-    assert duck.run("FROM t ORDER BY b") == mariadb.run(f"SELECT {columns} FROM t ORDER BY b")
+    assert duck.run("FROM t ORDER BY b") == mysql.run(f"SELECT {columns} FROM t ORDER BY b")
 
 
 @pytest.mark.newer_only
 def test_ansi_mode_changes_neither_rows_nor_the_statements_that_name_tables(
-    transfer, mariadb, duck, managed, compared
+    transfer, mysql, duck, managed, compared
 ):
     managed("aiven")
-    mariadb.run(
+    mysql.run(
         'CREATE TABLE "order" (id int PRIMARY KEY, s char(4), r real)',
         'CREATE TABLE line (id int PRIMARY KEY REFERENCES "order" (id) ON DELETE CASCADE)',
         'CREATE TABLE "a""b" (id int PRIMARY KEY)',
@@ -81,8 +81,8 @@ def test_ansi_mode_changes_neither_rows_nor_the_statements_that_name_tables(
         "INSERT INTO line VALUES (1), (2)",
         'INSERT INTO "a""b" VALUES (1)',
     )
-    transfer.start(mariadb.reader("log"), duck, *LOG)
-    mariadb.run('DELETE FROM "order" WHERE id = 2', 'TRUNCATE "a""b"')
+    transfer.start(mysql.reader("log"), duck, *LOG)
+    mysql.run('DELETE FROM "order" WHERE id = 2', 'TRUNCATE "a""b"')
     assert compared() == {"line", 'a"b'}
-    assert duck.contents() == mariadb.contents()
+    assert duck.contents() == mysql.contents()
     transfer("cutover", "job", "--quiet-seconds", 0)

@@ -4,7 +4,7 @@ import sys
 import pymysql
 import pytest
 
-from tests.engines.mariadb import Mariadb
+from tests.engines.mysql import Mysql
 from tests.support import shop
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
@@ -20,11 +20,11 @@ IMPATIENT = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1"
 
 
 @pytest.fixture
-def open_snapshot(mariadb, tmp_path):
+def open_snapshot(mysql, tmp_path):
     views = []
 
     def opened(locking=Locking.SNAPSHOT):
-        source = MysqlSource(resolve("source", mariadb.url, tmp_path), Options(1, 5, tmp_path))
+        source = MysqlSource(resolve("source", mysql.url, tmp_path), Options(1, 5, tmp_path))
         views.append(source.open_snapshot(list, locking))
         return views[-1], views[-1].describe(views[-1].evidence.tables[0].name)[0]
 
@@ -40,32 +40,32 @@ def frozen_after_a_chunk(transfer, source, target, *arguments):
     return runner
 
 
-def test_a_snapshot_lets_writers_on_and_holds_off_ddl(transfer, mariadb, duck):
-    shop.fill(mariadb)
-    moment = mariadb.contents()
-    runner = frozen_after_a_chunk(transfer, mariadb, duck)
-    mariadb.run(IMPATIENT, "UPDATE dense SET n = -1", "DELETE FROM keyless")
+def test_a_snapshot_lets_writers_on_and_holds_off_ddl(transfer, mysql, duck):
+    shop.fill(mysql)
+    moment = mysql.contents()
+    runner = frozen_after_a_chunk(transfer, mysql, duck)
+    mysql.run(IMPATIENT, "UPDATE dense SET n = -1", "DELETE FROM keyless")
     with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
-        mariadb.run(IMPATIENT, "TRUNCATE vacant")
+        mysql.run(IMPATIENT, "TRUNCATE vacant")
     runner.signal(signal.SIGCONT)
     runner.wait()
     assert duck.contents() == moment
 
 
-def test_myisam_is_refused_by_name_or_locked(transfer, mariadb, duck):
-    shop.fill_dense(mariadb)
-    mariadb.run("CREATE TABLE old SELECT * FROM dense", "ALTER TABLE old ENGINE = MyISAM")
-    failed = transfer.start(mariadb, duck, name="first", expect=1)
+def test_myisam_is_refused_by_name_or_locked(transfer, mysql, duck):
+    shop.fill_dense(mysql)
+    mysql.run("CREATE TABLE old SELECT * FROM dense", "ALTER TABLE old ENGINE = MyISAM")
+    failed = transfer.start(mysql, duck, name="first", expect=1)
     assert "old (MyISAM)" in failed.err
     assert "--locking update-lock" in failed.err
-    runner = frozen_after_a_chunk(transfer, mariadb, duck, "--locking", "update-lock")
+    runner = frozen_after_a_chunk(transfer, mysql, duck, "--locking", "update-lock")
     for table in ("old", "dense"):
-        assert mariadb.one(f"SELECT count(*) FROM {table}") == shop.ROWS
+        assert mysql.one(f"SELECT count(*) FROM {table}") == shop.ROWS
         with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
-            mariadb.run(IMPATIENT, f"DELETE FROM {table}")
+            mysql.run(IMPATIENT, f"DELETE FROM {table}")
     runner.signal(signal.SIGCONT)
     runner.wait()
-    assert duck.contents() == mariadb.contents()
+    assert duck.contents() == mysql.contents()
 
 
 @pytest.mark.parametrize(
@@ -80,19 +80,19 @@ def test_myisam_is_refused_by_name_or_locked(transfer, mariadb, duck):
         ("uuid", [f"0000000{9 - i}-0000-1000-8000-00000000000{i}" for i in range(4)]),
     ],
 )
-def test_bounds_follow_the_keys_own_order(transfer, mariadb, duck, kind, keys):
-    if kind == "uuid" and not mariadb.is_mariadb:
+def test_bounds_follow_the_keys_own_order(transfer, mysql, duck, kind, keys):
+    if kind == "uuid" and not mysql.is_mariadb:
         pytest.skip("only MariaDB has this type")
-    mariadb.run(f"CREATE TABLE t (k {kind} PRIMARY KEY)")
-    mariadb.insert("t", [(key,) for key in keys])
-    transfer.interrupt(mariadb, duck, "--chunk-rows", 1)
+    mysql.run(f"CREATE TABLE t (k {kind} PRIMARY KEY)")
+    mysql.insert("t", [(key,) for key in keys])
+    transfer.interrupt(mysql, duck, "--chunk-rows", 1)
     transfer("resume", "job")
-    assert duck.contents() == mariadb.contents()
+    assert duck.contents() == mysql.contents()
     assert [rows for *_, rows in duck.ledger_chunks()] == [1] * len(keys)
 
 
-def test_unusual_tables_arrive_with_all_their_columns(transfer, mariadb, other_mariadb):
-    versioned = "WITH SYSTEM VERSIONING" * mariadb.is_mariadb
+def test_unusual_tables_arrive_with_all_their_columns(transfer, mysql, other_mysql):
+    versioned = "WITH SYSTEM VERSIONING" * mysql.is_mariadb
     tables = {
         "hidden": "(k varchar(9) PRIMARY KEY, n int, twice int AS (n * 2) VIRTUAL INVISIBLE)",
         "prefixed": "(k text, n int, PRIMARY KEY (k(5)))",
@@ -100,27 +100,27 @@ def test_unusual_tables_arrive_with_all_their_columns(transfer, mariadb, other_m
         "versioned": f"(k varchar(9) PRIMARY KEY, n int) {versioned}",
     }
     for name, definition in tables.items():
-        mariadb.run(f"CREATE TABLE {name} {definition}")
-        mariadb.insert(f"{name} (k, n)", [(f"k{n}", n) for n in range(9)])
-        mariadb.run(f"UPDATE {name} SET n = n + 100")
-    mariadb.run("CREATE VIEW seen AS SELECT 1 AS one")
-    transfer.start(mariadb, other_mariadb, "--chunk-rows", 4)
-    assert other_mariadb.tables() == sorted(tables)
+        mysql.run(f"CREATE TABLE {name} {definition}")
+        mysql.insert(f"{name} (k, n)", [(f"k{n}", n) for n in range(9)])
+        mysql.run(f"UPDATE {name} SET n = n + 100")
+    mysql.run("CREATE VIEW seen AS SELECT 1 AS one")
+    transfer.start(mysql, other_mysql, "--chunk-rows", 4)
+    assert other_mysql.tables() == sorted(tables)
     for name in tables:
         query = f"SELECT k, n{', twice' * (name == 'hidden')} FROM {name} ORDER BY n"
-        assert other_mariadb.run(query) == mariadb.run(query)
-        assert other_mariadb.key(name) == ["n" if name == "parted" else "k"]
+        assert other_mysql.run(query) == mysql.run(query)
+        assert other_mysql.key(name) == ["n" if name == "parted" else "k"]
 
 
-def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mariadb, open_snapshot):
-    mariadb.run("CREATE TABLE t (n int, s longtext)")
-    mariadb.insert("t", [(n, "x") for n in range(500)])
-    mariadb.run("INSERT INTO t SELECT n + 500, REPEAT('x', 1000000) FROM t WHERE n < 20")
+def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mysql, open_snapshot):
+    mysql.run("CREATE TABLE t (n int, s longtext)")
+    mysql.insert("t", [(n, "x") for n in range(500)])
+    mysql.run("INSERT INTO t SELECT n + 500, REPEAT('x', 1000000) FROM t WHERE n < 20")
     view, table = open_snapshot()
     split = view.split(table, view.describe(table.name)[1], 50)
 
     def scanned():
-        return int(mariadb.run("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
+        return int(mysql.run("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
 
     before, reader = scanned(), view.reader(False)
     spans = [split.span(chunk) for chunk in reversed(range(split.chunks))]
@@ -131,72 +131,72 @@ def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mariadb, ope
     assert scanned() - before < 3 * 520
 
 
-def test_a_keyless_table_whose_rows_have_shifted_is_repaired(transfer, mariadb, duck):
-    mariadb.run("CREATE TABLE t (n int)")
-    mariadb.insert("t", [(n // 2,) for n in range(500)])
-    transfer.interrupt(mariadb, duck, *shop.CHUNKS)
-    mariadb.run("DELETE FROM t WHERE n = 3 LIMIT 1")
+def test_a_keyless_table_whose_rows_have_shifted_is_repaired(transfer, mysql, duck):
+    mysql.run("CREATE TABLE t (n int)")
+    mysql.insert("t", [(n // 2,) for n in range(500)])
+    transfer.interrupt(mysql, duck, *shop.CHUNKS)
+    mysql.run("DELETE FROM t WHERE n = 3 LIMIT 1")
     assert transfer("resume", "job", "--json", expect=3).codes == ["source-changed"]
     transfer("resume", "job", "--repair", fail="after-commit:1", expect=KILLED)
     transfer("resume", "job")
-    assert duck.contents() == mariadb.contents()
+    assert duck.contents() == mysql.contents()
 
 
-def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mariadb, open_snapshot):
-    mariadb.run("CREATE TABLE t (n int PRIMARY KEY, s longtext)")
+def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mysql, open_snapshot):
+    mysql.run("CREATE TABLE t (n int PRIMARY KEY, s longtext)")
     # More than the reader and the sockets hold between them, or the cut would come too late.
-    mariadb.insert("t", [(n, None) for n in range(120)])
-    mariadb.run("UPDATE t SET s = REPEAT('x', 1000000)")
+    mysql.insert("t", [(n, None) for n in range(120)])
+    mysql.run("UPDATE t SET s = REPEAT('x', 1000000)")
     view, table = open_snapshot()
-    mariadb.run("INSERT INTO t VALUES (-1, '')")
+    mysql.run("INSERT INTO t VALUES (-1, '')")
     batches = view.reader(False).read(table, Span())
     next(batches)
     batches.close()
     assert view.describe(table.name)[1].rows == 120
     batches = view.reader(False).read(table, Span())
     next(batches)
-    mariadb.cut_connections()
+    mysql.cut_connections()
     with pytest.raises(SnapshotLost):
         list(batches)
     assert not view.alive()
 
 
-def test_the_evidence_holds_the_snapshots_place_in_the_log(mariadb, open_snapshot):
-    if not mariadb.one("SELECT @@log_bin"):
+def test_the_evidence_holds_the_snapshots_place_in_the_log(mysql, open_snapshot):
+    if not mysql.one("SELECT @@log_bin"):
         pytest.skip("needs a binary log")
-    shop.fill_dense(mariadb, 1)
-    if mariadb.is_mariadb:
-        file, offset, *_ = mariadb.run("SHOW MASTER STATUS")[0]
-        place = f"{file}:{offset} {mariadb.one('SELECT @@gtid_binlog_pos')}"
+    shop.fill_dense(mysql, 1)
+    if mysql.is_mariadb:
+        file, offset, *_ = mysql.run("SHOW MASTER STATUS")[0]
+        place = f"{file}:{offset} {mysql.one('SELECT @@gtid_binlog_pos')}"
     else:
-        place = mariadb.one("SELECT @@gtid_executed").replace("\n", "")
+        place = mysql.one("SELECT @@gtid_executed").replace("\n", "")
     assert open_snapshot()[0].evidence.transaction == place
 
 
-def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mariadb, duck):
-    shop.fill_dense(mariadb)
-    account, url = mariadb.user("SELECT (id, n) ON dense", password="sé@cret")
+def test_hidden_columns_and_missing_privileges_give_the_grant(transfer, mysql, duck):
+    shop.fill_dense(mysql)
+    account, url = mysql.user("SELECT (id, n) ON dense", password="sé@cret")
     for locking, privilege in (("snapshot", "SELECT"), ("update-lock", "LOCK TABLES")):
         failed = transfer.start(url, duck, "--locking", locking, name=locking, expect=1)
         grant = failed.err[failed.err.index(f"GRANT {privilege} ON") :].partition(";")[0]
         assert grant.endswith(account)
         assert "cret" not in failed.err
-        mariadb.run(grant)
+        mysql.run(grant)
     transfer.start(url, duck, "--locking", "update-lock", "--table", "dense")
-    assert duck.contents() == mariadb.contents()
+    assert duck.contents() == mysql.contents()
     wrong = transfer.start(url.replace("cret", "crex"), duck, name="wrong", expect=1)
     assert "TRANSFER_SOURCE_PASSWORD" in wrong.err
     assert "crex" not in wrong.err
 
 
-def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mariadb, open_snapshot, monkeypatch):
-    shop.fill_dense(mariadb)
+def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mysql, open_snapshot, monkeypatch):
+    shop.fill_dense(mysql)
     execute, waiting = Connection.execute, ["TRUNCATE dense"]
 
     def outrun(connection, sql, *parameters):
         rows = execute(connection, sql, *parameters)
         if sql.startswith("START TRANSACTION") and waiting:
-            mariadb.run(waiting.pop(), "INSERT INTO dense VALUES (1, 1, 'new')")
+            mysql.run(waiting.pop(), "INSERT INTO dense VALUES (1, 1, 'new')")
         return rows
 
     monkeypatch.setattr(Connection, "execute", outrun)
@@ -205,18 +205,18 @@ def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mariadb, open_snapsh
 
 
 def test_a_swap_while_the_view_opens_never_shows_a_moment_that_was_not(
-    mariadb, open_snapshot, monkeypatch
+    mysql, open_snapshot, monkeypatch
 ):
-    mariadb.run("CREATE TABLE a (v int)", "CREATE TABLE b LIKE a", "CREATE TABLE log LIKE a")
-    mariadb.run("INSERT INTO a VALUES (1)", "INSERT INTO b VALUES (2)")
-    made = mariadb.one("SELECT NOW()")
-    wait_for(lambda: mariadb.one("SELECT NOW()") > made)
+    mysql.run("CREATE TABLE a (v int)", "CREATE TABLE b LIKE a", "CREATE TABLE log LIKE a")
+    mysql.run("INSERT INTO a VALUES (1)", "INSERT INTO b VALUES (2)")
+    made = mysql.one("SELECT NOW()")
+    wait_for(lambda: mysql.one("SELECT NOW()") > made)
     execute, swaps = Connection.execute, ["RENAME TABLE a TO c, b TO a, c TO b"]
 
     def outrun(connection, sql, *parameters):
         rows = execute(connection, sql, *parameters)
         if sql.startswith("START TRANSACTION") and swaps:
-            mariadb.run("INSERT INTO log VALUES (1)", swaps.pop())
+            mysql.run("INSERT INTO log VALUES (1)", swaps.pop())
         return rows
 
     monkeypatch.setattr(Connection, "execute", outrun)
@@ -230,19 +230,19 @@ def test_a_swap_while_the_view_opens_never_shows_a_moment_that_was_not(
     assert seen == {"a": [2], "b": [1], "log": [1]}
 
 
-def test_a_swap_waits_for_a_load(transfer, mariadb, duck):
-    shop.fill_dense(mariadb)
-    mariadb.run("CREATE TABLE next LIKE dense")
-    runner = frozen_after_a_chunk(transfer, mariadb, duck, "--exclude", "next")
+def test_a_swap_waits_for_a_load(transfer, mysql, duck):
+    shop.fill_dense(mysql)
+    mysql.run("CREATE TABLE next LIKE dense")
+    runner = frozen_after_a_chunk(transfer, mysql, duck, "--exclude", "next")
     with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
-        mariadb.run(IMPATIENT, "RENAME TABLE dense TO old, next TO dense")
+        mysql.run(IMPATIENT, "RENAME TABLE dense TO old, next TO dense")
     runner.signal(signal.SIGCONT)
     runner.wait()
-    assert duck.rows("dense") == mariadb.rows("dense")
+    assert duck.rows("dense") == mysql.rows("dense")
 
 
 def test_a_character_with_several_spellings_arrives_and_one_with_none_is_set_aside(
-    transfer, mariadb, duck
+    transfer, mysql, duck
 ):
     spelled = {
         "sjis": ("433a5c613f", "C:\\a?"),
@@ -254,16 +254,14 @@ def test_a_character_with_several_spellings_arrives_and_one_with_none_is_set_asi
     }
     columns = ", ".join(f"{name} varchar(9) CHARACTER SET {name}" for name in spelled)
     row = ", ".join(f"x'{raw}'" for raw, _ in spelled.values())
-    mariadb.run(
-        f"CREATE TABLE t ({columns})", f"INSERT INTO t VALUES ({row}), (NULL{', NULL' * 5})"
-    )
+    mysql.run(f"CREATE TABLE t ({columns})", f"INSERT INTO t VALUES ({row}), (NULL{', NULL' * 5})")
     lost = {"sjis": "3f8540", "big5": "a2ce", "tis620": "ff", "cp1250": "81"}
     for name, raw in lost.items():
-        mariadb.run(
+        mysql.run(
             f"CREATE TABLE {name} (id int PRIMARY KEY, s varchar(9) CHARACTER SET {name})",
             f"INSERT INTO {name} VALUES (1, x'{raw}'), (2, '?')",
         )
-    transfer("start", transfer.job_file(mariadb, duck, 'on_bad_value = "reject"'))
+    transfer("start", transfer.job_file(mysql, duck, 'on_bad_value = "reject"'))
     texts = tuple(text for _, text in spelled.values())
     assert duck.run("FROM t ORDER BY 1") == [texts, (None,) * 6]
     assert [duck.run(f"FROM {name}") for name in lost] == [[(2, "?")]] * len(lost)
@@ -277,54 +275,54 @@ def test_a_missing_driver_gives_the_command(monkeypatch, tmp_path):
     assert 'pip install ".[mysql]"' in raised.value.remedy
 
 
-def test_a_lost_view_is_never_replaced_silently(transfer, mariadb, duck):
-    shop.fill_dense(mariadb)
-    runner = frozen_after_a_chunk(transfer, mariadb, duck)
-    mariadb.run("UPDATE dense SET n = -1")
-    mariadb.cut_connections()
+def test_a_lost_view_is_never_replaced_silently(transfer, mysql, duck):
+    shop.fill_dense(mysql)
+    runner = frozen_after_a_chunk(transfer, mysql, duck)
+    mysql.run("UPDATE dense SET n = -1")
+    mysql.cut_connections()
     runner.signal(signal.SIGCONT)
     assert runner.wait(3).codes == ["source-changed"]
     assert duck.one("SELECT count(*) FROM dense WHERE n = -1") == 0
 
 
-def test_a_crash_of_source_and_target_is_ridden_out(transfer, own_mariadb_server):
-    source, target = Mariadb(own_mariadb_server), Mariadb(own_mariadb_server)
+def test_a_crash_of_source_and_target_is_ridden_out(transfer, own_mysql_server):
+    source, target = Mysql(own_mysql_server), Mysql(own_mysql_server)
     shop.fill_dense(source)
     runner = frozen_after_a_chunk(transfer, source, target)
-    own_mariadb_server.kill()
+    own_mysql_server.kill()
     runner.signal(signal.SIGCONT)
     wait_for(lambda: runner.err.count("Trying again") > 1)
-    own_mariadb_server.start()
+    own_mysql_server.start()
     assert runner.wait().json["rows"] == shop.ROWS
     assert target.contents() == source.contents()
 
 
-def test_tables_that_the_server_may_be_hiding_are_not_skipped(transfer, mariadb, database):
-    mariadb.run("CREATE TABLE shown (n int)", "CREATE TABLE hidden (n int)")
-    _, url = mariadb.user(f"SELECT ON {mariadb.name}.shown")
+def test_tables_that_the_server_may_be_hiding_are_not_skipped(transfer, mysql, database):
+    mysql.run("CREATE TABLE shown (n int)", "CREATE TABLE hidden (n int)")
+    _, url = mysql.user(f"SELECT ON {mysql.name}.shown")
     part, whole = database("duckdb"), database("duckdb")
     transfer.start(url, part, "--table", "shown", name="part")
     transfer.start(url, whole, "--table", "s*n", name="some", expect=1)
     said = transfer.start(url, whole, expect=1).err
-    mariadb.run(said[said.index("GRANT") :].partition(";")[0])
+    mysql.run(said[said.index("GRANT") :].partition(";")[0])
     transfer.start(url, whole)
     assert (sorted(part.tables()), sorted(whole.tables())) == (["shown"], ["hidden", "shown"])
 
 
 def test_a_view_is_refused_just_if_it_reads_a_table_that_no_snapshot_covers(
-    transfer, mariadb, other_mariadb, duck
+    transfer, mysql, other_mysql, duck
 ):
-    engines = ["InnoDB", "MyISAM", "MEMORY", *(["Aria"] if mariadb.is_mariadb else [])]
+    engines = ["InnoDB", "MyISAM", "MEMORY", *(["Aria"] if mysql.is_mariadb else [])]
     for engine in engines:
-        other_mariadb.run(f"CREATE TABLE {engine} (n int) ENGINE = {engine}")
-        other_mariadb.insert(engine, [(1,)])
-        table = f"{other_mariadb.name}.{engine}"
-        mariadb.run(
+        other_mysql.run(f"CREATE TABLE {engine} (n int) ENGINE = {engine}")
+        other_mysql.insert(engine, [(1,)])
+        table = f"{other_mysql.name}.{engine}"
+        mysql.run(
             f"CREATE FUNCTION f_{engine}() RETURNS int READS SQL DATA RETURN (SELECT n FROM {table})",
             f"CREATE VIEW of_{engine} AS SELECT n, COUNT(*) AS c FROM {table} GROUP BY n",
             f"CREATE VIEW by_{engine} AS SELECT f_{engine}() AS n",
         )
-    _, url = mariadb.user(f"SELECT, EXECUTE ON {mariadb.name}.*")
+    _, url = mysql.user(f"SELECT, EXECUTE ON {mysql.name}.*")
     views = [f"{way}_{engine}" for engine in engines for way in ("of", "by")]
     options = [f"--table={view}" for view in views]
     said = transfer.start(url, duck, *options, name="all", expect=1).err
@@ -334,12 +332,12 @@ def test_a_view_is_refused_just_if_it_reads_a_table_that_no_snapshot_covers(
 
 
 @pytest.mark.older_only
-def test_stored_bounds_on_a_char_that_does_not_pad_give_each_row_once(mariadb, open_snapshot):
+def test_stored_bounds_on_a_char_that_does_not_pad_give_each_row_once(mysql, open_snapshot):
     keys = ["", "a\0", "a\t", "a", "a b", "b"]
-    mariadb.run("CREATE TABLE t (k char(3) COLLATE latin1_nopad_bin PRIMARY KEY)")
-    mariadb.insert("t", [(key,) for key in keys])
+    mysql.run("CREATE TABLE t (k char(3) COLLATE latin1_nopad_bin PRIMARY KEY)")
+    mysql.insert("t", [(key,) for key in keys])
     view, table = open_snapshot()
-    bounds = mariadb.run("SELECT HEX(k) FROM t FORCE INDEX (PRIMARY) ORDER BY k")
+    bounds = mysql.run("SELECT HEX(k) FROM t FORCE INDEX (PRIMARY) ORDER BY k")
     split, reader = Split(("k",), tuple(bounds)), view.reader(False)
     batches = (b for n in range(split.chunks) for b in reader.read(table, split.span(n)))
     assert sorted(key for batch in batches for key in batch[0].to_pylist()) == sorted(keys)

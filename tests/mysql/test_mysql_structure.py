@@ -46,41 +46,39 @@ def by_name(report):
 
 
 @pytest.fixture
-def application(mariadb):
-    mariadb.run(*APPLICATION)
-    return mariadb
+def application(mysql):
+    mysql.run(*APPLICATION)
+    return mysql
 
 
 @pytest.mark.parametrize("step", [4, 13, 24])
-def test_the_whole_schema_arrives_however_finalize_is_cut(
-    transfer, application, other_mariadb, step
-):
+def test_the_whole_schema_arrives_however_finalize_is_cut(transfer, application, other_mysql, step):
     _, reader = application.user(f"SELECT ON {application.name}.*")
     transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
-    transfer.start(reader, other_mariadb, fail=f"finalize:{step}", expect=KILLED)
+    transfer.start(reader, other_mysql, fail=f"finalize:{step}", expect=KILLED)
     transfer("resume", "job")
-    assert schema_of(other_mariadb) == schema_of(application)
-    assert other_mariadb.contents() == application.contents()
-    other_mariadb.run("INSERT INTO parent (code) VALUES ('d')")
-    assert other_mariadb.run("SELECT id, face, raw, twice, loud FROM parent WHERE id > 2") == [
+    assert schema_of(other_mysql) == schema_of(application)
+    assert other_mysql.contents() == application.contents()
+    other_mysql.run("INSERT INTO parent (code) VALUES ('d')")
+    assert other_mysql.run("SELECT id, face, raw, twice, loud FROM parent WHERE id > 2") == [
         (4, "😀?", b"\xff\0", 6, "d!")
     ]
 
 
 def test_sync_and_clear_keep_the_schema_and_never_move_a_counter_back(
-    transfer, application, other_mariadb
+    transfer, application, other_mysql
 ):
-    transfer.start(application, other_mariadb)
+    transfer.start(application, other_mysql)
     application.run("UPDATE parent SET n = 5", "ALTER TABLE child AUTO_INCREMENT = 500")
-    other_mariadb.run("ALTER TABLE parent AUTO_INCREMENT = 900")
+    other_mysql.run("ALTER TABLE parent AUTO_INCREMENT = 900")
     transfer("sync", "job")
-    assert other_mariadb.contents() == application.contents()
+    assert other_mysql.contents() == application.contents()
     application.run("ALTER TABLE parent AUTO_INCREMENT = 900")
-    assert schema_of(other_mariadb) == schema_of(application)
+    assert schema_of(other_mysql) == schema_of(application)
     application.run("ALTER TABLE parent ADD extra int")
     transfer("start", "job", "--clear-target")
-    assert other_mariadb.contents() == application.contents()
-    assert schema_of(other_mariadb) == schema_of(application)
+    assert other_mysql.contents() == application.contents()
+    assert schema_of(other_mysql) == schema_of(application)
 
 
 def test_defaults_and_checks_reach_postgres_by_their_meaning(transfer, application, postgres):
@@ -94,28 +92,28 @@ def test_defaults_and_checks_reach_postgres_by_their_meaning(transfer, applicati
             postgres.run(f"UPDATE parent SET {change}")
 
 
-def test_a_floats_default_keeps_every_digit(transfer, mariadb, other_mariadb):
+def test_a_floats_default_keeps_every_digit(transfer, mysql, other_mysql):
     columns = "a float DEFAULT 1.2345678, b float NOT NULL DEFAULT 16777216, c float DEFAULT 0.1"
-    mariadb.run(f"CREATE TABLE t (id int PRIMARY KEY, {columns})", "INSERT INTO t (id) VALUES (1)")
-    transfer.start(mariadb, other_mariadb)
-    other_mariadb.run("INSERT INTO t (id) VALUES (2)")
-    assert other_mariadb.one("SELECT count(DISTINCT a + 0e0, b + 0e0, c + 0e0) FROM t") == 1
+    mysql.run(f"CREATE TABLE t (id int PRIMARY KEY, {columns})", "INSERT INTO t (id) VALUES (1)")
+    transfer.start(mysql, other_mysql)
+    other_mysql.run("INSERT INTO t (id) VALUES (2)")
+    assert other_mysql.one("SELECT count(DISTINCT a + 0e0, b + 0e0, c + 0e0) FROM t") == 1
 
 
-@pytest.mark.parametrize("into", ["postgres", "duckdb", "sqlite", "mariadb", "existing"])
-def test_a_counter_goes_past_deleted_keys(transfer, mariadb, database, into):
+@pytest.mark.parametrize("into", ["postgres", "duckdb", "sqlite", "mysql", "existing"])
+def test_a_counter_goes_past_deleted_keys(transfer, mysql, database, into):
     """Trap D4."""
     create = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, n int)"
-    mariadb.run(create, "INSERT INTO t (id) VALUES (40), (41)", "DELETE FROM t WHERE id = 41")
-    target = database("mariadb" if into == "existing" else into)
+    mysql.run(create, "INSERT INTO t (id) VALUES (40), (41)", "DELETE FROM t WHERE id = 41")
+    target = database("mysql" if into == "existing" else into)
     if into == "existing":
         target.run(create)
-    transfer.start(mariadb, target)
+    transfer.start(mysql, target)
     target.run("INSERT INTO t (n) VALUES (1)")
     assert target.run("SELECT id FROM t ORDER BY id") == [(40,), (42,)]
 
 
-def test_the_schema_of_postgres_arrives_even_after_a_resume(transfer, postgres, mariadb):
+def test_the_schema_of_postgres_arrives_even_after_a_resume(transfer, postgres, mysql):
     postgres.run(
         r"""CREATE TABLE parent (
             id serial PRIMARY KEY, second serial, code text NOT NULL UNIQUE, note text DEFAULT 'it''s',
@@ -129,72 +127,72 @@ def test_the_schema_of_postgres_arrives_even_after_a_resume(transfer, postgres, 
         INSERT INTO parent (code) VALUES (repeat('x', 900) || 'b');
         INSERT INTO child (p) VALUES (0), (1); SELECT setval('parent_id_seq', 41)"""
     )
-    transfer.interrupt(postgres, mariadb, "--chunk-rows", 1)
+    transfer.interrupt(postgres, mysql, "--chunk-rows", 1)
     summary = transfer("resume", "job").out
     for declined in ("child_wide_fkey", "child_reset_fkey", "counter of second"):
         assert declined in summary
-    mariadb.run(
+    mysql.run(
         "INSERT INTO parent (second, code) VALUES (0, 'c')", "DELETE FROM parent WHERE id = 0"
     )
-    [(*row, at)] = mariadb.run("SELECT id, note, active, at FROM parent WHERE id > 1")
+    [(*row, at)] = mysql.run("SELECT id, note, active, at FROM parent WHERE id > 1")
     assert row == [42, "it's", 1]
     assert abs(at.replace(tzinfo=UTC) - datetime.now(UTC)) < timedelta(minutes=5)
-    assert mariadb.run("SELECT p FROM child") == [(1,)]
-    definition = mariadb.run("SHOW CREATE TABLE parent")[0][1]
+    assert mysql.run("SELECT p FROM child") == [(1,)]
+    definition = mysql.run("SHOW CREATE TABLE parent")[0][1]
     assert "(`note`(255),`n` DESC)" in definition
     assert r"COMMENT 'a\\b'" in definition
     changes = ["n = 0"]
-    if mariadb.is_mariadb:
+    if mysql.is_mariadb:
         changes.append("code = 'z'")
     else:
         assert "index parent_code_key" in " ".join(summary.split())
     for change in changes:
         with pytest.raises(pymysql.DatabaseError, match=r"(?i)CONSTRAINT|Duplicate"):
-            mariadb.run(f"UPDATE parent SET {change}")
+            mysql.run(f"UPDATE parent SET {change}")
 
 
-def test_a_declared_key_that_is_not_unique_fails_by_name(transfer, sqlite, mariadb):
+def test_a_declared_key_that_is_not_unique_fails_by_name(transfer, sqlite, mysql):
     sqlite.run("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1), (1)")
-    failed = transfer("start", transfer.job_file(sqlite, mariadb, "map.t.key = 'n'"), expect=1)
+    failed = transfer("start", transfer.job_file(sqlite, mysql, "map.t.key = 'n'"), expect=1)
     assert "Table t, primary key" in failed.err
 
 
 def test_what_the_target_would_compute_or_store_otherwise_is_copied_as_values(
-    transfer, mariadb, other_mariadb
+    transfer, mysql, other_mysql
 ):
-    mariadb.run(
+    mysql.run(
         "SET sql_mode = ''",
         "CREATE TABLE t (s char(1) COLLATE utf8mb4_general_ci, e enum('x'), a int AS (s = 'a') STORED)",
         "INSERT INTO t (s, e) VALUES ('A', 'neither')",
     )
-    [table] = transfer.start(mariadb, other_mariadb, "--json").json["tables"]
+    [table] = transfer.start(mysql, other_mysql, "--json").json["tables"]
     assert set(table["left_behind"]) >= {
         "collation utf8mb4_general_ci",
         "the expression that generates a",
         "type enum('x') of e (it is varchar(255))",
     }
-    assert other_mariadb.run("SELECT * FROM t") == [("A", "", 1)]
+    assert other_mysql.run("SELECT * FROM t") == [("A", "", 1)]
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
-def test_a_filter_reaches_the_server_as_it_was_written(transfer, mariadb, duck, key):
-    mariadb.run(f"CREATE TABLE t (n int {key}, s text)")
-    mariadb.insert("t", list(enumerate(["x", "100%s", "y", "why?", "z", "a\\b", "ab"])))
+def test_a_filter_reaches_the_server_as_it_was_written(transfer, mysql, duck, key):
+    mysql.run(f"CREATE TABLE t (n int {key}, s text)")
+    mysql.insert("t", list(enumerate(["x", "100%s", "y", "why?", "z", "a\\b", "ab"])))
     text = r"""chunk_rows = 2
         map.t.where = '''s LIKE '%\%s' OR s IN ('why?', 'a\\b') -- odd ones'''"""
-    transfer("start", transfer.job_file(mariadb, duck, text))
+    transfer("start", transfer.job_file(mysql, duck, text))
     assert duck.run("SELECT n FROM t ORDER BY n") == [(1,), (3,), (5,)]
 
 
-def test_a_view_of_a_table_that_no_snapshot_covers_needs_a_lock(transfer, mariadb, duck):
-    mariadb.run(
+def test_a_view_of_a_table_that_no_snapshot_covers_needs_a_lock(transfer, mysql, duck):
+    mysql.run(
         "CREATE TABLE t (n int) ENGINE = MyISAM",
         "INSERT INTO t VALUES (1)",
         "CREATE VIEW near AS SELECT n FROM t",
         "CREATE VIEW far AS SELECT n FROM near",
     )
-    assert "no snapshot covers far" in transfer.start(mariadb, duck, "--table", "far", expect=1).err
-    transfer.start(mariadb, duck, "--table", "far", "--locking", "update-lock", name="locked")
+    assert "no snapshot covers far" in transfer.start(mysql, duck, "--table", "far", expect=1).err
+    transfer.start(mysql, duck, "--table", "far", "--locking", "update-lock", name="locked")
     assert duck.run("SELECT n FROM far") == [(1,)]
 
 
@@ -232,43 +230,41 @@ def test_sakila_arrives_in_postgres_ready_to_use(transfer, sakila, postgres):
     assert postgres.run(NEW_FILM, ITS_DEFAULTS) == [(1001, "G", Decimal("4.99"), False)]
 
 
-def test_sakila_arrives_in_mariadb_ready_to_use(transfer, sakila, mariadb):
-    transfer.start(sakila, mariadb)
-    assert sorted(mariadb.run(INDEXES)) == sorted(sakila.run(INDEXES))
+def test_sakila_arrives_in_mariadb_ready_to_use(transfer, sakila, mysql):
+    transfer.start(sakila, mysql)
+    assert sorted(mysql.run(INDEXES)) == sorted(sakila.run(INDEXES))
     ours, theirs = (
-        sorted(row[1:] for row in side.run(LINKS.format(side.name))) for side in (sakila, mariadb)
+        sorted(row[1:] for row in side.run(LINKS.format(side.name))) for side in (sakila, mysql)
     )
     assert (theirs, len(theirs)) == (ours, 22)
-    assert mariadb.run(NEW_FILM, ITS_DEFAULTS) == [(1001, "G", Decimal("4.99"), False)]
+    assert mysql.run(NEW_FILM, ITS_DEFAULTS) == [(1001, "G", Decimal("4.99"), False)]
     with pytest.raises(pymysql.IntegrityError):
-        mariadb.run("DELETE FROM language")
+        mysql.run("DELETE FROM language")
 
 
-def test_text_that_the_catalog_cannot_hold_is_never_carried_garbled(
-    transfer, mariadb, other_mariadb
-):
-    mariadb.run(
+def test_text_that_the_catalog_cannot_hold_is_never_carried_garbled(transfer, mysql, other_mysql):
+    mysql.run(
         "CREATE TABLE t (s char(1) DEFAULT '😀', CONSTRAINT calm CHECK (s <> '😡'),"
         " CONSTRAINT sure CHECK (s <> '?'))"
     )
-    [table] = transfer.start(mariadb, other_mariadb, "--json").json["tables"]
-    other_mariadb.insert("t", [("😀",)])
+    [table] = transfer.start(mysql, other_mysql, "--json").json["tables"]
+    other_mysql.insert("t", [("😀",)])
     assert not [part for part in table["left_behind"] if not part.startswith("collation")]
-    other_mariadb.run("INSERT INTO t () VALUES ()")
-    assert other_mariadb.run("SELECT s FROM t") == [("😀",), ("😀",)]
+    other_mysql.run("INSERT INTO t () VALUES ()")
+    assert other_mysql.run("SELECT s FROM t") == [("😀",), ("😀",)]
     for value in "😡?":
         with pytest.raises(pymysql.DatabaseError, match=r"(?i)CONSTRAINT"):
-            other_mariadb.insert("t", [(value,)])
+            other_mysql.insert("t", [(value,)])
 
 
-def test_zero_dates_can_be_replaced_or_set_aside(transfer, mariadb, duck):
+def test_zero_dates_can_be_replaced_or_set_aside(transfer, mysql, duck):
     """Trap C6."""
-    mariadb.run(
+    mysql.run(
         "SET sql_mode = ''",
         "CREATE TABLE t (id int PRIMARY KEY, d date, ts timestamp NULL)",
         "INSERT INTO t VALUES (1, '2019-07-00', NULL), (2, NULL, 0)",
     )
-    file = transfer.job_file(mariadb, duck, "map.t.replace.d = 'NULL'")
+    file = transfer.job_file(mysql, duck, "map.t.replace.d = 'NULL'")
     transfer("start", file, "--on-bad-value", "reject")
     assert duck.run("SELECT * FROM t") == [(1, None, None)]
     assert duck.run("SELECT row_key, column_name FROM _transfer_rejects") == [("id = 2", "ts")]

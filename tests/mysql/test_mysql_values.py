@@ -56,11 +56,11 @@ MARIADB_VALUES = [
 
 
 @pytest.fixture
-def every_type(mariadb):
+def every_type(mysql):
     """A row of values between two of NULLs. Returns what each should be."""
-    cases = VALUES + MARIADB_VALUES * mariadb.is_mariadb
+    cases = VALUES + MARIADB_VALUES * mysql.is_mariadb
     columns = ", ".join(f"c{i} {kind} NULL" for i, (kind, _, _) in enumerate(cases))
-    mariadb.run(
+    mysql.run(
         "SET time_zone = '+05:30'",
         f"CREATE TABLE t (id int PRIMARY KEY, {columns})",
         "INSERT INTO t (id) VALUES (0), (2)",
@@ -70,9 +70,9 @@ def every_type(mariadb):
 
 
 @pytest.mark.parametrize("into", ["duckdb", "postgres"])
-def test_every_type_arrives_exactly(transfer, mariadb, database, every_type, into):
+def test_every_type_arrives_exactly(transfer, mysql, database, every_type, into):
     target = database(into)
-    transfer.start(mariadb, target, env={"TZ": "America/Lima"})
+    transfer.start(mysql, target, env={"TZ": "America/Lima"})
     names = [f"c{i}" for i in range(len(every_type))]
     for index, (kind, _, _) in enumerate(VALUES):
         # The drivers would parse the one, and print the other in its shortest form.
@@ -84,104 +84,100 @@ def test_every_type_arrives_exactly(transfer, mariadb, database, every_type, int
     transfer("verify", "job")
 
 
-def test_every_type_read_as_text_is_parsed_back(transfer, mariadb, database, every_type):
+def test_every_type_read_as_text_is_parsed_back(transfer, mysql, database, every_type):
     """A column that has a replacement is read as text."""
     plain, parsed = database("duckdb"), database("duckdb")
-    transfer.start(mariadb, plain, name="plain")
+    transfer.start(mysql, plain, name="plain")
     names = [f"c{i}" for i, value in enumerate(every_type) if not isinstance(value, bytes)]
     text = "[map.t.replace]\n" + "".join(f"{name} = 'NULL'\n" for name in names)
-    transfer("start", transfer.job_file(mariadb, parsed, text), env={"TZ": "America/Lima"})
+    transfer("start", transfer.job_file(mysql, parsed, text), env={"TZ": "America/Lima"})
     assert parsed.contents() == plain.contents()
 
 
-def test_between_two_servers_types_and_zero_dates_stay(
-    transfer, mariadb, other_mariadb, every_type
-):
-    mariadb.run(
+def test_between_two_servers_types_and_zero_dates_stay(transfer, mysql, other_mysql, every_type):
+    mysql.run(
         "SET sql_mode = 'ALLOW_INVALID_DATES'",
         "CREATE TABLE zero (d date PRIMARY KEY, at datetime, ts timestamp NULL, x float)",
         "INSERT INTO zero VALUES (0, 0, 0, 1.2345678), ('2019-07-00', '2019-02-31 01:02:03', NULL, 0)",
     )
-    transfer.start(mariadb, other_mariadb, "--chunk-rows", 1)
-    assert other_mariadb.contents() == mariadb.contents()
+    transfer.start(mysql, other_mysql, "--chunk-rows", 1)
+    assert other_mysql.contents() == mysql.contents()
     exactly = "SELECT x * 1e0 FROM zero ORDER BY d"
-    assert other_mariadb.run(exactly) == mariadb.run(exactly)
-    ours, theirs = (side.run("SHOW COLUMNS FROM t") for side in (mariadb, other_mariadb))
+    assert other_mysql.run(exactly) == mysql.run(exactly)
+    ours, theirs = (side.run("SHOW COLUMNS FROM t") for side in (mysql, other_mysql))
     changed = {b[1] for a, b in zip(ours, theirs, strict=True) if a[1] != b[1]}
     assert {re.sub(r"\(\d+\)", "", kind) for kind in changed} == {
         "int unsigned",
         "longtext",
     }
     # With no key, a repair must find rows by every one of their values.
-    mariadb.run("ALTER TABLE t DROP PRIMARY KEY")
-    other_mariadb.run("DROP TABLE t")
+    mysql.run("ALTER TABLE t DROP PRIMARY KEY")
+    other_mysql.run("DROP TABLE t")
     transfer("start", "job", "--clear-target")
-    other_mariadb.run("UPDATE t SET id = id + 10")
+    other_mysql.run("UPDATE t SET id = id + 10")
     transfer("verify", "job", "--repair")
-    assert other_mariadb.contents() == mariadb.contents()
+    assert other_mysql.contents() == mysql.contents()
 
 
 def test_a_table_made_with_the_sources_own_definition_is_filled(
-    transfer, mariadb, other_mariadb, every_type
+    transfer, mysql, other_mysql, every_type
 ):
-    other_mariadb.run(mariadb.run("SHOW CREATE TABLE t")[0][1])
-    transfer.start(mariadb, other_mariadb)
-    assert other_mariadb.contents() == mariadb.contents()
+    other_mysql.run(mysql.run("SHOW CREATE TABLE t")[0][1])
+    transfer.start(mysql, other_mysql)
+    assert other_mysql.contents() == mysql.contents()
 
 
-def test_values_in_wider_columns_of_an_existing_table_compare_equal(
-    transfer, mariadb, other_mariadb
-):
-    mariadb.run(
+def test_values_in_wider_columns_of_an_existing_table_compare_equal(transfer, mysql, other_mysql):
+    mysql.run(
         "CREATE TABLE t (at datetime(1), whole datetime, ts timestamp(2) NULL, d decimal(5,1))",
         "INSERT INTO t VALUES ('2020-01-01 00:00:00.5', '2020-01-01', '2020-01-01', 1.5)",
     )
-    other_mariadb.run(
+    other_mysql.run(
         "CREATE TABLE t (at datetime(6), whole datetime(3), ts timestamp(6) NULL, d decimal(9,3))"
     )
-    transfer.start(mariadb, other_mariadb)
-    assert other_mariadb.contents() == mariadb.contents()
+    transfer.start(mysql, other_mysql)
+    assert other_mysql.contents() == mysql.contents()
     transfer("verify", "job")
 
 
-def test_labels_that_are_no_text_arrive_as_bytes(transfer, mariadb, other_mariadb, duck):
-    mariadb.run(
+def test_labels_that_are_no_text_arrive_as_bytes(transfer, mysql, other_mysql, duck):
+    mysql.run(
         "CREATE TABLE t (e enum(x'ff','a') CHARSET binary)",
         "INSERT INTO t VALUES (1), (2)",
     )
-    for name, target in (("same", other_mariadb), ("other", duck)):
-        transfer.start(mariadb, target, name=name)
+    for name, target in (("same", other_mysql), ("other", duck)):
+        transfer.start(mysql, target, name=name)
         transfer("sync", name)
         assert sorted(target.run("SELECT * FROM t")) == [(b"a",), (b"\xff",)]
 
 
-def test_postgres_values_arrive_exactly(transfer, postgres, mariadb):
+def test_postgres_values_arrive_exactly(transfer, postgres, mysql):
     postgres.run(
         "CREATE TABLE t (id uuid PRIMARY KEY, b boolean, r real, n numeric, d numeric(9,2), y bytea,"
         " at timestamptz, day date, noon time, i interval, j json, a int[])",
         f"INSERT INTO t VALUES ('{AN_ID}', true, 0.5, 1e45, -1.25, '\\x00275cff',"
         " '2100-01-01 05:30+05:30', '0001-01-01', '24:00', '1 mon', '{\"b\":1, \"b\":2}', '{1}')",
     )
-    transfer.start(postgres, mariadb)
-    assert mariadb.run("SELECT * FROM t") == [
+    transfer.start(postgres, mysql)
+    assert mysql.run("SELECT * FROM t") == [
         (
             *(AN_ID, 1, 0.5, "1" + "0" * 45, Decimal("-1.25"), b"\0'\\\xff"),
             *(datetime.combine(date(2100, 1, 1), time()), date(1, 1, 1), "24:00:00"),
             *("1 mon", '{"b":1, "b":2}', "{1}"),
         )
     ]
-    assert mariadb.key("t") == ["id"]
+    assert mysql.key("t") == ["id"]
     transfer("verify", "job")
 
 
-def test_an_existing_uuid_column_is_filled(transfer, postgres, mariadb):
-    if not mariadb.is_mariadb:
+def test_an_existing_uuid_column_is_filled(transfer, postgres, mysql):
+    if not mysql.is_mariadb:
         pytest.skip("only MariaDB has this type")
-    for side in (postgres, mariadb):
+    for side in (postgres, mysql):
         side.run("CREATE TABLE t (id uuid)")
     postgres.insert("t", [(AN_ID,), (None,)])
-    transfer.start(postgres, mariadb)
-    assert mariadb.contents() == postgres.contents()
+    transfer.start(postgres, mysql)
+    assert mysql.contents() == postgres.contents()
     transfer("verify", "job")
 
 
@@ -195,15 +191,15 @@ def test_an_existing_uuid_column_is_filled(transfer, postgres, mariadb):
     ],
 )
 def test_a_value_that_the_target_would_alter_stops_by_name(
-    transfer, postgres, mariadb, kind, value, existing
+    transfer, postgres, mysql, kind, value, existing
 ):
     postgres.run(
         f"CREATE TABLE t (id int PRIMARY KEY, v {kind})",
         f"INSERT INTO t VALUES (1, NULL), (2, {value})",
     )
-    mariadb.run(f"CREATE TABLE t (id int, v {existing})")
-    assert 'Table t, column "v", key id = 2' in transfer.start(postgres, mariadb, expect=1).err
-    assert mariadb.one("SELECT count(*) FROM t") == 0
+    mysql.run(f"CREATE TABLE t (id int, v {existing})")
+    assert 'Table t, column "v", key id = 2' in transfer.start(postgres, mysql, expect=1).err
+    assert mysql.one("SELECT count(*) FROM t") == 0
 
 
 @pytest.mark.parametrize(
@@ -217,68 +213,66 @@ def test_a_value_that_the_target_would_alter_stops_by_name(
     ],
 )
 def test_an_extreme_value_stops_by_name_unless_the_plan_saw_it(
-    transfer, postgres, mariadb, kind, value
+    transfer, postgres, mysql, kind, value
 ):
     postgres.run(f"CREATE TABLE t (id int PRIMARY KEY, v {kind})", "INSERT INTO t VALUES (1, NULL)")
-    transfer.start(postgres, mariadb)
+    transfer.start(postgres, mysql)
     postgres.run(f"INSERT INTO t VALUES (2, '{value}')")
     assert 'Table t, column "v", key id = 2' in transfer("sync", "job", expect=1).err
     transfer("start", "job", "--clear-target")
-    assert mariadb.run("SELECT * FROM t ORDER BY id") == [(1, None), (2, value)]
+    assert mysql.run("SELECT * FROM t ORDER BY id") == [(1, None), (2, value)]
 
 
 @pytest.mark.parametrize("value", ["0000-00-00", "2019-07-00", "2019-02-31"])
-def test_a_zero_date_stops_by_name_unless_it_goes_to_text(transfer, mariadb, duck, value):
+def test_a_zero_date_stops_by_name_unless_it_goes_to_text(transfer, mysql, duck, value):
     """Trap C6."""
-    mariadb.run(
+    mysql.run(
         "SET sql_mode = 'ALLOW_INVALID_DATES'",
         "CREATE TABLE t (d date NOT NULL, id int PRIMARY KEY)",
         f"INSERT INTO t VALUES ('2020-01-01', 1), ('{value}', 2), ('2020-01-01', 3)",
     )
-    assert (
-        f'Table t, column "d", key id = 2: {value}' in transfer.start(mariadb, duck, expect=1).err
-    )
+    assert f'Table t, column "d", key id = 2: {value}' in transfer.start(mysql, duck, expect=1).err
     duck.widen("t", "d", "text")
     transfer("resume", "job", "--repair")
     assert duck.run("SELECT d FROM t WHERE id = 2") == [(value,)]
 
 
-def test_a_nul_reaches_duckdb_and_stops_postgres_by_name(transfer, mariadb, duck, postgres):
+def test_a_nul_reaches_duckdb_and_stops_postgres_by_name(transfer, mysql, duck, postgres):
     """Trap C7."""
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, s text)", "INSERT INTO t VALUES (1, 'a\\0b')")
-    transfer.start(mariadb, duck)
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY, s text)", "INSERT INTO t VALUES (1, 'a\\0b')")
+    transfer.start(mysql, duck)
     assert duck.one("SELECT s FROM t") == "a\0b"
-    assert 'column "s", key id = 1' in transfer.start(mariadb, postgres, name="b", expect=1).err
+    assert 'column "s", key id = 1' in transfer.start(mysql, postgres, name="b", expect=1).err
 
 
-def test_a_byte_that_is_no_character_does_not_become_a_question_mark(transfer, mariadb, duck):
-    mariadb.run(
+def test_a_byte_that_is_no_character_does_not_become_a_question_mark(transfer, mysql, duck):
+    mysql.run(
         "CREATE TABLE t (id int PRIMARY KEY, s text CHARACTER SET cp1250)",
         "INSERT INTO t VALUES (1, '?'), (2, x'81')",
     )
-    assert 'column "s", key id = 2' in transfer.start(mariadb, duck, expect=1).err
+    assert 'column "s", key id = 2' in transfer.start(mysql, duck, expect=1).err
 
 
-def test_rows_larger_than_a_packet_arrive(transfer, mariadb, other_mariadb):
+def test_rows_larger_than_a_packet_arrive(transfer, mysql, other_mysql):
     # The first fills a packet exactly, so that an empty one follows it.
     sizes = [2**24 - 7, 1, 2**24 + 5, 250, 251, 2**16]
-    mariadb.run(
+    mysql.run(
         "CREATE TABLE t (b longblob, id int PRIMARY KEY)",
         *(f"INSERT INTO t VALUES (REPEAT(x'fe', {size}), {i})" for i, size in enumerate(sizes)),
     )
-    transfer.start(mariadb, other_mariadb, "--chunk-rows", 10)
+    transfer.start(mysql, other_mysql, "--chunk-rows", 10)
     query = "SELECT id, LENGTH(b), CRC32(b) FROM t ORDER BY id"
-    assert other_mariadb.run(query) == mariadb.run(query)
+    assert other_mysql.run(query) == mysql.run(query)
 
 
 @pytest.mark.parametrize("into", ["duckdb", "postgres"])
 def test_sakila_arrives_row_for_row(transfer, sakila, database, into):
-    mariadb, target = sakila, database(into)
-    transfer.start(mariadb, target)
-    assert target.tables() == mariadb.tables()
+    mysql, target = sakila, database(into)
+    transfer.start(mysql, target)
+    assert target.tables() == mysql.tables()
     assert len(target.tables()) == 16
     for table in target.tables():
-        expected = mariadb.run("SET time_zone = '+00:00'", f"SELECT * FROM {table}")
+        expected = mysql.run("SET time_zone = '+00:00'", f"SELECT * FROM {table}")
         arrived = [tuple(map(in_utc, row)) for row in target.rows(table).elements()]
         assert Counter(arrived) == Counter(expected), table
     assert target.one("SELECT count(*) FROM rental") > 16_000

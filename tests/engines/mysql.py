@@ -20,20 +20,20 @@ from tests.mysql.following import Following
 from tests.support.databases import Database
 from tests.support.servers import MissingServer, free_port, newer_program, started, wait_for
 
-PAIRS = [("mariadb", "duckdb"), ("sqlite", "mariadb")]
-FEED_PAIRS = [("mariadb", "duckdb")]
+PAIRS = [("mysql", "duckdb"), ("sqlite", "mysql")]
+FEED_PAIRS = [("mysql", "duckdb")]
 
 _ANSI = (
     "'ANSI,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION,NO_ZERO_DATE,NO_ZERO_IN_DATE,"
     "STRICT_ALL_TABLES'"
 )
 # What managed services set for every session. None of them gives out SUPER, so a test of one
-# logs in with `Mariadb.reader` or `Mariadb.writer`. Those of "azure" and "aiven" are MySQL's alone.
+# logs in with `Mysql.reader` or `Mysql.writer`. Those of "azure" and "aiven" are MySQL's alone.
 PROFILES = {
     "azure": {"sql_generate_invisible_primary_key": "ON"},
     # DigitalOcean has the same.
     "aiven": {"sql_require_primary_key": "ON", "sql_mode": _ANSI},
-    # See also `Mariadb.rds_housekeeping`.
+    # See also `Mysql.rds_housekeeping`.
     "rds": {"sql_mode": "'NO_ENGINE_SUBSTITUTION'"},
 }
 WRITER_PRIVILEGES = (
@@ -194,7 +194,7 @@ def _initialized_mysql():
     return folder / "data"
 
 
-class MysqlServer(MariadbServer):
+class OracleMysqlServer(MariadbServer):
     """Oracle MySQL, with GTIDs."""
 
     reset_log = "RESET BINARY LOGS AND GTIDS"
@@ -222,10 +222,10 @@ class MysqlServer(MariadbServer):
 
 
 def mysql_server_class(newer):
-    return MysqlServer if newer else MariadbServer
+    return OracleMysqlServer if newer else MariadbServer
 
 
-class Mariadb(Database):
+class Mysql(Database):
     mark = "%s"
     builds_keys = True
     notices_rewrites = False
@@ -311,38 +311,38 @@ class Mariadb(Database):
 
 
 @pytest.fixture
-def mariadb_server(shared_servers, newer):
+def mysql_server(shared_servers, newer):
     if url := os.environ.get("TRANSFER_TEST_MYSQL_URL"):
         return shared_servers.get(ExistingServer, url)
     return shared_servers.get(mysql_server_class(newer))
 
 
 @pytest.fixture
-def own_mariadb_server(newer):
+def own_mysql_server(newer):
     """For tests that restart it."""
     yield from started(mysql_server_class(newer))
 
 
 @pytest.fixture
-def managed(mariadb_server):
+def managed(mysql_server):
     """`managed("azure")` gives the shared server one of the PROFILES until the test ends."""
     with ExitStack() as undo:
-        yield lambda name: undo.enter_context(mariadb_server.set_globally(**PROFILES[name]))
+        yield lambda name: undo.enter_context(mysql_server.set_globally(**PROFILES[name]))
 
 
 @pytest.fixture
-def make_mariadb(mariadb_server):
-    return partial(Mariadb, mariadb_server)
+def make_mysql(mysql_server):
+    return partial(Mysql, mysql_server)
 
 
 @pytest.fixture
-def mariadb(database):
-    return database("mariadb")
+def mysql(database):
+    return database("mysql")
 
 
 @pytest.fixture
-def other_mariadb(database):
-    return database("mariadb")
+def other_mysql(database):
+    return database("mysql")
 
 
 @pytest.fixture(scope="session")
@@ -354,11 +354,11 @@ def sakila_databases(shared_servers):
 
 
 @pytest.fixture
-def sakila(samples, mariadb_server, sakila_databases):
+def sakila(samples, mysql_server, sakila_databases):
     """Loaded once, so no test may change it."""
-    if mariadb_server not in sakila_databases:
-        sakila_databases[mariadb_server] = Mariadb(mariadb_server)
-    sakila_database = sakila_databases[mariadb_server]
+    if mysql_server not in sakila_databases:
+        sakila_databases[mysql_server] = Mysql(mysql_server)
+    sakila_database = sakila_databases[mysql_server]
     if not sakila_database.all_tables():
         several = pymysql.constants.CLIENT.MULTI_STATEMENTS
         with sakila_database.connect(client_flag=several) as connection:
