@@ -16,7 +16,7 @@ import psycopg2
 from psycopg2 import extensions
 from sqlalchemy import URL
 
-from trackingdb.patience import silence_seconds, to_connect
+from trackingdb.timeouts import silence_seconds, to_connect
 
 # The drivers' libpq may be older than 18, which added these. It speaks protocol 3.0, which is within
 # any maximum, and a server that asks for one of these logins is told that we cannot give it.

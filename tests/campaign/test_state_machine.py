@@ -19,8 +19,8 @@ from hypothesis.stateful import (
 from sqlalchemy import make_url
 
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import AttemptRecorder
 from trackingdb.queue import Queue
+from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
 

@@ -12,8 +12,8 @@ import pytest
 
 from tests.support import shop
 from tests.support.command import KILLED, start_line
-from transfer.reports.figures import short
-from transfer.reports.sheet import write_sheet
+from transfer.reports.csv_export import write_sheet
+from transfer.reports.formatting import short
 
 ON_A_TERMINAL = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "80"}
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import URL
 
 from trackingdb.database import now
-from trackingdb.journal import AttemptRecorder
+from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.job.definition import define

@@ -7,7 +7,7 @@ from sqlalchemy import make_url, text
 
 from trackingdb import schema
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import AttemptRecorder
+from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
 

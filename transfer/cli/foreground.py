@@ -13,7 +13,7 @@ from threading import Thread
 from typing import TypeVar
 
 from trackingdb.logs import Level
-from transfer.cli.display import Display
+from transfer.cli.progress import Display
 from transfer.cli.terminal import print_json, warn
 from transfer.errors import Exit, LoginFailed
 from transfer.job.definition import Job

@@ -20,9 +20,9 @@ from transfer.errors import BadUsage, Exit, Failed, Stopped, TransferError
 from transfer.job.file import is_job_file, job_name
 from transfer.job.home import open_store
 from transfer.job.urls import without_password
+from transfer.reports.common import Report
 from transfer.reports.feed import with_held
 from transfer.reports.status import find_run, look_up, status
-from transfer.reports.words import Report
 
 if TYPE_CHECKING:
     from transfer.job.definition import Job

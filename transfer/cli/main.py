@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from transfer.cli import copying, managing, showing, variables
+from transfer.cli import copy_commands, manage_commands, report_commands, variables
 from transfer.cli import options as o
 from transfer.errors import BadUsage, Exit
 
@@ -53,17 +53,22 @@ def schema(as_json: o.Json = True) -> None:
 
 
 for _panel, _commands in {
-    "Copy": (copying.plan, copying.start, copying.resume, copying.verify),
-    "Keep up to date": (copying.sync, copying.follow, copying.cutover),
+    "Copy": (copy_commands.plan, copy_commands.start, copy_commands.resume, copy_commands.verify),
+    "Keep up to date": (copy_commands.sync, copy_commands.follow, copy_commands.cutover),
     "Manage": (
-        managing.init,
-        managing.create,
-        managing.pause,
-        managing.stop,
-        managing.remove,
-        managing.serve,
+        manage_commands.init,
+        manage_commands.create,
+        manage_commands.pause,
+        manage_commands.stop,
+        manage_commands.remove,
+        manage_commands.serve,
     ),
-    "Look": (showing.status, showing.list_jobs, showing.stats, showing.logs),
+    "Look": (
+        report_commands.status,
+        report_commands.list_jobs,
+        report_commands.stats,
+        report_commands.logs,
+    ),
 }.items():
     for _command in _commands:
         app.command(_command.__name__.partition("_")[0], rich_help_panel=_panel)(_command)

@@ -82,7 +82,7 @@ def remove(
     from transfer.cli.invocation import invoked
     from transfer.cli.terminal import say
     from transfer.job.variables import known_set
-    from transfer.reports.figures import count
+    from transfer.reports.formatting import count
 
     with invoked("remove", "", as_json) as call:
         sets = read_sets(call.store)

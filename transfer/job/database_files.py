@@ -16,15 +16,15 @@ from threading import Lock
 from typing import Any
 
 from transfer.errors import Blocked, Failed
-from transfer.job import file_errand
+from transfer.job import file_tasks
 
 _holders: list[tuple[Path, object]] = []
 _holders_lock = Lock()
 
 
 def in_child(errand: Callable[..., Any], *arguments: object) -> Any:
-    """Call a function of `file_errand` in another process. Any failure is an `OSError`."""
-    command = [sys.executable, "-I", "-S", file_errand.__file__]
+    """Call a function of `file_tasks` in another process. Any failure is an `OSError`."""
+    command = [sys.executable, "-I", "-S", file_tasks.__file__]
     # One that outlives a killed runner has nothing to tell the user.
     with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as child:
         assert child.stdin and child.stdout
@@ -40,7 +40,7 @@ def engine_of(path: Path) -> str | None:
     if not path.is_file():
         return None
     try:
-        header = bytes.fromhex(in_child(file_errand.header, str(path)))
+        header = bytes.fromhex(in_child(file_tasks.header, str(path)))
     except OSError as error:
         raise Failed(f"Cannot read {path}", said=str(error)) from None
     return "sqlite" if header == b"SQLite format 3\0" else "duckdb" if b"DUCK" in header else None
@@ -86,5 +86,5 @@ def _is_locked_here(path: Path) -> bool:
         for descriptor in Path("/dev/fd").iterdir():
             with suppress(OSError):
                 if os.path.samestat(os.fstat(int(descriptor.name)), file):
-                    return bool(in_child(file_errand.is_locked, str(path)))
+                    return bool(in_child(file_tasks.is_locked, str(path)))
     return False

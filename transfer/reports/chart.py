@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from math import floor, log10
 
-from transfer.reports.course import Course
-from transfer.reports.figures import span
+from transfer.reports.common import Report, stamp
+from transfer.reports.formatting import span
+from transfer.reports.run_details import Course
 from transfer.reports.timeline import LEFT, RIGHT, Stretch, lay_out
-from transfer.reports.words import Report, stamp
 
 _HEIGHT, _BIN_WIDTH, _LABEL_WIDTH = 130, 5, 100
 Work = tuple[datetime, datetime, int]

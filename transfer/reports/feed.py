@@ -5,7 +5,7 @@ from typing import Any
 from trackingdb.database import now
 from trackingdb.rounds import read_feed, read_rounds
 from trackingdb.store import RunRecord, Store
-from transfer.reports.words import Report, stamp
+from transfer.reports.common import Report, stamp
 
 _MUCH_BYTES, _GROWTH_BYTES = 1 << 30, 16 << 20
 

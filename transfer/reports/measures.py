@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 from trackingdb.history import Rows
 from transfer.model.plan import Phase
-from transfer.reports.course import Attempt, grouped
+from transfer.reports.common import Report
+from transfer.reports.run_details import Attempt, grouped
 from transfer.reports.status import phase_times, written_by
-from transfer.reports.words import Report
 
 
 def rate(amount: int, seconds: float) -> float | None:

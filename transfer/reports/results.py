@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from trackingdb.history import read_chunks, read_history
 from trackingdb.store import RunRecord, Store
+from transfer.reports.common import Report
 from transfer.reports.status import attempt_report
-from transfer.reports.words import Report
 
 _MAX_FOLDERS, _MAX_NAME = 1000, 200
 _FOLDER = re.compile(r"run-(\d+)-attempt-(\d+)(-refused)?")

@@ -3,13 +3,13 @@
 from trackingdb.history import read_events, read_history
 from trackingdb.states import AT_REST
 from trackingdb.store import RunRecord, Store
-from transfer.reports.course import Attempt, Course
+from transfer.reports.common import Report, stamp
 from transfer.reports.feed import feed_report, round_report
 from transfer.reports.measures import by_phase, by_table, rate
+from transfer.reports.run_details import Attempt, Course
 from transfer.reports.status import NO_ATTEMPT, heading, run_times, totals
 from transfer.reports.verification import verification
 from transfer.reports.waiting import waiting_report
-from transfer.reports.words import Report, stamp
 
 
 def stats(store: Store, course: Course) -> Report:

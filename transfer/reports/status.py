@@ -12,9 +12,9 @@ from trackingdb.states import AT_REST, State
 from trackingdb.store import RunRecord, Store
 from transfer.errors import BadUsage
 from transfer.model.plan import Phase
+from transfer.reports.common import Report, stamp
 from transfer.reports.feed import feed_report
 from transfer.reports.waiting import waiting_report
-from transfer.reports.words import Report, stamp
 
 
 def find_run(store: Store, job: str) -> RunRecord:

@@ -7,8 +7,8 @@ from itertools import compress, pairwise
 
 from trackingdb.states import State
 from transfer.model.plan import Phase
-from transfer.reports.course import Attempt
-from transfer.reports.figures import span
+from transfer.reports.formatting import span
+from transfer.reports.run_details import Attempt
 
 LEFT, RIGHT = 70.0, 890.0
 _MAX_STRETCHES, _GAP = 14, 20.0

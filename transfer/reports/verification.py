@@ -6,8 +6,8 @@ from trackingdb.history import Rows, read_events
 from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.model.plan import Phase
-from transfer.reports.course import Course
-from transfer.reports.words import Report, stamp
+from transfer.reports.common import Report, stamp
+from transfer.reports.run_details import Course
 from transfer.safety.reasons import Code
 
 KINDS = ("missing", "extra", "different")

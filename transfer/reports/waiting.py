@@ -4,7 +4,7 @@ from trackingdb.queue import Queue
 from trackingdb.scripts import read_scripts
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
-from transfer.reports.words import Report, stamp
+from transfer.reports.common import Report, stamp
 
 
 def waiting_report(store: Store, record: RunRecord) -> Report:

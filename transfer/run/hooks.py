@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 
 from transfer.errors import TransferError
 from transfer.job.definition import Job
-from transfer.reports.words import Report
+from transfer.reports.common import Report
 
 _SECONDS = 30
 _KEYS = {"completed": "on_complete", "failed": "on_failure", "refused": "on_refusal"}

@@ -10,9 +10,9 @@ from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.errors import Parked, Stopped, TransferError
 from transfer.job.definition import Job
+from transfer.reports.common import ATTEMPT_FAILED
 from transfer.reports.results import folder_of, write_refusal, write_results
 from transfer.reports.status import status
-from transfer.reports.words import ATTEMPT_FAILED
 from transfer.runtime.context import Context
 from transfer.runtime.control import Control
 from transfer.safety.reasons import Refused

@@ -9,8 +9,8 @@ from datetime import timedelta
 from time import monotonic
 
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import AttemptRecorder
 from trackingdb.queue import Queue
+from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.capture.follow import follow

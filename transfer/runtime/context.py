@@ -12,8 +12,8 @@ from typing import Any
 from uuid import uuid4
 
 from trackingdb.database import TrackingError, now
-from trackingdb.journal import AttemptRecorder
 from trackingdb.logs import Level
+from trackingdb.recorder import AttemptRecorder
 from trackingdb.store import Store
 from transfer.capture.round import Round
 from transfer.capture.watermark import WatermarkFeed

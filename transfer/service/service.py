@@ -21,7 +21,7 @@ from trackingdb.store import Store
 from transfer.errors import TransferError
 from transfer.job.schedule import clock
 from transfer.runtime.control import DEFER, SHUTDOWN_FILE, STOP_FILE, clear_stale_files
-from transfer.service.ticks import Ticks
+from transfer.service.scheduler import Ticks
 from transfer.service.worker import work
 
 _POLL_SECONDS, _TICK_SECONDS = 0.2, 0.5

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from transfer.cli.terminal import print_table, say
 from transfer.compare.difference import Difference
-from transfer.reports.figures import count
-from transfer.reports.words import Report
+from transfer.reports.common import Report
+from transfer.reports.formatting import count
 
 
 def verified(job: str, found: Sequence[Difference], was_repaired: bool, finished: bool) -> None:

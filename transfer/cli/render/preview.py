@@ -4,9 +4,9 @@ from textwrap import fill, indent
 
 from rich.filesize import decimal
 
-from transfer.cli.render.remarks import remarks
+from transfer.cli.render.omissions import remarks
 from transfer.cli.terminal import print_table, say
-from transfer.reports.words import Report
+from transfer.reports.common import Report
 
 _ACTIONS = {"replaces": "replaces the source's column", "adds": "adds a column, and hides nothing"}
 

@@ -5,11 +5,11 @@ from textwrap import fill
 
 from rich.filesize import decimal
 
-from transfer.cli.render.standing import style_of
+from transfer.cli.render.job_status import style_of
 from transfer.cli.terminal import print_table, say
-from transfer.reports.figures import count, moment, short, span
-from transfer.reports.outcome import comparison_words, count_words
-from transfer.reports.words import Report
+from transfer.reports.common import Report
+from transfer.reports.formatting import count, moment, short, span
+from transfer.reports.summary import comparison_words, count_words
 
 _MAX_TABLES, _MAX_LINES = 20, 10
 

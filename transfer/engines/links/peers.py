@@ -8,7 +8,7 @@ from time import monotonic, sleep
 from typing import Any, Protocol
 
 from trackingdb.database import TrackingError
-from trackingdb.patience import silence_seconds, to_connect
+from trackingdb.timeouts import silence_seconds, to_connect
 from transfer.engines.links.sockets import Tap
 from transfer.engines.protocols import Options
 from transfer.errors import BadUsage, Blocked, SnapshotLost, TransferError, Transient

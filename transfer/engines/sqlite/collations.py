@@ -9,7 +9,7 @@ from pathlib import Path
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition
 from transfer.engines.sqlite.database import Connection, definition_of
-from transfer.job import file_errand
+from transfer.job import file_tasks
 from transfer.job.database_files import in_child
 from transfer.model.tables import LEDGER_PREFIX, TableName
 
@@ -48,4 +48,4 @@ def add_stand_ins(copy: Connection, path: Path, names: list[TableName]) -> None:
         ]
         collations += needs[name.name]
     lacking = [each for each in collations if each.upper() not in ("BINARY", "NOCASE", "RTRIM")]
-    in_child(file_errand.run_sqlite_script, str(path), ";".join(statements), 0, lacking)
+    in_child(file_tasks.run_sqlite_script, str(path), ";".join(statements), 0, lacking)

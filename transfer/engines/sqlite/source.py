@@ -14,7 +14,7 @@ from transfer.engines.sqlite.database import Connection, NotUtf8, qualified, tra
 from transfer.engines.sqlite.strays import SqliteReader
 from transfer.engines.sqlite.surveying import surveyed
 from transfer.errors import Failed
-from transfer.job import file_errand
+from transfer.job import file_tasks
 from transfer.job.database_files import OpenHere, in_child
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
@@ -73,7 +73,7 @@ class SqliteSource:
         copy = self._options.scratch / f"snapshot-{uuid4().hex}.sqlite"
         cleanup.callback(copy.unlink, missing_ok=True)
         uri = f"{self._path.as_uri()}?mode=ro"
-        in_child(file_errand.copy_sqlite, uri, str(copy), self._options.lock_timeout)
+        in_child(file_tasks.copy_sqlite, uri, str(copy), self._options.lock_timeout)
         return self._open(copy, "ro", cleanup)
 
     def _with_stand_ins(
@@ -213,7 +213,7 @@ class SqliteSnapshot:
         if self._locking is Locking.UPDATE_LOCK:
             return []
         with translate_errors(Path(self.database_id)):
-            writing = in_child(file_errand.has_sqlite_writer, self.database_id)
+            writing = in_child(file_tasks.has_sqlite_writer, self.database_id)
         return (
             [f"another connection to {self.database_id} is in a write transaction"]
             if writing

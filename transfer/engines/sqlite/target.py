@@ -17,7 +17,7 @@ from transfer.engines.sqlite.database import Connection, translate_errors
 from transfer.engines.sqlite.dialect import SqliteDialect, stored_as
 from transfer.errors import Blocked, Failed, TransferError
 from transfer.failpoints import failpoint
-from transfer.job import file_errand
+from transfer.job import file_tasks
 from transfer.job.database_files import in_child
 from transfer.job.urls import Endpoint
 from transfer.model.plan import RowTotals
@@ -54,7 +54,7 @@ class SqliteTarget:
             # Only the standard library's driver takes a whole script, and it is another library.
             timeout = self._options.lock_timeout
             with translate_errors(self._path, "target"):
-                in_child(file_errand.run_sqlite_script, str(self._path), text, timeout)
+                in_child(file_tasks.run_sqlite_script, str(self._path), text, timeout)
 
         yield run
 

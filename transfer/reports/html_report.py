@@ -6,10 +6,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
 from trackingdb.database import now
-from transfer.reports import figures, outcome
+from transfer.reports import formatting, summary
 from transfer.reports.chart import chart
-from transfer.reports.course import Course
-from transfer.reports.words import Report, stamp
+from transfer.reports.common import Report, stamp
+from transfer.reports.run_details import Course
 
 
 def page(report: Report, course: Course) -> str:
@@ -23,17 +23,17 @@ def page(report: Report, course: Course) -> str:
     templates.filters |= {
         "number": lambda number: "" if number is None else f"{number:,.0f}",
         "size": lambda size: decimal(size) if size else "",
-        "moment": lambda at: figures.moment(at or ""),
-        "short": figures.short,
-        "span": figures.span,
+        "moment": lambda at: formatting.moment(at or ""),
+        "short": formatting.short,
+        "span": formatting.span,
     }
     return templates.get_template("page.html").render(
         report=report,
         total=report["total"],
         chart=chart(course),
-        headline=outcome.headline(report),
-        cautions=outcome.cautions(report),
-        checks=[outcome.count_words(report), outcome.comparison_words(report)],
+        headline=summary.headline(report),
+        cautions=summary.cautions(report),
+        checks=[summary.count_words(report), summary.comparison_words(report)],
         made_at=stamp(now()),
         version=version("bulk-transfer"),
     )

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import TextIO
 
-from transfer.reports.words import Report
+from transfer.reports.common import Report
 
 _COLUMNS = (
     *("job", "run", "kind", "attempt", "name", "state", "started_at", "ended_at"),

@@ -58,7 +58,7 @@ def stop(
 def pause(names: o.Names, as_json: o.Json = False) -> None:
     """Hold the runner between chunks, with its view kept. Waits until it has paused."""
     from transfer.cli.invocation import Invocation, each, invoked
-    from transfer.cli.waiting import Waiting
+    from transfer.cli.pausing import Waiting
     from transfer.run import remote_control
 
     with invoked("pause", "", as_json) as call:

@@ -8,9 +8,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from trackingdb.database import now
-from transfer.cli.pace import Pace
+from transfer.cli.rate import Pace
 from transfer.cli.terminal import err, plain, warn
-from transfer.reports.figures import count, span
+from transfer.reports.formatting import count, span
 from transfer.runtime.control import Control
 
 _LINE_EVERY_SECONDS = 5

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from textwrap import fill
 
 from transfer.cli.terminal import say
-from transfer.reports.words import Report
+from transfer.reports.common import Report
 
 _MAX_NAMED = 3
 # A target such as DuckDB takes none of these, and a summary that named each would be mostly that.

@@ -28,7 +28,7 @@ def list_jobs(
     """Show every job."""
     from contextlib import suppress
 
-    from transfer.cli import board
+    from transfer.cli import job_list
     from transfer.cli.invocation import invoked
     from transfer.reports.status import all_jobs
 
@@ -37,9 +37,9 @@ def list_jobs(
             raise BadUsage("--json prints one document, so it cannot go with --watch.")
         if watch:
             with suppress(KeyboardInterrupt):
-                board.watch(lambda: all_jobs(call.store))
+                job_list.watch(lambda: all_jobs(call.store))
         else:
-            call.show(all_jobs(call.store), board.jobs)
+            call.show(all_jobs(call.store), job_list.jobs)
 
 
 def stats(
@@ -56,8 +56,8 @@ def stats(
     from transfer.cli.invocation import invoked
     from transfer.cli.terminal import warn
     from transfer.reports import stats as reports
-    from transfer.reports.course import read_course
-    from transfer.reports.sheet import write_sheet
+    from transfer.reports.csv_export import write_sheet
+    from transfer.reports.run_details import read_course
 
     with invoked("show", name, as_json) as call:
         if as_csv and as_json:
@@ -65,7 +65,7 @@ def stats(
         course = read_course(call.store, call.name)
         report = reports.stats(call.store, course)
         if html:
-            from transfer.reports.page import page
+            from transfer.reports.html_report import page
 
             html.write_text(page(report, course), "utf-8", "backslashreplace")
             warn(f"Wrote {html}")
@@ -97,8 +97,8 @@ def logs(
     from trackingdb.logs import Level, read_lines
     from transfer.cli.invocation import invoked
     from transfer.cli.terminal import print_json, say
+    from transfer.reports.common import log_line
     from transfer.reports.status import current_run
-    from transfer.reports.words import log_line
 
     with invoked("show", name, as_json) as call, suppress(KeyboardInterrupt):
         if level.lower() not in list(Level):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from transfer.cli.terminal import print_json, scrubbed, warn
 from transfer.errors import TransferError
-from transfer.reports.words import Report
+from transfer.reports.common import Report
 from transfer.safety.reasons import Reason, Refused
 
 

@@ -4,11 +4,11 @@ from textwrap import fill
 
 from rich.filesize import decimal
 
-from transfer.cli.render.remarks import remarks
+from transfer.cli.render.omissions import remarks
 from transfer.cli.terminal import print_table, say
-from transfer.reports.figures import count, span
-from transfer.reports.outcome import NO_LOCK
-from transfer.reports.words import Report, failed_before_work
+from transfer.reports.common import Report, failed_before_work
+from transfer.reports.formatting import count, span
+from transfer.reports.summary import NO_LOCK
 
 _STYLES = {
     "completed": "green",

@@ -1,9 +1,9 @@
 """What the statistics come to, in sentences. Each has a tone: good, bad, warn or plain."""
 
 from trackingdb.states import State
-from transfer.reports.figures import count, moment, span
+from transfer.reports.common import Report, failed_before_work
+from transfer.reports.formatting import count, moment, span
 from transfer.reports.verification import KINDS
-from transfer.reports.words import Report, failed_before_work
 
 ResumePlan = tuple[str, str]
 NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."

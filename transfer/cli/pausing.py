@@ -4,7 +4,7 @@ from time import monotonic
 
 from trackingdb.store import Store
 from transfer.cli.terminal import warn
-from transfer.reports.figures import count
+from transfer.reports.formatting import count
 from transfer.reports.status import status
 
 _EVERY_SECONDS = 1

@@ -11,11 +11,11 @@ from rich.text import Text
 
 from trackingdb.database import now
 from trackingdb.states import AT_REST, LIVE, State
-from transfer.cli.pace import Pace
-from transfer.cli.render.standing import style_of
+from transfer.cli.rate import Pace
+from transfer.cli.render.job_status import style_of
 from transfer.cli.terminal import out, plain, print_table, say
-from transfer.reports.figures import count, short, span
-from transfer.reports.words import Report, failed_before_work
+from transfer.reports.common import Report, failed_before_work
+from transfer.reports.formatting import count, short, span
 
 _REFRESH_SECONDS, _PRINT_EVERY_SECONDS = 1, 10
 _HEADER = ("job", "state", "phase", "done", "rows", "rows/s", "")

@@ -3,7 +3,7 @@
 from collections import deque
 from time import monotonic
 
-from transfer.reports.figures import span
+from transfer.reports.formatting import span
 
 _RATE_WINDOW_SECONDS = 10
 

@@ -8,8 +8,8 @@ from typing import Any
 from trackingdb.history import History, Rows, read_timed_chunks
 from trackingdb.rounds import read_rounds
 from trackingdb.store import RunRecord, Store
+from transfer.reports.common import Report
 from transfer.reports.status import attempt_report, look_up
-from transfer.reports.words import Report
 
 
 @dataclass(frozen=True)
