@@ -24,7 +24,7 @@ from trackingdb.schema import (
     runs,
 )
 from trackingdb.states import State, change_state
-from trackingdb.store import RunRecord, Store
+from trackingdb.store import RunRecord, Store, add_event
 
 Values = Mapping[str, Any]
 _ROUNDS_PER_PRUNING = 1000
@@ -115,10 +115,32 @@ class AttemptRecorder:
                         )
                     )
 
-    def add_repair(self, table_number: int, missing: int, extra: int, different: int) -> None:
+    def add_repair(
+        self,
+        table_number: int,
+        missing: int,
+        extra: int,
+        different: int,
+        reason: str | None = None,
+        new_columns: Sequence[str] = (),
+    ) -> None:
+        """Record what a table's comparison wrote. It may have written nothing.
+
+        `reason` completes "The table was compared because ...", and `new_columns` are the columns
+        that the target's table gained just before.
+        """
         counts = {"missing": missing, "extra": extra, "different": different}
+        wrote = any(counts.values())
+        if not (wrote or new_columns):
+            return
         mine = repairs.c.attempt == self._attempt, repairs.c.table_number == table_number
         with transaction(self._engine) as db:
+            if reason or new_columns:
+                detail = {"run": self._run, "attempt": self.number, "table_number": table_number}
+                detail |= {**counts, "reason": reason, "new_columns": list(new_columns)}
+                add_event(db, self.record.job, "repaired", detail)
+            if not wrote:
+                return
             # One attempt of `follow` can repair a table many times.
             sums = {name: repairs.c[name] + count for name, count in counts.items()}
             if not db.execute(update(repairs).where(*mine).values(sums)).rowcount:

@@ -46,6 +46,10 @@ def latest_run(db: Connection, job: str) -> RunRecord | None:
     return RunRecord(**row) if row else None
 
 
+def add_event(db: Connection, job: str, kind: str, detail: Mapping[str, Any]) -> None:
+    db.execute(insert(events).values(job=job, kind=kind, detail=detail, at=now()))
+
+
 class Store:
     def __init__(self, url: URL) -> None:
         self.engine = open_database(url)
@@ -218,4 +222,4 @@ class Store:
 
     def add_event(self, job: str, kind: str, detail: Mapping[str, Any]) -> None:
         with transaction(self.engine) as db:
-            db.execute(insert(events).values(job=job, kind=kind, detail=detail, at=now()))
+            add_event(db, job, kind, detail)
