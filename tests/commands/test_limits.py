@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import shop
-from transfer.engines.protocols import Options
+from transfer.engines.contracts.base import Options
 from transfer.job.validation import validate
 from transfer.phases import tuning
 from transfer.runtime.control import Control

@@ -12,7 +12,7 @@ import pytest
 from tests.support import shop
 from tests.support.command import start_line
 from transfer import api
-from transfer.engines.protocols import Options
+from transfer.engines.contracts.base import Options
 from transfer.engines.registry import source_for, target_for
 from transfer.errors import Blocked
 from transfer.job.urls import resolve

@@ -5,8 +5,8 @@ from contextlib import closing
 import pyarrow as pa
 
 from tests.support import shop
+from transfer.engines.contracts.base import Options
 from transfer.engines.duckdb.target import DuckdbTarget
-from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
 from transfer.model.tables import TableName
 
@@ -60,7 +60,7 @@ def test_a_file_that_could_not_be_made_whole_is_not_left_behind(tmp_path):
     opening = f"""
 import resource, pathlib
 from transfer.engines.duckdb.database import Connection
-from transfer.engines.protocols import Options
+from transfer.engines.contracts.base import Options
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 folder = pathlib.Path({str(tmp_path)!r})
 Connection.open("target", folder / "new.duckdb", True, Options(1, 1, folder), 1)"""

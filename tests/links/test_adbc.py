@@ -9,9 +9,9 @@ from tests.links.relay import IMPATIENT
 from tests.links.sessions import ROWS, fill, sessions
 from tests.links.test_poolers import left_in
 from tests.support.servers import wait_for
+from transfer.engines.contracts.base import Options
 from transfer.engines.postgres import native
 from transfer.engines.postgres.source import PostgresSource
-from transfer.engines.protocols import Options
 from transfer.errors import Transient
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking

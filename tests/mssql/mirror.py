@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import make_url
 
 from transfer.engines.changes import Changes
+from transfer.engines.contracts.base import Options
 from transfer.engines.mssql.source import MssqlSource
-from transfer.engines.protocols import Options
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.tables import Span

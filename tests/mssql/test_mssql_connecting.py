@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import make_url
 
 from tests.mssql.mirror import ROWS, TABLE
+from transfer.engines.contracts.base import Options
 from transfer.engines.mssql.driver.choice import driver_for
 from transfer.engines.mssql.driver.connection import Connection, Server
-from transfer.engines.protocols import Options
 from transfer.errors import BadUsage, LoginFailed, Transient
 from transfer.job.urls import resolve
 

@@ -8,8 +8,9 @@ from sqlalchemy import make_url
 
 from tests.support import shop
 from tests.support.command import start_line
+from transfer.arrow.batches import BATCH_BYTES
+from transfer.engines.contracts.base import Options
 from transfer.engines.mssql.source import MssqlSource
-from transfer.engines.protocols import BATCH_BYTES, Options
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 from transfer.model.tables import Span, TableName

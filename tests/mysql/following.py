@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from transfer.engines.changes import Changes
+from transfer.engines.contracts.base import Options
 from transfer.engines.mysql.source import MysqlSource
-from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking
 from transfer.model.tables import Span

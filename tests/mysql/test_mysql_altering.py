@@ -3,9 +3,9 @@ from contextlib import closing
 import pytest
 
 from tests.engines.mysql import Mysql
+from transfer.engines.contracts.base import Options
 from transfer.engines.mysql import types
 from transfer.engines.mysql.target import MysqlTarget
-from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
 from transfer.model.tables import TableName
 

@@ -7,8 +7,8 @@ import pytest
 from tests.support import shop
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
+from transfer.engines.contracts.base import Options
 from transfer.engines.mysql.target import MysqlTarget
-from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
 from transfer.ledger.ledger import Ledger
 from transfer.safety.reasons import Refused

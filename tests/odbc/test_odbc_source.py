@@ -12,9 +12,9 @@ from tests.links.relay import IMPATIENT, Relay
 from tests.support import shop
 from tests.support.command import start_line
 from tests.support.servers import wait_for
+from transfer.engines.contracts.base import Options
 from transfer.engines.odbc import types
 from transfer.engines.odbc.source import OdbcSource
-from transfer.engines.protocols import Options
 from transfer.errors import BadValue, Failed
 from transfer.model.plan import Locking
 from transfer.model.tables import Span

@@ -10,8 +10,8 @@ from tests.support import shop
 from tests.support.command import KILLED, start_line
 from tests.support.databases import Postgres
 from tests.support.servers import wait_for
+from transfer.engines.contracts.base import Options
 from transfer.engines.postgres.target import PostgresTarget
-from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
 from transfer.ledger.ledger import Ledger
 from transfer.safety.reasons import Refused

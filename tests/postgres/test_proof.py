@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import shop
 from tests.support.databases import Postgres
+from transfer.engines.contracts.base import Options
 from transfer.engines.postgres.source import PostgresSource
-from transfer.engines.protocols import Options
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking
 from transfer.model.tables import Size, Span

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from transfer.engines.protocols import Options
+from transfer.engines.contracts.base import Options
 from transfer.engines.registry import source_for
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking

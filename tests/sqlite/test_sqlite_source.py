@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support import shop
-from transfer.engines.protocols import Options
+from transfer.engines.contracts.base import Options
 from transfer.engines.sqlite.source import SqliteSource
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking

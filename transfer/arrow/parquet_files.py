@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.arrow.duckdb import pieces
-from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.errors import Failed
 from transfer.model.plan import DataFile
 

@@ -12,8 +12,9 @@ from trackingdb.store import RunRecord, Store
 from transfer.capture import coverage
 from transfer.capture.round import Round
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Feed, FeedPosition, HasLog, RetainsLog, WatermarkColumn
-from transfer.engines.protocols import Options, Snapshot, Source
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import Feed, FeedPosition, HasLog, RetainsLog, WatermarkColumn
+from transfer.engines.contracts.source import Snapshot, Source
 from transfer.engines.registry import source_for
 from transfer.errors import BadUsage, Failed, Hidden, TransferError
 from transfer.failpoints import failpoint

@@ -11,7 +11,8 @@ from transfer.capture.confirm import confirm_repairs, unconfirmed
 from transfer.capture.round import Round
 from transfer.compare.difference import Difference
 from transfer.engines.changes import Changes
-from transfer.engines.protocols import Session, Snapshot
+from transfer.engines.contracts.source import Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.errors import Failed, LoginFailed
 from transfer.failpoints import failpoint
 from transfer.ledger.state import LedgerState

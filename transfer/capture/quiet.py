@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from transfer.capture import coverage
 from transfer.capture import feed as feeding
 from transfer.capture.watermark import WatermarkFeed
-from transfer.engines.feeds import ListsWriters
-from transfer.engines.protocols import Snapshot
+from transfer.engines.contracts.feed import ListsWriters
+from transfer.engines.contracts.source import Snapshot
 from transfer.errors import Hidden
 from transfer.ledger.state import LedgerState
 from transfer.model.tables import TableName

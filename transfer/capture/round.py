@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
+from transfer.arrow.batches import Batches
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.compare.difference import Difference
 from transfer.compare.recheck import Receipt
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import KeyLookup
-from transfer.engines.protocols import Batches, Options, Reader, Snapshot
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import KeyLookup
+from transfer.engines.contracts.source import Reader, Snapshot
 from transfer.errors import Failed, Transient, in_table
 from transfer.failpoints import failpoint
 from transfer.ledger.state import TableState

@@ -12,8 +12,8 @@ from secrets import token_bytes
 from pydantic import TypeAdapter
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import FeedPosition, Requirements, WatermarkColumn
-from transfer.engines.protocols import Choose, Snapshot
+from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements, WatermarkColumn
+from transfer.engines.contracts.source import Choose, Snapshot
 from transfer.errors import BadUsage, BadValue, Hidden
 from transfer.job.patterns import watermark_for
 from transfer.job.settings import Settings
@@ -44,7 +44,7 @@ class Mark:
 _MARKS = TypeAdapter(dict[str, Mark])
 
 
-class WatermarkFeed:
+class WatermarkFeed(Feed):
     def __init__(self, settings: Settings) -> None:
         self._settings, self._compare_all = settings, True
 
@@ -124,15 +124,6 @@ class WatermarkFeed:
                 where = None if mark is None else snapshot.since_filter(table, column, mark)
                 found[table.name] = mark, _digest(snapshot, replace(table, where=where))
         return found
-
-    def has_changes(self) -> bool:
-        return True
-
-    def acknowledge(self, position: str) -> None:
-        """The source keeps nothing for it."""
-
-    def release(self) -> None:
-        """Nothing was made."""
 
     def close(self) -> None:
         """It reads only through the view."""

@@ -5,8 +5,8 @@ from uuid import uuid4
 
 from transfer.capture.watermark import WatermarkFeed
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import FeedPosition
-from transfer.engines.protocols import Snapshot
+from transfer.engines.contracts.feed import FeedPosition
+from transfer.engines.contracts.source import Snapshot
 from transfer.job.definition import Job
 from transfer.job.patterns import entry_for, watermark_for
 from transfer.model.mapping import matching

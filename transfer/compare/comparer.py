@@ -17,10 +17,13 @@ import pyarrow as pa
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
+from transfer.arrow.batches import Batches
 from transfer.compare.difference import EXAMPLES, Difference, example
 from transfer.compare.digests import WHAT, Layout, open_scratch
 from transfer.compare.recheck import Receipt, receipt
-from transfer.engines.protocols import Batches, Options, Reader, Readers, Session
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.source import Reader, Readers
+from transfer.engines.contracts.target import Session
 from transfer.errors import Failed
 from transfer.ledger.rejects import Rejects
 from transfer.model.plan import BadValueCounts, TablePlan

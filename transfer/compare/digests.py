@@ -5,7 +5,7 @@ from dataclasses import replace
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types
 from transfer.arrow.duckdb import INCOMING
-from transfer.engines.protocols import Options
+from transfer.engines.contracts.base import Options
 from transfer.model.plan import TablePlan
 from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens
 

@@ -13,7 +13,8 @@ from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow.duckdb import INCOMING
 from transfer.compare.difference import EXAMPLES, Difference, example
 from transfer.compare.digests import WHAT, Layout, open_scratch
-from transfer.engines.protocols import Options, Session
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.target import Session
 from transfer.engines.sql.dialect import Dialect
 from transfer.model.plan import TablePlan
 from transfer.model.types import Kind

@@ -1,1 +1,1 @@
-"""The Source and Target protocols, and one folder per database."""
+"""The contracts of sources and targets, what engines share, and one folder per database."""

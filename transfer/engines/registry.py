@@ -3,7 +3,9 @@
 from importlib.metadata import entry_points
 from typing import Any
 
-from transfer.engines.protocols import Options, Source, Target
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.source import Source
+from transfer.engines.contracts.target import Target
 from transfer.errors import BadUsage
 from transfer.job.urls import Endpoint
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from transfer.arrow import parquet_files, values
-from transfer.engines.protocols import Batches
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.source import Reader
 from transfer.model.plan import DataFile, TablePlan
 from transfer.model.tables import Span, Table
 from transfer.safety.reasons import Refused, staging_gone
@@ -57,7 +58,7 @@ class Staging:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-class StagedReader:
+class StagedReader(Reader):
     def __init__(self, staging: Staging, plans: Sequence[TablePlan]) -> None:
         self._staging, self._plans = staging, {plan.source.name: plan for plan in plans}
 
@@ -70,9 +71,6 @@ class StagedReader:
             schema = values.arrow_schema(table)
             for batch in parquet_files.read_file(self._staging.folder / file.name):
                 yield values.conform(table, _viewed(batch, schema).columns)
-
-    def close(self) -> None:
-        """Each read closes its own files."""
 
 
 def _viewed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

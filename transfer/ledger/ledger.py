@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from transfer.engines.protocols import Session, WriteResult
+from transfer.engines.contracts.target import Session, WriteResult
 from transfer.errors import Blocked, Failed, Transient
 from transfer.ledger.state import ChunkRecord, FeedState, LedgerState, TableOwner, TableState
 from transfer.model.mapping import digest

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from transfer.engines.protocols import Session
+from transfer.engines.contracts.target import Session
 from transfer.ledger.ledger import in_default_schema
 from transfer.model.tables import TableName
 

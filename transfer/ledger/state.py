@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from transfer.engines.protocols import WriteResult
+from transfer.engines.contracts.target import WriteResult
 from transfer.model.plan import BadValueCounts, Phase, RowTotals, Selection, TablePlan
 from transfer.model.tables import TableName
 from transfer.safety.evidence import SourceEvidence

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
-from transfer.engines.protocols import Reader, Session
+from transfer.engines.contracts.source import Reader
+from transfer.engines.contracts.target import Session
 from transfer.errors import in_table
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger

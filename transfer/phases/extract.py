@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 from threading import Lock
 
-from transfer.engines.protocols import Batches, Reader, Snapshot
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.source import Reader, Snapshot
 from transfer.errors import BadValue
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from transfer.engines.protocols import Session
+from transfer.engines.contracts.target import Session
 from transfer.engines.sql.ddl import Stage, Step
 from transfer.errors import DdlRejected, Failed, in_table
 from transfer.failpoints import failpoint

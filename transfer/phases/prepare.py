@@ -1,7 +1,8 @@
 """The prepare phase: claim the tables in the ledger, then create them."""
 
 from transfer.capture.feed import release_earlier
-from transfer.engines.protocols import Session, Snapshot
+from transfer.engines.contracts.source import Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter
 
-from transfer.engines.protocols import Session
+from transfer.engines.contracts.target import Session
 from transfer.runtime.context import Context
 
 _FAR_SECONDS = 0.003

@@ -1,6 +1,6 @@
 """The verify phase: the target's counts against the ledger's. It needs no source."""
 
-from transfer.engines.protocols import Session
+from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import RowTotals

@@ -1,6 +1,7 @@
 """Which changes to the source's columns a run takes up, and which could uncover a hidden value."""
 
-from transfer.engines.protocols import Session, Snapshot
+from transfer.engines.contracts.source import Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import TableName

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from transfer.engines.protocols import TargetTable
+from transfer.engines.contracts.target import TargetTable
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.expressions import mentioned

@@ -1,6 +1,7 @@
 """Tables of the job in the target that loading again would otherwise leave behind, rows and all."""
 
-from transfer.engines.protocols import Session, Snapshot
+from transfer.engines.contracts.source import Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.job.patterns import select
 from transfer.ledger.ledger import Ledger
 from transfer.planning.plan import Plan

@@ -5,13 +5,12 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from transfer.engines.protocols import (
+from transfer.engines.contracts.source import ReflectsConstraints, Snapshot
+from transfer.engines.contracts.target import (
     ChecksTables,
     DefinesTypes,
     RawWriter,
-    ReflectsConstraints,
     Session,
-    Snapshot,
     TargetTable,
 )
 from transfer.errors import BadUsage, Failed, TransferError
@@ -257,7 +256,7 @@ def with_structures(
     structures = {plan.number: _structure(context, snapshot, plan.source.name) for plan in plans}
     claimed = [claim.plan.target for claim in Ledger(session, context.run).claims().values()]
     # Text that its own server never checked cannot go as untouched bytes to one that does.
-    if getattr(snapshot, "any_bytes", False) and not session.dialect.text_holds_any_bytes:
+    if snapshot.any_bytes and not session.dialect.text_holds_any_bytes:
         plans = [replace(plan, fit=replace(plan.fit, raw=False)) for plan in plans]
     return carry(
         plans,

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from transfer.engines.protocols import Session, Snapshot, TargetTable
+from transfer.engines.contracts.source import Snapshot
+from transfer.engines.contracts.target import Session, TargetTable
 from transfer.engines.sql.dialect import Dialect
 from transfer.errors import BadUsage
 from transfer.ledger.state import TableState

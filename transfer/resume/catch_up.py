@@ -6,7 +6,7 @@ from dataclasses import replace
 from transfer.capture.confirm import confirm_repairs, unconfirmed
 from transfer.capture.feed import settle
 from transfer.compare.difference import Difference
-from transfer.engines.protocols import DefinesTypes, Session
+from transfer.engines.contracts.target import DefinesTypes, Session
 from transfer.errors import in_table
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects

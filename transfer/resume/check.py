@@ -7,7 +7,8 @@ from transfer.capture import feed
 from transfer.capture.feed import FeedBatch
 from transfer.capture.round import TableToCompare
 from transfer.compare.difference import Difference
-from transfer.engines.protocols import Choose, Session, Snapshot
+from transfer.engines.contracts.source import Choose, Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.job.patterns import check_named, check_sections, named, select, with_other_sections
 from transfer.ledger.state import LedgerState, TableState
 from transfer.model.plan import Locking, Phase

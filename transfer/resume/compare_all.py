@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from transfer.compare.difference import Difference
-from transfer.engines.protocols import Session
+from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from transfer.engines.protocols import Session
+from transfer.engines.contracts.target import Session
 from transfer.errors import BadUsage
 from transfer.ledger.state import LedgerState, TableState
 from transfer.model.mapping import Policy

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from transfer.capture.feed import survey
 from transfer.compare.difference import Difference
-from transfer.engines.protocols import Session, Snapshot
+from transfer.engines.contracts.source import Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.job.patterns import select_strictly
 from transfer.ledger.ledger import Ledger

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from trackingdb.states import State
-from transfer.engines.protocols import RunsQueries
+from transfer.engines.contracts.source import RunsQueries
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, Parked, Transient
 from transfer.runtime.context import Context

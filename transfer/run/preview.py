@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from trackingdb.store import Store
-from transfer.engines.protocols import Session
+from transfer.engines.contracts.target import Session
 from transfer.errors import TransferError
 from transfer.job.definition import Job
 from transfer.job.patterns import select_strictly
@@ -76,7 +76,7 @@ def preview(
             "from": str(job.source),
             "to": str(job.target),
             "ok": not (result.reasons or result.problems),
-            "locks": getattr(source, "locks", {}).get(selection.locking, _LOCKS[selection.locking]),
+            "locks": source.locks.get(selection.locking, _LOCKS[selection.locking]),
             "resume": _resume(selection),
             "capture": selection.capture,
             "tables": tables,

@@ -7,7 +7,7 @@ from pathlib import Path
 from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.capture import feed as feeding
-from transfer.engines.protocols import Options
+from transfer.engines.contracts.base import Options
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, TransferError
 from transfer.job.definition import endpoint_of

@@ -7,7 +7,7 @@ from zlib import crc32
 from trackingdb.logs import Level
 from trackingdb.scripts import Progress, ScriptRecord, read_scripts, write_scripts
 from trackingdb.store import RunRecord, Store
-from transfer.engines.protocols import RunsScripts
+from transfer.engines.contracts.base import RunsScripts
 from transfer.engines.registry import target_for
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.failpoints import failpoint

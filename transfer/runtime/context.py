@@ -20,8 +20,10 @@ from transfer.capture.watermark import WatermarkFeed
 from transfer.capture.withheld import WithholdingFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import Feed, HasLog
-from transfer.engines.protocols import Choose, Options, Readers, Session, Snapshot, Source, Target
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import Feed, HasLog
+from transfer.engines.contracts.source import Choose, Readers, Snapshot, Source
+from transfer.engines.contracts.target import Session, Target
 from transfer.engines.registry import source_for, target_for
 from transfer.engines.staging import StagedReader, Staging
 from transfer.errors import BadUsage, Blocked
@@ -94,7 +96,7 @@ class Context:
     @cached_property
     def selection(self) -> Selection:
         chosen = self.job.selection
-        return replace(chosen, staged=chosen.staged or getattr(self.source, "always_staged", False))
+        return replace(chosen, staged=chosen.staged or self.source.always_staged)
 
     @cached_property
     def newcomers(self) -> Newcomers:

@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types, undecodable, values
-from transfer.engines.protocols import Batches, RawReader, RawWriter, Reader, Session, WriteResult
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.source import RawReader, Reader, Strays
+from transfer.engines.contracts.target import RawWriter, Session, WriteResult
 from transfer.engines.sql.dialect import Dialect
-from transfer.engines.untyped import Strays, with_strays
 from transfer.errors import Failed
 from transfer.ledger.rejects import Reject
 from transfer.model.plan import BadValueCounts, RowTotals, TablePlan
@@ -53,7 +54,7 @@ class Shaper:
 
     def read(self, reader: Reader, span: Span, where: str | None = None) -> Batches:
         """Batches of `plan.written`."""
-        with closing(with_strays(reader, self.plan.read.within(where), span)) as batches:
+        with closing(reader.read_loosely(self.plan.read.within(where), span)) as batches:
             for batch, strays in batches:
                 yield (shaped := self._shape(batch, strays))
                 names = [column.name for column in self.plan.target.columns]

@@ -18,7 +18,9 @@ import pyarrow as pa
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import values
-from transfer.engines.protocols import Batches, Choose, Options
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.source import Choose, Snapshot, Source
 from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import BadUsage, Failed, SnapshotLost
 from transfer.job.urls import Endpoint
@@ -47,7 +49,7 @@ def _listing(folder: Path) -> dict[str, tuple[int, int, int]]:
     return {path.stem: _stamp(path.stat()) for path in folder.glob("*.feather")}
 
 
-class FeatherSource:
+class FeatherSource(Source):
     locks: ClassVar = {
         **dict.fromkeys(Locking, "The files are held open. Nothing waits."),
         Locking.UPDATE_LOCK: "The folder is held by a shared flock. Only writers that ask for it wait.",
@@ -110,7 +112,7 @@ class File:
                 yield batch[max(low - start, 0) : high - start]
 
 
-class FeatherSnapshot:
+class FeatherSnapshot(Snapshot):
     def __init__(self, place: str, files: dict[TableName, File], held: ExitStack) -> None:
         self.database_id, self._files, self._held = place, files, held
         self._reader = OneReader(self._read)
@@ -140,10 +142,6 @@ class FeatherSnapshot:
     @cached_property
     def _duckdb(self) -> local_duckdb.Database:
         return self._held.enter_context(closing(local_duckdb.open_database(":memory:", False)))
-
-    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
-        """A file's time and size prove nothing, so a resume compares."""
-        return False
 
     def alive(self) -> bool:
         return True

@@ -12,8 +12,9 @@ import duckdb
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types as types
 from transfer.arrow import values
+from transfer.arrow.batches import BATCH_BYTES, Batches
+from transfer.engines.contracts.base import Options
 from transfer.engines.duckdb.memory import Memory
-from transfer.engines.protocols import BATCH_BYTES, Batches, Options
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Blocked, Failed
 from transfer.job.database_files import engine_of, held

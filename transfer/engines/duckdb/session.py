@@ -12,11 +12,12 @@ import pyarrow as pa
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types as types
 from transfer.arrow import values
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.target import TargetTable, WriteResult
 from transfer.engines.duckdb import backlog, scrubbing
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.duckdb.dialect import DuckdbDialect
 from transfer.engines.duckdb.memory import HUGE_ROW_BYTES
-from transfer.engines.protocols import Batches, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect, qualified, quote
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed

@@ -5,9 +5,12 @@ from typing import ClassVar
 from uuid import uuid4
 
 from transfer.arrow import duckdb as local_duckdb
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import WatermarkColumn
+from transfer.engines.contracts.source import Choose, Reader, ReflectsConstraints, Source
 from transfer.engines.duckdb import structure
 from transfer.engines.duckdb.database import Connection
-from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sql.splitting import even_bounds
 from transfer.errors import Failed
@@ -25,7 +28,7 @@ _TABLES = """
     WHERE database_name = current_database()"""
 
 
-class DuckdbSource:
+class DuckdbSource(Source):
     locks: ClassVar = dict.fromkeys(
         Locking, "No other process can write to the file while it is read."
     )
@@ -46,7 +49,7 @@ class DuckdbSource:
         return snapshot
 
 
-class DuckdbSnapshot:
+class DuckdbSnapshot(ReflectsConstraints, WatermarkColumn):
     def __init__(self, connection: Connection, place: str, choose: Choose) -> None:
         self._connection, self.database_id = connection, place
         names = choose([TableName(*row) for row in connection.execute(_TABLES)])
@@ -86,9 +89,6 @@ class DuckdbSnapshot:
     def reader(self, raw: bool) -> "DuckdbReader":
         return DuckdbReader(self._connection)
 
-    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
-        return False
-
     def max_value(self, table: Table, column: str) -> str | None:
         name, kind = quote(column), table.column(column).type.kind
         local = f"TIMESTAMP '{local_duckdb.earliest_now()}'"
@@ -120,7 +120,7 @@ class DuckdbSnapshot:
         self._connection.close()
 
 
-class DuckdbReader:
+class DuckdbReader(Reader):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -129,6 +129,3 @@ class DuckdbReader:
         sides = ((">=", span.low), ("<", span.high))
         where = " AND ".join(f"{key} {op} {int(bound[0])}" for op, bound in sides if bound)
         return self._connection.read(table, f"{where or True} AND {table.where or True}")
-
-    def close(self) -> None:
-        """Each read has a connection of its own."""

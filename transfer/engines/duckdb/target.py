@@ -7,16 +7,17 @@ from threading import Lock
 import duckdb
 
 from transfer.arrow import duckdb as local_duckdb
+from transfer.engines.contracts.base import Options, RunsScripts
+from transfer.engines.contracts.target import Target
 from transfer.engines.duckdb import backlog, scrubbing
 from transfer.engines.duckdb.database import Connection
 from transfer.engines.duckdb.session import DuckdbSession
-from transfer.engines.protocols import Options
 from transfer.engines.sql.dialect import quote
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 
 
-class DuckdbTarget:
+class DuckdbTarget(Target, RunsScripts):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
         self._turn, self._opening = Lock(), Lock()

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from trackingdb.database import TrackingError
 from trackingdb.timeouts import silence_seconds, to_connect
+from transfer.engines.contracts.base import Options
 from transfer.engines.links.sockets import Tap
-from transfer.engines.protocols import Options
 from transfer.errors import BadUsage, Blocked, SnapshotLost, TransferError, Transient
 
 _GOODBYE_SECONDS, _LAST_TRY_SECONDS, _FORGET_SECONDS = 1, 3, 3600

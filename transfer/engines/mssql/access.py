@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
+from transfer.engines.contracts.source import Choose
 from transfer.engines.mssql import catalog
 from transfer.engines.mssql.catalog import Database, Relation
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.schema import dependencies
 from transfer.engines.mssql.schema.dependencies import Found, Reference, Use
-from transfer.engines.protocols import Choose
 from transfer.engines.sql import hidden_tables
 from transfer.errors import BadUsage, Failed, Hidden, SnapshotLost, in_table
 

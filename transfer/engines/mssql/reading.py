@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import values
+from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.engines.mssql import types, vectors
 from transfer.engines.mssql.chunks import Rows
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 from transfer.model.types import Kind

@@ -8,7 +8,10 @@ from uuid import uuid4
 
 import pyarrow as pa
 
+from transfer.arrow.batches import Batches
 from transfer.engines.changes import Keys
+from transfer.engines.contracts.feed import KeyLookup, ListsWriters, WatermarkColumn
+from transfer.engines.contracts.source import Choose, ReflectsConstraints
 from transfer.engines.mssql import catalog, chunks, reading, types, watermark
 from transfer.engines.mssql.access import Access
 from transfer.engines.mssql.capture import keys as keyed
@@ -16,7 +19,6 @@ from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.schema import structure
 from transfer.engines.mssql.transactions import Moment
-from transfer.engines.protocols import Batches, Choose
 from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import BadUsage, Failed, SnapshotLost, TransferError
 from transfer.model.plan import Locking
@@ -42,7 +44,7 @@ def _evidence(relation: catalog.Relation, updated: str | None) -> TableEvidence:
     return found
 
 
-class MssqlSnapshot:
+class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriters):
     def __init__(self, moment: Moment, choose: Choose, locking: Locking) -> None:
         self._moment, self._lost = moment, False
         self._connection = connection = moment.connections[0]

@@ -3,17 +3,18 @@
 from contextlib import ExitStack
 from typing import ClassVar
 
-from transfer.engines.feeds import Feed
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import Feed, HasLog
+from transfer.engines.contracts.source import Choose
 from transfer.engines.mssql.capture.feed import MssqlFeed
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.snapshot import MssqlSnapshot
 from transfer.engines.mssql.transactions import Moment
-from transfer.engines.protocols import Choose, Options, Snapshot
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 
 
-class MssqlSource:
+class MssqlSource(HasLog):
     locks: ClassVar[dict[Locking, str]] = {
         Locking.SNAPSHOT: "A snapshot is held while rows are read, keeping row versions in tempdb."
         " Writers go on. DDL on a table ends the attempt.",
@@ -26,7 +27,7 @@ class MssqlSource:
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._endpoint, self._options = endpoint, options
 
-    def open_snapshot(self, choose: Choose, locking: Locking) -> Snapshot:
+    def open_snapshot(self, choose: Choose, locking: Locking) -> MssqlSnapshot:
         with ExitStack() as cleanup:
             moment = Moment(Connection(Server(self._endpoint, self._options)), locking)
             cleanup.callback(moment.close)

@@ -10,11 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options, RunsScripts
+from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
 from transfer.engines.mssql import bulk_copy, catalog, chunks, encoding, reading, types, writing
 from transfer.engines.mssql.dialect import MssqlDialect
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.protocols import Batches, Options, Session, TargetTable, WriteResult
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
@@ -24,7 +26,7 @@ from transfer.model.tables import LEDGER_PREFIX, Column, Span, Table, TableName
 _POLL_SECONDS = 0.05
 
 
-class MssqlTarget:
+class MssqlTarget(Target, RunsScripts):
     on_server = True
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import values
+from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.engines.mssql import encoding, types
 from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.protocols import BATCH_BYTES, Batches
 from transfer.model.tables import Column, Table
 
 

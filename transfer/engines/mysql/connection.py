@@ -8,6 +8,7 @@ from io import BufferedReader, RawIOBase
 from ssl import SSLCertVerificationError
 from typing import Any
 
+from transfer.engines.contracts.base import Options
 from transfer.engines.links.peers import (
     ConnectionLost,
     SnapshotConnectionLost,
@@ -17,7 +18,6 @@ from transfer.engines.links.peers import (
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mysql import address, wire
 from transfer.engines.mysql.threads import ServerThread
-from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
     Failed,

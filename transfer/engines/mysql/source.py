@@ -7,7 +7,11 @@ from uuid import uuid4
 
 import pyarrow as pa
 
+from transfer.arrow.batches import Batches
 from transfer.engines.changes import Keys
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import HasLog, KeyLookup, ListsWriters, WatermarkColumn
+from transfer.engines.contracts.source import Choose, ReflectsConstraints
 from transfer.engines.mysql import activity, catalog, chunks, reading
 from transfer.engines.mysql.binlog import keys as logged_keys
 from transfer.engines.mysql.binlog.feed import BinlogFeed
@@ -26,7 +30,6 @@ from transfer.engines.mysql.identifiers import identifiers
 from transfer.engines.mysql.nontransactional import beyond_snapshot
 from transfer.engines.mysql.schema import generated, structure
 from transfer.engines.mysql.spool import Spool
-from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.sql import hidden_tables
 from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import Failed, Hidden, SnapshotLost, TransferError
@@ -41,7 +44,7 @@ _TRIES = 5
 _TRUSTED_ESTIMATE = 500_000
 
 
-class MysqlSource:
+class MysqlSource(HasLog):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._server, self._first = Server(endpoint, options), True
         self._logged = False
@@ -158,7 +161,7 @@ def _lock(connection: Connection, names: list[TableName]) -> None:
         ) from None
 
 
-class MysqlSnapshot:
+class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriters):
     def __init__(
         self,
         connection: Connection,

@@ -9,6 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options, RunsScripts
+from transfer.engines.contracts.target import ChecksTables, Target, TargetTable, WriteResult
 from transfer.engines.mysql import catalog, checking, chunks, reading, writing
 from transfer.engines.mysql.connection import (
     DENIED,
@@ -26,7 +29,6 @@ from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.schema import generated, sizing
 from transfer.engines.mysql.types import Spelling
-from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import DdlRejected, Failed, TransferError
@@ -50,7 +52,7 @@ _NOT_DECLINED = {
 }
 
 
-class MysqlTarget:
+class MysqlTarget(Target, RunsScripts):
     on_server = True
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
@@ -87,7 +89,7 @@ def _tags(run: str) -> list[str]:
     return [literal(f"transfer {run} {number}") for number in range(_TAGS)]
 
 
-class MysqlSession(SqlTables):
+class MysqlSession(SqlTables, ChecksTables):
     def __init__(self, server: Server, run: str, write: bool) -> None:
         self._connection = connection = Connection(server)
         # The first two would add to a new table what the plan does not have. The last would refuse

@@ -13,7 +13,7 @@ from struct import Struct
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines.protocols import BATCH_BYTES
+from transfer.arrow.batches import BATCH_BYTES
 
 _HEADER = Struct("<IB")
 _FULL_PACKET = 0xFFFFFF

@@ -6,10 +6,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from transfer.engines.contracts.base import Options
 from transfer.engines.links.peers import SnapshotConnectionLost, TooManyConnections, connect_seconds
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mssql.driver import sessions
-from transfer.engines.protocols import Options
 from transfer.errors import Failed, LoginFailed, SnapshotLost, TransferError
 from transfer.job.database_files import held
 

@@ -11,10 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import values
+from transfer.arrow.batches import BATCH_BYTES, Batches
+from transfer.engines.contracts.base import Options, RunsScripts
+from transfer.engines.contracts.feed import WatermarkColumn
+from transfer.engines.contracts.source import Choose, RunsQueries
 from transfer.engines.mssql import vectors
 from transfer.engines.odbc import types, watermark
 from transfer.engines.odbc.connection import Connection, Server, pyodbc
-from transfer.engines.protocols import BATCH_BYTES, Batches, Choose, Options
 from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
@@ -26,7 +29,7 @@ _MAX_ROWS = 4096
 _LEFT = ("everything but columns and primary keys, since plain ODBC is not asked for more",)
 
 
-class OdbcSource:
+class OdbcSource(RunsQueries, RunsScripts):
     always_staged = True
     locks: ClassVar = {
         Locking.SNAPSHOT: "One serializable transaction, until the extract ends."
@@ -83,7 +86,7 @@ def _isolate(connection: pyodbc.Connection) -> None:
     connection.autocommit = False
 
 
-class OdbcSnapshot:
+class OdbcSnapshot(WatermarkColumn):
     def __init__(self, connection: Connection, choose: Choose) -> None:
         self._connection, self._driver, self._dbms = connection, connection.driver, connection.dbms
         call = connection.call
@@ -188,9 +191,6 @@ class OdbcSnapshot:
                 fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
                 count = max(1, min(count * 4, fitting, _MAX_ROWS))
 
-    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
-        return False
-
     def max_value(self, table: Table, column: str) -> str | None:
         relation = self._relation(table.name)
         return watermark.max_value(self._value, self._quote(column), relation, self._dbms)
@@ -200,10 +200,6 @@ class OdbcSnapshot:
 
     def open_transactions(self) -> None:
         return None
-
-    def alive(self) -> bool:
-        """No statement is known to work on every engine, so a retry opens a new view."""
-        return False
 
     def close(self) -> None:
         self._connection.close()

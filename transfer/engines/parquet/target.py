@@ -11,10 +11,12 @@ import pyarrow.parquet as pq
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
+from transfer.arrow.batches import Batches
 from transfer.arrow.duckdb import INCOMING
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
 from transfer.engines.parquet import types
 from transfer.engines.parquet.folder import Folder
-from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
@@ -47,7 +49,7 @@ class ParquetDialect(Dialect):
         return None
 
 
-class ParquetTarget:
+class ParquetTarget(Target):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._root, self._options = endpoint.path, options
 
@@ -63,7 +65,7 @@ class ParquetTarget:
             folder.sweep()
 
 
-class ParquetSession:
+class ParquetSession(Session):
     dialect: Dialect = ParquetDialect()
     default_schema = ""
 

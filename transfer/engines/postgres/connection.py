@@ -12,6 +12,7 @@ import pyarrow as pa
 from psycopg2 import extensions
 
 from transfer.arrow import undecodable
+from transfer.engines.contracts.base import Options
 from transfer.engines.links.peers import ConnectionLost, TooManyConnections, lock_timed_out
 from transfer.engines.links.watchdog import Link
 from transfer.engines.postgres.address import dsn_of
@@ -19,7 +20,6 @@ from transfer.engines.postgres.literals import adapted
 from transfer.engines.postgres.literals import array_literal as array_literal
 from transfer.engines.postgres.literals import literal as literal
 from transfer.engines.postgres.settings import WHO, Settings
-from transfer.engines.protocols import Options
 from transfer.errors import (
     DdlRejected,
     Failed,

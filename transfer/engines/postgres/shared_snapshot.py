@@ -7,12 +7,14 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Blocks
+from transfer.engines.contracts.source import RawReader
 from transfer.engines.postgres import chunks, renames
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, Server, literal
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.stream import copy_out
-from transfer.engines.protocols import Batches, Blocks
 from transfer.engines.sql.dialect import quote
 from transfer.errors import BadValue, Failed, SnapshotLost, Stopped, TransferError
 from transfer.model.tables import Column, Span, Table, TableName
@@ -77,7 +79,7 @@ class SharedSnapshot:
         return not few
 
 
-class PostgresReader:
+class PostgresReader(RawReader):
     def __init__(self, snapshot: SharedSnapshot, raw: bool) -> None:
         self._snapshot, self._open, self._unlocks = snapshot, ExitStack(), False
         self._new_names: dict[TableName, str] = {}

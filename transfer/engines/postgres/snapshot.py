@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from transfer.arrow import values
 from transfer.engines.changes import Keys
+from transfer.engines.contracts.feed import KeyLookup, ListsWriters, WatermarkColumn
+from transfer.engines.contracts.source import ExportsSnapshot, ReflectsConstraints
 from transfer.engines.links.peers import TooManyConnections
 from transfer.engines.postgres import chunks, renames
 from transfer.engines.postgres.capture.keys import as_rows, key_filter
@@ -84,7 +86,9 @@ _LOCAL = "now() AT TIME ZONE (SELECT reset_val FROM pg_settings WHERE name = 'Ti
 _NOW = {Kind.TIMESTAMPTZ: "now()", Kind.TIMESTAMP: _LOCAL, Kind.DATE: _LOCAL}
 
 
-class PostgresSnapshot(SharedSnapshot):
+class PostgresSnapshot(
+    SharedSnapshot, ReflectsConstraints, ExportsSnapshot, KeyLookup, WatermarkColumn, ListsWriters
+):
     def __init__(
         self,
         connection: Connection,
@@ -94,7 +98,6 @@ class PostgresSnapshot(SharedSnapshot):
     ) -> None:
         """`refused` gathers the queries that this server does not answer, so that each is put once."""
         super().__init__(connection.server, None, relations)
-        self.any_bytes = connection.server.any_bytes
         self.connection, self._refused = connection, refused
         if locking is not Locking.NO_LOCK:
             self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
@@ -114,6 +117,10 @@ class PostgresSnapshot(SharedSnapshot):
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
         self._open = ExitStack()
+
+    @property
+    def any_bytes(self) -> bool:
+        return self.server.any_bytes
 
     def _if_allowed(self, query: str) -> int | None:
         """Hosted servers withhold some functions. A restore then still shows, as a restart."""

@@ -3,7 +3,9 @@
 from contextlib import ExitStack, closing
 from time import monotonic, sleep
 
-from transfer.engines.feeds import Feed
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import Feed, HasLog
+from transfer.engines.contracts.source import Choose, SharesSnapshot
 from transfer.engines.postgres import catalog
 from transfer.engines.postgres.access import check_access
 from transfer.engines.postgres.catalog import Relation
@@ -16,13 +18,12 @@ from transfer.engines.postgres.shared_snapshot import (
     lock,
 )
 from transfer.engines.postgres.snapshot import PostgresSnapshot
-from transfer.engines.protocols import Choose, Options
 from transfer.errors import SnapshotLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 
 
-class PostgresSource:
+class PostgresSource(HasLog, SharesSnapshot):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._server = Server(endpoint, options)
         self._refused: set[str] = set()
@@ -33,9 +34,9 @@ class PostgresSource:
 
         return PostgresFeed(self._server, job, run)
 
-    def join(self, invitation: str, raw: bool) -> PostgresReader:
-        exported, relation = invitations().validate_json(invitation)
-        snapshot = SharedSnapshot(self._server, exported, {relation.table.name: relation})
+    def import_snapshot(self, exported: str, raw: bool) -> PostgresReader:
+        name, relation = invitations().validate_json(exported)
+        snapshot = SharedSnapshot(self._server, name, {relation.table.name: relation})
         return PostgresReader(snapshot, raw)
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> PostgresSnapshot:

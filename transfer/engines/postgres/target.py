@@ -8,6 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options, RunsScripts
+from transfer.engines.contracts.target import (
+    DefinesTypes,
+    RawWriter,
+    Target,
+    TargetTable,
+    WriteResult,
+)
 from transfer.engines.postgres import catalog, chunks, deleting
 from transfer.engines.postgres.checking import copy_checked
 from transfer.engines.postgres.connection import IDENTITY, Connection, Server
@@ -16,7 +25,6 @@ from transfer.engines.postgres.copy.csv_rows import to_csv
 from transfer.engines.postgres.copy.stream import copy_in
 from transfer.engines.postgres.dialect import HOLD_OFF, LET_FIRE, PostgresDialect
 from transfer.engines.postgres.schema import user_types
-from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import qualified
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed, TransferError
@@ -57,7 +65,7 @@ _BEFORE_WRITING = """
 _ROLE = "SELECT current_setting('session_replication_role')"
 
 
-class PostgresTarget:
+class PostgresTarget(Target, RunsScripts):
     on_server = True
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
@@ -91,7 +99,7 @@ def _tag(run: str) -> str:
     return f"transfer {run}"
 
 
-class PostgresSession(SqlTables):
+class PostgresSession(SqlTables, DefinesTypes, RawWriter):
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         self._relations: dict[TableName, catalog.Relation] = {}

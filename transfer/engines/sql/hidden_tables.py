@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from transfer.engines.protocols import Choose
+from transfer.engines.contracts.source import Choose
 from transfer.model.tables import TableName
 
 # No table's name holds it, so only a wildcard matches it.

@@ -6,13 +6,14 @@ from threading import Lock
 
 import pyarrow as pa
 
-from transfer.engines.protocols import Batches
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.source import Reader
 from transfer.model.tables import Span, Table
 
 _READ_AHEAD_BYTES = 48 << 20
 
 
-class OneReader:
+class OneReader(Reader):
     def __init__(self, read: Callable[[Table, Span], Batches]) -> None:
         self._read, self._turn = read, Lock()
 
@@ -30,6 +31,3 @@ class OneReader:
                     yield held.pop(0)
         while held:
             yield held.pop(0)
-
-    def close(self) -> None:
-        """The connection belongs to the view."""

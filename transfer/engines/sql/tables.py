@@ -1,19 +1,13 @@
 """Making and emptying tables, for every target whose dialect can say how."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Sequence
-from typing import Any
 
-from transfer.engines.sql.dialect import Dialect
+from transfer.engines.contracts.target import Session
 from transfer.model.tables import Table, TableName
 
 
-class SqlTables(ABC):
-    dialect: Dialect
-
-    @abstractmethod
-    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]: ...
-
+class SqlTables(Session, ABC):
     def create(self, table: Table) -> None:
         schema = table.name.schema
         if not table.name.in_default_schema and not self.execute(

@@ -9,7 +9,7 @@ import pyarrow as pa
 from adbc_driver_sqlite import StatementOptions, dbapi
 
 from transfer.arrow import undecodable, values
-from transfer.engines.protocols import BATCH_BYTES, Batches
+from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition, strays, types
 from transfer.errors import Blocked, Failed, SnapshotLost

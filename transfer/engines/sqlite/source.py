@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 from uuid import uuid4
 
-from transfer.engines.protocols import Batches, Choose, Options
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.feed import ListsWriters, WatermarkColumn
+from transfer.engines.contracts.source import Choose, ReflectsConstraints, Source
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sql.splitting import even_bounds, walk_bounds
 from transfer.engines.sqlite import collations, structure, watermark
@@ -28,7 +31,7 @@ _TABLES = """
     WHERE schema = 'main' AND type <> 'shadow' AND substr(name, 1, 7) <> 'sqlite_'"""
 
 
-class SqliteSource:
+class SqliteSource(Source):
     locks: ClassVar = {
         Locking.SNAPSHOT: "In WAL mode, a read transaction that blocks nobody. Otherwise writers"
         " wait while the file is copied, and the copy is read."
@@ -97,7 +100,7 @@ def _names(connection: Connection) -> list[TableName]:
     ]
 
 
-class SqliteSnapshot:
+class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
     cleanup: ExitStack
 
     def __init__(

@@ -6,9 +6,9 @@ from contextlib import closing
 import pyarrow as pa
 
 from transfer.arrow import undecodable, values
-from transfer.engines.protocols import Batches
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.source import LooseBatches, Strays
 from transfer.engines.sql.one_reader import OneReader
-from transfer.engines.untyped import LooseBatches, Strays
 from transfer.model.tables import Span, Table
 
 # SQLite limits an expression's depth.

@@ -9,7 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from transfer.arrow import duckdb as local_duckdb
-from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options, RunsScripts
+from transfer.engines.contracts.target import Target, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect, quote
 from transfer.engines.sql.tables import SqlTables
 from transfer.engines.sqlite import types, writing
@@ -28,7 +30,7 @@ from transfer.model.types import TEXT, Kind
 _UNSCRUBBED = "_transfer_unscrubbed"
 
 
-class SqliteTarget:
+class SqliteTarget(Target, RunsScripts):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options, self._turn = endpoint.path, options, Lock()
 

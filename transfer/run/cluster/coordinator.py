@@ -7,7 +7,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
 
-from transfer.engines.protocols import Shared, SharesSnapshot
+from transfer.engines.contracts.source import ExportsSnapshot, SharesSnapshot
 from transfer.errors import BadUsage, Failed
 from transfer.job.settings import MAX_WORKERS
 from transfer.model.plan import Locking
@@ -53,7 +53,9 @@ class Cluster:
         return [self._copy(chunk) for chunk in chunks]
 
     def _copy(self, chunk: Chunk) -> Copied:
-        invitation = cast(Shared, self._context.snapshot).export_snapshot(chunk.plan.source.name)
+        invitation = cast(ExportsSnapshot, self._context.snapshot).export_snapshot(
+            chunk.plan.source.name
+        )
         # A chunk has its own span, and has no use for the thousands of other bounds.
         light = replace(chunk, plan=replace(chunk.plan, split=Split()))
         return self._scheduler.run(
@@ -88,7 +90,7 @@ def _check_job(context: Context) -> None:
         reasons.append("with no-lock there is no view to share")
     if selection.staged:
         reasons.append("a staged job loads from files on this machine")
-    if not getattr(context.target, "on_server", False):
+    if not context.target.on_server:
         reasons.append(f"a {job.target.engine} target is not a server that workers can reach")
     if not find_spec("distributed"):
         reasons.append("Dask is not installed (in transfer's own folder:  pip install '.[dask]')")

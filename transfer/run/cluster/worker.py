@@ -8,7 +8,9 @@ from socket import gethostname
 from tempfile import TemporaryDirectory
 from typing import cast
 
-from transfer.engines.protocols import Options, SharesSnapshot, Source, Target
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.source import SharesSnapshot, Source
+from transfer.engines.contracts.target import Target
 from transfer.engines.registry import source_for, target_for
 from transfer.errors import Failed, LoginFailed, TransferError, Transient
 from transfer.job.urls import resolve
@@ -78,7 +80,9 @@ def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Cop
         rejects = Rejects(session, access.run)
         allowance = LedgerAllowance(access.max_rejects, ledger)
         try:
-            with closing(cast(SharesSnapshot, source).join(invitation, chunk.raw)) as reader:
+            with closing(
+                cast(SharesSnapshot, source).import_snapshot(invitation, chunk.raw)
+            ) as reader:
                 connections = Connections(reader, session, ledger, rejects, allowance)
                 return copy_chunks(connections, [chunk])[0]
         except TransferError:

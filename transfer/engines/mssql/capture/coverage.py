@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 
-from transfer.engines.feeds import Requirements
+from transfer.engines.contracts.feed import Requirements
 from transfer.engines.mssql.capture import cdc, change_tracking
 from transfer.engines.mssql.capture.cdc import Captured
 from transfer.engines.mssql.capture.change_tracking import Tracked

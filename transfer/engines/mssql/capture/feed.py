@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import FeedPosition, Requirements
+from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements
+from transfer.engines.contracts.source import Snapshot
 from transfer.engines.mssql.capture import cdc, change_tracking
 from transfer.engines.mssql.capture.cdc import Captured
 from transfer.engines.mssql.capture.change_tracking import Tracked
@@ -15,7 +16,6 @@ from transfer.engines.mssql.capture.positions import Commit, Followed, Position
 from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.snapshot import MssqlSnapshot
-from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import BadUsage
 from transfer.model.tables import Table
 from transfer.safety.reasons import restored
@@ -24,7 +24,7 @@ from transfer.safety.reasons import restored
 _QUIET_SECONDS = 10
 
 
-class MssqlFeed:
+class MssqlFeed(Feed):
     def __init__(self, server: Server) -> None:
         self._server = server
         self._connection: Connection | None = None
@@ -45,9 +45,6 @@ class MssqlFeed:
         with snapshot.entered() as inside:
             return Coverage(snapshot, inside).check_requirements(tables)
 
-    def prepare(self, choose: Choose, anew: bool) -> None:
-        """There is nothing to make."""
-
     def read(
         self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
     ) -> FeedPosition:
@@ -66,12 +63,6 @@ class MssqlFeed:
         self._last_seen = end, change_tracking.current_version(outside)
         overdue = time.monotonic() > self._read_at + _QUIET_SECONDS
         return end is None or overdue or self._last_seen != self._seen_before_read
-
-    def acknowledge(self, position: str) -> None:
-        """The server keeps changes for a set time, whoever has read them."""
-
-    def release(self) -> None:
-        """Others may be using the same tracking."""
 
     def close(self) -> None:
         if self._connection:

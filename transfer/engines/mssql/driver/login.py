@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from transfer.engines.contracts.base import Options
 from transfer.engines.links.peers import (
     ConnectionLost,
     SnapshotConnectionLost,
@@ -13,7 +14,6 @@ from transfer.engines.mssql.driver import errors
 from transfer.engines.mssql.driver.choice import driver_for
 from transfer.engines.mssql.driver.errors import Complaint
 from transfer.engines.mssql.quoting import quote
-from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
     DdlRejected,

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Protocol, cast
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import FeedPosition, Requirements
+from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements
+from transfer.engines.contracts.source import Snapshot
 from transfer.engines.mysql.binlog import follower, gtids, server
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import Owed, Position, place
@@ -14,7 +15,6 @@ from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, UNREADABLE, Strea
 from transfer.engines.mysql.binlog.watch import Watch, keyless
 from transfer.engines.mysql.catalog import Moment, Relation
 from transfer.engines.mysql.connection import Connection, Rejected, Server, qualified
-from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import Failed, SnapshotLost, TransferError
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import log_gone, restored
@@ -25,7 +25,7 @@ class _Snapshot(Protocol):
     relations: dict[TableName, Relation]
 
 
-class BinlogFeed:
+class BinlogFeed(Feed):
     def __init__(self, source: Server) -> None:
         self._server = source
         self._connection: Connection | None = None
@@ -66,9 +66,6 @@ class BinlogFeed:
             grant = f"Run:  GRANT SELECT ON {qualified(name)} TO {connection.account};"
             unmet.append(Failed(problem, grant))
         return Requirements(unmet, notes)
-
-    def prepare(self, choose: Choose, anew: bool) -> None:
-        """The log is already being written, for every table."""
 
     def read(
         self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
@@ -184,12 +181,6 @@ class BinlogFeed:
 
     def has_changes(self) -> bool:
         return not self._quiet or server.log(self._connected()) != self._quiet
-
-    def acknowledge(self, position: str) -> None:
-        """The server discards its log by age, whoever still needs it."""
-
-    def release(self) -> None:
-        """Nothing was made in the source."""
 
     def _hang_up(self) -> None:
         if self._stream:

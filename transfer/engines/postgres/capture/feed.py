@@ -9,7 +9,8 @@ from functools import cached_property
 from pydantic import TypeAdapter
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import FeedPosition, Requirements
+from transfer.engines.contracts.feed import FeedPosition, Requirements, RetainsLog
+from transfer.engines.contracts.source import Choose, Snapshot
 from transfer.engines.postgres import catalog, renames
 from transfer.engines.postgres.capture import append_only, publication, slot
 from transfer.engines.postgres.capture.append_only import Mark, Visibility
@@ -20,7 +21,6 @@ from transfer.engines.postgres.capture.slot_reader import Tail
 from transfer.engines.postgres.capture.stream import spelled
 from transfer.engines.postgres.connection import Connection, Server
 from transfer.engines.postgres.snapshot import PostgresSnapshot
-from transfer.engines.protocols import Choose, Snapshot
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed, TransferError
 from transfer.model.tables import Table, TableName
@@ -55,7 +55,7 @@ class Position:
 _POSITION = TypeAdapter(Position)
 
 
-class PostgresFeed:
+class PostgresFeed(RetainsLog):
     def __init__(self, server: Server, job: str, run: str) -> None:
         self._server = server
         # A publication by this name, made by the tables' owner, is used as it is.
@@ -107,10 +107,10 @@ class PostgresFeed:
         relations = [snapshot.relations[table.name] for table in tables]
         return publication.standings(snapshot.connection, relations, name)
 
-    def prepare(self, choose: Choose, anew: bool) -> None:
+    def prepare(self, choose: Choose, new_feed: bool) -> None:
         self._hang_up()
         connection = self._connection
-        if anew:
+        if new_feed:
             self.release()
             if not publication.find(connection, self._given, self._given):
                 connection.execute(f"CREATE PUBLICATION {self._name}")
@@ -120,7 +120,7 @@ class PostgresFeed:
             relations = list(catalog.relations(connection, names).values())
             standings = publication.standings(connection, relations, self._name)
             publication.enrol(connection, self._name, standings)
-        if anew:
+        if new_feed:
             # After the publication, since the server cannot decode what is older than that.
             self._slot.create()
 

@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 from adbc_driver_postgresql import StatementOptions, dbapi
 
+from transfer.arrow.batches import BATCH_BYTES
 from transfer.engines.links.watchdog import Link
 from transfer.engines.postgres.connection import Server
 from transfer.engines.postgres.settings import WHO, Settings
-from transfer.engines.protocols import BATCH_BYTES
 from transfer.errors import TransferError
 from transfer.model.types import DataType
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import undecodable, values
+from transfer.arrow.batches import Batches
 from transfer.engines.postgres import native
 from transfer.engines.postgres.connection import Server
 from transfer.engines.postgres.copy.decoding import DAYS_APART, DecodingConnection, NotANumber
 from transfer.engines.postgres.types import to_model
-from transfer.engines.protocols import Batches
 from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Column, Table
 from transfer.model.types import TEXT, DataType, Kind

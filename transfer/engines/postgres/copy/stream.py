@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from transfer.engines.contracts.base import Blocks
 from transfer.engines.links.watchdog import Link
 from transfer.engines.postgres import native
 from transfer.engines.postgres.connection import Connection
-from transfer.engines.protocols import Blocks
 from transfer.errors import TransferError
 
 _BLOCK_BYTES = 1 << 20

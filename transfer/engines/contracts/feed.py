@@ -1,14 +1,19 @@
-"""What a database must offer to be followed. A feed says only which rows changed, never to what."""
+"""What a source must implement to be followed, by its log (`HasLog`) or by a `WatermarkColumn`.
 
+A feed says only which rows changed, never to what.
+"""
+
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
 from transfer.engines.changes import Changes, Keys
-from transfer.engines.protocols import Choose, Snapshot
+from transfer.engines.contracts.base import Capability, Contract
+from transfer.engines.contracts.source import Choose, Snapshot, Source
 from transfer.errors import TransferError
+from transfer.model.plan import Locking
 from transfer.model.tables import Table, TableName
 
 
@@ -30,99 +35,120 @@ class FeedPosition:
     """How much log the source keeps for this feed alone."""
 
 
-class Feed(Protocol):
+class Feed(Contract):
     """One run's feed. It connects when first used, and again after `close`.
 
     Each of the `tables` is the source's, with the `key` by which its rows are to be named, if any.
+    The defaults suit a feed that makes nothing in the source, and for which the source keeps nothing.
     """
 
+    @abstractmethod
     def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
-        """Changes nothing."""
+        """This changes nothing."""
 
-    def prepare(self, choose: Choose, anew: bool) -> None:
-        """Before a view is opened: make what the source needs for the chosen tables to be followed.
+    def prepare(self, choose: Choose, new_feed: bool) -> None:
+        """Before a snapshot is opened, make what the source needs for the tables to be followed.
 
-        Without `anew`, nothing that has been lost is made again, since that would hide a gap.
+        Without `new_feed`, nothing that has been lost is made again, since that would hide a gap.
         """
 
+    @abstractmethod
     def read(
         self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
     ) -> FeedPosition:
-        """Name every row that the view may show otherwise than did the view of `since`.
+        """Name every row that may differ between this snapshot and the snapshot of `since`.
 
-        Naming too much is harmless. The position never passes a transaction that the view cannot
-        see. With no `since`, only the position is wanted. Raises `Refused` for a gap (`log_gone`)
-        or a restored source.
+        Naming too much is harmless. The position never passes a transaction that the snapshot
+        cannot see. With no `since`, only the position is wanted. Raises `Refused` for a gap
+        (`log_gone`) or a restored source.
         """
 
     def has_changes(self) -> bool:
-        """Without opening a view. False only if nothing has committed since the last `read`."""
+        """This needs no snapshot. It is False only if nothing has committed since the last `read`."""
+        return True
 
     def acknowledge(self, position: str) -> None:
-        """The target has committed it, so the source may discard its log up to there."""
+        """The target has committed the position, so the source may discard its log up to there."""
 
     def release(self) -> None:
         """Undo `prepare`. It can be run again."""
 
+    @abstractmethod
     def close(self) -> None: ...
 
 
-@runtime_checkable
-class HasLog(Protocol):
-    """A source that has a log. Its views must be `KeyLookup`."""
+class RetainsLog(Feed, Capability):
+    """A feed for which the source keeps its log, however much that comes to.
 
-    def feed(self, job: str, run: str) -> Feed: ...
+    The defaults of `Feed` would let that log grow for ever, so they do not apply.
+    """
 
+    @abstractmethod
+    def acknowledge(self, position: str) -> None: ...
 
-@runtime_checkable
-class RetainsLog(Protocol):
-    """A feed for which the source keeps its log, however much that comes to."""
+    @abstractmethod
+    def release(self) -> None: ...
 
+    @abstractmethod
     def held_bytes(self) -> int | None:
         """None if the feed has been lost."""
 
+    @abstractmethod
     def manual_cleanup_sql(self) -> str:
         """The statements that `release` stands for."""
 
 
-@runtime_checkable
-class KeyLookup(Protocol):
-    """A view that can find rows by the keys that its source's feed gives."""
+class KeyLookup(Snapshot, Capability):
+    """A snapshot that can find rows by the keys that its source's feed gives."""
 
+    @abstractmethod
     def key_filter(self, table: Table, keys: Keys) -> str:
         """A condition for `Table.where`: the key is exactly one of these, whatever its collation."""
 
+    @abstractmethod
     def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
         """The keys as a reader would give `table`, which has only the key's columns."""
 
 
-@runtime_checkable
-class WatermarkColumn(Protocol):
-    """A view that can be followed by a watermark column."""
+class HasLog(Source, Capability):
+    """A source that has a log of its changes."""
 
+    @abstractmethod
+    def open_snapshot(self, choose: Choose, locking: Locking) -> KeyLookup: ...
+
+    @abstractmethod
+    def feed(self, job: str, run: str) -> Feed: ...
+
+
+class WatermarkColumn(Snapshot, Capability):
+    """A snapshot that can be followed by a watermark column."""
+
+    @abstractmethod
     def max_value(self, table: Table, column: str) -> str | None:
-        """As text that only the source parses. It may be rounded down, but never up.
+        """Give the highest value as text that only the source parses, rounded down if at all.
 
         Dates and times that are later than the source's clock are passed over: one stray row would
         otherwise carry the mark past every real change.
         """
 
+    @abstractmethod
     def since_filter(self, table: Table, column: str, mark: str) -> str:
         """A condition for `Table.where`: the column is at or past the mark, or NULL."""
 
+    @abstractmethod
     def open_transactions(self) -> frozenset[str] | None:
-        """Other clients' that are open now, or None for an engine that has no way to list them.
+        """List other clients' open transactions, or give None if the engine has no way to.
 
         Raises `Hidden` if the login may not see them, or if they are on a replica's primary.
         """
 
 
-@runtime_checkable
-class ListsWriters(Protocol):
-    """A view that can see writes which have not committed yet."""
+class ListsWriters(Snapshot, Capability):
+    """A snapshot that can see writes which have not committed yet."""
 
+    @abstractmethod
     def writers(self) -> list[str]:
-        """Each open transaction that has written to the view's tables, in words.
+        """Describe each open transaction that has written to the snapshot's tables.
 
         Raises `Hidden`, as `WatermarkColumn.open_transactions` does.
         """

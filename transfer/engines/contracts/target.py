@@ -1,0 +1,138 @@
+"""What a target must implement: a `Target` opens a `Session`, which has a `Dialect`.
+
+The optional capabilities follow those two, except `RunsScripts`, which is in `base`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Capability, Contract, Options
+from transfer.engines.sql.dialect import Dialect
+from transfer.job.urls import Endpoint
+from transfer.model.plan import RowTotals
+from transfer.model.tables import Column, Table, TableName
+
+
+@dataclass(frozen=True)
+class TargetTable:
+    """A table that the target already has."""
+
+    table: Table
+    relation: str
+    """SQL that means this table's rows and no others."""
+    rules: str | None = None
+    """Triggers or cascades that a write would fire and that this session cannot hold off."""
+    unfit: str | None = None
+    """Why no rows can be written to it at all."""
+    alterable: bool = True
+    required: tuple[str, ...] = ()
+    """Columns that an INSERT must fill."""
+    foreign_keys: tuple[str, ...] = ()
+    """The names of those, from or to it, that cannot be held off. They are not among `rules`."""
+    referenced_by: tuple[TableName, ...] = ()
+    """Tables whose foreign keys keep it from being emptied without them."""
+    lifted_by: str | None = None
+    """A statement after which the session could hold off its `rules` and `foreign_keys`."""
+
+
+@dataclass(frozen=True)
+class WriteResult:
+    totals: RowTotals
+    bytes: int
+    transaction: str | None
+
+
+class Session(Contract):
+    """One connection to a target. Rows and the ledger's SQL commit together in its transactions."""
+
+    dialect: Dialect
+    default_schema: str
+    database_id: str
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        """With `parameters`, every ? in `sql` stands for one."""
+
+    @abstractmethod
+    def inspect(self, name: TableName) -> TargetTable | None: ...
+
+    @abstractmethod
+    def create(self, table: Table) -> None:
+        """Make the table, and its schema if that is missing. `SqlTables` has this and `clear`."""
+
+    @abstractmethod
+    def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
+        """`empty` holds the `relation` of each table that is to be kept, without its rows."""
+
+    @abstractmethod
+    def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
+        """Append within the open transaction, with the table's rules held off."""
+
+    @abstractmethod
+    def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
+        """Delete every row that exactly equals a given one of `table.identifying`, NULLs included."""
+
+    @abstractmethod
+    def read(self, table: Table) -> Batches:
+        """Give the committed rows, as `Reader.read` does.
+
+        `table.where`, if set, is a condition on whole numbers. It only saves work, so it may be ignored.
+        """
+
+    @abstractmethod
+    def totals(self, table: Table, checksum: bool) -> RowTotals:
+        """With `checksum`, this is the sum of the totals that `write` returned, if nothing else wrote."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Target(Contract):
+    on_server: ClassVar[bool] = False
+    """Whether several machines can write to it at once."""
+
+    @abstractmethod
+    def __init__(self, endpoint: Endpoint, options: Options) -> None: ...
+
+    @abstractmethod
+    def connect(self, run: str, write: bool) -> Session:
+        """Without `write`, nothing is created or changed, and all reads are of one moment."""
+
+    @abstractmethod
+    def evict(self, run: str) -> None:
+        """End every connection that was opened to write for `run`, and wait for them to go."""
+
+
+class DefinesTypes(Session, Capability):
+    """A session that can be given the `definitions` of another server of its engine."""
+
+    @abstractmethod
+    def can_define(self, column: Column) -> bool: ...
+
+    @abstractmethod
+    def redefine(self, table: Table) -> None:
+        """Make the types that its columns need, or extend them to hold what the source's do."""
+
+
+class ChecksTables(Session, Capability):
+    """A session that can tell, without writing, that it would fail to make a table."""
+
+    @abstractmethod
+    def check_creatable(self, table: Table) -> None:
+        """Raises `Failed`, with the remedy."""
+
+
+class RawWriter(Session, Capability):
+    """A session that takes what a `RawReader` of the same engine gives."""
+
+    @abstractmethod
+    def write_raw(self, table: Table, blocks: Iterable[bytes]) -> WriteResult: ...
