@@ -1,6 +1,7 @@
 """Streams of Arrow batches."""
 
-from collections.abc import Generator
+import sys
+from collections.abc import Generator, Iterator
 
 import pyarrow as pa
 
@@ -9,3 +10,15 @@ BATCH_BYTES = 4 << 20
 
 Batches = Generator[pa.RecordBatch, None, None]
 """It is a generator so that a read that is given up can be closed."""
+
+
+def rows_within(rows: pa.RecordBatch | pa.Table, max_bytes: int = BATCH_BYTES) -> int:
+    """How many rows of this average width fit in `max_bytes`. It is at least one."""
+    return max(1, len(rows) * max_bytes // max(int(rows.nbytes), 1))
+
+
+def slices(
+    batch: pa.RecordBatch, max_bytes: int, max_rows: int = sys.maxsize
+) -> Iterator[pa.RecordBatch]:
+    step = min(rows_within(batch, max_bytes), max_rows)
+    return (batch.slice(start, step) for start in range(0, len(batch), step))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
@@ -104,12 +103,6 @@ def widest_row(rows: pa.Table) -> int:
     """No row has more bytes of text and blobs than this."""
     strings = (column for column in rows.columns if column.type in (pa.string(), pa.binary()))
     return sum(pc.max(pc.binary_length(column)).as_py() or 0 for column in strings)
-
-
-def earliest_now() -> datetime:
-    """A file has no clock, and its times may be in UTC or in this machine's zone."""
-    now = datetime.now(UTC)
-    return min(now.replace(tzinfo=None), now.astimezone().replace(tzinfo=None))
 
 
 def exact_bytes(columns: Iterable[tuple[str, Column]]) -> str:

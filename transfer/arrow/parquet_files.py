@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from transfer.arrow.batches import BATCH_BYTES, Batches
+from transfer.arrow.batches import Batches, rows_within
 from transfer.arrow.duckdb import pieces
 from transfer.errors import Failed
 from transfer.model.plan import DataFile
@@ -52,7 +52,7 @@ def read_file(path: Path, columns: list[str] | None = None) -> Batches:
         for group in range(file.num_row_groups):
             # A row group was written as one bounded piece, however well it then compressed.
             rows = file.read_row_group(group, columns, use_threads=False)
-            yield from rows.to_batches(max(1, len(rows) * BATCH_BYTES // max(rows.nbytes, 1)))
+            yield from rows.to_batches(rows_within(rows))
 
 
 def sync_folder(folder: Path) -> None:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import undecodable
+from transfer.arrow.batches import slices
 from transfer.model.tables import TableName
 
 Key = tuple[str | bytes, ...]
@@ -52,9 +53,9 @@ class Changes:
         self._spilled: dict[TableName, str] = {}
 
     def add(self, table: TableName, keys: list[Key], gone: int | None = None) -> None:
-        """Old keys and new ones alike.
+        """Name rows by their old keys and their new ones alike.
 
-        At most `gone` of them were deleted, changed to other keys, or are not yet in the view.
+        At most `gone` of them were deleted, changed to other keys, or are not yet in the snapshot.
         """
         if keys:
             self.gone[table] += len(keys) if gone is None else gone
@@ -64,7 +65,7 @@ class Changes:
             self._spill()
 
     def transaction(self, number: int, prefix: str = "") -> None:
-        """One that changed the tables and that the view can see, in the order of their commits."""
+        """Count one that changed the tables and that the snapshot can see, in order of commit."""
         self.transactions, self.last_transaction = self.transactions + 1, f"{prefix}{number}"
         if self.transactions <= _MAX_TRANSACTIONS:
             self._numbers.append((prefix, number))
@@ -78,14 +79,15 @@ class Changes:
             first, *rest = (number for _, (_, number) in members)
             ranges.append(f"{prefix}{first}" + (f"..{rest[-1]}" if rest else ""))
         cut = len(ranges) > _MAX_RANGES or self.transactions > _MAX_TRANSACTIONS
-        return ", ".join([*ranges[:_MAX_RANGES], *["and more"] * cut])
+        shown = ", ".join(ranges[:_MAX_RANGES])
+        return f"{shown}, and more" if cut else shown
 
     @property
     def tables(self) -> set[TableName]:
         return {*self.compare, *self.appended, *self.rewritten, *self._held, *self._spilled}
 
     def keys(self, table: TableName) -> Iterator[Keys]:
-        """Each once, and whole numbers in order, so that a batch lies close together in an index."""
+        """Give each key once, with whole numbers in order so that a batch lies close in an index."""
         self.distinct[table] = 0
         for batch in self._batches(table):
             self.distinct[table] += len(batch)
@@ -97,10 +99,10 @@ class Changes:
         if table in self._spilled:
             with pa.OSFile(str(self._folder / self._spilled[table])) as file:
                 for batch in pa.ipc.open_stream(file):
-                    yield from _bounded(batch)
+                    yield from slices(batch, _BATCH_BYTES, _BATCH_KEYS)
         elif table in self._held:
             held = _as_arrow(list(dict.fromkeys(self._held[table])))
-            yield from _bounded(held.sort_by("k0"))
+            yield from slices(held.sort_by("k0"), _BATCH_BYTES, _BATCH_KEYS)
 
     def _spill(self) -> None:
         self.tick()
@@ -123,7 +125,7 @@ class Changes:
         self._held, self._room = {}, _HELD_KEYS
 
     def _sort_to_files(self) -> None:
-        """All at once, so that the memory for sorting is free again before any row is read."""
+        """All are sorted at once, so that the memory is free again before any row is read."""
         self._spill()
         assert self._database
         with local_duckdb.translate_errors(_WHAT), closing(self._database) as database:
@@ -147,8 +149,3 @@ def _as_arrow(keys: list[Key]) -> Keys:
         undecodable.as_text(pa.array(column, pa.binary())) for column in zip(*keys, strict=True)
     ]
     return pa.record_batch(columns, names=[f"k{index}" for index in range(len(columns))])
-
-
-def _bounded(keys: Keys) -> Iterator[Keys]:
-    step = max(1, min(_BATCH_KEYS, len(keys) * _BATCH_BYTES // max(keys.nbytes, 1)))
-    return (keys.slice(start, step) for start in range(0, len(keys), step))

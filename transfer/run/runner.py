@@ -15,7 +15,8 @@ from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
 from transfer.capture.follow import follow
 from transfer.compare.difference import Difference
-from transfer.engines.links.peers import ConnectionLost, TooManyConnections, orphans
+from transfer.engines.errors import ConnectionLost, TooManyConnections
+from transfer.engines.links.peers import orphans
 from transfer.errors import (
     BadUsage,
     Failed,

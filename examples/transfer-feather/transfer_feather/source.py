@@ -22,6 +22,7 @@ from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.source import Choose, Snapshot, Source
 from transfer.engines.sql.one_reader import OneReader
+from transfer.engines.sql.splitting import by_position
 from transfer.errors import BadUsage, Failed, SnapshotLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
@@ -124,7 +125,7 @@ class FeatherSnapshot(Snapshot):
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         """By position. Rows that move between chunks are found by comparing, like any change."""
-        return Split((), tuple((str(row),) for row in range(chunk_rows, size.rows, chunk_rows)))
+        return by_position(size.rows, chunk_rows)
 
     def reader(self, raw: bool) -> OneReader:
         return self._reader

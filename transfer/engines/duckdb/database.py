@@ -1,7 +1,7 @@
 """Opening a DuckDB file and reading its tables, as a source or as a target."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from transfer.arrow import values
 from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.engines.contracts.base import Options
 from transfer.engines.duckdb.memory import Memory
+from transfer.engines.sql.connections import transaction
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Blocked, Failed
 from transfer.job.database_files import engine_of, held
@@ -100,17 +101,9 @@ class Connection:
                     self.memory.lift(past_the_budget)
             return self.database.execute(sql, parameters).fetchall()
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self) -> AbstractContextManager[None]:
         self.memory.begin()
-        self.execute("BEGIN")
-        try:
-            yield
-            self.execute("COMMIT")
-        except BaseException:
-            with suppress(Failed):
-                self.execute("ROLLBACK")
-            raise
+        return transaction(self.execute)
 
     def has_table(self, name: str) -> bool:
         query = f"SELECT 1 FROM duckdb_tables() WHERE {NAMED.format('table_name')}"

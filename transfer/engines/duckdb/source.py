@@ -1,18 +1,18 @@
 """DuckDB as a source. While any process reads the file none can write it: that is the view."""
 
-from contextlib import ExitStack, closing
 from typing import ClassVar
 from uuid import uuid4
 
-from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.feed import WatermarkColumn
 from transfer.engines.contracts.source import Choose, Reader, ReflectsConstraints, Source
 from transfer.engines.duckdb import structure
 from transfer.engines.duckdb.database import Connection
-from transfer.engines.sql.dialect import quote
-from transfer.engines.sql.splitting import even_bounds
+from transfer.engines.sql.connections import closed_on_error
+from transfer.engines.sql.dialect import literal, quote
+from transfer.engines.sql.splitting import by_position, even_bounds, range_filter
+from transfer.engines.sql.watermark import at_or_past, earliest_now, not_future
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
@@ -39,14 +39,10 @@ class DuckdbSource(Source):
     def open_snapshot(self, choose: Choose, locking: Locking) -> "DuckdbSnapshot":
         if not self._path.is_file():
             raise Failed(f"The source file {self._path} does not exist.")
-        with ExitStack() as on_error:
-            connection = Connection.open(
-                "source", self._path, False, self._options, self._options.workers + 1
-            )
-            on_error.enter_context(closing(connection))
-            snapshot = DuckdbSnapshot(connection, str(self._path), choose)
-            on_error.pop_all()
-        return snapshot
+        users = self._options.workers + 1
+        connection = Connection.open("source", self._path, False, self._options, users)
+        with closed_on_error(connection):
+            return DuckdbSnapshot(connection, str(self._path), choose)
 
 
 class DuckdbSnapshot(ReflectsConstraints, WatermarkColumn):
@@ -84,31 +80,24 @@ class DuckdbSnapshot(ReflectsConstraints, WatermarkColumn):
             if ordered and (bounds := even_bounds(low, high, size.rows, chunk_rows)) is not None:
                 return Split(table.key, bounds)
         [(last,)] = self._connection.execute(f"SELECT coalesce(max(rowid), 0) FROM {relation}")
-        return Split((), even_bounds(0, last, last, chunk_rows) or ())
+        return by_position(last + 1, chunk_rows)
 
     def reader(self, raw: bool) -> "DuckdbReader":
         return DuckdbReader(self._connection)
 
     def max_value(self, table: Table, column: str) -> str | None:
         name, kind = quote(column), table.column(column).type.kind
-        local = f"TIMESTAMP '{local_duckdb.earliest_now()}'"
-        if kind is Kind.TIMESTAMPTZ:
-            past = f"{name} <= now()"
-        elif kind in (Kind.DATE, Kind.TIMESTAMP):
-            past = f"{name} <= {local}{'::DATE' if kind is Kind.DATE else ''}"
-        elif kind in (Kind.TEXT, Kind.OTHER):
+        local = f"TIMESTAMP '{earliest_now()}'"
+        clocks = {Kind.TIMESTAMPTZ: "now()", Kind.TIMESTAMP: local, Kind.DATE: f"{local}::DATE"}
+        past = not_future(name, clocks.get(kind))
+        if kind in (Kind.TEXT, Kind.OTHER):
             past = f"coalesce(TRY_CAST({name}::VARCHAR AS TIMESTAMP) <= {local}, true)"
-        else:
-            past = "true"
-        rows = f"{self._connection.relation(table.name)} WHERE {past}"
-        mark: str | None = self._connection.execute(f"SELECT max({name})::VARCHAR FROM {rows}")[0][
-            0
-        ]
+        query = f"SELECT max({name})::VARCHAR FROM {self._connection.relation(table.name)}"
+        mark: str | None = self._connection.execute(f"{query} WHERE {past}")[0][0]
         return mark
 
     def since_filter(self, table: Table, column: str, mark: str) -> str:
-        text = mark.replace("'", "''")
-        return f"({quote(column)} >= '{text}' OR {quote(column)} IS NULL)"
+        return at_or_past(quote(column), literal(mark))
 
     def open_transactions(self) -> None:
         return None
@@ -126,6 +115,5 @@ class DuckdbReader(Reader):
 
     def read(self, table: Table, span: Span) -> Batches:
         key = quote(span.by[0]) if span.by else "rowid"
-        sides = ((">=", span.low), ("<", span.high))
-        where = " AND ".join(f"{key} {op} {int(bound[0])}" for op, bound in sides if bound)
-        return self._connection.read(table, f"{where or True} AND {table.where or True}")
+        where = range_filter(span, lambda op, bound: f"{key} {op} {int(bound[0])}", table.where)
+        return self._connection.read(table, where)

@@ -11,7 +11,7 @@ from trackingdb.database import TrackingError
 from trackingdb.timeouts import silence_seconds, to_connect
 from transfer.engines.contracts.base import Options
 from transfer.engines.links.sockets import Tap
-from transfer.errors import BadUsage, Blocked, SnapshotLost, TransferError, Transient
+from transfer.errors import BadUsage, TransferError
 
 _GOODBYE_SECONDS, _LAST_TRY_SECONDS, _FORGET_SECONDS = 1, 3, 3600
 
@@ -27,25 +27,6 @@ def patience() -> int:
 def connect_seconds() -> int:
     """The deadline for connecting and logging in, unless the URL gives one."""
     return to_connect(patience())
-
-
-class ConnectionLost(Transient):
-    """A connection that had been made was closed, or went silent."""
-
-
-class SnapshotConnectionLost(ConnectionLost, SnapshotLost):
-    """Where the view is that one connection."""
-
-
-class TooManyConnections(Transient):
-    """The server answered, but has no room for another connection."""
-
-
-def lock_timed_out(role: str, options: Options) -> TransferError:
-    return (SnapshotLost if role == "source" else Blocked)(
-        f"Waited {options.lock_timeout} s for a lock in the {role}.",
-        "Try again when the other transaction has ended, or raise --lock-timeout.",
-    )
 
 
 class Witness(Protocol):

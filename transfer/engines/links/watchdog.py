@@ -14,7 +14,8 @@ from time import monotonic, sleep
 from typing import TypeVar
 from weakref import WeakSet, ref
 
-from transfer.engines.links.peers import Peer, TooManyConnections, Witness, orphans, patience
+from transfer.engines.errors import TooManyConnections
+from transfer.engines.links.peers import Peer, Witness, orphans, patience
 from transfer.engines.links.sockets import Tap
 from transfer.errors import Failed, Stopped, TransferError, Transient
 

@@ -9,7 +9,7 @@ from ssl import SSLCertVerificationError
 from typing import Any
 
 from transfer.engines.contracts.base import Options
-from transfer.engines.links.peers import (
+from transfer.engines.errors import (
     ConnectionLost,
     SnapshotConnectionLost,
     TooManyConnections,

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from transfer.engines.contracts.base import Options
-from transfer.engines.links.peers import SnapshotConnectionLost, TooManyConnections, connect_seconds
+from transfer.engines.errors import TooManyConnections, broke_off, reports
+from transfer.engines.links.peers import connect_seconds
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mssql.driver import sessions
 from transfer.errors import Failed, LoginFailed, SnapshotLost, TransferError
@@ -65,7 +66,7 @@ class Server:
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> TransferError:
-        return SnapshotConnectionLost("The source broke off", said=why)
+        return broke_off(self.role, why)
 
     def translate_errors(self, call: Callable[[], Result], connecting: bool = False) -> Result:
         try:
@@ -92,7 +93,7 @@ def _explain(error: pyodbc.Error, connecting: bool) -> TransferError:
         # Some drivers report a missing password as a broken connection.
         remedy = "If it wants a password, set TRANSFER_SOURCE_PASSWORD; none is ever stored."
         return SnapshotLost("The source broke off", remedy, message)
-    return Failed(f"The source reports error {state}", said=message)
+    return Failed(reports("source", state), said=message)
 
 
 class Connection:

@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import values
-from transfer.arrow.batches import BATCH_BYTES, Batches
+from transfer.arrow.batches import Batches, rows_within
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.feed import WatermarkColumn
 from transfer.engines.contracts.source import Choose, RunsQueries
 from transfer.engines.mssql import vectors
 from transfer.engines.odbc import types, watermark
 from transfer.engines.odbc.connection import Connection, Server, pyodbc
+from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.one_reader import OneReader
+from transfer.engines.sql.watermark import at_or_past
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
@@ -65,13 +67,10 @@ class OdbcSource(RunsQueries, RunsScripts):
                 "Plain ODBC has no way to lock a table, so update-lock cannot be kept.",
                 "The default reads in one serializable transaction.",
             )
-        with ExitStack() as on_error:
-            connection = on_error.enter_context(closing(Connection(self._server)))
+        with closed_on_error(Connection(self._server)) as connection:
             if locking is Locking.SNAPSHOT:
                 connection.call(lambda: _isolate(connection.driver))
-            snapshot = OdbcSnapshot(connection, choose)
-            on_error.pop_all()
-        return snapshot
+            return OdbcSnapshot(connection, choose)
 
 
 def _isolate(connection: pyodbc.Connection) -> None:
@@ -188,15 +187,14 @@ class OdbcSnapshot(WatermarkColumn):
                 _check_not_cut(table, arrays, fetches)
                 batch = values.conform(table, arrays)
                 yield batch
-                fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
-                count = max(1, min(count * 4, fitting, _MAX_ROWS))
+                count = min(count * 4, rows_within(batch), _MAX_ROWS)
 
     def max_value(self, table: Table, column: str) -> str | None:
         relation = self._relation(table.name)
         return watermark.max_value(self._value, self._quote(column), relation, self._dbms)
 
     def since_filter(self, table: Table, column: str, mark: str) -> str:
-        return f"({self._quote(column)} >= {mark} OR {self._quote(column)} IS NULL)"
+        return at_or_past(self._quote(column), mark)
 
     def open_transactions(self) -> None:
         return None

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from math import floor, isfinite
 
-from transfer.arrow.duckdb import earliest_now
+from transfer.engines.sql.watermark import earliest_now, not_future
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")
 
@@ -18,7 +18,7 @@ def max_value(ask: Callable[[str], object], column: str, relation: str, dbms: st
     query = f"SELECT {most} FROM {relation}"
     value = ask(query)
     if latest := _latest(value.strip("'") if isinstance(value, str) else value):
-        value = ask(f"{query} WHERE {column} <= {latest}")
+        value = ask(f"{query} WHERE {not_future(column, latest)}")
     if dbms == "SQLite":
         # Some versions spell infinity as a name.
         return None if value in ("NULL", "Inf", "-Inf") else str(value)

@@ -13,7 +13,7 @@ from psycopg2 import extensions
 
 from transfer.arrow import undecodable
 from transfer.engines.contracts.base import Options
-from transfer.engines.links.peers import ConnectionLost, TooManyConnections, lock_timed_out
+from transfer.engines.errors import ConnectionLost, TooManyConnections, lock_timed_out
 from transfer.engines.links.watchdog import Link
 from transfer.engines.postgres.address import dsn_of
 from transfer.engines.postgres.literals import adapted

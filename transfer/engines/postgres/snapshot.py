@@ -13,7 +13,7 @@ from transfer.arrow import values
 from transfer.engines.changes import Keys
 from transfer.engines.contracts.feed import KeyLookup, ListsWriters, WatermarkColumn
 from transfer.engines.contracts.source import ExportsSnapshot, ReflectsConstraints
-from transfer.engines.links.peers import TooManyConnections
+from transfer.engines.errors import TooManyConnections
 from transfer.engines.postgres import chunks, renames
 from transfer.engines.postgres.capture.keys import as_rows, key_filter
 from transfer.engines.postgres.catalog import Relation

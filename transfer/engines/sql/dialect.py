@@ -13,6 +13,10 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 def qualified(name: TableName) -> str:
     return f"{quote(name.schema)}.{quote(name.name)}"
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 from uuid import uuid4
@@ -11,7 +12,8 @@ from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.feed import ListsWriters, WatermarkColumn
 from transfer.engines.contracts.source import Choose, ReflectsConstraints, Source
 from transfer.engines.sql.dialect import quote
-from transfer.engines.sql.splitting import even_bounds, walk_bounds
+from transfer.engines.sql.splitting import key_bounds, range_filter, sides, walk_bounds
+from transfer.engines.sql.watermark import at_or_past
 from transfer.engines.sqlite import collations, structure, watermark
 from transfer.engines.sqlite.database import Connection, NotUtf8, qualified, translate_errors
 from transfer.engines.sqlite.strays import SqliteReader
@@ -150,11 +152,10 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
         order, relation = self._order(table, by), self._relation(table.name)
         if not order or table.name.is_view or not (has_rowid or by):
             return Split()
+        min_max = None
         if not by:
             ends = (f"(SELECT {end}({order}) FROM {relation})" for end in ("min", "max"))
-            low, high = self._query(f"SELECT {', '.join(ends)}")[0]
-            if (bounds := even_bounds(low or 0, high or 0, size.rows, chunk_rows)) is not None:
-                return Split(by, tuple((f"integer:{bound}",) for (bound,) in bounds))
+            [min_max] = self._query(f"SELECT {', '.join(ends)}")
 
         def following(last: Bound | None) -> Bound | None:
             after = f"WHERE ({order}) > ({_marks(last)})" if last else ""
@@ -163,7 +164,8 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
             return tuple(map(_text, found[0])) if found else None
 
         try:
-            return Split(by, walk_bounds(following))
+            walk = partial(walk_bounds, following)
+            return Split(by, key_bounds(min_max, size.rows, chunk_rows, walk, "integer:"))
         except NotUtf8:
             # The ledger could not hold that key as a bound.
             return Split()
@@ -178,10 +180,8 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
 
     def _read(self, table: Table, span: Span) -> Batches:
         order = self._order(table, span.by)
-        sides = [(op, bound) for op, bound in ((">=", span.low), ("<", span.high)) if bound]
-        where = " AND ".join(f"({order}) {op} ({_marks(bound)})" for op, bound in sides) or "1"
-        parameters = [value for _, bound in sides for value in _values(bound)]
-        where += f" AND {table.where}" if table.where else ""
+        where = range_filter(span, lambda op, to: f"({order}) {op} ({_marks(to)})", table.where)
+        parameters = [value for _, bound in sides(span) for value in _values(bound)]
         rows = f"{self._relation(table.name)} WHERE {where}"
         return self._connection.read_noted(table, rows, parameters, keep_bytes=self._same_engine)
 
@@ -200,13 +200,14 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
 
     def since_filter(self, table: Table, column: str, mark: str) -> str:
         name = f"{quote(column)} COLLATE BINARY"
-        sides = [name]
-        if re.fullmatch(r"text:\d{4}-\d\d-\d\d[T ][\d:.]+", mark):
+        is_instant = re.fullmatch(r"text:\d{4}-\d\d-\d\d[T ][\d:.]+", mark)
+        if is_instant:
             # An instant has several spellings, which sort apart. The mark takes the lowest.
             mark = re.sub(r"(\.\d*[1-9])0*$|\.0*$", r"\1", mark.replace("T", " "))
-            sides.append(f"replace({name}, 'T', ' ')")
         [(value,)] = self._query("SELECT quote(?)", _values((mark,)))
-        return f"({' AND '.join(f'{side} >= {value}' for side in sides)} OR {name} IS NULL)"
+        if is_instant:
+            return f"({name} >= {value} AND replace({name}, 'T', ' ') >= {value} OR {name} IS NULL)"
+        return at_or_past(name, value)
 
     def open_transactions(self) -> None:
         return None

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from transfer.arrow.duckdb import earliest_now
 from transfer.engines.sql.dialect import quote
+from transfer.engines.sql.watermark import earliest_now
 from transfer.engines.sqlite.database import Connection
 from transfer.model.tables import Column
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from transfer.engines.contracts.base import Options
-from transfer.engines.links.peers import (
+from transfer.engines.errors import (
     ConnectionLost,
     SnapshotConnectionLost,
     TooManyConnections,
