@@ -24,7 +24,7 @@ ENGINE_PLUGINS = [
 # A package outside this one names such a module in an entry point.
 ENGINE_PLUGINS += sorted(entry.module for entry in entry_points(group="transfer.conformance"))
 pytest.register_assert_rewrite(*ENGINE_PLUGINS)
-pytest_plugins = ENGINE_PLUGINS
+pytest_plugins = [*ENGINE_PLUGINS, "tests.support.quick"]
 
 MAIN_PAIRS = list(product(("postgres", "sqlite"), ("duckdb", "postgres")))
 PAIRS = MAIN_PAIRS + [pair for plugin in ENGINE_PLUGINS for pair in import_module(plugin).PAIRS]
