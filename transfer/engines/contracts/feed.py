@@ -152,3 +152,6 @@ class ListsWriters(Snapshot, Capability):
 
         Raises `Hidden`, as `WatermarkColumn.open_transactions` does.
         """
+
+    def require_caught_up(self) -> None:
+        """Raise `Hidden` if the source is a replica that may be behind, as `writers` would."""
