@@ -2,15 +2,11 @@
 
 import json
 import shlex
-from collections.abc import Iterator
-from decimal import Decimal
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import undecodable
-from transfer.engines.sql.dialect import Dialect
 from transfer.errors import BadValue, Failed
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
@@ -162,48 +158,3 @@ def raise_flagged(table: Table, arrays: list[pa.Array], flags: pa.Array, why: st
         row = pc.index(flags.is_valid(), True).as_py()
         column = table.columns[flags[row].as_py()]
         raise bad_value(table, arrays, column, row, why.format(type=column.type.kind))
-
-
-def misfits(
-    ours: DataType, theirs: Column, dialect: Dialect, array: pa.Array
-) -> Iterator[tuple[Any, str]]:
-    """Masks of the values that the target would trim, or reject without naming their row."""
-    if not theirs.nullable and array.null_count:
-        yield array.is_null(), "the target's column does not allow NULL"
-    too_large = f"the value does not fit the target's {theirs.declared}"
-    if ours.kind in (Kind.INTEGER, Kind.DECIMAL) and ours != theirs.type:
-        low, high = _range(theirs.type)
-        least, most = (extreme.as_py() for extreme in pc.min_max(array).values())
-        if least is not None and least <= low:
-            yield pc.less_equal(array, pa.scalar(low, array.type)), too_large
-        if most is not None and most >= high:
-            yield pc.greater_equal(array, pa.scalar(high, array.type)), too_large
-    if ours.kind is Kind.FLOAT and not dialect.floats_are_ieee:
-        yield pc.is_nan(array), "the target cannot hold NaN"
-        sign_only = pa.scalar(-(2 ** (array.type.bit_width - 1)), f"int{array.type.bit_width}")
-        yield pc.equal(array.view(sign_only.type), sign_only), "the target cannot hold minus zero"
-    if array.type == pa.string():
-        if not dialect.text_holds_any_bytes:
-            yield undecodable.bad(array), undecodable.WHY
-        if charset := dialect.limited_charset:
-            unusual = array.filter(pc.invert(pc.string_is_ascii(array))).to_pylist()
-            if lacking := dialect.lacking("".join(unusual)):
-                pattern = "[" + "".join(f"\\x{{{ord(each):x}}}" for each in lacking) + "]"
-                why = f"the text has a character that the target's {charset} lacks"
-                yield pc.match_substring_regex(array, pattern), why
-        if theirs.type.kind is Kind.TEXT and theirs.type.size and ours != theirs.type:
-            yield pc.greater(pc.utf8_length(array), theirs.type.size), too_large
-        if (
-            not dialect.text_holds_nul
-            and b"\0" in (array.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        ):
-            yield pc.match_substring(array, "\0"), "the target's text cannot hold a NUL character"
-
-
-def _range(numeric: DataType) -> tuple[int | Decimal, int | Decimal]:
-    """The nearest values, below and above, that it cannot hold."""
-    if numeric.kind is Kind.INTEGER:
-        low, high = numeric.integer_range
-        return low - 1, high + 1
-    limit = 10 ** ((numeric.size or 0) - (numeric.scale or 0))
-    return -limit, limit

@@ -17,6 +17,7 @@ from transfer.arrow.batches import Batches
 from transfer.engines.contracts.source import RawReader, Reader, Strays
 from transfer.engines.contracts.target import RawWriter, Session, WriteResult
 from transfer.engines.sql.dialect import Dialect
+from transfer.engines.sql.misfits import misfits
 from transfer.errors import Failed
 from transfer.ledger.rejects import Reject
 from transfer.model.plan import BadValueCounts, RowTotals, TablePlan
@@ -182,7 +183,7 @@ class Shaper:
             array = parse(self._database, fetched, self._table.columns[index].type, carried)
             lost = pc.and_(array.is_null(), fetched.is_valid())
             faults.append((lost, f"the value is not exactly a {target.declared}"))
-        faults += values.misfits(carried, target, self._dialect, array)
+        faults += misfits(carried, target, self._dialect, array)
         return array, [(mask.fill_null(False), why) for mask, why in faults if mask.true_count]
 
     def _replace(self, index: int, text: pa.Array, faults: Faults) -> pa.Array:

@@ -10,7 +10,7 @@ from transfer.engines.contracts.base import Options
 from transfer.engines.errors import TooManyConnections, broke_off, reports
 from transfer.engines.links.peers import connect_seconds
 from transfer.engines.links.watchdog import Link
-from transfer.engines.mssql.driver import sessions
+from transfer.engines.odbc import sql_server
 from transfer.errors import Failed, LoginFailed, SnapshotLost, TransferError
 from transfer.job.database_files import held
 
@@ -45,7 +45,7 @@ _QUESTIONS = {
         " OR state = 'disabled')",
         f"SELECT pg_terminate_backend(pid) {_BACKEND}",
     ),
-    "Microsoft SQL Server": _Questions(sessions.WHO, sessions.IS_AT_WORK, None),
+    "Microsoft SQL Server": _Questions(sql_server.WHO, sql_server.IS_AT_WORK, None),
 }
 
 

@@ -15,8 +15,7 @@ from transfer.arrow.batches import Batches, rows_within
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.feed import WatermarkColumn
 from transfer.engines.contracts.source import Choose, RunsQueries
-from transfer.engines.mssql import vectors
-from transfer.engines.odbc import types, watermark
+from transfer.engines.odbc import sql_server, types, watermark
 from transfer.engines.odbc.connection import Connection, Server, pyodbc
 from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.one_reader import OneReader
@@ -213,7 +212,7 @@ def _check_not_cut(table: Table, arrays: list[pa.Array], fetches: list[str]) -> 
                 raise values.bad_value(table, arrays, column, row, why)
         elif fetch == types.AS_VECTOR:
             for row, text in enumerate(array.to_pylist()):
-                if vectors.exact_text(text, is_half=False) == vectors.INEXACT:
+                if sql_server.is_inexact_vector(text):
                     why = "ODBC gets only eight digits of a vector's nine; an mssql:// URL gets all"
                     raise values.bad_value(table, arrays, column, row, why)
 

@@ -7,7 +7,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from transfer.engines.mssql import types as t_sql
+from transfer.engines.odbc import sql_server
 from transfer.model.types import BIGINT, DOUBLE, MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind
 
 # By the type codes of the ODBC specification.
@@ -94,17 +94,11 @@ def _from_postgres(standard: FeedBatch, name: str, size: int, scale: int) -> Fee
 
 
 def _from_sql_server(standard: FeedBatch, name: str, scale: int) -> FeedBatch:
-    """CAST keeps six digits of a variant's float, no seconds of its time, and only one code page."""
-    if name == "sql_variant":
-        return OTHER, t_sql.variant_text("{}")
     if name == "vector":
         return OTHER, AS_VECTOR
-    if standard[1] != AS_TEXT:
-        return standard
-    if name in (*t_sql.TIMES, "xml", "hierarchyid"):
-        return OTHER, t_sql.to_text(t_sql.SqlType(name, (scale,)), "{}")
-    # The text of a shape has too few digits and no SRID. This is the form that the server stores.
-    return OTHER, t_sql.to_text(t_sql.SqlType("clr"), "{}")
+    if name == "sql_variant" or standard[1] == AS_TEXT:
+        return OTHER, sql_server.as_text(name, scale)
+    return standard
 
 
 def to_array(values: Sequence[object], own: Kind, hexed: bool, wanted: DataType) -> pa.Array:

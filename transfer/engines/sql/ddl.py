@@ -1,9 +1,9 @@
 """The statements that give a loaded table its keys, indexes and the rest. Defaults are the standard's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar, Protocol
 
 from transfer.model.structure import (
     Check,
@@ -15,11 +15,8 @@ from transfer.model.structure import (
     Index,
     Structure,
 )
-from transfer.model.tables import Table, TableName
+from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
-
-if TYPE_CHECKING:
-    from transfer.engines.sql.dialect import Dialect
 
 
 class Part(StrEnum):
@@ -66,6 +63,16 @@ class Step:
         return [statement.replace(NUMBER, str(number)) for statement in self.statements]
 
 
+class TableSql(Protocol):
+    """What a builder needs of the `Dialect` that holds it."""
+
+    def quote(self, name: str) -> str: ...
+    def qualified(self, name: TableName) -> str: ...
+    def names(self, names: Iterable[str]) -> str: ...
+    def column(self, table: Table, column: Column) -> str: ...
+    def add_key(self, table: Table) -> list[str]: ...
+
+
 class DdlBuilder:
     """Given tables with the target's names, and only the parts that it `carries`.
 
@@ -83,7 +90,7 @@ class DdlBuilder:
     )
     find_index = find_constraint
 
-    def __init__(self, dialect: "Dialect") -> None:
+    def __init__(self, dialect: TableSql) -> None:
         self.dialect, self.quote = dialect, dialect.quote
 
     def key(self, table: Table) -> Iterator[Step]:
