@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.connection import Connection, Rejected, qualified
+from transfer.engines.mysql.client.connection import Connection, Rejected, qualified
 from transfer.errors import Hidden, SnapshotLost
 
 NO_PRIVILEGE = 1227

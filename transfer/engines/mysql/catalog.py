@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.connection import (
+from transfer.engines.mysql.client.connection import (
     DENIED,
     MISSING,
     Connection,

@@ -1,6 +1,6 @@
 """Text in the server's other character sets, which only the server can convert exactly."""
 
-from transfer.engines.mysql.connection import Connection
+from transfer.engines.mysql.client.connection import Connection
 
 ALWAYS_CONVERTED = ("utf8", "utf8mb3", "utf8mb4", "latin1")
 """Every string in one of these has a Unicode form of its own."""

@@ -3,7 +3,7 @@
 from transfer.engines.mysql import reading, types
 from transfer.engines.mysql.activity import Clock
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.connection import Connection, literal, qualified, quote
+from transfer.engines.mysql.client.connection import Connection, literal, qualified, quote
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.sql.splitting import even_bounds, walk_bounds
 from transfer.model.tables import Bound, Column, Span, Split, Table

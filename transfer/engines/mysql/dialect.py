@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from transfer.engines.mysql import catalog, types
-from transfer.engines.mysql.connection import Connection, quote
+from transfer.engines.mysql.client.connection import Connection, quote
 from transfer.engines.mysql.schema import altering, definition, differences, generated, sizing
 from transfer.engines.mysql.schema.ddl import MysqlBuilder
 from transfer.engines.mysql.types import Spelling

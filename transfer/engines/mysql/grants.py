@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from transfer.engines.mysql.catalog import ask
-from transfer.engines.mysql.connection import Connection
+from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.schema.definition import NAME, names
 from transfer.model.tables import TableName
 

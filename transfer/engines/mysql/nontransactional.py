@@ -4,7 +4,7 @@ import re
 from contextlib import closing
 
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.connection import Connection, Server, qualified
+from transfer.engines.mysql.client.connection import Connection, Server, qualified
 from transfer.model.tables import TableName
 
 # A transaction's state is eight letters after their count. The second marks a read of such a table.

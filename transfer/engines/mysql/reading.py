@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from transfer.arrow import undecodable, values
 from transfer.engines.mysql import charsets
-from transfer.engines.mysql.connection import Connection, quote
+from transfer.engines.mysql.client.connection import Connection, quote
 from transfer.engines.mysql.types import DAY, SHORT_YEAR, Spelling
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind

@@ -16,7 +16,7 @@ from transfer.engines.mysql import activity, catalog, chunks, reading
 from transfer.engines.mysql.binlog import keys as logged_keys
 from transfer.engines.mysql.binlog.feed import BinlogFeed
 from transfer.engines.mysql.catalog import Moment, Relation
-from transfer.engines.mysql.connection import (
+from transfer.engines.mysql.client.connection import (
     DENIED,
     MISSING,
     REBUILT,
@@ -26,10 +26,11 @@ from transfer.engines.mysql.connection import (
     qualified,
     quote,
 )
-from transfer.engines.mysql.identifiers import identifiers
 from transfer.engines.mysql.nontransactional import beyond_snapshot
 from transfer.engines.mysql.schema import generated, structure
 from transfer.engines.mysql.spool import Spool
+from transfer.engines.mysql.table_ids import identifiers
+from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.sql import hidden_tables
 from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import Failed, Hidden, SnapshotLost, TransferError

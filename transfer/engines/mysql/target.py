@@ -9,11 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from transfer.arrow.batches import Batches
-from transfer.engines.contracts.base import Options, RunsScripts
-from transfer.engines.contracts.target import ChecksTables, Target, TargetTable, WriteResult
-from transfer.engines.mysql import catalog, checking, chunks, reading, writing
-from transfer.engines.mysql.connection import (
+from transfer.engines.mysql import catalog, chunks, generated_check, reading, writing
+from transfer.engines.mysql.client.connection import (
     DENIED,
     LOCK_TIMEOUT,
     MISSING,
@@ -218,8 +215,10 @@ class MysqlSession(SqlTables, ChecksTables):
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         if any(column.generated for column in table.columns):
             present = self._present(table)
-            batches = checking.checked(self._connection, self._dialect, present, table, batches)
-            table = checking.without_checked(table)
+            batches = generated_check.checked(
+                self._connection, self._dialect, present, table, batches
+            )
+            table = generated_check.without_checked(table)
         rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
         return WriteResult(RowTotals(rows), size, None)
 

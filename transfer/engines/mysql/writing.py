@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import values
-from transfer.engines.mysql import documents
-from transfer.engines.mysql.connection import Connection, Rejected, quote
+from transfer.engines.mysql import json_literals
+from transfer.engines.mysql.client.connection import Connection, Rejected, quote
 from transfer.engines.mysql.types import DAY, Spelling
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
@@ -31,7 +31,7 @@ def insert(
                 if (row := pc.index(altered, True).as_py()) >= 0:
                     raise values.bad_value(table, batch.columns, column, row, why)
         literals = [
-            documents.exact(array, _literals(array))
+            json_literals.exact(array, _literals(array))
             if column.declared == "json"
             else _literals(array)
             for column, array in zip(table.columns, batch.columns, strict=True)

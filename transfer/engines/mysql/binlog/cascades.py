@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from transfer.engines.mysql import catalog
-from transfer.engines.mysql.connection import DENIED, MISSING, Connection, Rejected
+from transfer.engines.mysql.client.connection import DENIED, MISSING, Connection, Rejected
 from transfer.engines.mysql.schema import structure
 from transfer.model.structure import ForeignKey
 from transfer.model.tables import Table, TableName

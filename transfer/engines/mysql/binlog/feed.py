@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Protocol, cast
 
 from transfer.engines.changes import Changes
-from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements
-from transfer.engines.contracts.source import Snapshot
-from transfer.engines.mysql.binlog import follower, gtids, server
+from transfer.engines.feeds import FeedPosition, Requirements
+from transfer.engines.mysql.binlog import gtids, reader, status
+from transfer.engines.mysql.binlog.collector import Scan
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import Owed, Position, place
-from transfer.engines.mysql.binlog.scan import Scan
 from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, UNREADABLE, Stream
-from transfer.engines.mysql.binlog.watch import Watch, keyless
+from transfer.engines.mysql.binlog.table_maps import Watch, keyless
 from transfer.engines.mysql.catalog import Moment, Relation
-from transfer.engines.mysql.connection import Connection, Rejected, Server, qualified
+from transfer.engines.mysql.client.connection import Connection, Rejected, Server, qualified
+from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import Failed, SnapshotLost, TransferError
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import log_gone, restored
@@ -32,7 +32,7 @@ class BinlogFeed(Feed):
         self._stream: Stream | None = None
         self._reached: Position | None = None
         self._watched: tuple[object, Watch] | None = None
-        self._quiet: server.Log | None = None
+        self._quiet: status.Log | None = None
 
     def _connected(self) -> Connection:
         self._connection = self._connection or Connection(self._server)
@@ -48,7 +48,7 @@ class BinlogFeed(Feed):
 
     def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         connection = self._connected()
-        unmet: list[TransferError] = [*server.unmet(connection)]
+        unmet: list[TransferError] = [*status.unmet(connection)]
         watch, notes = self._watch(cast(_Snapshot, snapshot), tables), {}
         # DDL may come before the first round's position, and so never be seen.
         self._watched = None
@@ -90,9 +90,9 @@ class BinlogFeed(Feed):
         self, snapshot: _Snapshot, tables: Sequence[Table], saved: Position | None, changes: Changes
     ) -> Position:
         connection = self._connected()
-        log = server.log(connection)
+        log = status.log(connection)
         if log.filters:
-            raise server.filtered(log.filters)
+            raise status.filtered(log.filters)
         watch = self._watch(snapshot, tables)
         scan = Scan(watch, changes, saved.prepared if saved else {})
         read = self._read_mariadb if connection.mariadb else self._read_mysql
@@ -109,7 +109,7 @@ class BinlogFeed(Feed):
         return reached
 
     def _read_mariadb(
-        self, moment: Moment, log: server.Log, saved: Position | None, scan: Scan, changes: Changes
+        self, moment: Moment, log: status.Log, saved: Position | None, scan: Scan, changes: Changes
     ) -> Position:
         end = place(moment.file, moment.offset)
         if saved and saved.server != log.server:
@@ -120,20 +120,20 @@ class BinlogFeed(Feed):
         if not saved or saved.server != log.server:
             whole_file = self._open((moment.file, FIRST_OFFSET))
             start = Position(log.server, "", unlogged=log.unlogged)
-            return follower.read_mariadb(whole_file, start, end, None, changes.tick)
+            return reader.read_mariadb(whole_file, start, end, None, changes.tick)
         if log.unlogged != saved.unlogged:
-            raise follower.gap(saved, "the server has replicated with log_slave_updates off")
+            raise reader.gap(saved, "the server has replicated with log_slave_updates off")
         if end < place(saved.file, saved.offset):
-            raise follower.begun_again(saved, f"it now ends at {moment.file}:{moment.offset}")
+            raise reader.begun_again(saved, f"it now ends at {moment.file}:{moment.offset}")
         if not (stream := self._stream or self._reopen(saved, changes)):
             if not gtids.descends(log.applied, saved.gtids):
                 raise restored(*_lacking(saved, log))
-            oldest = server.files(self._connected())[0]
+            oldest = status.files(self._connected())[0]
             if not saved.gtids or place(oldest, FIRST_OFFSET) >= end:
-                raise follower.gap(saved, f"its oldest file is now {oldest}")
+                raise reader.gap(saved, f"its oldest file is now {oldest}")
             # Its list of earlier GTIDs will show whether the purged files held anything new.
             stream = self._open((oldest, FIRST_OFFSET))
-        undecided, unsettled = server.undecided(self._connected()), set(saved.unsettled)
+        undecided, unsettled = status.undecided(self._connected()), set(saved.unsettled)
         settling = Owed().merge(saved.settling if unsettled else {})
 
         def committed(xid: str, owed: Owed) -> None:
@@ -142,26 +142,26 @@ class BinlogFeed(Feed):
 
         scan.on_xa_commit = committed
         scan.repay(saved.settling)
-        reached = follower.read_mariadb(stream, saved, end, scan, changes.tick)
+        reached = reader.read_mariadb(stream, saved, end, scan, changes.tick)
         return replace(reached, settling=settling, unsettled=sorted(unsettled & undecided))
 
     def _read_mysql(
-        self, moment: Moment, log: server.Log, saved: Position | None, scan: Scan, changes: Changes
+        self, moment: Moment, log: status.Log, saved: Position | None, scan: Scan, changes: Changes
     ) -> Position:
         start = saved or Position(log.server, moment.gtids)
         known, end = GtidSet(start.gtids), place(log.file, log.offset)
         if not GtidSet(moment.gtids).covers(known):
             raise restored(*_lacking(start, log))
         if not known.covers(GtidSet(log.unlogged)):
-            raise follower.gap(start, f"gtid_purged is now {log.unlogged}")
+            raise reader.gap(start, f"gtid_purged is now {log.unlogged}")
         by_offset = None
         if saved and saved.server == log.server:
             if end < place(saved.file, saved.offset):
-                raise follower.begun_again(saved, f"it now ends at {log.file}:{log.offset}")
+                raise reader.begun_again(saved, f"it now ends at {log.file}:{log.offset}")
             # Asked by GTID, the server would search its file from the start in every round.
             by_offset = self._stream or self._reopen(saved, changes)
         stream, start = by_offset or self._open(known), replace(start, server=log.server)
-        reached = follower.read_mysql(stream, start, end, moment.gtids, scan, changes.tick)
+        reached = reader.read_mysql(stream, start, end, moment.gtids, scan, changes.tick)
         if not by_offset or (stream.file, stream.offset) != (reached.file, reached.offset):
             self._hang_up()
         return reached
@@ -173,14 +173,14 @@ class BinlogFeed(Feed):
 
     def _reopen(self, saved: Position, changes: Changes) -> Stream | None:
         """None if its file has been purged."""
-        if saved.file not in server.files(self._connected()):
+        if saved.file not in status.files(self._connected()):
             return None
         stream = self._open((saved.file, saved.offset - saved.last_size))
-        follower.find_again(stream, saved, changes.tick)
+        reader.find_again(stream, saved, changes.tick)
         return stream
 
     def has_changes(self) -> bool:
-        return not self._quiet or server.log(self._connected()) != self._quiet
+        return not self._quiet or status.log(self._connected()) != self._quiet
 
     def _hang_up(self) -> None:
         if self._stream:
@@ -198,7 +198,7 @@ class BinlogFeed(Feed):
         self._connection = None
 
 
-def _lacking(saved: Position, log: server.Log) -> tuple[str, ...]:
+def _lacking(saved: Position, log: status.Log) -> tuple[str, ...]:
     return (
         f"the target has the transactions up to {saved.gtids or saved}",
         f"the source has only {log.applied.strip(',') or 'none'}",

@@ -15,7 +15,7 @@ import pyarrow as pa
 from transfer.engines.changes import Keys
 from transfer.engines.mysql import charsets, reading, types
 from transfer.engines.mysql.binlog import rows
-from transfer.engines.mysql.connection import Connection, literal, quote
+from transfer.engines.mysql.client.connection import Connection, literal, quote
 from transfer.engines.mysql.schema import definition
 from transfer.engines.mysql.types import Spelling
 from transfer.errors import BadValue

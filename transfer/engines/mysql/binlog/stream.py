@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import place
-from transfer.engines.mysql.connection import Connection, Server
+from transfer.engines.mysql.client.connection import Connection, Server
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import log_gone
 

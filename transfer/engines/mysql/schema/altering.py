@@ -3,7 +3,7 @@
 import re
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.connection import Connection, qualified, quote
+from transfer.engines.mysql.client.connection import Connection, qualified, quote
 from transfer.engines.mysql.schema import definition, sizing
 from transfer.engines.mysql.schema.definition import take
 from transfer.engines.mysql.types import Spelling

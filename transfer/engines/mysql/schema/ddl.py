@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.connection import literal
+from transfer.engines.mysql.client.connection import literal
 from transfer.engines.mysql.schema import sizing
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.sql.ddl import DdlBuilder, Part, Query, Stage, Step

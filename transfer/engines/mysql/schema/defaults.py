@@ -5,7 +5,7 @@ from struct import pack
 from typing import Any
 
 from transfer.engines.mysql.catalog import as_written
-from transfer.engines.mysql.connection import Connection, literal, qualified, quote
+from transfer.engines.mysql.client.connection import Connection, literal, qualified, quote
 from transfer.engines.mysql.schema.definition import STRING, unquoted
 from transfer.engines.mysql.types import Spelling
 from transfer.engines.sql import expressions

@@ -6,7 +6,7 @@ It has what the catalog garbles, hides from a mere reader, or has no column for.
 import re
 from dataclasses import dataclass
 
-from transfer.engines.mysql.connection import Connection, qualified
+from transfer.engines.mysql.client.connection import Connection, qualified
 from transfer.model.tables import TableName
 
 NAME = r"`(?:[^`]|``)+`"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.connection import Connection, Rejected, qualified, quote
+from transfer.engines.mysql.client.connection import Connection, Rejected, qualified, quote
 from transfer.engines.mysql.schema.definition import NAME, STRING, names
 from transfer.engines.mysql.types import Spelling
 from transfer.model.tables import Column, Table

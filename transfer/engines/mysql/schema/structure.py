@@ -6,7 +6,7 @@ from itertools import groupby
 
 from transfer.engines.mysql import types
 from transfer.engines.mysql.catalog import as_written, ask
-from transfer.engines.mysql.connection import (
+from transfer.engines.mysql.client.connection import (
     DENIED,
     MISSING,
     Connection,

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines.mysql.connection import literal
+from transfer.engines.mysql.client.connection import literal
 
 # A last zero, over 15 digits or an exponent. A match inside a string costs only time.
 _AT_RISK = r"(\.\d+0|[\d.]{17}|\de-?\d+)([,\]}]|$)"

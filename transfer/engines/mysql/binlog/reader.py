@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from transfer.engines.mysql.binlog import gtids
+from transfer.engines.mysql.binlog.collector import Scan
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import EVERY_TABLE, Owed, Place, Position, digest
-from transfer.engines.mysql.binlog.scan import Scan
 from transfer.engines.mysql.binlog.stream import UNREADABLE, Event, Stream
-from transfer.engines.mysql.connection import Rejected
+from transfer.engines.mysql.client.connection import Rejected
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import Refused, log_gone, restored
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from transfer.arrow import values
 from transfer.engines.mysql import reading, writing
-from transfer.engines.mysql.connection import Connection, quote
+from transfer.engines.mysql.client.connection import Connection, quote
 from transfer.engines.mysql.dialect import MysqlDialect
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table

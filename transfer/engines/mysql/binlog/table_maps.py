@@ -11,7 +11,7 @@ from transfer.engines.mysql.binlog.cascades import Cascades
 from transfer.engines.mysql.binlog.rows import Image, Layout, Unnamed
 from transfer.engines.mysql.binlog.stream import counted
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.connection import Connection
+from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.schema import structure
 from transfer.model.tables import Table, TableName
 

@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from transfer.engines.mysql import activity
-from transfer.engines.mysql.binlog.scan import xid
+from transfer.engines.mysql.binlog.collector import xid
 from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, Stream
-from transfer.engines.mysql.connection import Connection, Rejected
+from transfer.engines.mysql.client.connection import Connection, Rejected
 from transfer.errors import Failed
 
 _NO_PRIVILEGE = (1045, 1227)

@@ -11,7 +11,7 @@ from transfer.engines.mysql.binlog.position import EVERY_TABLE, Owed
 from transfer.engines.mysql.binlog.rows import FORMS, Form, Unnamed
 from transfer.engines.mysql.binlog.statements import SYSTEM_DATABASE, Reach, Statement
 from transfer.engines.mysql.binlog.stream import Event
-from transfer.engines.mysql.binlog.watch import Mapped, Watch
+from transfer.engines.mysql.binlog.table_maps import Mapped, Watch
 from transfer.model.tables import TableName
 
 # They change no rows: the ends of transactions and files, the values and files that a statement is

@@ -16,8 +16,9 @@ from transfer.engines.errors import (
     lock_timed_out,
 )
 from transfer.engines.links.watchdog import Link
-from transfer.engines.mysql import address, wire
-from transfer.engines.mysql.threads import ServerThread
+from transfer.engines.mysql.client import address, wire
+from transfer.engines.mysql.client.server_thread import ServerThread
+from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
     Failed,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 
 from transfer.engines.mysql.activity import NO_PRIVILEGE
-from transfer.engines.mysql.connection import Connection, Rejected
+from transfer.engines.mysql.client.connection import Connection, Rejected
 from transfer.model.tables import TableName
 
 # InnoDB encodes other characters, and adds a partition's name after a "#".

@@ -1,0 +1,1 @@
+"""Connecting to MySQL and MariaDB through PyMySQL."""
