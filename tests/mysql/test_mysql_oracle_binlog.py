@@ -112,7 +112,9 @@ def rounds(monkeypatch, tmp_path):
 
     def run(server, executed):
         relations = {TABLE.name: SimpleNamespace(table=TABLE, engine="InnoDB")}
-        view = SimpleNamespace(moment=catalog.Moment(gtids=executed), relations=relations)
+        view = SimpleNamespace(
+            position=catalog.SnapshotPosition(gtids=executed), relations=relations
+        )
         with closing(Changes(tmp_path)) as changes:
             one = feeds.setdefault(server, feed.BinlogFeed(server))
             state.position = one.read(view, [TABLE], state.position, changes).position
@@ -132,7 +134,7 @@ def with_transactions(*numbers, uuid=U):
 def test_gtid_executed_is_read_before_the_snapshot():
     said = []
     connection = SimpleNamespace(mysql=False, execute=lambda sql: said.append(sql) or [("a,\nb",)])
-    assert catalog.moment(connection, "START").gtids == "a,b"
+    assert catalog.position(connection, "START").gtids == "a,b"
     assert said == ["SELECT @@global.gtid_executed", "START"]
 
 

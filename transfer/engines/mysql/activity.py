@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.client.connection import Connection, Rejected, qualified
+from transfer.engines.mysql.client.connection import Connection, ServerError, qualified
 from transfer.errors import Hidden, SnapshotLost
 
 NO_PRIVILEGE = 1227
 _NOWAIT = 3572
 _TRIES, _CACHE_SECONDS = 10, 0.11
-_OPEN = """
+_TRANSACTIONS = """
     SELECT '{mark}', t.trx_mysql_thread_id = CONNECTION_ID(), LOCATE('{mark}', t.trx_query),
            t.trx_mysql_thread_id, t.trx_started, t.trx_rows_modified, p.user,
            IFNULL(p.db = DATABASE(), TRUE)
     FROM information_schema.innodb_trx t
     LEFT JOIN information_schema.processlist p ON p.id = t.trx_mysql_thread_id"""
-_EARLIEST = """
+_OLDEST_STATEMENT = """
     SELECT CONCAT(utc), CONCAT(CONVERT_TZ(utc, '+00:00', @@global.time_zone)) FROM (
         SELECT NOW(6) - INTERVAL IFNULL(MAX(time) + 1, 0) SECOND AS utc
         FROM information_schema.processlist
@@ -30,12 +30,12 @@ _CLUSTER = """
      'group_replication_group_name')"""
 
 
-class Open(NamedTuple):
+class Transaction(NamedTuple):
     connection: int
     started: object
     rows: int
     user: str | None
-    nearby: bool
+    same_database: bool
     """Its session is not using another database. The server does not say which tables it wrote."""
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ def clock(connection: Connection) -> Clock:
 
     That is the time which NOW() gives it, though InnoDB lists it only once it touches a table.
     """
-    return Clock(*connection.execute(_EARLIEST)[0])
+    return Clock(*connection.execute(_OLDEST_STATEMENT)[0])
 
 
 def started(connection: Connection, relations: Sequence[Relation]) -> frozenset[str]:
@@ -68,15 +68,15 @@ def started(connection: Connection, relations: Sequence[Relation]) -> frozenset[
 def writers(connection: Connection, relations: Sequence[Relation]) -> list[str]:
     _require_nothing_unapplied(connection)
     writing = [each for each in _transactions(connection, relations) if each.rows]
-    if nearby := [str(each) for each in writing if each.nearby]:
-        return nearby
+    if same_database := [str(each) for each in writing if each.same_database]:
+        return same_database
     # A session that uses another database can still name these tables, or fire a trigger that does.
     if writing and _has_locked_rows(connection, relations):
         return list(map(str, writing))
     return []
 
 
-def _transactions(connection: Connection, relations: Sequence[Relation]) -> list[Open]:
+def _transactions(connection: Connection, relations: Sequence[Relation]) -> list[Transaction]:
     """The connection is that of a view of these tables."""
     _require_lone_primary(connection)
     engines = {each.engine for each in relations}
@@ -86,10 +86,10 @@ def _transactions(connection: Connection, relations: Sequence[Relation]) -> list
             "Leave those tables out with --exclude, or make them InnoDB.",
         )
     if "InnoDB" in engines:
-        return _listed(connection)
-    with closing(Connection(connection.server)) as aside:
-        aside.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
-        return _listed(aside)
+        return _innodb_transactions(connection)
+    with closing(Connection(connection.server)) as other:
+        other.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+        return _innodb_transactions(other)
 
 
 def _require_nothing_unapplied(connection: Connection) -> None:
@@ -117,7 +117,7 @@ def _channels(connection: Connection, word: str) -> list[dict[str, Any]]:
         found = connection.records(
             "SHOW ALL REPLICAS STATUS" if connection.mariadb else f"SHOW {word} STATUS"
         )
-    except Rejected as error:
+    except ServerError as error:
         if error.code != NO_PRIVILEGE:
             raise
         # Only MariaDB has this, and it is zero on a server that has had no primary since it started.
@@ -150,12 +150,12 @@ def _require_lone_primary(connection: Connection) -> None:
         )
 
 
-def _listed(connection: Connection) -> list[Open]:
+def _innodb_transactions(connection: Connection) -> list[Transaction]:
     """The connection must be in an InnoDB transaction."""
     for _ in range(_TRIES):
         try:
-            found = connection.execute(_OPEN.format(mark=uuid4().hex))
-        except Rejected as error:
+            found = connection.execute(_TRANSACTIONS.format(mark=uuid4().hex))
+        except ServerError as error:
             if error.code != NO_PRIVILEGE:
                 raise
             raise Hidden(
@@ -164,7 +164,7 @@ def _listed(connection: Connection) -> list[Open]:
             ) from None
         # The list is kept until nobody has read it for a while. A new one shows this very query.
         if any(own and fresh for _, own, fresh, *_ in found):
-            return [Open(*rest) for _, own, _, *rest in found if not own]
+            return [Transaction(*rest) for _, own, _, *rest in found if not own]
         sleep(_CACHE_SECONDS)
     raise Hidden(
         "The source's list of open transactions is stale: another client reads it without pause.",
@@ -191,12 +191,12 @@ def is_replica(connection: Connection) -> bool:
     return bool(connection.execute(threads))
 
 
-def _has_locked_rows(beside: Connection, relations: Sequence[Relation]) -> bool:
+def _has_locked_rows(snapshot: Connection, relations: Sequence[Relation]) -> bool:
     """An uncommitted write holds its row's lock, which a scan that locks each row in passing meets."""
     if any(each.table.name.is_view for each in relations):
         return True
-    share = "LOCK IN SHARE MODE" if beside.mariadb else "FOR SHARE"
-    with closing(Connection(beside.server)) as connection:
+    share = "LOCK IN SHARE MODE" if snapshot.mariadb else "FOR SHARE"
+    with closing(Connection(snapshot.server)) as connection:
         # At this level, the lock on a row that fails the condition is let go at once.
         connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         for name in (each.table.name for each in relations if each.transactional):
@@ -204,7 +204,7 @@ def _has_locked_rows(beside: Connection, relations: Sequence[Relation]) -> bool:
                 connection.execute(
                     f"SELECT 1 FROM {qualified(name)} USE INDEX () WHERE RAND() < 0 {share} NOWAIT"
                 )
-            except Rejected as error:
+            except ServerError as error:
                 if error.code != _NOWAIT:
                     raise
                 return True

@@ -10,9 +10,9 @@ from typing import Any
 from transfer.engines.mysql import types
 from transfer.engines.mysql.client.connection import (
     DENIED,
-    MISSING,
+    NO_SUCH_TABLE,
     Connection,
-    Rejected,
+    ServerError,
     quote,
 )
 from transfer.engines.mysql.schema import definition
@@ -70,7 +70,7 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
         srid = "NULL" if connection.mariadb else "srs_id"
         query = sql.format(only=" AND table_name = ?" if only else "", srid=srid)
         by_table = defaultdict(list)
-        for name, *rest in ask(connection, query, schema, *filter(None, [only])):
+        for name, *rest in text_rows(connection, query, schema, *filter(None, [only])):
             by_table[name].append(rest)
         return by_table
 
@@ -103,16 +103,16 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
 
 
 def _column(connection: Connection, row: list[Any], checks: list[Any]) -> Column:
-    name, spelled, collation, nullable, _, expression, extra, srid = row
-    json = spelled == "longtext" and [f"json_valid({quote(name)})"] in checks
-    column = types.column(name, spelled, collation, nullable == "YES", json)
+    name, column_type, collation, nullable, _, expression, extra, srid = row
+    json = column_type == "longtext" and [f"json_valid({quote(name)})"] in checks
+    column = types.column(name, column_type, collation, nullable == "YES", json)
     if srid is not None:
         column = replace(column, native=f"{column.native} SRID {srid}")
     # The last two are the period of a system-versioned table.
     if expression in (None, "", "ROW START", "ROW END"):
         return column
     kept = "VIRTUAL" if "VIRTUAL" in extra else "STORED"
-    return replace(column, generated=f"AS ({as_written(connection, expression)}) {kept}")
+    return replace(column, generated=f"AS ({unescape_expression(connection, expression)}) {kept}")
 
 
 def _with_emoji(
@@ -121,9 +121,9 @@ def _with_emoji(
     """MariaDB's catalog prints "?" for each byte of one."""
     try:
         defined = definition.read(connection, name).columns
-    except Rejected as error:
+    except ServerError as error:
         # Such a table cannot be copied, but must not keep the others from it.
-        if error.code not in (*DENIED, MISSING):
+        if error.code not in (*DENIED, NO_SUCH_TABLE):
             raise
         return columns
     clauses = {n: definition.take(terms, "GENERATED ALWAYS", 3) for n, terms in defined.items()}
@@ -133,7 +133,7 @@ def _with_emoji(
     )
 
 
-def as_written(connection: Connection, expression: str) -> str:
+def unescape_expression(connection: Connection, expression: str) -> str:
     """MySQL's catalog gives each byte as a Latin-1 character, and escapes quotes once more."""
     if connection.mariadb:
         return expression
@@ -143,7 +143,7 @@ def as_written(connection: Connection, expression: str) -> str:
     )
 
 
-def ask(connection: Connection, sql: str, *parameters: object) -> list[list[Any]]:
+def text_rows(connection: Connection, sql: str, *parameters: object) -> list[list[Any]]:
     """MySQL gives some of its catalog's text as bytes."""
     return [
         [value.decode(errors="replace") if isinstance(value, bytes) else value for value in row]
@@ -154,7 +154,7 @@ def ask(connection: Connection, sql: str, *parameters: object) -> list[list[Any]
 def has_index(connection: Connection, table: TableName, columns: Collection[str]) -> bool:
     """One on just these columns, in any order."""
     indexes = defaultdict(set)
-    for index, column in ask(connection, _INDEXES, table.schema, table.name):
+    for index, column in text_rows(connection, _INDEXES, table.schema, table.name):
         indexes[index].add(column)
     return set(columns) in indexes.values()
 
@@ -171,7 +171,7 @@ def identity(connection: Connection) -> str:
 
 
 @dataclass(frozen=True)
-class Moment:
+class SnapshotPosition:
     """Where a view stands in the binary log."""
 
     file: str = ""
@@ -184,10 +184,10 @@ class Moment:
         return f"{self.file}:{self.offset} {self.gtids}".strip() if self.file else self.gtids
 
 
-def with_gtids(connection: Connection, place: Moment) -> Moment:
+def with_gtids(connection: Connection, place: SnapshotPosition) -> SnapshotPosition:
     """For the report. MariaDB finds them by reading its file from the start."""
     if place.file:
-        with suppress(Rejected):
+        with suppress(ServerError):
             [(gtids,)] = connection.execute(
                 "SELECT BINLOG_GTID_POS(?, ?)", [place.file, place.offset]
             )
@@ -195,13 +195,13 @@ def with_gtids(connection: Connection, place: Moment) -> Moment:
     return place
 
 
-def moment(connection: Connection, begin: str | None = None) -> Moment:
+def position(connection: Connection, begin: str | None = None) -> SnapshotPosition:
     """Of the snapshot that the statement begins, or else of now."""
     gtids = "" if connection.mariadb else connection.execute("SELECT @@global.gtid_executed")[0][0]
     if begin:
         connection.execute(begin)
     if not connection.mariadb:
-        return Moment(gtids="".join(gtids.split()))
+        return SnapshotPosition(gtids="".join(gtids.split()))
     status = dict(connection.execute("SHOW STATUS LIKE 'binlog_snapshot_%'"))
     file, offset = status.get("Binlog_snapshot_file"), status.get("Binlog_snapshot_position")
-    return Moment(file or "", int(offset or 0))
+    return SnapshotPosition(file or "", int(offset or 0))

@@ -4,12 +4,12 @@ from transfer.engines.mysql import reading, types
 from transfer.engines.mysql.activity import Clock
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.client.connection import Connection, literal, qualified, quote
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql.splitting import even_bounds, walk_bounds
 from transfer.model.tables import Bound, Column, Span, Split, Table
 
 _NUMBERS = (*types.INTEGERS, "decimal", "year")
-_LONGEST_CHAR = 255
+_MAX_CHAR_LENGTH = 255
 _STRINGS = ("char", "varchar", "binary", "varbinary")
 # Not an enum, which sorts by its number yet compares as text, nor a float, which prints inexactly.
 _ORDERED = (*_NUMBERS, *_STRINGS, "date", "datetime", "timestamp", "time", "uuid", "inet4", "inet6")
@@ -20,7 +20,7 @@ def has_usable_key(connection: Connection, relation: Relation) -> bool:
     if connection.mariadb and any(map(_is_unpadded_char, declared)):
         return False
     return relation.ordered and all(
-        Spelling.of(each).name in _ORDERED and each != types.SHORT_YEAR for each in declared
+        DeclaredType.of(each).name in _ORDERED and each != types.SHORT_YEAR for each in declared
     )
 
 
@@ -42,7 +42,7 @@ def rows(table: Table, span: Span, *conditions: str, pad: bool = False) -> str:
 
 def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound, pad: bool = False) -> str:
     """Spelled out, because a comparison of rows would not use the index."""
-    pairs = [_sides(table.column(n), text, pad) for n, text in zip(by, bound, strict=True)]
+    pairs = [_operands(table.column(n), text, pad) for n, text in zip(by, bound, strict=True)]
     name, value = pairs.pop()
     test = f"{name} {op} {value}"
     for name, value in reversed(pairs):
@@ -50,15 +50,15 @@ def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound, pad: boo
     return test
 
 
-def _sides(column: Column, text: str, pad: bool) -> tuple[str, str]:
+def _operands(column: Column, text: str, pad: bool) -> tuple[str, str]:
     name, value = quote(column.name), _literal(column, text)
     if pad and _is_unpadded_char(column.declared):
-        return f"RPAD({name}, {_LONGEST_CHAR}, ' ')", f"RPAD({value}, {_LONGEST_CHAR}, ' ')"
+        return f"RPAD({name}, {_MAX_CHAR_LENGTH}, ' ')", f"RPAD({value}, {_MAX_CHAR_LENGTH}, ' ')"
     return name, value
 
 
-def _printed(column: Column) -> str:
-    name, kind = quote(column.name), Spelling.of(column.declared).name
+def _as_text(column: Column) -> str:
+    name, kind = quote(column.name), DeclaredType.of(column.declared).name
     if kind in _STRINGS:
         # As its own bytes, which no conversion between character sets can alter.
         return f"HEX({name})"
@@ -66,7 +66,7 @@ def _printed(column: Column) -> str:
 
 
 def _literal(column: Column, text: str) -> str:
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     if parts.name in _STRINGS:
         return f"_{'binary' if 'binary' in parts.name else parts.charset} x{literal(text)}"
     # A quoted number would be compared as a double.
@@ -81,9 +81,9 @@ def max_value(connection: Connection, table: Table, column: Column, clock: Clock
         "datetime": literal(clock.local),
         "date": literal(clock.local[:10]),
         "year": clock.local[:4],
-    }.get(Spelling.of(column.declared).name)
+    }.get(DeclaredType.of(column.declared).name)
     past = rows(table, Span(), f"{name} <= {latest}" if latest else "TRUE")
-    query = f"SELECT {_printed(column)} FROM (SELECT MAX({name}) AS {name} {past}) t"
+    query = f"SELECT {_as_text(column)} FROM (SELECT MAX({name}) AS {name} {past}) t"
     found: str | None = connection.execute(query)[0][0]
     return found
 
@@ -95,7 +95,7 @@ def since_filter(column: Column, mark: str) -> str:
 def by_key(connection: Connection, table: Table, count: int, chunk_rows: int) -> Split:
     key, everything = [table.column(name) for name in table.key], Span(table.key)
     order = ", ".join(map(quote, table.key))
-    if len(key) == 1 and Spelling.of(key[0].declared).name in types.INTEGERS:
+    if len(key) == 1 and DeclaredType.of(key[0].declared).name in types.INTEGERS:
         ends = f"SELECT MIN({order}), MAX({order}) {rows(table, everything)}"
         [(low, high)] = connection.execute(ends)
         if (bounds := even_bounds(low or 0, high or 0, count, chunk_rows)) is not None:
@@ -104,7 +104,7 @@ def by_key(connection: Connection, table: Table, count: int, chunk_rows: int) ->
     def following(last: Bound | None) -> Bound | None:
         after = [_compared(table, table.key, ">", last)] if last else []
         found = connection.execute(
-            f"SELECT {', '.join(map(_printed, key))} {rows(table, everything, *after)}"
+            f"SELECT {', '.join(map(_as_text, key))} {rows(table, everything, *after)}"
             f" ORDER BY {order} LIMIT 1 OFFSET {chunk_rows - bool(last)}"
         )
         return found[0] if found else None

@@ -10,7 +10,7 @@ from transfer.engines.mysql import catalog, types
 from transfer.engines.mysql.client.connection import Connection, quote
 from transfer.engines.mysql.schema import altering, definition, differences, generated, sizing
 from transfer.engines.mysql.schema.ddl import MysqlBuilder
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect
 from transfer.model.tables import Column, Table
@@ -22,7 +22,7 @@ _SPARE_KEY = f"{SPARE_KEY} bigint unsigned NOT NULL DEFAULT (uuid_short()) INVIS
 _DEMANDS_KEYS = """
     SHOW VARIABLES WHERE value = 'ON' AND variable_name IN
     ('sql_require_primary_key', 'sql_generate_invisible_primary_key', 'innodb_force_primary_key')"""
-_LONGEST_FILE_NAME = 250
+_MAX_FILE_NAME = 250
 
 
 class MysqlDialect(Dialect):
@@ -57,15 +57,15 @@ class MysqlDialect(Dialect):
         self.lock_ledger = f"SELECT GET_LOCK({name}, {seconds})"
         self.unlock_ledger = f"DO RELEASE_LOCK({name})"
         # What stands in for the types that this server lacks. MariaDB's json is longtext.
-        self._instead = {"json": "longtext"} if connection.mariadb else {"inet6": "varchar(45)"}
+        self._substitutes = {"json": "longtext"} if connection.mariadb else {"inet6": "varchar(45)"}
         if not connection.mariadb or connection.version < (10, 10):
-            self._instead |= {"uuid": "char(36)", "inet4": "varchar(15)"}
+            self._substitutes |= {"uuid": "char(36)", "inet4": "varchar(15)"}
         if connection.version < ((11, 7) if connection.mariadb else (9, 0)):
-            self._instead["vector"] = "blob"
+            self._substitutes["vector"] = "blob"
 
     @cached_property
-    def _offered(self) -> set[str]:
-        return generated.offered(self._connection)
+    def _guarantees(self) -> set[str]:
+        return generated.guarantees(self._connection)
 
     def quote(self, name: str) -> str:
         return quote(name)
@@ -80,7 +80,7 @@ class MysqlDialect(Dialect):
     def usable_table(self, name: str) -> str:
         """It names a file too, in which any other sign takes five characters."""
         name, signs = self.usable(name), r"[^\w\x80-\uffff]"
-        too_long = len(re.sub(signs, "@0000", name)) > _LONGEST_FILE_NAME
+        too_long = len(re.sub(signs, "@0000", name)) > _MAX_FILE_NAME
         return re.sub(signs, "_", name) if too_long else name
 
     usable_schema = usable_table
@@ -89,7 +89,7 @@ class MysqlDialect(Dialect):
         return types.from_model(wanted)
 
     def generation(self, column: Column) -> str | None:
-        if column.generated and self._offered.issuperset(column.relies_on):
+        if column.generated and self._guarantees.issuperset(column.relies_on):
             return self.expression(column.generated)
         return None
 
@@ -98,12 +98,12 @@ class MysqlDialect(Dialect):
         return definition.for_mariadb(sql) if self.mariadb else sql
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
-        known = generated.with_checks([self._as_held(c, c.name in key) for c in columns])
+        known = generated.with_checks([self._as_supported(c, c.name in key) for c in columns])
         return sizing.fit(known, key, reserved=8 if self.spare_key else 0)
 
-    def _as_held(self, column: Column, in_key: bool) -> Column:
-        if instead := self._instead.get(Spelling.of(column.declared).name):
-            column = sizing.retyped(column, instead)
+    def _as_supported(self, column: Column, in_key: bool) -> Column:
+        if substitute := self._substitutes.get(DeclaredType.of(column.declared).name):
+            column = sizing.with_type(column, substitute)
         if differences.is_spatial(column):
             # MariaDB cannot bind a column to an SRID.
             kind = column.declared.partition(" ")[0]
@@ -133,8 +133,8 @@ class MysqlDialect(Dialect):
         return " ".join(filter(None, parts))
 
     def add_column(self, table: Table, column: Column) -> list[str] | None:
-        spelled = replace(column, declared=altering.collated(column, self._exact))
-        return super().add_column(table, spelled)
+        collated = replace(column, declared=altering.with_collation(column, self._exact))
+        return super().add_column(table, collated)
 
     def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
         if (statements := altering.modify(self._connection, table, old, new, self._exact)) is None:
@@ -147,8 +147,8 @@ class MysqlDialect(Dialect):
     def regenerate(self, table: Table, old: Column, new: Column) -> tuple[Column, list[str]] | None:
         # It may hold NULL until the table has been compared.
         becomes = replace(old, generated=new.generated, nullable=old.name not in table.key)
-        spelled = replace(becomes, declared=altering.collated(becomes, self._exact))
-        statement = altering.regenerate(self._connection, table, old, self.column(table, spelled))
+        collated = replace(becomes, declared=altering.with_collation(becomes, self._exact))
+        statement = altering.regenerate(self._connection, table, old, self.column(table, collated))
         return (becomes, [statement]) if statement else None
 
     def add_key(self, table: Table) -> list[str]:

@@ -45,12 +45,12 @@ def checked(
             same = f"{_bytes(column)} <=> {_bytes(given[index])}"
             query = f"SELECT MIN({quote(_POSITION.name)}) FROM {_TRIAL} WHERE NOT ({same})"
             if (row := connection.execute(query)[0][0]) is not None:
-                raise _otherwise(dialect, table, column, values.key_of(table, batch.columns, row))
+                raise _mismatch(dialect, table, column, values.key_of(table, batch.columns, row))
         connection.execute(f"DELETE FROM {_TRIAL}")
         yield batch.select(kept)
 
 
-def _otherwise(dialect: MysqlDialect, table: Table, column: Column, key: str) -> Failed:
+def _mismatch(dialect: MysqlDialect, table: Table, column: Column, key: str) -> Failed:
     statements = dialect.regenerate(table, column, replace(column, generated=None))
     return values.miscomputed(table, [column], key, statements[1][0] if statements else None)
 

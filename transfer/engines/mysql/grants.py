@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from transfer.engines.mysql.catalog import ask
+from transfer.engines.mysql.catalog import text_rows
 from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.schema.definition import NAME, names
 from transfer.model.tables import TableName
@@ -19,7 +19,7 @@ class Grants:
     @cached_property
     def _lines(self) -> list[re.Match[str]]:
         """Unlike the catalog's tables of privileges, this has those of the login's roles."""
-        found = (_GRANT.match(line) for (line,) in ask(self._connection, "SHOW GRANTS"))
+        found = (_GRANT.match(line) for (line,) in text_rows(self._connection, "SHOW GRANTS"))
         return [line for line in found if line]
 
     def has(self, privilege: str, table: TableName) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from transfer.arrow import undecodable, values
 from transfer.engines.mysql import charsets
 from transfer.engines.mysql.client.connection import Connection, quote
-from transfer.engines.mysql.types import DAY, SHORT_YEAR, Spelling
+from transfer.engines.mysql.types import DAY_MICROSECONDS, SHORT_YEAR, DeclaredType
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
 
@@ -22,7 +22,7 @@ _TIME = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<
 
 def expression(column: Column, prefix: str = "") -> str:
     """It depends on the column's own type alone, not on the type in which it is wanted."""
-    name, parts = prefix + quote(column.name), Spelling.of(column.declared)
+    name, parts = prefix + quote(column.name), DeclaredType.of(column.declared)
     if parts.name in ("float", "double"):
         # By itself a float prints only six digits.
         return f"{name} * 1e0" if parts.name == "float" or parts.numbers else name
@@ -89,7 +89,7 @@ def _parse(raw: pa.Array, wanted: DataType) -> pa.Array:
             return _intervals(_microseconds(text))
         case Kind.TIME:
             moments = _microseconds(text)
-            if pc.or_(pc.less(moments, 0), pc.greater(moments, DAY)).true_count:
+            if pc.or_(pc.less(moments, 0), pc.greater(moments, DAY_MICROSECONDS)).true_count:
                 raise ValueError("not a time of day")
             return moments.view(arrow)
     return text.cast(arrow)

@@ -15,21 +15,21 @@ from transfer.engines.contracts.source import Choose, ReflectsConstraints
 from transfer.engines.mysql import activity, catalog, chunks, reading
 from transfer.engines.mysql.binlog import keys as logged_keys
 from transfer.engines.mysql.binlog.feed import BinlogFeed
-from transfer.engines.mysql.catalog import Moment, Relation
+from transfer.engines.mysql.catalog import Relation, SnapshotPosition
 from transfer.engines.mysql.client.connection import (
     DENIED,
-    MISSING,
-    REBUILT,
+    NO_SUCH_TABLE,
+    TABLE_REBUILT,
     Connection,
-    Rejected,
     Server,
+    ServerError,
     qualified,
     quote,
 )
 from transfer.engines.mysql.nontransactional import beyond_snapshot
 from transfer.engines.mysql.schema import generated, structure
 from transfer.engines.mysql.spool import Spool
-from transfer.engines.mysql.table_ids import identifiers
+from transfer.engines.mysql.table_ids import table_ids
 from transfer.engines.protocols import Batches, Choose, Options
 from transfer.engines.sql import hidden_tables
 from transfer.engines.sql.one_reader import OneReader
@@ -48,10 +48,10 @@ _TRUSTED_ESTIMATE = 500_000
 class MysqlSource(HasLog):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._server, self._first = Server(endpoint, options), True
-        self._logged = False
+        self._has_feed = False
 
     def feed(self, job: str, run: str) -> BinlogFeed:
-        self._logged = True
+        self._has_feed = True
         return BinlogFeed(self._server)
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> "MysqlSnapshot":
@@ -63,20 +63,20 @@ class MysqlSource(HasLog):
                 relations = _chosen(connection, choose)
                 try:
                     _check_access(connection, relations)
-                    moment = _hold(connection, relations, locking)
+                    position = _begin(connection, relations, locking)
                     # DDL could have slipped in before the locks.
                     if relations == _chosen(connection, choose):
                         # Too slow for the view of every round.
                         if self._first:
-                            moment, self._first = catalog.with_gtids(connection, moment), False
+                            position, self._first = catalog.with_gtids(connection, position), False
                         names = [relation.table.name for relation in relations]
                         # The log shows a rename by itself.
-                        ids = {} if self._logged else identifiers(connection, names)
-                        snapshot = MysqlSnapshot(connection, relations, moment, ids, choose)
+                        ids = {} if self._has_feed else table_ids(connection, names)
+                        snapshot = MysqlSnapshot(connection, relations, position, ids, choose)
                         on_error.pop_all()
                         return snapshot
-                except Rejected as error:
-                    if error.code not in (MISSING, REBUILT):
+                except ServerError as error:
+                    if error.code not in (NO_SUCH_TABLE, TABLE_REBUILT):
                         raise
                 for statement in ("ROLLBACK", "UNLOCK TABLES", "SET autocommit = 1"):
                     connection.execute(statement)
@@ -101,7 +101,7 @@ def _check_access(connection: Connection, relations: list[Relation]) -> None:
             connection.execute(f"SELECT * FROM {qualified(name)} LIMIT 0")
             if not name.is_view:
                 connection.show_create(name)
-        except Rejected as error:
+        except ServerError as error:
             if error.code not in DENIED:
                 raise
             denied.append(name)
@@ -114,14 +114,14 @@ def _check_access(connection: Connection, relations: list[Relation]) -> None:
         )
 
 
-def _hold(connection: Connection, relations: list[Relation], locking: Locking) -> Moment:
+def _begin(connection: Connection, relations: list[Relation], locking: Locking) -> SnapshotPosition:
     """Begin the view. Returns its place in the binary log, where the server has one."""
     if locking is Locking.NO_LOCK:
-        return Moment()
+        return SnapshotPosition()
     names = [relation.table.name for relation in relations]
     if locking is Locking.UPDATE_LOCK:
         _lock(connection, names)
-        return catalog.moment(connection)
+        return catalog.position(connection)
     if uncovered := beyond_snapshot(connection.server, relations):
         raise Failed(
             f"In the source, no snapshot covers {', '.join(uncovered)}.",
@@ -131,14 +131,16 @@ def _hold(connection: Connection, relations: list[Relation], locking: Locking) -
     if connection.mariadb:
         # Only this statement gives the snapshot's place in the log. A rename before the locks shows
         # in the table's `created`.
-        moment = catalog.moment(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+        position = catalog.position(
+            connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
+        )
     else:
         # MySQL shows no trace of a rename, so there the locks come first, and the first row that is
         # read begins the snapshot.
-        moment = catalog.moment(connection, "START TRANSACTION READ ONLY")
+        position = catalog.position(connection, "START TRANSACTION READ ONLY")
         _touch(connection, names, rows=0)
     _touch(connection, names, rows=1)
-    return moment
+    return position
 
 
 def _touch(connection: Connection, names: list[TableName], rows: int) -> None:
@@ -153,7 +155,7 @@ def _lock(connection: Connection, names: list[TableName]) -> None:
     try:
         if names:
             connection.execute("LOCK TABLES " + ", ".join(f"{qualified(n)} READ" for n in names))
-    except Rejected as error:
+    except ServerError as error:
         if error.code not in DENIED:
             raise
         raise Failed(
@@ -167,12 +169,16 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         self,
         connection: Connection,
         relations: list[Relation],
-        moment: Moment,
+        position: SnapshotPosition,
         ids: dict[TableName, str],
         choose: Choose,
     ) -> None:
         self._choose = choose
-        self._connection, self.database_id, self.moment = connection, connection.database_id, moment
+        self._connection, self.database_id, self.position = (
+            connection,
+            connection.database_id,
+            position,
+        )
         self.relations = {relation.table.name: relation for relation in relations}
         self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
         self._reader = OneReader(self._read)
@@ -187,7 +193,7 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
             uuid4().hex,
             identity,
             tables,
-            transaction=str(moment) or None,
+            transaction=str(position) or None,
             left_behind=others,
             database=connection.database,
         )
@@ -218,7 +224,7 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         if size.rows < _TRUSTED_ESTIMATE:
             table = self._with_odd_enums(table)
         search = size.rows < _TRUSTED_ESTIMATE
-        return generated.assessed(self._connection, table, search=search), size
+        return generated.with_dependencies(self._connection, table, search=search), size
 
     def _with_odd_enums(self, table: Table) -> Table:
         """No strict session can write an enum's error value, but a varchar holds it as ''."""

@@ -13,11 +13,11 @@ from transfer.engines.mysql import catalog, chunks, generated_check, reading, wr
 from transfer.engines.mysql.client.connection import (
     DENIED,
     LOCK_TIMEOUT,
-    MISSING,
+    NO_SUCH_TABLE,
     TARGET_GRANTS,
     Connection,
-    Rejected,
     Server,
+    ServerError,
     literal,
     qualified,
     quote,
@@ -25,7 +25,8 @@ from transfer.engines.mysql.client.connection import (
 from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.schema import generated, sizing
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
+from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import DdlRejected, Failed, TransferError
@@ -34,15 +35,15 @@ from transfer.model.plan import RowTotals
 from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import OTHER, Kind
 
-_TAGS = 256
+_MAX_WRITERS = 256
 _MULTI_STATEMENTS = 1 << 16
 _NOT_OURS_TO_KILL = 1095
 _ROW_TOO_LARGE = 1118
 _TO_LOAD = ("SELECT", "INSERT", "CREATE", "ALTER")
 # Any other "no" to a key, an index or the like means that the server will not have it.
-_NOT_DECLINED = {
+_NOT_DDL_REJECTIONS = {
     *(1022, 1048, 1062, 1138, 1169, 1586, 1859),  # a duplicate or a NULL in a key
-    *(*DENIED, 1227, MISSING, 1049),  # no privilege, or no table
+    *(*DENIED, 1227, NO_SUCH_TABLE, 1049),  # no privilege, or no table
     *(3, 4, 5, 6, 7, 1024, 1025, 1026, 1030, 1034, 1036, 1037, 1038, 1041, 1878),  # disk or memory
     *(1194, 1195, 1712, 1799, 1877),  # a damaged table, or one that is too busy
     *(1290, 1792, 1836),  # a server that is read-only
@@ -66,24 +67,24 @@ class MysqlTarget(Target, RunsScripts):
             yield connection.script
 
     def evict(self, run: str) -> None:
-        holders = "SELECT " + ", ".join(f"IS_USED_LOCK({tag})" for tag in _tags(run))
+        owners = "SELECT " + ", ".join(f"IS_USED_LOCK({name})" for name in _lock_names(run))
         deadline = monotonic() + self._server.options.lock_timeout
         # Another user's connections may not be ours to end; the epoch still keeps them out.
         spared: set[int | None] = {None}
         with closing(Connection(self._server)) as connection:
-            while (left := set(connection.execute(holders)[0]) - spared) and monotonic() < deadline:
-                for holder in left:
+            while (left := set(connection.execute(owners)[0]) - spared) and monotonic() < deadline:
+                for thread in left:
                     try:
-                        connection.execute(f"KILL CONNECTION {holder}")
-                    except Rejected as error:
+                        connection.execute(f"KILL CONNECTION {thread}")
+                    except ServerError as error:
                         if error.code == _NOT_OURS_TO_KILL:
-                            spared.add(holder)
+                            spared.add(thread)
                 sleep(0.02)
 
 
-def _tags(run: str) -> list[str]:
+def _lock_names(run: str) -> list[str]:
     """Each writer holds one of these named locks, by which anyone can find it without privileges."""
-    return [literal(f"transfer {run} {number}") for number in range(_TAGS)]
+    return [literal(f"transfer {run} {number}") for number in range(_MAX_WRITERS)]
 
 
 class MysqlSession(SqlTables, ChecksTables):
@@ -96,7 +97,7 @@ class MysqlSession(SqlTables, ChecksTables):
             "sql_generate_invisible_primary_key = 0",
             "innodb_strict_mode = 0",
         ):
-            with suppress(Rejected):
+            with suppress(ServerError):
                 connection.execute(f"SET {setting}")
         self._run, self._dialect, self._locked = run, MysqlDialect(connection), False
         self._grants = Grants(connection)
@@ -107,7 +108,7 @@ class MysqlSession(SqlTables, ChecksTables):
         if not write:
             self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
             return
-        free = " ".join(f"WHEN GET_LOCK({tag}, 0) THEN 1" for tag in _tags(run))
+        free = " ".join(f"WHEN GET_LOCK({name}, 0) THEN 1" for name in _lock_names(run))
         self.execute(f"SELECT CASE {free} END")
         self.execute(
             "SET foreign_key_checks = 0, unique_checks = 1,"
@@ -117,8 +118,8 @@ class MysqlSession(SqlTables, ChecksTables):
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         try:
             rows = self._connection.execute(sql, parameters)
-        except Rejected as error:
-            if error.code not in _NOT_DECLINED and sql.startswith(("ALTER TABLE", "SIGNAL")):
+        except ServerError as error:
+            if error.code not in _NOT_DDL_REJECTIONS and sql.startswith(("ALTER TABLE", "SIGNAL")):
                 raise DdlRejected.wrapping(error) from None
             raise
         if sql == self.dialect.lock_ledger:
@@ -179,11 +180,11 @@ class MysqlSession(SqlTables, ChecksTables):
             return
         # A temporary table is held to the same limit, and goes with its connection.
         trial = replace(table, name=TableName(self.default_schema, "_transfer_trial"))
-        with closing(MysqlSession(self._connection.server, self._run, False)) as aside:
-            aside.execute("COMMIT")
+        with closing(MysqlSession(self._connection.server, self._run, False)) as other:
+            other.execute("COMMIT")
             try:
-                aside.execute(aside._dialect.create_table(trial, temporary=True))
-            except Rejected as error:
+                other.execute(other._dialect.create_table(trial, temporary=True))
+            except ServerError as error:
                 if error.code == _ROW_TOO_LARGE:
                     raise Failed(
                         f"The target would refuse {table.name}, since a row with every text filled"
@@ -195,7 +196,7 @@ class MysqlSession(SqlTables, ChecksTables):
     def create(self, table: Table) -> None:
         try:
             super().create(table)
-        except Rejected as error:
+        except ServerError as error:
             if error.code != _ROW_TOO_LARGE or self._connection.mariadb:
                 raise
             raise Failed(
@@ -208,8 +209,8 @@ class MysqlSession(SqlTables, ChecksTables):
         if drop:
             # On this connection, DDL would commit a half-written ledger. As it is, a kill leaves
             # the old run's ledger whole, and that sees for itself that its tables have gone.
-            with closing(MysqlSession(self._connection.server, self._run, True)) as aside:
-                aside.execute(f"DROP TABLE {', '.join(map(qualified, drop))}")
+            with closing(MysqlSession(self._connection.server, self._run, True)) as other:
+                other.execute(f"DROP TABLE {', '.join(map(qualified, drop))}")
         super().clear((), empty)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
@@ -246,7 +247,7 @@ class MysqlSession(SqlTables, ChecksTables):
                 f" SELECT DISTINCT {theirs} AS digest FROM _transfer_doomed d"
             )
             join = f"{relation} t STRAIGHT_JOIN _transfer_digests d ON d.digest = {ours}"
-        return RowTotals(self._connection.change(f"DELETE t FROM {join}"))
+        return RowTotals(self._connection.execute_strict(f"DELETE t FROM {join}"))
 
     def _present(self, table: Table) -> Table:
         if not (present := self.inspect(table.name)):
@@ -271,7 +272,7 @@ class MysqlSession(SqlTables, ChecksTables):
 
 def _as_target(column: Column) -> Column:
     """The type that says which values can be written to it unaltered."""
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     if column.type.kind is Kind.FLOAT and parts.numbers:
         # A float(7,2) rounds.
         return replace(column, type=OTHER)

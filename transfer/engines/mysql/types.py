@@ -14,9 +14,9 @@ BLOBS = ("tinyblob", "blob", "mediumblob", "longblob")
 PRINTED = ("enum", "set", "uuid", "inet4", "inet6")
 SHORT_YEAR = "year(2)"
 """MariaDB's. It stores a whole year, but prints and compares only the last two digits."""
-DAY = 86_400_000_000
-LONGEST_KEY = 3072
-LONGEST_ROW = 65_535
+DAY_MICROSECONDS = 86_400_000_000
+MAX_KEY_BYTES = 3072
+MAX_ROW_BYTES = 65_535
 _TIMES = {"datetime": Kind.TIMESTAMP, "timestamp": Kind.TIMESTAMPTZ, "time": Kind.INTERVAL}
 _FIXED = {
     "float": DataType(Kind.FLOAT, 32),
@@ -30,7 +30,7 @@ _FIXED = {
 
 
 @dataclass(frozen=True)
-class Spelling:
+class DeclaredType:
     """The parts of a `Column.declared`."""
 
     name: str
@@ -39,7 +39,7 @@ class Spelling:
     charset: str
 
     @classmethod
-    def of(cls, declared: str) -> "Spelling":
+    def of(cls, declared: str) -> "DeclaredType":
         name, numbers = re.findall(r"^(\w+)(?:\(([\d,]+)\))?", declared)[0]
         collation = re.search(r" COLLATE ([a-z0-9]+)\w*$", declared)
         return cls(
@@ -50,39 +50,43 @@ class Spelling:
         )
 
 
-def column(name: str, spelled: str, collation: str | None, nullable: bool, json: bool) -> Column:
+def column(
+    name: str, column_type: str, collation: str | None, nullable: bool, json: bool
+) -> Column:
     """From what information_schema says, spelled so that both flavours agree."""
     # Other display widths mean nothing, but tinyint(1) is how a boolean is written.
-    spelled = re.sub(r"^(?!tinyint\(1\)$|year\(2\))(\w*int|year)\(\d+\)", r"\1", spelled)
-    spelled = re.sub(r" /\*[^']*\*/$", "", spelled).replace("geomcollection", "geometrycollection")
-    if _has_byte_labels(spelled, collation):
-        native = "varbinary(255)" if spelled.startswith("enum") else "blob"
-        return Column(name, DataType(Kind.BINARY), spelled, nullable, native)
-    declared = spelled
+    column_type = re.sub(r"^(?!tinyint\(1\)$|year\(2\))(\w*int|year)\(\d+\)", r"\1", column_type)
+    column_type = re.sub(r" /\*[^']*\*/$", "", column_type).replace(
+        "geomcollection", "geometrycollection"
+    )
+    if _has_byte_labels(column_type, collation):
+        native = "varbinary(255)" if column_type.startswith("enum") else "blob"
+        return Column(name, DataType(Kind.BINARY), column_type, nullable, native)
+    declared = column_type
     if collation and collation not in EXACT_COLLATIONS:
         declared += f" COLLATE {collation}"
     model = DataType(Kind.JSON) if json else to_model(declared)
-    return Column(name, model, declared, nullable, _native(spelled, Spelling.of(declared)))
+    return Column(name, model, declared, nullable, _native(column_type, DeclaredType.of(declared)))
 
 
-def _has_byte_labels(spelled: str, collation: str | None) -> bool:
+def _has_byte_labels(column_type: str, collation: str | None) -> bool:
     """An enum or set with a label that is no text, which the catalog prints as x'ff' or as "?"."""
-    is_binary = spelled.startswith(("enum(", "set(")) and collation in (None, "binary")
-    return is_binary and bool(re.search(r"[(,]x'|\?", spelled))
+    is_binary = column_type.startswith(("enum(", "set(")) and collation in (None, "binary")
+    return is_binary and bool(re.search(r"[(,]x'|\?", column_type))
 
 
-def _native(spelled: str, parts: Spelling) -> str | None:
+def _native(column_type: str, parts: DeclaredType) -> str | None:
     if parts.name in ("enum", "set"):
         # The catalog prints "?" for a character that it cannot hold, such as an emoji.
-        return None if "?" in spelled else spelled
+        return None if "?" in column_type else column_type
     if parts.name in TEXTS and not parts.charset.startswith("utf8"):
         # These count bytes, and the same text may need more of them as UTF-8.
         return "longtext"
-    return "year" if spelled == SHORT_YEAR else spelled.removesuffix(" zerofill")
+    return "year" if column_type == SHORT_YEAR else column_type.removesuffix(" zerofill")
 
 
 def to_model(declared: str) -> DataType:
-    parts = Spelling.of(declared)
+    parts = DeclaredType.of(declared)
     name, numbers = parts.name, parts.numbers
     if name in _FIXED:
         return _FIXED[name]
@@ -126,11 +130,11 @@ def from_model(wanted: DataType) -> tuple[str, DataType]:
         case Kind.UUID:
             # Not MariaDB's uuid, which rejects some 128-bit values.
             return "char(36)", DataType(Kind.TEXT, 36)
-        case Kind.BINARY if size and size < LONGEST_ROW:
+        case Kind.BINARY if size and size < MAX_ROW_BYTES:
             return f"varbinary({size})", wanted
         case Kind.BINARY:
             return "longblob", DataType(Kind.BINARY)
-        case Kind.TEXT if size and size * 4 < LONGEST_ROW:
+        case Kind.TEXT if size and size * 4 < MAX_ROW_BYTES:
             return f"varchar({size})", wanted
     # JSON too: MySQL's own type would reorder keys and drop repeated ones.
     return "longtext", TEXT

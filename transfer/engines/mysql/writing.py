@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from transfer.arrow import values
 from transfer.engines.mysql import json_literals
-from transfer.engines.mysql.client.connection import Connection, Rejected, quote
-from transfer.engines.mysql.types import DAY, Spelling
+from transfer.engines.mysql.client.connection import Connection, ServerError, quote
+from transfer.engines.mysql.types import DAY_MICROSECONDS, DeclaredType
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 
@@ -24,10 +24,10 @@ def insert(
     """Returns the rows and the bytes sent."""
     names = ", ".join(quote(column.name) for column in table.columns)
     head, rows, size = f"INSERT INTO {into} ({names}) VALUES (".encode(), 0, 0
-    room = connection.largest_packet - len(head) - 16
+    room = connection.max_allowed_packet - len(head) - 16
     for batch in batches:
         for column, array in zip(table.columns, batch.columns, strict=True):
-            for altered, why in _altered(column, array):
+            for altered, why in _silently_altered(column, array):
                 if (row := pc.index(altered, True).as_py()) >= 0:
                     raise values.bad_value(table, batch.columns, column, row, why)
         literals = [
@@ -44,10 +44,10 @@ def insert(
                 why = f"the row needs a max_allowed_packet of over {len(text):,} in the target"
                 raise values.bad_value(table, batch.columns, widest, first, why)
             try:
-                rows += connection.change(b"".join((head, text, b")")))
-            except Rejected as error:
+                rows += connection.execute_strict(b"".join((head, text, b")")))
+            except ServerError as error:
                 if not _has_only_rounded(connection, table):
-                    raise _blamed(table, batch, first, error) from None
+                    raise _as_bad_value(table, batch, first, error) from None
                 rows += count
             size += len(text)
     return rows, size
@@ -64,9 +64,9 @@ def _statements(lines: pa.Array, first: int, limit: int) -> Iterator[tuple[int, 
         yield first, len(lines), pc.binary_join(whole, b"),(")[0].as_py()
 
 
-def _altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
+def _silently_altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
     """Values that the server would change without so much as a warning."""
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     if pa.types.is_floating(array.type):
         yield pc.is_inf(array), "the target cannot hold infinity"
     elif parts.name == "char" and array.type == pa.string():
@@ -103,7 +103,7 @@ def _literals(array: pa.Array) -> pa.Array:
         text = array.cast(pa.string()).view(pa.binary())
         if pa.types.is_time(array.type):
             # Arrow will not print the end of the day.
-            text = pc.if_else(pc.equal(array.view(pa.int64()), DAY), b"24:00:00", text)
+            text = pc.if_else(pc.equal(array.view(pa.int64()), DAY_MICROSECONDS), b"24:00:00", text)
     return pc.binary_join_element_wise(opening, text, b"'", b"").fill_null(b"NULL")
 
 
@@ -112,21 +112,21 @@ def _has_only_rounded(connection: Connection, table: Table) -> bool:
     notes = connection.execute("SHOW WARNINGS")
     if not notes or connection.execute("SHOW COUNT(*) ERRORS") != [(0,)]:
         return False
-    return all(level == "Note" and not _place(table, said) for level, _, said in notes)
+    return all(level == "Note" and not _locate(table, said) for level, _, said in notes)
 
 
-def _place(table: Table, said: str) -> tuple[Column, int] | None:
+def _locate(table: Table, said: str) -> tuple[Column, int] | None:
     """The server names a column, and counts rows from the start of the statement."""
-    if place := re.search(r"(.*)['`] at row (\d+)$", said):
+    if location := re.search(r"(.*)['`] at row (\d+)$", said):
         for column in table.columns:
-            if place[1].endswith((f"'{column.name}", f"`{column.name}")):
-                return column, int(place[2]) - 1
+            if location[1].endswith((f"'{column.name}", f"`{column.name}")):
+                return column, int(location[2]) - 1
     return None
 
 
-def _blamed(table: Table, batch: pa.RecordBatch, first: int, error: Rejected) -> Failed:
-    if not (place := _place(table, error.said)):
+def _as_bad_value(table: Table, batch: pa.RecordBatch, first: int, error: ServerError) -> Failed:
+    if not (location := _locate(table, error.said)):
         return error
-    column, row = place
+    column, row = location
     why = f"the value does not fit the target's {column.declared}"
     return values.bad_value(table, batch.columns, column, first + row, why)

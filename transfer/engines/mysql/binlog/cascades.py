@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from transfer.engines.mysql import catalog
-from transfer.engines.mysql.client.connection import DENIED, MISSING, Connection, Rejected
+from transfer.engines.mysql.client.connection import DENIED, NO_SUCH_TABLE, Connection, ServerError
 from transfer.engines.mysql.schema import structure
 from transfer.model.structure import ForeignKey
 from transfer.model.tables import Table, TableName
 
-_INERT = ("RESTRICT", "NO ACTION")
+_NO_ACTION = ("RESTRICT", "NO ACTION")
 
 
 class Cascades:
@@ -30,7 +30,7 @@ class Cascades:
         pending = list(self.tables)
         for child in pending:
             for key in self._keys(connection, child):
-                if key.on_delete not in _INERT or key.on_update not in _INERT:
+                if key.on_delete not in _NO_ACTION or key.on_update not in _NO_ACTION:
                     parent = fold(TableName(key.parent_schema, key.parent))
                     self._children[parent].append((child, key))
                     pending += [parent] * (parent not in pending)
@@ -39,8 +39,8 @@ class Cascades:
     def _keys(self, connection: Connection, name: TableName) -> list[ForeignKey]:
         try:
             definition = connection.show_create(name)
-        except Rejected as error:
-            if error.code not in (*DENIED, MISSING):
+        except ServerError as error:
+            if error.code not in (*DENIED, NO_SUCH_TABLE):
                 raise
             self.hidden += [name] * (error.code in DENIED)
             return []
@@ -53,7 +53,7 @@ class Cascades:
 
     def referenced(self, parent: TableName) -> set[str]:
         """The columns of which a change is passed on, in lower case."""
-        keys = (key for _, key in self._children[parent] if key.on_update not in _INERT)
+        keys = (key for _, key in self._children[parent] if key.on_update not in _NO_ACTION)
         return {column.lower() for key in keys for column in key.parent_columns}
 
     def reached(self, parent: TableName, deleted: bool, updated: Iterable[str]) -> set[TableName]:
@@ -62,10 +62,10 @@ class Cascades:
             for child, key in self._children[table]:
                 own = frozenset(map(str.lower, key.columns))
                 effects = []
-                if gone and key.on_delete not in _INERT:
+                if gone and key.on_delete not in _NO_ACTION:
                     cascades = key.on_delete == "CASCADE"
                     effects.append((child, cascades, frozenset() if cascades else own))
-                if key.on_update not in _INERT and changed & set(
+                if key.on_update not in _NO_ACTION and changed & set(
                     map(str.lower, key.parent_columns)
                 ):
                     effects.append((child, False, own))
@@ -73,5 +73,5 @@ class Cascades:
                 pending += [effect for effect in effects if effect not in pending]
         return found
 
-    def below(self, parent: TableName) -> set[TableName]:
+    def descendants(self, parent: TableName) -> set[TableName]:
         return self.reached(parent, True, self.referenced(parent))

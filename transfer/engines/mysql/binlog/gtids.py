@@ -31,13 +31,15 @@ class GtidSet:
             first, last = min(first, runs[low][0]), max(last, runs[low][1])
         runs[low:high] = [(first, last)]
 
-    def holds(self, origin: str, first: int, last: int) -> bool:
+    def contains(self, origin: str, first: int, last: int) -> bool:
         runs = self._runs.get(origin, [])
         after = bisect_right(runs, (first + 1, 0))
         return after > 0 and runs[after - 1][1] >= last
 
     def covers(self, other: "GtidSet") -> bool:
-        return all(self.holds(origin, *run) for origin, runs in other._runs.items() for run in runs)
+        return all(
+            self.contains(origin, *run) for origin, runs in other._runs.items() for run in runs
+        )
 
     def encoded(self) -> bytes:
         """As COM_BINLOG_DUMP_GTID takes it. Only a server that gave a tag is sent the newer form."""
@@ -50,11 +52,11 @@ class GtidSet:
         return b"".join(parts)
 
 
-def of_mysql(event: bytes) -> tuple[str, int]:
+def from_mysql_event(event: bytes) -> tuple[str, int]:
     return _uuid(event[20:36]), int.from_bytes(event[36:44], "little")
 
 
-def of_mysql_tagged(event: bytes) -> tuple[str, int]:
+def from_tagged_event(event: bytes) -> tuple[str, int]:
     """Three numbers of heading, then numbered fields: flags, the UUID byte by byte, number, tag."""
     numbers, at = [], _FIRST
     for _ in range(26):
@@ -74,30 +76,30 @@ def _uuid(raw: bytes) -> str:
 Domains = dict[int, tuple[int, int]]
 """MariaDB's: the server and the number of the last transaction in each domain."""
 
-of_mariadb = _MARIADB.unpack_from
+from_mariadb_event = _MARIADB.unpack_from
 """The server, the number, the domain and the flags."""
 
 
-def listed(event: bytes) -> Domains:
+def from_list_event(event: bytes) -> Domains:
     """What preceded a file. Of several entries for a domain, the latest comes last."""
     count = int.from_bytes(event[19:23], "little") & 0x0FFFFFFF
     entries = iter_unpack("<IIQ", event[23 : 23 + 16 * count])
     return {domain: (server, number) for domain, server, number in entries}
 
 
-def parsed(text: str) -> list[tuple[int, tuple[int, int]]]:
+def parse_mariadb(text: str) -> list[tuple[int, tuple[int, int]]]:
     entries = (map(int, each.split("-")) for each in text.split(",") if each)
     return [(domain, (server, number)) for domain, server, number in entries]
 
 
-def printed(domains: Domains) -> str:
+def format_mariadb(domains: Domains) -> str:
     return ",".join(f"{d}-{server}-{number}" for d, (server, number) in sorted(domains.items()))
 
 
-def descends(state: str, saved: str) -> bool:
+def has_applied(state: str, saved: str) -> bool:
     """Whether a MariaDB server in this state has applied the saved transactions, or later ones."""
-    held = parsed(state)
+    held = parse_mariadb(state)
     return all(
         any((d, s) == (domain, server) and n >= number for d, (s, n) in held)
-        for domain, (server, number) in parsed(saved)
+        for domain, (server, number) in parse_mariadb(saved)
     )

@@ -17,7 +17,7 @@ from transfer.engines.mysql import charsets, reading, types
 from transfer.engines.mysql.binlog import rows
 from transfer.engines.mysql.client.connection import Connection, literal, quote
 from transfer.engines.mysql.schema import definition
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.errors import BadValue
 from transfer.model.tables import Column, Table
 
@@ -31,14 +31,14 @@ _INTEGERS = {
 }
 _BYTES = {"binary": rows.STRING, "varbinary": rows.VARCHAR} | dict.fromkeys(types.BLOBS, rows.BLOB)
 _TEXTS = {"char": rows.STRING, "varchar": rows.VARCHAR} | dict.fromkeys(types.TEXTS, rows.BLOB)
-_NUMBERS = (*_INTEGERS, "decimal", "year", "bit", "enum")
+_UNQUOTED = (*_INTEGERS, "decimal", "year", "bit", "enum")
 _EPOCH = datetime(1970, 1, 1)
 _COLUMNS_AT_ONCE = 1_000
 
 
 def decoder(column: Column) -> tuple[int, Decoder] | None:
     """The type under which the log holds it, and how to print it. None if there is no exact way."""
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     name, size = parts.name, parts.numbers[0] if parts.numbers else 0
     if column.declared == types.SHORT_YEAR:
         return None
@@ -113,12 +113,12 @@ def key_filter(connection: Connection, table: Table, keys: Keys) -> str:
     """The first test can use the index. The second tells "a" from "A" and from "a "."""
     enums, indexed, exact = {}, {}, {}
     for column, array in zip(map(table.column, table.key), keys.columns, strict=True):
-        name, parts, texts = quote(column.name), Spelling.of(column.declared), array.to_pylist()
+        name, parts, texts = quote(column.name), DeclaredType.of(column.declared), array.to_pylist()
         if parts.name == "enum" and len(table.key) > 1:
             enums[name] = texts
         elif parts.name not in _TEXTS:
             indexed[name] = exact[name] = _literals(parts, texts)
-        elif converted := _if_ambiguous(connection, column, array):
+        elif converted := _utf8_if_ambiguous(connection, column, array):
             # A target cannot tell the spellings apart, so the rows of all of them are read again.
             exact[charsets.as_utf8(name, parts.charset)] = [f"x'{t.hex()}'" for t in converted]
         else:
@@ -136,16 +136,18 @@ def key_filter(connection: Connection, table: Table, keys: Keys) -> str:
     return f"({' OR '.join(tests)})"
 
 
-def _literals(parts: Spelling, texts: list[str]) -> list[str]:
+def _literals(parts: DeclaredType, texts: list[str]) -> list[str]:
     if parts.name in _BYTES:
         return [f"x'{text}'" for text in texts]
-    return texts if parts.name in _NUMBERS else list(map(literal, texts))
+    return texts if parts.name in _UNQUOTED else list(map(literal, texts))
 
 
-def _if_ambiguous(connection: Connection, column: Column, keys: pa.Array) -> list[bytes] | None:
+def _utf8_if_ambiguous(
+    connection: Connection, column: Column, keys: pa.Array
+) -> list[bytes] | None:
     """The keys as UTF-8, if one has a character that its character set can spell in several ways."""
-    if ambiguous := charsets.ambiguous(connection, Spelling.of(column.declared).charset):
-        converted: list[bytes] = _printed(connection, column, keys).to_pylist()
+    if ambiguous := charsets.ambiguous(connection, DeclaredType.of(column.declared).charset):
+        converted: list[bytes] = _as_text(connection, column, keys).to_pylist()
         if not ambiguous.isdisjoint(b"".join(converted).decode(errors="replace")):
             return converted
     return None
@@ -161,21 +163,23 @@ def _is_in(columns: dict[str, list[str]], wanted: list[int]) -> str:
 def parse_keys(connection: Connection, table: Table, keys: Keys) -> pa.RecordBatch:
     """Without those that no reader can give, such as a zero date: no target has such a row."""
     by_name = dict(zip(table.key, keys.columns, strict=True))
-    return _readable(table, [_printed(connection, c, by_name[c.name]) for c in table.columns])
+    return _readable_rows(table, [_as_text(connection, c, by_name[c.name]) for c in table.columns])
 
 
-def _readable(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
+def _readable_rows(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
     try:
         return reading.to_batch(table, texts)
     except BadValue:
         half = len(texts[0]) // 2
         parts = (slice(half), slice(half, None)) if half else (slice(0),)
-        return pa.concat_batches([_readable(table, [t[part] for t in texts]) for part in parts])
+        return pa.concat_batches(
+            [_readable_rows(table, [t[part] for t in texts]) for part in parts]
+        )
 
 
-def _printed(connection: Connection, column: Column, keys: pa.Array) -> pa.Array:
+def _as_text(connection: Connection, column: Column, keys: pa.Array) -> pa.Array:
     """As the server would send it to a reader."""
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     if parts.name == "enum":
         labels = ["", *map(definition.unquoted, re.findall(definition.STRING, column.declared))]
         return pa.array(labels, pa.binary()).take(keys.cast(pa.int32()))

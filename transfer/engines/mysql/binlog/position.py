@@ -6,13 +6,13 @@ from hashlib import sha256
 
 from transfer.engines.changes import Key
 
-Place = tuple[int, int]
+Coordinates = tuple[int, int]
 """The number of a file, and an offset in it."""
 EVERY_TABLE = ""
 _MAX_KEYS = 5_000
 
 
-def place(file: str, offset: int) -> Place:
+def coordinates(file: str, offset: int) -> Coordinates:
     return int(file.rpartition(".")[2]), offset
 
 
@@ -20,7 +20,7 @@ def digest(event: bytes) -> str:
     return sha256(event).hexdigest()[:16]
 
 
-class Owed(dict[str, list[Key] | None]):
+class PendingXaKeys(dict[str, list[Key] | None]):
     """Keys to be named in a later round, by table. None, or too many, stands for the whole table."""
 
     def add(self, table: str, keys: list[Key] | None) -> None:
@@ -30,7 +30,7 @@ class Owed(dict[str, list[Key] | None]):
         else:
             held.extend(map(tuple, keys))
 
-    def merge(self, other: dict[str, list[Key] | None]) -> "Owed":
+    def merge(self, other: dict[str, list[Key] | None]) -> "PendingXaKeys":
         for table, keys in other.items():
             self.add(table, keys)
         return self
@@ -49,9 +49,9 @@ class Position:
     """Of the event that ends at `offset`. A log that was begun again reuses offsets and GTIDs."""
     unlogged: str = ""
     """How far a MariaDB server had replicated, if it keeps that out of its own log."""
-    prepared: dict[str, Owed] = field(default_factory=dict)
+    prepared: dict[str, PendingXaKeys] = field(default_factory=dict)
     """What each undecided XA transaction wrote: its commit is logged without its rows."""
-    settling: Owed = field(default_factory=Owed)
+    settling: PendingXaKeys = field(default_factory=PendingXaKeys)
     """What XA commits wrote. MariaDB logs one a moment before a view can see it."""
     unsettled: list[str] = field(default_factory=list)
     """Those that even the next view may not see."""
@@ -59,8 +59,10 @@ class Position:
     @classmethod
     def load(cls, document: str) -> "Position":
         found = json.loads(document)
-        found["prepared"] = {xid: Owed().merge(owed) for xid, owed in found["prepared"].items()}
-        return cls(**found | {"settling": Owed().merge(found["settling"])})
+        found["prepared"] = {
+            xid: PendingXaKeys().merge(pending) for xid, pending in found["prepared"].items()
+        }
+        return cls(**found | {"settling": PendingXaKeys().merge(found["settling"])})
 
     def dump(self) -> str:
         return json.dumps(vars(self))

@@ -4,11 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from transfer.engines.mysql.binlog import gtids
-from transfer.engines.mysql.binlog.collector import Scan
+from transfer.engines.mysql.binlog.collector import ChangeCollector
 from transfer.engines.mysql.binlog.gtids import GtidSet
-from transfer.engines.mysql.binlog.position import EVERY_TABLE, Owed, Place, Position, digest
-from transfer.engines.mysql.binlog.stream import UNREADABLE, Event, Stream
-from transfer.engines.mysql.client.connection import Rejected
+from transfer.engines.mysql.binlog.position import (
+    EVERY_TABLE,
+    Coordinates,
+    PendingXaKeys,
+    Position,
+    digest,
+)
+from transfer.engines.mysql.binlog.stream import CANNOT_SEND_LOG, Event, Stream
+from transfer.engines.mysql.client.connection import ServerError
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import Refused, log_gone, restored
 
@@ -16,12 +22,12 @@ Tick = Callable[[], None]
 _PREPARED_XA, _COMPLETED_XA = 64, 128
 _EVENTS_PER_TICK = 1_000
 _MYSQL_GTIDS = {
-    Event.MYSQL_GTID.value: gtids.of_mysql,
-    Event.TAGGED_GTID.value: gtids.of_mysql_tagged,
+    Event.MYSQL_GTID.value: gtids.from_mysql_event,
+    Event.TAGGED_GTID.value: gtids.from_tagged_event,
 }
 
 
-def begun_again(saved: Position, now: str) -> Refused:
+def log_was_reset(saved: Position, now: str) -> Refused:
     return restored(
         f"the binary log had been read to {saved}",
         now,
@@ -34,7 +40,7 @@ def gap(saved: Position, now: str) -> Refused:
     return log_gone(summary, f"it had been read to {saved}", now)
 
 
-def find_again(stream: Stream, saved: Position, tick: Tick) -> None:
+def verify_position(stream: Stream, saved: Position, tick: Tick) -> None:
     """The stream was opened at the last event that was read."""
     try:
         for _, event in stream.events(tick):
@@ -42,16 +48,16 @@ def find_again(stream: Stream, saved: Position, tick: Tick) -> None:
                 if (stream.offset, digest(event)) == (saved.offset, saved.last_digest):
                     return
                 break
-    except Rejected as error:
-        if error.code != UNREADABLE:
+    except ServerError as error:
+        if error.code != CANNOT_SEND_LOG:
             raise
     except (Refused, ValueError):
         # What lies at that offset now is the middle of some event.
         pass
-    raise begun_again(saved, "it now has other events at that place")
+    raise log_was_reset(saved, "it now has other events at that place")
 
 
-def _until(stream: Stream, end: Place, tick: Tick) -> Iterator[tuple[int, bytes]]:
+def _until(stream: Stream, end: Coordinates, tick: Tick) -> Iterator[tuple[int, bytes]]:
     number, offset = end
     if (stream.number, stream.offset) >= end:
         return
@@ -68,37 +74,44 @@ def _at(position: Position, file: str, offset: int, size: int, event: bytes) -> 
 
 
 def read_mariadb(
-    stream: Stream, saved: Position, end: Place, scan: Scan | None, tick: Tick
+    stream: Stream, saved: Position, end: Coordinates, collector: ChangeCollector | None, tick: Tick
 ) -> Position:
     """The snapshot's place is known exactly, so reading stops there. Without `scan`, only finds it."""
-    domains, event, saw_xa = dict(gtids.parsed(saved.gtids)), b"", False
+    domains, event, saw_xa = dict(gtids.parse_mariadb(saved.gtids)), b"", False
     begins, lists = Event.MARIADB_GTID.value, Event.GTID_LIST.value
     for kind, event in _until(stream, end, tick):
         if kind == begins:
-            server, number, domain, flags = gtids.of_mariadb(event)
+            server, number, domain, flags = gtids.from_mariadb_event(event)
             domains[domain] = server, number
-            if scan:
-                scan.begin((number, f"{domain}-{server}-"), bool(flags & _PREPARED_XA))
+            if collector:
+                collector.begin((number, f"{domain}-{server}-"), bool(flags & _PREPARED_XA))
             elif flags & _COMPLETED_XA:
                 saw_xa = True
         elif kind == lists:
-            before = gtids.listed(event)
-            if scan and before != domains:
-                raise gap(saved, f"{stream.file} goes on from {gtids.printed(before) or 'nothing'}")
+            before = gtids.from_list_event(event)
+            if collector and before != domains:
+                raise gap(
+                    saved, f"{stream.file} goes on from {gtids.format_mariadb(before) or 'nothing'}"
+                )
             domains = before
-        elif scan:
-            scan.take(kind, event)
+        elif collector:
+            collector.add_event(kind, event)
     if (stream.number, stream.offset) != end:
         raise SnapshotLost("The source's binary log did not lead to the snapshot's place in it.")
     reached = _at(saved, stream.file, stream.offset, stream.size, event) if event else saved
-    reached = replace(reached, gtids=gtids.printed(domains))
-    if scan:
-        return replace(reached, prepared=scan.prepared)
-    return replace(reached, settling=Owed({EVERY_TABLE: None} if saw_xa else {}))
+    reached = replace(reached, gtids=gtids.format_mariadb(domains))
+    if collector:
+        return replace(reached, prepared=collector.prepared)
+    return replace(reached, settling=PendingXaKeys({EVERY_TABLE: None} if saw_xa else {}))
 
 
 def read_mysql(
-    stream: Stream, saved: Position, end: Place, executed: str, scan: Scan, tick: Tick
+    stream: Stream,
+    saved: Position,
+    end: Coordinates,
+    executed: str,
+    collector: ChangeCollector,
+    tick: Tick,
 ) -> Position:
     """The view sees all that was `executed` before it, and perhaps more of what precedes `end`.
 
@@ -106,26 +119,29 @@ def read_mysql(
     """
     visible, met = GtidSet(executed), GtidSet(saved.gtids)
     last: tuple[str, int, int, bytes] | None = None
-    held: dict[str, Owed] | None = None
+    held: dict[str, PendingXaKeys] | None = None
     # A position that was found by GTID is at the start of its file.
     behind, scanning = True, True
     for kind, event in _until(stream, end, tick):
         if decode := _MYSQL_GTIDS.get(kind):
             origin, number = decode(event)
-            seen, known = visible.holds(origin, number, number), met.holds(origin, number, number)
+            seen, known = (
+                visible.contains(origin, number, number),
+                met.contains(origin, number, number),
+            )
             if not seen and held is None:
-                held = dict(scan.prepared)
+                held = dict(collector.prepared)
             met.add(origin, number, number)
             behind = behind and known
             scanning = not behind
-            scan.begin((number, f"{origin}:") if seen and not known else None)
+            collector.begin((number, f"{origin}:") if seen and not known else None)
         elif kind == Event.NO_GTID:
             raise gap(saved, f"{stream.file} has a transaction with no GTID: gtid_mode was changed")
         elif scanning:
-            scan.take(kind, event)
+            collector.add_event(kind, event)
         if held is None:
             last = stream.file, stream.offset, stream.size, event
     if not met.covers(visible):
         raise gap(saved, f"it lacks some of {executed}")
     reached = _at(saved, *last) if last else saved
-    return replace(reached, gtids=executed, prepared=scan.prepared if held is None else held)
+    return replace(reached, gtids=executed, prepared=collector.prepared if held is None else held)

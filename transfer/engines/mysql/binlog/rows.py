@@ -4,17 +4,17 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from transfer.engines.mysql.binlog.stream import counted
+from transfer.engines.mysql.binlog.stream import read_packed
 
 Image = list[bytes | None]
 """The wanted columns of one row. None is NULL, or left out of the event."""
 
 
-class Unnamed(Exception):
+class KeysUnknown(Exception):
     """Why an event's rows cannot be told by their keys."""
 
 
-class Form(NamedTuple):
+class RowsEvent(NamedTuple):
     adds: bool
     removes: bool
     extra_header: bool = False
@@ -23,8 +23,8 @@ class Form(NamedTuple):
 
 
 _VERBS = (True, False), (True, True), (False, True)
-FORMS = {
-    first + index: Form(*verb, extra_header, compressed)
+ROWS_EVENTS = {
+    first + index: RowsEvent(*verb, extra_header, compressed)
     for first, extra_header, compressed in (
         (23, False, False),
         (30, True, False),
@@ -32,7 +32,7 @@ FORMS = {
         (169, True, True),
     )
     for index, verb in enumerate(_VERBS)
-} | {39: Form(True, True, True, partial_json=True)}
+} | {39: RowsEvent(True, True, True, partial_json=True)}
 
 TINY, SHORT, LONG, LONGLONG, INT24, DATE, YEAR, VARCHAR, BIT = 1, 2, 3, 8, 9, 10, 13, 15, 16
 TIMESTAMP, DATETIME, TIME, JSON, DECIMAL, ENUM, SET, BLOB, STRING = (
@@ -47,7 +47,7 @@ _BLOBS, _VARCHARS = (BLOB, JSON, 140, 242, 255), (VARCHAR, 141)
 _MAX_PLANS = 1_000
 
 
-class Stored(NamedTuple):
+class LoggedColumn(NamedTuple):
     type: int
     width: int = 0
     prefix: int = 0
@@ -58,45 +58,45 @@ def decimal_bytes(digits: int) -> int:
     return digits // 9 * 4 + (digits % 9 + 1) // 2
 
 
-def mapped_name(event: bytes) -> tuple[str, str, int]:
+def table_map_name(event: bytes) -> tuple[str, str, int]:
     """A table map's database and table, and where its columns begin."""
     middle = 28 + event[27]
     end = middle + 2 + event[middle + 1]
     return event[28:middle].decode(), event[middle + 2 : end].decode(), end + 1
 
 
-def mapped_columns(event: bytes, at: int) -> list[Stored]:
-    count, at = counted(event, at)
-    details = iter(event[counted(event, at + count)[1] :])
+def table_map_columns(event: bytes, at: int) -> list[LoggedColumn]:
+    count, at = read_packed(event, at)
+    details = iter(event[read_packed(event, at + count)[1] :])
     return [_stored(kind, details) for kind in event[at : at + count]]
 
 
-def _stored(kind: int, details: Iterator[int]) -> Stored:
+def _stored(kind: int, details: Iterator[int]) -> LoggedColumn:
     if kind in _FIXED:
-        return Stored(kind, _FIXED[kind])
+        return LoggedColumn(kind, _FIXED[kind])
     if kind in _FLOATS:
-        return Stored(kind, next(details))
+        return LoggedColumn(kind, next(details))
     if kind in _WHOLE_SECONDS:
-        return Stored(kind, _WHOLE_SECONDS[kind] + (next(details) + 1) // 2)
+        return LoggedColumn(kind, _WHOLE_SECONDS[kind] + (next(details) + 1) // 2)
     if kind in _BLOBS:
-        return Stored(kind, prefix=next(details))
+        return LoggedColumn(kind, prefix=next(details))
     if kind not in (*_VARCHARS, BIT, DECIMAL, STRING):
         # Among them the times of before MariaDB 10.1, whose size the log does not give.
-        raise Unnamed(f"the log has a column of type {kind}, which is not understood")
+        raise KeysUnknown(f"the log has a column of type {kind}, which is not understood")
     first, second = next(details), next(details)
     if kind == BIT:
-        return Stored(kind, second + bool(first))
+        return LoggedColumn(kind, second + bool(first))
     if kind == DECIMAL:
-        return Stored(kind, decimal_bytes(first - second) + decimal_bytes(second))
+        return LoggedColumn(kind, decimal_bytes(first - second) + decimal_bytes(second))
     if kind in _VARCHARS:
-        return Stored(kind, prefix=2 if second else 1)
+        return LoggedColumn(kind, prefix=2 if second else 1)
     if first in (ENUM, SET):
-        return Stored(first, second)
+        return LoggedColumn(first, second)
     # A char of over 255 bytes keeps its length's high bits, inverted, in the type.
-    return Stored(kind, prefix=1 if first & 0x30 == 0x30 else 2)
+    return LoggedColumn(kind, prefix=1 if first & 0x30 == 0x30 else 2)
 
 
-def inflated(data: bytes, at: int) -> bytes:
+def decompress(data: bytes, at: int) -> bytes:
     """MariaDB's: a byte that counts the bytes of the length, the length, and then zlib."""
     return zlib.decompress(data[at + 1 + (data[at] & 7) :])
 
@@ -105,10 +105,12 @@ _Plan = tuple[list[tuple[int, int, int, int]], int]
 """Steps of (bytes to pass, prefix, width, slot or -1), and the bytes left after the last."""
 
 
-class _Side:
+class _ImageReader:
     """The rows as they were, or as they became: each side has its own choice of columns."""
 
-    def __init__(self, columns: Sequence[Stored], wanted: Sequence[int], bitmap: bytes) -> None:
+    def __init__(
+        self, columns: Sequence[LoggedColumn], wanted: Sequence[int], bitmap: bytes
+    ) -> None:
         bits = int.from_bytes(bitmap, "little")
         present = [index for index in range(len(columns)) if bits >> index & 1]
         self._columns = [(columns[i], wanted.index(i) if i in wanted else -1) for i in present]
@@ -150,29 +152,29 @@ class _Side:
         return image, at + rest
 
 
-class Layout:
-    def __init__(self, columns: Sequence[Stored], wanted: Sequence[int]) -> None:
+class RowDecoder:
+    def __init__(self, columns: Sequence[LoggedColumn], wanted: Sequence[int]) -> None:
         self._columns, self._wanted = columns, wanted
         self._bitmap_bytes = (len(columns) + 7) // 8
         self._json_bytes = (sum(column.type == JSON for column in columns) + 7) // 8
-        self._sides: dict[bytes, _Side] = {}
+        self._sides: dict[bytes, _ImageReader] = {}
 
-    def _side(self, bitmap: bytes) -> _Side:
+    def _side(self, bitmap: bytes) -> _ImageReader:
         if len(self._sides) >= _MAX_PLANS:
             self._sides.clear()
-        self._sides[bitmap] = side = _Side(self._columns, self._wanted, bitmap)
+        self._sides[bitmap] = side = _ImageReader(self._columns, self._wanted, bitmap)
         return side
 
-    def images(self, form: Form, data: bytes) -> tuple[list[Image], list[tuple[Image, Image]]]:
+    def images(self, form: RowsEvent, data: bytes) -> tuple[list[Image], list[tuple[Image, Image]]]:
         """One for each row; and for each update that changed a wanted column, the old and the new."""
         at = 27 + (int.from_bytes(data[27:29], "little") if form.extra_header else 0)
-        at = counted(data, at)[1]
+        at = read_packed(data, at)[1]
         sides = []
         for _ in range(form.adds + form.removes):
             bitmap = data[at : (at := at + self._bitmap_bytes)]
             sides.append(self._sides.get(bitmap) or self._side(bitmap))
         if form.compressed:
-            data, at = inflated(data, at), 0
+            data, at = decompress(data, at), 0
         first, second = sides[0].read, sides[1] if len(sides) > 1 else None
         # A column that only the new row has may have been set to NULL, from any value.
         unsure = second and sides[0].absent and {*sides[0].absent} - {*second.absent}
@@ -183,7 +185,7 @@ class Layout:
             rows.append(row)
             if second:
                 if form.partial_json:
-                    options, at = counted(data, at)
+                    options, at = read_packed(data, at)
                     at += self._json_bytes * (options & 1)
                 new, at = second.read(data, at)
                 for slot in second.absent:
@@ -191,7 +193,7 @@ class Layout:
                 if new != row or unsure:
                     moved.append((row, new))
             if at == start:
-                raise Unnamed("the log has a row with no columns")
+                raise KeysUnknown("the log has a row with no columns")
         if at != end or not rows:
-            raise Unnamed("the log has a row event that is not understood")
+            raise KeysUnknown("the log has a row event that is not understood")
         return rows, moved

@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from transfer.engines.mysql.binlog.rows import inflated
+from transfer.engines.mysql.binlog.rows import decompress
 
 # What is inside /*! */ is run, so only its opening is passed over.
 _GAP = r"(?:\s|/\*M?!\d*|\*/|/\*(?!M?!).*?\*/|(?:\#|--\s)[^\n]*\n)"
@@ -39,7 +39,7 @@ _CALL = re.compile(r"((?:\.\s*)?[^\s(),=+*/<>-]+)\s*\(")
 _BUILT_IN = {"values", "value", "in", "now", "unix_timestamp", "utc_timestamp", "name_const"}
 
 
-class Reach(Enum):
+class Scope(Enum):
     NOTHING = auto()
     TABLES = auto()
     """Those that it mentions."""
@@ -55,27 +55,27 @@ class Statement:
         start = 32 + int.from_bytes(event[30:32], "little")
         end = start + event[27]
         self._database = event[start:end].decode(errors="replace").lower()
-        raw = inflated(event, end + 1) if compressed else event[end + 1 :]
+        raw = decompress(event, end + 1) if compressed else event[end + 1 :]
         # It is in its client's character set, of which only the ASCII is sure.
         self.text = raw.decode("ascii", errors="replace").lower()
 
     @property
-    def reach(self) -> Reach:
+    def scope(self) -> Scope:
         settings = _SETTINGS.match(self.text)
         opening, start = "", settings.end() if settings else 0
         if self._writes_system_table(start):
-            return Reach.SYSTEM
+            return Scope.SYSTEM
         at = start
         for _ in range(_WORDS):
             if not (word := _WORD.match(self.text, at)):
                 break
             opening, at = f"{opening}{word[1]} ", word.end()
         if _NO_ROWS.match(opening):
-            return Reach.NOTHING
+            return Scope.NOTHING
         if _DATABASE.match(opening):
-            return Reach.DATABASE
+            return Scope.DATABASE
         computes = opening.startswith("create") and _COMPUTES.search(self.text)
-        return Reach.TABLES if _TABLES.match(opening) and not computes else Reach.ANYTHING
+        return Scope.TABLES if _TABLES.match(opening) and not computes else Scope.ANYTHING
 
     def _writes_system_table(self, start: int) -> bool:
         for pattern in _WRITES:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from transfer.engines.mysql import activity
 from transfer.engines.mysql.binlog.collector import xid
 from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, Stream
-from transfer.engines.mysql.client.connection import Connection, Rejected
+from transfer.engines.mysql.client.connection import Connection, ServerError
 from transfer.errors import Failed
 
 _NO_PRIVILEGE = (1045, 1227)
@@ -15,7 +15,7 @@ _OPTIONS = "under [mysqld] in the server's option file, and restart it"
 
 
 @dataclass(frozen=True)
-class Log:
+class LogStatus:
     server: str
     file: str
     offset: int
@@ -26,12 +26,12 @@ class Log:
     """MariaDB: how far it has replicated without logging. MySQL: all that its log lacks."""
 
 
-def log(connection: Connection) -> Log:
+def read(connection: Connection) -> LogStatus:
     renamed = not connection.mariadb and connection.version >= (8, 2)
     try:
         status = connection.execute(f"SHOW {'BINARY LOG' if renamed else 'MASTER'} STATUS")
-    except Rejected as error:
-        raise (ungranted(connection) if error.code in _NO_PRIVILEGE else error) from None
+    except ServerError as error:
+        raise (_missing_grant(connection) if error.code in _NO_PRIVILEGE else error) from None
     if not status:
         raise _no_log()
     file, offset, only, ignored = status[0][:4]
@@ -43,19 +43,19 @@ def log(connection: Connection) -> Log:
         else "SELECT @@server_uuid, @@global.gtid_executed, @@global.gtid_purged"
     )
     named = ", ".join(f"{name} = {value}" for name, value in filters.items() if value)
-    return Log(str(server), file, int(offset), named, applied, unlogged)
+    return LogStatus(str(server), file, int(offset), named, applied, unlogged)
 
 
-def files(connection: Connection) -> list[str]:
+def log_files(connection: Connection) -> list[str]:
     return [name for name, *_ in connection.execute("SHOW BINARY LOGS")]
 
 
-def undecided(connection: Connection) -> set[str]:
+def prepared_xa(connection: Connection) -> set[str]:
     """XA transactions that are prepared, or still committing."""
-    return {xid(*row) for row in connection.undecoded("XA RECOVER")}
+    return {xid(*row) for row in connection.execute_raw("XA RECOVER")}
 
 
-def ungranted(connection: Connection) -> Failed:
+def _missing_grant(connection: Connection) -> Failed:
     monitor = "BINLOG MONITOR" if connection.mariadb else "REPLICATION CLIENT"
     return Failed(
         f"In the source, {connection.account} may not read the binary log.",
@@ -67,7 +67,7 @@ def _no_log() -> Failed:
     return Failed("The source keeps no binary log.", f"Put  log_bin  {_OPTIONS}.")
 
 
-def filtered(filters: str) -> Failed:
+def filter_error(filters: str) -> Failed:
     return Failed(
         f"The source filters its binary log ({filters}). A statement such as TRUNCATE is filtered"
         " by its session's database and not by its table's, so any change could be missing.",
@@ -75,7 +75,7 @@ def filtered(filters: str) -> Failed:
     )
 
 
-def unmet(connection: Connection) -> Iterator[Failed]:
+def unmet_requirements(connection: Connection) -> Iterator[Failed]:
     names = "'log_bin', 'binlog_format', 'gtid_mode', 'log_slave_updates', 'wsrep_on'"
     settings = dict(connection.execute(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"))
     if settings["binlog_format"] != "ROW":
@@ -103,13 +103,13 @@ def unmet(connection: Connection) -> Iterator[Failed]:
         yield _no_log()
         return
     try:
-        found = log(connection)
+        found = read(connection)
         if found.filters:
-            yield filtered(found.filters)
+            yield filter_error(found.filters)
         with closing(Stream(connection.server, (found.file, FIRST_OFFSET))) as stream:
             next(stream.events(lambda: None))
-    except Rejected as error:
-        yield ungranted(connection) if error.code in _NO_PRIVILEGE else error
+    except ServerError as error:
+        yield _missing_grant(connection) if error.code in _NO_PRIVILEGE else error
     except Failed as error:
         yield error
 
@@ -121,7 +121,7 @@ def _replicates(connection: Connection) -> bool:
     word = "REPLICA" if connection.version >= (8, 0, 22) else "SLAVE"
     try:
         return bool(connection.execute(f"SHOW {word} STATUS"))
-    except Rejected as error:
+    except ServerError as error:
         if error.code not in _NO_PRIVILEGE:
             raise
         return False

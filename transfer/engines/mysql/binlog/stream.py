@@ -11,24 +11,24 @@ from zlib import crc32
 import pyarrow as pa
 
 from transfer.engines.mysql.binlog.gtids import GtidSet
-from transfer.engines.mysql.binlog.position import place
+from transfer.engines.mysql.binlog.position import coordinates
 from transfer.engines.mysql.client.connection import Connection, Server
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import log_gone
 
 HEADER_BYTES, FIRST_OFFSET = 19, 4
-UNREADABLE = 1236
+CANNOT_SEND_LOG = 1236
 """The server cannot send its log from the place that was asked for."""
 _HEADER = Struct("<4xB4xII")
 _DUMP, _DUMP_GTID = 0x12, 0x1E
 _STOP_AT_END, _THROUGH_GTID = 1, 4
 _ROTATE, _FORMAT, _HEARTBEATS = 4, 15, (27, 41)
-_NOT_PLAIN = frozenset({_ROTATE, _FORMAT, *_HEARTBEATS})
+_CONTROL_EVENTS = frozenset({_ROTATE, _FORMAT, *_HEARTBEATS})
 _ARTIFICIAL = 0x20
 # What a checksum comes to when it is taken over the bytes that end in their own.
-_SOUND = 0x2144DF1C
-_WRAP = 1 << 32
-_PATIENCE = 60
+_CRC_RESIDUE = 0x2144DF1C
+_OFFSET_LIMIT = 1 << 32
+_SILENCE_SECONDS = 60
 _SILENT = "The source has stopped sending its binary log."
 
 
@@ -50,8 +50,8 @@ class Stream:
 
     def __init__(self, server: Server, start: tuple[str, int] | GtidSet) -> None:
         self.file, self.offset = ("", 0) if isinstance(start, GtidSet) else start
-        self.number = place(self.file, 0)[0] if self.file else 0
-        self.size = self._trailer = 0
+        self.number = coordinates(self.file, 0)[0] if self.file else 0
+        self.size = self._has_checksum = 0
         self._endless = not isinstance(start, GtidSet)
         with ExitStack() as on_error:
             self._connection = on_error.enter_context(closing(Connection(server)))
@@ -70,20 +70,22 @@ class Stream:
         for packet in self._packets:
             kind, size, end = header(packet, 1)
             event = packet[1:]
-            if kind in _NOT_PLAIN:
+            if kind in _CONTROL_EVENTS:
                 tick()
                 if kind not in _HEARTBEATS:
                     self._begin_file(kind, event, end)
-                elif monotonic() - (waiting_since := waiting_since or monotonic()) > _PATIENCE:
+                elif (
+                    monotonic() - (waiting_since := waiting_since or monotonic()) > _SILENCE_SECONDS
+                ):
                     raise SnapshotLost(_SILENT)
                 continue
-            if self._trailer:
-                if crc32(event) != _SOUND:
+            if self._has_checksum:
+                if crc32(event) != _CRC_RESIDUE:
                     where = f"the event after {self.file}:{self.offset} fails its checksum"
                     raise log_gone("the source's binary log is damaged", where)
                 event = event[:-4]
             # An offset has 32 bits, and newer MariaDB leaves it out inside a transaction.
-            self.offset += (end - self.offset) % _WRAP if end else size
+            self.offset += (end - self.offset) % _OFFSET_LIMIT if end else size
             self.size, waiting_since = size, 0.0
             yield kind, event
         if self._endless:
@@ -91,12 +93,12 @@ class Stream:
 
     def _begin_file(self, kind: int, event: bytes, end: int) -> None:
         if kind == _FORMAT:
-            self._trailer = 4 * (event[-5] == 1)
+            self._has_checksum = 4 * (event[-5] == 1)
         elif not end or event[17] & _ARTIFICIAL:
             # The server makes one up before each file, even after one that a crash cut short.
-            name = event[27 : -4 if crc32(event) == _SOUND else None].decode()
+            name = event[27 : -4 if crc32(event) == _CRC_RESIDUE else None].decode()
             self.file = name
-            self.number, self.offset = place(name, int.from_bytes(event[19:27], "little"))
+            self.number, self.offset = coordinates(name, int.from_bytes(event[19:27], "little"))
 
     def close(self) -> None:
         self._connection.close()
@@ -110,11 +112,11 @@ def request(start: tuple[str, int] | GtidSet) -> tuple[int, bytes]:
         return _DUMP_GTID, pack("<HIIQI", flags, replica, 0, FIRST_OFFSET, len(known)) + known
     file, offset = start
     return _DUMP, pack(
-        "<IHI", offset if offset < _WRAP else FIRST_OFFSET, 0, replica
+        "<IHI", offset if offset < _OFFSET_LIMIT else FIRST_OFFSET, 0, replica
     ) + file.encode()
 
 
-def counted(data: bytes, at: int) -> tuple[int, int]:
+def read_packed(data: bytes, at: int) -> tuple[int, int]:
     """A number in the protocol's packed form, and where it ends."""
     if (first := data[at]) < 0xFB:
         return first, at + 1
@@ -122,13 +124,13 @@ def counted(data: bytes, at: int) -> tuple[int, int]:
     return int.from_bytes(data[at + 1 : end], "little"), end
 
 
-def unpacked(payload: bytes) -> Iterator[tuple[int, bytes]]:
+def payload_events(payload: bytes) -> Iterator[tuple[int, bytes]]:
     """The events of a transaction that MySQL compressed, inflated one at a time."""
-    fields, (field, at) = {}, counted(payload, HEADER_BYTES)
+    fields, (field, at) = {}, read_packed(payload, HEADER_BYTES)
     while field:
-        size, at = counted(payload, at)
-        fields[field] = counted(payload, at)[0]
-        field, at = counted(payload, at + size)
+        size, at = read_packed(payload, at)
+        fields[field] = read_packed(payload, at)[0]
+        field, at = read_packed(payload, at + size)
     inner = pa.BufferReader(pa.py_buffer(payload)[at:])
     if codec := {0: "zstd", 255: None}[fields[2]]:
         inner = pa.CompressedInputStream(inner, codec)

@@ -43,7 +43,7 @@ def parameters(endpoint: Endpoint) -> dict[str, Any]:
     url, role = endpoint.url, endpoint.role
     # Text always travels as utf8mb4, whatever a URL made for another program asks.
     given = {key: values[-1] for key, values in url.normalized_query.items() if key != "charset"}
-    options = _checked(given, _OPTIONS, f"The {role} URL")
+    options = _parse_options(given, _OPTIONS, f"The {role} URL")
     found: dict[str, Any] = {"host": url.host, "port": url.port or 0, "user": url.username}
     found["connect_timeout"] = options.get("connect_timeout", connect_seconds())
     found |= {key: options[key] for key in ("unix_socket", "read_default_file") if key in options}
@@ -51,9 +51,13 @@ def parameters(endpoint: Endpoint) -> dict[str, Any]:
     found["password"] = (
         url.password or options.get("password") or options.get("passwd", "")
     ).encode()
-    filed = _tls_in(role, options["read_default_file"]) if "read_default_file" in options else {}
-    mode = _asked(options) or _asked(filed) or "PREFERRED"
-    options = filed | options
+    from_file = (
+        _tls_options_in(role, options["read_default_file"])
+        if "read_default_file" in options
+        else {}
+    )
+    mode = _strongest_mode(options) or _strongest_mode(from_file) or "PREFERRED"
+    options = from_file | options
     if mode == "DISABLED":
         return found | {"ssl_disabled": True}
     if mode == "PREFERRED" and options.keys() & _TLS_FILES:
@@ -65,7 +69,7 @@ def parameters(endpoint: Endpoint) -> dict[str, Any]:
     return found if mode == "PREFERRED" else found | {"ssl": _context(role, mode, options)}
 
 
-def _checked(
+def _parse_options(
     given: dict[str, str], known: dict[str, Callable[[str], Any]], where: str
 ) -> dict[str, Any]:
     options = {}
@@ -81,7 +85,7 @@ def _checked(
     return options
 
 
-def _tls_in(role: str, file: str) -> dict[str, Any]:
+def _tls_options_in(role: str, file: str) -> dict[str, Any]:
     """The driver reads the login from the file, but of these it would pass over the strictest."""
     parser = configparser.RawConfigParser(allow_no_value=True)
     try:
@@ -96,10 +100,10 @@ def _tls_in(role: str, file: str) -> dict[str, Any]:
         name = key.replace("-", "_").removeprefix("loose_")
         if "ssl" in name and name in _IN_FILES:
             given[name] = "on" if text is None else text.partition(" #")[0].strip().strip("\"'")
-    return _checked(given, _IN_FILES, f"The {role}'s option file")
+    return _parse_options(given, _IN_FILES, f"The {role}'s option file")
 
 
-def _asked(options: dict[str, Any]) -> str | None:
+def _strongest_mode(options: dict[str, Any]) -> str | None:
     """The strongest mode that any of these options asks for."""
     asks = {
         "VERIFY_IDENTITY": options.get("ssl_verify_identity")

@@ -31,7 +31,7 @@ from transfer.model.tables import TableName
 
 _OLDEST = {"MariaDB": (10, 6, 0), "MySQL": (8, 0, 17)}
 # The most that a server on Windows allows: nearly 25 days.
-_PATIENCE = 2_147_483
+_MAX_TIMEOUT = 2_147_483
 
 # Text forms must not depend on the server's settings, nor must a result be cut short.
 _SETTINGS = {
@@ -44,8 +44,8 @@ _SETTINGS = {
     "sql_notes": 1,
     "sql_quote_show_create": 1,
     "completion_type": 0,
-    "wait_timeout": _PATIENCE,
-    "net_write_timeout": _PATIENCE,
+    "wait_timeout": _MAX_TIMEOUT,
+    "net_write_timeout": _MAX_TIMEOUT,
 }
 _FLAVOUR_SETTINGS = {
     "MariaDB": (
@@ -67,22 +67,22 @@ TARGET_GRANTS = (
     "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, REFERENCES, TRIGGER,"
     " CREATE TEMPORARY TABLES"
 )
-MISSING = 1146
-REBUILT = 1412
+NO_SUCH_TABLE = 1146
+TABLE_REBUILT = 1412
 """A table was made or rebuilt after the snapshot began."""
 _BAD_LOGIN = (1045, 1698)
 _DISK_FULL = (1021, 1114)
 # The server's limit on connections, or the account's on those or on its statements an hour.
-_CROWDED = (1040, 1203, 1226)
+_TOO_MANY_CONNECTIONS = (1040, 1203, 1226)
 # A shutdown, a deadlock, a kill, or the network.
-_PASSING = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1317, 1927, 2003, 2006, 2013, 4031}
+_TRANSIENT = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1317, 1927, 2003, 2006, 2013, 4031}
 # A cluster's node that is not ready, is offline, or has lost a transaction to another node.
-_PASSING |= {1047, 3032, 3100, 3101, *_CROWDED}
+_TRANSIENT |= {1047, 3032, 3100, 3101, *_TOO_MANY_CONNECTIONS}
 _READ_ONLY = (1290, 1792, 1836)
 DENIED = (1044, 1142, 1143)
 
 
-class Rejected(Failed):
+class ServerError(Failed):
     """The server's own "no", for callers that can say more about some of them."""
 
     def __init__(self, role: str, code: int, said: str, remedy: str | None = None) -> None:
@@ -175,9 +175,15 @@ class Connection:
             code, said = _parts(error)
             if code in _BAD_LOGIN:
                 raise LoginFailed(server.role, said) from None
-            passing = code in _PASSING and isinstance(error, server.driver.MySQLError)
-            passing &= not isinstance(error.__context__, SSLCertVerificationError)
-            kind = TooManyConnections if code in _CROWDED else Transient if passing else Failed
+            transient = code in _TRANSIENT and isinstance(error, server.driver.MySQLError)
+            transient &= not isinstance(error.__context__, SSLCertVerificationError)
+            kind = (
+                TooManyConnections
+                if code in _TOO_MANY_CONNECTIONS
+                else Transient
+                if transient
+                else Failed
+            )
             grant = f"Grant the user access:  GRANT {self._needs} ON {quote(server.database)}.* TO "
             raise kind(
                 f"Cannot connect to the {server.role}: {said}",
@@ -193,7 +199,7 @@ class Connection:
         return TARGET_GRANTS
 
     def _set_up(self) -> None:
-        [(version, user, self.largest_packet, thread, self.database, *where)] = self.execute(
+        [(version, user, self.max_allowed_packet, thread, self.database, *where)] = self.execute(
             "SELECT VERSION(), CURRENT_USER(), @@max_allowed_packet, CONNECTION_ID(), DATABASE(),"
             " @@hostname, @@port, @@server_id, @@datadir"
         )
@@ -216,13 +222,13 @@ class Connection:
         with self._link:
             try:
                 yield
-            except (self.server.driver.MySQLError, OSError, wire.ServerError) as error:
+            except (self.server.driver.MySQLError, OSError, wire.ErrorPacket) as error:
                 raise self.explain(*_parts(error)) from None
 
     def _awaited(self, items: Iterator[Any]) -> Iterator[Any]:
         try:
             yield from self._link.each(items)
-        except (OSError, wire.ServerError) as error:
+        except (OSError, wire.ErrorPacket) as error:
             with self._translate_errors():
                 raise error from None
 
@@ -230,7 +236,7 @@ class Connection:
         role = self.server.role
         if code == LOCK_TIMEOUT:
             return lock_timed_out(role, self.server.options)
-        if code in _PASSING or (code == REBUILT and role == "target"):
+        if code in _TRANSIENT or (code == TABLE_REBUILT and role == "target"):
             kind = SnapshotConnectionLost if role == "source" else ConnectionLost
             return kind(f"The {role} broke off", said=said or "the connection is closed")
         if code in _READ_ONLY and role == "target":
@@ -239,7 +245,7 @@ class Connection:
         if code in _DISK_FULL:
             return Failed(f"The {role}'s disk is full", "Make room, then resume.", said)
         grant = f"Run:  GRANT {self._needs} ON {quote(self.server.database)}.* TO {self.account};"
-        return Rejected(role, code, said, grant if code in DENIED else None)
+        return ServerError(role, code, said, grant if code in DENIED else None)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if parameters:
@@ -269,7 +275,7 @@ class Connection:
                 pass
             cursor.execute("COMMIT")
 
-    def undecoded(self, sql: str) -> list[tuple[Any, ...]]:
+    def execute_raw(self, sql: str) -> list[tuple[Any, ...]]:
         """With bytes in place of text."""
         self._connection.use_unicode = False
         try:
@@ -279,10 +285,10 @@ class Connection:
 
     def show_create(self, name: TableName) -> str:
         """Fetched as bytes, because MariaDB prints a binary default as it is, UTF-8 or not."""
-        printed: bytes = self.undecoded(f"SHOW CREATE TABLE {qualified(name)}")[0][1]
+        printed: bytes = self.execute_raw(f"SHOW CREATE TABLE {qualified(name)}")[0][1]
         return printed.decode(errors="replace")
 
-    def change(self, sql: str | bytes) -> int:
+    def execute_strict(self, sql: str | bytes) -> int:
         """Returns the rows affected. A warning, which is how a value gets altered, is an error."""
         with self._translate_errors(), self._connection.cursor() as cursor:
             rows: int = cursor.execute(sql)
@@ -291,7 +297,7 @@ class Connection:
             warnings = self.execute("SHOW WARNINGS") or [
                 ("", 1265, "a warning that it did not keep")
             ]
-            raise Rejected(self.server.role, *warnings[0][1:])
+            raise ServerError(self.server.role, *warnings[0][1:])
         return rows
 
     def stream(self, sql: str, drain: bool) -> Generator[wire.Rows, None, None]:
@@ -323,10 +329,10 @@ class Connection:
             self._streaming = True
             self._connection._execute_command(command, body)
         # Watched a buffer at a time, since events are small and many.
-        reader = BufferedReader(_Watched(self._connection._rfile, self._link), _BUFFER_BYTES)
+        reader = BufferedReader(_WatchedFile(self._connection._rfile, self._link), _BUFFER_BYTES)
         try:
             yield from wire.packets(reader.read)
-        except (OSError, wire.ServerError) as error:
+        except (OSError, wire.ErrorPacket) as error:
             with self._translate_errors():
                 raise error from None
 
@@ -338,7 +344,7 @@ class Connection:
         return session.is_at_work(self.execute) and session.is_known_to(self._thread, self.execute)
 
     def end(self, session: ServerThread) -> None:
-        with suppress(Rejected):
+        with suppress(ServerError):
             if session.is_known_to(self._thread, self.execute):
                 self.execute(f"KILL CONNECTION {session.number}")
 
@@ -350,7 +356,7 @@ class Connection:
                 self._connection.close()
 
 
-class _Watched(RawIOBase):
+class _WatchedFile(RawIOBase):
     def __init__(self, file: BufferedReader, link: Link) -> None:
         self._file, self._link = file, link
 

@@ -22,7 +22,7 @@ _NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF
 _LONG_LENGTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 
 
-class ServerError(Exception):
+class ErrorPacket(Exception):
     """The code and message with which the server ended a result."""
 
 
@@ -73,9 +73,9 @@ def _long_values(
     return start, length
 
 
-def _error(packet: bytes | bytearray) -> ServerError:
+def _error(packet: bytes | bytearray) -> ErrorPacket:
     """After its mark: the code, then "#" and a five-letter state, then the message."""
-    return ServerError(int.from_bytes(packet[1:3], "little"), packet[9:].decode(errors="replace"))
+    return ErrorPacket(int.from_bytes(packet[1:3], "little"), packet[9:].decode(errors="replace"))
 
 
 def packets(read: Callable[[int], bytes]) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ from transfer.engines.mysql import types
 from transfer.engines.mysql.client.connection import Connection, qualified, quote
 from transfer.engines.mysql.schema import definition, sizing
 from transfer.engines.mysql.schema.definition import take
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.model.tables import Column, Table
 
 _INDEXED = """
@@ -17,9 +17,9 @@ _SPATIAL = """
     WHERE table_schema = ? AND table_name = ? AND column_name = ? AND index_type = 'SPATIAL'"""
 
 
-def collated(column: Column, collation: str) -> str:
+def with_collation(column: Column, collation: str) -> str:
     """Its type, whatever character set the table has."""
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     is_text = parts.name in ("char", "varchar", "enum", "set", *types.TEXTS)
     return column.declared + collation * (is_text and " COLLATE " not in column.declared)
 
@@ -46,8 +46,8 @@ def modify(
             own += f" {words} {found[0]}"
     for words in ("unsigned", "zerofill", "NOT NULL", "DEFAULT NULL", "NULL"):
         take(rest, words)
-    was_text = collated(old, exact) != old.declared or " COLLATE " in old.declared
-    kind = collated(new, own if was_text else exact)
+    was_text = with_collation(old, exact) != old.declared or " COLLATE " in old.declared
+    kind = with_collation(new, own if was_text else exact)
     # MySQL wants the clock to have just as many digits as its column.
     clock = f"CURRENT_TIMESTAMP({new.type.scale or 0})"
     rest = [re.sub(r"^CURRENT_TIMESTAMP(\(\d\))?$", clock, term) for term in rest]

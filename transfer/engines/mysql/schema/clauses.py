@@ -64,12 +64,12 @@ def _of_other(terms: Terms) -> Iterator[str]:
         owner = f"index {names(name)[0]}"
         if parts.endswith(_PERIOD):
             yield f"WITHOUT OVERLAPS of {owner}"
-    elif link := take(terms, "FOREIGN KEY", 4) and take(terms, "CONSTRAINT", 1):
+    elif foreign_key := take(terms, "FOREIGN KEY", 4) and take(terms, "CONSTRAINT", 1):
         for event in ("ON DELETE", "ON UPDATE"):
             # An action is one word, or two that begin with SET or NO.
             for first in ("SET", "NO", ""):
                 take(terms, f"{event} {first}", 1)
-        owner = f"foreign key {names(link[0])[0]}"
+        owner = f"foreign key {names(foreign_key[0])[0]}"
     elif check := take(terms, "CHECK", 1) and take(terms, "CONSTRAINT", 1):
         if terms:
             yield f"check {names(check[0])[0]}"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from transfer.engines.mysql import types
 from transfer.engines.mysql.client.connection import literal
 from transfer.engines.mysql.schema import sizing
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql.ddl import DdlBuilder, Part, Query, Stage, Step
 from transfer.model.structure import (
     Check,
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from transfer.engines.mysql.dialect import MysqlDialect
 
 _FIND = "SELECT 1 FROM information_schema.{} WHERE table_schema = ? AND table_name = ? AND {}"
-_COUNTS = _FIND.format("columns", "column_name = ? AND extra LIKE '%auto_increment%'")
+_IS_AUTO_INCREMENT = _FIND.format("columns", "column_name = ? AND extra LIKE '%auto_increment%'")
 _LEADS_INDEX = _FIND.format("statistics", "column_name = ? AND seq_in_index = 1")
 _NAMED = "constraint_name = ? AND constraint_type"
-_HAS_LINK = _FIND.format("table_constraints", f"{_NAMED} = 'FOREIGN KEY'")
+_HAS_FOREIGN_KEY = _FIND.format("table_constraints", f"{_NAMED} = 'FOREIGN KEY'")
 _HAS_CHECK = """
     SELECT 1 FROM information_schema.check_constraints
     WHERE constraint_schema = ? AND table_name = ? AND check_clause = ?"""
-_LONGEST_COLUMN_COMMENT = 1024
+_MAX_COLUMN_COMMENT = 1024
 
 
 class MysqlBuilder(DdlBuilder):
@@ -58,7 +58,7 @@ class MysqlBuilder(DdlBuilder):
         for check in structure.checks:
             add = self.add(table, check.name, f"CHECK ({self.condition(check)})")
             done = self.named(self.find_constraint, table, check.name)
-            if column := self._made_json(table, check):
+            if column := self._json_column(table, check):
                 add = self._modify(table, column)
                 done = self.named(_HAS_CHECK, table, check.native or "")
             yield Step(Stage.KEY, f"check {check.name}", (add,), done)
@@ -75,18 +75,18 @@ class MysqlBuilder(DdlBuilder):
                 yield self._comment(table, comment)
         defaults = [d for d in table.structure.defaults if only in (None, d.column)]
         # Each ALTER rewrites the whole definition, so those that cannot be declined share one.
-        if sure := [default for default in defaults if _is_sure(table, default)]:
-            changes = (f"ALTER {self.quote(d.column)} SET DEFAULT {d.native}" for d in sure)
-            label = f"default of {', '.join(default.column for default in sure)}"
+        if accepted := [default for default in defaults if _is_always_accepted(table, default)]:
+            changes = (f"ALTER {self.quote(d.column)} SET DEFAULT {d.native}" for d in accepted)
+            label = f"default of {', '.join(default.column for default in accepted)}"
             yield Step(Stage.COLUMNS, label, (self.alter(table, ", ".join(changes)),))
         for default in defaults:
-            if default not in sure:
+            if default not in accepted:
                 yield self.default(table, default)
 
     def condition(self, check: Check) -> str:
         return self.dialect.expression(super().condition(check))
 
-    def _made_json(self, table: Table, check: Check) -> str | None:
+    def _json_column(self, table: Table, check: Check) -> str | None:
         """MariaDB treats a column as JSON only if this check is part of its definition."""
         if self.dialect.mariadb and len(check.columns) == 1:
             [name] = check.columns
@@ -96,7 +96,7 @@ class MysqlBuilder(DdlBuilder):
 
     def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
         then = table.structure
-        gone = {c: self._made_json(table, c) for c in then.checks if c not in now.checks}
+        gone = {c: self._json_column(table, c) for c in then.checks if c not in now.checks}
         kept = replace(then, checks=tuple(c for c in then.checks if not gone.get(c)))
         for check, column in gone.items():
             if column:
@@ -141,7 +141,7 @@ class MysqlBuilder(DdlBuilder):
             # Such a column is a datetime that holds UTC, whatever the session's zone.
             value = self.clocks[Clock.UTC_NOW]
         clock = re.fullmatch(r"(?i)\(?current_timestamp(?:\((\d?)\))?\)?", value)
-        if clock and _takes_clock(column, digits := int(clock[1] or 0)):
+        if clock and _accepts_current_timestamp(column, digits := int(clock[1] or 0)):
             return f"CURRENT_TIMESTAMP({digits})"
         # MySQL takes a function, or anything for a text or blob, only as an expression.
         bracketed = default.clock or value.endswith(")") or sizing.is_unbounded(column)
@@ -155,8 +155,8 @@ class MysqlBuilder(DdlBuilder):
         if name is None:
             change = self.alter(table, f"COMMENT = {self.literal(comment.text)}")
             return Step(Stage.COLUMNS, label, (change,))
-        if len(comment.text) > _LONGEST_COLUMN_COMMENT:
-            return self._decline(label, f"it has over {_LONGEST_COLUMN_COMMENT:,} characters")
+        if len(comment.text) > _MAX_COLUMN_COMMENT:
+            return self._decline(label, f"it has over {_MAX_COLUMN_COMMENT:,} characters")
         query = _FIND.format("columns", "column_name = ? AND column_comment = CAST(? AS BINARY)")
         done = query, (table.name.schema, table.name.name, name, comment.text)
         return Step(Stage.COLUMNS, label, (self._modify(table, name),), done)
@@ -166,13 +166,13 @@ class MysqlBuilder(DdlBuilder):
         parts = ["MODIFY", self.dialect.column(table, table.column(name))]
         if default:
             parts.append(f"DEFAULT {default}")
-        if name == _counted(table):
+        if name == _auto_increment_column(table):
             parts.append("AUTO_INCREMENT")
         for comment in table.structure.comments:
-            fits = _is_printable(comment) and len(comment.text) <= _LONGEST_COLUMN_COMMENT
+            fits = _is_printable(comment) and len(comment.text) <= _MAX_COLUMN_COMMENT
             if comment.column == name and fits:
                 parts.append(f"COMMENT {self.literal(comment.text)}")
-        if any(self._made_json(table, check) == name for check in table.structure.checks):
+        if any(self._json_column(table, check) == name for check in table.structure.checks):
             parts.append(f"CHECK (json_valid({self.quote(name)}))")
         return self.alter(table, " ".join(parts))
 
@@ -186,13 +186,13 @@ class MysqlBuilder(DdlBuilder):
 
     def references(self, key: ForeignKey) -> str:
         # Spelled out in an ALTER, MariaDB records its own RESTRICT as NO ACTION.
-        unsaid = "RESTRICT" if self.dialect.mariadb else "NO ACTION"
+        implied = "RESTRICT" if self.dialect.mariadb else "NO ACTION"
         rules = (("DELETE", key.on_delete), ("UPDATE", key.on_update))
-        actions = "".join(f" ON {event} {rule}" for event, rule in rules if rule != unsaid)
+        actions = "".join(f" ON {event} {rule}" for event, rule in rules if rule != implied)
         return super().references(key).rpartition(" ON DELETE ")[0] + actions
 
     def has(self, table: Table, key: ForeignKey) -> Query:
-        return self.named(_HAS_LINK, table, key.name)
+        return self.named(_HAS_FOREIGN_KEY, table, key.name)
 
     def drop_constraint(self, table: Table, name: str) -> str:
         kind = "CONSTRAINT" if self.dialect.mariadb else "CHECK"
@@ -207,13 +207,13 @@ class MysqlBuilder(DdlBuilder):
     def can_count(self, table: Table, column: str) -> bool:
         """Not if it is nullable, since the server would put a number in place of each NULL."""
         found = table.column(column)
-        is_integer = Spelling.of(found.declared).name in types.INTEGERS
+        is_integer = DeclaredType.of(found.declared).name in types.INTEGERS
         return is_integer and not found.nullable and not found.generated
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
         name, label = counter.column, f"counter of {counter.column}"
-        counts, whose = self.named(_COUNTS, table, name)
-        if created and name != _counted(table):
+        counts, whose = self.named(_IS_AUTO_INCREMENT, table, name)
+        if created and name != _auto_increment_column(table):
             yield self._decline(label, "a table can have only one AUTO_INCREMENT column")
             return
         if created:
@@ -250,15 +250,15 @@ class MysqlBuilder(DdlBuilder):
         return Step(Stage.COLUMNS, label, (signal,))
 
 
-def _is_sure(table: Table, default: Default) -> bool:
+def _is_always_accepted(table: Table, default: Default) -> bool:
     """A plain constant that another server has accepted for the same type."""
-    kind = Spelling.of(table.column(default.column).declared).name
+    kind = DeclaredType.of(table.column(default.column).declared).name
     is_plain = re.fullmatch(r"-?\d+|'[\w ./:-]*'", default.native or "", re.ASCII)
     return bool(is_plain) and kind in (*types.INTEGERS, "varchar")
 
 
-def _takes_clock(column: Column, digits: int) -> bool:
-    parts = Spelling.of(column.declared)
+def _accepts_current_timestamp(column: Column, digits: int) -> bool:
+    parts = DeclaredType.of(column.declared)
     return parts.name in ("datetime", "timestamp") and (*parts.numbers, 0)[0] == digits
 
 
@@ -267,7 +267,7 @@ def _is_printable(comment: Comment) -> bool:
     return all("\0" < character <= "\uffff" for character in comment.text)
 
 
-def _counted(table: Table) -> str | None:
+def _auto_increment_column(table: Table) -> str | None:
     """The one column that gets AUTO_INCREMENT: the key's, if it has a counter."""
     names = [counter.column for counter in table.structure.counters]
     return min(names, key=lambda name: name not in table.key, default=None)

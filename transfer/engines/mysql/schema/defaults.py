@@ -4,23 +4,23 @@ import re
 from struct import pack
 from typing import Any
 
-from transfer.engines.mysql.catalog import as_written
+from transfer.engines.mysql.catalog import unescape_expression
 from transfer.engines.mysql.client.connection import Connection, literal, qualified, quote
 from transfer.engines.mysql.schema.definition import STRING, unquoted
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql import expressions
 from transfer.model.structure import Default
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
 
 
-def spelled(connection: Connection, column: Column, listed: str, defined: str, extra: str) -> str:
+def as_sql(connection: Connection, column: Column, listed: str, defined: str, extra: str) -> str:
     """As SQL. `listed` is the catalog's account, and `defined` that of SHOW CREATE TABLE."""
     if connection.mariadb:
         # Its catalog has SQL, with "?" for an emoji or a byte that is not UTF-8.
         return defined if "?" in listed else listed
     if "default_generated" in extra:
-        return as_written(connection, listed)
+        return unescape_expression(connection, listed)
     # MySQL's has a constant's bare value, but cuts bytes off at the first zero, has no emoji, and
     # gives a timestamp in the zone of whoever made the table.
     if column.type.kind is Kind.BINARY:
@@ -29,7 +29,7 @@ def spelled(connection: Connection, column: Column, listed: str, defined: str, e
     if column.type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT):
         return listed
     if defined.startswith("0x"):
-        charset = Spelling.of(column.declared).charset
+        charset = DeclaredType.of(column.declared).charset
         return _string(connection.execute(f"SELECT CONVERT({defined} USING {charset})")[0][0])
     return _string(unquoted(defined))
 
@@ -44,7 +44,7 @@ def _bytes(defined: str) -> bytes:
     return bytes.fromhex(defined.removeprefix("0x").strip("x'"))
 
 
-def default(connection: Connection, table: Table, column: Column, sql: str) -> Default | None:
+def parse(connection: Connection, table: Table, column: Column, sql: str) -> Default | None:
     """None if it cannot be carried."""
     name = column.name
     if bits := re.fullmatch("b'([01]+)'", sql):

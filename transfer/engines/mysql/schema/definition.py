@@ -33,7 +33,7 @@ def read(connection: Connection, table: TableName) -> Definition:
     # Converted to the session's character set, each byte of an emoji would become "?".
     connection.execute("SET character_set_results = binary")
     try:
-        printed = connection.undecoded(f"SHOW CREATE TABLE {qualified(table)}")[0][1]
+        printed = connection.execute_raw(f"SHOW CREATE TABLE {qualified(table)}")[0][1]
     finally:
         connection.execute("SET character_set_results = utf8mb4")
     [[_, _, _, body, *options], *more] = _split(as_text(printed))
@@ -48,20 +48,20 @@ def read(connection: Connection, table: TableName) -> Definition:
 def as_text(sql: bytes) -> str:
     """A string whose bytes are not UTF-8 is spelled in hexadecimal, which means the same."""
 
-    def spelled(token: re.Match[str]) -> str:
+    def rewrite(token: re.Match[str]) -> str:
         if not token["string"] or not re.search("[\udc80-\udcff]", token["string"]):
             return token[0]
         digits = unquoted(token["string"]).encode(errors="surrogateescape").hex()
         return f"{token['charset']} x'{digits}'" if token["charset"] else f"x'{digits}'"
 
     quoted = rf"(?s){NAME}|(?P<charset>_\w+)?(?P<string>{STRING})"
-    return re.sub(quoted, spelled, sql.decode(errors="surrogateescape"))
+    return re.sub(quoted, rewrite, sql.decode(errors="surrogateescape"))
 
 
 def for_mariadb(sql: str) -> str:
     """MariaDB garbles a string that names its character set, when it stores the expression."""
 
-    def spelled(token: re.Match[str]) -> str:
+    def rewrite(token: re.Match[str]) -> str:
         if not token["charset"]:
             return token[0]
         if token["charset"].startswith("utf8") and token["string"]:
@@ -70,7 +70,7 @@ def for_mariadb(sql: str) -> str:
         return data if token["charset"] == "binary" else f"convert({data} using {token['charset']})"
 
     value = rf"(?P<string>{STRING})| (?P<digits>x'\w*'|0x\w+)"
-    return re.sub(rf"(?s){NAME}|{STRING}|\b_(?P<charset>[a-z0-9]+)(?:{value})", spelled, sql)
+    return re.sub(rf"(?s){NAME}|{STRING}|\b_(?P<charset>[a-z0-9]+)(?:{value})", rewrite, sql)
 
 
 def names(quoted: str) -> tuple[str, ...]:

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.client.connection import Connection, Rejected, qualified, quote
+from transfer.engines.mysql.client.connection import Connection, ServerError, qualified, quote
 from transfer.engines.mysql.schema.definition import NAME, STRING, names
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
-_NOWHERE_ELSE = "its own table"
+_NOT_PORTABLE = "its own table"
 """What no target offers."""
 _OLD_CASES, _NEW_CASES = "the cases of Unicode 3", "the cases of Unicode 9"
 _OLD_DIGESTS = "md5 and sha1"
@@ -31,9 +31,9 @@ _PLAIN = _words("""
     + - * / abs concat concat_ws left right substr substring trim ltrim rtrim char_length reverse
     coalesce ifnull is not null""")
 _CASES = _words("lower lcase upper ucase")
-_DOCUMENTS = _words("json_extract json_unquote json_value json_length json_valid returning")
+_JSON = _words("json_extract json_unquote json_value json_length json_valid returning")
 # These give the same within one flavour, on text that keeps its collation.
-_OTHERS = _words("""
+_WITHIN_FLAVOUR = _words("""
     = <> < > <= >= <=> % & | ^ ~ << >> ! if case when then else end and or xor between in like
     nullif greatest least true false div mod ceil ceiling floor round truncate sign pow power sqrt
     exp ln log log2 log10 pi sin cos tan radians degrees bit_count
@@ -49,7 +49,7 @@ _TOKEN = rf"(?s){NAME}|(?:_\w+ ?|[xXb])?{STRING}|0x\w+|[\d.]+(?:e[+-]?\d+)?|(\w+
 _NAMES_DAY_OR_MONTH = r"%[abMW]"
 
 
-def offered(connection: Connection) -> set[str]:
+def guarantees(connection: Connection) -> set[str]:
     """What a new table on this server gives the expressions that rely on it."""
     facts = {_flavour(connection), _division(connection)}
     facts.add(_OLD_CASES if connection.mariadb else _NEW_CASES)
@@ -58,14 +58,14 @@ def offered(connection: Connection) -> set[str]:
     return facts
 
 
-def assessed(connection: Connection, table: Table, search: bool) -> Table:
+def with_dependencies(connection: Connection, table: Table, search: bool) -> Table:
     """With what each generated column relies on. With `search`, its rows are tried as well."""
     columns = []
     for column in table.columns:
-        needs = set(_needs(connection, table, column)) if column.generated else set()
-        hopeful = column.generated and _NOWHERE_ELSE not in needs
-        if hopeful and search and _has_other_values(connection, table, column):
-            needs.add(_NOWHERE_ELSE)
+        needs = set(_dependencies(connection, table, column)) if column.generated else set()
+        hopeful = column.generated and _NOT_PORTABLE not in needs
+        if hopeful and search and _has_stale_values(connection, table, column):
+            needs.add(_NOT_PORTABLE)
         columns.append(replace(column, relies_on=tuple(sorted(needs))))
     return replace(table, columns=tuple(columns))
 
@@ -75,14 +75,14 @@ def with_checks(columns: Sequence[Column]) -> list[Column]:
 
     def may_differ(column: Column) -> bool:
         sql = _expression(column)
-        is_plain = _vocabulary(sql) <= (_PLAIN | _CASES | _DOCUMENTS) - {"/"}
-        used = (*_used(columns, sql), column)
-        return not is_plain or any(_is_unsteady(each, column) for each in used)
+        is_plain = _words_in(sql) <= (_PLAIN | _CASES | _JSON) - {"/"}
+        used = (*_columns_in(columns, sql), column)
+        return not is_plain or any(_depends_on_session(each, column) for each in used)
 
     return [replace(c, checked=may_differ(c)) if c.generated else c for c in columns]
 
 
-def _used(columns: Sequence[Column], sql: str) -> list[Column]:
+def _columns_in(columns: Sequence[Column], sql: str) -> list[Column]:
     quoted = {name.lower() for name in names(re.sub(rf"({NAME})|{STRING}", r"\1 ", sql))}
     return [column for column in columns if column.name.lower() in quoted]
 
@@ -91,7 +91,7 @@ def _expression(column: Column) -> str:
     return (column.generated or "").removeprefix("AS ").rpartition(" ")[0]
 
 
-def _vocabulary(sql: str) -> set[str]:
+def _words_in(sql: str) -> set[str]:
     return {word.lower() for word in re.findall(_TOKEN, sql) if word}
 
 
@@ -103,11 +103,11 @@ def _division(connection: Connection) -> str:
     return f"{connection.execute('SELECT @@div_precision_increment')[0][0]} more digits in division"
 
 
-def _needs(connection: Connection, table: Table, column: Column) -> Iterator[str]:
+def _dependencies(connection: Connection, table: Table, column: Column) -> Iterator[str]:
     sql = _expression(column)
-    words, used = _vocabulary(sql), _used(table.columns, sql)
-    if not _is_understood(sql, words, used, column):
-        yield _NOWHERE_ELSE
+    words, used = _words_in(sql), _columns_in(table.columns, sql)
+    if not _is_portable(sql, words, used, column):
+        yield _NOT_PORTABLE
     if not (words <= _PLAIN | _CASES and all(map(_is_alike_in_both, [*used, column]))):
         yield _flavour(connection)
     if words & {"/", "div"}:
@@ -118,22 +118,22 @@ def _needs(connection: Connection, table: Table, column: Column) -> Iterator[str
         yield from _case_rules(connection, used)
 
 
-def _is_understood(sql: str, words: set[str], used: list[Column], column: Column) -> bool:
-    known = _PLAIN | _CASES | _DOCUMENTS
+def _is_portable(sql: str, words: set[str], used: list[Column], column: Column) -> bool:
+    known = _PLAIN | _CASES | _JSON
     collated = [each for each in used if " COLLATE " in each.declared]
     if not collated:
-        known |= _OTHERS | {"md5", "sha", "sha1"}
+        known |= _WITHIN_FLAVOUR | {"md5", "sha", "sha1"}
     # Text that is joined to bytes gives its own, which the target's character set changes.
     has_bytes = any(each.type.kind is Kind.BINARY for each in (*used, column))
     has_bytes |= bool(re.search(r"_binary|0x|[xX]'", sql))
     return words <= known and not (
         (collated and has_bytes)
         or ("date_format" in words and re.search(_NAMES_DAY_OR_MONTH, sql))
-        or any(_is_unsteady(each, column) for each in (*used, column))
+        or any(_depends_on_session(each, column) for each in (*used, column))
     )
 
 
-def _is_unsteady(used: Column, column: Column) -> bool:
+def _depends_on_session(used: Column, column: Column) -> bool:
     """A timestamp depends on the session's zone, and how seconds are rounded on its `sql_mode`."""
     times = (Kind.TIMESTAMP, Kind.INTERVAL)
     rounded = used.type.kind in times and column.type.kind in times
@@ -144,7 +144,7 @@ def _is_unsteady(used: Column, column: Column) -> bool:
 
 def _is_alike_in_both(column: Column) -> bool:
     """MariaDB refuses to store what `sql_mode` could change, as with a char or unsigned column."""
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     alike = (*types.INTEGERS, "decimal", "varchar", *types.TEXTS)
     return parts.name in alike and not parts.unsigned
 
@@ -157,21 +157,21 @@ def _case_rules(connection: Connection, used: list[Column]) -> Iterator[str]:
         elif re.fullmatch(r"utf8(mb[34])?_(general_ci|unicode_ci|bin)", collation):
             yield _OLD_CASES
         elif collation:
-            yield _NOWHERE_ELSE
+            yield _NOT_PORTABLE
         elif column.type.kind in (Kind.TEXT, Kind.OTHER):
             yield _OLD_CASES if connection.mariadb else _NEW_CASES
         else:
             yield _flavour(connection)
 
 
-def _has_other_values(connection: Connection, table: Table, column: Column) -> bool:
+def _has_stale_values(connection: Connection, table: Table, column: Column) -> bool:
     """As a session with another `sql_mode` leaves them: cut to fit, say, where ours would stop."""
     stored, fresh, scale = quote(column.name), _expression(column), column.type.scale or 0
     match column.type.kind:
         case Kind.INTEGER | Kind.DECIMAL:
             fresh = f"ROUND({fresh}, {scale})"
         case Kind.TEXT:
-            if Spelling.of(column.declared).name == "char":
+            if DeclaredType.of(column.declared).name == "char":
                 fresh = f"RTRIM({fresh})"
             stored, fresh = (f"CAST(CONVERT({s} USING utf8mb4) AS BINARY)" for s in (stored, fresh))
         case Kind.DATE:
@@ -183,6 +183,6 @@ def _has_other_values(connection: Connection, table: Table, column: Column) -> b
     query = f"SELECT 1 FROM {qualified(table.name)} WHERE NOT ({stored} <=> {fresh}) LIMIT 1"
     try:
         differs = bool(connection.execute(query))
-    except Rejected:
+    except ServerError:
         return True
     return differs or any(level != "Note" for level, *_ in connection.execute("SHOW WARNINGS"))

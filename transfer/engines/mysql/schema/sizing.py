@@ -4,37 +4,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.types import Spelling
+from transfer.engines.mysql.types import DeclaredType
 from transfer.model.tables import Column
 
 _BYTES_PER_UNIT = {"char": 4, "varchar": 4, "binary": 1, "varbinary": 1}
 # Half a 16 KB page, less a margin for the row's header.
-_LONGEST_IN_PAGE = 7_900
+_MAX_IN_PAGE = 7_900
 # A string that can be longer than this may move out of the page, and leaves a pointer there.
 _ALWAYS_IN_PAGE, _POINTER = 255, 41
 # Enough to tell most values apart, and no more than a tinytext or tinyblob holds.
-_LONGEST_PREFIX = 255
+_MAX_PREFIX = 255
 
 
-def retyped(column: Column, declared: str) -> Column:
+def with_type(column: Column, declared: str) -> Column:
     return replace(column, type=types.to_model(declared), declared=declared, native=declared)
 
 
 def is_unbounded(column: Column) -> bool:
-    return Spelling.of(column.declared).name in types.TEXTS + types.BLOBS
+    return DeclaredType.of(column.declared).name in types.TEXTS + types.BLOBS
 
 
 def fit(columns: Sequence[Column], key: Sequence[str], reserved: int) -> list[Column]:
     """`reserved` bytes of each row are taken already."""
     sized = {column.name: column for column in columns}
-    sized |= {column.name: column for column in _key([sized[name] for name in key])}
+    sized |= {column.name: column for column in _fit_key([sized[name] for name in key])}
     strings = [c for c in columns if c.name not in key and _is_string(c) and not is_unbounded(c)]
     strings.sort(key=_bytes, reverse=True)
-    for measure, limit in ((_bytes, types.LONGEST_ROW), (_bytes_in_page, _LONGEST_IN_PAGE)):
+    for measure, limit in ((_bytes, types.MAX_ROW_BYTES), (_bytes_in_page, _MAX_IN_PAGE)):
         # Each column may also cost two bytes of length and a bit for NULL.
         excess = sum(measure(column) + 3 for column in sized.values()) + reserved - limit
         for column in strings:
-            loose = retyped(column, "text" if _is_text(column) else "blob")
+            loose = with_type(column, "text" if _is_text(column) else "blob")
             if excess > 0 and (saved := measure(sized[column.name]) - measure(loose)) > 0:
                 sized[column.name], excess = loose, excess - saved
     return list(sized.values())
@@ -42,45 +42,45 @@ def fit(columns: Sequence[Column], key: Sequence[str], reserved: int) -> list[Co
 
 def may_overflow_page(columns: Sequence[Column]) -> bool:
     """Only the server can say for sure, since its pages may be of another size."""
-    return sum(_bytes_in_page(column) + 3 for column in columns) > _LONGEST_IN_PAGE
+    return sum(_bytes_in_page(column) + 3 for column in columns) > _MAX_IN_PAGE
 
 
 def prefixes(columns: Sequence[Column]) -> dict[str, int]:
     """How much to index of each string that is too long to be in an index whole."""
     given = {column.name: column for column in columns}
     return {
-        cut.name: min(Spelling.of(cut.declared).numbers[0], _LONGEST_PREFIX)
-        for cut in _key(list(columns))
+        cut.name: min(DeclaredType.of(cut.declared).numbers[0], _MAX_PREFIX)
+        for cut in _fit_key(list(columns))
         if cut != given[cut.name]
     }
 
 
-def _key(columns: list[Column]) -> list[Column]:
+def _fit_key(columns: list[Column]) -> list[Column]:
     """Short strings keep their length, and the others share what is left."""
-    room = types.LONGEST_KEY - sum(_bytes(c) for c in columns if not _is_string(c))
+    room = types.MAX_KEY_BYTES - sum(_bytes(c) for c in columns if not _is_string(c))
     strings = sorted(filter(_is_string, columns), key=lambda c: (is_unbounded(c), _bytes(c)))
     sized = []
     for index, column in enumerate(strings):
         share = room // (len(strings) - index)
         if is_unbounded(column) or _bytes(column) > share:
             cut = f"varchar({share // 4})" if _is_text(column) else f"varbinary({share})"
-            column = retyped(column, cut)
+            column = with_type(column, cut)
         sized.append(column)
         room -= _bytes(column)
     return sized
 
 
 def _is_string(column: Column) -> bool:
-    return Spelling.of(column.declared).name in _BYTES_PER_UNIT or is_unbounded(column)
+    return DeclaredType.of(column.declared).name in _BYTES_PER_UNIT or is_unbounded(column)
 
 
 def _is_text(column: Column) -> bool:
-    return Spelling.of(column.declared).name in ("char", "varchar", *types.TEXTS)
+    return DeclaredType.of(column.declared).name in ("char", "varchar", *types.TEXTS)
 
 
 def _bytes(column: Column) -> int:
     """At least what it counts towards a row or a key."""
-    parts = Spelling.of(column.declared)
+    parts = DeclaredType.of(column.declared)
     if parts.name in _BYTES_PER_UNIT:
         return parts.numbers[0] * _BYTES_PER_UNIT[parts.name]
     if parts.name == "decimal":

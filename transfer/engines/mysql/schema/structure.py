@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from itertools import groupby
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.catalog import as_written, ask
+from transfer.engines.mysql.catalog import text_rows, unescape_expression
 from transfer.engines.mysql.client.connection import (
     DENIED,
-    MISSING,
+    NO_SUCH_TABLE,
     Connection,
-    Rejected,
+    ServerError,
     qualified,
     quote,
 )
@@ -60,7 +60,9 @@ _HIDDEN = "any table on which this account has no privilege, since the server hi
 
 
 def other_objects(connection: Connection, copied: Collection[TableName]) -> tuple[str, ...]:
-    found = (row for sql in _OTHER_OBJECTS for row in ask(connection, sql, connection.database))
+    found = (
+        row for sql in _OTHER_OBJECTS for row in text_rows(connection, sql, connection.database)
+    )
     views = {("view", name.name) for name in copied}
     named = sorted({f"{kind} {name}" for kind, name in found if (kind, name) not in views})
     return tuple(named) if sees_every_table(connection) else (*named, _HIDDEN)
@@ -70,28 +72,28 @@ def sees_every_table(connection: Connection) -> bool:
     """Only an account with a grant on the whole database is told that a table does not exist."""
     try:
         connection.execute("SELECT 1 FROM _transfer_no_such_table")
-    except Rejected as error:
+    except ServerError as error:
         return error.code not in DENIED
     return True
 
 
 def structure(connection: Connection, table: Table) -> Structure:
     place = table.name.schema, table.name.name
-    [(description, following, usual, rows)] = ask(connection, _TABLE, *place)
+    [(description, next_value, table_collation, rows)] = text_rows(connection, _TABLE, *place)
     defined = definition.read(connection, table.name)
-    left = [f"trigger {name}" for (name,) in ask(connection, _TRIGGERS, *place)]
+    left = [f"trigger {name}" for (name,) in text_rows(connection, _TRIGGERS, *place)]
     left += clauses.left_behind(defined)
     comments = [Comment(None, description)] if description else []
     found, counters = [], []
 
-    for name, listed, extra, comment, collation in ask(connection, _COLUMNS, *place):
+    for name, listed, extra, comment, collation in text_rows(connection, _COLUMNS, *place):
         column, extra = table.column(name), extra.lower()
         clause = take(list(defined.columns.get(name, ())), "DEFAULT", 1)
         if "auto_increment" in extra:
-            counters.append(Counter(name, following))
+            counters.append(Counter(name, next_value))
         elif clause and clause != ["NULL"] and listed is not None:
-            sql = defaults.spelled(connection, column, listed, clause[0], extra)
-            if default := defaults.default(connection, table, column, sql):
+            sql = defaults.as_sql(connection, column, listed, clause[0], extra)
+            if default := defaults.parse(connection, table, column, sql):
                 found.append(default)
             else:
                 left.append(f"default of {name}")
@@ -99,7 +101,9 @@ def structure(connection: Connection, table: Table) -> Structure:
             comments.append(Comment(name, comment))
         if collation:
             left += [
-                f"collation {c}" for c in (collation, usual) if c not in types.EXACT_COLLATIONS
+                f"collation {c}"
+                for c in (collation, table_collation)
+                if c not in types.EXACT_COLLATIONS
             ]
         if column.declared == "json" and _may_hold_sql_values(connection, table, column, rows):
             left.append(f"the SQL types of any dates, times and bytes inside the JSON of {name}")
@@ -143,8 +147,8 @@ def _check(name: str, sql: str, columns: list[str]) -> Check:
 def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
     query = _INDEXES.format(expression="NULL" if connection.mariadb else "expression")
     known = [column.name for column in table.columns]
-    found = ask(connection, query, table.name.schema, table.name.name)
-    for (name, repeats, method), rows in groupby(found, lambda row: row[:3]):
+    found = text_rows(connection, query, table.name.schema, table.name.name)
+    for (name, non_unique, method), rows in groupby(found, lambda row: row[:3]):
         if method not in ("BTREE", "HASH", "RTREE", "LSMTREE", "FULLTEXT", "SPATIAL"):
             # It is listed with the clauses that are not carried.
             continue
@@ -153,7 +157,7 @@ def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
         columns: list[str] = []
         for *_, column, prefix, order, expression in rows:
             if expression:
-                part = f"({as_written(connection, expression)})"
+                part = f"({unescape_expression(connection, expression)})"
                 columns += expressions.mentioned(part, known)
             elif column in known:
                 part = quote(column) + (f"({prefix})" if prefix and not kind else "")
@@ -165,26 +169,26 @@ def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
             descending += [column] * (order == "D" and not expression)
             parts.append(part + " DESC" * (order == "D"))
         native = None if plain else f"{kind}({', '.join(parts)})"
-        unique = not int(repeats)
+        unique = not int(non_unique)
         constraint = unique and plain and not descending
         yield Index(name, tuple(columns), unique, constraint, plain, tuple(descending), native)
 
 
 def foreign_keys(connection: Connection, table: TableName, printed: str) -> Iterator[ForeignKey]:
-    unsaid = "RESTRICT" if connection.mariadb else "NO ACTION"
+    implied = "RESTRICT" if connection.mariadb else "NO ACTION"
     for name, ours, to, theirs, on_delete, on_update in _FOREIGN_KEY.findall(printed):
         schema, parent = (table.schema, *names(to))[-2:]
-        actions = on_delete or unsaid, on_update or unsaid
+        actions = on_delete or implied, on_update or implied
         yield ForeignKey(names(name)[0], names(ours), schema, parent, names(theirs), *actions)
 
 
-def merged(connection: Connection) -> Iterator[tuple[TableName, TableName]]:
+def merge_members(connection: Connection) -> Iterator[tuple[TableName, TableName]]:
     """Each member of a MERGE table that this account may read, in any database, with that table."""
-    for schema, name in ask(connection, _MERGES):
+    for schema, name in text_rows(connection, _MERGES):
         try:
             printed = connection.show_create(merge := TableName(schema, name))
-        except Rejected as error:
-            if error.code not in (*DENIED, MISSING):
+        except ServerError as error:
+            if error.code not in (*DENIED, NO_SUCH_TABLE):
                 raise
             continue
         for member in re.findall(_QUALIFIED, ",".join(_UNION.findall(printed))):
