@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.client.connection import Connection, ServerError, qualified
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.errors import NO_PRIVILEGE, ServerError, ignoring, raising
+from transfer.engines.mysql.client.quoting import qualified
 from transfer.errors import Hidden, SnapshotLost
 
-NO_PRIVILEGE = 1227
 _NOWAIT = 3572
 _TRIES, _CACHE_SECONDS = 10, 0.11
 _TRANSACTIONS = """
@@ -36,7 +37,7 @@ class Transaction(NamedTuple):
     rows: int
     user: str | None
     same_database: bool
-    """Its session is not using another database. The server does not say which tables it wrote."""
+    """Its session uses this database or none. The server does not say which tables it wrote."""
 
     def __str__(self) -> str:
         who = f"connection {self.connection} ({self.user})" if self.user else "an XA transaction"
@@ -49,24 +50,23 @@ class Clock(NamedTuple):
 
 
 def clock(connection: Connection) -> Clock:
-    """Now, or when the oldest running statement began.
+    """The present time, or when the oldest running statement began.
 
-    That is the time which NOW() gives it, though InnoDB lists it only once it touches a table.
+    NOW() gives a statement that time, though InnoDB lists it only once it touches a table.
     """
     return Clock(*connection.execute(_OLDEST_STATEMENT)[0])
 
 
 def started(connection: Connection, relations: Sequence[Relation]) -> frozenset[str]:
-    """When each open transaction began.
+    """Identify each open transaction by its start time.
 
-    Nothing else lasts as long as it does: it gets an ID only when it first writes, and XA PREPARE
-    can part it from its connection.
+    Nothing else is constant: it gets an ID when it first writes, and XA PREPARE can detach it.
     """
     return frozenset(str(each.started) for each in _transactions(connection, relations))
 
 
 def writers(connection: Connection, relations: Sequence[Relation]) -> list[str]:
-    _require_nothing_unapplied(connection)
+    require_caught_up(connection)
     writing = [each for each in _transactions(connection, relations) if each.rows]
     if same_database := [str(each) for each in writing if each.same_database]:
         return same_database
@@ -77,7 +77,7 @@ def writers(connection: Connection, relations: Sequence[Relation]) -> list[str]:
 
 
 def _transactions(connection: Connection, relations: Sequence[Relation]) -> list[Transaction]:
-    """The connection is that of a view of these tables."""
+    """`connection` holds a snapshot of these tables."""
     _require_lone_primary(connection)
     engines = {each.engine for each in relations}
     if "ROCKSDB" in engines:
@@ -92,9 +92,13 @@ def _transactions(connection: Connection, relations: Sequence[Relation]) -> list
         return _innodb_transactions(other)
 
 
-def _require_nothing_unapplied(connection: Connection) -> None:
-    """A replica that has stopped is quiet, whatever its primary has been sent."""
-    word = "SLAVE" if not connection.mariadb and connection.version < (8, 0, 22) else "REPLICA"
+def replica_keyword(connection: Connection) -> str:
+    return "SLAVE" if not connection.mariadb and connection.version < (8, 0, 22) else "REPLICA"
+
+
+def require_caught_up(connection: Connection) -> None:
+    """A replica that has stopped looks quiet, whatever has been written to its primary."""
+    word = replica_keyword(connection)
     for channel in _channels(connection, word):
         received = channel["Source_Log_File"], channel["Read_Source_Log_Pos"]
         applied = channel["Relay_Source_Log_File"], channel["Exec_Source_Log_Pos"]
@@ -112,27 +116,22 @@ def _require_nothing_unapplied(connection: Connection) -> None:
 
 
 def _channels(connection: Connection, word: str) -> list[dict[str, Any]]:
-    """What the server replicates from, with MySQL's present names for the fields."""
-    try:
-        found = connection.records(
-            "SHOW ALL REPLICAS STATUS" if connection.mariadb else f"SHOW {word} STATUS"
+    """List what the server replicates from, with MySQL's present names for the fields."""
+    statement = "SHOW ALL REPLICAS STATUS" if connection.mariadb else f"SHOW {word} STATUS"
+    with ignoring(NO_PRIVILEGE):
+        return [
+            {key.replace("Master", "Source").replace("Slave", "Replica"): row[key] for key in row}
+            for row in connection.records(statement)
+        ]
+    # Only MariaDB has this, and it is zero on a server that has had no primary since it started.
+    period = connection.execute("SHOW GLOBAL STATUS LIKE 'Slave_heartbeat_period'")
+    if connection.mariadb and any(float(seconds) for _, seconds in period):
+        raise Hidden(
+            f"The source is or has been a replica, and {connection.account} may not see"
+            " whether it has caught up.",
+            f"Run:  GRANT SLAVE MONITOR ON *.* TO {connection.account};",
         )
-    except ServerError as error:
-        if error.code != NO_PRIVILEGE:
-            raise
-        # Only MariaDB has this, and it is zero on a server that has had no primary since it started.
-        period = connection.execute("SHOW GLOBAL STATUS LIKE 'Slave_heartbeat_period'")
-        if connection.mariadb and any(float(seconds) for _, seconds in period):
-            raise Hidden(
-                f"The source is or has been a replica, and {connection.account} may not see"
-                " whether it has caught up.",
-                f"Run:  GRANT SLAVE MONITOR ON *.* TO {connection.account};",
-            ) from None
-        return []
-    return [
-        {name.replace("Master", "Source").replace("Slave", "Replica"): row[name] for name in row}
-        for row in found
-    ]
+    return []
 
 
 def _require_lone_primary(connection: Connection) -> None:
@@ -140,7 +139,7 @@ def _require_lone_primary(connection: Connection) -> None:
         raise Hidden(
             "The source is a replica, which cannot show the transactions open on its primary.",
             "Use the primary. Or stop the primary's writers, let the replica apply all that they"
-            " wrote, and run this on the replica:  STOP REPLICA;",
+            f" wrote, and run this on the replica:  STOP {replica_keyword(connection)};",
         )
     nodes = connection.execute("SHOW GLOBAL STATUS LIKE 'wsrep_cluster_size'")
     if any(int(count) > 1 for _, count in nodes):
@@ -152,17 +151,14 @@ def _require_lone_primary(connection: Connection) -> None:
 
 def _innodb_transactions(connection: Connection) -> list[Transaction]:
     """The connection must be in an InnoDB transaction."""
+    denied = Hidden(
+        f"In the source, {connection.account} may not see open transactions.",
+        f"Run:  GRANT PROCESS ON *.* TO {connection.account};",
+    )
     for _ in range(_TRIES):
-        try:
+        with raising(denied, NO_PRIVILEGE):
             found = connection.execute(_TRANSACTIONS.format(mark=uuid4().hex))
-        except ServerError as error:
-            if error.code != NO_PRIVILEGE:
-                raise
-            raise Hidden(
-                f"In the source, {connection.account} may not see open transactions.",
-                f"Run:  GRANT PROCESS ON *.* TO {connection.account};",
-            ) from None
-        # The list is kept until nobody has read it for a while. A new one shows this very query.
+        # The server caches the list until nobody has read it for 0.1 s. A fresh one shows this query.
         if any(own and fresh for _, own, fresh, *_ in found):
             return [Transaction(*rest) for _, own, _, *rest in found if not own]
         sleep(_CACHE_SECONDS)
@@ -173,7 +169,7 @@ def _innodb_transactions(connection: Connection) -> list[Transaction]:
 
 
 def is_replica(connection: Connection) -> bool:
-    """On MySQL, an account without PROCESS is told no."""
+    """On MySQL, this is False for an account without PROCESS."""
     settings = dict(connection.execute(_CLUSTER))
     # An Aurora reader shares its writer's storage, and has no replication threads.
     if settings["innodb_read_only"] == "ON":
@@ -192,7 +188,7 @@ def is_replica(connection: Connection) -> bool:
 
 
 def _has_locked_rows(snapshot: Connection, relations: Sequence[Relation]) -> bool:
-    """An uncommitted write holds its row's lock, which a scan that locks each row in passing meets."""
+    """An uncommitted write holds its row's lock, so a scan that locks each row runs into it."""
     if any(each.table.name.is_view for each in relations):
         return True
     share = "LOCK IN SHARE MODE" if snapshot.mariadb else "FOR SHARE"
@@ -200,10 +196,9 @@ def _has_locked_rows(snapshot: Connection, relations: Sequence[Relation]) -> boo
         # At this level, the lock on a row that fails the condition is let go at once.
         connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         for name in (each.table.name for each in relations if each.transactional):
+            scan = f"SELECT 1 FROM {qualified(name)} USE INDEX () WHERE RAND() < 0 {share} NOWAIT"
             try:
-                connection.execute(
-                    f"SELECT 1 FROM {qualified(name)} USE INDEX () WHERE RAND() < 0 {share} NOWAIT"
-                )
+                connection.execute(scan)
             except ServerError as error:
                 if error.code != _NOWAIT:
                     raise

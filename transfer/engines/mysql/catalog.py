@@ -8,13 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.client.connection import (
-    DENIED,
-    NO_SUCH_TABLE,
-    Connection,
-    ServerError,
-    quote,
-)
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.errors import DENIED, NO_SUCH_TABLE, ServerError, ignoring
+from transfer.engines.mysql.client.quoting import quote
 from transfer.engines.mysql.schema import definition
 from transfer.model.tables import Column, Size, Table, TableName
 
@@ -64,7 +60,7 @@ class Relation:
 
 
 def relations(connection: Connection, schema: str, only: str | None = None) -> list[Relation]:
-    """Of one database, or only the one with that name."""
+    """Describe every table and view of a database, or `only` the one with that name."""
 
     def grouped(sql: str) -> dict[str, list[Any]]:
         srid = "NULL" if connection.mariadb else "srs_id"
@@ -89,8 +85,9 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
         if is_view := kind == "VIEW":
             # What a view's columns say of NULL is only the server's guess.
             described = tuple(replace(column, nullable=True) for column in described)
-        place = TableName(schema, name, schema == connection.database, is_view)
-        table = Table(place, described, key)
+        table = Table(
+            TableName(schema, name, schema == connection.database, is_view), described, key
+        )
         is_table = kind in ("BASE TABLE", "SYSTEM VERSIONED")
         ordered = bool(key) and not any(prefix for _, prefix in keys[name])
         required = tuple(row[0] for row in columns[name] if row[4])
@@ -118,14 +115,11 @@ def _column(connection: Connection, row: list[Any], checks: list[Any]) -> Column
 def _with_emoji(
     connection: Connection, name: TableName, columns: tuple[Column, ...]
 ) -> tuple[Column, ...]:
-    """MariaDB's catalog prints "?" for each byte of one."""
-    try:
+    """Reread the generated columns, since MariaDB's catalog prints "?" for each byte of an emoji."""
+    defined = {}
+    # A table that may not be read cannot be copied, but must not stop the others.
+    with ignoring(*DENIED, NO_SUCH_TABLE):
         defined = definition.read(connection, name).columns
-    except ServerError as error:
-        # Such a table cannot be copied, but must not keep the others from it.
-        if error.code not in (*DENIED, NO_SUCH_TABLE):
-            raise
-        return columns
     clauses = {n: definition.take(terms, "GENERATED ALWAYS", 3) for n, terms in defined.items()}
     return tuple(
         replace(c, generated=" ".join(clauses.get(c.name) or [c.generated])) if c.generated else c
@@ -152,7 +146,7 @@ def text_rows(connection: Connection, sql: str, *parameters: object) -> list[lis
 
 
 def has_index(connection: Connection, table: TableName, columns: Collection[str]) -> bool:
-    """One on just these columns, in any order."""
+    """Whether an index has exactly these columns, in any order."""
     indexes = defaultdict(set)
     for index, column in text_rows(connection, _INDEXES, table.schema, table.name):
         indexes[index].add(column)
@@ -160,7 +154,7 @@ def has_index(connection: Connection, table: TableName, columns: Collection[str]
 
 
 def triggers(connection: Connection, name: TableName) -> list[str]:
-    """Those that inserting or deleting would fire."""
+    """The names of the triggers that an insert or a delete would fire."""
     return [trigger for (trigger,) in connection.execute(_TRIGGERS, [name.schema, name.name])]
 
 
@@ -172,31 +166,29 @@ def identity(connection: Connection) -> str:
 
 @dataclass(frozen=True)
 class SnapshotPosition:
-    """Where a view stands in the binary log."""
+    """Where a snapshot stands in the binary log."""
 
     file: str = ""
     offset: int = 0
-    """On MariaDB, exactly."""
+    """MariaDB gives the exact file and offset."""
     gtids: str = ""
-    """On MySQL, those committed just before. The view sees at least these."""
+    """MySQL gives the transactions committed just before. The snapshot sees at least these."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.offset} {self.gtids}".strip() if self.file else self.gtids
 
 
-def with_gtids(connection: Connection, place: SnapshotPosition) -> SnapshotPosition:
-    """For the report. MariaDB finds them by reading its file from the start."""
-    if place.file:
+def with_gtids(connection: Connection, at: SnapshotPosition) -> SnapshotPosition:
+    """Add the GTIDs for the report. MariaDB finds them by reading its file from the start."""
+    if at.file:
         with suppress(ServerError):
-            [(gtids,)] = connection.execute(
-                "SELECT BINLOG_GTID_POS(?, ?)", [place.file, place.offset]
-            )
-            return replace(place, gtids=gtids or "")
-    return place
+            [(gtids,)] = connection.execute("SELECT BINLOG_GTID_POS(?, ?)", [at.file, at.offset])
+            return replace(at, gtids=gtids or "")
+    return at
 
 
 def position(connection: Connection, begin: str | None = None) -> SnapshotPosition:
-    """Of the snapshot that the statement begins, or else of now."""
+    """The position of the snapshot that the statement `begin` starts, or else the present one."""
     gtids = "" if connection.mariadb else connection.execute("SELECT @@global.gtid_executed")[0][0]
     if begin:
         connection.execute(begin)

@@ -21,7 +21,7 @@ def as_utf8(string: str, charset: str) -> str:
     if charset in _ONE_TO_ONE:
         whole = _round_trips(string, charset)
     else:
-        # The way back proves nothing here: it may give another spelling of the same character.
+        # A round trip proves nothing here, since it may give another spelling of the same character.
         rest = _converted(f"REPLACE({string}, '?', '')")
         whole = f"{string} IS NULL OR LOCATE(x'3f', {rest}) + LOCATE(x'efbfbd', {rest}) = 0"
     return f"IF({whole}, {_converted(string)}, CONCAT(x'ff', CAST(HEX({string}) AS BINARY)))"

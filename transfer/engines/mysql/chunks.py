@@ -3,7 +3,8 @@
 from transfer.engines.mysql import reading, types
 from transfer.engines.mysql.activity import Clock
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.client.connection import Connection, literal, qualified, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql.splitting import even_bounds, walk_bounds
 from transfer.model.tables import Bound, Column, Span, Split, Table
@@ -41,7 +42,7 @@ def rows(table: Table, span: Span, *conditions: str, pad: bool = False) -> str:
 
 
 def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound, pad: bool = False) -> str:
-    """Spelled out, because a comparison of rows would not use the index."""
+    """Compare column by column, because a comparison of rows would not use the index."""
     pairs = [_operands(table.column(n), text, pad) for n, text in zip(by, bound, strict=True)]
     name, value = pairs.pop()
     test = f"{name} {op} {value}"
@@ -60,7 +61,7 @@ def _operands(column: Column, text: str, pad: bool) -> tuple[str, str]:
 def _as_text(column: Column) -> str:
     name, kind = quote(column.name), DeclaredType.of(column.declared).name
     if kind in _STRINGS:
-        # As its own bytes, which no conversion between character sets can alter.
+        # A string is kept as its own bytes, which no conversion between character sets can alter.
         return f"HEX({name})"
     return f"CONCAT({reading.expression(column) if kind in ('float', 'double', 'bit') else name})"
 
@@ -113,5 +114,5 @@ def by_key(connection: Connection, table: Table, count: int, chunk_rows: int) ->
 
 
 def by_position(count: int, chunk_rows: int) -> Split:
-    """For `Spool`: a bound is how many rows come before it."""
+    """Split for a `Spool`, where a bound is the number of rows before it."""
     return Split((), tuple((str(start),) for start in range(chunk_rows, count, chunk_rows)))

@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from transfer.engines.mysql import catalog, types
-from transfer.engines.mysql.client.connection import Connection, quote
-from transfer.engines.mysql.schema import altering, definition, differences, generated, sizing
-from transfer.engines.mysql.schema.ddl import MysqlBuilder
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import quote
+from transfer.engines.mysql.schema import altering, differences, generated, sizing
+from transfer.engines.mysql.schema.ddl import FlavouredDialect, MysqlBuilder
 from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect
@@ -17,7 +18,7 @@ from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
 
 SPARE_KEY = "_transfer_row"
-# Not AUTO_INCREMENT, of which a table can have only one.
+# It is not AUTO_INCREMENT, since a table can have only one such column.
 _SPARE_KEY = f"{SPARE_KEY} bigint unsigned NOT NULL DEFAULT (uuid_short()) INVISIBLE PRIMARY KEY"
 _DEMANDS_KEYS = """
     SHOW VARIABLES WHERE value = 'ON' AND variable_name IN
@@ -25,10 +26,10 @@ _DEMANDS_KEYS = """
 _MAX_FILE_NAME = 250
 
 
-class MysqlDialect(Dialect):
+class MysqlDialect(FlavouredDialect):
     max_columns = 1017
     max_name_bytes = 64
-    # Columns always do, and tables do on Windows and macOS.
+    # Column names always ignore case, and table names do on Windows and macOS.
     ignores_case = True
     floats_are_ieee = False
     builder_class = MysqlBuilder
@@ -56,7 +57,7 @@ class MysqlDialect(Dialect):
         name, seconds = f"'transfer ledger {database}'", connection.server.options.lock_timeout
         self.lock_ledger = f"SELECT GET_LOCK({name}, {seconds})"
         self.unlock_ledger = f"DO RELEASE_LOCK({name})"
-        # What stands in for the types that this server lacks. MariaDB's json is longtext.
+        # These stand in for the types that this server lacks. MariaDB's json is longtext.
         self._substitutes = {"json": "longtext"} if connection.mariadb else {"inet6": "varchar(45)"}
         if not connection.mariadb or connection.version < (10, 10):
             self._substitutes |= {"uuid": "char(36)", "inet4": "varchar(15)"}
@@ -78,7 +79,7 @@ class MysqlDialect(Dialect):
         return re.sub(r"^#mysql50#|[^\x01-\uffff]|[ \t-\r]\Z", "_", name)
 
     def usable_table(self, name: str) -> str:
-        """It names a file too, in which any other sign takes five characters."""
+        """A table's name is also a file's, in which each punctuation mark takes five characters."""
         name, signs = self.usable(name), r"[^\w\x80-\uffff]"
         too_long = len(re.sub(signs, "@0000", name)) > _MAX_FILE_NAME
         return re.sub(signs, "_", name) if too_long else name
@@ -92,10 +93,6 @@ class MysqlDialect(Dialect):
         if column.generated and self._guarantees.issuperset(column.relies_on):
             return self.expression(column.generated)
         return None
-
-    def expression(self, sql: str) -> str:
-        """Another server's, spelled for this one."""
-        return definition.for_mariadb(sql) if self.mariadb else sql
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
         known = generated.with_checks([self._as_supported(c, c.name in key) for c in columns])
@@ -119,7 +116,7 @@ class MysqlDialect(Dialect):
     def create_table(self, table: Table, temporary: bool = False) -> str:
         columns = [self.column(table, column) for column in table.columns]
         if self.spare_key:
-            # Also where the table has a key, until that is built.
+            # A table that has a key needs it too, until that key is built.
             columns.append(self.spare_key)
         kind = "TEMPORARY TABLE" if temporary else "TABLE"
         return f"CREATE {kind} {self.qualified(table.name)} ({', '.join(columns)}) {self.options}"

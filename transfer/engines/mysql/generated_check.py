@@ -1,4 +1,4 @@
-"""Holding an existing table's generated columns to the source's values."""
+"""Checking that a target's generated columns compute the source's values."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from transfer.arrow import values
 from transfer.engines.mysql import reading, writing
-from transfer.engines.mysql.client.connection import Connection, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import quote
 from transfer.engines.mysql.dialect import MysqlDialect
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
@@ -28,7 +29,7 @@ def checked(
     table: Table,
     batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    """The batches of `without_checked(table)`. Each is first tried in a table like `present`."""
+    """Yield the batches without generated columns, after trying each in a table like `present`."""
     computed = {i: c for i, c in enumerate(table.columns) if c.generated}
     given = {i: replace(c, name=f"_transfer_{i}", generated=None) for i, c in computed.items()}
     columns = [replace(c, nullable=True) for c in (*present.columns, *given.values())]

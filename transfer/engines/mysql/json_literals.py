@@ -10,14 +10,14 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transfer.engines.mysql.client.connection import literal
+from transfer.engines.mysql.client.quoting import literal
 
 # A last zero, over 15 digits or an exponent. A match inside a string costs only time.
 _AT_RISK = r"(\.\d+0|[\d.]{17}|\de-?\d+)([,\]}]|$)"
 
 
 class _Number(str):
-    """As it was printed."""
+    """A number exactly as the document has it."""
 
 
 def exact(documents: pa.Array, quoted: pa.Array) -> pa.Array:
@@ -54,7 +54,7 @@ def _sql(value: object) -> str:
 
 
 def _is_bare_double(number: str) -> bool:
-    """Whether MySQL prints a double just so, with no exponent. SQL would read that as a decimal."""
+    """Whether MySQL prints some double exactly so, with no exponent. SQL would read a decimal."""
     fraction = number.partition(".")[2]
     if not fraction or "e" in fraction or (fraction != "0" and fraction.endswith("0")):
         return False

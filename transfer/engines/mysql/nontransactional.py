@@ -4,7 +4,8 @@ import re
 from contextlib import closing
 
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.client.connection import Connection, Server, qualified
+from transfer.engines.mysql.client.connection import Connection, Server
+from transfer.engines.mysql.client.quoting import qualified
 from transfer.model.tables import TableName
 
 # A transaction's state is eight letters after their count. The second marks a read of such a table.
@@ -12,7 +13,7 @@ _READ_ONE = re.compile(rb"\x08[TI_]r[R_][w_][W_][s_][S_][L_]")
 
 
 def beyond_snapshot(server: Server, relations: list[Relation]) -> list[str]:
-    """Each with its reason."""
+    """Describe each table or view that a snapshot would not cover, with the reason."""
     found = [
         f"{r.table.name} ({r.engine})" for r in relations if r.is_table and not r.transactional
     ]

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from transfer.arrow import undecodable, values
 from transfer.engines.mysql import charsets
-from transfer.engines.mysql.client.connection import Connection, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import quote
 from transfer.engines.mysql.types import DAY_MICROSECONDS, SHORT_YEAR, DeclaredType
 from transfer.model.tables import Column, Table
 from transfer.model.types import DataType, Kind
@@ -21,7 +22,7 @@ _TIME = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<
 
 
 def expression(column: Column, prefix: str = "") -> str:
-    """It depends on the column's own type alone, not on the type in which it is wanted."""
+    """The expression depends only on the column's own type, not on the type that is wanted."""
     name, parts = prefix + quote(column.name), DeclaredType.of(column.declared)
     if parts.name in ("float", "double"):
         # By itself a float prints only six digits.

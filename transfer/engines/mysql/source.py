@@ -16,16 +16,9 @@ from transfer.engines.mysql import activity, catalog, chunks, reading
 from transfer.engines.mysql.binlog import keys as logged_keys
 from transfer.engines.mysql.binlog.feed import BinlogFeed
 from transfer.engines.mysql.catalog import Relation, SnapshotPosition
-from transfer.engines.mysql.client.connection import (
-    DENIED,
-    NO_SUCH_TABLE,
-    TABLE_REBUILT,
-    Connection,
-    Server,
-    ServerError,
-    qualified,
-    quote,
-)
+from transfer.engines.mysql.client.connection import Connection, Server
+from transfer.engines.mysql.client.errors import DENIED, NO_SUCH_TABLE, TABLE_REBUILT, ServerError
+from transfer.engines.mysql.client.quoting import qualified, quote
 from transfer.engines.mysql.nontransactional import beyond_snapshot
 from transfer.engines.mysql.schema import generated, structure
 from transfer.engines.mysql.spool import Spool

@@ -1,7 +1,7 @@
 """Chunks of a table that has no key to cut along.
 
 The server shows no row address, and skipping rows with OFFSET would read the table once per chunk.
-So a view scans it once, into a scratch file, and a chunk is a range of positions in that file.
+So a snapshot scans it once, into a scratch file, and a chunk is a range of positions in that file.
 Whatever order a scan comes in, its ranges hold each row once. A resume compares the committed
 ranges under its own scan, so a change of order can cause a refusal but never a wrong copy.
 """
@@ -50,7 +50,7 @@ class Spool:
                 number = bisect_right(self._starts, low) - 1
                 part = file.get_batch(number).slice(low - self._starts[number], high - low)
                 low += len(part)
-                # Copied, so that a small chunk does not hold on to the whole block.
+                # The slice is copied, so that a small chunk does not hold on to the whole block.
                 yield [pa.concat_arrays([column]) for column in part.columns]
 
     @contextmanager

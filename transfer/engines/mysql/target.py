@@ -10,18 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from transfer.engines.mysql import catalog, chunks, generated_check, reading, writing
-from transfer.engines.mysql.client.connection import (
-    DENIED,
-    LOCK_TIMEOUT,
-    NO_SUCH_TABLE,
-    TARGET_GRANTS,
-    Connection,
-    Server,
-    ServerError,
-    literal,
-    qualified,
-    quote,
-)
+from transfer.engines.mysql.client.connection import TARGET_GRANTS, Connection, Server
+from transfer.engines.mysql.client.errors import DENIED, LOCK_TIMEOUT, NO_SUCH_TABLE, ServerError
+from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.schema import generated, sizing

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from transfer.model.tables import Column
 from transfer.model.types import MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind
 
-# The only ones under which no two different strings are equal. The first is MariaDB's.
+# Only under these are no two different strings equal. The first is MariaDB's.
 EXACT_COLLATIONS = ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
 INTEGERS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 64}
 TEXTS = ("tinytext", "text", "mediumtext", "longtext")
 BLOBS = ("tinyblob", "blob", "mediumblob", "longblob")
 PRINTED = ("enum", "set", "uuid", "inet4", "inet6")
 SHORT_YEAR = "year(2)"
-"""MariaDB's. It stores a whole year, but prints and compares only the last two digits."""
+"""MariaDB's year(2) stores a whole year, but prints and compares only the last two digits."""
 DAY_MICROSECONDS = 86_400_000_000
 MAX_KEY_BYTES = 3072
 MAX_ROW_BYTES = 65_535
@@ -53,7 +53,7 @@ class DeclaredType:
 def column(
     name: str, column_type: str, collation: str | None, nullable: bool, json: bool
 ) -> Column:
-    """From what information_schema says, spelled so that both flavours agree."""
+    """Build a column from information_schema, spelled so that both flavours agree."""
     # Other display widths mean nothing, but tinyint(1) is how a boolean is written.
     column_type = re.sub(r"^(?!tinyint\(1\)$|year\(2\))(\w*int|year)\(\d+\)", r"\1", column_type)
     column_type = re.sub(r" /\*[^']*\*/$", "", column_type).replace(
@@ -70,7 +70,7 @@ def column(
 
 
 def _has_byte_labels(column_type: str, collation: str | None) -> bool:
-    """An enum or set with a label that is no text, which the catalog prints as x'ff' or as "?"."""
+    """Whether an enum or set has a label that is not text, which is printed as x'ff' or "?"."""
     is_binary = column_type.startswith(("enum(", "set(")) and collation in (None, "binary")
     return is_binary and bool(re.search(r"[(,]x'|\?", column_type))
 
@@ -104,7 +104,7 @@ def to_model(declared: str) -> DataType:
         return DataType(Kind.TEXT, numbers[0] or None)
     if name in PRINTED:
         return OTHER
-    # Geometry and vectors too: the server takes back the very bytes that it gives.
+    # This covers geometry and vectors too: the server takes back the very bytes that it gives.
     return DataType(Kind.BINARY, numbers[0] if name in ("binary", "varbinary") else None)
 
 
@@ -115,7 +115,7 @@ def from_model(wanted: DataType) -> tuple[str, DataType]:
             return "tinyint(1)", wanted
         case Kind.INTEGER:
             name = {8: "tinyint", 16: "smallint", 32: "int"}.get(size or 64, "bigint")
-            return name + " unsigned" * wanted.unsigned, wanted
+            return f"{name} unsigned" if wanted.unsigned else name, wanted
         case Kind.FLOAT:
             return "float" if size == 32 else "double", wanted
         case Kind.DECIMAL if (wanted.scale or 0) <= 30:
@@ -125,10 +125,10 @@ def from_model(wanted: DataType) -> tuple[str, DataType]:
         case Kind.TIME if precise:
             return "time(6)", wanted
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ if precise:
-            # Not timestamp, which holds only the years 1970 to 2038.
+            # A timestamp would hold only the years 1970 to 2038.
             return "datetime(6)", wanted
         case Kind.UUID:
-            # Not MariaDB's uuid, which rejects some 128-bit values.
+            # MariaDB's uuid would reject some 128-bit values.
             return "char(36)", DataType(Kind.TEXT, 36)
         case Kind.BINARY if size and size < MAX_ROW_BYTES:
             return f"varbinary({size})", wanted
@@ -136,5 +136,5 @@ def from_model(wanted: DataType) -> tuple[str, DataType]:
             return "longblob", DataType(Kind.BINARY)
         case Kind.TEXT if size and size * 4 < MAX_ROW_BYTES:
             return f"varchar({size})", wanted
-    # JSON too: MySQL's own type would reorder keys and drop repeated ones.
+    # This covers JSON too, since MySQL's own type would reorder keys and drop repeated ones.
     return "longtext", TEXT

@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 
 from transfer.arrow import values
 from transfer.engines.mysql import json_literals
-from transfer.engines.mysql.client.connection import Connection, ServerError, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.errors import ServerError
+from transfer.engines.mysql.client.quoting import quote
 from transfer.engines.mysql.types import DAY_MICROSECONDS, DeclaredType
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
@@ -54,7 +56,7 @@ def insert(
 
 
 def _statements(lines: pa.Array, first: int, limit: int) -> Iterator[tuple[int, int, bytes]]:
-    """Runs of rows within the limit, or single rows, each after its position and its length."""
+    """Yield runs of rows within the limit, or single rows, as (first row, count, text)."""
     if len(lines) > 1 and pc.sum(pc.binary_length(lines)).as_py() + 3 * len(lines) > limit:
         half = len(lines) // 2
         yield from _statements(lines[:half], first, limit)
@@ -65,7 +67,7 @@ def _statements(lines: pa.Array, first: int, limit: int) -> Iterator[tuple[int, 
 
 
 def _silently_altered(column: Column, array: pa.Array) -> Iterator[tuple[Any, str]]:
-    """Values that the server would change without so much as a warning."""
+    """Yield masks of the values that the server would change without a warning, with the reason."""
     parts = DeclaredType.of(column.declared)
     if pa.types.is_floating(array.type):
         yield pc.is_inf(array), "the target cannot hold infinity"
@@ -90,7 +92,7 @@ def _literals(array: pa.Array) -> pa.Array:
     if pa.types.is_boolean(array.type):
         array = array.cast(pa.int8())
     if pa.types.is_integer(array.type):
-        # Bare, because a bit column would take quoted digits for its bytes.
+        # They are unquoted, because a bit column would take quoted digits for its bytes.
         return array.cast(pa.string()).view(pa.binary()).fill_null(b"NULL")
     if array.type in (pa.string(), pa.binary()):
         text = pc.replace_substring(array.cast(pa.binary()), b"\\", b"\\\\")

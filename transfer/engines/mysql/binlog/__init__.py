@@ -1,1 +1,1 @@
-"""Following MySQL or MariaDB by its binary log, of which only the keys are decoded."""
+"""The change feed of MySQL and MariaDB, which decodes only the keys in the binary log."""

@@ -14,18 +14,19 @@ from transfer.engines.mysql.binlog.stream import Event
 from transfer.engines.mysql.binlog.table_maps import TableMap, WatchedTables
 from transfer.model.tables import TableName
 
-# They change no rows: the ends of transactions and files, the values and files that a statement is
-# about to use, the text behind row events, and notes on groups, checkpoints and encryption.
+# These change no rows: the ends of transactions and files, the values and files that a statement
+# will use, the text behind row events, and notes on groups, checkpoints and encryption.
 _NO_ROWS = frozenset({3, 16, 5, 9, 11, 13, 14, 17, 28, 29, 160, 35, 36, 37, 161, 163, 164})
 _MALFORMED = (LookupError, ValueError, OSError, StopIteration, struct.error, zlib.error)
 _XA = re.compile(r"xa (start|commit|rollback) (x'\w*',x'\w*',-?\d+)")
 _XID = struct.Struct("<19x?iII")
 _AS_STATEMENT = "a write was logged as a statement, and not as rows"
 _THROUGH_MERGE = "it may have been written to through a MERGE table"
+_CASCADED = "a change to {} may have cascaded to it"
 
 
 def xid(format_id: int, first: int, second: int, data: bytes) -> str:
-    """As the log's XA statements spell it."""
+    """Spell an XID as the log's XA statements do."""
     return f"x'{data[:first].hex()}',x'{data[first : first + second].hex()}',{format_id}"
 
 
@@ -44,21 +45,18 @@ class ChangeCollector:
         self._xa: PendingXaKeys | None = None
 
     def begin(self, gtid: tuple[int, str] | None, is_xa: bool = False) -> None:
-        """`counted` is how to report the transaction, if it turns out to change the tables.
-
-        It is given only for one that the view surely sees.
-        """
+        """Start a transaction. `gtid` is given only if the snapshot surely sees it."""
         self._uncounted_gtid, self._xa = gtid, PendingXaKeys() if is_xa else None
         self._visible = gtid is not None
         self._maps.clear()
 
     def add_event(self, kind: int, event: bytes) -> None:
         try:
-            if form := ROWS_EVENTS.get(kind):
-                if mapped := self._maps[event[19:25]]:
-                    self._rows(mapped, form, event)
+            if rows_event := ROWS_EVENTS.get(kind):
+                if table_map := self._maps[event[19:25]]:
+                    self._rows(table_map, rows_event, event)
             elif kind == Event.TABLE_MAP:
-                self._maps[event[19:25]] = self._watched.mapped(event)
+                self._maps[event[19:25]] = self._watched.table_map(event[27:])
             elif kind not in _NO_ROWS:
                 self._other(kind, event)
         except _MALFORMED:
@@ -80,33 +78,34 @@ class ChangeCollector:
         else:
             self.compare_all(f"the log has an event of type {kind}, which names no rows")
 
-    def _rows(self, mapped: TableMap, form: RowsEvent, event: bytes) -> None:
-        updates = form.adds and form.removes
-        ours, moves, why_no_keys = mapped.job_table, updates, mapped.why_no_keys
-        by_key = (
-            ours and not why_no_keys and (ours not in self._changes.compare or self._xa is not None)
-        )
-        if mapped.row_decoder and (by_key or (updates and mapped.on_update)):
+    def _rows(self, table_map: TableMap, kind: RowsEvent, event: bytes) -> None:
+        table, why_no_keys = table_map.job_table, table_map.why_no_keys
+        may_cascade = updates = kind.adds and kind.removes
+        # An XA transaction keeps its keys for a later round, which may not compare the table.
+        keys_needed = table not in self._changes.compare or self._xa is not None
+        by_key = table and not why_no_keys and keys_needed
+        if table_map.row_decoder and (by_key or (updates and table_map.on_update)):
             try:
-                images, moved = mapped.row_decoder.images(form, event)
-                moves = bool(moved) and any(
+                images, moved = table_map.row_decoder.images(kind, event)
+                may_cascade = bool(moved) and any(
                     old[slot] != new[slot] or old[slot] is None
                     for old, new in moved
-                    for slot in mapped.referenced
+                    for slot in table_map.referenced
                 )
-                if ours and by_key:
-                    keys = mapped.keys(images + [new for _, new in moved])
-                    sure = self._visible and self._xa is None and not mapped.versioned
-                    gone = len(moved) if form.adds else len(images)
-                    self._add(ours, keys, gone if sure else None)
+                if table and by_key:
+                    keys = table_map.keys(images + [new for _, new in moved])
+                    sure = self._visible and self._xa is None and not table_map.versioned
+                    gone = len(moved) if kind.adds else len(images)
+                    self._add(table, keys, gone if sure else None)
             except KeysUnknown as error:
                 why_no_keys = str(error)
-        self._compare(mapped.members, _THROUGH_MERGE)
-        if ours and (why_no_keys or not by_key):
-            self._compare([ours], why_no_keys or "")
-        deletes = form.removes and (mapped.versioned or not form.adds)
-        if reached := mapped.on_update * moves + mapped.on_delete * deletes:
-            self._compare(reached, f"a change to {mapped.label} may have cascaded to it")
+        self._compare(table_map.members, _THROUGH_MERGE)
+        if table and (why_no_keys or not by_key):
+            self._compare([table], why_no_keys or "")
+        if may_cascade and table_map.on_update:
+            self._compare(table_map.on_update, _CASCADED.format(table_map.label))
+        if table_map.on_delete and kind.removes and (table_map.versioned or not kind.adds):
+            self._compare(table_map.on_delete, _CASCADED.format(table_map.label))
 
     def _statement(self, statement: Statement) -> None:
         if xa := _XA.match(statement.text):
@@ -129,7 +128,7 @@ class ChangeCollector:
                     else statement.mentions_table(name.schema, name.name)
                 ):
                     self.saw_ddl = True
-                    # Its foreign keys and columns may have been others when its rows were logged.
+                    # Its foreign keys and columns may have differed when its rows were logged.
                     reached = self._watched.in_job({name, *cascades.descendants(name)})
                     self._compare(reached, f"the log has DDL or TRUNCATE that mentions {name.name}")
 
@@ -154,18 +153,18 @@ class ChangeCollector:
 
     def _add(self, table: TableName, keys: list[Key], gone: int | None = None) -> None:
         self._changes.add(table, keys, gone)
-        if self._xa is None:
-            self._count()
-        else:
-            self._xa.add(table.name, keys)
+        self._note_write(table, keys)
 
     def _compare(self, tables: Iterable[TableName], why: str) -> None:
         for table in tables:
             self._changes.compare.setdefault(table, why)
-            if self._xa is None:
-                self._count()
-            else:
-                self._xa.add(table.name, None)
+            self._note_write(table, None)
+
+    def _note_write(self, table: TableName, keys: list[Key] | None) -> None:
+        if self._xa is None:
+            self._count()
+        else:
+            self._xa.add(table.name, keys)
 
     def compare_all(self, why: str) -> None:
         self._compare(self._by_label.values(), why)

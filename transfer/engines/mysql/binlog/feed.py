@@ -1,4 +1,4 @@
-"""The feed. The server keeps its log for nobody in particular, so there is nothing to set up."""
+"""The binary log as a feed. The server writes it anyway, so nothing is set up in the source."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,10 +11,12 @@ from transfer.engines.mysql.binlog.collector import ChangeCollector
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import PendingXaKeys, Position, coordinates
 from transfer.engines.mysql.binlog.status import LogStatus
-from transfer.engines.mysql.binlog.stream import CANNOT_SEND_LOG, FIRST_OFFSET, Stream
+from transfer.engines.mysql.binlog.stream import CANNOT_SEND_LOG, FIRST_OFFSET, Stream, Tick
 from transfer.engines.mysql.binlog.table_maps import WatchedTables, why_keyless
 from transfer.engines.mysql.catalog import Relation, SnapshotPosition
-from transfer.engines.mysql.client.connection import Connection, Server, ServerError, qualified
+from transfer.engines.mysql.client.connection import Connection, Server
+from transfer.engines.mysql.client.errors import ServerError
+from transfer.engines.mysql.client.quoting import qualified
 from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import Failed, SnapshotLost, TransferError
 from transfer.model.tables import Table, TableName
@@ -40,18 +42,18 @@ class BinlogFeed(Feed):
         return self._connection
 
     def _watched_tables(self, snapshot: _Snapshot, tables: Sequence[Table]) -> WatchedTables:
-        whole = [snapshot.relations[table.name] for table in tables]
-        which = [(own.table, own.engine) for own in whole], [table.key for table in tables]
-        if not self._watched or self._watched[0] != which:
-            keyed = [replace(own.table, key=t.key) for own, t in zip(whole, tables, strict=True)]
-            self._watched = which, WatchedTables(self._connected(), keyed, whole)
+        relations = [snapshot.relations[table.name] for table in tables]
+        inputs = [(each.table, each.engine) for each in relations], [table.key for table in tables]
+        if not self._watched or self._watched[0] != inputs:
+            keyed = [replace(r.table, key=t.key) for r, t in zip(relations, tables, strict=True)]
+            self._watched = inputs, WatchedTables(self._connected(), keyed, relations)
         return self._watched[1]
 
     def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         connection = self._connected()
         unmet: list[TransferError] = [*status.unmet_requirements(connection)]
         watched, notes = self._watched_tables(cast(_Snapshot, snapshot), tables), {}
-        # DDL may come before the first round's position, and so never be seen.
+        # It is not cached, since DDL before the first round's position would never be seen.
         self._watched = None
         for parent in watched.cascades.names:
             for child in watched.in_job(watched.cascades.descendants(parent)):
@@ -71,12 +73,12 @@ class BinlogFeed(Feed):
     def read(
         self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
     ) -> FeedPosition:
-        ours, saved = cast(_Snapshot, snapshot), Position.load(since) if since else None
+        saved = Position.load(since) if since else None
         if saved != self._reached:
             self._reset()
         reused = bool(self._stream)
         try:
-            self._reached = reached = self._read(ours, tables, saved, changes)
+            self._reached = reached = self._read(cast(_Snapshot, snapshot), tables, saved, changes)
         except BaseException as error:
             self._reset()
             if not isinstance(error, ServerError) or error.code != CANNOT_SEND_LOG:
@@ -97,7 +99,7 @@ class BinlogFeed(Feed):
         watched = self._watched_tables(snapshot, tables)
         collector = ChangeCollector(watched, changes, saved.prepared if saved else {})
         read = self._read_mariadb if connection.mariadb else self._read_mysql
-        reached = read(snapshot.position, log, saved, collector, changes)
+        reached = read(snapshot.position, log, saved, collector, changes.tick)
         if saved:
             unsure = set(watched.unlogged)
             for name in watched.cascades.hidden:
@@ -115,7 +117,7 @@ class BinlogFeed(Feed):
         log: LogStatus,
         saved: Position | None,
         collector: ChangeCollector,
-        changes: Changes,
+        tick: Tick,
     ) -> Position:
         end = coordinates(at.file, at.offset)
         if saved and saved.server != log.server:
@@ -126,30 +128,32 @@ class BinlogFeed(Feed):
         if not saved or saved.server != log.server:
             whole_file = self._open((at.file, FIRST_OFFSET))
             start = Position(log.server, "", unlogged=log.unlogged)
-            return reader.read_mariadb(whole_file, start, end, None, changes.tick)
+            return reader.read_mariadb(whole_file, start, end, None, tick)
         if log.unlogged != saved.unlogged:
             raise reader.gap(saved, "the server has replicated with log_slave_updates off")
         if end < coordinates(saved.file, saved.offset):
             raise reader.log_was_reset(saved, f"it now ends at {at.file}:{at.offset}")
-        if not (stream := self._stream or self._reopen(saved, changes)):
+        if not (stream := self._stream or self._reopen(saved, tick)):
             if not gtids.has_applied(log.applied, saved.gtids):
                 raise restored(*_missing_transactions(saved, log))
             oldest = status.log_files(self._connected())[0]
             if not saved.gtids or coordinates(oldest, FIRST_OFFSET) >= end:
                 raise reader.gap(saved, f"its oldest file is now {oldest}")
-            # Its list of earlier GTIDs will show whether the purged files held anything new.
+            # That file's list of earlier GTIDs will show whether the purged ones held anything new.
             stream = self._open((oldest, FIRST_OFFSET))
-        undecided, unsettled = status.prepared_xa(self._connected()), set(saved.unsettled)
-        settling = PendingXaKeys().merge(saved.settling if unsettled else {})
+        # An XA commit is logged before it is visible, so the next round names its keys again, and
+        # so does every round until one has seen it leave XA RECOVER.
+        prepared, unsettled = status.prepared_xa(self._connected()), set(saved.unsettled)
+        settling = PendingXaKeys.of(saved.settling if unsettled else {})
 
-        def committed(xid: str, pending: PendingXaKeys) -> None:
-            settling.merge(pending)
-            unsettled.update({xid} & undecided)
+        def committed(xid: str, keys: PendingXaKeys) -> None:
+            settling.merge(keys)
+            unsettled.update({xid} & prepared)
 
         collector.on_xa_commit = committed
         collector.add_pending(saved.settling)
-        reached = reader.read_mariadb(stream, saved, end, collector, changes.tick)
-        return replace(reached, settling=settling, unsettled=sorted(unsettled & undecided))
+        reached = reader.read_mariadb(stream, saved, end, collector, tick)
+        return replace(reached, settling=settling, unsettled=sorted(unsettled & prepared))
 
     def _read_mysql(
         self,
@@ -157,7 +161,7 @@ class BinlogFeed(Feed):
         log: LogStatus,
         saved: Position | None,
         collector: ChangeCollector,
-        changes: Changes,
+        tick: Tick,
     ) -> Position:
         start = saved or Position(log.server, at.gtids)
         known, end = GtidSet(start.gtids), coordinates(log.file, log.offset)
@@ -170,9 +174,9 @@ class BinlogFeed(Feed):
             if end < coordinates(saved.file, saved.offset):
                 raise reader.log_was_reset(saved, f"it now ends at {log.file}:{log.offset}")
             # Asked by GTID, the server would search its file from the start in every round.
-            by_offset = self._stream or self._reopen(saved, changes)
+            by_offset = self._stream or self._reopen(saved, tick)
         stream, start = by_offset or self._open(known), replace(start, server=log.server)
-        reached = reader.read_mysql(stream, start, end, at.gtids, collector, changes.tick)
+        reached = reader.read_mysql(stream, start, end, at.gtids, collector, tick)
         if not by_offset or (stream.file, stream.offset) != (reached.file, reached.offset):
             self._close_stream()
         return reached
@@ -182,12 +186,12 @@ class BinlogFeed(Feed):
         self._stream = Stream(self._server, start)
         return self._stream
 
-    def _reopen(self, saved: Position, changes: Changes) -> Stream | None:
-        """None if its file has been purged."""
+    def _reopen(self, saved: Position, tick: Tick) -> Stream | None:
+        """Returns None if the position's file has been purged."""
         if saved.file not in status.log_files(self._connected()):
             return None
         stream = self._open((saved.file, saved.offset - saved.last_size))
-        reader.verify_position(stream, saved, changes.tick)
+        reader.verify_position(stream, saved, tick)
         return stream
 
     def has_changes(self) -> bool:

@@ -4,12 +4,11 @@ from bisect import bisect_right
 from struct import Struct, iter_unpack, pack
 from uuid import UUID
 
-_MARIADB = Struct("<4xxI10xQIB")
-_FIRST = 19
+_HEADER_BYTES = 19
 
 
 class GtidSet:
-    """MySQL's: runs of numbers for each origin, which is a server's UUID and perhaps a tag."""
+    """A MySQL GTID set holds runs of numbers for each origin: a server's UUID and perhaps a tag."""
 
     def __init__(self, text: str) -> None:
         self._runs: dict[str, list[tuple[int, int]]] = {}
@@ -42,12 +41,14 @@ class GtidSet:
         )
 
     def encoded(self) -> bytes:
-        """As COM_BINLOG_DUMP_GTID takes it. Only a server that gave a tag is sent the newer form."""
+        """The form for COM_BINLOG_DUMP_GTID. Only a server that gave a tag is sent the newer one."""
         tagged, count = any(":" in origin for origin in self._runs), len(self._runs)
         parts = [pack("<Q", 1 << 56 | count << 8 | 1 if tagged else count)]
         for origin, runs in sorted(self._runs.items()):
             server, _, tag = origin.partition(":")
-            parts += [UUID(server).bytes, (bytes([2 * len(tag)]) + tag.encode()) * tagged]
+            parts.append(UUID(server).bytes)
+            if tagged:
+                parts.append(bytes([2 * len(tag)]) + tag.encode())
             parts += [pack("<Q", len(runs)), *(pack("<QQ", a, b + 1) for a, b in runs)]
         return b"".join(parts)
 
@@ -57,8 +58,8 @@ def from_mysql_event(event: bytes) -> tuple[str, int]:
 
 
 def from_tagged_event(event: bytes) -> tuple[str, int]:
-    """Three numbers of heading, then numbered fields: flags, the UUID byte by byte, number, tag."""
-    numbers, at = [], _FIRST
+    """The event has three numbers, then numbered fields: flags, the UUID's bytes, number, tag."""
+    numbers, at = [], _HEADER_BYTES
     for _ in range(26):
         # The low bits that are set count the bytes that follow.
         size = (event[at] ^ (event[at] + 1)).bit_length()
@@ -74,14 +75,14 @@ def _uuid(raw: bytes) -> str:
 
 
 Domains = dict[int, tuple[int, int]]
-"""MariaDB's: the server and the number of the last transaction in each domain."""
+"""A MariaDB position holds the server and the number of the last transaction in each domain."""
 
-from_mariadb_event = _MARIADB.unpack_from
-"""The server, the number, the domain and the flags."""
+from_mariadb_event = Struct("<4xxI10xQIB").unpack_from
+"""Returns the server, the number, the domain and the flags."""
 
 
 def from_list_event(event: bytes) -> Domains:
-    """What preceded a file. Of several entries for a domain, the latest comes last."""
+    """The position before a file. If a domain has several entries, the latest comes last."""
     count = int.from_bytes(event[19:23], "little") & 0x0FFFFFFF
     entries = iter_unpack("<IIQ", event[23 : 23 + 16 * count])
     return {domain: (server, number) for domain, server, number in entries}

@@ -1,4 +1,4 @@
-"""A key's way from the log's bytes to text, and from that to a condition or a reader's batch.
+"""Decoding a key in the log to text, and turning that text into a condition or a reader's batch.
 
 A string is carried as the hexadecimal of its own bytes, and an enum as its number.
 """
@@ -15,7 +15,8 @@ import pyarrow as pa
 from transfer.engines.changes import Keys
 from transfer.engines.mysql import charsets, reading, types
 from transfer.engines.mysql.binlog import rows
-from transfer.engines.mysql.client.connection import Connection, literal, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import literal, quote
 from transfer.engines.mysql.schema import definition
 from transfer.engines.mysql.types import DeclaredType
 from transfer.errors import BadValue
@@ -37,7 +38,7 @@ _COLUMNS_AT_ONCE = 1_000
 
 
 def decoder(column: Column) -> tuple[int, Decoder] | None:
-    """The type under which the log holds it, and how to print it. None if there is no exact way."""
+    """The column's type code in the log, and its decoder. None means that there is no exact one."""
     parts = DeclaredType.of(column.declared)
     name, size = parts.name, parts.numbers[0] if parts.numbers else 0
     if column.declared == types.SHORT_YEAR:
@@ -67,14 +68,15 @@ def decoder(column: Column) -> tuple[int, Decoder] | None:
 
 
 def _decimal(numbers: tuple[int, ...], raw: bytes) -> str:
-    """Nine digits to four bytes, outwards from the point. A negative has every bit inverted."""
-    whole, scale, negative = numbers[0] - numbers[1], numbers[1], raw[0] < 0x80
-    plain = bytes(byte ^ 0xFF * negative for byte in (raw[0] ^ 0x80, *raw[1:]))
+    """Nine digits take four bytes, outwards from the point. A negative has every bit inverted."""
+    whole, scale = numbers[0] - numbers[1], numbers[1]
+    sign, mask = ("-", 0xFF) if raw[0] < 0x80 else ("", 0)
+    plain = bytes(byte ^ mask for byte in (raw[0] ^ 0x80, *raw[1:]))
     digits, at = "", 0
     for count in filter(None, (whole % 9, *[9] * (whole // 9 + scale // 9), scale % 9)):
         group = plain[at : (at := at + rows.decimal_bytes(count))]
         digits += f"{int.from_bytes(group):0{count}}"
-    return f"{'-' * negative}{int(digits[:whole] or 0)}.{digits[whole:]}".rstrip(".")
+    return f"{sign}{int(digits[:whole] or 0)}.{digits[whole:]}".rstrip(".")
 
 
 def _date(raw: bytes) -> str:
@@ -105,8 +107,8 @@ def _timestamp(places: int, raw: bytes) -> str:
 def _time(places: int, raw: bytes) -> str:
     """The fraction is part of one signed number, so it cannot be read apart."""
     signed = int.from_bytes(raw) - (1 << 8 * len(raw) - 1)
-    size = abs(signed).to_bytes(len(raw))
-    return f"{'-' * (signed < 0)}{_clock(int.from_bytes(size[:3]))}{_fraction(places, size[3:])}"
+    sign, size = "-" if signed < 0 else "", abs(signed).to_bytes(len(raw))
+    return f"{sign}{_clock(int.from_bytes(size[:3]))}{_fraction(places, size[3:])}"
 
 
 def key_filter(connection: Connection, table: Table, keys: Keys) -> str:
@@ -161,7 +163,7 @@ def _is_in(columns: dict[str, list[str]], wanted: list[int]) -> str:
 
 
 def parse_keys(connection: Connection, table: Table, keys: Keys) -> pa.RecordBatch:
-    """Without those that no reader can give, such as a zero date: no target has such a row."""
+    """Keys that no reader can give, such as a zero date, are left out: no target has such a row."""
     by_name = dict(zip(table.key, keys.columns, strict=True))
     return _readable_rows(table, [_as_text(connection, c, by_name[c.name]) for c in table.columns])
 
@@ -178,7 +180,7 @@ def _readable_rows(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
 
 
 def _as_text(connection: Connection, column: Column, keys: pa.Array) -> pa.Array:
-    """As the server would send it to a reader."""
+    """The keys as the server would send them to a reader."""
     parts = DeclaredType.of(column.declared)
     if parts.name == "enum":
         labels = ["", *map(definition.unquoted, re.findall(definition.STRING, column.declared))]

@@ -21,7 +21,11 @@ def digest(event: bytes) -> str:
 
 
 class PendingXaKeys(dict[str, list[Key] | None]):
-    """Keys to be named in a later round, by table. None, or too many, stands for the whole table."""
+    """Keys for a later round, by table. None stands for the whole table, once there are too many."""
+
+    @classmethod
+    def of(cls, other: dict[str, list[Key] | None]) -> "PendingXaKeys":
+        return cls().merge(other)
 
     def add(self, table: str, keys: list[Key] | None) -> None:
         held = self.setdefault(table, [])
@@ -38,7 +42,7 @@ class PendingXaKeys(dict[str, list[Key] | None]):
 
 @dataclass(frozen=True)
 class Position:
-    """Always between two transactions."""
+    """A position is always between two transactions. Its field names are stored in ledgers."""
 
     server: str
     gtids: str
@@ -46,23 +50,21 @@ class Position:
     offset: int = 0
     last_size: int = 0
     last_digest: str = ""
-    """Of the event that ends at `offset`. A log that was begun again reuses offsets and GTIDs."""
+    """This identifies the event that ends at `offset`, since a reset log reuses offsets and GTIDs."""
     unlogged: str = ""
     """How far a MariaDB server had replicated, if it keeps that out of its own log."""
     prepared: dict[str, PendingXaKeys] = field(default_factory=dict)
-    """What each undecided XA transaction wrote: its commit is logged without its rows."""
+    """What each prepared XA transaction wrote. Its commit is logged without its rows."""
     settling: PendingXaKeys = field(default_factory=PendingXaKeys)
-    """What XA commits wrote. MariaDB logs one a moment before a view can see it."""
+    """What recent XA commits wrote. MariaDB logs one a moment before a snapshot can see it."""
     unsettled: list[str] = field(default_factory=list)
-    """Those that even the next view may not see."""
+    """The XIDs of those commits that even the next snapshot may not see."""
 
     @classmethod
     def load(cls, document: str) -> "Position":
         found = json.loads(document)
-        found["prepared"] = {
-            xid: PendingXaKeys().merge(pending) for xid, pending in found["prepared"].items()
-        }
-        return cls(**found | {"settling": PendingXaKeys().merge(found["settling"])})
+        found["prepared"] = {xid: PendingXaKeys.of(keys) for xid, keys in found["prepared"].items()}
+        return cls(**found | {"settling": PendingXaKeys.of(found["settling"])})
 
     def dump(self) -> str:
         return json.dumps(vars(self))

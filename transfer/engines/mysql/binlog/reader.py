@@ -1,6 +1,6 @@
-"""Reading a binary log on from a position, having proved that it is the same log and has no gap."""
+"""Reading on from a saved position, after proving that the log is the same and has no gap."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from transfer.engines.mysql.binlog import gtids
@@ -13,12 +13,11 @@ from transfer.engines.mysql.binlog.position import (
     Position,
     digest,
 )
-from transfer.engines.mysql.binlog.stream import CANNOT_SEND_LOG, Event, Stream
-from transfer.engines.mysql.client.connection import ServerError
+from transfer.engines.mysql.binlog.stream import CANNOT_SEND_LOG, Event, Stream, Tick
+from transfer.engines.mysql.client.errors import ServerError
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import Refused, log_gone, restored
 
-Tick = Callable[[], None]
 _PREPARED_XA, _COMPLETED_XA = 64, 128
 _EVENTS_PER_TICK = 1_000
 _MYSQL_GTIDS = {
@@ -41,7 +40,7 @@ def gap(saved: Position, now: str) -> Refused:
 
 
 def verify_position(stream: Stream, saved: Position, tick: Tick) -> None:
-    """The stream was opened at the last event that was read."""
+    """Check that a stream, opened at the last event that was read, still has that event there."""
     try:
         for _, event in stream.events(tick):
             if stream.file != saved.file or stream.offset >= saved.offset:
@@ -52,7 +51,7 @@ def verify_position(stream: Stream, saved: Position, tick: Tick) -> None:
         if error.code != CANNOT_SEND_LOG:
             raise
     except (Refused, ValueError):
-        # What lies at that offset now is the middle of some event.
+        # The offset falls in the middle of some other event.
         pass
     raise log_was_reset(saved, "it now has other events at that place")
 
@@ -76,7 +75,7 @@ def _at(position: Position, file: str, offset: int, size: int, event: bytes) -> 
 def read_mariadb(
     stream: Stream, saved: Position, end: Coordinates, collector: ChangeCollector | None, tick: Tick
 ) -> Position:
-    """The snapshot's place is known exactly, so reading stops there. Without `scan`, only finds it."""
+    """Read to the snapshot's exact position. Without a collector, only find the GTIDs there."""
     domains, event, saw_xa = dict(gtids.parse_mariadb(saved.gtids)), b"", False
     begins, lists = Event.MARIADB_GTID.value, Event.GTID_LIST.value
     for kind, event in _until(stream, end, tick):
@@ -113,15 +112,15 @@ def read_mysql(
     collector: ChangeCollector,
     tick: Tick,
 ) -> Position:
-    """The view sees all that was `executed` before it, and perhaps more of what precedes `end`.
+    """The snapshot sees every `executed` transaction, and perhaps others that precede `end`.
 
-    So all of that is named, and the position stays before the first transaction in doubt.
+    So the keys of all are collected, but the position stays before the first that is in doubt.
     """
     visible, met = GtidSet(executed), GtidSet(saved.gtids)
     last: tuple[str, int, int, bytes] | None = None
-    held: dict[str, PendingXaKeys] | None = None
-    # A position that was found by GTID is at the start of its file.
-    behind, scanning = True, True
+    prepared_at_doubt: dict[str, PendingXaKeys] | None = None
+    # A stream that was opened by GTID begins with transactions that have been read already.
+    all_known, collecting = True, True
     for kind, event in _until(stream, end, tick):
         if decode := _MYSQL_GTIDS.get(kind):
             origin, number = decode(event)
@@ -129,19 +128,20 @@ def read_mysql(
                 visible.contains(origin, number, number),
                 met.contains(origin, number, number),
             )
-            if not seen and held is None:
-                held = dict(collector.prepared)
+            if not seen and prepared_at_doubt is None:
+                prepared_at_doubt = dict(collector.prepared)
             met.add(origin, number, number)
-            behind = behind and known
-            scanning = not behind
+            all_known = all_known and known
+            collecting = not all_known
             collector.begin((number, f"{origin}:") if seen and not known else None)
         elif kind == Event.NO_GTID:
             raise gap(saved, f"{stream.file} has a transaction with no GTID: gtid_mode was changed")
-        elif scanning:
+        elif collecting:
             collector.add_event(kind, event)
-        if held is None:
+        if prepared_at_doubt is None:
             last = stream.file, stream.offset, stream.size, event
     if not met.covers(visible):
         raise gap(saved, f"it lacks some of {executed}")
     reached = _at(saved, *last) if last else saved
-    return replace(reached, gtids=executed, prepared=collector.prepared if held is None else held)
+    prepared = collector.prepared if prepared_at_doubt is None else prepared_at_doubt
+    return replace(reached, gtids=executed, prepared=prepared)

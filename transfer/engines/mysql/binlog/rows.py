@@ -2,16 +2,17 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from transfer.engines.mysql.binlog.stream import read_packed
 
 Image = list[bytes | None]
-"""The wanted columns of one row. None is NULL, or left out of the event."""
+"""The wanted columns of one row. None means NULL, or that the event left the column out."""
 
 
 class KeysUnknown(Exception):
-    """Why an event's rows cannot be told by their keys."""
+    """An event's keys cannot be read. The message gives the reason."""
 
 
 class RowsEvent(NamedTuple):
@@ -22,27 +23,22 @@ class RowsEvent(NamedTuple):
     partial_json: bool = False
 
 
-_VERBS = (True, False), (True, True), (False, True)
+_INSERT_UPDATE_DELETE = (True, False), (True, True), (False, True)
+# Each version of the row events has three consecutive type codes. MySQL's partial update has one.
+_VERSIONS = (23, False, False), (30, True, False), (166, False, True), (169, True, True)
 ROWS_EVENTS = {
     first + index: RowsEvent(*verb, extra_header, compressed)
-    for first, extra_header, compressed in (
-        (23, False, False),
-        (30, True, False),
-        (166, False, True),
-        (169, True, True),
-    )
-    for index, verb in enumerate(_VERBS)
+    for first, extra_header, compressed in _VERSIONS
+    for index, verb in enumerate(_INSERT_UPDATE_DELETE)
 } | {39: RowsEvent(True, True, True, partial_json=True)}
 
 TINY, SHORT, LONG, LONGLONG, INT24, DATE, YEAR, VARCHAR, BIT = 1, 2, 3, 8, 9, 10, 13, 15, 16
-TIMESTAMP, DATETIME, TIME, JSON, DECIMAL, ENUM, SET, BLOB, STRING = (
-    *(17, 18, 19),
-    *(245, 246, 247, 248, 252, 254),
-)
+TIMESTAMP, DATETIME, TIME = 17, 18, 19
+JSON, DECIMAL, ENUM, SET, BLOB, STRING = 245, 246, 247, 248, 252, 254
 _FIXED = {TINY: 1, SHORT: 2, LONG: 4, LONGLONG: 8, INT24: 3, DATE: 3, YEAR: 1}
 _FLOATS = (4, 5)
 _WHOLE_SECONDS = {TIMESTAMP: 4, DATETIME: 5, TIME: 3}
-# With MariaDB's compressed columns, vectors and geometry.
+# The bare numbers are MariaDB's compressed columns, vectors and geometry.
 _BLOBS, _VARCHARS = (BLOB, JSON, 140, 242, 255), (VARCHAR, 141)
 _MAX_PLANS = 1_000
 
@@ -51,27 +47,27 @@ class LoggedColumn(NamedTuple):
     type: int
     width: int = 0
     prefix: int = 0
-    """The bytes that give a value's length, where it has no fixed `width`."""
+    """How many bytes give a value's length, where it has no fixed `width`."""
 
 
 def decimal_bytes(digits: int) -> int:
     return digits // 9 * 4 + (digits % 9 + 1) // 2
 
 
-def table_map_name(event: bytes) -> tuple[str, str, int]:
-    """A table map's database and table, and where its columns begin."""
-    middle = 28 + event[27]
-    end = middle + 2 + event[middle + 1]
-    return event[28:middle].decode(), event[middle + 2 : end].decode(), end + 1
+def table_map_name(body: bytes) -> tuple[str, str, int]:
+    """Returns a table map's database and table, and the offset at which its columns begin."""
+    middle = 1 + body[0]
+    end = middle + 2 + body[middle + 1]
+    return body[1:middle].decode(), body[middle + 2 : end].decode(), end + 1
 
 
-def table_map_columns(event: bytes, at: int) -> list[LoggedColumn]:
-    count, at = read_packed(event, at)
-    details = iter(event[read_packed(event, at + count)[1] :])
-    return [_stored(kind, details) for kind in event[at : at + count]]
+def table_map_columns(body: bytes, at: int) -> list[LoggedColumn]:
+    count, at = read_packed(body, at)
+    details = iter(body[read_packed(body, at + count)[1] :])
+    return [_column(kind, details) for kind in body[at : at + count]]
 
 
-def _stored(kind: int, details: Iterator[int]) -> LoggedColumn:
+def _column(kind: int, details: Iterator[int]) -> LoggedColumn:
     if kind in _FIXED:
         return LoggedColumn(kind, _FIXED[kind])
     if kind in _FLOATS:
@@ -81,7 +77,7 @@ def _stored(kind: int, details: Iterator[int]) -> LoggedColumn:
     if kind in _BLOBS:
         return LoggedColumn(kind, prefix=next(details))
     if kind not in (*_VARCHARS, BIT, DECIMAL, STRING):
-        # Among them the times of before MariaDB 10.1, whose size the log does not give.
+        # This includes the times from before MariaDB 10.1, whose size the log does not give.
         raise KeysUnknown(f"the log has a column of type {kind}, which is not understood")
     first, second = next(details), next(details)
     if kind == BIT:
@@ -97,16 +93,16 @@ def _stored(kind: int, details: Iterator[int]) -> LoggedColumn:
 
 
 def decompress(data: bytes, at: int) -> bytes:
-    """MariaDB's: a byte that counts the bytes of the length, the length, and then zlib."""
+    """MariaDB writes a byte that counts the bytes of the length, the length, and then zlib data."""
     return zlib.decompress(data[at + 1 + (data[at] & 7) :])
 
 
 _Plan = tuple[list[tuple[int, int, int, int]], int]
-"""Steps of (bytes to pass, prefix, width, slot or -1), and the bytes left after the last."""
+"""Steps of (bytes to skip, prefix, width, slot or -1), and the bytes left after the last step."""
 
 
 class _ImageReader:
-    """The rows as they were, or as they became: each side has its own choice of columns."""
+    """Reads before images or after images. Each kind has its own bitmap of the columns present."""
 
     def __init__(
         self, columns: Sequence[LoggedColumn], wanted: Sequence[int], bitmap: bytes
@@ -116,9 +112,9 @@ class _ImageReader:
         self._columns = [(columns[i], wanted.index(i) if i in wanted else -1) for i in present]
         self.absent = [slot for slot, index in enumerate(wanted) if index not in present]
         self._null_bytes, self._blank = (len(present) + 7) // 8, [None] * len(wanted)
-        self._plans: dict[bytes, _Plan] = {}
+        self._plan = lru_cache(_MAX_PLANS)(self._make_plan)
 
-    def _plan(self, nulls: bytes) -> _Plan:
+    def _make_plan(self, nulls: bytes) -> _Plan:
         """Rows with the same NULLs are laid out alike, so a run of fixed columns is one step."""
         bits, steps, gap = int.from_bytes(nulls, "little"), [], 0
         for index, (column, slot) in enumerate(self._columns):
@@ -129,15 +125,11 @@ class _ImageReader:
                 gap = 0
             else:
                 gap += column.width
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-        self._plans[nulls] = steps, gap
         return steps, gap
 
     def read(self, data: bytes, start: int) -> tuple[Image, int]:
         at = start + self._null_bytes
-        nulls = data[start:at]
-        steps, rest = self._plans.get(nulls) or self._plan(nulls)
+        steps, rest = self._plan(data[start:at])
         image: Image = [*self._blank]
         for gap, prefix, width, slot in steps:
             at += gap
@@ -154,39 +146,33 @@ class _ImageReader:
 
 class RowDecoder:
     def __init__(self, columns: Sequence[LoggedColumn], wanted: Sequence[int]) -> None:
-        self._columns, self._wanted = columns, wanted
         self._bitmap_bytes = (len(columns) + 7) // 8
         self._json_bytes = (sum(column.type == JSON for column in columns) + 7) // 8
-        self._sides: dict[bytes, _ImageReader] = {}
+        self._reader = lru_cache(_MAX_PLANS)(partial(_ImageReader, columns, wanted))
 
-    def _side(self, bitmap: bytes) -> _ImageReader:
-        if len(self._sides) >= _MAX_PLANS:
-            self._sides.clear()
-        self._sides[bitmap] = side = _ImageReader(self._columns, self._wanted, bitmap)
-        return side
-
-    def images(self, form: RowsEvent, data: bytes) -> tuple[list[Image], list[tuple[Image, Image]]]:
-        """One for each row; and for each update that changed a wanted column, the old and the new."""
-        at = 27 + (int.from_bytes(data[27:29], "little") if form.extra_header else 0)
+    def images(self, kind: RowsEvent, data: bytes) -> tuple[list[Image], list[tuple[Image, Image]]]:
+        """Returns each row's first image, and both images of each update to a wanted column."""
+        at = 27 + (int.from_bytes(data[27:29], "little") if kind.extra_header else 0)
         at = read_packed(data, at)[1]
-        sides = []
-        for _ in range(form.adds + form.removes):
-            bitmap = data[at : (at := at + self._bitmap_bytes)]
-            sides.append(self._sides.get(bitmap) or self._side(bitmap))
-        if form.compressed:
+        readers = []
+        for _ in range(2 if kind.adds and kind.removes else 1):
+            readers.append(self._reader(data[at : at + self._bitmap_bytes]))
+            at += self._bitmap_bytes
+        if kind.compressed:
             data, at = decompress(data, at), 0
-        first, second = sides[0].read, sides[1] if len(sides) > 1 else None
+        first, second = readers[0].read, readers[1] if len(readers) > 1 else None
         # A column that only the new row has may have been set to NULL, from any value.
-        unsure = second and sides[0].absent and {*sides[0].absent} - {*second.absent}
+        unsure = second and readers[0].absent and {*readers[0].absent} - {*second.absent}
         rows, moved, end = [], [], len(data)
         while at < end:
             start = at
             row, at = first(data, at)
             rows.append(row)
             if second:
-                if form.partial_json:
+                if kind.partial_json:
                     options, at = read_packed(data, at)
-                    at += self._json_bytes * (options & 1)
+                    if options & 1:
+                        at += self._json_bytes
                 new, at = second.read(data, at)
                 for slot in second.absent:
                     new[slot] = row[slot]

@@ -1,11 +1,11 @@
-"""What a statement that was logged as text may have done. Doubt always names more."""
+"""Which tables a statement that was logged as text may have changed. In doubt, more are named."""
 
 import re
 from enum import Enum, auto
 
 from transfer.engines.mysql.binlog.rows import decompress
 
-# What is inside /*! */ is run, so only its opening is passed over.
+# The server runs what is inside /*! */, so only its markers are skipped.
 _GAP = r"(?:\s|/\*M?!\d*|\*/|/\*(?!M?!).*?\*/|(?:\#|--\s)[^\n]*\n)"
 _WORD = re.compile(rf"{_GAP}*+(\w+|\S)", re.DOTALL)
 _WORDS = 12
@@ -33,7 +33,7 @@ _WRITES = [
         rf"delete\s+from\s+{_ONE_TABLE}\s*(?:where\b|$)",
     )
 ]
-# What could lead to a stored function: a query, a comment that hides one, or any other call.
+# A query, a comment that hides one, or a call of any other function could reach a stored function.
 _INDIRECT = re.compile(r"(?<![a-z_])(select|table)\b|/\*|#|--")
 _CALL = re.compile(r"((?:\.\s*)?[^\s(),=+*/<>-]+)\s*\(")
 _BUILT_IN = {"values", "value", "in", "now", "unix_timestamp", "utc_timestamp", "name_const"}
@@ -42,10 +42,10 @@ _BUILT_IN = {"values", "value", "in", "now", "unix_timestamp", "utc_timestamp", 
 class Scope(Enum):
     NOTHING = auto()
     TABLES = auto()
-    """Those that it mentions."""
+    """It may have changed the tables that it mentions."""
     DATABASE = auto()
     SYSTEM = auto()
-    """One table of the server's own, which can have no trigger. Managed services keep theirs there."""
+    """It wrote one table of the `mysql` database, which has no triggers. RDS's heartbeat does so."""
     ANYTHING = auto()
     """Through a trigger, a view or a function, it may have written to any table."""
 
@@ -56,7 +56,7 @@ class Statement:
         end = start + event[27]
         self._database = event[start:end].decode(errors="replace").lower()
         raw = decompress(event, end + 1) if compressed else event[end + 1 :]
-        # It is in its client's character set, of which only the ASCII is sure.
+        # The text is in its client's character set, so only its ASCII can be trusted.
         self.text = raw.decode("ascii", errors="replace").lower()
 
     @property

@@ -1,4 +1,4 @@
-"""What the server says of its binary log, and what it must be set to."""
+"""The state of the server's binary log, and the settings and grants that the feed needs."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from transfer.engines.mysql import activity
 from transfer.engines.mysql.binlog.collector import xid
 from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, Stream
-from transfer.engines.mysql.client.connection import Connection, ServerError
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.errors import NO_PRIVILEGE, ignoring, raising
 from transfer.errors import Failed
 
-_NO_PRIVILEGE = (1045, 1227)
+# MariaDB refuses a replica's command with the code of a failed login.
+_NOT_GRANTED = (1045, NO_PRIVILEGE)
 _OPTIONS = "under [mysqld] in the server's option file, and restart it"
 
 
@@ -23,15 +25,13 @@ class LogStatus:
     applied: str
     """The GTIDs of all that the server has committed or replicated."""
     unlogged: str
-    """MariaDB: how far it has replicated without logging. MySQL: all that its log lacks."""
+    """On MariaDB, how far it has replicated without logging. On MySQL, all that its log lacks."""
 
 
 def read(connection: Connection) -> LogStatus:
     renamed = not connection.mariadb and connection.version >= (8, 2)
-    try:
+    with raising(_missing_grant(connection), *_NOT_GRANTED):
         status = connection.execute(f"SHOW {'BINARY LOG' if renamed else 'MASTER'} STATUS")
-    except ServerError as error:
-        raise (_missing_grant(connection) if error.code in _NO_PRIVILEGE else error) from None
     if not status:
         raise _no_log()
     file, offset, only, ignored = status[0][:4]
@@ -51,7 +51,7 @@ def log_files(connection: Connection) -> list[str]:
 
 
 def prepared_xa(connection: Connection) -> set[str]:
-    """XA transactions that are prepared, or still committing."""
+    """The XIDs of the transactions that are prepared, or still committing."""
     return {xid(*row) for row in connection.execute_raw("XA RECOVER")}
 
 
@@ -106,10 +106,12 @@ def unmet_requirements(connection: Connection) -> Iterator[Failed]:
         found = read(connection)
         if found.filters:
             yield filter_error(found.filters)
-        with closing(Stream(connection.server, (found.file, FIRST_OFFSET))) as stream:
+        start = found.file, FIRST_OFFSET
+        with (
+            raising(_missing_grant(connection), *_NOT_GRANTED),
+            closing(Stream(connection.server, start)) as stream,
+        ):
             next(stream.events(lambda: None))
-    except ServerError as error:
-        yield _missing_grant(connection) if error.code in _NO_PRIVILEGE else error
     except Failed as error:
         yield error
 
@@ -117,11 +119,7 @@ def unmet_requirements(connection: Connection) -> Iterator[Failed]:
 def _replicates(connection: Connection) -> bool:
     if connection.mariadb:
         return activity.is_replica(connection)
-    # This needs only the grant that following does. Where that is missing, it is asked for too.
-    word = "REPLICA" if connection.version >= (8, 0, 22) else "SLAVE"
-    try:
-        return bool(connection.execute(f"SHOW {word} STATUS"))
-    except ServerError as error:
-        if error.code not in _NO_PRIVILEGE:
-            raise
-        return False
+    # This needs only the feed's own grant, whose lack is reported separately.
+    with ignoring(*_NOT_GRANTED):
+        return bool(connection.execute(f"SHOW {activity.replica_keyword(connection)} STATUS"))
+    return False

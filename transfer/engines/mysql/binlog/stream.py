@@ -1,4 +1,4 @@
-"""The binary log as a replica is sent it: one event after another, each with its place."""
+"""The binary log as the server sends it to a replica: events, each with its file and offset."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -13,23 +13,26 @@ import pyarrow as pa
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import coordinates
 from transfer.engines.mysql.client.connection import Connection, Server
+from transfer.engines.mysql.client.wire import LONG_LENGTHS
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import log_gone
 
 HEADER_BYTES, FIRST_OFFSET = 19, 4
 CANNOT_SEND_LOG = 1236
-"""The server cannot send its log from the place that was asked for."""
+"""The server cannot send its log from the position that was asked for."""
 _HEADER = Struct("<4xB4xII")
 _DUMP, _DUMP_GTID = 0x12, 0x1E
 _STOP_AT_END, _THROUGH_GTID = 1, 4
 _ROTATE, _FORMAT, _HEARTBEATS = 4, 15, (27, 41)
 _CONTROL_EVENTS = frozenset({_ROTATE, _FORMAT, *_HEARTBEATS})
 _ARTIFICIAL = 0x20
-# What a checksum comes to when it is taken over the bytes that end in their own.
+# The CRC-32 of any bytes that end in their own CRC-32 has this value.
 _CRC_RESIDUE = 0x2144DF1C
 _OFFSET_LIMIT = 1 << 32
 _SILENCE_SECONDS = 60
 _SILENT = "The source has stopped sending its binary log."
+
+Tick = Callable[[], None]
 
 
 class Event(IntEnum):
@@ -46,12 +49,12 @@ class Event(IntEnum):
 
 
 class Stream:
-    """It stays open between rounds, since MariaDB notes each new one in its error log."""
+    """A stream stays open between rounds, since MariaDB notes each new one in its error log."""
 
     def __init__(self, server: Server, start: tuple[str, int] | GtidSet) -> None:
         self.file, self.offset = ("", 0) if isinstance(start, GtidSet) else start
         self.number = coordinates(self.file, 0)[0] if self.file else 0
-        self.size = self._has_checksum = 0
+        self.size, self._has_checksum = 0, False
         self._endless = not isinstance(start, GtidSet)
         with ExitStack() as on_error:
             self._connection = on_error.enter_context(closing(Connection(server)))
@@ -64,8 +67,8 @@ class Stream:
             self._packets = self._connection.packets(*request(start))
             on_error.pop_all()
 
-    def events(self, tick: Callable[[], None]) -> Iterator[tuple[int, bytes]]:
-        """Each with its type and without its checksum. `file` and `offset` say where it ends."""
+    def events(self, tick: Tick) -> Iterator[tuple[int, bytes]]:
+        """Yield each event's type and its bytes without the checksum. It ends at `self.offset`."""
         header, waiting_since = _HEADER.unpack_from, 0.0
         for packet in self._packets:
             kind, size, end = header(packet, 1)
@@ -74,9 +77,9 @@ class Stream:
                 tick()
                 if kind not in _HEARTBEATS:
                     self._begin_file(kind, event, end)
-                elif (
-                    monotonic() - (waiting_since := waiting_since or monotonic()) > _SILENCE_SECONDS
-                ):
+                    continue
+                waiting_since = waiting_since or monotonic()
+                if monotonic() - waiting_since > _SILENCE_SECONDS:
                     raise SnapshotLost(_SILENT)
                 continue
             if self._has_checksum:
@@ -93,39 +96,39 @@ class Stream:
 
     def _begin_file(self, kind: int, event: bytes, end: int) -> None:
         if kind == _FORMAT:
-            self._has_checksum = 4 * (event[-5] == 1)
+            self._has_checksum = event[-5] == 1
         elif not end or event[17] & _ARTIFICIAL:
-            # The server makes one up before each file, even after one that a crash cut short.
-            name = event[27 : -4 if crc32(event) == _CRC_RESIDUE else None].decode()
-            self.file = name
-            self.number, self.offset = coordinates(name, int.from_bytes(event[19:27], "little"))
+            # The server makes up a rotate event before each file, even after a crash cut one short.
+            self.file = event[27 : -4 if crc32(event) == _CRC_RESIDUE else None].decode()
+            self.number, self.offset = coordinates(
+                self.file, int.from_bytes(event[19:27], "little")
+            )
 
     def close(self) -> None:
         self._connection.close()
 
 
 def request(start: tuple[str, int] | GtidSet) -> tuple[int, bytes]:
-    # The server hangs up on an earlier replica of the same ID, so this must be nobody's.
+    # The server disconnects an earlier replica that has the same ID, so ours must be unused.
     replica = 1 << 31 | secrets.randbits(31)
     if isinstance(start, GtidSet):
         known, flags = start.encoded(), _STOP_AT_END | _THROUGH_GTID
         return _DUMP_GTID, pack("<HIIQI", flags, replica, 0, FIRST_OFFSET, len(known)) + known
     file, offset = start
-    return _DUMP, pack(
-        "<IHI", offset if offset < _OFFSET_LIMIT else FIRST_OFFSET, 0, replica
-    ) + file.encode()
+    first = offset if offset < _OFFSET_LIMIT else FIRST_OFFSET
+    return _DUMP, pack("<IHI", first, 0, replica) + file.encode()
 
 
 def read_packed(data: bytes, at: int) -> tuple[int, int]:
-    """A number in the protocol's packed form, and where it ends."""
+    """Returns a length-encoded integer, and the offset after it."""
     if (first := data[at]) < 0xFB:
         return first, at + 1
-    end = at + 1 + {0xFC: 2, 0xFD: 3, 0xFE: 8}[first]
+    end = at + 1 + LONG_LENGTHS[first]
     return int.from_bytes(data[at + 1 : end], "little"), end
 
 
 def payload_events(payload: bytes) -> Iterator[tuple[int, bytes]]:
-    """The events of a transaction that MySQL compressed, inflated one at a time."""
+    """Yield the events of a transaction that MySQL compressed, decompressing one at a time."""
     fields, (field, at) = {}, read_packed(payload, HEADER_BYTES)
     while field:
         size, at = read_packed(payload, at)

@@ -1,7 +1,8 @@
-"""What each table's events mean for the job's tables."""
+"""What the row events of each table in the log mean for the job's tables."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import cast
 
 from transfer.engines.changes import Key
@@ -16,7 +17,7 @@ from transfer.engines.mysql.schema import structure
 from transfer.model.tables import Table, TableName
 
 _MAX_MAPS = 10_000
-# Others keep their rows elsewhere, or lose them at a restart.
+# Other engines keep their rows elsewhere, or lose them at a restart.
 _LOGGED_ENGINES = ("InnoDB", "ROCKSDB", "MyISAM", "Aria")
 _RESHAPED = "the log has rows of another shape"
 
@@ -29,12 +30,12 @@ class TableMap:
     job_table: TableName | None
     on_delete: list[TableName]
     on_update: list[TableName]
-    """The job's tables that are reached by a change to the `referenced` slots."""
+    """The job's tables that a change to the `referenced` slots cascades to."""
     versioned: bool
     why_no_keys: str | None = None
     row_decoder: RowDecoder | None = None
     decoders: list[keys.Decoder] = field(default_factory=list)
-    """The key takes the first slots of an image."""
+    """There is one for each column of the key, which takes the first slots of an image."""
     referenced: list[int] = field(default_factory=list)
     members: list[TableName] = field(default_factory=list)
     """The job's tables of which it may be a MERGE table."""
@@ -48,7 +49,7 @@ class TableMap:
 
 
 def why_keyless(table: Table) -> str | None:
-    """Why its rows can never be named, in words to follow its name."""
+    """Why the table's keys can never be read from the log, in words to follow its name."""
     for column in map(table.column, table.key):
         if not keys.decoder(column):
             return f"has {column.name} in its key, whose type is not decoded from the log"
@@ -56,21 +57,20 @@ def why_keyless(table: Table) -> str | None:
 
 
 class WatchedTables:
-    """Good until the log shows DDL. `whole` has the tables as the source has them, key and all."""
+    """This is valid until the log shows DDL. `tables` have the job's keys, `relations` their own."""
 
     def __init__(
-        self, connection: Connection, tables: Sequence[Table], whole: Sequence[Relation]
+        self, connection: Connection, tables: Sequence[Table], relations: Sequence[Relation]
     ) -> None:
         self._folds = bool(connection.execute("SELECT @@lower_case_table_names")[0][0])
         self.tables = {self._fold(table.name): table for table in tables}
-        self.cascades = Cascades(connection, (each.table for each in whole), self._fold)
+        self.cascades = Cascades(connection, (each.table for each in relations), self._fold)
+        engines = {each.table.name: str(each.engine) for each in relations}
         self.unlogged = {
-            each.table.name: str(each.engine)
-            for each in whole
-            if each.engine not in _LOGGED_ENGINES
+            name: kind for name, kind in engines.items() if kind not in _LOGGED_ENGINES
         }
         """Tables whose rows can change with no event that names them, and what kind each is."""
-        self.myisam = [each.table.name for each in whole if each.engine == "MyISAM"]
+        self.myisam = [name for name, engine in engines.items() if engine == "MyISAM"]
         self._connection = connection
         self._merges: set[TableName] = set()
         if self.myisam:
@@ -79,7 +79,7 @@ class WatchedTables:
                 self._merges.add(merge)
                 for name in self.in_job([self._fold(member)]):
                     self.unlogged[name] = f"part of the MERGE table {merge}"
-        self._maps: dict[bytes, TableMap | None] = {}
+        self.table_map = lru_cache(_MAX_MAPS)(self._parse_table_map)
 
     def _fold(self, name: TableName) -> TableName:
         return TableName(name.schema.lower(), name.name.lower()) if self._folds else name
@@ -87,23 +87,15 @@ class WatchedTables:
     def in_job(self, names: Iterable[TableName]) -> list[TableName]:
         return [self.tables[name].name for name in sorted(names) if name in self.tables]
 
-    def mapped(self, event: bytes) -> TableMap | None:
-        """None for a table that cannot affect the job's."""
-        body = event[27:]
-        if body not in self._maps:
-            if len(self._maps) >= _MAX_MAPS:
-                self._maps.clear()
-            self._maps[body] = self._map(event)
-        return self._maps[body]
-
-    def _map(self, event: bytes) -> TableMap | None:
-        schema, label, at = rows.table_map_name(event)
+    def _parse_table_map(self, body: bytes) -> TableMap | None:
+        """`body` follows the event's headers. Returns None if the table cannot affect the job's."""
+        schema, label, at = rows.table_map_name(body)
         name, cascades = self._fold(TableName(schema, label)), self.cascades
         if name not in cascades.names:
-            members = self._possible_members(TableName(schema, label), read_packed(event, at)[0])
+            members = self._possible_members(TableName(schema, label), read_packed(body, at)[0])
             return TableMap(label, None, [], [], False, members=members) if members else None
         table, referenced = self.tables.get(name), cascades.referenced(name)
-        mapped = TableMap(
+        table_map = TableMap(
             label,
             table.name if table else None,
             self.in_job(cascades.reached(name, True, ())),
@@ -111,12 +103,12 @@ class WatchedTables:
             name in cascades.versioned,
             f"it {why}" if table and (why := why_keyless(table)) else None,
         )
-        key = table.key if table and not mapped.why_no_keys else ()
+        key = table.key if table and not table_map.why_no_keys else ()
         try:
-            self._add_decoders(mapped, name, rows.table_map_columns(event, at), key, referenced)
+            self._add_decoders(table_map, name, rows.table_map_columns(body, at), key, referenced)
         except KeysUnknown as error:
-            mapped.why_no_keys = mapped.why_no_keys or str(error)
-        return mapped
+            table_map.why_no_keys = table_map.why_no_keys or str(error)
+        return table_map
 
     def _possible_members(self, name: TableName, columns: int) -> list[TableName]:
         """A table that is hidden from the account, or has been dropped, may be of any engine."""
@@ -128,25 +120,25 @@ class WatchedTables:
 
     def _add_decoders(
         self,
-        mapped: TableMap,
+        table_map: TableMap,
         name: TableName,
         stored: list[rows.LoggedColumn],
         key: Sequence[str],
         referenced: set[str],
     ) -> None:
-        """By today's columns. Had they been others, the DDL since then has the table compared."""
-        whole = self.cascades.tables.get(name)
-        names = [column.name.lower() for column in whole.columns] if whole else []
+        """The catalog's present columns are used. If they differed, the DDL forces a comparison."""
+        table = self.cascades.tables.get(name)
+        names = [column.name.lower() for column in table.columns] if table else []
         wanted = list(dict.fromkeys([*map(str.lower, key), *sorted(referenced)]))
         # The server's hidden columns come last, except for a primary key of its own making.
-        fits = len(stored) == len(names) or (len(stored) > len(names) and whole and whole.key)
-        if not (whole and fits and set(wanted) <= set(names)):
+        fits = len(stored) == len(names) or (len(stored) > len(names) and table and table.key)
+        if not (table and fits and set(wanted) <= set(names)):
             raise KeysUnknown(_RESHAPED)
-        places = [names.index(column) for column in wanted]
-        for place in places[: len(key)]:
-            found = keys.decoder(whole.columns[place])
-            if not found or found[0] != stored[place].type:
+        indexes = [names.index(column) for column in wanted]
+        for index in indexes[: len(key)]:
+            found = keys.decoder(table.columns[index])
+            if not found or found[0] != stored[index].type:
                 raise KeysUnknown(_RESHAPED)
-            mapped.decoders.append(found[1])
-        mapped.referenced = [wanted.index(column) for column in referenced]
-        mapped.row_decoder = RowDecoder(stored, places)
+            table_map.decoders.append(found[1])
+        table_map.referenced = [wanted.index(column) for column in referenced]
+        table_map.row_decoder = RowDecoder(stored, indexes)

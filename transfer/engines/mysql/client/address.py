@@ -1,4 +1,4 @@
-"""From a URL, and the option file that it may name, to what the driver is told."""
+"""Turning a URL, and the option file that it may name, into the driver's parameters."""
 
 import configparser
 import ssl
@@ -10,13 +10,16 @@ from transfer.engines.links.peers import connect_seconds
 from transfer.errors import BadUsage
 from transfer.job.urls import Endpoint
 
-# MySQL's own names, from the weakest to the strongest.
+# These are MySQL's own names, from the weakest to the strongest.
 _MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 _TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_crl")
+_MAX_CONNECT_SECONDS = 31_536_000
 
 
 def _flag(text: str) -> bool:
-    return ("false", "true", "0", "1", "off", "on").index(text.lower()) % 2 == 1
+    return {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}[
+        text.lower()
+    ]
 
 
 def _mode(text: str) -> str:
@@ -24,7 +27,9 @@ def _mode(text: str) -> str:
 
 
 def _seconds(text: str) -> int:
-    return range(1, 31_536_001).index(int(text)) + 1
+    if not 1 <= int(text) <= _MAX_CONNECT_SECONDS:
+        raise ValueError(text)
+    return int(text)
 
 
 _OPTIONS: dict[str, Callable[[str], Any]] = {
@@ -47,10 +52,9 @@ def parameters(endpoint: Endpoint) -> dict[str, Any]:
     found: dict[str, Any] = {"host": url.host, "port": url.port or 0, "user": url.username}
     found["connect_timeout"] = options.get("connect_timeout", connect_seconds())
     found |= {key: options[key] for key in ("unix_socket", "read_default_file") if key in options}
-    # As bytes, because the driver would encode text as Latin-1.
-    found["password"] = (
-        url.password or options.get("password") or options.get("passwd", "")
-    ).encode()
+    password = url.password or options.get("password") or options.get("passwd", "")
+    # The driver would encode a str as Latin-1.
+    found["password"] = password.encode()
     from_file = (
         _tls_options_in(role, options["read_default_file"])
         if "read_default_file" in options
@@ -62,7 +66,7 @@ def parameters(endpoint: Endpoint) -> dict[str, Any]:
         return found | {"ssl_disabled": True}
     if mode == "PREFERRED" and options.keys() & _TLS_FILES:
         mode = "REQUIRED"
-    # Whoever names an authority means it to be used, unless they say that they do not.
+    # Naming a certificate authority turns verification on, unless it is explicitly off.
     trusts = options.keys() & {"ssl_ca", "ssl_capath"}
     if mode == "REQUIRED" and trusts and options.get("ssl_verify_cert", True):
         mode = "VERIFY_CA"
@@ -86,7 +90,7 @@ def _parse_options(
 
 
 def _tls_options_in(role: str, file: str) -> dict[str, Any]:
-    """The driver reads the login from the file, but of these it would pass over the strictest."""
+    """The driver reads the login from the file, but would ignore its strictest TLS options."""
     parser = configparser.RawConfigParser(allow_no_value=True)
     try:
         parser.read_string(Path(file).expanduser().read_text())

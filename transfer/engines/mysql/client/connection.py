@@ -1,4 +1,4 @@
-"""Connections, set up alike on both flavours, with their errors put in the product's terms."""
+"""Connections to a server, set up alike on MySQL and MariaDB."""
 
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -17,6 +17,19 @@ from transfer.engines.errors import (
 )
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mysql.client import address, wire
+from transfer.engines.mysql.client.errors import (
+    BAD_LOGIN,
+    DENIED,
+    DISK_FULL,
+    LOCK_TIMEOUT,
+    READ_ONLY,
+    TABLE_REBUILT,
+    TOO_MANY_CONNECTIONS,
+    TRANSIENT,
+    ServerError,
+    code_and_text,
+)
+from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.client.server_thread import ServerThread
 from transfer.engines.protocols import Options
 from transfer.errors import (
@@ -30,7 +43,7 @@ from transfer.job.urls import Endpoint
 from transfer.model.tables import TableName
 
 _OLDEST = {"MariaDB": (10, 6, 0), "MySQL": (8, 0, 17)}
-# The most that a server on Windows allows: nearly 25 days.
+# This is the most that a server on Windows allows: nearly 25 days.
 _MAX_TIMEOUT = 2_147_483
 
 # Text forms must not depend on the server's settings, nor must a result be cut short.
@@ -62,48 +75,11 @@ _FLAVOUR_SETTINGS = {
 }
 
 _OFFERS_TLS, _TRACKS_SESSION, _BUFFER_BYTES = 1 << 11, 1 << 23, 1 << 16
-LOCK_TIMEOUT = 1205
+_UNLISTED_WARNING = "", 1265, "a warning that it did not keep"
 TARGET_GRANTS = (
     "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, REFERENCES, TRIGGER,"
     " CREATE TEMPORARY TABLES"
 )
-NO_SUCH_TABLE = 1146
-TABLE_REBUILT = 1412
-"""A table was made or rebuilt after the snapshot began."""
-_BAD_LOGIN = (1045, 1698)
-_DISK_FULL = (1021, 1114)
-# The server's limit on connections, or the account's on those or on its statements an hour.
-_TOO_MANY_CONNECTIONS = (1040, 1203, 1226)
-# A shutdown, a deadlock, a kill, or the network.
-_TRANSIENT = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1317, 1927, 2003, 2006, 2013, 4031}
-# A cluster's node that is not ready, is offline, or has lost a transaction to another node.
-_TRANSIENT |= {1047, 3032, 3100, 3101, *_TOO_MANY_CONNECTIONS}
-_READ_ONLY = (1290, 1792, 1836)
-DENIED = (1044, 1142, 1143)
-
-
-class ServerError(Failed):
-    """The server's own "no", for callers that can say more about some of them."""
-
-    def __init__(self, role: str, code: int, said: str, remedy: str | None = None) -> None:
-        super().__init__(f"The {role} reports error {code}", remedy, said)
-        self.code = code
-
-
-def quote(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
-
-
-def qualified(name: TableName) -> str:
-    return f"{quote(name.schema)}.{quote(name.name)}"
-
-
-def literal(value: object) -> str:
-    if value is None:
-        return "NULL"
-    if isinstance(value, int):
-        return str(value)
-    return "'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 class Server:
@@ -172,31 +148,23 @@ class Connection:
                 write_timeout=seconds,
             )
         except (server.driver.MySQLError, OSError, RuntimeError, ValueError) as error:
-            code, said = _parts(error)
-            if code in _BAD_LOGIN:
+            code, said = code_and_text(error)
+            if code in BAD_LOGIN:
                 raise LoginFailed(server.role, said) from None
-            transient = code in _TRANSIENT and isinstance(error, server.driver.MySQLError)
+            transient = code in TRANSIENT and isinstance(error, server.driver.MySQLError)
             transient &= not isinstance(error.__context__, SSLCertVerificationError)
-            kind = (
-                TooManyConnections
-                if code in _TOO_MANY_CONNECTIONS
-                else Transient
-                if transient
-                else Failed
-            )
-            grant = f"Grant the user access:  GRANT {self._needs} ON {quote(server.database)}.* TO "
-            raise kind(
-                f"Cannot connect to the {server.role}: {said}",
-                grant + f"{said.partition('user ')[2].partition(' to ')[0]};"
-                if code in DENIED
-                else None,
-            ) from None
+            kind: type[TransferError] = Transient if transient else Failed
+            if code in TOO_MANY_CONNECTIONS:
+                kind = TooManyConnections
+            remedy = None
+            if code in DENIED:
+                account = said.partition("user ")[2].partition(" to ")[0]
+                remedy = f"Grant the user access:  {self._grant(account)}"
+            raise kind(f"Cannot connect to the {server.role}: {said}", remedy) from None
 
-    @property
-    def _needs(self) -> str:
-        if self.server.role == "source":
-            return "SELECT"
-        return TARGET_GRANTS
+    def _grant(self, account: str) -> str:
+        privileges = "SELECT" if self.server.role == "source" else TARGET_GRANTS
+        return f"GRANT {privileges} ON {quote(self.server.database)}.* TO {account};"
 
     def _set_up(self) -> None:
         [(version, user, self.max_allowed_packet, thread, self.database, *where)] = self.execute(
@@ -223,11 +191,17 @@ class Connection:
             try:
                 yield
             except (self.server.driver.MySQLError, OSError, wire.ErrorPacket) as error:
-                raise self.explain(*_parts(error)) from None
+                raise self.explain(*code_and_text(error)) from None
 
-    def _awaited(self, items: Iterator[Any]) -> Iterator[Any]:
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        with self._translate_errors(), self._connection.cursor() as cursor:
+            yield cursor
+
+    def _guarded(self, items: Iterator[Any]) -> Iterator[Any]:
+        """Translate the errors of a reader that holds the link only while it waits."""
         try:
-            yield from self._link.each(items)
+            yield from items
         except (OSError, wire.ErrorPacket) as error:
             with self._translate_errors():
                 raise error from None
@@ -236,39 +210,39 @@ class Connection:
         role = self.server.role
         if code == LOCK_TIMEOUT:
             return lock_timed_out(role, self.server.options)
-        if code in _TRANSIENT or (code == TABLE_REBUILT and role == "target"):
+        if code in TRANSIENT or (code == TABLE_REBUILT and role == "target"):
             kind = SnapshotConnectionLost if role == "source" else ConnectionLost
             return kind(f"The {role} broke off", said=said or "the connection is closed")
-        if code in _READ_ONLY and role == "target":
-            # As a primary is that has just been demoted. A new connection may find its successor.
+        if code in READ_ONLY and role == "target":
+            # A primary that has just been demoted says so. A new connection may find its successor.
             return Transient("The target is read-only", said=said)
-        if code in _DISK_FULL:
+        if code in DISK_FULL:
             return Failed(f"The {role}'s disk is full", "Make room, then resume.", said)
-        grant = f"Run:  GRANT {self._needs} ON {quote(self.server.database)}.* TO {self.account};"
-        return ServerError(role, code, said, grant if code in DENIED else None)
+        remedy = f"Run:  {self._grant(self.account)}" if code in DENIED else None
+        return ServerError(role, code, said, remedy)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if parameters:
             first, *rest = sql.split("?")
             sql = first + "".join(literal(p) + s for p, s in zip(parameters, rest, strict=True))
-        with self._translate_errors(), self._connection.cursor() as cursor:
+        with self._cursor() as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
 
     def records(self, sql: str) -> list[dict[str, Any]]:
-        """Each row by its columns' names, for a statement whose columns differ between servers."""
-        with self._translate_errors(), self._connection.cursor() as cursor:
+        """Return rows as dictionaries, for a statement whose columns differ between servers."""
+        with self._cursor() as cursor:
             cursor.execute(sql)
             names = [column[0] for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def state_after(self, sql: str) -> bytes:
-        """What a `tracked` connection is told of its session, after a statement with no rows."""
+        """Run a statement with no rows, and return the session state that a `tracked` one gets."""
         self.execute(sql)
         return bytes(self._connection._result.message or b"")
 
     def script(self, sql: str) -> None:
-        with self._translate_errors(), self._connection.cursor() as cursor:
+        with self._cursor() as cursor:
             cursor.execute(sql)
             # An error in a later statement shows only when its result is reached.
             while cursor.nextset():
@@ -276,7 +250,7 @@ class Connection:
             cursor.execute("COMMIT")
 
     def execute_raw(self, sql: str) -> list[tuple[Any, ...]]:
-        """With bytes in place of text."""
+        """Return bytes in place of text."""
         self._connection.use_unicode = False
         try:
             return self.execute(sql)
@@ -284,20 +258,18 @@ class Connection:
             self._connection.use_unicode = True
 
     def show_create(self, name: TableName) -> str:
-        """Fetched as bytes, because MariaDB prints a binary default as it is, UTF-8 or not."""
+        """It is fetched as bytes, because MariaDB prints a binary default as it is, UTF-8 or not."""
         printed: bytes = self.execute_raw(f"SHOW CREATE TABLE {qualified(name)}")[0][1]
         return printed.decode(errors="replace")
 
     def execute_strict(self, sql: str | bytes) -> int:
-        """Returns the rows affected. A warning, which is how a value gets altered, is an error."""
-        with self._translate_errors(), self._connection.cursor() as cursor:
+        """Return the rows affected. A warning is an error, since it means that a value was altered."""
+        with self._cursor() as cursor:
             rows: int = cursor.execute(sql)
             warned = cursor.warning_count
         if warned:
-            warnings = self.execute("SHOW WARNINGS") or [
-                ("", 1265, "a warning that it did not keep")
-            ]
-            raise ServerError(self.server.role, *warnings[0][1:])
+            _, code, said = next(iter(self.execute("SHOW WARNINGS")), _UNLISTED_WARNING)
+            raise ServerError(self.server.role, code, said)
         return rows
 
     def stream(self, sql: str, drain: bool) -> Generator[wire.Rows, None, None]:
@@ -308,7 +280,7 @@ class Connection:
             # rows are taken from under it.
             self._connection._result.unbuffered_active = False
             self._streaming = True
-        blocks = self._awaited(wire.blocks(self._connection._rfile.read1))
+        blocks = self._guarded(self._link.each(wire.blocks(self._connection._rfile.read1)))
         try:
             for block in blocks:  # noqa: UP028
                 yield block
@@ -324,17 +296,13 @@ class Connection:
             self._streaming = False
 
     def packets(self, command: int, body: bytes) -> Iterator[bytes]:
-        """The answers to a replica's command, after which the connection is good for nothing else."""
+        """Yield the answers to a replica's command. The connection is then good for nothing else."""
         with self._translate_errors():
             self._streaming = True
             self._connection._execute_command(command, body)
-        # Watched a buffer at a time, since events are small and many.
+        # The link is entered once for each buffer, since events are small and many.
         reader = BufferedReader(_WatchedFile(self._connection._rfile, self._link), _BUFFER_BYTES)
-        try:
-            yield from wire.packets(reader.read)
-        except (OSError, wire.ErrorPacket) as error:
-            with self._translate_errors():
-                raise error from None
+        yield from self._guarded(wire.packets(reader.read))
 
     @property
     def free(self) -> bool:
@@ -368,11 +336,3 @@ class _WatchedFile(RawIOBase):
             data = self._file.read1(len(buffer))
         buffer[: len(data)] = data
         return len(data)
-
-
-def _parts(error: Exception) -> tuple[int, str]:
-    """The server's code, or 0 where it never answered, and the message."""
-    match error.args:
-        case (int(code), str(said)) if not isinstance(error, OSError):
-            return code, " ".join(said.split())
-    return 0, " ".join(str(error).split())

@@ -1,4 +1,4 @@
-"""Asking a server about a connection of ours, over another."""
+"""Asking the server about one of our connections, over another one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -19,7 +19,7 @@ _HEADER = Struct("<IB")
 _FULL_PACKET = 0xFFFFFF
 _NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF
 # A first byte above _NULL says that the length is in this many bytes after it.
-_LONG_LENGTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
+LONG_LENGTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 
 
 class ErrorPacket(Exception):
@@ -32,7 +32,7 @@ class Rows:
     starts: "array[int]"
 
     def columns(self, count: int) -> list[pa.Array]:
-        """Each as binary."""
+        """Return one binary array for each column."""
         rows, data = len(self.starts), pa.py_buffer(self.data)
         octets = pa.Array.from_buffers(pa.uint8(), len(data), [None, data])
         at = pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(self.starts)])
@@ -60,7 +60,7 @@ def _int(value: int) -> pa.Scalar:
 def _long_values(
     octets: pa.Array, first: pa.Array, start: pa.Array, length: pa.Array
 ) -> tuple[pa.Array, pa.Array]:
-    for marker, width in _LONG_LENGTHS.items():
+    for marker, width in LONG_LENGTHS.items():
         long = pc.equal(first, _int(marker))
         if long.true_count:
             at, total = pc.if_else(long, start, _int(0)), _int(0)
@@ -74,12 +74,12 @@ def _long_values(
 
 
 def _error(packet: bytes | bytearray) -> ErrorPacket:
-    """After its mark: the code, then "#" and a five-letter state, then the message."""
+    """The packet has its mark, the code, "#" and a five-letter state, and then the message."""
     return ErrorPacket(int.from_bytes(packet[1:3], "little"), packet[9:].decode(errors="replace"))
 
 
 def packets(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    """Whole packets, until the one that marks the end."""
+    """Yield whole packets, until the one that marks the end."""
     earlier: list[bytes] = []
     while True:
         head = read(4)
@@ -100,7 +100,7 @@ def packets(read: Callable[[int], bytes]) -> Iterator[bytes]:
 
 
 def blocks(receive: Callable[[int], bytes]) -> Iterator[Rows]:
-    """The rest of a result, in blocks of about a batch. `receive` gives whatever has arrived."""
+    """Yield the rest of a result in blocks of about a batch. `receive` returns what has arrived."""
     data, starts, at = bytearray(), array("q"), 0
     header = _HEADER.unpack_from
 

@@ -1,9 +1,10 @@
-"""Changing a target's column. MODIFY defines it anew, so all that it had must be said again."""
+"""Changing a target's column. MODIFY redefines it, so every attribute must be repeated."""
 
 import re
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.client.connection import Connection, qualified, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import qualified, quote
 from transfer.engines.mysql.schema import definition, sizing
 from transfer.engines.mysql.schema.definition import take
 from transfer.engines.mysql.types import DeclaredType
@@ -18,10 +19,14 @@ _SPATIAL = """
 
 
 def with_collation(column: Column, collation: str) -> str:
-    """Its type, whatever character set the table has."""
-    parts = DeclaredType.of(column.declared)
-    is_text = parts.name in ("char", "varchar", "enum", "set", *types.TEXTS)
-    return column.declared + collation * (is_text and " COLLATE " not in column.declared)
+    """The column's type, spelled so that the table's own character set does not apply."""
+    if _is_text(column) and " COLLATE " not in column.declared:
+        return column.declared + collation
+    return column.declared
+
+
+def _is_text(column: Column) -> bool:
+    return DeclaredType.of(column.declared).name in ("char", "varchar", "enum", "set", *types.TEXTS)
 
 
 def modify(
@@ -32,7 +37,7 @@ def modify(
         return None
     rest = terms[1:]
     default = take(list(rest), "DEFAULT", 1)
-    # How MariaDB prints an emoji in a constant.
+    # MariaDB prints an emoji in a constant as "?", so this default cannot be repeated.
     if connection.mariadb and default and re.match(r"'.*\?", default[0]):
         return None
     if old.srid is not None and new.srid is None:
@@ -46,9 +51,9 @@ def modify(
             own += f" {words} {found[0]}"
     for words in ("unsigned", "zerofill", "NOT NULL", "DEFAULT NULL", "NULL"):
         take(rest, words)
-    was_text = with_collation(old, exact) != old.declared or " COLLATE " in old.declared
+    was_text = _is_text(old) or " COLLATE " in old.declared
     kind = with_collation(new, own if was_text else exact)
-    # MySQL wants the clock to have just as many digits as its column.
+    # MySQL requires CURRENT_TIMESTAMP to have exactly as many digits as its column.
     clock = f"CURRENT_TIMESTAMP({new.type.scale or 0})"
     rest = [re.sub(r"^CURRENT_TIMESTAMP(\(\d\))?$", clock, term) for term in rest]
     parts = quote(old.name), kind, "NULL" if new.nullable else "NOT NULL", *rest
@@ -60,7 +65,7 @@ def regenerate(connection: Connection, table: Table, old: Column, new: str) -> s
     alter, name = f"ALTER TABLE {qualified(table.name)}", quote(old.name)
     if _is_virtual(old.generated or "") == _is_virtual(new):
         return f"{alter} MODIFY {new}"
-    # A column cannot become or cease to be virtual, so it is made anew, with its indexes.
+    # A column cannot become or cease to be virtual, so it is dropped and added, with its indexes.
     defined = definition.read(connection, table.name)
     order = list(defined.columns)
     if any(name in " ".join(terms) for terms in defined.columns.values()):
@@ -85,7 +90,7 @@ def _is_virtual(sql: str) -> bool:
 
 
 def _outgrows_index(connection: Connection, table: Table, new: Column) -> bool:
-    """The server would refuse, or index only a prefix."""
+    """Whether the server would refuse the new type in an index, or index only a prefix."""
     parts = connection.execute(_INDEXED, [table.name.schema, table.name.name])
     columns = {column.name: column for column in table.columns} | {new.name: new}
     return any(

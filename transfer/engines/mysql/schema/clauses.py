@@ -1,6 +1,6 @@
-"""The clauses of a definition that are not carried over, in words.
+"""Describing the clauses of a table's definition that are not carried to the target.
 
-Those that are known to be carried are struck out, so one that a newer server adds is listed too.
+The clauses known to be carried are struck out, so one that a newer server adds is listed too.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from transfer.engines.mysql.schema.definition import NAME, STRING, Definition, Terms, names, take
 
-# Each with the number of terms that follow it. The target says if it keeps a type or an SRID.
+# Each has the number of terms that follow it. The target reports a type or an SRID that it loses.
 _OF_COLUMN = {
     **dict.fromkeys(("DEFAULT", "COMMENT", "CHECK", "SRID", "CHARACTER SET", "COLLATE"), 1),
     **dict.fromkeys(("unsigned", "zerofill", "NOT NULL", "NULL", "AUTO_INCREMENT"), 0),
@@ -82,5 +82,5 @@ def _of_other(terms: Terms) -> Iterator[str]:
 
 
 def _words(terms: Terms) -> str:
-    """Without strings, since that of a CONNECTION option holds a password."""
+    """Strings are left out, since that of a CONNECTION option holds a password."""
     return re.sub(rf"[= ]?{STRING}|`", "", " ".join(terms))

@@ -6,13 +6,14 @@ No step is in `Stage.INDEXES`: a second ALTER of one table would only wait for t
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.client.connection import literal
-from transfer.engines.mysql.schema import sizing
+from transfer.engines.mysql.client.quoting import literal
+from transfer.engines.mysql.schema import definition, sizing
 from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql.ddl import DdlBuilder, Part, Query, Stage, Step
+from transfer.engines.sql.dialect import Dialect
 from transfer.model.structure import (
     Check,
     Clock,
@@ -26,9 +27,6 @@ from transfer.model.structure import (
 from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
-if TYPE_CHECKING:
-    from transfer.engines.mysql.dialect import MysqlDialect
-
 _FIND = "SELECT 1 FROM information_schema.{} WHERE table_schema = ? AND table_name = ? AND {}"
 _IS_AUTO_INCREMENT = _FIND.format("columns", "column_name = ? AND extra LIKE '%auto_increment%'")
 _LEADS_INDEX = _FIND.format("statistics", "column_name = ? AND seq_in_index = 1")
@@ -40,8 +38,18 @@ _HAS_CHECK = """
 _MAX_COLUMN_COMMENT = 1024
 
 
+class FlavouredDialect(Dialect):
+    """What the builder needs of `MysqlDialect`, which imports it."""
+
+    mariadb: bool
+
+    def expression(self, sql: str) -> str:
+        """Spell another server's expression for this one."""
+        return definition.for_mariadb(sql) if self.mariadb else sql
+
+
 class MysqlBuilder(DdlBuilder):
-    dialect: "MysqlDialect"
+    dialect: FlavouredDialect
     carries = frozenset(Part)
     clocks: ClassVar[dict[Clock, str]] = {
         Clock.NOW: "CURRENT_TIMESTAMP(6)",
@@ -68,13 +76,13 @@ class MysqlBuilder(DdlBuilder):
         yield from self.attributes(table)
 
     def attributes(self, table: Table, only: str | None = None) -> Iterator[Step]:
-        """The comments and defaults, of all columns or of one."""
-        # A column is given its comment by defining it anew, which would drop its default.
+        """Yield the steps for the comments and defaults of every column, or of `only` one."""
+        # Comments go first, because redefining a column to add one would drop its default.
         for comment in table.structure.comments:
             if only in (None, comment.column):
                 yield self._comment(table, comment)
         defaults = [d for d in table.structure.defaults if only in (None, d.column)]
-        # Each ALTER rewrites the whole definition, so those that cannot be declined share one.
+        # Each ALTER rewrites the whole definition, so those that cannot be rejected share one.
         if accepted := [default for default in defaults if _is_always_accepted(table, default)]:
             changes = (f"ALTER {self.quote(d.column)} SET DEFAULT {d.native}" for d in accepted)
             label = f"default of {', '.join(default.column for default in accepted)}"
@@ -113,12 +121,10 @@ class MysqlBuilder(DdlBuilder):
         # A unique prefix would refuse values that differ further on. MariaDB hashes them instead.
         columns = [table.column(name) for name in index.columns]
         cut = {} if index.unique else sizing.prefixes(columns)
-        parts = (
-            self.quote(name)
-            + (f"({cut[name]})" if name in cut else "")
-            + " DESC" * (name in index.descending)
-            for name in index.columns
-        )
+        parts = []
+        for name in index.columns:
+            part = f"{self.quote(name)}({cut[name]})" if name in cut else self.quote(name)
+            parts.append(f"{part} DESC" if name in index.descending else part)
         return f"({', '.join(parts)})"
 
     def default(self, table: Table, default: Default) -> Step:
@@ -162,7 +168,7 @@ class MysqlBuilder(DdlBuilder):
         return Step(Stage.COLUMNS, label, (self._modify(table, name),), done)
 
     def _modify(self, table: Table, name: str, default: str | None = None) -> str:
-        """The column loses whatever is not said again."""
+        """Redefine a column. It loses every attribute that is not repeated."""
         parts = ["MODIFY", self.dialect.column(table, table.column(name))]
         if default:
             parts.append(f"DEFAULT {default}")
@@ -185,7 +191,7 @@ class MysqlBuilder(DdlBuilder):
             yield from super().foreign_key(table, key)
 
     def references(self, key: ForeignKey) -> str:
-        # Spelled out in an ALTER, MariaDB records its own RESTRICT as NO ACTION.
+        # If an ALTER spells out RESTRICT, which is its default, MariaDB records NO ACTION.
         implied = "RESTRICT" if self.dialect.mariadb else "NO ACTION"
         rules = (("DELETE", key.on_delete), ("UPDATE", key.on_update))
         actions = "".join(f" ON {event} {rule}" for event, rule in rules if rule != implied)
@@ -205,7 +211,7 @@ class MysqlBuilder(DdlBuilder):
         return self.alter(table, f"DROP INDEX {self.quote(index.name)}")
 
     def can_count(self, table: Table, column: str) -> bool:
-        """Not if it is nullable, since the server would put a number in place of each NULL."""
+        """A nullable column cannot count, since the server would replace each NULL by a number."""
         found = table.column(column)
         is_integer = DeclaredType.of(found.declared).name in types.INTEGERS
         return is_integer and not found.nullable and not found.generated
@@ -228,7 +234,7 @@ class MysqlBuilder(DdlBuilder):
             yield Step(Stage.CLOSING, label, (move,), (ahead, (*whose[:2], counter.next, *whose)))
 
     def _leading_index(self, table: Table, name: str, label: str) -> Iterator[Step]:
-        """InnoDB counts only in a column that begins an index: the source's own, if it has one."""
+        """An AUTO_INCREMENT column must begin an index. The source's own is used, if it has one."""
         if table.key[:1] != (name,):
             own = (i for i in table.structure.indexes if i.plain and i.columns[0] == name)
             add = next(
@@ -242,16 +248,16 @@ class MysqlBuilder(DdlBuilder):
         yield Step(Stage.CLOSING, "statistics", (analyze,))
 
     def literal(self, text: str) -> str:
-        return literal(text).replace("\0", "\\0")
+        return literal(text)
 
     def _decline(self, label: str, why: str) -> Step:
-        """Raised by the server, so that it is reported like anything else that it will not have."""
+        """The server raises the error, so that it is reported like any DDL that it rejects."""
         signal = f"SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = {self.literal(why)}"
         return Step(Stage.COLUMNS, label, (signal,))
 
 
 def _is_always_accepted(table: Table, default: Default) -> bool:
-    """A plain constant that another server has accepted for the same type."""
+    """Whether the default is a plain constant that another server accepted for the same type."""
     kind = DeclaredType.of(table.column(default.column).declared).name
     is_plain = re.fullmatch(r"-?\d+|'[\w ./:-]*'", default.native or "", re.ASCII)
     return bool(is_plain) and kind in (*types.INTEGERS, "varchar")
@@ -259,7 +265,8 @@ def _is_always_accepted(table: Table, default: Default) -> bool:
 
 def _accepts_current_timestamp(column: Column, digits: int) -> bool:
     parts = DeclaredType.of(column.declared)
-    return parts.name in ("datetime", "timestamp") and (*parts.numbers, 0)[0] == digits
+    precision = parts.numbers[0] if parts.numbers else 0
+    return parts.name in ("datetime", "timestamp") and precision == digits
 
 
 def _is_printable(comment: Comment) -> bool:
@@ -268,6 +275,6 @@ def _is_printable(comment: Comment) -> bool:
 
 
 def _auto_increment_column(table: Table) -> str | None:
-    """The one column that gets AUTO_INCREMENT: the key's, if it has a counter."""
+    """Choose the one column that gets AUTO_INCREMENT, preferring one of the key."""
     names = [counter.column for counter in table.structure.counters]
     return min(names, key=lambda name: name not in table.key, default=None)

@@ -1,11 +1,12 @@
-"""A column's default, from whichever of the server's accounts of it is whole."""
+"""Reading a column's default. The catalog and SHOW CREATE TABLE each garble some of them."""
 
 import re
 from struct import pack
 from typing import Any
 
 from transfer.engines.mysql.catalog import unescape_expression
-from transfer.engines.mysql.client.connection import Connection, literal, qualified, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.schema.definition import STRING, unquoted
 from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql import expressions
@@ -15,14 +16,14 @@ from transfer.model.types import DataType, Kind
 
 
 def as_sql(connection: Connection, column: Column, listed: str, defined: str, extra: str) -> str:
-    """As SQL. `listed` is the catalog's account, and `defined` that of SHOW CREATE TABLE."""
+    """`listed` is the default as the catalog has it, and `defined` as SHOW CREATE TABLE does."""
     if connection.mariadb:
         # Its catalog has SQL, with "?" for an emoji or a byte that is not UTF-8.
         return defined if "?" in listed else listed
     if "default_generated" in extra:
         return unescape_expression(connection, listed)
-    # MySQL's has a constant's bare value, but cuts bytes off at the first zero, has no emoji, and
-    # gives a timestamp in the zone of whoever made the table.
+    # MySQL's catalog has a constant's bare value, but cuts bytes off at the first zero, has no
+    # emoji, and gives a timestamp in the zone of whoever made the table.
     if column.type.kind is Kind.BINARY:
         data = _bytes(defined)
         return f"0x{data.hex().upper()}" if data else "''"
@@ -30,12 +31,8 @@ def as_sql(connection: Connection, column: Column, listed: str, defined: str, ex
         return listed
     if defined.startswith("0x"):
         charset = DeclaredType.of(column.declared).charset
-        return _string(connection.execute(f"SELECT CONVERT({defined} USING {charset})")[0][0])
-    return _string(unquoted(defined))
-
-
-def _string(text: str) -> str:
-    return literal(text).replace("\0", "\\0")
+        return literal(connection.execute(f"SELECT CONVERT({defined} USING {charset})")[0][0])
+    return literal(unquoted(defined))
 
 
 def _bytes(defined: str) -> bytes:
@@ -45,7 +42,7 @@ def _bytes(defined: str) -> bytes:
 
 
 def parse(connection: Connection, table: Table, column: Column, sql: str) -> Default | None:
-    """None if it cannot be carried."""
+    """Returns None if the default cannot be carried."""
     name = column.name
     if bits := re.fullmatch("b'([01]+)'", sql):
         return Default(name, sql, str(int(bits[1], 2)))
@@ -58,7 +55,7 @@ def parse(connection: Connection, table: Table, column: Column, sql: str) -> Def
         if column.type == DataType(Kind.FLOAT, 32) and (
             whole := _whole_float(connection, table, name, sql)
         ):
-            # As an expression, since each later ALTER TABLE cuts a constant to six digits.
+            # It is made an expression, since each later ALTER TABLE cuts a constant to six digits.
             return Default(name, f"({whole} + 0)", whole)
         # MySQL names a string's character set where the default is an expression, as on text.
         found = expressions.default(name, re.sub(rf"^_utf8mb4(?={STRING}$)", "", sql))
@@ -69,11 +66,11 @@ def parse(connection: Connection, table: Table, column: Column, sql: str) -> Def
     if column.type.kind is Kind.BINARY and ("?" in text or not text.isascii()):
         return Default(name, f"x'{text.encode().hex()}'")
     if "?" in text and connection.mariadb:
-        # It may stand for an emoji.
+        # The "?" may stand for an emoji.
         text = _evaluated(connection, table, f"DEFAULT({quote(name)})")
         if text is None:
             return None
-        sql = _string(text)
+        sql = literal(text)
     return Default(name, sql, None if "\0" in text else text)
 
 
@@ -88,6 +85,6 @@ def _whole_float(connection: Connection, table: Table, name: str, sql: str) -> s
 
 
 def _evaluated(connection: Connection, table: Table, expression: str) -> Any:
-    """Of an empty table, DEFAULT() tells only if the column allows NULL."""
+    """If the table is empty, DEFAULT() gives the value only for a column that allows NULL."""
     rows = f"(SELECT 1) AS _transfer_one LEFT JOIN {qualified(table.name)} ON TRUE LIMIT 1"
     return connection.execute(f"SELECT {expression} FROM {rows}")[0][0]

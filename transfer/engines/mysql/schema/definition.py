@@ -6,12 +6,13 @@ It has what the catalog garbles, hides from a mere reader, or has no column for.
 import re
 from dataclasses import dataclass
 
-from transfer.engines.mysql.client.connection import Connection, qualified
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import qualified
 from transfer.model.tables import TableName
 
 NAME = r"`(?:[^`]|``)+`"
 STRING = r"'(?:[^'\\]|\\.|'')*'"
-# The marks around a clause that only newer servers read, and any true comment.
+# This matches the marks around a clause that only newer servers read, and any true comment.
 _COMMENT = r"/\*M?!\d+|\*/|/\*.*?\*/"
 _TOKEN = re.compile(rf"(?s){NAME}|{STRING}|(?P<gap>{_COMMENT}|\s+)|\w+|.")
 _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
@@ -46,7 +47,7 @@ def read(connection: Connection, table: TableName) -> Definition:
 
 
 def as_text(sql: bytes) -> str:
-    """A string whose bytes are not UTF-8 is spelled in hexadecimal, which means the same."""
+    """Decode SQL. A string that is not UTF-8 is spelled in hexadecimal, which means the same."""
 
     def rewrite(token: re.Match[str]) -> str:
         if not token["string"] or not re.search("[\udc80-\udcff]", token["string"]):
@@ -93,7 +94,7 @@ def take(terms: Terms, words: str, following: int = 0) -> Terms | None:
 
 
 def _split(sql: str) -> list[Terms]:
-    """At each comma and gap that is outside all brackets and quotes."""
+    """Split at each comma, and then at each gap, that is outside all brackets and quotes."""
     items, depth = [[""]], 0
     for token in _TOKEN.finditer(sql):
         if not depth and token[0] == ",":
@@ -101,6 +102,6 @@ def _split(sql: str) -> list[Terms]:
         elif not depth and token["gap"]:
             items[-1].append("")
         else:
-            depth += (token[0] == "(") - (token[0] == ")")
+            depth += {"(": 1, ")": -1}.get(token[0], 0)
             items[-1][-1] += token[0]
     return [[term for term in item if term] for item in items]

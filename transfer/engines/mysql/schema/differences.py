@@ -1,4 +1,4 @@
-"""What a new table's columns do not keep of the source's, in words."""
+"""Describing what a new table's columns lose of the source's."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from transfer.model.tables import Column, Table
 
 
 def of_columns(ours: Table, theirs: Table, mariadb: bool) -> Iterator[str]:
-    """Between two of these servers. `mariadb` says which the target is."""
+    """Both sides are MySQL or MariaDB. `mariadb` says which the target is."""
     for old, new in zip(ours.columns, theirs.columns, strict=True):
         if old.expression:
             continue
@@ -19,7 +19,7 @@ def of_columns(ours: Table, theirs: Table, mariadb: bool) -> Iterator[str]:
 
 
 def srid(column: Column) -> str:
-    """The clause, if it has one. It is no part of `declared`, which ledgers hold without it."""
+    """The SRID clause, if any. It is no part of `declared`, which ledgers hold without it."""
     return (column.native or "").partition(f"{column.declared} ")[2] if is_spatial(column) else ""
 
 

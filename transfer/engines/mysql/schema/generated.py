@@ -10,14 +10,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from transfer.engines.mysql import types
-from transfer.engines.mysql.client.connection import Connection, ServerError, qualified, quote
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.errors import ServerError
+from transfer.engines.mysql.client.quoting import qualified, quote
 from transfer.engines.mysql.schema.definition import NAME, STRING, names
 from transfer.engines.mysql.types import DeclaredType
 from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
 _NOT_PORTABLE = "its own table"
-"""What no target offers."""
+"""No target guarantees this, so a column that depends on it becomes an ordinary one."""
 _OLD_CASES, _NEW_CASES = "the cases of Unicode 3", "the cases of Unicode 9"
 _OLD_DIGESTS = "md5 and sha1"
 
@@ -32,7 +34,7 @@ _PLAIN = _words("""
     coalesce ifnull is not null""")
 _CASES = _words("lower lcase upper ucase")
 _JSON = _words("json_extract json_unquote json_value json_length json_valid returning")
-# These give the same within one flavour, on text that keeps its collation.
+# These give the same result within one flavour, on text that keeps its collation.
 _WITHIN_FLAVOUR = _words("""
     = <> < > <= >= <=> % & | ^ ~ << >> ! if case when then else end and or xor between in like
     nullif greatest least true false div mod ceil ceiling floor round truncate sign pow power sqrt
@@ -50,7 +52,7 @@ _NAMES_DAY_OR_MONTH = r"%[abMW]"
 
 
 def guarantees(connection: Connection) -> set[str]:
-    """What a new table on this server gives the expressions that rely on it."""
+    """The behaviours of a new table on this server that an expression may rely on."""
     facts = {_flavour(connection), _division(connection)}
     facts.add(_OLD_CASES if connection.mariadb else _NEW_CASES)
     if connection.mariadb or connection.version < (9, 6):
@@ -59,19 +61,19 @@ def guarantees(connection: Connection) -> set[str]:
 
 
 def with_dependencies(connection: Connection, table: Table, search: bool) -> Table:
-    """With what each generated column relies on. With `search`, its rows are tried as well."""
+    """Record what each generated column relies on. With `search`, also check its stored values."""
     columns = []
     for column in table.columns:
         needs = set(_dependencies(connection, table, column)) if column.generated else set()
-        hopeful = column.generated and _NOT_PORTABLE not in needs
-        if hopeful and search and _has_stale_values(connection, table, column):
+        portable = column.generated and _NOT_PORTABLE not in needs
+        if portable and search and _has_stale_values(connection, table, column):
             needs.add(_NOT_PORTABLE)
         columns.append(replace(column, relies_on=tuple(sorted(needs))))
     return replace(table, columns=tuple(columns))
 
 
 def with_checks(columns: Sequence[Column]) -> list[Column]:
-    """A target's, with those `checked` whose values a session's settings could have changed."""
+    """Mark as `checked` those of a target's columns whose values could depend on the session."""
 
     def may_differ(column: Column) -> bool:
         sql = _expression(column)
@@ -123,7 +125,7 @@ def _is_portable(sql: str, words: set[str], used: list[Column], column: Column) 
     collated = [each for each in used if " COLLATE " in each.declared]
     if not collated:
         known |= _WITHIN_FLAVOUR | {"md5", "sha", "sha1"}
-    # Text that is joined to bytes gives its own, which the target's character set changes.
+    # Text that is joined to bytes gives its encoding, which the target's character set changes.
     has_bytes = any(each.type.kind is Kind.BINARY for each in (*used, column))
     has_bytes |= bool(re.search(r"_binary|0x|[xX]'", sql))
     return words <= known and not (
@@ -165,7 +167,7 @@ def _case_rules(connection: Connection, used: list[Column]) -> Iterator[str]:
 
 
 def _has_stale_values(connection: Connection, table: Table, column: Column) -> bool:
-    """As a session with another `sql_mode` leaves them: cut to fit, say, where ours would stop."""
+    """A session with another `sql_mode` may have cut a value to fit, where ours would stop."""
     stored, fresh, scale = quote(column.name), _expression(column), column.type.scale or 0
     match column.type.kind:
         case Kind.INTEGER | Kind.DECIMAL:

@@ -8,11 +8,11 @@ from transfer.engines.mysql.types import DeclaredType
 from transfer.model.tables import Column
 
 _BYTES_PER_UNIT = {"char": 4, "varchar": 4, "binary": 1, "varbinary": 1}
-# Half a 16 KB page, less a margin for the row's header.
+# This is half a 16 KB page, less a margin for the row's header.
 _MAX_IN_PAGE = 7_900
 # A string that can be longer than this may move out of the page, and leaves a pointer there.
 _ALWAYS_IN_PAGE, _POINTER = 255, 41
-# Enough to tell most values apart, and no more than a tinytext or tinyblob holds.
+# This is enough to tell most values apart, and no more than a tinytext or tinyblob holds.
 _MAX_PREFIX = 255
 
 
@@ -25,7 +25,7 @@ def is_unbounded(column: Column) -> bool:
 
 
 def fit(columns: Sequence[Column], key: Sequence[str], reserved: int) -> list[Column]:
-    """`reserved` bytes of each row are taken already."""
+    """Shorten the key's strings and make others text or blob, leaving `reserved` bytes in a row."""
     sized = {column.name: column for column in columns}
     sized |= {column.name: column for column in _fit_key([sized[name] for name in key])}
     strings = [c for c in columns if c.name not in key and _is_string(c) and not is_unbounded(c)]
@@ -79,7 +79,7 @@ def _is_text(column: Column) -> bool:
 
 
 def _bytes(column: Column) -> int:
-    """At least what it counts towards a row or a key."""
+    """An upper bound on what the column counts towards a row or a key."""
     parts = DeclaredType.of(column.declared)
     if parts.name in _BYTES_PER_UNIT:
         return parts.numbers[0] * _BYTES_PER_UNIT[parts.name]

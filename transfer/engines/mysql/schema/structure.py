@@ -6,14 +6,9 @@ from itertools import groupby
 
 from transfer.engines.mysql import types
 from transfer.engines.mysql.catalog import text_rows, unescape_expression
-from transfer.engines.mysql.client.connection import (
-    DENIED,
-    NO_SUCH_TABLE,
-    Connection,
-    ServerError,
-    qualified,
-    quote,
-)
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.errors import DENIED, NO_SUCH_TABLE, ServerError, ignoring
+from transfer.engines.mysql.client.quoting import qualified, quote
 from transfer.engines.mysql.schema import clauses, defaults, definition
 from transfer.engines.mysql.schema.definition import NAME, Definition, names, take
 from transfer.engines.sql import expressions
@@ -54,7 +49,7 @@ _MERGES = (
     "SELECT table_schema, table_name FROM information_schema.tables WHERE engine = 'MRG_MyISAM'"
 )
 _MAX_ROWS_SEARCHED = 100_000
-# How JSON prints bytes, a date and a time.
+# JSON prints bytes, a date and a time in these forms.
 _PRINTED_AS_STRINGS = ('%"base64:type%', '%"____-__-__%', '%:__:__.______"%')
 _HIDDEN = "any table on which this account has no privilege, since the server hides it"
 
@@ -100,11 +95,8 @@ def structure(connection: Connection, table: Table) -> Structure:
         if comment:
             comments.append(Comment(name, comment))
         if collation:
-            left += [
-                f"collation {c}"
-                for c in (collation, table_collation)
-                if c not in types.EXACT_COLLATIONS
-            ]
+            inexact = (c for c in (collation, table_collation) if c not in types.EXACT_COLLATIONS)
+            left += [f"collation {c}" for c in inexact]
         if column.declared == "json" and _may_hold_sql_values(connection, table, column, rows):
             left.append(f"the SQL types of any dates, times and bytes inside the JSON of {name}")
 
@@ -163,11 +155,12 @@ def _indexes(connection: Connection, table: Table) -> Iterator[Index]:
                 part = quote(column) + (f"({prefix})" if prefix and not kind else "")
                 columns.append(column)
             else:
-                # The hidden end of a system-versioned table's period.
+                # This is the hidden end of a system-versioned table's period.
                 continue
             plain = plain and not (prefix or expression)
-            descending += [column] * (order == "D" and not expression)
-            parts.append(part + " DESC" * (order == "D"))
+            if order == "D" and not expression:
+                descending.append(column)
+            parts.append(f"{part} DESC" if order == "D" else part)
         native = None if plain else f"{kind}({', '.join(parts)})"
         unique = not int(non_unique)
         constraint = unique and plain and not descending
@@ -183,14 +176,10 @@ def foreign_keys(connection: Connection, table: TableName, printed: str) -> Iter
 
 
 def merge_members(connection: Connection) -> Iterator[tuple[TableName, TableName]]:
-    """Each member of a MERGE table that this account may read, in any database, with that table."""
+    """Yield each member of a MERGE table that this account may read, with that MERGE table."""
     for schema, name in text_rows(connection, _MERGES):
-        try:
+        with ignoring(*DENIED, NO_SUCH_TABLE):
             printed = connection.show_create(merge := TableName(schema, name))
-        except ServerError as error:
-            if error.code not in (*DENIED, NO_SUCH_TABLE):
-                raise
-            continue
-        for member in re.findall(_QUALIFIED, ",".join(_UNION.findall(printed))):
-            database, table = (schema, *names(member))[-2:]
-            yield TableName(database, table), merge
+            for member in re.findall(_QUALIFIED, ",".join(_UNION.findall(printed))):
+                database, table = (schema, *names(member))[-2:]
+                yield TableName(database, table), merge
