@@ -11,8 +11,8 @@ import pytest
 from tests.engines.mysql import Mysql
 from tests.links.sessions import fill
 from tests.support.databases import Postgres
+from transfer.engines.contracts.base import Options
 from transfer.engines.mysql.client.connection import Connection, Server
-from transfer.engines.protocols import Options
 from transfer.errors import BadUsage, Failed
 from transfer.job.urls import resolve
 

@@ -8,6 +8,8 @@ from tests.engines.mysql import Mysql
 from tests.support import shop
 from tests.support.command import KILLED, start_line
 from tests.support.servers import wait_for
+from transfer.arrow.batches import BATCH_BYTES
+from transfer.engines.contracts.base import Options
 from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.source import MysqlSource
 from transfer.errors import Failed, SnapshotLost

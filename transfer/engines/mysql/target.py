@@ -9,15 +9,25 @@ from typing import Any
 
 import pyarrow as pa
 
+from transfer.arrow.batches import Batches
+from transfer.engines.contracts.base import Options, RunsScripts
+from transfer.engines.contracts.target import ChecksTables, Target, TargetTable, WriteResult
 from transfer.engines.mysql import catalog, chunks, generated_check, reading, writing
 from transfer.engines.mysql.client.connection import TARGET_GRANTS, Connection, Server
-from transfer.engines.mysql.client.errors import DENIED, LOCK_TIMEOUT, NO_SUCH_TABLE, ServerError
+from transfer.engines.mysql.client.errors import (
+    DENIED,
+    LOCK_TIMEOUT,
+    NO_PRIVILEGE,
+    NO_SUCH_TABLE,
+    READ_ONLY,
+    ServerError,
+    raising,
+)
 from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.schema import generated, sizing
 from transfer.engines.mysql.types import DeclaredType
-from transfer.engines.protocols import Batches, Options, TargetTable, WriteResult
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import DdlRejected, Failed, TransferError
@@ -31,13 +41,13 @@ _MULTI_STATEMENTS = 1 << 16
 _NOT_OURS_TO_KILL = 1095
 _ROW_TOO_LARGE = 1118
 _TO_LOAD = ("SELECT", "INSERT", "CREATE", "ALTER")
-# Any other "no" to a key, an index or the like means that the server will not have it.
+# Any other error from adding a key, an index or the like means that the server rejects it.
 _NOT_DDL_REJECTIONS = {
     *(1022, 1048, 1062, 1138, 1169, 1586, 1859),  # a duplicate or a NULL in a key
-    *(*DENIED, 1227, NO_SUCH_TABLE, 1049),  # no privilege, or no table
+    *(*DENIED, NO_PRIVILEGE, NO_SUCH_TABLE, 1049),  # no privilege, or no table
     *(3, 4, 5, 6, 7, 1024, 1025, 1026, 1030, 1034, 1036, 1037, 1038, 1041, 1878),  # disk or memory
     *(1194, 1195, 1712, 1799, 1877),  # a damaged table, or one that is too busy
-    *(1290, 1792, 1836),  # a server that is read-only
+    *READ_ONLY,
 }
 
 
@@ -121,7 +131,7 @@ class MysqlSession(SqlTables, ChecksTables):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        # Not BEGIN: once DDL had committed that, each later statement would commit by itself.
+        # If DDL committed a BEGIN, each later statement would commit by itself.
         self.execute("SET autocommit = 0")
         try:
             yield
@@ -173,28 +183,20 @@ class MysqlSession(SqlTables, ChecksTables):
         trial = replace(table, name=TableName(self.default_schema, "_transfer_trial"))
         with closing(MysqlSession(self._connection.server, self._run, False)) as other:
             other.execute("COMMIT")
-            try:
+            with suppress(ServerError), raising(self._row_too_large(table), _ROW_TOO_LARGE):
                 other.execute(other._dialect.create_table(trial, temporary=True))
-            except ServerError as error:
-                if error.code == _ROW_TOO_LARGE:
-                    raise Failed(
-                        f"The target would refuse {table.name}, since a row with every text filled"
-                        " would not fit.",
-                        "To let the job make it all the same, run:\n"
-                        f"  GRANT SESSION_VARIABLES_ADMIN ON *.* TO {account};",
-                    ) from None
 
     def create(self, table: Table) -> None:
-        try:
+        codes = () if self._connection.mariadb else (_ROW_TOO_LARGE,)
+        with raising(self._row_too_large(table), *codes):
             super().create(table)
-        except ServerError as error:
-            if error.code != _ROW_TOO_LARGE or self._connection.mariadb:
-                raise
-            raise Failed(
-                f"The target refuses {table.name}, since a row with every text filled would not fit.",
-                "To let the job make it all the same, run this and then resume:\n"
-                f"  GRANT SESSION_VARIABLES_ADMIN ON *.* TO {self._connection.account};",
-            ) from None
+
+    def _row_too_large(self, table: Table) -> Failed:
+        return Failed(
+            f"The target refuses {table.name}, since a row with every text filled would not fit.",
+            "To let the job make it all the same, run this and then try again:\n"
+            f"  GRANT SESSION_VARIABLES_ADMIN ON *.* TO {self._connection.account};",
+        )
 
     def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
         if drop:
@@ -218,24 +220,24 @@ class MysqlSession(SqlTables, ChecksTables):
         table = table.identifying
         relation, present = qualified(table.name), self._present(table)
         names = self.dialect.names(column.name for column in table.columns)
-        self.execute("DROP TEMPORARY TABLE IF EXISTS _transfer_doomed, _transfer_digests")
+        self.execute("DROP TEMPORARY TABLE IF EXISTS _transfer_deleted, _transfer_digests")
         key = f"({self._dialect.spare_key})" if self._dialect.spare_key else ""
         self.execute(
-            f"CREATE TEMPORARY TABLE _transfer_doomed {key} SELECT {names} FROM {relation} LIMIT 0"
+            f"CREATE TEMPORARY TABLE _transfer_deleted {key} SELECT {names} FROM {relation} LIMIT 0"
         )
-        writing.insert(self._connection, "_transfer_doomed", table, batches)
+        writing.insert(self._connection, "_transfer_deleted", table, batches)
         ours, theirs = _digest(table, "t."), _digest(table, "d.")
         if table.key and (
             set(table.key) == set(present.key)
             or catalog.has_index(self._connection, table.name, table.key)
         ):
             same = "".join(f"t.{quote(name)} = d.{quote(name)} AND " for name in table.key)
-            join = f"_transfer_doomed d STRAIGHT_JOIN {relation} t ON {same}{ours} = {theirs}"
+            join = f"_transfer_deleted d STRAIGHT_JOIN {relation} t ON {same}{ours} = {theirs}"
         else:
             # With no index on either side, MariaDB would try every pair of rows.
             self.execute(
                 "CREATE TEMPORARY TABLE _transfer_digests (digest BINARY(32) PRIMARY KEY)"
-                f" SELECT DISTINCT {theirs} AS digest FROM _transfer_doomed d"
+                f" SELECT DISTINCT {theirs} AS digest FROM _transfer_deleted d"
             )
             join = f"{relation} t STRAIGHT_JOIN _transfer_digests d ON d.digest = {ours}"
         return RowTotals(self._connection.execute_strict(f"DELETE t FROM {join}"))
@@ -246,7 +248,7 @@ class MysqlSession(SqlTables, ChecksTables):
         return present.table
 
     def read(self, table: Table) -> Batches:
-        # On a connection of its own, because a repair deletes rows while it reads them.
+        # It needs a connection of its own, because a repair deletes rows while it reads them.
         with closing(Connection(self._connection.server)) as connection:
             connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             rows = chunks.rows(table, Span(), table.where or "TRUE")
@@ -273,7 +275,7 @@ def _as_target(column: Column) -> Column:
 
 
 def _digest(table: Table, prefix: str) -> str:
-    """Equal only for rows that are the same byte for byte, whatever their collation."""
+    """The digest is equal only for rows that are the same byte for byte, whatever their collation."""
     parts = (
         f"IFNULL(SHA2(CAST({reading.expression(column, prefix)} AS BINARY), 256), '-')"
         for column in table.columns

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Protocol, cast
 
 from transfer.engines.changes import Changes
-from transfer.engines.feeds import FeedPosition, Requirements
+from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements
+from transfer.engines.contracts.source import Snapshot
 from transfer.engines.mysql.binlog import gtids, reader, status
 from transfer.engines.mysql.binlog.collector import ChangeCollector
 from transfer.engines.mysql.binlog.gtids import GtidSet
@@ -17,7 +18,6 @@ from transfer.engines.mysql.catalog import Relation, SnapshotPosition
 from transfer.engines.mysql.client.connection import Connection, Server
 from transfer.engines.mysql.client.errors import ServerError
 from transfer.engines.mysql.client.quoting import qualified
-from transfer.engines.protocols import Choose, Snapshot
 from transfer.errors import Failed, SnapshotLost, TransferError
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import log_gone, restored
@@ -196,12 +196,6 @@ class BinlogFeed(Feed):
 
     def has_changes(self) -> bool:
         return not self._caught_up_at or status.read(self._connected()) != self._caught_up_at
-
-    def acknowledge(self, position: str) -> None:
-        """The server discards its log by age, whoever still needs it."""
-
-    def release(self) -> None:
-        """Nothing was made in the source."""
 
     def _close_stream(self) -> None:
         if self._stream:

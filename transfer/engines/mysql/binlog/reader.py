@@ -96,7 +96,7 @@ def read_mariadb(
         elif collector:
             collector.add_event(kind, event)
     if (stream.number, stream.offset) != end:
-        raise SnapshotLost("The source's binary log did not lead to the snapshot's place in it.")
+        raise SnapshotLost("The source's binary log did not lead to the snapshot's position.")
     reached = _at(saved, stream.file, stream.offset, stream.size, event) if event else saved
     reached = replace(reached, gtids=gtids.format_mariadb(domains))
     if collector:

@@ -31,7 +31,6 @@ from transfer.engines.mysql.client.errors import (
 )
 from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.client.server_thread import ServerThread
-from transfer.engines.protocols import Options
 from transfer.errors import (
     BadUsage,
     Failed,

@@ -1,0 +1,180 @@
+"""An open snapshot of MySQL or MariaDB. Its one connection feeds every worker."""
+
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from uuid import uuid4
+
+import pyarrow as pa
+
+from transfer.arrow.batches import Batches
+from transfer.engines.changes import Keys
+from transfer.engines.contracts.feed import KeyLookup, ListsWriters, WatermarkColumn
+from transfer.engines.contracts.source import Choose, ReflectsConstraints
+from transfer.engines.mysql import activity, catalog, chunks, reading
+from transfer.engines.mysql.binlog.keys import key_filter, parse_keys
+from transfer.engines.mysql.catalog import Relation, SnapshotPosition
+from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.quoting import quote
+from transfer.engines.mysql.schema import generated, structure
+from transfer.engines.mysql.spool import Spool
+from transfer.engines.sql import hidden_tables
+from transfer.engines.sql.one_reader import OneReader
+from transfer.errors import Hidden, TransferError
+from transfer.model.structure import Structure
+from transfer.model.tables import Size, Span, Split, Table, TableName
+from transfer.safety.evidence import SourceEvidence, TableEvidence
+
+# InnoDB's estimate can be far out, most of all for small tables, which are cheap to count.
+_TRUSTED_ESTIMATE = 500_000
+
+
+def visible_relations(connection: Connection) -> dict[TableName, Relation]:
+    found = catalog.relations(connection, connection.database)
+    return {r.table.name: r for r in found if r.is_table or r.table.name.is_view}
+
+
+class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriters):
+    def __init__(
+        self,
+        connection: Connection,
+        relations: list[Relation],
+        position: SnapshotPosition,
+        ids: dict[TableName, str],
+        choose: Choose,
+    ) -> None:
+        self._choose = choose
+        self._connection, self.database_id, self.position = (
+            connection,
+            connection.database_id,
+            position,
+        )
+        self.relations = {relation.table.name: relation for relation in relations}
+        self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
+        self._reader = OneReader(self._read)
+        self._clock: activity.Clock | None = None
+        # Update times are no evidence: the server caches them, and forgets them on closing a table.
+        tables = tuple(
+            TableEvidence.of(r.table, identifier=ids.get(r.table.name, "")) for r in relations
+        )
+        identity = catalog.identity(connection)
+        others = structure.other_objects(connection, self.relations)
+        self.evidence = SourceEvidence(
+            uuid4().hex,
+            identity,
+            tables,
+            transaction=str(position) or None,
+            left_behind=others,
+            database=connection.database,
+        )
+
+    @cached_property
+    def _may_miss_tables(self) -> bool:
+        connection = self._connection
+        if structure.sees_every_table(connection):
+            return False
+        visible = sorted(visible_relations(connection))
+        return hidden_tables.would_choose(
+            self._choose, visible, connection.database, is_default=True
+        )
+
+    def describe(self, name: TableName) -> tuple[Table, Size]:
+        if self._may_miss_tables:
+            account, database = self._connection.account, self._connection.database
+            raise Hidden(
+                f"In the source, {account} cannot see every table, so the job could miss some.",
+                f"Run:  GRANT SELECT ON {quote(database)}.* TO {account};\n"
+                "Or name each table in full with --table.",
+            )
+        relation = self.relations[name]
+        table, size = relation.table, relation.estimate
+        if size.rows < _TRUSTED_ESTIMATE or not chunks.has_usable_key(self._connection, relation):
+            [(rows,)] = self._connection.execute(f"SELECT COUNT(*) {chunks.rows(table, Span())}")
+            size = Size(rows, size.bytes)
+        if is_small := size.rows < _TRUSTED_ESTIMATE:
+            table = self._with_odd_enums(table)
+        return generated.with_dependencies(self._connection, table, search=is_small), size
+
+    def _with_odd_enums(self, table: Table) -> Table:
+        """No strict session can write an enum's error value, but a varchar holds it as ''."""
+        enums = [column.name for column in table.columns if column.declared.startswith("enum(")]
+        if not enums or table.name.is_view:
+            return table
+        tests = ", ".join(f"MAX({quote(name)} + 0 = 0)" for name in enums)
+        [found] = self._connection.execute(f"SELECT {tests} {chunks.rows(table, Span())}")
+        odd = {name for name, holds in zip(enums, found, strict=True) if holds}
+        columns = (
+            replace(column, odd=True, native="varchar(255)") if column.name in odd else column
+            for column in table.columns
+        )
+        return replace(table, columns=tuple(columns))
+
+    def structure(self, name: TableName) -> Structure:
+        table = self.relations[name].table
+        return Structure() if name.is_view else structure.structure(self._connection, table)
+
+    def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
+        if table.key and chunks.has_usable_key(self._connection, self.relations[table.name]):
+            return chunks.by_key(self._connection, table, size.rows, chunk_rows)
+        return chunks.by_position(size.rows, chunk_rows)
+
+    def reader(self, raw: bool) -> OneReader:
+        return self._reader
+
+    def _read(self, table: Table, span: Span) -> Batches:
+        by_position = not span.by and (span.low or span.high)
+        blocks = self._spool(table).read(span) if by_position else self._fetch(table, span)
+        with closing(blocks):
+            for texts in blocks:
+                yield reading.to_batch(table, texts)
+
+    def _fetch(self, table: Table, span: Span) -> reading.Texts:
+        own, where = self.relations[table.name].table, filter(None, [table.where])
+        rows = chunks.rows(own, span, *where, pad=self._connection.mariadb)
+        # An abandoned read is drained, so that trouble in the target does not cost the snapshot.
+        return reading.fetch(self._connection, table, rows, drain=True)
+
+    def _spool(self, table: Table) -> Spool:
+        which = table.name, (*table.shape, table.where or "")
+        if which not in self._spools:
+            folder = self._connection.server.options.scratch
+            self._spools[which] = Spool(folder, len(table.columns), self._fetch(table, Span()))
+        return self._spools[which]
+
+    def key_filter(self, table: Table, keys: Keys) -> str:
+        own = replace(self.relations[table.name].table, key=table.key)
+        return key_filter(self._connection, own, keys)
+
+    def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
+        return parse_keys(self._connection, table, keys)
+
+    def max_value(self, table: Table, column: str) -> str | None:
+        own = self.relations[table.name].table
+        return chunks.max_value(self._connection, own, own.column(column), self._read_clock())
+
+    def _read_clock(self) -> activity.Clock:
+        self._clock = self._clock or activity.clock(self._connection)
+        return self._clock
+
+    def since_filter(self, table: Table, column: str, mark: str) -> str:
+        return chunks.since_filter(self.relations[table.name].table.column(column), mark)
+
+    def open_transactions(self) -> frozenset[str]:
+        # The clock is read first, so that a statement that becomes a transaction is in one of them.
+        self._read_clock()
+        return activity.started(self._connection, list(self.relations.values()))
+
+    def writers(self) -> list[str]:
+        return activity.writers(self._connection, list(self.relations.values()))
+
+    def alive(self) -> bool:
+        try:
+            self._connection.execute("SELECT 1")
+        except TransferError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._connection.close()
+        for spool in self._spools.values():
+            spool.remove()
