@@ -51,7 +51,7 @@ def varying(number):
 
 
 class StandIn:
-    mysql, version, account = False, (8, 4, 0), "'u'@'%'"
+    mariadb, version, account = False, (8, 4, 0), "'u'@'%'"
 
     def __init__(self, uuid=U):
         self.uuid, self.purged, self.requests = uuid, "", []
@@ -133,7 +133,7 @@ def with_transactions(*numbers, uuid=U):
 
 def test_gtid_executed_is_read_before_the_snapshot():
     said = []
-    connection = SimpleNamespace(mysql=False, execute=lambda sql: said.append(sql) or [("a,\nb",)])
+    connection = SimpleNamespace(mariadb=False, execute=lambda sql: said.append(sql) or [("a,\nb",)])
     assert catalog.position(connection, "START").gtids == "a,b"
     assert said == ["SELECT @@global.gtid_executed", "START"]
 

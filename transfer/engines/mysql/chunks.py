@@ -6,7 +6,8 @@ from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.types import DeclaredType
-from transfer.engines.sql.splitting import even_bounds, walk_bounds
+from transfer.engines.sql.splitting import key_bounds, range_filter, walk_bounds
+from transfer.engines.sql.watermark import at_or_past, not_future
 from transfer.model.tables import Bound, Column, Span, Split, Table
 
 _NUMBERS = (*types.INTEGERS, "decimal", "year")
@@ -31,14 +32,13 @@ def _is_unpadded_char(declared: str) -> bool:
     return declared.startswith("char(") and ("nopad" in declared or "COLLATE" not in declared)
 
 
-def rows(table: Table, span: Span, *conditions: str, pad: bool = False) -> str:
+def rows(table: Table, span: Span, *conditions: str | None, pad: bool = False) -> str:
     """The FROM and WHERE of every query for a table's rows.
 
     With `pad`, a stored plan's bounds on an unpadded char are compared as MariaDB's index sorts them.
     """
-    sides = [(op, bound) for op, bound in ((">=", span.low), ("<", span.high)) if bound]
-    tests = [*conditions, *(_compared(table, span.by, op, bound, pad) for op, bound in sides)]
-    return f"FROM {qualified(table.name)} WHERE {' AND '.join(tests) or 'TRUE'}"
+    where = range_filter(span, lambda op, end: _compared(table, span.by, op, end, pad), *conditions)
+    return f"FROM {qualified(table.name)} WHERE {where}"
 
 
 def _compared(table: Table, by: tuple[str, ...], op: str, bound: Bound, pad: bool = False) -> str:
@@ -83,36 +83,30 @@ def max_value(connection: Connection, table: Table, column: Column, clock: Clock
         "date": literal(clock.local[:10]),
         "year": clock.local[:4],
     }.get(DeclaredType.of(column.declared).name)
-    past = rows(table, Span(), f"{name} <= {latest}" if latest else "TRUE")
+    past = rows(table, Span(), not_future(name, latest))
     query = f"SELECT {_as_text(column)} FROM (SELECT MAX({name}) AS {name} {past}) t"
     found: str | None = connection.execute(query)[0][0]
     return found
 
 
 def since_filter(column: Column, mark: str) -> str:
-    return f"({quote(column.name)} >= {_literal(column, mark)} OR {quote(column.name)} IS NULL)"
+    return at_or_past(quote(column.name), _literal(column, mark))
 
 
 def by_key(connection: Connection, table: Table, count: int, chunk_rows: int) -> Split:
     key, everything = [table.column(name) for name in table.key], Span(table.key)
-    order = ", ".join(map(quote, table.key))
+    order, min_max = ", ".join(map(quote, table.key)), None
     if len(key) == 1 and DeclaredType.of(key[0].declared).name in types.INTEGERS:
-        ends = f"SELECT MIN({order}), MAX({order}) {rows(table, everything)}"
-        [(low, high)] = connection.execute(ends)
-        if (bounds := even_bounds(low or 0, high or 0, count, chunk_rows)) is not None:
-            return Split(table.key, bounds)
+        [min_max] = connection.execute(
+            f"SELECT MIN({order}), MAX({order}) {rows(table, everything)}"
+        )
 
     def following(last: Bound | None) -> Bound | None:
-        after = [_compared(table, table.key, ">", last)] if last else []
+        after = _compared(table, table.key, ">", last) if last else None
         found = connection.execute(
-            f"SELECT {', '.join(map(_as_text, key))} {rows(table, everything, *after)}"
-            f" ORDER BY {order} LIMIT 1 OFFSET {chunk_rows - bool(last)}"
+            f"SELECT {', '.join(map(_as_text, key))} {rows(table, everything, after)}"
+            f" ORDER BY {order} LIMIT 1 OFFSET {chunk_rows - 1 if last else chunk_rows}"
         )
         return found[0] if found else None
 
-    return Split(table.key, walk_bounds(following))
-
-
-def by_position(count: int, chunk_rows: int) -> Split:
-    """Split for a `Spool`, where a bound is the number of rows before it."""
-    return Split((), tuple((str(start),) for start in range(chunk_rows, count, chunk_rows)))
+    return Split(table.key, key_bounds(min_max, count, chunk_rows, lambda: walk_bounds(following)))

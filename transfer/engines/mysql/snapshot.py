@@ -19,8 +19,10 @@ from transfer.engines.mysql.client.quoting import quote
 from transfer.engines.mysql.schema import generated, structure
 from transfer.engines.mysql.spool import Spool
 from transfer.engines.sql import hidden_tables
+from transfer.engines.sql.connections import answers
 from transfer.engines.sql.one_reader import OneReader
-from transfer.errors import Hidden, TransferError
+from transfer.engines.sql.splitting import by_position
+from transfer.errors import Hidden
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
@@ -116,21 +118,21 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         if table.key and chunks.has_usable_key(self._connection, self.relations[table.name]):
             return chunks.by_key(self._connection, table, size.rows, chunk_rows)
-        return chunks.by_position(size.rows, chunk_rows)
+        return by_position(size.rows, chunk_rows)
 
     def reader(self, raw: bool) -> OneReader:
         return self._reader
 
     def _read(self, table: Table, span: Span) -> Batches:
-        by_position = not span.by and (span.low or span.high)
-        blocks = self._spool(table).read(span) if by_position else self._fetch(table, span)
+        spooled = not span.by and (span.low or span.high)
+        blocks = self._spool(table).read(span) if spooled else self._fetch(table, span)
         with closing(blocks):
             for texts in blocks:
                 yield reading.to_batch(table, texts)
 
     def _fetch(self, table: Table, span: Span) -> reading.Texts:
-        own, where = self.relations[table.name].table, filter(None, [table.where])
-        rows = chunks.rows(own, span, *where, pad=self._connection.mariadb)
+        own = self.relations[table.name].table
+        rows = chunks.rows(own, span, table.where, pad=self._connection.mariadb)
         # An abandoned read is drained, so that trouble in the target does not cost the snapshot.
         return reading.fetch(self._connection, table, rows, drain=True)
 
@@ -164,15 +166,14 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         self._read_clock()
         return activity.started(self._connection, list(self.relations.values()))
 
+    def require_caught_up(self) -> None:
+        activity.require_caught_up(self._connection)
+
     def writers(self) -> list[str]:
         return activity.writers(self._connection, list(self.relations.values()))
 
     def alive(self) -> bool:
-        try:
-            self._connection.execute("SELECT 1")
-        except TransferError:
-            return False
-        return True
+        return answers(self._connection.execute)
 
     def close(self) -> None:
         self._connection.close()

@@ -1,7 +1,7 @@
 """MySQL and MariaDB as a source: opening a snapshot that DDL cannot disturb."""
 
 import re
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.feed import HasLog
@@ -21,6 +21,7 @@ from transfer.engines.mysql.client.errors import (
 from transfer.engines.mysql.client.quoting import qualified, quote
 from transfer.engines.mysql.snapshot import MysqlSnapshot, visible_relations
 from transfer.engines.mysql.table_ids import table_ids
+from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import Failed, SnapshotLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
@@ -40,8 +41,7 @@ class MysqlSource(HasLog):
         return BinlogFeed(self._server)
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> MysqlSnapshot:
-        with ExitStack() as on_error:
-            connection = on_error.enter_context(closing(Connection(self._server)))
+        with closed_on_error(Connection(self._server)) as connection:
             level = "READ COMMITTED" if locking is Locking.NO_LOCK else "REPEATABLE READ"
             connection.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
             for _ in range(_TRIES):
@@ -57,12 +57,12 @@ class MysqlSource(HasLog):
                         names = [relation.table.name for relation in relations]
                         # The log shows a rename by itself.
                         ids = {} if self._has_feed else table_ids(connection, names)
-                        snapshot = MysqlSnapshot(connection, relations, position, ids, choose)
-                        on_error.pop_all()
-                        return snapshot
+                        return MysqlSnapshot(connection, relations, position, ids, choose)
                 for statement in ("ROLLBACK", "UNLOCK TABLES", "SET autocommit = 1"):
                     connection.execute(statement)
-        raise SnapshotLost("The source's tables kept being altered while a snapshot was opened.")
+            raise SnapshotLost(
+                "The source's tables kept being altered while a snapshot was opened."
+            )
 
 
 def _chosen(connection: Connection, choose: Choose) -> list[Relation]:

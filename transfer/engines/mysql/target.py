@@ -12,11 +12,11 @@ import pyarrow as pa
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import ChecksTables, Target, TargetTable, WriteResult
+from transfer.engines.errors import lock_timed_out, table_dropped
 from transfer.engines.mysql import catalog, chunks, generated_check, reading, writing
 from transfer.engines.mysql.client.connection import TARGET_GRANTS, Connection, Server
 from transfer.engines.mysql.client.errors import (
     DENIED,
-    LOCK_TIMEOUT,
     NO_PRIVILEGE,
     NO_SUCH_TABLE,
     READ_ONLY,
@@ -125,7 +125,7 @@ class MysqlSession(SqlTables, ChecksTables):
             raise
         if sql == self.dialect.lock_ledger:
             if rows != [(1,)]:
-                raise self._connection.explain(LOCK_TIMEOUT, "")
+                raise lock_timed_out("target", self._connection.server.options)
             self._locked = True
         return rows
 
@@ -244,14 +244,14 @@ class MysqlSession(SqlTables, ChecksTables):
 
     def _present(self, table: Table) -> Table:
         if not (present := self.inspect(table.name)):
-            raise Failed(f"The target's table {table.name} has been dropped.")
+            raise table_dropped(table.name)
         return present.table
 
     def read(self, table: Table) -> Batches:
         # It needs a connection of its own, because a repair deletes rows while it reads them.
         with closing(Connection(self._connection.server)) as connection:
             connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            rows = chunks.rows(table, Span(), table.where or "TRUE")
+            rows = chunks.rows(table, Span(), table.where)
             with closing(reading.fetch(connection, table, rows, drain=False)) as blocks:
                 for texts in blocks:
                     yield reading.to_batch(table, texts)

@@ -18,6 +18,7 @@ from transfer.engines.mysql.catalog import Relation, SnapshotPosition
 from transfer.engines.mysql.client.connection import Connection, Server
 from transfer.engines.mysql.client.errors import ServerError
 from transfer.engines.mysql.client.quoting import qualified
+from transfer.engines.sql.connections import LazyConnection
 from transfer.errors import Failed, SnapshotLost, TransferError
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import log_gone, restored
@@ -31,15 +32,11 @@ class _Snapshot(Protocol):
 class BinlogFeed(Feed):
     def __init__(self, source: Server) -> None:
         self._server = source
-        self._connection: Connection | None = None
+        self._connected = LazyConnection(lambda: Connection(source))
         self._stream: Stream | None = None
         self._reached: Position | None = None
         self._watched: tuple[object, WatchedTables] | None = None
         self._caught_up_at: LogStatus | None = None
-
-    def _connected(self) -> Connection:
-        self._connection = self._connection or Connection(self._server)
-        return self._connection
 
     def _watched_tables(self, snapshot: _Snapshot, tables: Sequence[Table]) -> WatchedTables:
         relations = [snapshot.relations[table.name] for table in tables]
@@ -208,9 +205,7 @@ class BinlogFeed(Feed):
 
     def close(self) -> None:
         self._reset()
-        if self._connection:
-            self._connection.close()
-        self._connection = None
+        self._connected.close()
 
 
 def _missing_transactions(saved: Position, log: LogStatus) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
 from enum import IntEnum
 from struct import Struct, pack
 from time import monotonic
@@ -14,6 +13,7 @@ from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import coordinates
 from transfer.engines.mysql.client.connection import Connection, Server
 from transfer.engines.mysql.client.wire import LONG_LENGTHS
+from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import log_gone
 
@@ -56,8 +56,7 @@ class Stream:
         self.number = coordinates(self.file, 0)[0] if self.file else 0
         self.size, self._has_checksum = 0, False
         self._endless = not isinstance(start, GtidSet)
-        with ExitStack() as on_error:
-            self._connection = on_error.enter_context(closing(Connection(server)))
+        with closed_on_error(Connection(server)) as self._connection:
             # The heartbeat is how the server learns that a killed runner has gone.
             self._connection.execute(
                 "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE',"
@@ -65,7 +64,6 @@ class Stream:
                 " @mariadb_slave_capability = 4"
             )
             self._packets = self._connection.packets(*request(start))
-            on_error.pop_all()
 
     def events(self, tick: Tick) -> Iterator[tuple[int, bytes]]:
         """Yield each event's type and its bytes without the checksum. It ends at `self.offset`."""

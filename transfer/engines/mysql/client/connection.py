@@ -8,13 +8,8 @@ from io import BufferedReader, RawIOBase
 from ssl import SSLCertVerificationError
 from typing import Any
 
+from transfer.engines import errors
 from transfer.engines.contracts.base import Options
-from transfer.engines.errors import (
-    ConnectionLost,
-    SnapshotConnectionLost,
-    TooManyConnections,
-    lock_timed_out,
-)
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mysql.client import address, wire
 from transfer.engines.mysql.client.errors import (
@@ -31,13 +26,7 @@ from transfer.engines.mysql.client.errors import (
 )
 from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.client.server_thread import ServerThread
-from transfer.errors import (
-    BadUsage,
-    Failed,
-    LoginFailed,
-    TransferError,
-    Transient,
-)
+from transfer.errors import BadUsage, Failed, LoginFailed, TransferError, Transient
 from transfer.job.urls import Endpoint
 from transfer.model.tables import TableName
 
@@ -105,8 +94,7 @@ class Server:
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> Transient:
-        kind = SnapshotConnectionLost if self.role == "source" else ConnectionLost
-        return kind(f"The {self.role} broke off: {why}.")
+        return errors.broke_off(self.role, f"{why}.")
 
 
 class Connection:
@@ -154,7 +142,7 @@ class Connection:
             transient &= not isinstance(error.__context__, SSLCertVerificationError)
             kind: type[TransferError] = Transient if transient else Failed
             if code in TOO_MANY_CONNECTIONS:
-                kind = TooManyConnections
+                kind = errors.TooManyConnections
             remedy = None
             if code in DENIED:
                 account = said.partition("user ")[2].partition(" to ")[0]
@@ -190,7 +178,7 @@ class Connection:
             try:
                 yield
             except (self.server.driver.MySQLError, OSError, wire.ErrorPacket) as error:
-                raise self.explain(*code_and_text(error)) from None
+                raise self._translate(*code_and_text(error)) from None
 
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
@@ -205,18 +193,16 @@ class Connection:
             with self._translate_errors():
                 raise error from None
 
-    def explain(self, code: int, said: str) -> TransferError:
+    def _translate(self, code: int, said: str) -> TransferError:
         role = self.server.role
         if code == LOCK_TIMEOUT:
-            return lock_timed_out(role, self.server.options)
+            return errors.lock_timed_out(role, self.server.options)
         if code in TRANSIENT or (code == TABLE_REBUILT and role == "target"):
-            kind = SnapshotConnectionLost if role == "source" else ConnectionLost
-            return kind(f"The {role} broke off", said=said or "the connection is closed")
+            return errors.broke_off(role, said or "the connection is closed")
         if code in READ_ONLY and role == "target":
-            # A primary that has just been demoted says so. A new connection may find its successor.
-            return Transient("The target is read-only", said=said)
+            return errors.read_only(role, said)
         if code in DISK_FULL:
-            return Failed(f"The {role}'s disk is full", "Make room, then resume.", said)
+            return errors.disk_full(role, said)
         remedy = f"Run:  {self._grant(self.account)}" if code in DENIED else None
         return ServerError(role, code, said, remedy)
 

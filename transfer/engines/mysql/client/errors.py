@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from transfer.engines.errors import reports
 from transfer.errors import Failed, TransferError
 
 LOCK_TIMEOUT, NO_SUCH_TABLE, NO_PRIVILEGE = 1205, 1146, 1227
@@ -25,7 +26,7 @@ class ServerError(Failed):
     """An error from the server, with its code for callers that can say more about it."""
 
     def __init__(self, role: str, code: int, said: str, remedy: str | None = None) -> None:
-        super().__init__(f"The {role} reports error {code}", remedy, said)
+        super().__init__(reports(role, code), remedy, said)
         self.code = code
 
 
