@@ -133,7 +133,9 @@ def with_transactions(*numbers, uuid=U):
 
 def test_gtid_executed_is_read_before_the_snapshot():
     said = []
-    connection = SimpleNamespace(mariadb=False, execute=lambda sql: said.append(sql) or [("a,\nb",)])
+    connection = SimpleNamespace(
+        mariadb=False, execute=lambda sql: said.append(sql) or [("a,\nb",)]
+    )
     assert catalog.position(connection, "START").gtids == "a,b"
     assert said == ["SELECT @@global.gtid_executed", "START"]
 
