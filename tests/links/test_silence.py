@@ -20,8 +20,7 @@ def soon(condition):
 
 
 def ended(runner, code=0):
-    soon(lambda: runner.poll() is not None)
-    return runner.wait(code)
+    return runner.wait(code, seconds=40)
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,26 @@ from tests.links.relay import IMPATIENT, Relay
 from tests.support import shop
 from tests.support.command import start_line
 from tests.support.servers import wait_for
+from transfer.engines.contracts.base import Options
+from transfer.engines.mssql.driver import sessions
+from transfer.engines.mssql.driver.connection import Connection, Server
+from transfer.job.urls import resolve
 
 READ = "SELECT [id]".encode("utf-16-le")
 
 
 def ended(runner, code=0):
-    wait_for(lambda: runner.poll() is not None, seconds=60, every=0.1)
-    return runner.wait(code)
+    return runner.wait(code, seconds=60)
+
+
+def test_an_idle_session_is_not_at_work_however_busy_the_server_has_been(mssql, tmp_path):
+    # Each of these puts the simulator's own clock 4 ms further ahead of GETDATE().
+    for _ in range(5000):
+        mssql.simulator.now()
+    server = Server(resolve("source", mssql.url, tmp_path), Options(1, 5, tmp_path))
+    with closing(Connection(server)) as idle, closing(server.probe()) as witness:
+        [session] = idle.execute(sessions.WHO)
+        wait_for(lambda: not witness.works_for(session), seconds=12, every=0.5)
 
 
 def test_a_source_that_goes_silent_among_its_rows_is_replaced(transfer, mssql, duck, through):

@@ -125,9 +125,11 @@ class Process:
         state = Path(f"/proc/{self.pid}/stat")
         wait_for(lambda: state.read_text().rpartition(") ")[2].startswith("T"))
 
-    def wait(self, expect=0):
+    def wait(self, expect=0, seconds=200):
         """`expect` is the exit code, several of them, or None for any."""
-        wait_for(lambda: self.poll() is not None, seconds=200, every=0.005)
+        with suppress(AssertionError):
+            wait_for(lambda: self.poll() is not None, seconds, every=0.005)
+        assert self.poll() is not None, f"still running after {seconds} s\n{self.out}\n{self.err}"
         result = Result(self.poll(), self._out.read_text(), self.err)
         for sign in ("Traceback", "Unexpected ", "Warning:"):
             assert sign not in result.err, result.err

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 
 from tests.tds import bulk, procedures, wire
-from tests.tds.datatypes import INT, Type, constant
+from tests.tds.datatypes import INT, Type, constant, wall_clock
 from tests.tds.errors import Cut, SqlError, Unsupported
 from tests.tds.parsing import split
 from tests.tds.session import Result, Session
@@ -48,7 +48,7 @@ class Conversation:
 
     def _waits_for(self, what):
         if self._session:
-            self._session.waits_for, self._session.heard = what, self._server.now()
+            self._session.waits_for, self._session.heard = what, wall_clock()
 
     def _reply(self, kind, data):
         ending = wire.DONE_PROC if kind == wire.RPC else wire.DONE

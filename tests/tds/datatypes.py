@@ -4,6 +4,7 @@ Every time is stored as a number of 100 ns ticks since the year 1. A datetimeoff
 its offset in the fraction.
 """
 
+import time
 from dataclasses import dataclass, replace
 
 from tests.tds.errors import SqlError, Unsupported
@@ -196,3 +197,8 @@ def _other(value, to, style, storing):
     if to.name in ("uniqueidentifier", "xml", "hierarchyid", "json") and text:
         return f"({sql})::{to.stored}"
     raise SqlError(529, f"Conversion from data type {source} to {to.name} is not allowed.")
+
+
+def wall_clock():
+    """The time in ticks, as GETDATE() tells it."""
+    return time.time_ns() // 100 + 719_162 * 864_000_000_000

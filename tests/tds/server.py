@@ -3,7 +3,6 @@
 import re
 import socket
 import threading
-import time
 from collections import deque
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,13 +16,12 @@ from tests.support.servers import wait_for
 from tests.tds import catalog
 from tests.tds.capture import CaptureJob
 from tests.tds.conversation import Conversation
-from tests.tds.datatypes import DEFAULT_COLLATION
+from tests.tds.datatypes import DEFAULT_COLLATION, wall_clock
 from tests.tds.errors import Cut, SqlError
 from tests.tds.grammar import Grammar
 from tests.tds.security import Login, Policy
 from tests.tds.tracking import ChangeTracking
 
-_TICKS_TO_1970 = 719_162 * 864_000_000_000
 _TICKS_APART = 40_000
 
 
@@ -78,9 +76,10 @@ class Simulator:
                 threading.Thread(target=conversation.serve, daemon=True).start()
 
     def now(self):
-        """In ticks, and never the same datetime twice."""
+        """In ticks, and never the same datetime twice. Under many calls it therefore runs ahead
+        of GETDATE(), so it must not be used for a time that a query compares with that."""
         with self._clock:
-            self._last = max(time.time_ns() // 100 + _TICKS_TO_1970, self._last + _TICKS_APART)
+            self._last = max(wall_clock(), self._last + _TICKS_APART)
             return self._last
 
     def add_login(self, password="secret", denied=()):

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from tests.tds import catalog, definitions, feed_commands, table_kinds  # noqa: F401 (commands)
 from tests.tds.commands import COMMANDS, command
+from tests.tds.datatypes import wall_clock
 from tests.tds.errors import Cut, SqlError, Unsupported
 from tests.tds.functions import COMING_STAMP
 from tests.tds.parsing import parse
@@ -33,7 +34,7 @@ class Session:
     def __init__(self, server, database, login, spid, hang_up):
         self.server, self.database, self.login = server, database, login
         self.spid, self.hang_up = spid, hang_up
-        self.logged_in = self.heard = server.now()
+        self.logged_in, self.heard = server.now(), wall_clock()
         self.waits_for = None
         """None between requests, and empty while one runs."""
         self.postgres = database.borrow()
