@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
+import zlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,13 +17,14 @@ SOURCE, LIBRARY = "transfer/engines/postgres/native.c", "transfer/engines/postgr
 class Hook(BuildHookInterface):
     def initialize(self, version, build_data):
         compiler = shlex.split(os.environ.get("CC", "cc"))
-        # Apart, since the library in the checkout belongs to its editable install.
+        # It is built apart, since the library in the checkout belongs to its editable install.
         self._folder = TemporaryDirectory()
         built = str(Path(self._folder.name, "_native.so"))
         if version == "editable":
             Path(self.root, LIBRARY).unlink(missing_ok=True)
+        checksum = f"-DSOURCE_CRC32={zlib.crc32(Path(self.root, SOURCE).read_bytes())}"
         try:
-            line = [*compiler, "-O2", "-shared", "-fPIC", SOURCE, "-o", built]
+            line = [*compiler, "-O2", "-shared", "-fPIC", checksum, SOURCE, "-o", built]
             subprocess.run(line, cwd=self.root, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             self.app.display_warning(f"PostgreSQL will be read without compiled code: {error}")

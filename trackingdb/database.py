@@ -34,7 +34,7 @@ def translate_errors(url: URL) -> Iterator[None]:
     except (DBAPIError, sqlite3.Error) as error:
         cause = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
         on_file = url.get_backend_name() == "sqlite"
-        read_only = getattr(getattr(error, "orig", None), "pgcode", None) == _READ_ONLY
+        read_only = getattr(getattr(error, "orig", None), "sqlstate", None) == _READ_ONLY
         dropped = not on_file and (isinstance(error, OperationalError) or read_only)
         host = url.host or url.query.get("host") or "this machine"
         place = url.database if on_file else f"{url.database} on {host}"
@@ -49,11 +49,9 @@ def open_database(url: URL) -> Engine:
         event.listen(engine, "connect", _set_up_sqlite)
     else:
         # Imported here, since `status` with the usual tracking database has no use for a driver.
-        from trackingdb.postgres import NEWER_OPTIONS, connect_arguments
+        from trackingdb.postgres import tracking_engine
 
-        url = url._replace(database=url.database or None)
-        url = url.set(drivername="postgresql+psycopg2").difference_update_query(NEWER_OPTIONS)
-        engine = create_engine(url, connect_args=connect_arguments(url, SCHEMA), pool_pre_ping=True)
+        engine = tracking_engine(url, SCHEMA)
     with translate_errors(url):
         with engine.connect() as connection:
             current = _revision(connection) == REVISION

@@ -72,7 +72,7 @@ def _advisory_lock(engine: Engine, key: int, shared: bool) -> Iterator[bool]:
                 connection.execute(text(f"SELECT {function}(:key)"), {"key": key})
                 held = True
             except OperationalError as error:
-                if getattr(error.orig, "pgcode", None) != "55P03":
+                if getattr(error.orig, "sqlstate", None) != "55P03":
                     raise
                 held = False
         try:

@@ -1,30 +1,29 @@
-"""Connections to a tracking database in PostgreSQL, on which no wait is without an end.
+"""Connecting to PostgreSQL, and a tracking database there on which no wait is without an end.
 
 Its statements are few and small, so each has a thread that watches it.
 """
 
 import os
+import re
 import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from threading import Event, Thread
-from typing import Any
+from typing import Any, Self, TypeVar
 
-import psycopg2
-from psycopg2 import extensions
-from sqlalchemy import URL
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
+from sqlalchemy import URL, Engine, create_engine
 
 from trackingdb.timeouts import silence_seconds, to_connect
 
-# The drivers' libpq may be older than 18, which added these. It speaks protocol 3.0, which is within
-# any maximum, and a server that asks for one of these logins is told that we cannot give it.
-NEWER_OPTIONS = (
-    *("min_protocol_version", "max_protocol_version", "sslkeylogfile"),
-    *("oauth_issuer", "oauth_client_id", "oauth_client_secret", "oauth_scope"),
-    *("scram_client_key", "scram_server_key"),
-)
+AnyConnection = TypeVar("AnyConnection", bound=psycopg.Connection[Any])
+
+_CHOOSING_A_HOST = (b"host", b"hostaddr", b"port", b"target_session_attrs")
+# A server that is starting or stopping is passed over, as is one that cannot be reached.
+_TURNED_AWAY = re.compile(r"FATAL: +(?! |the database system is)|no password supplied")
 _STARTED = "extract(epoch FROM pg_postmaster_start_time())"
 _WHO = f"""
     SELECT pg_backend_pid(), format(
@@ -35,44 +34,78 @@ _WHO = f"""
 _orphans: set[tuple[str, str]] = set()
 
 
-def trust_system_roots() -> None:
-    """The drivers bring their own OpenSSL, which looks for `sslrootcert=system` where it was built."""
+def connect(kind: type[AnyConnection], dsn: str) -> AnyConnection:
+    """Tries the hosts by libpq's rules. psycopg would go on past one that turns the login away."""
+    _trust_system_roots()
+    try:
+        attempts = conninfo_attempts(_with_service(dsn))
+    except UnicodeError as error:
+        raise psycopg.OperationalError(f"invalid host name: {error}") from None
+    failures = []
+    for attempt in attempts:
+        try:
+            # A pooler may give each transaction another session, which lacks what was prepared.
+            return kind.connect(make_conninfo("", **attempt), prepare_threshold=None)
+        except psycopg.OperationalError as error:
+            failures.append(re.sub("^connection (failed|is bad): ", "", str(error)))
+            if _TURNED_AWAY.search(str(error)):
+                break
+    raise psycopg.OperationalError("\n".join(failures))
+
+
+def _with_service(dsn: str) -> dict[str, Any]:
+    """psycopg does not read service files, and would take PGHOST over the host that one names."""
+    parameters = conninfo_to_dict(dsn)
+    if "service" in parameters or "PGSERVICE" in os.environ:
+        # libpq gathers its options from everywhere, and then stops at this one without connecting.
+        unopened = pq.PGconn.connect_start(f"{dsn} channel_binding=invalid".encode())
+        for option in unopened.info:
+            if option.keyword in _CHOOSING_A_HOST and option.val:
+                parameters[option.keyword.decode()] = option.val.decode()
+    return parameters
+
+
+def _trust_system_roots() -> None:
+    """psycopg brings its own OpenSSL, which looks for `sslrootcert=system` where it was built."""
     paths = ssl.get_default_verify_paths()
     for variable, path in (("SSL_CERT_FILE", paths.cafile), ("SSL_CERT_DIR", paths.capath)):
         if path:
             os.environ.setdefault(variable, path)
 
 
-def connect_arguments(url: URL, schema: str) -> dict[str, Any]:
-    trust_system_roots()
+def tracking_engine(url: URL, schema: str) -> Engine:
+    url = url._replace(drivername="postgresql+psycopg", database=url.database or None)
     silence = silence_seconds()
-    return {
-        "options": f"-c search_path={schema}",
-        "connect_timeout": url.query.get("connect_timeout", to_connect(silence)),
+
+    def open_connection() -> _Connection:
+        _, given = engine.dialect.create_connect_args(url)
+        given.pop("context", None)
+        parameters = {"connect_timeout": to_connect(silence), **given}
+        # In a SQL_ASCII database, psycopg would otherwise return text as bytes.
+        parameters |= {"options": f"-c search_path={schema}", "client_encoding": "UTF8"}
         # A pool tries a dead connection and then a new one, and both must fit in the time.
-        "connection_factory": partial(_Connection, seconds=silence / 2),
-    }
+        return _Connection.open(make_conninfo("", **parameters), silence / 2)
+
+    engine = create_engine(
+        url, creator=open_connection, pool_pre_ping=True, use_native_hstore=False
+    )
+    return engine
 
 
-class _Cursor(extensions.cursor):
-    def execute(self, query: Any, vars: Any = None) -> None:
-        assert isinstance(self.connection, _Connection)
-        with self.connection.watched():
-            super().execute(query, vars)
+class _Connection(psycopg.Connection[tuple[Any, ...]]):
+    pooled: bool
+    """A pooler gives its client a made-up ID, and the session may soon be someone else's."""
+    _dsn: str
+    _seconds: float
+    _session = ""
 
-    def executemany(self, query: Any, vars_list: Any) -> None:
-        for each in vars_list:
-            self.execute(query, each)
-
-
-class _Connection(extensions.connection):
-    def __init__(self, dsn: str, seconds: float, asking: bool = False) -> None:
-        super().__init__(dsn)
-        self._dsn, self._seconds, self._session = dsn, seconds, ""
-        self.cursor_factory, self.autocommit = _Cursor, True
+    @classmethod
+    def open(cls, dsn: str, seconds: float, asking: bool = False) -> Self:
+        self = connect(cls, dsn)
+        self._dsn, self._seconds = dsn, seconds
+        self.autocommit = True
         [(process, session)] = self._rows(_WHO)
         self.pooled = process != self.info.backend_pid
-        """A pooler gives its client a made-up ID, and the session may soon be someone else's."""
         self._session = "" if self.pooled or asking else session
         for orphan in [each for each in _orphans.copy() if each[0] == dsn]:
             self._rows(
@@ -80,22 +113,18 @@ class _Connection(extensions.connection):
             )
             _orphans.discard(orphan)
         self.autocommit = False
+        return self
 
     def _rows(self, query: str) -> list[tuple[Any, ...]]:
-        with self.cursor() as cursor:
-            cursor.execute(query)
-            return cursor.fetchall()
+        return self.execute(query).fetchall()
 
-    def commit(self) -> None:
-        with self.watched():
-            super().commit()
-
-    def rollback(self) -> None:
-        with self.watched():
-            super().rollback()
+    def wait(self, *arguments: Any, **options: Any) -> Any:
+        """psycopg makes every exchange with the server through this."""
+        with self._watched():
+            return super().wait(*arguments, **options)
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
+    def _watched(self) -> Iterator[None]:
         done = Event()
         # A duplicate, since the driver may close its own and the number be used again.
         own = socket.socket(fileno=socket.dup(self.fileno()))
@@ -119,8 +148,8 @@ class _Connection(extensions.connection):
             return False
         ours = f"FROM pg_stat_activity WHERE {self._session}"
         with (
-            suppress(psycopg2.Error),
-            closing(_Connection(self._dsn, self._seconds / 4, asking=True)) as other,
+            suppress(psycopg.Error),
+            closing(_Connection.open(self._dsn, self._seconds / 4, asking=True)) as other,
         ):
             if other._rows(f"SELECT pid {ours} AND wait_event_type IS DISTINCT FROM 'Client'"):
                 return True

@@ -76,20 +76,14 @@ def test_a_feed_works_within_a_limit(transfer, database, duck, engine):
     assert duck.contents() == source.contents()
 
 
-def test_a_load_with_a_feed_gives_up_where_there_is_never_room(transfer, postgres, other_postgres):
-    # A worker reads a table that has an enum over a second connection.
-    postgres.run("CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (id int PRIMARY KEY, e e)")
-    postgres.run(
-        "INSERT INTO t VALUES (1, 'a'); CREATE TABLE u AS SELECT generate_series(1, 9000) id"
-    )
-    url = limited(postgres, 2)
-    user = make_url(url).username
-    postgres.run(
-        f"ALTER ROLE {user} REPLICATION; ALTER TABLE t OWNER TO {user}",
-        f"GRANT CREATE ON DATABASE {postgres.name} TO {user}",
-    )
-    transfer.environment["TRANSFER_SOURCE_PASSWORD"] = "secret"
-    failed = transfer.start(url, other_postgres, "--capture", "log", "--retry-seconds", 2, expect=1)
+def test_a_load_with_a_feed_gives_up_where_there_is_never_room(transfer, postgres, database):
+    # A worker asks over a second connection which characters the target can hold.
+    target = database("postgres", options="ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY, s text); INSERT INTO t VALUES (1, 'é')")
+    transfer.environment["TRANSFER_TARGET_PASSWORD"] = "secret"
+    url = limited(target, 2)
+    failed = transfer.start(postgres, url, "--capture", "log", "--retry-seconds", 2, expect=1)
+    assert "job: load" in failed.err
     assert "too many connections" in failed.err
 
 

@@ -1,4 +1,4 @@
-"""The compiled loops, against the server's own values and against ADBC, which stands in for them."""
+"""The compiled loops, against the server's own values and against the decoder that stands in for them."""
 
 import random
 import struct
@@ -14,7 +14,7 @@ from tests.postgres.test_values import VALUES, fill
 from transfer.engines.contracts.base import Options
 from transfer.engines.postgres import catalog, native
 from transfer.engines.postgres.connection import Connection, Server
-from transfer.engines.postgres.copy import decoding
+from transfer.engines.postgres.copy import arrow_reader
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.decoding import Decoder, NotANumber
 from transfer.engines.postgres.copy.stream import copy_out
@@ -41,8 +41,8 @@ def table_of(server):
 
 
 def read(server, rows="t ORDER BY 1"):
-    with closing(ArrowReader(server)) as reader:
-        return list(reader.read(table_of(server), rows))
+    with closing(Connection(server)) as connection:
+        return list(ArrowReader(connection).read(table_of(server), rows))
 
 
 def test_the_installed_package_has_its_compiled_loops():
@@ -96,8 +96,8 @@ def test_a_decimal_that_is_not_a_number_is_named_by_its_key(postgres, server, ei
         read(server)
 
 
-def test_rows_and_nulls_keep_their_places_across_blocks(postgres, server, monkeypatch):
-    monkeypatch.setattr(decoding, "BLOCK_BYTES", 1 << 20)
+def test_rows_and_nulls_keep_their_places_across_blocks(postgres, server, either, monkeypatch):
+    monkeypatch.setattr(arrow_reader, "BLOCK_BYTES", 1 << 20)
     postgres.run("""
         CREATE TABLE t AS SELECT i, CASE WHEN i % 3 > 0 THEN i % 7 < 3 END b,
             CASE WHEN i % 5 > 0 THEN repeat('é', CASE i WHEN 4001 THEN 1000000 ELSE i % 999 END) END s

@@ -28,6 +28,8 @@ class Options:
     """The job masks or drops columns, so rows that it clears must not stay in a file's free space."""
     same_engine: bool = False
     """The source and the target are of one engine."""
+    note: Callable[[str], None] = lambda _: None
+    """Tells the user something. The same text is shown only once a command."""
 
 
 class Contract(ABC):  # noqa: B024

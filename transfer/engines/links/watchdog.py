@@ -8,7 +8,7 @@ it is at work for that session. One thread watches every link. A wait itself onl
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from threading import Event, Lock, RLock, Thread
 from time import monotonic, sleep
 from typing import TypeVar
@@ -60,16 +60,6 @@ class Link:
         self.turn.release()
         if self._ending and isinstance(error, Exception):
             raise self._ending() from None
-
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """Within a wait, while the driver calls back and it is we who keep the server waiting."""
-        self._waiting -= 1
-        try:
-            yield
-        finally:
-            self._steps += 1
-            self._waiting += 1
 
     def each(self, items: Iterator[Result]) -> Iterator[Result]:
         """Waits for each item, but not while the caller has it. No item may be None."""

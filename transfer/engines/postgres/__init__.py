@@ -1,1 +1,1 @@
-"""PostgreSQL: psycopg2 runs statements and COPY, whose rows compiled loops turn into Arrow."""
+"""PostgreSQL: psycopg runs statements and COPY, whose rows compiled loops turn into Arrow."""

@@ -4,11 +4,11 @@ import os
 import re
 from typing import Any
 
-import psycopg2
-from psycopg2.extensions import make_dsn
+import psycopg
+from psycopg.conninfo import make_conninfo
 
-from trackingdb.postgres import NEWER_OPTIONS, trust_system_roots
 from transfer.engines.links.peers import connect_seconds
+from transfer.engines.postgres.errors import one_line
 from transfer.errors import BadUsage
 from transfer.job.urls import Endpoint
 
@@ -30,20 +30,10 @@ def dsn_of(endpoint: Endpoint) -> str:
         # SQLAlchemy's way to name several: ?host=a:5432&host=b:5433
         parameters["host"] = ",".join(host[1] or host[2] for host in found)
         parameters["port"] = ",".join(host[3] for host in found)
-    if parameters.get("min_protocol_version", "3.0") != "3.0":
-        raise BadUsage(
-            f"The {endpoint.role} URL asks for a newer protocol than 3.0, which the driver speaks.",
-            "Leave min_protocol_version out. Every server speaks 3.0.",
-        )
-    for key in NEWER_OPTIONS:
-        parameters.pop(key, None)
     if "load_balance_hosts" in parameters or "PGLOADBALANCEHOSTS" in os.environ:
         # Every worker must reach the server that has the snapshot.
         parameters["load_balance_hosts"] = "disable"
-    trust_system_roots()
     try:
-        dsn: str = make_dsn(**parameters | {"client_encoding": "UTF8"})
-    except psycopg2.ProgrammingError as error:
-        why = " ".join(str(error).split())
-        raise BadUsage(f"The {endpoint.role} URL is wrong: {why}.") from None
-    return dsn
+        return make_conninfo(**parameters | {"client_encoding": "UTF8"})
+    except psycopg.ProgrammingError as error:
+        raise BadUsage(f"The {endpoint.role} URL is wrong: {one_line(error)}.") from None

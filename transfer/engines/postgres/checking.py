@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 from transfer.arrow import values
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection, literal
+from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.copy.stream import copy_in
+from transfer.engines.postgres.literals import literal
 from transfer.engines.postgres.schema import generated
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed
@@ -19,7 +20,7 @@ _DEFERRABLE = """
     SELECT conname, conrelid::regclass::text, coalesce(pg_get_expr(indpred, indrelid), 'true'),
            to_jsonb(i) ->> 'indnullsnotdistinct' = 'true',
            ARRAY(SELECT ARRAY[pg_get_indexdef(indexrelid, n, true), (
-                     SELECT format('OPERATOR(%%s.%%s)', oprnamespace::regnamespace, oprname)
+                     SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
                      FROM pg_operator WHERE oid = conexclop[n])]
                  FROM generate_series(1, indnkeyatts) n)
     FROM pg_constraint JOIN pg_index i ON indexrelid = conindid

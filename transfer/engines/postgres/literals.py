@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote_to_bytes
 
+from psycopg.sql import quote
+
 from transfer.arrow import undecodable
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
@@ -33,25 +35,16 @@ def array_literal(texts: list[str]) -> str:
     return literal(f'{{"{joined}"}}' if texts else "{}")
 
 
-def adapted(parameters: Sequence[object]) -> list[object]:
-    """psycopg2 would escape text by the setting that the server had before ours was applied."""
-
-    def spelled(value: object) -> object:
-        if isinstance(value, list):
-            return adapted(value)
-        if isinstance(value, str) and "\\" in value:
-            return _Text(value)
-        return value
-
-    return [spelled(value) for value in parameters]
+def bind(sql: str, parameters: Sequence[object]) -> str:
+    """Writes each parameter in place of a question mark. With no parameters, the text is left alone."""
+    if not parameters:
+        return sql
+    first, *rest = sql.split("?")
+    pairs = zip(parameters, rest, strict=True)
+    return first + "".join(_parameter(value) + after for value, after in pairs)
 
 
-class _Text:
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __conform__(self, _: object) -> "_Text":
-        return self
-
-    def getquoted(self) -> bytes:
-        return literal(self._text).encode()
+def _parameter(value: object) -> str:
+    if isinstance(value, list):
+        return f"ARRAY[{', '.join(map(_parameter, value))}]" if value else "'{}'"
+    return _quoted(value) if isinstance(value, str) else quote(value)

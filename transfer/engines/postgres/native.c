@@ -1,6 +1,7 @@
 /* The two loops that run once for every row of a COPY. native.py calls them, without the GIL.
  * Nothing here allocates, and nothing is read before its place in the block has been checked. */
 
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 #include <time.h>
@@ -17,7 +18,7 @@ struct stream {
     int (*receive)(void *connection);                     /* PQconsumeInput */
     void (*release)(void *row);                           /* PQfreemem */
     char *held;     /* A row that did not fit in the last block. */
-    int64_t length; /* Of that row, or libpq's negative code once the rows have ended. */
+    int64_t length; /* That row's length, or libpq's negative code once the rows have ended. */
     int64_t total;
 };
 
@@ -55,13 +56,20 @@ enum form { BYTES, BOOLEAN, NUMBER, UUID, INTERVAL, DECIMAL };
 
 struct column {
     int64_t form;
-    int64_t width; /* As sent, or -1 if it varies. */
+    int64_t width; /* The bytes that a value is sent in, or -1 if that varies. */
     int64_t shift; /* Added to a NUMBER, which may wrap around. The scale of a DECIMAL. */
-    int64_t digits; /* Of a DECIMAL: at most 38. */
+    int64_t digits; /* The precision of a DECIMAL, which is at most 38. */
     int64_t bytes, nulls;
     int64_t misfit; /* One more than the first row whose value a DECIMAL cannot hold. */
     uint8_t *valid, *values; /* Bitmaps must start as zeros. */
     int32_t *offsets;
+};
+
+/* native.py uses the library only if it arrives at the same numbers. The build gives the first. */
+const int64_t fingerprint[] = {
+    SOURCE_CRC32,
+    sizeof(struct stream), offsetof(struct stream, length),
+    sizeof(struct column), offsetof(struct column, valid),
 };
 
 #define BIG_ENDIAN_READER(bits)                                 \
@@ -129,7 +137,7 @@ static int decimal(const uint8_t *at, int32_t length, int64_t scale, __int128 mo
         memcpy(column->values + (place), &put, sizeof put);     \
     } while (0)
 
-/* For a block that has been measured. A NULL's place in `values` is left as it was. */
+/* The block must have been measured. A NULL's place in `values` is left as it was. */
 void decode(const uint8_t *at, int64_t rows, struct column *columns, int64_t count) {
     __int128 tens[39] = {1};
     for (int power = 1; power < 39; power++)

@@ -1,30 +1,21 @@
-"""The compiled loops of native.c, and the libpq that psycopg2 has loaded, which they read from."""
+"""The compiled loops of native.c, and the libpq that psycopg has loaded, which they read from."""
 
 import ctypes
-from collections.abc import Mapping
-from ctypes import c_char_p, c_int, c_int64, c_void_p
+import inspect
+import zlib
+from ctypes import c_int64, c_void_p, sizeof
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from psycopg2 import _psycopg
+from psycopg import pq
 
-_LOOPS = {
-    "gather": (c_int64, c_void_p, c_void_p, c_int64),
-    "measure": (c_int64, c_void_p, c_int64, c_void_p, c_int64),
-    "decode": (None, c_void_p, c_int64, c_void_p, c_int64),
-}
-_LIBPQ = {
-    "PQexec": (c_void_p, c_void_p, c_char_p),
-    "PQgetCopyData": (c_int, c_void_p, c_void_p, c_int),
-    "PQconsumeInput": (c_int, c_void_p),
-    "PQgetResult": (c_void_p, c_void_p),
-    "PQresultStatus": (c_int, c_void_p),
-    "PQresultErrorField": (c_char_p, c_void_p, c_int),
-    "PQerrorMessage": (c_char_p, c_void_p),
-    "PQclear": (None, c_void_p),
-    "PQfreemem": (None, c_void_p),
-}
+SOURCE = Path(__file__).with_name("native.c")
+LIBRARY = SOURCE.with_name("_native.so")
+MISSING = (
+    "PostgreSQL is read more slowly than it could be, because transfer's compiled library is"
+    " missing or out of date. To build it, install a C compiler and then install transfer again."
+)
 
 
 class Stream(ctypes.Structure):
@@ -43,24 +34,38 @@ class Column(ctypes.Structure):
 
 
 @dataclass(frozen=True)
-class Native:
+class Library:
     loops: ctypes.CDLL
     libpq: ctypes.CDLL
 
+    def stream(self) -> Stream:
+        calls = self.libpq.PQgetCopyData, self.libpq.PQconsumeInput, self.libpq.PQfreemem
+        return Stream(None, *(ctypes.cast(call, c_void_p) for call in calls))
+
 
 @cache
-def load() -> Native | None:
-    """None where the package was built with no C compiler, or libpq's functions are out of reach."""
+def load() -> Library | None:
+    """Returns None if the library was not built from this native.c, or libpq is out of reach."""
     try:
-        loops = _library(str(Path(__file__).with_name("_native.so")), _LOOPS)
-        return Native(loops, _library(_psycopg.__file__, _LIBPQ))
-    except (OSError, AttributeError):
+        loops = ctypes.CDLL(str(LIBRARY))
+        expected = _fingerprint()
+        if list((c_int64 * len(expected)).in_dll(loops, "fingerprint")) != expected:
+            return None
+        # A look-up in psycopg's extension also searches the libpq that it is linked against.
+        libpq = ctypes.CDLL(inspect.getfile(pq.PGconn))
+        _declare(libpq.PQfreemem, None, c_void_p)
+    except (OSError, AttributeError, ValueError):
         return None
+    _declare(loops.gather, c_int64, c_void_p, c_void_p, c_int64)
+    _declare(loops.measure, c_int64, c_void_p, c_int64, c_void_p, c_int64)
+    _declare(loops.decode, None, c_void_p, c_int64, c_void_p, c_int64)
+    return Library(loops, libpq)
 
 
-def _library(path: str, functions: Mapping[str, tuple[type | None, ...]]) -> ctypes.CDLL:
-    library = ctypes.CDLL(path)
-    for name, (result, *arguments) in functions.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library
+def _fingerprint() -> list[int]:
+    layout = sizeof(Stream), Stream.length.offset, sizeof(Column), Column.valid.offset
+    return [zlib.crc32(SOURCE.read_bytes()), *layout]
+
+
+def _declare(function: "ctypes._NamedFuncPointer", result: type | None, *arguments: type) -> None:
+    function.restype, function.argtypes = result, arguments

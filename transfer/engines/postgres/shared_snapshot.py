@@ -1,7 +1,7 @@
 """An exported snapshot, and the readers that join it from this process or another."""
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import cache, cached_property
 from typing import TypeVar
 
@@ -12,13 +12,14 @@ from transfer.engines.contracts.base import Blocks
 from transfer.engines.contracts.source import RawReader
 from transfer.engines.postgres import chunks, renames
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection, Server, literal
+from transfer.engines.postgres.connection import Connection, Server
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.stream import copy_out
+from transfer.engines.postgres.literals import literal
 from transfer.engines.sql.dialect import quote
 from transfer.errors import BadValue, Failed, SnapshotLost, Stopped, TransferError
-from transfer.model.tables import Column, Span, Table, TableName
-from transfer.model.types import TEXT, Kind
+from transfer.model.tables import Span, Table, TableName
+from transfer.model.types import Kind
 
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 SAVEPOINT, UNDO = "SAVEPOINT joined", "ROLLBACK TO joined"
@@ -52,7 +53,7 @@ class SharedSnapshot:
         """False with no-lock, where each statement stands alone."""
         return self._exported is not None
 
-    def join(self, connection: Connection | ArrowReader) -> bool:
+    def join(self, connection: Connection) -> bool:
         """Put a connection under this view. Returns whether it must let go of locks as it reads."""
         if self._exported is None:
             return False
@@ -80,26 +81,18 @@ class SharedSnapshot:
 
 
 class PostgresReader(RawReader):
-    def __init__(self, snapshot: SharedSnapshot, raw: bool) -> None:
-        self._snapshot, self._open, self._unlocks = snapshot, ExitStack(), False
+    def __init__(self, snapshot: SharedSnapshot) -> None:
+        self._snapshot, self._connection = snapshot, Connection(snapshot.server)
+        # It joins at once, so that its locks are taken before anything can queue for them.
+        self._unlocks = snapshot.join(self._connection)
         self._new_names: dict[TableName, str] = {}
-        # Connected at once, so that its locks are taken before anything can queue for them.
-        _ = self._bytes if raw else self._arrow
-
-    @cached_property
-    def _bytes(self) -> Connection:
-        connection = self._open.enter_context(closing(Connection(self._snapshot.server)))
-        self._unlocks = self._snapshot.join(connection)
-        return connection
 
     @cached_property
     def _arrow(self) -> ArrowReader:
-        connection = self._open.enter_context(closing(ArrowReader(self._snapshot.server)))
-        self._unlocks = self._snapshot.join(connection)
-        return connection
+        return ArrowReader(self._connection)
 
     def read(self, table: Table, span: Span) -> Batches:
-        return self._read(self._arrow, table, span, lambda rows: self._arrow.read(table, rows))
+        return self._read(table, span, lambda rows: self._arrow.read(table, rows))
 
     def read_raw(self, table: Table, span: Span) -> Blocks:
         casts = {Kind.DECIMAL: "::numeric", Kind.OTHER: "::text"}
@@ -111,16 +104,12 @@ class PostgresReader(RawReader):
 
         def copy(rows: str) -> Blocks:
             query = f"SELECT {selected} FROM {rows}"
-            return copy_out(self._bytes, f"COPY ({query}) TO STDOUT (FORMAT binary)")
+            return copy_out(self._connection, f"COPY ({query}) TO STDOUT (FORMAT binary)")
 
-        return self._read(self._bytes, table, span, copy)
+        return self._read(table, span, copy)
 
     def _read(
-        self,
-        connection: Connection | ArrowReader,
-        table: Table,
-        span: Span,
-        fetch: Callable[[str], Generator[Piece, None, None]],
+        self, table: Table, span: Span, fetch: Callable[[str], Generator[Piece, None, None]]
     ) -> Generator[Piece, None, None]:
         relation, begun = self._snapshot.relations[table.name], False
         while True:
@@ -132,31 +121,29 @@ class PostgresReader(RawReader):
                         yield piece
                 break
             except Failed as error:
-                if begun or isinstance(error, BadValue) or not self._renamed(connection, relation):
+                if begun or isinstance(error, BadValue) or not self._renamed(relation):
                     raise
         if self._snapshot.is_snapshot:
-            _require_same_catalog(connection, relation, table)
+            _require_same_catalog(self._connection, relation, table)
         if self._unlocks:
-            connection.execute(UNDO)
+            self._connection.execute(UNDO)
 
-    def _renamed(self, connection: Connection | ArrowReader, relation: Relation) -> bool:
+    def _renamed(self, relation: Relation) -> bool:
         """Whether the table's schema has another name than at the last read, which is then noted."""
         if self._snapshot.is_snapshot:
-            connection.execute(UNDO)
+            self._connection.execute(UNDO)
         name = relation.table.name
-        [now] = _texts(connection, renames.current_name(relation))
+        [now] = _texts(self._connection, renames.current_name(relation))
         if now is None or now == self._new_names.get(name):
             return False
         self._new_names[name] = now
         return True
 
     def close(self) -> None:
-        self._open.close()
+        self._connection.close()
 
 
-def _require_same_catalog(
-    connection: Connection | ArrowReader, relation: Relation, table: Table
-) -> None:
+def _require_same_catalog(connection: Connection, relation: Relation, table: Table) -> None:
     """Asked after the rows were read and before they are committed, so that no change slips between."""
     own = [c.name for c in table.columns if not relation.table.column(c.name).native]
     if own and (altered := _texts(connection, renames.altered_types(relation, own))):
@@ -170,9 +157,5 @@ def _require_same_catalog(
                 raise SnapshotLost(f"The schema {schema} was renamed in the source.")
 
 
-def _texts(connection: Connection | ArrowReader, query: str) -> list[str | None]:
-    if isinstance(connection, Connection):
-        return [text for (text,) in connection.execute(query)]
-    answer = Table(TableName("", "answer"), (Column("text", TEXT, "text", native="text"),), ())
-    batches = connection.read(answer, f"({query}) answer (text)")
-    return [text for batch in batches for text in batch.column(0).to_pylist()]
+def _texts(connection: Connection, query: str) -> list[str | None]:
+    return [text for (text,) in connection.execute(query)]

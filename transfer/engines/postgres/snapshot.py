@@ -17,8 +17,9 @@ from transfer.engines.errors import TooManyConnections
 from transfer.engines.postgres import chunks, renames
 from transfer.engines.postgres.capture.keys import as_rows, key_filter
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import IDENTITY, Connection, literal
+from transfer.engines.postgres.connection import IDENTITY, Connection
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
+from transfer.engines.postgres.literals import literal
 from transfer.engines.postgres.schema import structure
 from transfer.engines.postgres.schema.left_behind import other_objects
 from transfer.engines.postgres.shared_snapshot import (
@@ -165,7 +166,7 @@ class PostgresSnapshot(
             return chunks.split(self.connection, relation, stored, size, chunk_rows)
 
     def reader(self, raw: bool) -> PostgresReader:
-        return PostgresReader(self, raw)
+        return PostgresReader(self)
 
     def export_snapshot(self, name: TableName) -> str:
         assert self._exported
@@ -214,7 +215,7 @@ class PostgresSnapshot(
 
     @cached_property
     def _decoding(self) -> ArrowReader:
-        return self._open.enter_context(closing(ArrowReader(self.server)))
+        return ArrowReader(self._open.enter_context(closing(Connection(self.server))))
 
     def max_value(self, table: Table, column: str) -> str | None:
         # A stray date in the future must not carry the mark past every real change.

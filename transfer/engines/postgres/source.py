@@ -6,7 +6,7 @@ from time import monotonic, sleep
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.feed import Feed, HasLog
 from transfer.engines.contracts.source import Choose, SharesSnapshot
-from transfer.engines.postgres import catalog
+from transfer.engines.postgres import catalog, native
 from transfer.engines.postgres.access import check_access
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.connection import Connection, Server
@@ -29,7 +29,7 @@ class PostgresSource(HasLog, SharesSnapshot):
         self._refused: set[str] = set()
 
     def feed(self, job: str, run: str) -> Feed:
-        # Imported here, since a job with no feed has no use for a second driver.
+        # Imported here, since a job with no feed starts sooner without it.
         from transfer.engines.postgres.capture.feed import PostgresFeed
 
         return PostgresFeed(self._server, job, run)
@@ -37,9 +37,11 @@ class PostgresSource(HasLog, SharesSnapshot):
     def import_snapshot(self, exported: str, raw: bool) -> PostgresReader:
         name, relation = invitations().validate_json(exported)
         snapshot = SharedSnapshot(self._server, name, {relation.table.name: relation})
-        return PostgresReader(snapshot, raw)
+        return PostgresReader(snapshot)
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> PostgresSnapshot:
+        if not native.load():
+            self._server.options.note(native.MISSING)
         with ExitStack() as on_error:
             connection = on_error.enter_context(closing(Connection(self._server)))
             names = choose(catalog.table_names(connection))

@@ -80,9 +80,8 @@ class PostgresTarget(Target, RunsScripts):
         with closing(Connection(Server(self._endpoint, self._options))) as connection:
 
             def run(text: str) -> None:
-                with connection.cursor() as cursor:
-                    cursor.execute(text)
-                    cursor.execute("COMMIT")
+                connection.run(text)
+                connection.run("COMMIT")
 
             yield run
 
@@ -263,11 +262,11 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
     @cached_property
     def _reader(self) -> ArrowReader:
         """Apart, since this session may be writing what is read."""
-        return ArrowReader(self._connection.server)
+        return ArrowReader(Connection(self._connection.server))
 
     def _close_reader(self) -> None:
         if reader := vars(self).pop("_reader", None):
-            reader.close()
+            reader.connection.close()
 
     def totals(self, table: Table, checksum: bool) -> RowTotals:
         relation = self._relation(table).sql

@@ -1,19 +1,20 @@
 """A replication connection.
 
-It is psycopg 3's, because psycopg2 acknowledges idle positions of its own accord, and a slot
-that is ahead of the ledger cannot be told from one that was made anew.
+It acknowledges only the positions that it is given, since a slot that is ahead of the ledger
+cannot be told from one that was made anew.
 """
 
-import select
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from time import monotonic, sleep
 
-from psycopg import OperationalError, pq
+from psycopg import OperationalError
+from psycopg.pq import DiagnosticField
+from psycopg.pq.abc import PGresult
 
-from transfer.engines.links.watchdog import Link
 from transfer.engines.postgres.connection import Server
+from transfer.engines.postgres.driver import LibpqConnection, error_field
+from transfer.engines.postgres.errors import explain, one_line
 from transfer.engines.postgres.settings import WHO, Settings
 from transfer.engines.sql.dialect import quote
 from transfer.errors import TransferError
@@ -26,6 +27,7 @@ _SILENCE_SECONDS = 60
 _FIRST_PAUSE, _GATHER_SECONDS = 0.02, 0.001
 # A slot that can no longer be read, a file of the log that is gone, or a missing publication.
 _GONE = ("55000", "58P01", "42704")
+_IN_USE = "55006"
 
 
 def spelled(lsn: int) -> str:
@@ -37,62 +39,41 @@ def parsed(lsn: str) -> int:
     return int(high, 16) << 32 | int(low, 16)
 
 
-def _connect(dsn: str) -> pq.abc.PGconn:
-    link = pq.PGconn.connect(f"{dsn} replication=database".encode())
-    if link.status != pq.ConnStatus.OK:
-        raise OperationalError(link.get_error_message())
-    return link
-
-
-class Stream:
+class Stream(LibpqConnection):
     def __init__(self, server: Server) -> None:
-        self._server, self._confirmed, self._spoke_at = server, 0, monotonic()
-        self._watched = Link(server)
-        self._link: pq.abc.PGconn = self._watched.connect(
-            lambda: server.connected(_connect, OperationalError)
-        )
-        link = self._link
+        super().__init__(server, f"{server.dsn} replication=database")
+        self._confirmed, self._spoke_at = 0, monotonic()
         try:
-            self._watched.tap(link.socket, counts_sent=False)
-            settings = Settings(link.server_version, server.options.lock_timeout)
+            self.link.tap(self.pgconn.socket, counts_sent=False)
+            settings = Settings(self.pgconn.server_version, server.options.lock_timeout)
             settings.values["wal_sender_timeout"] = f"{_SILENCE_SECONDS}s"
-            if link.parameter_status(b"server_encoding") == b"SQL_ASCII":
-                # Or one value that is not UTF-8, in any column, would stop the stream for good.
+            if self.pgconn.parameter_status(b"server_encoding") == b"SQL_ASCII":
+                # Otherwise one value that is not UTF-8, in any column, would stop the stream for good.
                 settings.values["client_encoding"] = "SQL_ASCII"
             # A pooler that passes replication on gives it a session of its own.
             process, now, started = self._ask(f"SELECT {WHO}")
-            self._watched.established(settings.session(int(process), now, started))
+            self.link.established(settings.session(int(process), now, started))
             self._ask(settings.for_session(int(process)))
         except BaseException:
             self.close()
             raise
 
     def _ask(self, command: str) -> list[str]:
-        """The first row of the answer."""
-        with self._translate_errors():
-            result = self._link.exec_(command.encode())
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise self._error(result)
+        """Returns the first row of the answer."""
+        with self.waiting():
+            result = self.checked(self.pgconn.exec_(command.encode()))
         columns = range(result.nfields if result.ntuples else 0)
         return [(result.get_value(0, column) or b"").decode(errors="replace") for column in columns]
 
-    @contextmanager
-    def _translate_errors(self) -> Iterator[None]:
-        with self._watched:
-            try:
-                yield
-            except OperationalError as error:
-                raise self._server.explain(None, error) from None
-
-    def _error(self, result: pq.abc.PGresult | None) -> TransferError:
-        state = result and (result.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
+    def _error(self, result: PGresult | None) -> TransferError:
+        state = error_field(result, DiagnosticField.SQLSTATE)
         if not (result and state):
-            return self._server.broke_off("the replication connection was closed")
-        message = " ".join(result.get_error_message().removeprefix("ERROR:").split())
+            return self.link.peer.broke_off("the replication connection was closed")
+        message = one_line(result.get_error_message().removeprefix("ERROR:"))
         if state in _GONE:
             return log_gone("the source can no longer send its log", message)
-        # The slot is in use: another runner has yet to learn that it was replaced.
-        return self._server.explain(None if state == "55006" else state, message)
+        # The slot is in use until another runner learns that it was replaced.
+        return explain(self.link.peer, None if state == _IN_USE else state, message)
 
     def timeline(self) -> int:
         return int(self._ask("IDENTIFY_SYSTEM")[1])
@@ -112,10 +93,9 @@ class Stream:
 
     def messages(self, tick: Callable[[], None]) -> Iterator[bytes]:
         """Without end. Whenever the server falls silent it is asked how far it has read."""
-        link = self._link
         while True:
             try:
-                size, data = link.get_copy_data(1)
+                size, data = self.pgconn.get_copy_data(1)
             except OperationalError:
                 size = 0
             message = bytes(data) if size > 0 else self._awaited(tick, ended=size < 0)
@@ -124,17 +104,17 @@ class Stream:
             yield message
 
     def _awaited(self, tick: Callable[[], None], ended: bool) -> bytes:
-        link, pause = self._link, _FIRST_PAUSE
-        with self._translate_errors():
+        pause = _FIRST_PAUSE
+        with self.waiting():
             while not ended:
-                size, data = link.get_copy_data(1)
+                size, data = self.pgconn.get_copy_data(1)
                 if size > 0:
                     return bytes(data)
                 if size < 0:
                     break
-                if select.select([link.socket], [], [], 0)[0]:
-                    link.consume_input()
-                elif select.select([link.socket], [], [], pause)[0]:
+                if self.is_ready(0):
+                    self.pgconn.consume_input()
+                elif self.is_ready(pause):
                     # Each message comes in a packet of its own. Waking for each costs more than parsing it.
                     sleep(_GATHER_SECONDS)
                     pause = _FIRST_PAUSE
@@ -142,24 +122,20 @@ class Stream:
                     tick()
                     self._report(ask=True)
                     pause = min(pause * 2, 0.2)
-            raise self._error(link.get_result())
+            raise self._error(self.next_result())
 
     def confirm(self, lsn: int = 0, ask: bool = False) -> None:
         """With no `lsn`, only that this end is alive."""
         self._confirmed = max(self._confirmed, lsn)
-        with self._translate_errors():
+        with self.waiting():
             self._report(ask)
 
     def _report(self, ask: bool) -> None:
         lsn = self._confirmed
-        self._link.put_copy_data(_FEEDBACK.pack(b"r", lsn, lsn, lsn, 0, ask))
-        self._link.flush()
+        self.pgconn.put_copy_data(_FEEDBACK.pack(b"r", lsn, lsn, lsn, 0, ask))
+        self.pgconn.flush()
         self._spoke_at = monotonic()
 
     @property
     def stale(self) -> bool:
         return monotonic() - self._spoke_at > _SILENCE_SECONDS / 2
-
-    def close(self) -> None:
-        self._link.finish()
-        self._watched.close()

@@ -1,7 +1,7 @@
 """Reading rows as Arrow, with the guards that keep extreme values from changing on the way."""
 
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,24 +9,31 @@ import pyarrow.compute as pc
 from transfer.arrow import undecodable, values
 from transfer.arrow.batches import Batches
 from transfer.engines.postgres import native
-from transfer.engines.postgres.connection import Server
-from transfer.engines.postgres.copy.decoding import DAYS_APART, DecodingConnection, NotANumber
+from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.copy import slicing
+from transfer.engines.postgres.copy.binary_format import (
+    DAYS_APART,
+    HEADER,
+    MICROSECONDS_A_DAY,
+    TRAILER,
+    check_header,
+)
+from transfer.engines.postgres.copy.decoding import Decoder, NotANumber
+from transfer.engines.postgres.copy.stream import row_blocks, row_lists
 from transfer.engines.postgres.types import to_model
 from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Column, Table
 from transfer.model.types import TEXT, DataType, Kind
 
-if TYPE_CHECKING:
-    from transfer.engines.postgres.copy.adbc import AdbcConnection
-
+BLOCK_BYTES = 24 << 20
+"""Room for a usual chunk: as one batch it costs less, both here and in the target."""
 # Both decoders move dates from PostgreSQL's epoch to Arrow's, and let the sum wrap around.
 # Infinities, and the last thirty years before 294277, so land below the earliest real value.
 _EARLIEST_DAY = -2_440_588
-_DAY = 86_400_000_000
 _EPOCHS = {
     Kind.DATE: (pa.int32(), 1, values.INFINITE_DAYS),
-    Kind.TIMESTAMP: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
-    Kind.TIMESTAMPTZ: (pa.int64(), _DAY, values.INFINITE_MICROSECONDS),
+    Kind.TIMESTAMP: (pa.int64(), MICROSECONDS_A_DAY, values.INFINITE_MICROSECONDS),
+    Kind.TIMESTAMPTZ: (pa.int64(), MICROSECONDS_A_DAY, values.INFINITE_MICROSECONDS),
 }
 _BIGINT = DataType(Kind.INTEGER, 64)
 _BYTES = DataType(Kind.BINARY)
@@ -34,18 +41,12 @@ _TEXTS = (Kind.TEXT, Kind.JSON, Kind.OTHER)
 
 
 class ArrowReader:
-    def __init__(self, server: Server) -> None:
-        self._connection: DecodingConnection | AdbcConnection
-        if compiled := native.load():
-            self._connection = DecodingConnection(server, compiled)
-        else:
-            from transfer.engines.postgres.copy import adbc
-
-            self._connection = adbc.AdbcConnection(server)
-        self._as_bytes = _as_bytes(server.encoding)
-
-    def execute(self, sql: str) -> None:
-        self._connection.execute(sql)
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self._library = connection, native.load()
+        self._block = pa.allocate_buffer(BLOCK_BYTES)
+        self._as_bytes = _as_bytes(connection.server.encoding)
+        if not self._library:
+            connection.server.options.note(native.MISSING)
 
     def read(self, table: Table, rows: str) -> Batches:
         """`rows` is what follows FROM."""
@@ -64,7 +65,7 @@ class ArrowReader:
             sent.append(_BIGINT)
         query = f"SELECT {', '.join(selected)} FROM {rows}"
         try:
-            with closing(self._connection.fetch(query, sent)) as blocks:
+            with closing(self._fetch(query, sent)) as blocks:
                 for arrays in blocks:
                     _decode(arrays, unchecked)
                     if guards:
@@ -75,6 +76,31 @@ class ArrowReader:
             column = table.columns[found.column]
             why = f"NaN does not fit a decimal of {column.type.size} digits"
             raise values.bad_value(table, found.arrays, column, found.row, why) from None
+
+    def _fetch(self, query: str, sent: list[DataType]) -> Generator[list[pa.Array], None, None]:
+        statement = f"COPY ({query}) TO STDOUT (FORMAT binary)"
+        if not self._library:
+            yield from self._fetch_uncompiled(statement, sent)
+            return
+        decoder = Decoder(self._library, sent)
+        with closing(row_blocks(self._library, self.connection, statement, self._block)) as blocks:
+            for number, block in enumerate(blocks):
+                if number == 0:
+                    check_header(block[: len(HEADER)].to_pybytes())
+                    block = block[len(HEADER) :]
+                arrays = decoder.decode(block)
+                if len(arrays[0]):
+                    yield arrays
+
+    def _fetch_uncompiled(self, statement: str, sent: list[DataType]) -> Iterator[list[pa.Array]]:
+        for number, rows in enumerate(row_lists(self.connection, statement, BLOCK_BYTES)):
+            if number == 0:
+                check_header(rows[0])
+                rows[0] = rows[0].removeprefix(HEADER)
+            if rows[-1] == TRAILER:
+                rows.pop()
+            if rows:
+                yield slicing.decode(rows, sent)
 
     def _asked(self, column: Column) -> tuple[str, DataType]:
         """What to select, and the type in which it is then sent."""
@@ -88,7 +114,7 @@ class ArrowReader:
             plain = stored.kind is Kind.TEXT and spelled == column.declared
             return name if plain else f"{name}::text", TEXT
         if wanted.kind is Kind.DECIMAL:
-            if not (stored == wanted and self._connection.decodes_decimals):
+            if not (stored == wanted and self._library):
                 return f"{name}{'' if spelled else '::numeric'}::text", TEXT
         elif stored.kind is Kind.DECIMAL and stored.scale:
             # A cast would round away a fraction that someone has put in the target.
@@ -97,9 +123,6 @@ class ArrowReader:
             fits = wanted.kind is Kind.INTEGER and not (wanted.size == 64 and wanted.unsigned)
             return (f"{name}::bigint", _BIGINT) if fits else (f"{name}::text", TEXT)
         return name if spelled == column.declared else f"{name}::{spelled}", stored
-
-    def close(self) -> None:
-        self._connection.close()
 
 
 def _as_bytes(encoding: str) -> str:

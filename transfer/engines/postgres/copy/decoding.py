@@ -1,7 +1,6 @@
-"""Blocks of binary COPY as Arrow arrays, with the values that ADBC would give."""
+"""Blocks of binary COPY as Arrow arrays, by the compiled loops."""
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from ctypes import memset
 from enum import IntEnum
 
@@ -9,17 +8,8 @@ import pyarrow as pa
 
 from transfer.arrow import values
 from transfer.engines.postgres import native
-from transfer.engines.postgres.connection import Connection, Server
-from transfer.engines.postgres.copy.stream import gathered
-from transfer.errors import Failed
+from transfer.engines.postgres.copy.binary_format import EPOCH_SHIFTS, unexpected_rows
 from transfer.model.types import DataType, Kind
-
-DAYS_APART = 10_957
-"""From Arrow's epoch, 1970, to PostgreSQL's."""
-_MICROSECONDS_APART = DAYS_APART * 86_400_000_000
-BLOCK_BYTES = 24 << 20
-"""Room for a usual chunk: as one batch it costs less, both here and in the target."""
-_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 
 
 class Form(IntEnum):
@@ -40,11 +30,9 @@ def _described(sent: DataType) -> native.Column:
         case Kind.INTEGER | Kind.FLOAT:
             return native.Column(Form.NUMBER, (sent.size or 64) // 8)
         case Kind.DATE:
-            return native.Column(Form.NUMBER, 4, DAYS_APART)
-        case Kind.TIME:
-            return native.Column(Form.NUMBER, 8)
-        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            return native.Column(Form.NUMBER, 8, _MICROSECONDS_APART)
+            return native.Column(Form.NUMBER, 4, EPOCH_SHIFTS[Kind.DATE])
+        case Kind.TIME | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+            return native.Column(Form.NUMBER, 8, EPOCH_SHIFTS.get(sent.kind, 0))
         case Kind.UUID:
             return native.Column(Form.UUID, 16)
         case Kind.INTERVAL:
@@ -55,8 +43,8 @@ def _described(sent: DataType) -> native.Column:
 
 
 class Decoder:
-    def __init__(self, compiled: native.Native, sent: Sequence[DataType]) -> None:
-        self._loops, self._types = compiled.loops, [values.arrow_type(each) for each in sent]
+    def __init__(self, library: native.Library, sent: Sequence[DataType]) -> None:
+        self._loops, self._types = library.loops, [values.arrow_type(each) for each in sent]
         self._columns = (native.Column * len(sent))(*map(_described, sent))
 
     def decode(self, block: pa.Buffer) -> list[pa.Array]:
@@ -64,7 +52,7 @@ class Decoder:
         columns = self._columns
         rows = self._loops.measure(block.address, block.size, columns, len(columns))
         if rows < 0:
-            raise Failed("PostgreSQL sent rows that are not of the types that were asked for.")
+            raise unexpected_rows()
         pairs = list(zip(columns, self._types, strict=True))
         buffers = [_buffers(column, kind, rows) for column, kind in pairs]
         self._loops.decode(block.address, rows, columns, len(columns))
@@ -95,22 +83,3 @@ def _allocate(size: int, zeroed: bool) -> pa.Buffer:
     if zeroed:
         memset(buffer.address, 0, size)
     return buffer
-
-
-class DecodingConnection(Connection):
-    decodes_decimals = True
-
-    def __init__(self, server: Server, compiled: native.Native) -> None:
-        super().__init__(server)
-        self._compiled, self._block = compiled, pa.allocate_buffer(BLOCK_BYTES)
-
-    def fetch(self, query: str, sent: Sequence[DataType]) -> Generator[list[pa.Array], None, None]:
-        decoder, first = Decoder(self._compiled, sent), True
-        statement = f"COPY ({query}) TO STDOUT (FORMAT binary)"
-        with closing(gathered(self._compiled, self, statement, self._block)) as blocks:
-            for block in blocks:
-                if first and block[: len(_HEADER)].to_pybytes() != _HEADER:
-                    raise Failed("PostgreSQL sent rows in an unknown version of its binary format.")
-                arrays, first = decoder.decode(block[len(_HEADER) * first :]), False
-                if len(arrays[0]):
-                    yield arrays

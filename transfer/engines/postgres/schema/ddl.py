@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from transfer.engines.postgres.connection import literal
+from transfer.engines.postgres.literals import literal
 from transfer.engines.postgres.schema.left_behind import SEQUENCE_OF
 from transfer.engines.sql.ddl import DdlBuilder, Part, Stage, Step
 from transfer.model.structure import Clock, Counter, ForeignKey, Index
@@ -21,7 +21,7 @@ ROOMY = (
     "SELECT set_config('maintenance_work_mem',"
     " greatest(pg_size_bytes(current_setting('maintenance_work_mem')) >> 10, 262144)::text, true)"
 )
-_OF_TABLE = "= to_regclass(format('%%I.%%I', ?::text, ?::text))"
+_OF_TABLE = "= to_regclass(format('%I.%I', ?::text, ?::text))"
 _UNOWNED = (
     "NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = seqrelid"
     " AND deptype = 'a')"

@@ -79,7 +79,7 @@ OF_TABLES = f"""
             ('NO INHERIT of ' || conname, contype = 'n' AND connoinherit),
             ('the name of constraint ' || conname, contype = 'n' AND conislocal AND convalidated
              AND conname::text <> relname || '_' || attname || '_not_null'
-             AND NOT (octet_length(relname || attname) > 53 AND conname LIKE '%%\\_not\\_null')),
+             AND NOT (octet_length(relname || attname) > 53 AND conname LIKE '%\\_not\\_null')),
             ('comment of constraint ' || conname, obj_description(k.oid, 'pg_constraint') IS NOT NULL)
             ) v (what, has) WHERE conrelid = c.oid AND has
     ) parts (what) WHERE c.oid = ANY(?::oid[])"""

@@ -58,7 +58,7 @@ _COLUMNS = f"""
            {CALLS_OWN.format(catalog="pg_attrdef", oid="ad.oid")}, col_description(attrelid, attnum),
            nspname, relname, attidentity, seqincrement,
            CASE WHEN seqcycle OR seqmin <> 1 OR seqmax <> 2::numeric ^ (8 * t.typlen - 1) - 1
-                THEN format('MINVALUE %%s MAXVALUE %%s START %%s %%sCYCLE', seqmin, seqmax, seqstart,
+                THEN format('MINVALUE %s MAXVALUE %s START %s %sCYCLE', seqmin, seqmax, seqstart,
                             CASE WHEN NOT seqcycle THEN 'NO ' END) END,
            seqtypid::regtype::text, seqstart, seqcache,
            has_schema_privilege(n.oid, 'USAGE') AND has_sequence_privilege(seqrelid, 'SELECT'),

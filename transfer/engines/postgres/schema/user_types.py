@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from transfer.engines.postgres.connection import Connection, literal
+from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.literals import literal
 from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Column, unqualified
 
@@ -34,11 +35,11 @@ SELF_CONTAINED_DOMAIN = """typtype = 'd' AND NOT EXISTS (
 _DEFINITIONS = f"""{_TREE}
     SELECT name, CASE
         WHEN EXISTS (SELECT FROM pg_depend WHERE objid = t.oid AND deptype = 'e') THEN NULL
-        WHEN typtype = 'e' THEN format('CREATE TYPE %%s AS ENUM (%%s)', name, (
+        WHEN typtype = 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', name, (
             SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum
                 WHERE enumtypid = t.oid))
         WHEN typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c'
-            THEN format('CREATE TYPE %%s AS (%%s)', name, (
+            THEN format('CREATE TYPE %s AS (%s)', name, (
             SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', '
                 ORDER BY attnum)
             FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped))
@@ -46,7 +47,7 @@ _DEFINITIONS = f"""{_TREE}
         THEN concat_ws(' ', 'CREATE DOMAIN', name, format_type(typbasetype, typtypmod),
             'DEFAULT ' || typdefault,
             CASE WHEN typnotnull THEN 'NOT NULL' END, (
-            SELECT string_agg(format('CONSTRAINT %%I %%s', conname, pg_get_constraintdef(k.oid)),
+            SELECT string_agg(format('CONSTRAINT %I %s', conname, pg_get_constraintdef(k.oid)),
                 ' ' ORDER BY conname)
             FROM pg_constraint k WHERE contypid = t.oid AND contype = 'c' AND convalidated))
         END, CASE WHEN NOT pg_type_is_visible(t.oid) THEN typnamespace::regnamespace::text END,

@@ -1,4 +1,4 @@
-"""The reader of an installation with no compiled loops, whose driver does not show its socket."""
+"""The reader of an installation with no compiled loops."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
