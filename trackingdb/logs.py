@@ -43,11 +43,11 @@ def prune(db: Connection, job: str) -> None:
 
 
 def read_lines(
-    engine: Engine, job: str, level: Level, after: int = 0, most: int | None = None
+    engine: Engine, job: str, level: Level, after: int = 0, limit: int | None = None
 ) -> list[dict[str, Any]]:
     """The latest, oldest first."""
     shown = [each for each in Level if each.within(level)]
     query = select(logs).where(logs.c.job == job, logs.c.id > after, logs.c.level.in_(shown))
     with transaction(engine, write=False) as db:
-        found = db.execute(query.order_by(logs.c.id.desc()).limit(most))
+        found = db.execute(query.order_by(logs.c.id.desc()).limit(limit))
         return [dict(row) for row in found.mappings()][::-1]

@@ -9,10 +9,14 @@ from contextlib import closing
 from html.parser import HTMLParser
 
 import pytest
+from sqlalchemy import URL
 
 from tests.support import shop
 from tests.support.command import KILLED, start_line
-from transfer.reports.csv_export import write_sheet
+from trackingdb.recorder import AttemptRecorder
+from trackingdb.states import State
+from trackingdb.store import Store
+from transfer.reports.csv_export import write_csv
 from transfer.reports.formatting import short
 
 ON_A_TERMINAL = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "80"}
@@ -53,6 +57,10 @@ class Page(HTMLParser):
 
 def sheet(transfer):
     return list(csv.DictReader(io.StringIO(transfer("stats", "job", "--csv").out)))
+
+
+def open_tracking(transfer):
+    return Store(URL.create("sqlite", database=str(transfer.home / "tracking.sqlite")))
 
 
 def amend(transfer, script):
@@ -96,9 +104,31 @@ def test_a_crash_a_refusal_and_a_repair_show_in_every_form(transfer, sqlite, cop
     assert page.marks == ["crashed", "resumed", "completed"]
     assert {"load", "repair", "verify"} <= set(page.texts["timeline"])
     assert all(line in page["refusals"] for line in reason["evidence"].splitlines())
-    assert "0 missing, 0 extra, 2 different" in page["verification"]
+    assert "Attempt 2, dense: 2 rows updated." in page["repairs"]
     assert "counts matched" in page["verification"]
     assert "No full comparison" in page["verification"]
+
+
+def test_repairs_read_as_rows_added_updated_and_removed_with_their_reasons(transfer, small, copy):
+    transfer.start(small, copy)
+    with closing(open_tracking(transfer)) as store:
+        recorder = AttemptRecorder(store, store.latest_run("job"), "sync")
+        recorder.add_repair(0, 0, 0, 172_201, "its columns changed", ["size"])
+        recorder.add_repair(0, 0, 0, 0, "its columns changed", ["a", "b"])
+        recorder.add_repair(0, 1, 0, 0, "it has no key")
+        recorder.add_repair(0, 0, 0, 0, "it is not worth a line")
+        recorder.add_repair(0, 2, 3, 4)
+        recorder.end(State.COMPLETED, "by sync")
+    shown = [transfer(command, "job").out for command in ("status", "stats")]
+    for text in (" ".join(each.split()) for each in (*shown, Page(transfer)["repairs"])):
+        assert re.findall(r"dense: (.*?\.)(?= dense| Attempt| Not| Verification|$)", text) == [
+            '172,201 rows updated. The source gained the column "size",'
+            " so it was added to the target and filled in.",
+            'no row had to be written. The source gained the columns "a" and "b",'
+            " so they were added to the target and filled in.",
+            "1 row added. The table was compared because it has no key.",
+            "2 rows added, 4 updated and 3 removed.",
+        ]
 
 
 def test_names_stay_text(transfer, postgres, duck):
@@ -136,7 +166,7 @@ def test_the_outcome_follows_the_latest_comparison_of_this_run(transfer, small, 
     transfer("verify", "job", "--repair")
     page = Page(transfer)
     assert page.texts["outcome"][1] == "Completed"
-    assert "3 different, all repaired" in page["verification"]
+    assert "brought up to date, with 3 rows updated" in page["verification"]
 
     transfer("start", "job", "--clear-target")
     report = transfer("stats", "job", "--json").json
@@ -159,7 +189,7 @@ def test_the_sheet_is_utf_8_in_any_locale():
     total = {"tables": [{"name": "注文é"}], "phases": []}
     report = {"name": "job", "run": 1, "total": total, "runs": [], "attempts": [], "rounds": []}
     file = io.TextIOWrapper(io.BytesIO(), "cp1252", "backslashreplace", write_through=True)
-    write_sheet(report, file)
+    write_csv(report, file)
     assert "注文é".encode() in file.buffer.getvalue()
 
 
@@ -178,7 +208,7 @@ def test_watermarks_and_a_cutover(transfer, small, copy):
     page = Page(transfer)
     assert page.texts["outcome"][1] == "Cut over"
     assert re.search("by cutover at .*: the target equalled the source", page["verification"])
-    assert rounds[-1]["watermark"] in page.texts["watermarks"]
+    assert rounds[-1]["watermark"] in page.texts["rounds"]
     assert len(page.curves) == 2
 
     # Had it crashed while following, its last round would be the only sign of how long it lived.
@@ -254,7 +284,7 @@ def test_the_board_follows_changes_and_fits_its_terminal(transfer, small, copy):
 
     create("hourly", "--schedule", "0 * * * *")
     board = transfer.spawn("list", "--watch")
-    shows(board, "tick ")
+    shows(board, "scheduled ")
     transfer.start(small, copy, "--queue", name="queued-" + "x" * 50)
     shows(board, "queue #1")
     piped = interrupted(board)
@@ -263,8 +293,11 @@ def test_the_board_follows_changes_and_fits_its_terminal(transfer, small, copy):
 
     create("other")
     create("zz-held")
-    amend(transfer, "UPDATE jobs SET refusal = 'it moved [source-changed]' WHERE name = 'zz-held'")
-    assert "zz-held: refused, and waiting for a person: it moved" in transfer("list").out
+    with closing(open_tracking(transfer)) as store:
+        reason = {"code": "source-changed", "table": None, "summary": "it moved", "evidence": []}
+        store.add_event("zz-held", "refused", {"reasons": [reason]})
+        store.hold_for_a_person("zz-held", "it moved")
+    assert "zz-held: refused, and needs attention: it moved" in transfer("list").out
     board = transfer.spawn("list", "--watch", env=ON_A_TERMINAL | {"LINES": "6"}, installed=True)
     shows(board, "more:")
     screen = interrupted(board)

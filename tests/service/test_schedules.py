@@ -117,7 +117,7 @@ def test_a_window_stops_the_job_and_a_refusal_holds_its_ticks(transfer, serve, s
 
     small.run("UPDATE dense SET n = -1")
     assert clock.step(service, "2027-01-02 22:00:00") == {"job": 1}
-    assert "waiting for a person" in transfer("status", "job").out
+    assert "needs attention" in transfer("status", "job").out
     assert clock.step(service, "2027-01-02 23:30:00") == {"job": 1}
     transfer("resume", "job", "--repair", "--max-rows-per-second", 0)
     assert clock.step(service, "2027-01-02 23:31:00") == {"job": 2}

@@ -1,5 +1,6 @@
-"""The commands that touch a source or a target."""
+"""The commands that read a source or write a target."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -7,35 +8,30 @@ import typer
 from transfer.cli import options as o
 from transfer.errors import BadUsage, Exit
 
-_SYNCING = ("workers", "memory_limit", "lock_timeout", "log_level")
 
-
-@o.taking(o.ALL)
+@o.with_settings(o.ALL)
 def plan(
     name: o.Name,
     flags: o.Flags,
     clear_target: o.Clear = False,
-    ddl: Annotated[bool, typer.Option("--ddl", help="Show the statements too.")] = False,
+    ddl: Annotated[bool, typer.Option("--ddl", help="Show the CREATE statements too.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Show what start would do, and all that would stop it. Writes nothing."""
-    from transfer.cli import render
+    """Show what start would do, and anything that would prevent it. Nothing is written."""
     from transfer.cli.invocation import invoked
+    from transfer.cli.render.errors import plan_failures
+    from transfer.cli.render.preview import print_plan
     from transfer.run.preview import preview
 
     with invoked("plan", name, as_json) as call:
-        job = call.job(flags, new=True)
-        report, found = call.watch(
-            job, lambda job, c: preview(call.store, job, c, clear_target, ddl)
-        )
-        failures = render.failures(found.reasons, found.problems, {**call.words, "job": call.name})
-        call.show({**report, "failures": failures}, render.plan)
-        raise typer.Exit(
-            max([Exit.REFUSED * bool(found.reasons), *(p.exit_code for p in found.problems)])
-        )
+        report, found = call.run(call.job(flags, new=True), preview, clear_target, ddl)
+        failures = plan_failures(found.reasons, found.problems, call.placeholders)
+        call.show({**report, "failures": failures}, print_plan)
+        code = Exit.REFUSED if found.reasons else Exit.DONE
+        raise typer.Exit(max([code, *(problem.exit_code for problem in found.problems)]))
 
 
-@o.taking(o.ALL)
+@o.with_settings(o.ALL)
 def start(
     name: o.Name,
     flags: o.Flags,
@@ -44,53 +40,48 @@ def start(
     script: o.Script = None,
     as_json: o.Json = False,
 ) -> None:
-    """Begin a copy."""
+    """Copy the source's tables to the target, from the beginning."""
     from transfer.cli.invocation import invoked
 
     with invoked("start", name, as_json) as call:
         job = call.job(flags, new=True)
         if queue:
-            call.submit(job, "start", clear=clear_target, scripts=script)
-            return
+            return call.submit(job, "start", clear=clear_target, scripts=script)
         from transfer.run import operations
 
-        call.watch(job, lambda job, c: operations.start(call.store, job, c, clear_target, script))
-        call.summarise()
+        call.run(job, operations.start, clear_target, script)
+        return call.summarise()
 
 
-@o.taking(o.CHANGEABLE)
+@o.with_settings(o.CHANGEABLE)
 def resume(
     names: o.Names,
     flags: o.Flags,
     check: Annotated[
-        bool, typer.Option("--check", help="Only say whether it is safe; change nothing.")
+        bool, typer.Option("--check", help="Only say whether it is safe, and change nothing.")
     ] = False,
     repair: Annotated[
-        bool, typer.Option("--repair", help="Copy again the rows that have changed, then go on.")
+        bool, typer.Option("--repair", help="Copy the rows that have changed again, then continue.")
     ] = False,
     queue: o.Queued = False,
     script: o.Script = None,
     as_json: o.Json = False,
 ) -> None:
-    """Wake a paused job, or go on with one that stopped, failed or crashed if that is provably safe."""
-    from transfer.cli import render
-    from transfer.cli.invocation import Invocation, each, invoked
+    """Continue a job that was paused, stopped, failed or crashed, if that is safe."""
+    from transfer.cli.invocation import Invocation, for_each_job, invoked
     from transfer.cli.terminal import say, warn
     from transfer.run.remote_control import wake
 
     with invoked("resume", "", as_json) as call:
         if check and (repair or queue):
             raise BadUsage(f"Give --check or --{'repair' if repair else 'queue'}, not both.")
-        # First, since the others hold this command for as long as they run.
+        # Paused jobs are woken first, since each of the others runs to its end in this process.
         woken = [job for job in call.names(names) if not check and wake(call.store, job)]
 
-    def one(call: Invocation) -> None:
+    def resume_one(call: Invocation) -> None:
         if call.name in woken:
             if flags or repair:
-                warn(
-                    "A paused job goes on as it was. To give it other options, stop it first.",
-                    "yellow",
-                )
+                warn("A paused job keeps its options. To change them, stop it first.", "yellow")
             return call.summarise()
         job = call.job(flags)
         if queue:
@@ -98,50 +89,45 @@ def resume(
         from transfer.run import operations
 
         if check:
-            seconds = call.watch(job, lambda job, c: operations.check_resume(call.store, job, c))
+            seconds = call.run(job, operations.check_resume)
             verdict = {"safe": True, "reasons": [], "seconds": round(seconds, 3)}
             return call.show(verdict, lambda _: say(f'"{call.name}" is safe to resume.', "green"))
-        repaired = call.watch(
-            job, lambda job, c: operations.resume(call.store, job, c, repair, scripts=script)
-        )
-        if any(repaired) and not as_json:
-            render.repaired(repaired)
-        return call.summarise(repaired=render.differences_json(repaired))
+        return call.summarise(call.run(job, operations.resume, repair, scripts=script))
 
-    each("resume", names, as_json, one)
+    for_each_job("resume", names, as_json, resume_one)
 
 
-@o.taking(["workers", "memory_limit"])
+@o.with_settings(["workers", "memory_limit"])
 def verify(
     name: o.Name,
     flags: o.Flags,
-    repair: Annotated[bool, typer.Option("--repair", help="Write the differences.")] = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Add, update and remove rows to match the source.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Compare every row of the target with the source as it is now."""
-    from transfer.cli import render
     from transfer.cli.invocation import invoked
+    from transfer.cli.render.comparison import print_verification
     from transfer.reports.status import find_run, has_loaded
 
     with invoked("verify", name, as_json) as call:
         job = call.job(flags)
         from transfer.run import operations
 
-        operation = operations.repair_all if repair else operations.verify
-        found = call.watch(job, lambda job, control: operation(call.store, job, control))
-        finished = has_loaded(call.store, find_run(call.store, call.name))
-        equal = repair or not any(found)
-        report = {"equal": equal, "repaired": repair and any(found)}
-        report_json = {**report, "tables": render.differences_json(found)}
-        call.show(report_json, lambda _: render.verified(call.name, found, repair, finished))
+        found = call.run(job, operations.repair_all if repair else operations.verify)
+        loaded = has_loaded(call.store, find_run(call.store, call.name))
+        equal, tables = repair or not any(found), [asdict(difference) for difference in found]
+        report = {"equal": equal, "repaired": repair and any(found), "tables": tables}
+        call.show(report, lambda _: print_verification(call.name, report, loaded))
         raise typer.Exit(Exit.DONE if equal else Exit.DIFFERENT)
 
 
-@o.taking(_SYNCING)
+@o.with_settings(o.SYNCING)
 def sync(
     name: o.Name,
     flags: o.Flags,
-    repair: o.Bridge = False,
+    repair: o.RecreateFeed = False,
     reload: Annotated[
         list[str] | None,
         typer.Option(metavar="TABLE", help="Empty this table and load it again. Repeatable."),
@@ -150,29 +136,26 @@ def sync(
     as_json: o.Json = False,
 ) -> None:
     """Bring a completed job's target up to date, once."""
-    from transfer.cli import render
     from transfer.cli.invocation import invoked
+    from transfer.cli.terminal import say
 
     with invoked("sync", name, as_json) as call:
-        job, again = call.job(flags), reload or []
+        job, tables = call.job(flags), reload or []
         if queue:
-            call.submit(job, "sync", repair=repair, reload=again)
-            return
+            return call.submit(job, "sync", repair=repair, reload=tables)
         from transfer.run import operations
 
-        repaired = call.watch(
-            job, lambda job, c: operations.sync(call.store, job, c, repair, again)
-        )
-        if not as_json and (any(repaired) or not (job.settings.capture or again)):
-            render.repaired(repaired)
-        call.summarise(repaired=render.differences_json(repaired))
+        repaired = call.run(job, operations.sync, repair, tables)
+        if not (as_json or any(repaired) or job.settings.capture or tables):
+            say("No copied row had changed.\n")
+        return call.summarise(repaired)
 
 
-@o.taking([*o.CHANGEABLE, *o.ROUNDS])
+@o.with_settings([*o.CHANGEABLE, *o.ROUNDS])
 def follow(
     name: o.Name,
     flags: o.Flags,
-    repair: o.Bridge = False,
+    repair: o.RecreateFeed = False,
     queue: o.Queued = False,
     as_json: o.Json = False,
 ) -> None:
@@ -182,29 +165,33 @@ def follow(
     with invoked("follow", name, as_json) as call:
         job = call.job(flags)
         if queue:
-            call.submit(job, "resume", repair=repair, follow=True)
-            return
+            return call.submit(job, "resume", repair=repair, follow=True)
         from transfer.run import operations
 
-        call.watch(job, lambda job, c: operations.resume(call.store, job, c, repair, follow=True))
-        call.summarise()
+        call.run(job, operations.resume, repair, follow=True)
+        return call.summarise()
 
 
-@o.taking(_SYNCING)
+@o.with_settings(o.SYNCING)
 def cutover(
     name: o.Name,
     flags: o.Flags,
     quiet_seconds: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long the source must go unwritten.")
+        float,
+        typer.Option(min=0, metavar="SECONDS", help="How long the source must see no writes."),
     ] = 3,
     as_json: o.Json = False,
 ) -> None:
-    """End a migration: last round, foreign keys, sequences, every row verified, feed released."""
+    """End a migration, so that the application can move to the target.
+
+    It applies the last changes, adds foreign keys, sets sequences,
+    verifies every row and releases the change feed.
+    """
     from transfer.cli.invocation import invoked
 
-    with invoked("cut over", name, as_json) as call:
+    with invoked("cutover", name, as_json) as call:
         job = call.job(flags)
         from transfer.run import operations
 
-        call.watch(job, lambda job, c: operations.cutover(call.store, job, c, quiet_seconds))
+        call.run(job, operations.cutover, quiet_seconds)
         call.summarise()

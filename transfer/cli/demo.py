@@ -12,7 +12,7 @@ from transfer.demo.shop import change_prices, make_shop
 from transfer.errors import Exit, Failed
 
 _START = "start {0} --from shop.sqlite --to {0}.duckdb --workers 1 --max-rows-per-second 60000"
-# The kill comes after a number of chunks and not of seconds, so a busy machine tells the same story.
+# The kill comes after a number of chunks and not of seconds, so the output is alike on any machine.
 _KILL = "after-commit:6"
 
 
@@ -71,7 +71,7 @@ def _story(demo: _Demo) -> None:
     demo.narrate(f"1. Copy a SQLite shop of {rows:,} rows to DuckDB, slowly, and kill -9 the copy.")
     demo.run_and_kill(_START.format("shop"))
     demo.run("status shop")
-    demo.narrate("2. Resume. It first proves that the rows already copied are still right.")
+    demo.narrate("2. Resume. It first checks that the rows already copied still match the shop.")
     demo.run("resume shop --max-rows-per-second 0")
     demo.narrate("3. Compare every row.")
     demo.run("verify shop")
@@ -79,7 +79,9 @@ def _story(demo: _Demo) -> None:
     demo.run_and_kill(_START.format("again"))
     demo.echo(f"sqlite3 shop.sqlite {shlex.quote(change_prices(shop))}")
     demo.run("resume again", Exit.REFUSED)
-    demo.narrate("5. Going on would have left stale rows. Repair copies just those, then goes on.")
+    demo.narrate(
+        "5. That would have left 3 rows out of date. --repair copies them, then continues."
+    )
     demo.run("resume again --repair --max-rows-per-second 0")
     demo.run("verify again")
-    demo.narrate("Now your own:  transfer start NAME --from URL --to URL")
+    demo.narrate("To copy a database of your own:  transfer start NAME --from URL --to URL")

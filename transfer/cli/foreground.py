@@ -1,4 +1,4 @@
-"""Running an operation under the user's eyes: progress, signals and password prompts."""
+"""Running an operation in the foreground, with progress, signals and password prompts."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from threading import Thread
 from typing import TypeVar
 
 from trackingdb.logs import Level
-from transfer.cli.progress import Display
+from transfer.cli.progress import ProgressDisplay
 from transfer.cli.terminal import print_json, warn
 from transfer.errors import Exit, LoginFailed
 from transfer.job.definition import Job
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 def in_foreground(job: Job, as_json: bool, operation: Callable[[Job, Control], Result]) -> Result:
     while True:
         try:
-            return _watched(job, as_json, operation)
+            return _with_progress(job, as_json, operation)
         except LoginFailed as error:
             if error.role in job.passwords or not (sys.stdin and sys.stdin.isatty()):
                 raise
@@ -33,7 +33,7 @@ def in_foreground(job: Job, as_json: bool, operation: Callable[[Job, Control], R
             job = replace(job, passwords={**job.passwords, error.role: password})
 
 
-def _watched(job: Job, as_json: bool, operation: Callable[[Job, Control], Result]) -> Result:
+def _with_progress(job: Job, as_json: bool, operation: Callable[[Job, Control], Result]) -> Result:
     control, interrupts = Control(folder=Path.cwd()), []
 
     def on_signal(number: int, _: object) -> None:
@@ -41,15 +41,18 @@ def _watched(job: Job, as_json: bool, operation: Callable[[Job, Control], Result
         control.stop.set()
         if len(interrupts) == 1:
             control.notes.append(
-                "Stopping once the chunks in flight commit. Ctrl-C again abandons them."
+                "Stopping once the current chunks commit. Press Ctrl-C again to abandon them."
             )
 
     quiet = job.settings.log_level.within(Level.ERROR)
     signals = (signal.SIGINT, signal.SIGTERM)
     handlers = [signal.signal(number, on_signal) for number in signals]
     try:
-        # In a thread, because Python runs no signal handler while this one waits in a driver.
-        with ThreadPoolExecutor(1) as executor, Display(job.name, control, quiet) as display:
+        # The work gets a thread, because no signal handler runs while the main one waits in a driver.
+        with (
+            ThreadPoolExecutor(1) as executor,
+            ProgressDisplay(job.name, control, quiet) as display,
+        ):
             future = executor.submit(operation, job, control)
             while not wait([future], 0.1).done:
                 if signal.SIGINT in interrupts[1:]:
@@ -65,11 +68,11 @@ def _watched(job: Job, as_json: bool, operation: Callable[[Job, Control], Result
 
 
 def _abandon(job: Job, control: Control, as_json: bool) -> None:
-    """Exit at once. That is as safe as any crash: the target rolls back what was in flight."""
+    """Exit at once. That is as safe as any crash: the target rolls back uncommitted work."""
     recorder = Thread(target=control.abandon, daemon=True)
     recorder.start()
     recorder.join(2)
-    warn(f"Abandoned the chunks in flight. To go on:  transfer resume {job.name}")
+    warn(f"The uncommitted chunks were abandoned. To go on:  transfer resume {job.name}")
     if as_json:
         print_json({"name": job.name, "state": "stopped"})
     sys.stdout.flush()

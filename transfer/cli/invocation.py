@@ -1,10 +1,10 @@
-"""What every command does first and last: find its job, and turn an error into words."""
+"""What every command does first and last: find its job, and report its result or its error."""
 
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,22 +14,25 @@ import typer
 from trackingdb.database import TrackingError
 from trackingdb.states import State
 from trackingdb.store import Store
-from transfer.cli import render
-from transfer.cli.terminal import one_array, print_json, say, warn
+from transfer.cli.render.errors import print_error, print_refusal
+from transfer.cli.render.job_status import print_status
+from transfer.cli.terminal import json_array, print_json, say, warn
+from transfer.compare.difference import Difference
 from transfer.errors import BadUsage, Exit, Failed, Stopped, TransferError
 from transfer.job.file import is_job_file, job_name
 from transfer.job.home import open_store
-from transfer.job.urls import without_password
+from transfer.job.urls import has_password, without_password
 from transfer.reports.common import Report
 from transfer.reports.feed import with_held
-from transfer.reports.status import find_run, look_up, status
+from transfer.reports.status import current_run, find_run, status
+from transfer.safety.reasons import Refused
 
 if TYPE_CHECKING:
     from transfer.job.definition import Job
     from transfer.runtime.control import Control
 
 Result = TypeVar("Result")
-_PATIENCE_SECONDS = 5
+_SOURCE_TIMEOUT_SECONDS = 5
 
 
 @dataclass
@@ -38,30 +41,31 @@ class Invocation:
     argument: str
     name: str
     as_json: bool
-    words: dict[str, str]
-    """For the remedies of refusals."""
+    placeholders: dict[str, str]
+    """The values of {job}, {start} and {to} in the remedy of a refusal."""
 
     def job(self, flags: Mapping[str, Any], new: bool = False) -> "Job":
-        """With `new`, a file or two URLs define the job afresh. Otherwise it is the one remembered."""
-        # Imported here so that `status` and `stop` do not wait for pydantic.
+        """With `new`, a file or two URLs define the job afresh. Otherwise the stored job is used."""
+        # This is imported here so that `status` and `stop` do not wait for pydantic.
         from transfer.job.definition import define, recall
 
         file = Path(self.argument) if is_job_file(self.argument) else None
         if new:
-            self.words["start"] = shlex.join(["transfer", "start", self.argument, *_words(flags)])
-        if new and file:
-            return define(flags, file)
-        if new and {"from", "to"} <= flags.keys():
-            return define({"name": self.name, **flags})
-        if new and not self.store.latest_run(self.name):
-            raise BadUsage(
-                f'There is no job named "{self.name}", and a new one needs both --from and --to.',
-                "For example:  transfer start shop --from shop.sqlite --to shop.duckdb",
-            )
-        return recall(look_up(self.store, self.name)[0].definition, flags, file)
+            command = ["transfer", "start", self.argument, *_as_arguments(flags)]
+            self.placeholders["start"] = shlex.join(command)
+            if file:
+                return define(flags, file)
+            if {"from", "to"} <= flags.keys():
+                return define({"name": self.name, **flags})
+            if not self.store.latest_run(self.name):
+                raise BadUsage(
+                    f'There is no job named "{self.name}", and a new one needs both --from and --to.',
+                    "For example:  transfer start shop --from shop.sqlite --to shop.duckdb",
+                )
+        return recall(current_run(self.store, self.name).definition, flags, file)
 
     def names(self, arguments: Sequence[str]) -> list[str]:
-        """All are looked up first, so that a slip in one changes none."""
+        """Look up every job first, so that a typo in one name changes none of them."""
         return [find_run(self.store, job_name(argument)).job for argument in arguments]
 
     def submit(self, job: "Job", action: str, **options: object) -> None:
@@ -73,30 +77,33 @@ class Invocation:
 
     def warn_of_passwords(self, job: "Job") -> None:
         for role, key in (("source", "from"), ("target", "to")):
-            if key in job.flags and without_password(job.flags[key]) != job.flags[key].rstrip("?&"):
-                variable = f"TRANSFER_{role.upper()}_PASSWORD"
-                warn(
-                    f"The {role}'s password is not stored. Whatever runs the job needs {variable}.",
-                    "yellow",
-                )
+            if has_password(job.flags.get(key, "")):
+                advice = f"Set TRANSFER_{role.upper()}_PASSWORD wherever the job runs."
+                warn(f"The {role}'s password is not stored. {advice}", "yellow")
 
-    def watch(self, job: "Job", operation: "Callable[[Job, Control], Result]") -> Result:
+    def run(
+        self, job: "Job", operation: Callable[..., Result], *arguments: Any, **options: Any
+    ) -> Result:
+        """Call `operation(store, job, control, ...)`, and show its progress."""
         from transfer.cli.foreground import in_foreground
 
-        self.words["to"] = shlex.quote(str(job.target))
-        return in_foreground(job, self.as_json, operation)
+        def work(job: "Job", control: "Control") -> Result:
+            return operation(self.store, job, control, *arguments, **options)
 
-    def show(self, report: Any, in_words: Callable[[Any], None]) -> None:
-        (print_json if self.as_json else in_words)(report)
+        self.placeholders["to"] = shlex.quote(str(job.target))
+        return in_foreground(job, self.as_json, work)
+
+    def show(self, report: Any, print_text: Callable[[Any], None]) -> None:
+        (print_json if self.as_json else print_text)(report)
 
     def live_status(self) -> Report:
-        """With the log that the source holds now, unless a runner has just recorded that."""
+        """Ask the source how much log it keeps, unless a follower has just recorded that."""
         report = status(self.store, self.name)
         feed = report["feed"]
         if feed and feed["held_bytes"] is not None and report["state"] != State.FOLLOWING:
             from transfer.capture.feed import held_bytes
 
-            record, found = look_up(self.store, self.name)[0], list[int | None]()
+            record, found = current_run(self.store, self.name), list[int | None]()
 
             def ask() -> None:
                 with suppress(TransferError):
@@ -105,18 +112,20 @@ class Invocation:
             # A source that is down must not keep the rest of the report waiting.
             asking = Thread(target=ask, daemon=True)
             asking.start()
-            asking.join(_PATIENCE_SECONDS)
+            asking.join(_SOURCE_TIMEOUT_SECONDS)
             report["feed"] = (
                 with_held(self.name, feed, *found) if found else feed | {"held_is_old": True}
             )
         return report
 
-    def summarise(self, **more: Any) -> None:
-        report: Report = status(self.store, self.name) | more
-        self.show(report, render.status)
+    def summarise(self, repaired: Sequence[Difference] | None = None) -> None:
+        report = status(self.store, self.name)
+        if repaired is not None:
+            report["repaired"] = [asdict(difference) for difference in repaired]
+        self.show(report, print_status)
 
 
-def _words(flags: Mapping[str, Any]) -> Iterator[str]:
+def _as_arguments(flags: Mapping[str, Any]) -> Iterator[str]:
     for key, value in flags.items():
         for each in value if isinstance(value, list) else [value]:
             yield "--" + key.replace("_", "-")
@@ -125,39 +134,40 @@ def _words(flags: Mapping[str, Any]) -> Iterator[str]:
 
 
 @contextmanager
-def invoked(verb: str, argument: str, as_json: bool) -> Iterator[Invocation]:
-    call = None
+def invoked(command: str, argument: str, as_json: bool) -> Iterator[Invocation]:
+    placeholders = {"job": argument}
     try:
-        with _expected():
+        with _translate_errors():
             name = job_name(argument)
+            placeholders |= {"job": name, "start": f"transfer start {name}"}
             with closing(open_store()) as store:
-                call = Invocation(
-                    store, argument, name, as_json, {"start": f"transfer start {name}"}
-                )
+                call = Invocation(store, argument, name, as_json, placeholders)
                 try:
                     yield call
                 except Stopped as stopped:
-                    if verb in ("start", "resume", "sync", "follow") and store.latest_run(name):
+                    if command in ("start", "resume", "sync", "follow") and store.latest_run(name):
                         call.summarise()
                         raise typer.Exit(stopped.exit_code) from None
                     raise
     except TransferError as error:
-        name, words = (call.name, call.words) if call else (argument, {})
-        render.error(error, verb, name, words, as_json)
+        if isinstance(error, Refused):
+            print_refusal(error, command, placeholders, as_json)
+        else:
+            print_error(error, as_json)
         raise typer.Exit(error.exit_code) from None
 
 
-def each(
-    verb: str, arguments: Sequence[str], as_json: bool, act: Callable[[Invocation], None]
+def for_each_job(
+    command: str, arguments: Sequence[str], as_json: bool, act: Callable[[Invocation], None]
 ) -> None:
-    """A stop ends it, but no other trouble does. The first job's trouble sets the exit code."""
+    """Only a stop skips the remaining jobs. The first job that does not succeed sets the exit code."""
     codes = []
-    with one_array() if as_json and len(arguments) > 1 else nullcontext():
+    with json_array() if as_json and len(arguments) > 1 else nullcontext():
         for number, argument in enumerate(arguments):
             if number and not as_json:
                 say()
             try:
-                with invoked(verb, argument, as_json) as call:
+                with invoked(command, argument, as_json) as call:
                     act(call)
             except typer.Exit as ended:
                 codes.append(ended.exit_code)
@@ -167,7 +177,7 @@ def each(
 
 
 @contextmanager
-def _expected() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except (TransferError, typer.Exit, BrokenPipeError):
@@ -175,9 +185,8 @@ def _expected() -> Iterator[None]:
     except TrackingError as error:
         raise Failed(str(error)) from None
     except OSError as error:
-        raise Failed(
-            f"{error.strerror or error}{f': {error.filename}' * bool(error.filename)}."
-        ) from None
+        file = f": {error.filename}" if error.filename else ""
+        raise Failed(f"{error.strerror or error}{file}.") from None
     except Exception as error:
         if os.environ.get("TRANSFER_DEBUG"):
             raise

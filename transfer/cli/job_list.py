@@ -1,6 +1,5 @@
-"""Every job at a glance: once, or as a live board."""
+"""`transfer list`, which shows every job once or as a live board."""
 
-import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from time import monotonic, sleep
@@ -11,31 +10,34 @@ from rich.text import Text
 
 from trackingdb.database import now
 from trackingdb.states import AT_REST, LIVE, State
-from transfer.cli.rate import Pace
+from transfer.cli.rate import RateMeter
 from transfer.cli.render.job_status import style_of
 from transfer.cli.terminal import out, plain, print_table, say
 from transfer.reports.common import Report, failed_before_work
-from transfer.reports.formatting import count, short, span
+from transfer.reports.formatting import count, duration, short
+from transfer.reports.summary import NEEDS_ATTENTION, describe_job_error
 
 _REFRESH_SECONDS, _PRINT_EVERY_SECONDS = 1, 10
 _HEADER = ("job", "state", "phase", "done", "rows", "rows/s", "")
-_RIGHT_ALIGNED, _LEAST_NAME = (3, 4, 5), 12
+_RIGHT_ALIGNED, _MIN_NAME_WIDTH = (3, 4, 5), 12
 _NO_JOBS = "There are no jobs yet. To see one at work:  transfer demo"
 
 
-def jobs(reports: Sequence[Report]) -> None:
+def print_jobs(reports: Sequence[Report]) -> None:
     if not reports:
-        return say(_NO_JOBS)
+        say(_NO_JOBS)
+        return
     rows = [
         (r["name"], r["state"], _phase(r), f"{r['rows']:,}", _note(r), r["to"]) for r in reports
     ]
     print_table(("job", "state", "phase", "rows", "", "to"), rows, left=(0, 1, 2, 4, 5))
     for report in reports:
         if report["refusal"]:
-            say(f"{report['name']}: refused, and waiting for a person: {report['refusal']}", "red")
+            say(f"{report['name']}: {NEEDS_ATTENTION}: {report['refusal']}", "red")
         elif failed_before_work(report):
             say(f"{report['name']}: failed to run: {report['why']}", "red")
-    return None
+        elif report["job_error"]:
+            say(f"{report['name']}: {describe_job_error(report)}", "red")
 
 
 def _phase(report: Report) -> str:
@@ -44,7 +46,7 @@ def _phase(report: Report) -> str:
 
 
 def watch(read: Callable[[], Sequence[Report]]) -> None:
-    """Until interrupted."""
+    """Show the board until it is interrupted."""
     board = Board()
     if out.is_interactive:
         with Live(console=out, auto_refresh=False, screen=True) as live:
@@ -67,40 +69,43 @@ def watch(read: Callable[[], Sequence[Report]]) -> None:
 
 class Board:
     def __init__(self) -> None:
-        self._paces: dict[tuple[str, int, int], Pace] = {}
+        self._meters: dict[tuple[str, int, int], RateMeter] = {}
 
     def draw(self, reports: Sequence[Report], width: int = 0, height: int = 0) -> Text:
-        """With no size, nothing is cut."""
+        """Without a width or a height, nothing is cut to fit."""
         title = plain(f"{count(len(reports), 'job')} at {now():%Y-%m-%d %H:%M:%S} UTC", "bold")
         if not reports:
             return Text("\n").join([title, plain(_NO_JOBS)])
         reports = sorted(reports, key=_urgency)
         working = [_key(r) for r in reports if r["state"] in (State.RUNNING, State.FOLLOWING)]
-        self._paces = {key: self._paces.get(key) or Pace() for key in working}
+        self._meters = {key: self._meters.get(key) or RateMeter() for key in working}
         rows = [self._cells(report) for report in reports]
         widths = [max(map(cell_len, column)) for column in zip(_HEADER, *rows, strict=True)]
         if width:
             spare = width - sum(widths[1:]) - 2 * (len(widths) - 1)
-            widths[0] = min(widths[0], max(spare, _LEAST_NAME))
+            widths[0] = min(widths[0], max(spare, _MIN_NAME_WIDTH))
         lines = [title, _line(_HEADER, widths, "dim", "dim")]
         for shown, (report, row) in enumerate(zip(reports, rows, strict=True)):
             own = [_line(row, widths, "", style_of(report["state"]))]
             if refusal := report["refusal"]:
-                codes = ", ".join(dict.fromkeys(re.findall(r"\[([a-z-]+)\]", refusal))) or refusal
-                own.append(plain(f"  refused, and waiting for a person: {codes}", "red"))
-            if height and len(lines) + len(own) + (report is not reports[-1]) > height:
+                codes = ", ".join(report["refusal_codes"]) or refusal
+                own.append(plain(f"  {NEEDS_ATTENTION}: {codes}", "red"))
+            # Unless this job is the last, a line is kept free to say how many more there are.
+            room = height if report is reports[-1] else height - 1
+            if height and len(lines) + len(own) > room:
                 lines.append(plain(f"and {len(reports) - shown:,} more:  transfer list", "dim"))
                 break
             lines += own
-        for line in lines if width else ():
-            line.truncate(width, overflow="ellipsis")
+        if width:
+            for line in lines:
+                line.truncate(width, overflow="ellipsis")
         return Text("\n").join(lines)
 
     def _cells(self, report: Report) -> tuple[str, ...]:
         rate = 0.0
-        if pace := self._paces.get(_key(report)):
-            pace.note(report["attempt"]["rows"])
-            rate = pace.rate
+        if meter := self._meters.get(_key(report)):
+            meter.add(report["attempt"]["rows"])
+            rate = meter.rate
         chunks, done = (sum(t[key] for t in report["tables"]) for key in ("chunks", "chunks_done"))
         idle = report["state"] in (State.CREATED, State.COMPLETED, State.WAITING)
         idle |= failed_before_work(report)
@@ -120,7 +125,7 @@ def _key(report: Report) -> tuple[str, int, int]:
 
 
 def _urgency(report: Report) -> tuple[bool, bool, bool, bool, int]:
-    """What needs a person comes first, so that it is never what a short screen leaves out."""
+    """Jobs that need attention come first, so that a short screen does not leave them out."""
     state = report["state"]
     troubled = report["refusal"] or state in (State.FAILED, State.CRASHED)
     done = state == State.COMPLETED
@@ -145,12 +150,12 @@ def _note(report: Report) -> str:
     elif report["queue_position"]:
         notes.append(f"queue #{report['queue_position']}")
     if feed and feed["lag_seconds"] is not None:
-        notes.append(f"lag {span(feed['lag_seconds'])}")
+        notes.append(f"lag {duration(feed['lag_seconds'])}")
     if report["next_tick"] and report["state"] in AT_REST and not report["refusal"]:
-        notes.append(_due("tick", report["next_tick"]))
+        notes.append(_due("scheduled", report["next_tick"]))
     return ", ".join(notes)
 
 
-def _due(what: str, stamp: str) -> str:
-    seconds = (datetime.fromisoformat(stamp.rstrip("Z")) - now()).total_seconds()
-    return f"{what} in {span(seconds)}" if seconds > 0 else f"{what} due"
+def _due(what: str, at: str) -> str:
+    seconds = (datetime.fromisoformat(at.rstrip("Z")) - now()).total_seconds()
+    return f"{what} in {duration(seconds)}" if seconds > 0 else f"{what} now"

@@ -12,8 +12,8 @@ from transfer.cli import options as o
 from transfer.errors import BadUsage, Exit
 
 app = typer.Typer(
-    help="Copy tables between databases. Stop or kill the copy at any instant; it resumes with no"
-    " row repeated or lost, or refuses and says why.",
+    help="Copy tables between databases, and keep the copy up to date. A copy that is stopped or"
+    " killed resumes with no row repeated or lost. If that would not be safe, it says why.",
     epilog="Exit codes: 0 done, 1 failed, 2 bad usage, 3 refused, 4 stopped, 5 differences found.",
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -37,7 +37,7 @@ def _top(
 
 @app.command()
 def demo(as_json: o.Json = False) -> None:
-    """See a copy killed, resumed, refused and repaired. Needs no server."""
+    """Watch a sample copy be killed, resumed and repaired. No server is needed."""
     from transfer.cli.demo import show_demo
 
     raise typer.Exit(show_demo(as_json))
@@ -45,7 +45,7 @@ def demo(as_json: o.Json = False) -> None:
 
 @app.command()
 def schema(as_json: o.Json = True) -> None:
-    """Print the JSON Schema of job files, for an editor to check them by."""
+    """Print the JSON Schema with which an editor can check job files."""
     from transfer.cli.terminal import print_json
     from transfer.job.settings import json_schema
 
@@ -63,7 +63,7 @@ for _panel, _commands in {
         manage_commands.remove,
         manage_commands.serve,
     ),
-    "Look": (
+    "Report": (
         report_commands.status,
         report_commands.list_jobs,
         report_commands.stats,
@@ -86,14 +86,14 @@ def main() -> None:
     try:
         code = app(prog_name="transfer", standalone_mode=False)
     except typer.TyperException as error:
-        from transfer.cli import render
+        from transfer.cli.render.errors import print_error
 
         problem = BadUsage(error.format_message(), "For the commands and options:  transfer --help")
-        render.error(problem, "", "", {}, "--json" in sys.argv)
+        print_error(problem, "--json" in sys.argv)
         code = problem.exit_code
     except typer.Abort:
         code = Exit.STOPPED
-    # Spares the interpreter a last collection of every object on its way out.
+    # This spares the interpreter a last collection of every object on its way out.
     gc.freeze()
     # Typer turns a Ctrl-C that comes before or after the runner's own handler into 130.
     sys.exit(int(Exit.STOPPED if code == 130 else code or Exit.DONE))

@@ -1,4 +1,4 @@
-"""The commands that make, steer and forget jobs."""
+"""The commands that create, control and remove jobs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +8,12 @@ import typer
 from transfer.cli import options as o
 
 
-@o.taking(["from", "to"])
+@o.with_settings(["from", "to"])
 def init(
     flags: o.Flags,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Writes NAME.toml.")] = "job",
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The file will be NAME.toml.")
+    ] = "job",
     as_json: o.Json = False,
 ) -> None:
     """Write a commented job file to start from."""
@@ -19,12 +21,12 @@ def init(
     from transfer.cli.terminal import say
     from transfer.job.template import write_template
 
-    with invoked("write", "", as_json) as call:
+    with invoked("init", "", as_json) as call:
         path = write_template(name, flags.get("from"), flags.get("to"))
         call.show({"file": str(path)}, lambda _: say(f"Wrote {path}. Next:  transfer plan {path}"))
 
 
-@o.taking(o.ALL)
+@o.with_settings(o.ALL)
 def create(name: o.Name, flags: o.Flags, as_json: o.Json = False) -> None:
     """Register a job without running it."""
     from transfer.cli.invocation import invoked
@@ -40,44 +42,44 @@ def create(name: o.Name, flags: o.Flags, as_json: o.Json = False) -> None:
 def stop(
     names: o.Names,
     finish_tables: Annotated[
-        bool, typer.Option("--finish-tables", help="Finish the tables in flight first.")
+        bool, typer.Option("--finish-tables", help="First finish the tables that have begun.")
     ] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Let the chunks in flight commit, then end the runner. Waits until it has."""
-    from transfer.cli.invocation import Invocation, each, invoked
+    """Stop a job once its current chunks have committed, and wait for that."""
+    from transfer.cli.invocation import Invocation, for_each_job, invoked
     from transfer.cli.terminal import warn
     from transfer.run import remote_control
 
     with invoked("stop", "", as_json) as call:
         for job in remote_control.stop(call.store, call.names(names), finish_tables):
             warn(f'"{job}" was not running.')
-    each("stop", names, as_json, Invocation.summarise)
+    for_each_job("stop", names, as_json, Invocation.summarise)
 
 
 def pause(names: o.Names, as_json: o.Json = False) -> None:
-    """Hold the runner between chunks, with its view kept. Waits until it has paused."""
-    from transfer.cli.invocation import Invocation, each, invoked
-    from transfer.cli.pausing import Waiting
+    """Pause a job between chunks, and wait for that. The job keeps its snapshot."""
+    from transfer.cli.invocation import Invocation, for_each_job, invoked
+    from transfer.cli.pausing import PauseNotice
     from transfer.run import remote_control
 
     with invoked("pause", "", as_json) as call:
-        remote_control.pause(call.store, call.names(names), Waiting(call.store).show)
-    each("pause", names, as_json, Invocation.summarise)
+        remote_control.pause(call.store, call.names(names), PauseNotice(call.store).show)
+    for_each_job("pause", names, as_json, Invocation.summarise)
 
 
 def remove(
     name: o.Name,
     force: Annotated[
-        bool, typer.Option("--force", help="Forget it even if a database cannot be reached.")
+        bool, typer.Option("--force", help="Remove the job even if a database is unreachable.")
     ] = False,
     target: Annotated[
         str | None,
-        typer.Option("--to", metavar="URL", help="Release the tables that this name holds there."),
+        typer.Option("--to", metavar="URL", help="Release the job's tables in this target."),
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Forget a job, and release its tables and its feed. The copied rows stay."""
+    """Remove a job, and release its tables and its change feed. The copied rows stay."""
     from transfer.cli.invocation import invoked
     from transfer.cli.terminal import say, warn
 
@@ -91,10 +93,14 @@ def remove(
 
 
 def serve(
-    max_jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Jobs run at once.")] = 2,
+    max_jobs: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many jobs run at once.")
+    ] = 2,
     metrics: Annotated[
         str | None,
-        typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics; loopback by default."),
+        typer.Option(
+            metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1."
+        ),
     ] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -103,7 +109,7 @@ def serve(
     from threading import Event
 
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import logged
+    from transfer.cli.terminal import log_line
     from transfer.service.service import Service
 
     stopping = Event()
@@ -114,6 +120,6 @@ def serve(
             from transfer.service.metrics import expose
 
             host, port = expose(call.store, metrics).server_address[:2]
-            logged(f"Metrics are at http://{host!s}:{port}/metrics")
-        Service(call.store, max_jobs, Path.cwd(), logged).serve(stopping)
-        call.show({"state": "stopped"}, lambda _: logged("The service has stopped."))
+            log_line(f"Metrics are at http://{host!s}:{port}/metrics")
+        Service(call.store, max_jobs, Path.cwd(), log_line).serve(stopping)
+        call.show({"state": "stopped"}, lambda _: log_line("The service has stopped."))

@@ -12,15 +12,15 @@ Flags = dict[str, Any]
 """Settings from the command line, under the job file's keys."""
 
 Name = Annotated[str, Argument(metavar="NAME", help="The job's name, or its .toml file.")]
-Names = Annotated[list[str], Argument(metavar="NAME...", help="Jobs' names, or their .toml files.")]
+Names = Annotated[list[str], Argument(metavar="NAME...", help="The jobs' names or .toml files.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
 Clear = Annotated[
     bool, Option("--clear-target", help="Empty the job's tables in the target first.")
 ]
-Bridge = Annotated[
-    bool, Option("--repair", help="If the feed has a gap, make it anew and compare the tables.")
+RecreateFeed = Annotated[
+    bool, Option("--repair", help="If changes were lost, recreate the feed and compare the tables.")
 ]
-Queued = Annotated[bool, Option("--queue", help="Leave it to `transfer serve`, and return.")]
+Queued = Annotated[bool, Option("--queue", help="Queue the job for `transfer serve`, and return.")]
 
 
 class ScriptChoice(StrEnum):
@@ -29,74 +29,91 @@ class ScriptChoice(StrEnum):
 
 
 Script = Annotated[
-    ScriptChoice | None, Option(help="What to do about a script that was cut off or failed.")
+    ScriptChoice | None, Option(help="Rerun or skip a SQL script that failed or was cut off.")
 ]
 
 _TEXT, _LIST, _WHOLE, _SWITCH = str | None, list[str] | None, int | None, bool | None
-# By panel of the help and by key: the type, the name of the value, and the help.
+# Each panel of the help has its settings, and each setting a type, a name for its value and a text.
 _PANELS: dict[str | None, dict[str, tuple[Any, str | None, str]]] = {
     None: {
         "from": (_TEXT, "URL", "The source: a URL, or the path of a database file."),
         "to": (_TEXT, "URL", "The target: a URL, or the path of a database file."),
-        "table": (_LIST, "PATTERN", "Copy only these; * and ? are wildcards. Repeatable."),
-        "exclude": (_LIST, "PATTERN", "Leave these out. Repeatable."),
-        "locking": (_TEXT, "MODE", "snapshot (the default), update-lock or no-lock."),
-        "staged": (_SWITCH, None, "Extract to files, let go of the source, and load from them."),
-        "snake_case": (_SWITCH, None, "Turn all names to snake_case."),
-        "on_new": (_TEXT, "ACTION", "copy or skip the tables and columns that appear later."),
-        "on_bad_value": (_TEXT, "ACTION", "stop (the default), or reject to set the row aside."),
-        "max_rejects": (_WHOLE, "N", "The most rows to set aside."),
-        "variable_set": (_TEXT, "SET", "The variables that fill ${NAME}."),
-        "log_level": (_TEXT, "LEVEL", "nothing, error, minimal, basic, detailed, debug or row."),
+        "table": (_LIST, "PATTERN", "Copy only these tables; * and ? are wildcards. Repeatable."),
+        "exclude": (_LIST, "PATTERN", "Leave these tables out. Repeatable."),
+        "locking": (_TEXT, "MODE", "Read under snapshot (the default), update-lock or no-lock."),
+        "staged": (_SWITCH, None, "Extract to files first, then load without the source."),
+        "snake_case": (_SWITCH, None, "Convert all names to snake_case."),
+        "on_new": (_TEXT, "ACTION", "Either copy or skip tables and columns that appear later."),
+        "on_bad_value": (
+            _TEXT,
+            "ACTION",
+            "On an unstorable value, stop (the default) or reject its row.",
+        ),
+        "max_rejects": (_WHOLE, "N", "Fail if more rows than this are rejected."),
+        "variable_set": (_TEXT, "SET", "Fill ${NAME} from this set of variables."),
+        "log_level": (
+            _TEXT,
+            "LEVEL",
+            "Log nothing, error, minimal, basic, detailed, debug or row.",
+        ),
     },
     "Tuning": {
-        "workers": (_WHOLE, "N", "Chunks copied at once."),
-        "cluster": (_TEXT, "ADDRESS", "A Dask scheduler whose workers copy the chunks, or none."),
-        "chunk_rows": (_WHOLE, "N", "Rows per chunk, fixed when a table is planned."),
-        "max_rows_per_second": (_WHOLE, "N", "Limit the load; 0 lifts the limit."),
-        "memory_limit": (_TEXT, "SIZE", "Such as 1GB. Fewer chunks are copied at once to keep it."),
+        "workers": (_WHOLE, "N", "How many chunks are copied at once."),
+        "cluster": (_TEXT, "ADDRESS", "Copy on the workers of this Dask scheduler, or none."),
+        "chunk_rows": (_WHOLE, "N", "How many rows a chunk holds. Planned tables keep theirs."),
+        "max_rows_per_second": (_WHOLE, "N", "Limit the speed of the load; 0 means no limit."),
+        "memory_limit": (
+            _TEXT,
+            "SIZE",
+            "Copy fewer chunks at once to stay within a size such as 1GB.",
+        ),
         "lock_timeout": (_WHOLE, "SECONDS", "How long to wait for a lock."),
         "retry_seconds": (_WHOLE, "SECONDS", "How long to retry through an outage."),
-        "pause_seconds": (_TEXT, "SECONDS", "How long a pause keeps the view."),
+        "pause_seconds": (_TEXT, "SECONDS", "How long a paused job keeps its snapshot."),
     },
     "Change capture": {
-        "capture": (_TEXT, "FEED", "Follow changes by log or watermark."),
+        "capture": (_TEXT, "FEED", "Find changes in the source's log, or by a watermark column."),
         "watermark": (_LIST, "[TABLE=]COL", "A column that rises with each change. Repeatable."),
-        "follow": (_SWITCH, None, "After the load, follow until stopped."),
-        "round_seconds": (_TEXT, "SECONDS", "The pause between rounds."),
-        "compare_seconds": (_TEXT, "SECONDS", "How often to compare, with a watermark."),
-        "keep_rounds": (_WHOLE, "N", "Rounds kept on record."),
+        "follow": (_SWITCH, None, "After the load, keep applying changes until stopped."),
+        "round_seconds": (_TEXT, "SECONDS", "How long to wait between rounds of applying changes."),
+        "compare_seconds": (_TEXT, "SECONDS", "How often a watermark job compares whole tables."),
+        "keep_rounds": (_WHOLE, "N", "How many rounds the statistics keep."),
     },
-    "Around a run": {
-        "before": (_LIST, "FILE", "SQL to run in the target first. Repeatable."),
-        "after": (_LIST, "FILE", "SQL to run in the target last. Repeatable."),
-        "after_job": (_LIST, "NAME", "Park until this job has completed. Repeatable."),
-        "park_until": (_TEXT, "SQL", "Park until this query gives true."),
-        "park_on": (_TEXT, "SIDE", "Where to ask it: source (the default) or target."),
+    "Before and after a run": {
+        "before": (_LIST, "FILE", "Run this SQL in the target before the copy. Repeatable."),
+        "after": (_LIST, "FILE", "Run this SQL in the target after the copy. Repeatable."),
+        "after_job": (_LIST, "NAME", "Wait, parked, until this job has completed. Repeatable."),
+        "park_until": (_TEXT, "SQL", "Wait, parked, until this query returns true."),
+        "park_on": (_TEXT, "SIDE", "Run that query on the source (the default) or the target."),
         "park_seconds": (_TEXT, "SECONDS", "How long until a parked job is tried again."),
-        "park_limit": (_WHOLE, "N", "Retries before a parked job has failed."),
-        "results": (_TEXT, "FOLDER", "Where to leave result files."),
-        "on_complete": (_TEXT, "HOOK", "A command to run, or a URL to post to."),
-        "on_failure": (_TEXT, "HOOK", "The same, on a failure."),
-        "on_refusal": (_TEXT, "HOOK", "The same, on a refusal."),
+        "park_limit": (_WHOLE, "N", "Fail a parked job after this many retries."),
+        "results": (_TEXT, "FOLDER", "Write the result files to this folder."),
+        "on_complete": (_TEXT, "HOOK", "Run this command, or post to this URL, on completion."),
+        "on_failure": (_TEXT, "HOOK", "Run this command, or post to this URL, on a failure."),
+        "on_refusal": (_TEXT, "HOOK", "Run this command, or post to this URL, on a refusal."),
     },
     "Schedule, for transfer serve": {
-        "schedule": (_TEXT, "CRON", 'Such as "30 2 * * 1-5".'),
-        "every": (_TEXT, "INTERVAL", "Such as 15m."),
-        "at": (_TEXT, "TIME", 'Once, such as "2030-01-31 22:00".'),
-        "timezone": (_TEXT, "ZONE", "Such as Europe/Paris. The default is UTC."),
-        "window": (_TEXT, "HOURS", "Such as 22:00-06:00. Outside them the job stops."),
-        "on_unsafe": (_TEXT, "ACTION", "After a refusal: wait (the default) or repair."),
+        "schedule": (_TEXT, "CRON", 'Run by a cron line, such as "30 2 * * 1-5".'),
+        "every": (_TEXT, "INTERVAL", "Run at an interval, such as 15m."),
+        "at": (_TEXT, "TIME", 'Run once, at a time such as "2030-01-31 22:00".'),
+        "timezone": (
+            _TEXT,
+            "ZONE",
+            "Read times in a zone such as Europe/Paris. The default is UTC.",
+        ),
+        "window": (_TEXT, "HOURS", "Run only within these hours, such as 22:00-06:00."),
+        "on_unsafe": (_TEXT, "ACTION", "If a resume is refused, wait (the default) or repair."),
     },
 }
 ALL = tuple(key for panel in _PANELS.values() for key in panel)
 CHANGEABLE = ("from", "to", "on_bad_value", "max_rejects", "log_level", *_PANELS["Tuning"])
+SYNCING = ("workers", "memory_limit", "lock_timeout", "log_level")
 ROUNDS = ("round_seconds", "compare_seconds", "keep_rounds")
 Command = Callable[..., None]
 
 
-def taking(keys: Iterable[str]) -> Callable[[Command], Command]:
-    """Give a command an option for each of these settings. It gets those that are given as `flags`."""
+def with_settings(keys: Iterable[str]) -> Callable[[Command], Command]:
+    """Give a command an option for each of these settings. It receives those that are set as `flags`."""
     wanted = set(keys)
     added = [
         inspect.Parameter(
@@ -106,12 +123,12 @@ def taking(keys: Iterable[str]) -> Callable[[Command], Command]:
             annotation=Annotated[
                 kind,
                 Option(
-                    "--" + key.replace("_", "-"), metavar=value, help=about, rich_help_panel=panel
+                    "--" + key.replace("_", "-"), metavar=value, help=text, rich_help_panel=panel
                 ),
             ],
         )
         for panel, options in _PANELS.items()
-        for key, (kind, value, about) in options.items()
+        for key, (kind, value, text) in options.items()
         if key in wanted
     ]
 

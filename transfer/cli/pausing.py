@@ -8,7 +8,7 @@ from transfer.reports.formatting import count
 from transfer.reports.status import status
 
 _EVERY_SECONDS = 1
-_UNBROKEN = {
+_UNINTERRUPTIBLE = {
     "script": "a script",
     "finalize": "the building of keys and indexes",
     "check": "the check of its rows",
@@ -17,7 +17,7 @@ _UNBROKEN = {
 }
 
 
-class Waiting:
+class PauseNotice:
     def __init__(self, store: Store) -> None:
         self._store, self._shown = store, dict[str, tuple[float, str]]()
 
@@ -26,11 +26,9 @@ class Waiting:
         if monotonic() - at < _EVERY_SECONDS:
             return
         report = status(self._store, job)
-        line = (
-            f"{job}: pausing once the work in flight commits, {count(report['rows'], 'row')} so far"
-        )
-        if step := _UNBROKEN.get(report["step"]):
-            line = f"{job}: cannot pause yet, during {step}. It will when that has ended."
+        line = f"{job}: pausing once the current work commits, {count(report['rows'])} so far"
+        if step := _UNINTERRUPTIBLE.get(report["step"]):
+            line = f"{job}: cannot pause yet, during {step}. It will pause when that ends."
         if line != last:
             warn(line)
         self._shown[job] = monotonic(), line

@@ -8,27 +8,24 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from trackingdb.database import now
-from transfer.cli.rate import Pace
+from transfer.cli.rate import RateMeter
 from transfer.cli.terminal import err, plain, warn
-from transfer.reports.formatting import count, span
+from transfer.reports.formatting import count, duration
 from transfer.runtime.control import Control
 
-_LINE_EVERY_SECONDS = 5
+_LINE_EVERY_SECONDS, _FOLLOWING_LINE_EVERY_SECONDS = 5, 60
 _MAX_TABLES = 10
 
 
-class Display:
+class ProgressDisplay:
     def __init__(self, job: str, control: Control, quiet: bool) -> None:
         self._job, self._control, self._quiet = job, control, quiet
-        self._paces: dict[str | None, Pace] = {}
+        self._meters: dict[str | None, RateMeter] = {}
         self._phase, self._line_at = control.phase, monotonic()
-        self._live = (
-            Live(console=err, auto_refresh=False, transient=True)
-            if err.is_interactive and not quiet
-            else None
-        )
+        animated = err.is_interactive and not quiet
+        self._live = Live(console=err, auto_refresh=False, transient=True) if animated else None
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> "ProgressDisplay":
         if self._live:
             self._live.start()
         return self
@@ -49,11 +46,11 @@ class Display:
         phase = "paused" if control.resting else control.phase
         changed, self._phase = self._phase != phase, phase
         if changed:
-            self._paces.clear()
+            self._meters.clear()
         if self._live:
-            self._live.update(self._board(), refresh=True)
+            self._live.update(self._bars(), refresh=True)
             return
-        every = _LINE_EVERY_SECONDS * (12 if control.following else 1)
+        every = _FOLLOWING_LINE_EVERY_SECONDS if control.following else _LINE_EVERY_SECONDS
         due = monotonic() - self._line_at >= every and phase not in ("paused", "parked")
         if changed or due:
             self._line_at = monotonic()
@@ -65,10 +62,10 @@ class Display:
         while self._control.lines:
             warn(f"{self._job}: {self._control.lines.popleft()}", "dim")
 
-    def _pace(self, name: str | None, rows: int, expected: int) -> tuple[str, str]:
-        pace = self._paces.setdefault(name, Pace())
-        pace.note(rows)
-        return pace.describe(expected)
+    def _rate(self, name: str | None, rows: int, expected: int) -> tuple[str, str]:
+        meter = self._meters.setdefault(name, RateMeter())
+        meter.add(rows)
+        return meter.describe(expected)
 
     def _overall(self) -> tuple[int, int]:
         tables = self._control.tables
@@ -80,27 +77,24 @@ class Display:
         if control.following and self._phase == "catch-up":
             title = f"{self._job}: following, {count(self._overall()[0], 'row')}"
             if control.as_of:
-                title += f", lag {span((now() - control.as_of).total_seconds())}"
+                title += f", lag {duration((now() - control.as_of).total_seconds())}"
         elif control.compared_rows and self._phase in ("check", "repair", "compare"):
             title += f", {count(control.compared_rows, 'row')} compared"
         if control.stop.is_set() or control.finish_tables:
             return f"{title} (stopping)"
-        return title + " (pausing)" * (control.pause.is_set() and not control.resting)
+        return f"{title} (pausing)" if control.pause.is_set() and not control.resting else title
 
     def _line(self) -> str:
         if self._phase not in ("extract", "load"):
             return self._title()
         rows, expected = self._overall()
-        parts = [
-            self._title(),
-            f"{rows:,} of about {expected:,} rows",
-            *self._pace(None, rows, expected),
-        ]
+        done = f"{rows:,} of about {expected:,} rows"
+        parts = [self._title(), done, *self._rate(None, rows, expected)]
         active = [t for t in self._control.tables if t.begun and t.chunks_left]
         tables = "".join(f"\n  {t.name}: {t.rows:,} of about {t.expected_rows:,}" for t in active)
         return ", ".join(filter(None, parts)) + tables
 
-    def _board(self) -> RenderableType:
+    def _bars(self) -> RenderableType:
         title = plain(self._title(), "bold")
         if self._phase not in ("extract", "load"):
             return title
@@ -112,13 +106,11 @@ class Display:
 
         def add(name: str | None, rows: int, expected: int, moving: bool) -> None:
             # Rich's own colour is red, which reads as a failure.
-            bar = ProgressBar(
-                max(expected, 1), rows if expected else 1, width=14, complete_style="cyan"
-            )
-            pace = self._pace(name, rows, expected) if moving else ("", "")
-            grid.add_row(
-                plain(name or "all tables", "" if name else "bold"), bar, f"{rows:,}", *pace
-            )
+            done = rows if expected else 1
+            bar = ProgressBar(max(expected, 1), done, width=14, complete_style="cyan")
+            rate = self._rate(name, rows, expected) if moving else ("", "")
+            label = plain(name) if name else plain("all tables", "bold")
+            grid.add_row(label, bar, f"{rows:,}", *rate)
 
         tables = self._control.tables
         ranked = sorted(tables, key=lambda t: (not t.chunks_left, not t.begun, -t.expected_rows))

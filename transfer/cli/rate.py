@@ -3,20 +3,20 @@
 from collections import deque
 from time import monotonic
 
-from transfer.reports.formatting import span
+from transfer.reports.formatting import duration
 
 _RATE_WINDOW_SECONDS = 10
 
 
-class Pace:
+class RateMeter:
     """The recent rate of a growing count."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque()
 
-    def note(self, rows: int) -> None:
+    def add(self, rows: int) -> None:
         now = monotonic()
-        # A board may watch an idle job for weeks.
+        # Equal samples are merged, since `list --watch` may show an idle job for weeks.
         if len(self._samples) > 1 and self._samples[-2][1] == rows:
             self._samples.pop()
         self._samples.append((now, rows))
@@ -30,6 +30,8 @@ class Pace:
         return (last - first) / (end - start) if last > first else 0
 
     def describe(self, expected: int) -> tuple[str, str]:
-        """The rate, and the time left."""
+        """Return the rate and the time left, as text."""
         rate, left = self.rate, expected - self._samples[-1][1]
-        return (f"{rate:,.0f}/s", f"{span(left / rate)} left") if rate and left > 0 else ("", "")
+        return (
+            (f"{rate:,.0f}/s", f"{duration(left / rate)} left") if rate and left > 0 else ("", "")
+        )

@@ -1,8 +1,11 @@
 """The commands that report on jobs, and change none."""
 
+import json
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from time import sleep
+from typing import Annotated, Any
 
 import typer
 
@@ -13,21 +16,19 @@ _POLL_SECONDS = 0.3
 
 
 def status(name: o.Name, as_json: o.Json = False) -> None:
-    """Show a job's state and the rows of its whole run."""
-    from transfer.cli import render
+    """Show a job's state, and how many rows it has copied."""
     from transfer.cli.invocation import invoked
+    from transfer.cli.render.job_status import print_status
 
-    with invoked("show", name, as_json) as call:
-        call.show(call.live_status(), render.status)
+    with invoked("status", name, as_json) as call:
+        call.show(call.live_status(), print_status)
 
 
 def list_jobs(
-    watch: Annotated[bool, typer.Option("--watch", help="A live board, until Ctrl-C.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing, until Ctrl-C.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Show every job."""
-    from contextlib import suppress
-
     from transfer.cli import job_list
     from transfer.cli.invocation import invoked
     from transfer.reports.status import all_jobs
@@ -39,7 +40,7 @@ def list_jobs(
             with suppress(KeyboardInterrupt):
                 job_list.watch(lambda: all_jobs(call.store))
         else:
-            call.show(all_jobs(call.store), job_list.jobs)
+            call.show(all_jobs(call.store), job_list.print_jobs)
 
 
 def stats(
@@ -47,72 +48,67 @@ def stats(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print one CSV table.")] = False,
     html: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", dir_okay=False, help="Write a self-contained report."),
+        typer.Option(metavar="FILE", dir_okay=False, help="Write a report as one HTML file."),
     ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Show rows, bytes, rate and time, since the last resume and in total."""
-    from transfer.cli import render
     from transfer.cli.invocation import invoked
+    from transfer.cli.render.statistics import print_stats
     from transfer.cli.terminal import warn
-    from transfer.reports import stats as reports
-    from transfer.reports.csv_export import write_sheet
-    from transfer.reports.run_details import read_course
+    from transfer.reports.csv_export import write_csv
+    from transfer.reports.run_details import read_run_details
+    from transfer.reports.stats import stats_report
 
-    with invoked("show", name, as_json) as call:
+    with invoked("stats", name, as_json) as call:
         if as_csv and as_json:
             raise BadUsage("Give only one of --csv and --json.")
-        course = read_course(call.store, call.name)
-        report = reports.stats(call.store, course)
+        run = read_run_details(call.store, call.name)
+        report = stats_report(call.store, run)
         if html:
-            from transfer.reports.html_report import page
+            from transfer.reports.html_report import html_report
 
-            html.write_text(page(report, course), "utf-8", "backslashreplace")
+            html.write_text(html_report(report, run), "utf-8", "backslashreplace")
             warn(f"Wrote {html}")
         if as_csv:
-            write_sheet(report, sys.stdout)
+            write_csv(report, sys.stdout)
         elif as_json or not html:
-            call.show(report, render.stats)
+            call.show(report, print_stats)
 
 
 def logs(
     name: o.Name,
     level: Annotated[
-        str, typer.Option(metavar="LEVEL", help="Leave out what is finer than this.")
+        str, typer.Option(metavar="LEVEL", help="Leave out lines more detailed than this level.")
     ] = "row",
     tail: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the last N lines.")
+        int | None, typer.Option(min=1, metavar="N", help="Show only the last N lines.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Show new lines as they come.")] = False,
     json_lines: Annotated[
-        bool, typer.Option("--json-lines", help="One JSON object a line.")
+        bool, typer.Option("--json-lines", help="Print each line as a JSON object.")
     ] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Show a job's journal."""
-    import json
-    from contextlib import suppress
-    from time import sleep
-
+    """Show a job's log."""
     from trackingdb.logs import Level, read_lines
     from transfer.cli.invocation import invoked
     from transfer.cli.terminal import print_json, say
-    from transfer.reports.common import log_line
     from transfer.reports.status import current_run
 
-    with invoked("show", name, as_json) as call, suppress(KeyboardInterrupt):
+    with invoked("logs", name, as_json) as call, suppress(KeyboardInterrupt):
         if level.lower() not in list(Level):
             raise BadUsage(f"--level must be one of {', '.join(Level)}.")
         if as_json and (follow or json_lines):
             raise BadUsage("--json prints one document. For lines as they come, use --json-lines.")
         current_run(call.store, call.name)
         finest = Level(level.lower())
-        rows = read_lines(call.store.engine, call.name, finest, most=tail)
+        rows = read_lines(call.store.engine, call.name, finest, limit=tail)
         last = 0
         if as_json:
-            return print_json([log_line(row) for row in rows])
+            return print_json([_log_entry(row) for row in rows])
         while True:
-            for line in map(log_line, rows):
+            for line in map(_log_entry, rows):
                 data = "" if line["data"] is None else f" {json.dumps(line['data'])}"
                 if json_lines:
                     print(json.dumps(line), flush=True)
@@ -123,3 +119,9 @@ def logs(
             sleep(_POLL_SECONDS)
             last = rows[-1]["id"] if rows else last
             rows = read_lines(call.store.engine, call.name, finest, last)
+
+
+def _log_entry(row: dict[str, Any]) -> dict[str, Any]:
+    at = row["at"].isoformat(timespec="milliseconds") + "Z"
+    entry = {"at": at, "name": row["job"], "run": row["run_number"]}
+    return entry | {key: row[key] for key in ("level", "message", "data")}

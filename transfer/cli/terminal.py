@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from textwrap import TextWrapper
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -14,13 +15,13 @@ from rich.text import Text
 out = Console(highlight=False, soft_wrap=True)
 err = Console(highlight=False, soft_wrap=True, stderr=True)
 
-_gathering: list[list[object]] = []
+_arrays: list[list[object]] = []
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-# For whatever echoes a mistyped command line.
+# An error may echo a mistyped command line, with its passwords.
 _PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(?=@)|(\b(?:password|pwd)=)[^&;\s]*", re.I)
 
 
-def scrubbed(text: str) -> str:
+def hide_passwords(text: str) -> str:
     return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 
@@ -32,29 +33,34 @@ def say(text: str = "", style: str = "") -> None:
     out.print(plain(text, style))
 
 
+def say_wrapped(text: str, style: str = "", first: str = "  ", rest: str = "    ") -> None:
+    wrapper = TextWrapper(80, first, rest, break_long_words=False, break_on_hyphens=False)
+    say(wrapper.fill(text), style)
+
+
 def warn(text: str, style: str = "") -> None:
-    err.print(plain(scrubbed(text), style))
+    err.print(plain(hide_passwords(text), style))
 
 
-def logged(text: str) -> None:
-    # A service goes on when nobody reads what it says any more.
+def log_line(text: str) -> None:
+    # A service must keep running when its output has been closed.
     with suppress(OSError, SystemExit):
         warn(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}")
 
 
 @contextmanager
-def one_array() -> Iterator[None]:
+def json_array() -> Iterator[None]:
     """Gather the documents of several jobs, so that a command still prints only one."""
-    _gathering.append([])
+    _arrays.append([])
     try:
         yield
     finally:
-        print_json(_gathering.pop())
+        print_json(_arrays.pop())
 
 
 def print_json(document: object) -> None:
-    if _gathering:
-        _gathering[-1].append(document)
+    if _arrays:
+        _arrays[-1].append(document)
         return
     sys.stdout.write(json.dumps(document, indent=2) + "\n")
 
@@ -67,8 +73,8 @@ def print_table(
     # One long name should not push every row past the edge of the screen.
     widths = [min(max(map(cell_len, column)), 36) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        cells = [
-            c + g if i in left else g + c for i, (c, g) in enumerate(zip(line, gaps, strict=True))
-        ]
+        cells = []
+        for index, cell in enumerate(line):
+            padding = " " * (widths[index] - cell_len(cell))
+            cells.append(cell + padding if index in left else padding + cell)
         say(("  " + "   ".join(cells)).rstrip(), "" if number else "dim")

@@ -7,8 +7,8 @@ import typer
 from transfer.cli import options as o
 from transfer.errors import BadUsage
 
-app = typer.Typer(help="Named sets of variables, which fill ${NAME} in a job.")
-_Set = Annotated[str, typer.Argument(metavar="SET")]
+app = typer.Typer(help="Manage named sets of variables, which fill ${NAME} in a job.")
+_Set = Annotated[str, typer.Argument(metavar="SET", help="The name of the set.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -23,23 +23,21 @@ def put(
     values: Annotated[list[str] | None, typer.Argument(metavar="NAME=VALUE...")] = None,
     env: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VARIABLE", help="A secret that the environment will hold."),
+        typer.Option(metavar="NAME=VARIABLE", help="Read this secret from the environment."),
     ] = None,
     file: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=PATH", help="A secret that a file holds.")
+        list[str] | None, typer.Option(metavar="NAME=PATH", help="Read this secret from a file.")
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Add or change variables, making the set if it is new."""
+    """Add or change variables, and create the set if it is new."""
     from trackingdb.variables import change_set
     from transfer.cli.invocation import invoked
     from transfer.job.variables import assignments
 
-    with invoked("set", "", as_json) as call:
-        given = {"value": values, "env": env, "file": file}
-        new = {
-            k: v for kind, words in given.items() for k, v in assignments(kind, words or []).items()
-        }
+    with invoked("vars", "", as_json) as call:
+        new = assignments("value", values or [])
+        new |= assignments("env", env or []) | assignments("file", file or [])
         if not new or "=" in group:
             raise BadUsage("Give a set and its variables:  transfer vars set SET NAME=VALUE")
         change_set(call.store, group, new)
@@ -50,13 +48,13 @@ def put(
 def show(
     group: Annotated[str | None, typer.Argument(metavar="SET")] = None, as_json: o.Json = False
 ) -> None:
-    """Show every set, or one. Of a secret, only where it is kept."""
+    """Show every set, or just one. For a secret, only its location is shown."""
     from trackingdb.variables import read_sets
     from transfer.cli.invocation import invoked
     from transfer.cli.terminal import print_table, say
     from transfer.job.variables import known_set
 
-    with invoked("show", "", as_json) as call:
+    with invoked("vars", "", as_json) as call:
         sets = read_sets(call.store)
         sets = {group: sets[known_set(group, sets)]} if group else sets
         report = {
@@ -84,11 +82,11 @@ def remove(
     from transfer.job.variables import known_set
     from transfer.reports.formatting import count
 
-    with invoked("remove", "", as_json) as call:
+    with invoked("vars", "", as_json) as call:
         sets = read_sets(call.store)
-        held = sets[known_set(group, sets)]
-        if unknown := [name for name in names or () if name not in held]:
+        present = sets[known_set(group, sets)]
+        if unknown := [name for name in names or () if name not in present]:
             raise BadUsage(f'The set "{group}" has no variable {unknown[0]}.')
-        gone = names or list(held)
+        gone = names or list(present)
         change_set(call.store, group, {}, gone)
         call.show({"removed": gone}, lambda _: say(f"Removed {count(len(gone), 'variable')}."))

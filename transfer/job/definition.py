@@ -9,6 +9,7 @@ from typing import Any
 from transfer.errors import TransferError
 from transfer.job.file import read_job_file, user_path
 from transfer.job.home import home
+from transfer.job.schedule import Schedule
 from transfer.job.settings import Settings
 from transfer.job.urls import Endpoint, resolve, without_password
 from transfer.job.validation import validate
@@ -159,6 +160,11 @@ def recall(
         values = {key: value for key, value in values.items() if key in only}
         all_flags = {key: value for key, value in all_flags.items() if key in only}
     return _job(values, all_flags, file, folders, origin)
+
+
+def stored_schedule(stored: Mapping[str, Any]) -> Schedule:
+    """The schedule with which the job was last run or created, whatever its file says by now."""
+    return validate(stored["settings"], "The stored job").timing
 
 
 def endpoint_of(role: str, stored: Mapping[str, Any], shown: str) -> Endpoint:

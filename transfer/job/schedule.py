@@ -31,7 +31,7 @@ def clock() -> datetime:
         raise BadUsage(f"TRANSFER_CLOCK names {path}, which does not hold a time.") from None
 
 
-def plausible(at: datetime) -> datetime:
+def check_year(at: datetime) -> datetime:
     if not 1970 < at.year < 9000:
         raise ValueError("must be in a year from 1971 to 8999")
     return at
@@ -41,8 +41,8 @@ def _utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC).replace(tzinfo=None)
 
 
-def seconds(value: object) -> object:
-    """From a duration such as 90s or 1h 30m. A number is left as it is."""
+def parse_seconds(value: object) -> object:
+    """Read a duration such as 90s or 1h 30m. A number is left as it is."""
     if not isinstance(value, str) or re.fullmatch(r" *[\d.]+ *", value):
         return value
     if not re.fullmatch(f"({_AMOUNT})+", value := value.strip().lower()):
@@ -50,7 +50,7 @@ def seconds(value: object) -> object:
     return sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_AMOUNT, value))
 
 
-def cron(text: str) -> str:
+def parse_cron(text: str) -> str:
     text = _NICKNAMES.get(text.lower(), text)
     try:
         next(CronSim(text, datetime(2000, 1, 1)))
@@ -60,14 +60,14 @@ def cron(text: str) -> str:
     return text
 
 
-def zone(name: str) -> str:
+def parse_zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ValueError('must be a time zone such as "Europe/Paris" or "UTC"') from None
 
 
-def window(text: str) -> str:
+def parse_window(text: str) -> str:
     found = re.fullmatch(r"(\d\d?):([0-5]\d) *(?:[-\N{EN DASH}]|to) *(\d\d?):([0-5]\d)", text)
     if not found or any(int(found[i] + found[i + 1]) > 2400 for i in (1, 3)):
         raise ValueError('must be two times of day, such as "22:00-06:00"')
@@ -89,7 +89,7 @@ class Schedule:
         return moment.replace(tzinfo=UTC).astimezone(ZoneInfo(self.zone))
 
     def next_tick(self, last: datetime | None, created: datetime) -> datetime | None:
-        """It may be in the past, in which case it stands for every tick missed since."""
+        """When the job is next due. A time in the past stands for every tick missed since."""
         if self.every:
             return last + timedelta(seconds=self.every) if last else created
         if self.at:
@@ -103,7 +103,7 @@ class Schedule:
         return None
 
     def fired(self, due: datetime, moment: datetime) -> datetime:
-        """What to keep as the last tick. An interval keeps its beat however late it fired."""
+        """The time to store as the last tick. An interval does not drift when it fires late."""
         return moment - (moment - due) % timedelta(seconds=self.every) if self.every else moment
 
     def allows(self, moment: datetime) -> bool:

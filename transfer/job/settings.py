@@ -18,10 +18,16 @@ from pydantic import (
 )
 
 from trackingdb.logs import Level
-from transfer.job import schedule as timing
 from transfer.job.file import loose_keys
-from transfer.job.schedule import Schedule
-from transfer.job.urls import without_password
+from transfer.job.schedule import (
+    Schedule,
+    check_year,
+    parse_cron,
+    parse_seconds,
+    parse_window,
+    parse_zone,
+)
+from transfer.job.urls import has_password
 from transfer.model.limits import LEAST_MEMORY
 from transfer.model.mapping import Mapping
 from transfer.model.plan import Capture, Locking, Selection
@@ -68,27 +74,29 @@ _Names = Annotated[
 ]
 _Whole = Annotated[int, BeforeValidator(_number)]
 _OnBadValue = Annotated[Literal["stop", "reject"], BeforeValidator(_loosely)]
+_Locking = Annotated[Locking, BeforeValidator(_loosely)]
+_Level = Annotated[Level, BeforeValidator(_loosely)]
 _Side = Annotated[Literal["source", "target"], BeforeValidator(_loosely)]
 _Seconds = Annotated[
     float,
     Field(ge=0, le=10**9),
-    BeforeValidator(lambda v: timing.seconds(_number(v)), json_schema_input_type=float | str),
+    BeforeValidator(lambda v: parse_seconds(_number(v)), json_schema_input_type=float | str),
 ]
 _Bytes = Annotated[ByteSize, AfterValidator(_enough), PlainSerializer(int)]
 _STRICT = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class TableSettings(BaseModel):
-    """How one table differs from its source. Columns go by their names in the source."""
+    """How one table differs from its source. Name each column as the source does."""
 
     model_config = _STRICT
 
-    schema_: _Text | None = Field(None, alias="schema", description="Its schema in the target.")
-    to: _Text | None = Field(None, description="Its name in the target.")
+    schema_: _Text | None = Field(None, alias="schema", description="The target schema.")
+    to: _Text | None = Field(None, description="The table's name in the target.")
     columns: _Names = Field((), description="The only columns to keep, in this order.")
     drop: _Names = Field((), description="Columns to leave out.")
-    rename: dict[str, _Text] = Field({}, description="New names, by column.")
-    types: dict[str, _Text] = Field({}, description="Types such as decimal(18,2), by column.")
+    rename: dict[str, _Text] = Field({}, description="The new name of each column.")
+    types: dict[str, _Text] = Field({}, description="Target types, such as decimal(18,2).")
     compute: dict[str, _Sql] = Field({}, description="DuckDB expressions for new columns.")
     mask: dict[str, _Sql] = Field(
         {}, description="DuckDB expressions that replace columns. They may use secret variables."
@@ -96,7 +104,7 @@ class TableSettings(BaseModel):
     where: _Sql | None = Field(None, description="A row filter in the source's SQL.")
     key: _Names = Field((), description="A key, for a table or view that has none.")
     replace: dict[str, _Sql] = Field({}, description="DuckDB expressions for unstorable values.")
-    on_bad_value: _OnBadValue | None = Field(None, description="As for the job, for this table.")
+    on_bad_value: _OnBadValue | None = Field(None, description="Overrides the job's setting.")
 
     @model_validator(mode="after")
     def _one_expression_each(self) -> "TableSettings":
@@ -106,7 +114,7 @@ class TableSettings(BaseModel):
 
     @property
     def mapping(self) -> Mapping:
-        """With the masks as they were written. `Job.mappings` has their variables filled in."""
+        """It has the masks as they were written. `Job.mappings` has their variables filled in."""
         plain = self.model_dump(exclude={"schema_", "compute", "mask", "replace", "on_bad_value"})
         return Mapping(self.schema_, compute=self.compute | self.mask, masks=self.mask, **plain)
 
@@ -117,8 +125,8 @@ class Script(BaseModel):
     model_config = _STRICT
 
     file: _Text | None = Field(None, description="A UTF-8 file of statements.")
-    sql: _Sql | None = Field(None, description="The statements themselves.")
-    on: _Side = Field("target", description="Where to run it.")
+    sql: _Sql | None = Field(None, description="The statements, in place of a file.")
+    on: _Side = Field("target", description="The database in which to run it.")
     each_sync: bool = Field(False, description="Run it around every sync as well.")
 
     @model_validator(mode="after")
@@ -138,7 +146,7 @@ def _scripts(value: object) -> object:
 
 
 def _hook(text: str) -> str:
-    if without_password(text) != text.rstrip("?&"):
+    if has_password(text):
         raise ValueError("holds a password; put it in a ${VARIABLE}, since the job is stored")
     shlex.split(text)
     return text
@@ -157,6 +165,11 @@ _Scripts = Annotated[
     BeforeValidator(_scripts, json_schema_input_type=str | Script | list[str | Script]),
 ]
 _Hook = Annotated[_Text, AfterValidator(_hook)]
+_Cron = Annotated[_Text, AfterValidator(parse_cron)]
+_Interval = Annotated[_Seconds, Field(ge=1)]
+_Time = Annotated[datetime, AfterValidator(check_year)]
+_Zone = Annotated[_Text, AfterValidator(parse_zone)]
+_Window = Annotated[_Text, AfterValidator(parse_window)]
 
 
 class Settings(BaseModel):
@@ -164,75 +177,69 @@ class Settings(BaseModel):
 
     model_config = _STRICT | ConfigDict(str_strip_whitespace=True, title="transfer job")
 
-    name: str = Field(pattern=r"^\w[\w.-]*$", max_length=100, description="By default, the file's.")
+    name: str = Field(
+        pattern=r"^\w[\w.-]*$",
+        max_length=100,
+        description="The job's name. By default it is the file's.",
+    )
     source: _Text = Field(alias="from", repr=False, description="The source's URL or file.")
     target: _Text = Field(alias="to", repr=False, description="The target's URL or file.")
     table: _Names = Field((), description="Patterns of the tables to copy; by default all.")
     exclude: _Names = Field((), description="Patterns of tables to leave out.")
-    locking: Annotated[Locking, BeforeValidator(_loosely)] = Locking.SNAPSHOT
+    locking: _Locking = Field(Locking.SNAPSHOT, description="How the source is read.")
     staged: bool = Field(False, description="Extract to files first, then load from them.")
-    snake_case: bool = Field(False, description="Turn all names to snake_case.")
+    snake_case: bool = Field(False, description="Convert all names to snake_case.")
     capture: Annotated[Capture | None, BeforeValidator(_loosely)] = Field(
-        None, description="How changes to the source are followed."
+        None, description="Find changes in the source's log, or by a watermark column."
     )
     watermark: _Names = Field(
-        (), description="COLUMN, or TABLE=COLUMN, that rises with each change."
+        (), description="A column that rises with each change, as COLUMN or TABLE=COLUMN."
     )
     map: dict[str, Annotated[TableSettings, BeforeValidator(_keys_loosely)]] = {}
     on_new: Annotated[Literal["copy", "skip"] | None, BeforeValidator(_loosely)] = Field(
         None,
-        description="For tables and columns that appear later. By default they are skipped if"
-        " the job masks or drops columns.",
+        description="Copy or skip tables and columns that appear later. By default they are"
+        " skipped if the job masks or drops columns.",
     )
-    on_bad_value: _OnBadValue = Field("stop", description="For a value that cannot be stored.")
-    max_rejects: _Whole = Field(1000, ge=0, le=10**6, description="The most rows to set aside.")
+    on_bad_value: _OnBadValue = Field("stop", description="Stop at an unstorable value, or reject.")
+    max_rejects: _Whole = Field(1000, ge=0, le=10**6, description="The limit on rejected rows.")
     workers: _Whole | None = Field(None, ge=1, le=MAX_WORKERS, description="Chunks copied at once.")
     cluster: Annotated[str | None, AfterValidator(_cluster)] = Field(
         None, description="The address of a Dask scheduler whose workers copy the chunks."
     )
     chunk_rows: _Whole | None = Field(None, ge=1, le=10**12, description="Rows per chunk.")
-    max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 is no limit.")
-    memory_limit: _Bytes | None = Field(None, description="Such as 1GB; at least 512MB.")
+    max_rows_per_second: _Whole = Field(0, ge=0, le=10**12, description="0 means no limit.")
+    memory_limit: _Bytes | None = Field(None, description="A size such as 1GB; at least 512MB.")
     lock_timeout: _Whole = Field(30, ge=1, le=86_400, description="Seconds to wait for a lock.")
-    retry_seconds: _Whole = Field(300, ge=0, description="How long to retry through an outage.")
-    round_seconds: _Seconds | None = Field(None, description="The pause between rounds of follow.")
-    compare_seconds: _Seconds = Field(
-        900, description="How often follow compares, with a watermark."
-    )
-    keep_rounds: _Whole = Field(10_000, ge=1, le=10**9, description="Rounds kept on record.")
-    follow: bool = Field(False, description="After the load, follow until stopped.")
-    pause_seconds: _Seconds = Field(3600, description="How long a pause keeps the view.")
+    retry_seconds: _Whole = Field(300, ge=0, description="Seconds to retry during an outage.")
+    round_seconds: _Seconds | None = Field(None, description="The wait between rounds of changes.")
+    compare_seconds: _Seconds = Field(900, description="How often a watermark job compares tables.")
+    keep_rounds: _Whole = Field(10_000, ge=1, le=10**9, description="Rounds kept for statistics.")
+    follow: bool = Field(False, description="After the load, keep applying changes until stopped.")
+    pause_seconds: _Seconds = Field(3600, description="How long a paused job keeps its snapshot.")
 
-    variable_set: _Text | None = Field(None, description="The variables that fill ${NAME}.")
-    log_level: Annotated[Level, BeforeValidator(_loosely)] = Level.MINIMAL
+    variable_set: _Text | None = Field(None, description="The set of variables that fills ${NAME}.")
+    log_level: _Level = Field(Level.MINIMAL, description="How much the job writes to its log.")
     results: _Text | None = Field(None, description="The folder for result files.")
-    before: _Scripts = Field((), description="SQL scripts to run first.")
-    after: _Scripts = Field((), description="SQL scripts to run last.")
-    on_complete: _Hook | None = Field(None, description="A command or a webhook's URL.")
-    on_failure: _Hook | None = Field(None, description="A command or a webhook's URL.")
-    on_refusal: _Hook | None = Field(None, description="A command or a webhook's URL.")
+    before: _Scripts = Field((), description="SQL scripts to run before the copy.")
+    after: _Scripts = Field((), description="SQL scripts to run after the copy.")
+    on_complete: _Hook | None = Field(None, description="A command or URL to call on completion.")
+    on_failure: _Hook | None = Field(None, description="A command or URL to call on a failure.")
+    on_refusal: _Hook | None = Field(None, description="A command or URL to call on a refusal.")
 
-    after_job: _Names = Field((), description="Park until these jobs have completed.")
-    park_until: _Sql | None = Field(None, description="Park until this query gives true.")
-    park_on: _Side = Field("source", description="Where park_until is asked.")
+    after_job: _Names = Field((), description="Wait, parked, until these jobs have completed.")
+    park_until: _Sql | None = Field(None, description="Wait, parked, until this query is true.")
+    park_on: _Side = Field("source", description="The database in which park_until runs.")
     park_seconds: _Seconds = Field(60, description="How long until a parked job is tried again.")
-    park_limit: _Whole = Field(60, ge=0, le=10**9, description="Retries before it has failed.")
+    park_limit: _Whole = Field(60, ge=0, le=10**9, description="Retries until a parked job fails.")
 
-    schedule: Annotated[_Text, AfterValidator(timing.cron)] | None = Field(
-        None, description="A cron line."
-    )
-    every: Annotated[_Seconds, Field(ge=1)] | None = Field(None, description="An interval.")
-    at: Annotated[datetime, AfterValidator(timing.plausible)] | None = Field(
-        None, description="One time."
-    )
-    timezone: Annotated[_Text, AfterValidator(timing.zone)] = Field(
-        "UTC", description="For schedule, at and window."
-    )
-    window: Annotated[_Text, AfterValidator(timing.window)] | None = Field(
-        None, description="The hours in which a service may run it, such as 22:00-06:00."
-    )
+    schedule: _Cron | None = Field(None, description="Run by a cron line, such as 30 2 * * 1-5.")
+    every: _Interval | None = Field(None, description="Run at an interval, such as 15m.")
+    at: _Time | None = Field(None, description="Run once, at this time.")
+    timezone: _Zone = Field("UTC", description="The time zone of schedule, at and window.")
+    window: _Window | None = Field(None, description="Run only in hours such as 22:00-06:00.")
     on_unsafe: Annotated[Literal["wait", "repair"], BeforeValidator(_loosely)] = Field(
-        "wait", description="What a service does about a refusal that a repair would lift."
+        "wait", description="If a scheduled resume is refused, wait for the user or repair."
     )
 
     @model_validator(mode="after")
@@ -240,11 +247,9 @@ class Settings(BaseModel):
         if (self.capture is Capture.WATERMARK) != bool(self.watermark):
             raise ValueError('capture = "watermark" and watermark = "COLUMN" go together')
         if self.capture and self.locking is Locking.NO_LOCK:
-            raise ValueError("a feed needs a view, so capture cannot go with no-lock")
+            raise ValueError("capture needs a snapshot, so it cannot be used with no-lock")
         if self.follow and not self.capture:
-            raise ValueError(
-                'the job has no feed to follow: that takes capture = "log" or "watermark"'
-            )
+            raise ValueError('the job has no feed to follow; set capture = "log" or "watermark"')
         if sum(map(bool, (self.schedule, self.every, self.at))) > 1:
             raise ValueError("give only one of schedule, every and at")
         if self.name in self.after_job:
@@ -279,7 +284,7 @@ class Settings(BaseModel):
 
     @property
     def hides(self) -> bool:
-        """Whether the job may keep values from the target, so that none may be put on record.
+        """Whether the job may keep values from the target, in which case none may be logged.
 
         Only the source can tell whether a computed column replaces one, so each counts here.
         """
@@ -293,7 +298,7 @@ class Settings(BaseModel):
 
     @property
     def worker_count(self) -> int:
-        # One more than the cores, because each worker spends part of its time waiting.
+        # The default is one more than the cores, because each worker spends part of its time waiting.
         return self.workers or min((os.cpu_count() or 1) + 1, 6)
 
 

@@ -86,6 +86,10 @@ def without_password(text: str) -> str:
     return _without_login(text)
 
 
+def has_password(text: str) -> bool:
+    return without_password(text) != text.rstrip("?&")
+
+
 def _without_login(text: str) -> str:
     if (login := _LOGIN.fullmatch(text)) and not VARIABLE.fullmatch(login["password"]):
         text = f"{login['scheme']}{login['user']}@{login['rest']}"

@@ -15,7 +15,7 @@ from transfer.errors import BadUsage
 from transfer.job import quoting
 from transfer.job.file import user_path
 from transfer.job.home import open_store
-from transfer.job.urls import VARIABLE, without_password
+from transfer.job.urls import VARIABLE, has_password, without_password
 
 # These, and masks, are filled each time they are used, and stored as they were written.
 _LATER = (
@@ -225,7 +225,7 @@ def assignments(kind: str, words: list[str]) -> Stored:
         name, equals, text = word.partition("=")
         if not (equals and re.fullmatch(r"\w+", name)):
             raise BadUsage("A variable is given as NAME=VALUE, with letters, digits and _ in NAME.")
-        is_secret = _SECRET_NAME.search(name) or without_password(text) != text.rstrip("?&")
+        is_secret = _SECRET_NAME.search(name) or has_password(text)
         if (kind == "value" and is_secret) or (kind == "env" and not re.fullmatch(r"\w+", text)):
             raise BadUsage(
                 f"{name} looks like a secret, and secrets are never stored.",

@@ -1,24 +1,30 @@
-"""The forms that every report shares."""
+"""What every report shares."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 Report = dict[str, Any]
 ATTEMPT_FAILED = "an error"
-"""Why a run is in the failed state, when the error itself is on record with its attempt."""
+"""Marks a change to the failed state whose error is recorded with an attempt. It is stored."""
 
 
 def failed_before_work(report: Report) -> bool:
-    """As for a job file that does not read. The run's phase then has nothing to do with it."""
+    """Whether the job failed with no attempt, as it does when its file cannot be read."""
     return bool(report["state"] == "failed" and report["why"] != ATTEMPT_FAILED)
 
 
-def stamp(at: datetime) -> str:
+def timestamp(at: datetime) -> str:
     return at.isoformat(timespec="seconds") + "Z"
 
 
-def log_line(row: dict[str, Any]) -> Report:
-    at = row["at"].isoformat(timespec="milliseconds") + "Z"
-    return {"at": at, "name": row["job"], "run": row["run_number"]} | {
-        key: row[key] for key in ("level", "message", "data")
-    }
+def pick(row: Mapping[str, Any], *keys: str) -> Report:
+    return {key: row[key] for key in keys}
+
+
+def grouped(rows: Iterable[Report], key: str) -> defaultdict[Any, list[Report]]:
+    groups = defaultdict[Any, list[Report]](list)
+    for row in rows:
+        groups[row[key]].append(row)
+    return groups

@@ -14,7 +14,7 @@ _COLUMNS = (
 )
 
 
-def write_sheet(report: Report, file: TextIO) -> None:
+def write_csv(report: Report, file: TextIO) -> None:
     if isinstance(file, io.TextIOWrapper):
         # Standard output has the locale's encoding, which a spreadsheet elsewhere cannot know.
         file.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -22,11 +22,11 @@ def write_sheet(report: Report, file: TextIO) -> None:
     writer.writerow(_COLUMNS)
     for record in _records(report):
         row = {"job": report["name"], "run": report["run"], **record}
-        writer.writerow(_inert(row.get(column)) for column in _COLUMNS)
+        writer.writerow(_escaped(row.get(column)) for column in _COLUMNS)
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet would run such text as a formula, quoted or not."""
+def _escaped(value: object) -> object:
+    """Mark text that a spreadsheet would otherwise run as a formula, even in quotes."""
     if not isinstance(value, str):
         return value
     text = value.replace("\r", "\\r")

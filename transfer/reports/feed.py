@@ -5,7 +5,7 @@ from typing import Any
 from trackingdb.database import now
 from trackingdb.rounds import read_feed, read_rounds
 from trackingdb.store import RunRecord, Store
-from transfer.reports.common import Report, stamp
+from transfer.reports.common import Report, timestamp
 
 _MUCH_BYTES, _GROWTH_BYTES = 1 << 30, 16 << 20
 
@@ -21,7 +21,7 @@ def feed_report(store: Store, record: RunRecord) -> Report | None:
         "lag_seconds": lag and round(lag, 3),
         **{key: state.get(key) for key in ("position", "last_transaction", "held_bytes")},
         **{
-            key: state.get(key) and stamp(state[key])
+            key: state.get(key) and timestamp(state[key])
             for key in ("as_of", "compared_at", "cut_over_at")
         },
         "released": state.get("released", False),
@@ -31,17 +31,17 @@ def feed_report(store: Store, record: RunRecord) -> Report | None:
 
 
 def with_held(job: str, report: Report, held: int | None) -> Report:
-    """`report` has what the source held at the last round, and `held` is what it holds now."""
-    warning = None
+    """`report` has the bytes of log kept at the last round, and `held` is how many are kept now."""
+    warning, advice = None, "To free it, sync, follow or remove the job."
     if held is None and report["held_bytes"] is not None:
-        warning = f"The feed has been lost [log-gone]. To recover:  transfer sync {job} --repair"
+        warning = f"The change feed was lost [log-gone]. To recover:  transfer sync {job} --repair"
     elif held and held - (report["held_bytes"] or 0) >= _GROWTH_BYTES:
-        warning = "The log that the source keeps is growing. Sync, follow or remove the job."
+        warning = f"The log that the source keeps for this job is growing. {advice}"
     elif held and held >= _MUCH_BYTES:
-        warning = "The source keeps much log. Sync, follow or remove the job."
+        warning = f"The source keeps a large amount of log for this job. {advice}"
     return report | {"held_bytes": held, "held_is_old": False, "warning": warning}
 
 
 def round_report(row: dict[str, Any]) -> Report:
     own = {key: value for key, value in row.items() if key != "run"}
-    return own | {"as_of": stamp(row["as_of"]), "seconds": round(row["seconds"], 3)}
+    return own | {"as_of": timestamp(row["as_of"]), "seconds": round(row["seconds"], 3)}

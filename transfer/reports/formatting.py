@@ -1,8 +1,10 @@
-"""Numbers and times in words."""
+"""Numbers, times and lists as text."""
+
+from collections.abc import Sequence
 
 
 def short(number: float) -> str:
-    """In at most five characters."""
+    """Write a number in at most five characters, such as 1.23k."""
     if number < 1:
         return f"{round(number, 2):g}"
     for unit in ("", "k", "M", "G"):
@@ -12,7 +14,7 @@ def short(number: float) -> str:
     return f"{number:.0f}T"
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds:.2f} s" if 0 < seconds < 1 else f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -22,9 +24,14 @@ def span(seconds: float) -> str:
     return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {rest:02} s"
 
 
-def moment(stamp: str) -> str:
-    return stamp.replace("T", " ").rstrip("Z")
+def date_time(timestamp: str) -> str:
+    return timestamp.replace("T", " ").rstrip("Z")
 
 
 def count(number: int, noun: str = "row") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listed(items: Sequence[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last

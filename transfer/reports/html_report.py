@@ -1,4 +1,4 @@
-"""The statistics as one page of HTML that needs nothing else."""
+"""The statistics as one page of HTML that loads nothing else."""
 
 from importlib.metadata import version
 
@@ -8,11 +8,12 @@ from rich.filesize import decimal
 from trackingdb.database import now
 from transfer.reports import formatting, summary
 from transfer.reports.chart import chart
-from transfer.reports.common import Report, stamp
-from transfer.reports.run_details import Course
+from transfer.reports.common import Report, timestamp
+from transfer.reports.repairs import describe_repair
+from transfer.reports.run_details import RunDetails
 
 
-def page(report: Report, course: Course) -> str:
+def html_report(report: Report, run: RunDetails) -> str:
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -23,17 +24,19 @@ def page(report: Report, course: Course) -> str:
     templates.filters |= {
         "number": lambda number: "" if number is None else f"{number:,.0f}",
         "size": lambda size: decimal(size) if size else "",
-        "moment": lambda at: formatting.moment(at or ""),
+        "date_time": lambda at: formatting.date_time(at or ""),
         "short": formatting.short,
-        "span": formatting.span,
+        "duration": formatting.duration,
+        "describe_repair": describe_repair,
     }
     return templates.get_template("page.html").render(
         report=report,
         total=report["total"],
-        chart=chart(course),
+        chart=chart(run),
         headline=summary.headline(report),
         cautions=summary.cautions(report),
-        checks=[summary.count_words(report), summary.comparison_words(report)],
-        made_at=stamp(now()),
+        checks=summary.checks(report),
+        updates_count_twice=summary.UPDATES_COUNT_TWICE,
+        made_at=timestamp(now()),
         version=version("bulk-transfer"),
     )

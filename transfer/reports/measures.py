@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from trackingdb.history import Rows
 from transfer.model.plan import Phase
-from transfer.reports.common import Report
-from transfer.reports.run_details import Attempt, grouped
+from transfer.reports.common import Report, grouped
+from transfer.reports.run_details import Attempt
 from transfer.reports.status import phase_times, written_by
 
 
@@ -20,7 +20,7 @@ def by_table(attempts: Sequence[Attempt], tables: Rows) -> list[Report]:
     for attempt in attempts:
         for name, written in written_by(attempt.history, attempt.row).items():
             sums[name].update(written)
-    timed = grouped([chunk for attempt in attempts for chunk in attempt.chunks], "table_number")
+    timed = grouped([chunk for each in attempts for chunk in each.timed_chunks], "table_number")
     found = []
     for table in tables:
         chunks = timed[table["number"]]
@@ -37,7 +37,7 @@ def by_table(attempts: Sequence[Attempt], tables: Rows) -> list[Report]:
 
 
 def _in_flight(chunks: Rows) -> float:
-    """The time in which any of them was being copied. Their sum would count each worker's."""
+    """The time in which any chunk was being copied. A sum would count parallel workers twice."""
     seconds, covered_from = 0.0, datetime.max
     for chunk in reversed(chunks):
         start = chunk["recorded_at"] - timedelta(seconds=chunk["seconds"])

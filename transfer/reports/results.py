@@ -3,8 +3,8 @@
 import json
 import re
 import shutil
+from itertools import groupby
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from trackingdb.history import read_chunks, read_history
@@ -23,7 +23,7 @@ def folder_of(root: Path, record: RunRecord, attempt: int) -> Path:
 def write_results(
     store: Store, record: RunRecord, root: Path, numbers: list[int], sure: bool
 ) -> None:
-    """For these attempts. `sure` says that the tracking database has since been held to the ledger."""
+    """Write the files of these attempts. `sure` says that the records were checked against the ledger."""
     history, chunks = read_history(store, record.id), read_chunks(store, record.id)
     for attempt in (each for each in history.attempts if each["number"] in numbers):
         folder = _fresh(folder_of(root, record, attempt["number"]))
@@ -32,7 +32,7 @@ def write_results(
         )
         lines = _heading(record, attempt_report(history, attempt))
         if not sure:
-            lines.append("The ledger could not be read, and may hold a few chunks more than these.")
+            lines.append("The target's ledger could not be read, so more chunks may be committed.")
         for table in history.tables:
             done = [c for c in chunks.get(table["number"], []) if c["epoch"] <= epoch]
             summary, detail = _table(table, done)
@@ -76,33 +76,26 @@ def _heading(record: RunRecord, attempt: Report) -> list[str]:
     return [title, *(f"  {label:9}{value}" for label, value in facts.items() if value), ""]
 
 
-def _table(table: Report, done: list[dict[str, Any]]) -> tuple[str, list[str]]:
+def _table(table: Report, done: list[Report]) -> tuple[str, list[str]]:
     rows = sum(chunk["rows"] for chunk in done) + table["repaired_rows"]
     summary = f"{rows:,} rows in the target, {len(done)} of {table['chunks']} chunks committed"
-    summary += f", {table['rejected']:,} rows set aside" * bool(table["rejected"])
+    if table["rejected"]:
+        summary += f", {table['rejected']:,} rows set aside"
     if len(done) == table["chunks"]:
         return summary, []
-    by_number, runs = {chunk["number"]: chunk for chunk in done}, list[list[int]]()
-    for number in range(table["chunks"]):
-        if runs and (number in by_number) == (number - 1 in by_number):
-            runs[-1].append(number)
+    by_number, lines = {chunk["number"]: chunk for chunk in done}, []
+    for committed, group in groupby(range(table["chunks"]), lambda number: number in by_number):
+        numbers = list(group)
+        first, last = numbers[0], numbers[-1]
+        if committed:
+            low, high = by_number[first]["low"], by_number[last]["high"]
+            what = f"committed  {sum(by_number[n]['rows'] for n in numbers):,} rows in"
         else:
-            runs.append([number])
-    lines = []
-    for first, last in ((run[0], run[-1]) for run in runs):
-        # A gap begins where the chunk before it ends, and ends where the next begins.
-        low = (
-            by_number[first]["low"]
-            if first in by_number
-            else by_number.get(first - 1, {}).get("high")
-        )
-        high = (
-            by_number[last]["high"] if last in by_number else by_number.get(last + 1, {}).get("low")
-        )
+            # A gap begins where the chunk before it ends, and ends where the next begins.
+            low = by_number.get(first - 1, {}).get("high")
+            high, what = by_number.get(last + 1, {}).get("low"), "remaining "
         start = f"from {_bound(low)}" if low else "from the first row"
         end = f"up to but not including {_bound(high)}" if high else "to the last row"
-        held = sum(by_number[n]["rows"] for n in range(first, last + 1) if n in by_number)
-        what = f"committed  {held:,} rows in" if first in by_number else "remaining "
         lines.append(f"{what} chunks {first} to {last}: {start} {end}")
     return summary, lines
 

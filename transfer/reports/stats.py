@@ -1,37 +1,38 @@
 """What the latest attempt did, beside the attempts before it and the whole run."""
 
-from trackingdb.history import read_events, read_history
-from trackingdb.states import AT_REST
+from trackingdb.history import History, read_history
 from trackingdb.store import RunRecord, Store
-from transfer.reports.common import Report, stamp
-from transfer.reports.feed import feed_report, round_report
+from transfer.reports.common import Report, pick
+from transfer.reports.feed import round_report
 from transfer.reports.measures import by_phase, by_table, rate
-from transfer.reports.run_details import Attempt, Course
-from transfer.reports.status import NO_ATTEMPT, heading, run_times, totals
+from transfer.reports.repairs import repairs_report
+from transfer.reports.run_details import Attempt, RunDetails
+from transfer.reports.status import NO_ATTEMPT, TABLE_NOTES, overview, run_times, totals
 from transfer.reports.verification import verification
-from transfer.reports.waiting import waiting_report
+from transfer.reports.waiting import refusals
 
 
-def stats(store: Store, course: Course) -> Report:
-    record, tables = course.record, course.history.tables
-    attempts = [_attempt(attempt) for attempt in course.attempts]
-    latest, total = attempts[-1] if attempts else NO_ATTEMPT, _total(course)
-    earlier = [run for run in store.all_runs(record.job) if run.number < record.number]
+def stats_report(store: Store, run: RunDetails) -> Report:
+    record = run.record
+    attempts = [_attempt(attempt) for attempt in run.attempts]
+    latest = attempts[-1] if attempts else NO_ATTEMPT
+    earlier = [each for each in store.all_runs(record.job) if each.number < record.number]
+    runs = [_run(each, read_history(store, each.id)) for each in earlier]
+    repairs, refused = repairs_report(store, record, run.history), refusals(store, record.job)
+    total = _total(run)
     return {
-        **heading(record),
-        **waiting_report(store, record),
+        **overview(store, record),
         "rows": latest["rows"],
         "attempt": latest,
-        "tables": by_table(course.attempts[-1:], tables),
-        "phases": by_phase(course.attempts[-1:]),
+        "tables": by_table(run.attempts[-1:], run.history.tables),
+        "phases": by_phase(run.attempts[-1:]),
         "attempts": attempts,
         "total": total,
-        "runs": [*(_earlier(store, run) for run in earlier), _run(record, total)],
-        "feed": feed_report(store, record),
-        "rounds": [round_report(row) for row in course.rounds],
-        "verification": verification(store, course),
-        "refusals": _refusals(store, record.job),
-        "left_behind": record.left_behind,
+        "runs": [*runs, _run(record, run.history) | pick(total, "rows")],
+        "rounds": [round_report(row) for row in run.rounds],
+        "repairs": repairs,
+        "verification": verification(store, run, repairs, refused),
+        "refusals": refused,
     }
 
 
@@ -45,60 +46,39 @@ def _attempt(attempt: Attempt) -> Report:
     }
 
 
-def _total(course: Course) -> Report:
-    record, history, each = course.record, course.history, [a.report for a in course.attempts]
-    loaded = totals(history.loads)
+def _total(run: RunDetails) -> Report:
+    history, loaded = run.history, totals(run.history.loads)
     tables = [
         measured
         | {
             "rows_in_target": loaded["rows"][table["number"]] + table["repaired_rows"],
-            # A run that was taken up from its ledger has chunks that are no attempt's.
+            # A run that was recovered from its ledger has chunks that belong to no attempt.
             "chunks": loaded["chunks"][table["number"]],
             "chunks_planned": table["chunks"],
             "types": [dict(zip(("column", "from", "to"), t, strict=True)) for t in table["types"]],
-            **{key: table[key] for key in ("rejected", "replaced", "notes", "left_behind")},
+            **pick(table, *TABLE_NOTES),
         }
         for table, measured in zip(
-            history.tables, by_table(course.attempts, history.tables), strict=True
+            history.tables, by_table(run.attempts, history.tables), strict=True
         )
     ]
     sums = {
-        key: round(sum(attempt[key] for attempt in each), 3)
+        key: round(sum(attempt.report[key] for attempt in run.attempts), 3)
         for key in ("rows", "bytes", "seconds", "working_seconds", "paused_seconds")
     }
     return {
-        "started_at": each[0]["started_at"] if each else stamp(record.started_at),
-        "ended_at": each[-1]["ended_at"] if each and record.state in AT_REST else None,
+        **run_times(run.record, history),
         **sums,
         "rows_per_second": rate(sums["rows"], sums["working_seconds"]),
-        **{
-            key: sum(table[key] for table in tables)
-            for key in ("rows_in_target", "rejected", "replaced")
-        },
+        **{key: sum(t[key] for t in tables) for key in ("rows_in_target", "rejected", "replaced")},
         "tables": tables,
-        "phases": by_phase(course.attempts),
+        "phases": by_phase(run.attempts),
     }
 
 
-def _earlier(store: Store, record: RunRecord) -> Report:
-    history = read_history(store, record.id)
+def _run(record: RunRecord, history: History) -> Report:
     rows = totals(history.loads)["rows"].total()
     rows += sum(repair["missing"] + repair["different"] for repair in history.repairs)
     rows += sum(attempt["captured_rows"] for attempt in history.attempts)
-    return _run(record, run_times(record, history) | {"rows": rows})
-
-
-def _run(record: RunRecord, total: Report) -> Report:
-    keys = ("started_at", "ended_at", "working_seconds", "paused_seconds", "rows")
-    return {"number": record.number, "state": record.state, **{key: total[key] for key in keys}}
-
-
-def _refusals(store: Store, job: str) -> list[Report]:
-    keys = ("code", "table", "summary", "evidence")
-    return [
-        {
-            "at": stamp(event["at"]),
-            "reasons": [{key: each[key] for key in keys} for each in event["detail"]["reasons"]],
-        }
-        for event in read_events(store, job, "refused")
-    ]
+    times = run_times(record, history)
+    return {"number": record.number, "state": record.state, **times, "rows": rows}

@@ -12,9 +12,13 @@ from trackingdb.states import AT_REST, State
 from trackingdb.store import RunRecord, Store
 from transfer.errors import BadUsage
 from transfer.model.plan import Phase
-from transfer.reports.common import Report, stamp
+from transfer.reports.common import Report, pick, timestamp
 from transfer.reports.feed import feed_report
+from transfer.reports.repairs import repairs_report
 from transfer.reports.waiting import waiting_report
+
+NO_ATTEMPT: Report = {"number": 0, "rows": 0, "seconds": 0, "error": None}
+TABLE_NOTES = ("rejected", "replaced", "notes", "left_behind")
 
 
 def find_run(store: Store, job: str) -> RunRecord:
@@ -27,7 +31,8 @@ def find_run(store: Store, job: str) -> RunRecord:
 
 def current_run(store: Store, job: str) -> RunRecord:
     if find_run(store, job).state not in AT_REST:
-        store.is_held(job)  # which marks it crashed if its runner has died
+        # This marks the run as crashed if its runner has died.
+        store.is_held(job)
     return find_run(store, job)
 
 
@@ -39,7 +44,7 @@ def look_up(store: Store, job: str) -> tuple[RunRecord, History]:
 def all_jobs(store: Store) -> list[Report]:
     reports = []
     for job in store.job_names():
-        # It may have been removed meanwhile.
+        # The job may have been removed meanwhile.
         with suppress(BadUsage):
             reports.append(status(store, job))
     return reports
@@ -63,30 +68,26 @@ def status(store: Store, job: str) -> Report:
             "bytes": loaded["bytes"][table["number"]],
             "chunks": table["chunks"],
             "chunks_done": loaded["chunks"][table["number"]],
-            **{key: table[key] for key in ("rejected", "replaced", "notes", "left_behind")},
+            **pick(table, *TABLE_NOTES),
         }
         for table in history.tables
     ]
+    attempt = attempt_report(history, history.attempts[-1]) if history.attempts else NO_ATTEMPT
+    repairs = repairs_report(store, record, history)
     return {
-        **heading(record),
+        **overview(store, record),
         **{key: sum(table[key] for table in tables) for key in ("rows", "rejected", "replaced")},
-        "left_behind": record.left_behind,
-        "attempt": attempt_report(history, history.attempts[-1])
-        if history.attempts
-        else NO_ATTEMPT,
+        "attempt": attempt,
         **run_times(record, history),
-        **waiting_report(store, record),
         "step": history.phases[-1]["name"] if history.phases else None,
-        "feed": feed_report(store, record),
+        "repairs": [repair for repair in repairs if repair["attempt"] == attempt["number"]],
         "tables": tables,
         "phases": phase_times(history, history.attempts),
     }
 
 
-NO_ATTEMPT: Report = {"number": 0, "rows": 0, "seconds": 0, "error": None}
-
-
-def heading(record: RunRecord) -> Report:
+def overview(store: Store, record: RunRecord) -> Report:
+    """What both `status` and `stats` begin with."""
     return {
         "name": record.job,
         "state": record.state,
@@ -96,7 +97,10 @@ def heading(record: RunRecord) -> Report:
         "locking": record.definition["settings"].get("locking", "snapshot"),
         "follow": record.definition["settings"].get("follow", False),
         "run": record.number,
-        "started_at": stamp(record.started_at),
+        "started_at": timestamp(record.started_at),
+        "left_behind": record.left_behind,
+        "feed": feed_report(store, record),
+        **waiting_report(store, record),
     }
 
 
@@ -104,14 +108,14 @@ def run_times(record: RunRecord, history: History) -> Report:
     each = [_times(history, attempt) for attempt in history.attempts]
     sums = ("paused_seconds", "working_seconds")
     return {
-        "started_at": each[0]["started_at"] if each else stamp(record.started_at),
+        "started_at": each[0]["started_at"] if each else timestamp(record.started_at),
         "ended_at": each[-1]["ended_at"] if each and record.state in AT_REST else None,
         **{key: round(sum(attempt[key] for attempt in each), 3) for key in sums},
     }
 
 
 def totals(loads: list[dict[str, Any]]) -> dict[str, Counter[int]]:
-    """Each measure, by table number."""
+    """Sum each measure by table number."""
     sums: dict[str, Counter[int]] = {name: Counter() for name in ("rows", "bytes", "chunks")}
     for load in loads:
         for name, counter in sums.items():
@@ -130,11 +134,10 @@ def written_by(history: History, attempt: dict[str, Any]) -> dict[str, Counter[i
 def attempt_report(history: History, attempt: dict[str, Any]) -> Report:
     written = written_by(history, attempt)
     return {
-        **{key: attempt[key] for key in ("number", "command", "state", "runner", "error")},
+        **pick(attempt, "number", "command", "state", "runner", "error", "source_transaction"),
         "rows": written["rows"].total() + attempt["captured_rows"],
         "bytes": written["bytes"].total(),
         **_times(history, attempt),
-        "source_transaction": attempt["source_transaction"],
     }
 
 
@@ -144,8 +147,8 @@ def _times(history: History, attempt: dict[str, Any]) -> Report:
     pauses = (pause for pause in history.pauses if pause["attempt"] == attempt["id"])
     paused = sum(_seconds(pause["started_at"], pause["ended_at"] or end) for pause in pauses)
     return {
-        "started_at": stamp(attempt["started_at"]),
-        "ended_at": None if attempt["state"] == State.RUNNING else stamp(end),
+        "started_at": timestamp(attempt["started_at"]),
+        "ended_at": None if attempt["state"] == State.RUNNING else timestamp(end),
         "seconds": seconds,
         "paused_seconds": round(paused, 3),
         "working_seconds": round(seconds - paused, 3),

@@ -1,32 +1,34 @@
-"""What the statistics come to, in sentences. Each has a tone: good, bad, warn or plain."""
+"""The statistics summed up in sentences. Each has a tone: good, bad, warn or plain."""
 
 from trackingdb.states import State
 from transfer.reports.common import Report, failed_before_work
-from transfer.reports.formatting import count, moment, span
-from transfer.reports.verification import KINDS
+from transfer.reports.formatting import count, date_time, duration
+from transfer.reports.repairs import KINDS, describe_changes
 
-ResumePlan = tuple[str, str]
-NO_LOCK = "Read with no-lock: the target may not match the source as it was at any one moment."
+Finding = tuple[str, str]
+"""A tone and a text."""
+NO_LOCK = "The source was read with no-lock, so the target may not match it at any one moment."
+NEEDS_ATTENTION = "refused, and needs attention"
+UPDATES_COUNT_TWICE = "An updated row counts as both written and deleted."
 
 
-def headline(report: Report) -> ResumePlan:
+def headline(report: Report) -> Finding:
     state, feed = report["state"], report["feed"]
     comparison = report["verification"]["comparison"]
     if report["refusal"]:
-        return "bad", "Refused, and waiting for a person"
+        return "bad", NEEDS_ATTENTION.capitalize()
     if failed_before_work(report):
         return "bad", "Failed to run"
     if state in (State.FAILED, State.CRASHED):
         return "bad", f"{state.title()} in {report['phase']}"
     if state in (State.COMPLETED, State.FOLLOWING):
-        cut_over = feed and feed["cut_over_at"]
-        title = "Cut over" if cut_over else state.title()
+        title = "Cut over" if feed and feed["cut_over_at"] else state.title()
         if comparison and comparison["result"] == "different":
             if comparison["changed_since"]:
-                return "warn", f"{title}; not compared since differences were found"
+                return "warn", f"{title}, but not compared since differences were found"
             return "bad", f"{title}, but the target differs from the source"
-        if aside := report["total"]["rejected"]:
-            return "warn", f"{title}, with {count(aside)} set aside"
+        if rejected := report["total"]["rejected"]:
+            return "warn", f"{title}, with {count(rejected)} set aside"
         return "warn" if report["locking"] == "no-lock" or _refused_last(report) else "good", title
     if state in (State.RUNNING, State.PAUSED, State.STOPPED):
         return "warn", f"{state.title()} in {report['phase']}"
@@ -34,12 +36,11 @@ def headline(report: Report) -> ResumePlan:
 
 
 def _refused_last(report: Report) -> bool:
-    refusals, attempt = report["refusals"], report["attempt"]
-    ended = attempt.get("ended_at")
+    refusals, ended = report["refusals"], report["attempt"].get("ended_at")
     return bool(refusals and ended and refusals[-1]["at"] > ended)
 
 
-def cautions(report: Report) -> list[ResumePlan]:
+def cautions(report: Report) -> list[Finding]:
     """What a reader must know besides the headline and the checks."""
     state, total, feed, found = report["state"], report["total"], report["feed"], []
     if report["refusal"]:
@@ -48,45 +49,72 @@ def cautions(report: Report) -> list[ResumePlan]:
         found.append(("warn", "The latest command was refused; the evidence is under Refusals."))
     if state == State.FAILED and not report["refusal"]:
         found.append(("bad", report["attempt"]["error"] or report["why"]))
+    if report["job_error"]:
+        found.append(("bad", describe_job_error(report)))
     if state == State.PARKED:
-        found.append(("warn", f"Parked: {report['why']}. Retries: {report['parking']['retries']}."))
+        found.append(("warn", describe_parking(report)))
     if left := sum(t["chunks"] < t["chunks_planned"] for t in total["tables"]):
         found.append(("warn", f"Tables not fully loaded: {left:,} of {len(total['tables']):,}."))
     if report["locking"] == "no-lock":
         found.append(("warn", NO_LOCK))
-    if total["rejected"]:
-        words = f"{count(total['rejected'])} set aside, in the target's _transfer_rejects."
-        found.append(("warn", words))
-    if total["replaced"]:
-        found.append(
-            ("warn", f"Values that did not fit, and were replaced: {total['replaced']:,}.")
-        )
+    if rows := total["rejected"]:
+        found.append(("warn", f"The target's _transfer_rejects holds {count(rows)} set aside."))
+    if values := total["replaced"]:
+        found.append(("warn", f"The job replaced {count(values, 'value')} that did not fit."))
     if feed and feed["cut_over_at"]:
-        found.append(("good", f"Cut over at {moment(feed['cut_over_at'])}; the feed is released."))
+        found.append(("good", describe_cutover(feed)))
     elif feed and feed["lag_seconds"] is not None:
-        words = f"The target holds the source as of {moment(feed['as_of'])}"
-        found.append(("plain", f"{words}, a lag of {span(feed['lag_seconds'])}."))
+        text = f"The target holds the source as of {date_time(feed['as_of'])}"
+        found.append(("plain", f"{text}, a lag of {duration(feed['lag_seconds'])}."))
     return found
 
 
-def count_words(report: Report) -> ResumePlan:
-    if not (counts := report["verification"]["counts"]):
+def describe_job_error(report: Report) -> str:
+    return f"The job cannot run on its schedule until this is corrected: {report['job_error']}"
+
+
+def describe_parking(report: Report) -> str:
+    parking = report["parking"]
+    text = f"The job has been tried again {count(parking['retries'], 'time')} for its condition."
+    if report["state"] == State.PARKED:
+        text = f"Parked: {report['why']}. {text}"
+    if parking["next_at"]:
+        text += f" The next try is at {parking['next_at']}."
+    return text
+
+
+def describe_cutover(feed: Report) -> str:
+    done = "Every row was verified, and the change feed was released."
+    return f"Cut over at {date_time(feed['cut_over_at'])} UTC. {done}"
+
+
+def checks(report: Report) -> list[Finding]:
+    verification = report["verification"]
+    return [_counts(verification["counts"]), _comparison(verification["comparison"])]
+
+
+def _counts(counts: Report | None) -> Finding:
+    if not counts:
         return "plain", "Row counts have not been checked: the run has not finished a verify phase."
     tone, verb = ("good", "matched") if counts["passed"] else ("bad", "did not match")
-    return tone, f"The target's row counts {verb} what was committed, at {moment(counts['at'])}."
+    at = date_time(counts["at"])
+    return tone, f"The target's row counts {verb} what was committed, at {at}."
 
 
-def comparison_words(report: Report) -> ResumePlan:
-    if not (made := report["verification"]["comparison"]):
+def _comparison(comparison: Report | None) -> Finding:
+    if not comparison:
         return "plain", "No full comparison of the target with the source has been made."
-    opening = f"Every row was compared by {made['by']} at {moment(made['at'])}"
-    found = ", ".join(f"{sum(t[kind] for t in made['tables']):,} {kind}" for kind in KINDS)
+    sums = {kind: sum(table[kind] for table in comparison["tables"]) for kind in KINDS}
+    found = f"{count(sums['missing'])} missing, {sums['extra']:,} extra"
     tone, result = {
         "equal": ("good", "the target equalled the source"),
-        "repaired": ("good", f"{found}, all repaired"),
-        "different": ("bad", found),
-    }[made["result"]]
-    if made["changed_since"]:
-        since = "Rows have been written since, and not compared in full again."
-        return "warn" if tone == "bad" else "plain", f"{opening}: {result}. {since}"
-    return tone, f"{opening}: {result}."
+        "repaired": ("good", f"the target was brought up to date, with {describe_changes(sums)}"),
+        "different": ("bad", f"the target had {found} and {sums['different']:,} with other values"),
+    }[comparison["result"]]
+    text = (
+        f"Every row was compared by {comparison['by']} at {date_time(comparison['at'])}: {result}."
+    )
+    if comparison["changed_since"]:
+        tone = "warn" if tone == "bad" else "plain"
+        text += " Rows have been written since then."
+    return tone, text

@@ -1,4 +1,4 @@
-"""The time axis of the charts: the stretches in which a run worked, with the waits cut out."""
+"""The time axis of the charts: the segments in which a run worked, with the waits cut out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,24 +7,24 @@ from itertools import compress, pairwise
 
 from trackingdb.states import State
 from transfer.model.plan import Phase
-from transfer.reports.formatting import span
+from transfer.reports.formatting import duration
 from transfer.reports.run_details import Attempt
 
 LEFT, RIGHT = 70.0, 890.0
-_MAX_STRETCHES, _GAP = 14, 20.0
-_LEAST_SHARE = 0.2
+_MAX_SEGMENTS, _GAP = 14, 20.0
+_MIN_SHARE = 0.2
 
 
 @dataclass
-class Stretch:
+class Segment:
     attempt: Attempt
     start: datetime
     end: datetime
     opening: str
     closing: str
-    """The marks at its two ends, if any."""
+    """These two name the marks at its ends, or are empty."""
     gap: str = ""
-    """What is cut out before it."""
+    """The label of the wait that is cut out before it."""
     left: float = 0
     width: float = 0
 
@@ -37,39 +37,39 @@ class Stretch:
         return self.left + self.width * min(max(share, 0), 1)
 
 
-def lay_out(attempts: list[Attempt]) -> list[Stretch]:
-    stretches = [stretch for attempt in attempts for stretch in _stretches(attempt)]
-    for before, after in pairwise(stretches):
+def lay_out(attempts: list[Attempt]) -> list[Segment]:
+    segments = [segment for attempt in attempts for segment in _segments(attempt)]
+    for before, after in pairwise(segments):
         if after.opening:
-            after.gap = span(max((after.start - before.end).total_seconds(), 0))
-    if len(stretches) > _MAX_STRETCHES:
+            after.gap = duration(max((after.start - before.end).total_seconds(), 0))
+    if len(segments) > _MAX_SEGMENTS:
         # The load is at the beginning, and what matters now is at the end.
-        half = _MAX_STRETCHES // 2
-        stretches[-half].gap = f"{len(stretches) - _MAX_STRETCHES:,} not drawn"
-        del stretches[half:-half]
-    weights = _weights(stretches)
-    room, x = RIGHT - LEFT - _GAP * sum(bool(stretch.gap) for stretch in stretches), LEFT
-    for stretch, weight in zip(stretches, weights, strict=True):
-        stretch.left, stretch.width = x + _GAP * bool(stretch.gap), room * weight / sum(weights)
-        x = stretch.left + stretch.width
-    return stretches
+        half = _MAX_SEGMENTS // 2
+        segments[-half].gap = f"{len(segments) - _MAX_SEGMENTS:,} not drawn"
+        del segments[half:-half]
+    weights = _weights(segments)
+    gaps = [segment for segment in segments if segment.gap]
+    room, x = RIGHT - LEFT - _GAP * len(gaps), LEFT
+    for segment, weight in zip(segments, weights, strict=True):
+        segment.left = x + _GAP if segment.gap else x
+        segment.width = room * weight / sum(weights)
+        x = segment.left + segment.width
+    return segments
 
 
-def _weights(stretches: list[Stretch]) -> list[float]:
-    longest = max((stretch.seconds for stretch in stretches), default=0)
-    weights = [max(stretch.seconds / longest, _LEAST_SHARE) for stretch in stretches]
+def _weights(segments: list[Segment]) -> list[float]:
+    longest = max((segment.seconds for segment in segments), default=0)
+    weights = [max(segment.seconds / longest, _MIN_SHARE) for segment in segments]
     loading = [
-        any(s.start < c["recorded_at"] <= s.end for c in s.attempt.chunks) for s in stretches
+        any(s.start < c["recorded_at"] <= s.end for c in s.attempt.timed_chunks) for s in segments
     ]
     # An hour's load keeps a third of the room, even beside a month of following or of syncs.
     load = sum(compress(weights, loading))
     boost = max((sum(weights) - load) / 2 / load, 1) if load else 1
-    return [
-        weight * (boost if loads else 1) for weight, loads in zip(weights, loading, strict=True)
-    ]
+    return [w * boost if loads else w for w, loads in zip(weights, loading, strict=True)]
 
 
-def _stretches(attempt: Attempt) -> Iterator[Stretch]:
+def _segments(attempt: Attempt) -> Iterator[Segment]:
     own, state = attempt.history, attempt.row["state"]
     cuts = [(pause["started_at"], pause["ended_at"], "paused", "resumed") for pause in own.pauses]
     following = (phase for phase in own.phases if phase["name"] == Phase.CATCH_UP)
@@ -78,8 +78,8 @@ def _stretches(attempt: Attempt) -> Iterator[Stretch]:
         cuts.append((at, at, "", ""))
     start, opening = attempt.start, "resumed" if attempt.row["number"] > 1 else ""
     for stopped, went_on, closing, reopening in sorted(cuts, key=lambda cut: cut[0]):
-        yield Stretch(attempt, start, stopped, opening, closing)
+        yield Segment(attempt, start, stopped, opening, closing)
         if went_on is None:
             return
         start, opening = went_on, reopening
-    yield Stretch(attempt, start, attempt.end, opening, "" if state == State.RUNNING else state)
+    yield Segment(attempt, start, attempt.end, opening, "" if state == State.RUNNING else state)

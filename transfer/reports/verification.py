@@ -2,76 +2,71 @@
 
 from datetime import datetime
 
-from trackingdb.history import Rows, read_events
+from trackingdb.history import read_events
 from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.model.plan import Phase
-from transfer.reports.common import Report, stamp
-from transfer.reports.run_details import Course
+from transfer.reports.common import Report, pick, timestamp
+from transfer.reports.repairs import KINDS
+from transfer.reports.run_details import RunDetails
 from transfer.safety.reasons import Code
 
-KINDS = ("missing", "extra", "different")
 
-
-def verification(store: Store, course: Course) -> Report:
-    repaired = {kind: sum(each[kind] for each in course.history.repairs) for kind in KINDS}
+def verification(
+    store: Store, run: RunDetails, repairs: list[Report], refusals: list[Report]
+) -> Report:
     return {
-        "counts": _counts(course),
-        "comparison": _comparison(store, course),
-        "repaired": repaired,
+        "counts": _counts(run, refusals),
+        "comparison": _comparison(store, run, repairs),
+        "repaired": {kind: sum(each[kind] for each in repairs) for kind in KINDS},
     }
 
 
-def _counts(course: Course) -> Report | None:
-    """From the latest verify phase that came to a result."""
-    for attempt in reversed(course.attempts):
+def _counts(run: RunDetails, refusals: list[Report]) -> Report | None:
+    """The result of the latest verify phase that came to one."""
+    reasons = [reason for refusal in refusals for reason in refusal["reasons"]]
+    mismatches = {reason["summary"] for reason in reasons if reason["code"] == Code.TARGET_CHANGED}
+    for attempt in reversed(run.attempts):
         phases, row = attempt.history.phases, attempt.row
         for phase in (each for each in reversed(phases) if each["name"] == Phase.VERIFY):
-            at = stamp(phase["ended_at"] or attempt.end)
+            at = timestamp(phase["ended_at"] or attempt.end)
             if phase is not phases[-1] or row["state"] == State.COMPLETED:
                 return {"passed": True, "at": at}
-            if Code.TARGET_CHANGED in (row["error"] or ""):
+            # A refusal's event does not name its attempt, but that attempt's error quotes it.
+            if any(summary in (row["error"] or "") for summary in mismatches):
                 return {"passed": False, "at": at}
     return None
 
 
-def _comparison(store: Store, course: Course) -> Report | None:
-    found: list[tuple[datetime, str, Rows]] = []
-    events = read_events(store, course.record.job, "verified")
-    for event in [each for each in events if each["detail"]["run"] == course.record.id][-1:]:
-        cutting = any(
-            a.asked == "cutover" and a.start <= event["at"] <= a.end for a in course.attempts
-        )
-        found.append((event["at"], "cutover" if cutting else "verify", event["detail"]["tables"]))
-    # `verify --repair` leaves no event: it is an attempt, and its repairs are what it found.
-    names = {table["number"]: table["name"] for table in course.history.tables}
-    for attempt in course.attempts:
-        if attempt.asked == "verify" and attempt.row["state"] == State.COMPLETED:
-            repairs = [
-                {"name": names.get(each["table_number"], "a dropped table"), **each}
-                for each in attempt.history.repairs
-            ]
-            found.append((attempt.end, "verify --repair", repairs))
+def _comparison(store: Store, run: RunDetails, repairs: list[Report]) -> Report | None:
+    # Each is the time, the command, the result if rows differed, and the counts by table.
+    found: list[tuple[datetime, str, str, list[Report]]] = []
+    events = read_events(store, run.record.job, "verified")
+    for event in [each for each in events if each["detail"]["run"] == run.record.id][-1:]:
+        at = event["at"]
+        in_cutover = any(a.command == "cutover" and a.start <= at <= a.end for a in run.attempts)
+        by = "cutover" if in_cutover else "verify"
+        found.append((at, by, "different", event["detail"]["tables"]))
+    # `verify --repair` leaves no such event. It is an attempt, and its repairs are what it found.
+    for attempt in run.attempts:
+        if attempt.command == "verify" and attempt.row["state"] == State.COMPLETED:
+            own = [each for each in repairs if each["attempt"] == attempt.row["number"]]
+            found.append((attempt.end, "verify --repair", "repaired", own))
     if not found:
         return None
-    at, by, tables = max(found, key=lambda each: each[0])
-    differing = [
-        {key: table[key] for key in ("name", *KINDS)}
-        for table in tables
-        if any(table[kind] for kind in KINDS)
-    ]
-    result = "repaired" if by == "verify --repair" else "different"
+    at, by, result, tables = max(found, key=lambda each: each[0])
+    differing = [pick(t, "name", *KINDS) for t in tables if any(t[kind] for kind in KINDS)]
     return {
-        "at": stamp(at),
+        "at": timestamp(at),
         "by": by,
         "result": result if differing else "equal",
         "tables": differing,
-        "changed_since": _changed_since(course, at),
+        "changed_since": _changed_since(run, at),
     }
 
 
-def _changed_since(course: Course, at: datetime) -> bool:
-    later = [attempt for attempt in course.attempts if attempt.start > at]
+def _changed_since(run: RunDetails, at: datetime) -> bool:
+    later = [attempt for attempt in run.attempts if attempt.start > at]
     return any(attempt.report["rows"] or attempt.history.repairs for attempt in later) or any(
-        each["as_of"] > at and (each["written"] or each["deleted"]) for each in course.rounds
+        each["as_of"] > at and (each["written"] or each["deleted"]) for each in run.rounds
     )

@@ -1,44 +1,59 @@
 """What a job that is not running is waiting for."""
 
+from trackingdb.history import read_events
 from trackingdb.queue import Queue
 from trackingdb.scripts import read_scripts
 from trackingdb.states import State
-from trackingdb.store import RunRecord, Store
-from transfer.reports.common import Report, stamp
+from trackingdb.store import JobRecord, RunRecord, Store
+from transfer.errors import TransferError
+from transfer.reports.common import Report, pick, timestamp
 
 
 def waiting_report(store: Store, record: RunRecord) -> Report:
     job, entries = store.job(record.job), Queue(store).entries()
-    entry = next((each for each in entries if each.job == record.job), None)
     in_line = [each.job for each in entries if not (each.placed or each.paused)]
-    settings = record.definition["settings"]
-    parking = None
+    parking: Report | None = None
     if record.parks or record.state == State.PARKED:
-        again = entry and entry.not_before and record.state == State.PARKED
-        parking = {
-            "retries": record.parks,
-            "next_at": stamp(entry.not_before) if entry and entry.not_before and again else None,
-        }
+        parking = {"retries": record.parks, "next_at": None}
+        next_at = next((each.not_before for each in entries if each.job == record.job), None)
+        if next_at and record.state == State.PARKED:
+            parking["next_at"] = timestamp(next_at)
     scripts = [s for s in read_scripts(store, record.job) if s.run == record.id]
-    # The run did complete once, but whoever watches the state must not take the target for current.
-    held_up = record.state == State.COMPLETED and job and job.refusal
+    refusal = job and job.refusal
+    latest = refusals(store, record.job)[-1:] if refusal else []
     return {
-        "state": State.FAILED if held_up else record.state,
+        # The run did complete once, but a monitor must not take the target for up to date.
+        "state": State.FAILED if refusal and record.state == State.COMPLETED else record.state,
         "why": store.last_reason(record),
         "queue_position": in_line.index(record.job) + 1 if record.job in in_line else None,
         "parking": parking,
-        "refusal": job and job.refusal,
-        "next_tick": _next_tick(store, record)
-        if {"schedule", "every", "at"} & settings.keys()
-        else None,
+        "refusal": refusal,
+        "refusal_codes": sorted({reason["code"] for each in latest for reason in each["reasons"]}),
+        **_schedule(job, record),
         "scripts": [{"stage": s.stage, "name": s.name, "state": s.progress} for s in scripts],
     }
 
 
-def _next_tick(store: Store, record: RunRecord) -> str | None:
-    """As the job was last run or created. A service goes by its file as it is now."""
-    from transfer.job.validation import validate
+def refusals(store: Store, job: str) -> list[Report]:
+    keys = ("code", "table", "summary", "evidence")
+    return [
+        {"at": timestamp(e["at"]), "reasons": [pick(r, *keys) for r in e["detail"]["reasons"]]}
+        for e in read_events(store, job, "refused")
+    ]
 
-    job, timing = store.job(record.job), validate(record.definition["settings"], record.job).timing
-    tick = job and timing.next_tick(job.last_tick, job.created_at)
-    return stamp(tick) if tick else None
+
+def _schedule(job: JobRecord | None, record: RunRecord) -> Report:
+    """When the job is next due by its stored settings, and what is wrong with its file by now."""
+    report: Report = {"next_tick": None, "job_error": None}
+    if not (job and {"schedule", "every", "at"} & record.definition["settings"].keys()):
+        return report
+    # These are imported here so that the status of other jobs does not wait for pydantic.
+    from transfer.job.definition import recall, stored_schedule
+
+    if tick := stored_schedule(record.definition).next_tick(job.last_tick, job.created_at):
+        report["next_tick"] = timestamp(tick)
+        try:
+            recall(record.definition, {})
+        except TransferError as error:
+            report["job_error"] = error.message
+    return report

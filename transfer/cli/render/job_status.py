@@ -1,14 +1,13 @@
-"""Where a job stands, in words."""
-
-from textwrap import fill
+"""The text of `transfer status`, which other commands also print when they end."""
 
 from rich.filesize import decimal
 
-from transfer.cli.render.omissions import remarks
+from transfer.cli.render.comparison import print_repairs
+from transfer.cli.render.omissions import print_omissions
 from transfer.cli.terminal import print_table, say
+from transfer.reports import summary
 from transfer.reports.common import Report, failed_before_work
-from transfer.reports.formatting import count, span
-from transfer.reports.summary import NO_LOCK
+from transfer.reports.formatting import count, duration
 
 _STYLES = {
     "completed": "green",
@@ -17,140 +16,137 @@ _STYLES = {
     "created": "",
     **dict.fromkeys(("stopped", "paused", "parked", "waiting"), "yellow"),
 }
-_MAX_REMARKS = 20
+_MAX_LINES = 20
 
 
 def style_of(state: str) -> str:
     return _STYLES.get(state, "red")
 
 
-def status(report: Report) -> None:
-    _heading(report)
+def print_status(report: Report) -> None:
+    title = f"{report['name']}: {_state(report)}, {count(report['rows'])}"
+    say(title, f"bold {style_of(report['state'])}")
     say(f"  from {report['from']}\n  to   {report['to']}", "dim")
-    if report["tables"]:
+    if tables := report["tables"]:
         say()
         rows = [
             (t["name"], f"{t['rows']:,}", decimal(t["bytes"]), f"{t['chunks_done']}/{t['chunks']}")
-            for t in report["tables"]
+            for t in tables
         ]
-        total = (
-            "total",
-            f"{report['rows']:,}",
-            decimal(sum(t["bytes"] for t in report["tables"])),
-            "",
-        )
+        total = ("total", f"{report['rows']:,}", decimal(sum(t["bytes"] for t in tables)), "")
         print_table(("table", "rows", "size", "chunks"), [*rows, total])
-    _phases(report)
-    attempt = report["attempt"]
-    if attempt["number"]:
-        ended = f", ended {report['ended_at']}" * bool(report["ended_at"])
-        paused = f", paused {span(report['paused_seconds'])}" * bool(report["paused_seconds"])
-        say(f"  started {report['started_at']}{ended}", "dim")
-        say(f"  working {span(report['working_seconds'])}{paused}", "dim")
-    if attempt["number"] > 1:
-        say(f"  attempt {attempt['number']} wrote {count(attempt['rows'], 'row')}")
-    for table in report["tables"]:
-        if table["rejected"]:
-            rows_aside = count(table["rejected"], "row")
-            say(
-                f"  {table['name']}: {rows_aside} set aside, in the target's _transfer_rejects",
-                "yellow",
-            )
+    _print_times(report)
+    for table in tables:
+        if rejected := table["rejected"]:
+            where = "in the target's _transfer_rejects"
+            say(f"  {table['name']}: {count(rejected)} set aside, {where}", "yellow")
         if table["replaced"]:
             say(f"  {table['name']}: {count(table['replaced'], 'value')} replaced", "yellow")
+    if repairs := report["repairs"]:
+        title = f"\nRows brought up to date in attempt {report['attempt']['number']}:"
+        print_repairs(title, repairs[-_MAX_LINES:], report.get("repaired", ()))
+        if (more := len(repairs) - _MAX_LINES) > 0:
+            say(f"  and {more:,} more:  transfer status {report['name']} --json", "dim")
     if report["feed"]:
-        _feed(report)
-    remarks(report, most=_MAX_REMARKS)
+        _print_feed(report["feed"])
+    print_omissions(report, _MAX_LINES)
     if report["locking"] == "no-lock":
-        say(f"  {NO_LOCK}", "yellow")
-    failed = report["state"] == "failed" and not report["refusal"]
-    if failed and (error := report["why"] if failed_before_work(report) else attempt["error"]):
+        say(f"  {summary.NO_LOCK}", "yellow")
+    error = report["why"] if failed_before_work(report) else report["attempt"]["error"]
+    if error and report["state"] == "failed" and not report["refusal"]:
         say(f"\n{error}", "red")
-    for line in _outlook(report):
-        say(line)
+    if report["job_error"] and report["job_error"] != error:
+        say(f"\n{summary.describe_job_error(report)}", "red")
+    if lines := _next_steps(report):
+        say("\n" + "\n".join(lines))
 
 
-def _heading(report: Report) -> None:
-    where = (
-        ""
-        if report["state"] in ("completed", "following", "created", "waiting", "parked")
-        else f" in {report['phase']}"
-    )
-    state = report["state"]
+def _state(report: Report) -> str:
+    state: str = report["state"]
     if state == "failed" and report["refusal"]:
-        state, where = "refused", ""
-    elif failed_before_work(report):
-        where = " to run"
-    line = f"{report['name']}: {state}{where}, {count(report['rows'], 'row')}"
-    say(line, f"bold {style_of(state)}")
+        return "refused"
+    if failed_before_work(report):
+        return "failed to run"
+    if state in ("completed", "following", "created", "waiting", "parked"):
+        return state
+    return f"{state} in {report['phase']}"
 
 
-def _phases(report: Report) -> None:
+def _print_times(report: Report) -> None:
     if report["phases"]:
-        times = (f"{phase['name']} {span(phase['seconds'])}" for phase in report["phases"])
-        kept_whole = ", ".join(each.replace(" ", "\0") for each in times)
-        say(
-            "\n"
-            + fill(
-                kept_whole, 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
-            ).replace("\0", " ")
-        )
+        say()
+        times = [f"{phase['name']} {duration(phase['seconds'])}" for phase in report["phases"]]
+        line = f"  {times[0]}"
+        for time in times[1:]:
+            if len(f"{line}, {time},") > 80:
+                say(f"{line},")
+                line = f"  {time}"
+            else:
+                line += f", {time}"
+        say(line)
+    if not (attempt := report["attempt"])["number"]:
+        return
+    ended = f", ended {report['ended_at']}" if report["ended_at"] else ""
+    paused = f", paused {duration(report['paused_seconds'])}" if report["paused_seconds"] else ""
+    say(f"  started {report['started_at']}{ended}", "dim")
+    say(f"  working {duration(report['working_seconds'])}{paused}", "dim")
+    if attempt["number"] > 1:
+        say(f"  attempt {attempt['number']} wrote {count(attempt['rows'])}")
 
 
-def _outlook(report: Report) -> list[str]:
-    """What the job is waiting for, or what a person can do next."""
-    name, state, lines = report["name"], report["state"], []
+def _next_steps(report: Report) -> list[str]:
+    """What the job is waiting for, or what the user can do next."""
+    state, lines = report["state"], []
     for script in report["scripts"]:
         if script["state"] == "begun" and state in ("crashed", "stopped", "failed"):
             lines.append(f"The {script['stage']} script {script['name']} was cut off.")
-    if parking := report["parking"]:
-        when = f", next at {parking['next_at']}" * bool(parking["next_at"])
-        why = f"Parked: {report['why']}. " * (state == "parked")
-        lines.append(f"{why}Retries: {parking['retries']:,}{when}.")
+    if report["parking"]:
+        lines.append(summary.describe_parking(report))
     if report["refusal"]:
-        lines.append(f"Refused, and waiting for a person: {report['refusal']}")
+        lines.append(f"The job was {summary.NEEDS_ATTENTION}: {report['refusal']}")
     elif report["next_tick"]:
-        lines.append(f"Next tick, if `transfer serve` is running: {report['next_tick']}")
+        lines.append(f"It is next due at {report['next_tick']}, if `transfer serve` is running.")
     if report["queue_position"] and state != "parked":
-        lines.append(f"Number {report['queue_position']} in the queue of `transfer serve`.")
-    elif state in ("created", "paused", "stopped", "crashed", "failed"):
-        command = "resume"
-        if state != "paused" and (state == "created" or report["phase"] == "extract"):
-            command = "start"
-        elif state != "paused" and (
-            report["follow"] or (report["feed"] and report["phase"] == "catch-up")
-        ):
-            command = "follow"
-        lines.append(f"To {'begin' if state == 'created' else 'go on'}:  transfer {command} {name}")
-    return ["", *lines] if lines else []
+        lines.append(f"It is number {report['queue_position']} in the queue of `transfer serve`.")
+    elif state == "created":
+        lines.append(f"To begin:  transfer start {report['name']}")
+    elif state in ("paused", "stopped", "crashed", "failed"):
+        lines.append(f"To go on:  transfer {_next_command(report)} {report['name']}")
+    return lines
 
 
-def _feed(report: Report) -> None:
-    feed = report["feed"]
+def _next_command(report: Report) -> str:
+    if report["state"] == "paused":
+        return "resume"
+    if report["phase"] == "extract":
+        return "start"
+    was_following = report["follow"] or (report["feed"] and report["phase"] == "catch-up")
+    return "follow" if was_following else "resume"
+
+
+def _print_feed(feed: Report) -> None:
     if feed["cut_over_at"]:
-        say(
-            f"\nCut over at {feed['cut_over_at']}: every row was verified, and the feed released.",
-            "green",
-        )
+        say(f"\n{summary.describe_cutover(feed)}", "green")
         return
     if not (last := feed["last_round"]):
         return
+    changes = f"{count(last['written'])} written, {last['deleted']:,} deleted"
+    if last["written"] and last["deleted"]:
+        changes += " (an update counts as both)"
     lines = {
-        "lag": span(feed["lag_seconds"]),
-        "watermark": feed["position"],
+        "lag": duration(feed["lag_seconds"]),
+        "feed position": feed["position"],
         "last transaction": feed["last_transaction"],
-        "last round": f"{count(last['written'], 'row')} written, {last['deleted']:,} deleted",
-        "it compared": ", ".join(
-            f"{name} ({why})" for name, why in [*last["compared"].items()][:5]
-        ),
+        "last round": changes,
+        "compared in it": ", ".join(f"{n} ({why})" for n, why in [*last["compared"].items()][:5]),
         "all last compared": feed["compared_at"],
     }
     if feed["held_bytes"] is not None:
-        old = " at the last round; the source did not answer" * feed["held_is_old"]
-        lines["log held back"] = decimal(feed["held_bytes"]) + old
+        note = " at the last round; the source did not answer" if feed["held_is_old"] else ""
+        lines["log kept in source"] = decimal(feed["held_bytes"]) + note
     say()
     for label, value in lines.items():
         if value:
-            say(f"  {label:19}{value}")
+            say(f"  {label:20}{value}")
     if feed["warning"]:
         say(f"  {feed['warning']}", "yellow")

@@ -1,19 +1,18 @@
-"""What is not in the target as a user would assume."""
+"""What the target lacks, or has in another form than a user would assume."""
 
 from collections import Counter
 from collections.abc import Iterable
-from textwrap import fill
 
-from transfer.cli.terminal import say
+from transfer.cli.terminal import say, say_wrapped
 from transfer.reports.common import Report
 
 _MAX_NAMED = 3
-# A target such as DuckDB takes none of these, and a summary that named each would be mostly that.
+# A target such as DuckDB takes none of these, and naming each one would swamp a summary.
 _COUNTED = ("primary key", "index", "foreign key")
 
-# How an item begins, and what several are called. First come those without which the target shows,
-# takes or computes other rows than the source; then what an application would miss; then the rest.
-_GRAVE = {
+# Ledgers store each omission as its kind followed by its name, such as "trigger audit". These give
+# the plural of each kind, in the order in which they are shown. An unknown kind is "other things".
+_AFFECTS_ROWS = {
     "row security": "tables with row security",
     "policy": "policies",
     "large objects": "sets of large objects",
@@ -32,7 +31,7 @@ _GRAVE = {
     "the type of": "column types",
     "collation of": "collations",
 }
-_MISSED = {
+_AFFECTS_APPLICATION = {
     "index": "indexes",
     "view": "views",
     "materialized view": "materialized views",
@@ -41,18 +40,18 @@ _MISSED = {
     "grants": "grants",
     "": "other things",
 }
-_SLIGHT = dict.fromkeys(
+_MINOR = dict.fromkeys(
     (
         *("comment", "the name of", "storage", "compression", "statistics", "planner options"),
         *("clustering", "tablespace", "virtual generation"),
     ),
     "comments, names and settings",
 )
-_PLURALS = _GRAVE | _MISSED | _SLIGHT
+_PLURALS = _AFFECTS_ROWS | _AFFECTS_APPLICATION | _MINOR
 _ORDER = list(_PLURALS)
 
 
-def remarks(report: Report, most: int | None) -> None:
+def print_omissions(report: Report, limit: int | None) -> None:
     for table in report["tables"]:
         for note in table["notes"]:
             say(f"  note: {table['name']} {note}", "yellow")
@@ -62,24 +61,24 @@ def remarks(report: Report, most: int | None) -> None:
         return
     say("\nNot carried over:")
     numbers = Counter(_kind(part) for _, part in left)
-    counted = {kind for kind in _COUNTED if most and numbers[kind] > _MAX_NAMED}
+    counted = {kind for kind in _COUNTED if limit and numbers[kind] > _MAX_NAMED}
     if counted:
         many = (part for _, part in left if _kind(part) in counted)
-        _show(f"{_tally(many)} (transfer plan names them)")
+        say_wrapped(f"{_count_by_kind(many)} (transfer plan names them)", "dim")
     lines = _lines([(owner, part) for owner, part in left if _kind(part) not in counted])
-    for owner, parts in lines[:most]:
-        _show(owner + ", ".join(parts))
-    if hidden := [part for _, parts in lines[most or len(lines) :] for part in parts]:
-        _show(f"and more ({_tally(hidden)}), all in:")
+    for owner, parts in lines[:limit]:
+        say_wrapped(owner + ", ".join(parts), "dim")
+    if hidden := [part for _, parts in lines[limit or len(lines) :] for part in parts]:
+        say_wrapped(f"and more ({_count_by_kind(hidden)}), all in:", "dim")
         say(f"    transfer status {report['name']} --json", "dim")
 
 
 def _lines(left: list[tuple[str, str]]) -> list[tuple[str, list[str]]]:
-    """A line for each owner and degree of harm, the gravest first."""
+    """Make a line for each table and degree of harm, with the most harmful first."""
     lines: dict[tuple[str, bool, bool], list[str]] = {}
     for owner, part in sorted(left, key=lambda each: _ORDER.index(_kind(each[1]))):
         kind = _kind(part)
-        lines.setdefault((owner, kind in _GRAVE, kind in _SLIGHT), []).append(part)
+        lines.setdefault((owner, kind in _AFFECTS_ROWS, kind in _MINOR), []).append(part)
     return [(owner, parts) for (owner, _, _), parts in lines.items()]
 
 
@@ -87,13 +86,7 @@ def _kind(part: str) -> str:
     return next((kind for kind in _PLURALS if kind and part.startswith(kind)), "")
 
 
-def _tally(parts: Iterable[str]) -> str:
+def _count_by_kind(parts: Iterable[str]) -> str:
     kinds = sorted(map(_kind, parts), key=_ORDER.index)
     numbers = Counter(_PLURALS[kind] for kind in kinds)
     return ", ".join(f"{plural}: {number:,}" for plural, number in numbers.items())
-
-
-def _show(line: str) -> None:
-    say(
-        fill(line, 80, initial_indent="  ", subsequent_indent="    ", break_long_words=False), "dim"
-    )

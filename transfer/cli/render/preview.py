@@ -1,33 +1,23 @@
-"""A plan, in words."""
+"""The text of `transfer plan`."""
 
-from textwrap import fill, indent
+from textwrap import indent
 
 from rich.filesize import decimal
 
-from transfer.cli.render.omissions import remarks
-from transfer.cli.terminal import print_table, say
+from transfer.cli.render.omissions import print_omissions
+from transfer.cli.terminal import print_table, say, say_wrapped
 from transfer.reports.common import Report
 
 _ACTIONS = {"replaces": "replaces the source's column", "adds": "adds a column, and hides nothing"}
 
 
-def plan(report: Report) -> None:
+def print_plan(report: Report) -> None:
     say(f"{report['name']}: plan", "bold")
     say(f"  from {report['from']}\n  to   {report['to']}\n", "dim")
     if tables := report["tables"]:
-        rows = [
-            (
-                t["name"] + f" -> {t['target']}" * (t["target"] != t["name"]),
-                f"{'under ' * t['filtered']}{t['estimated_rows']:,}",
-                decimal(t["estimated_bytes"]),
-                str(t["chunks"]),
-                "existing" if t["exists"] else "new",
-            )
-            for t in tables
-        ]
-        sums = [sum(t[f"estimated_{key}"] for t in tables) for key in ("rows", "bytes")]
-        total = ("total", f"{sums[0]:,}", decimal(sums[1]), "", "")
-        print_table(("table", "about rows", "size", "chunks", "target"), [*rows, total], (0, 4))
+        rows, size = (sum(t[key] for t in tables) for key in ("estimated_rows", "estimated_bytes"))
+        lines = [*map(_row, tables), ("total", f"{rows:,}", decimal(size), "", "")]
+        print_table(("table", "estimated rows", "size", "chunks", "target"), lines, (0, 4))
         say()
     if types := [
         (f"{t['target']}.{c['column']}", c["from"], c["to"]) for t in tables for c in t["types"]
@@ -39,25 +29,11 @@ def plan(report: Report) -> None:
     ]:
         print_table(("computed column", "what it does"), computed, (0, 1))
         say()
-    for title in ("locks", "resume"):
-        say(
-            fill(
-                report[title],
-                80,
-                initial_indent=f"{title.title() + ':':8}",
-                subsequent_indent=" " * 8,
-            )
-        )
-    for table in (table for table in tables if table["rounds"]):
-        say(
-            fill(
-                f"{table['name']} {table['rounds']}.",
-                80,
-                initial_indent="Feed:   ",
-                subsequent_indent=" " * 8,
-            )
-        )
-    remarks(report, most=None)
+    notes = [("Locks:", report["locks"]), ("Resume:", report["resume"])]
+    notes += [("Feed:", f"{t['name']} {t['rounds']}.") for t in tables if t["rounds"]]
+    for label, text in notes:
+        say_wrapped(text, first=f"{label:8}", rest=" " * 8)
+    print_omissions(report, None)
     for table in tables:
         if "ddl" in table:
             say("\n" + "".join(f"{statement};\n" for statement in table["ddl"]).rstrip())
@@ -68,7 +44,17 @@ def plan(report: Report) -> None:
             say(indent(failure["remedy"], "  "))
     for warning in report["warnings"]:
         say(warning, "yellow")
-    if report["ok"] and report["warnings"]:
-        say("Nothing was written. The job can start.", "green")
-    elif report["ok"]:
-        say("Nothing was written. Every check passed.", "green")
+    if report["ok"]:
+        result = "The job can start." if report["warnings"] else "Every check passed."
+        say(f"Nothing was written. {result}", "green")
+
+
+def _row(table: Report) -> tuple[str, ...]:
+    name, rows = table["name"], f"{table['estimated_rows']:,}"
+    return (
+        name if table["target"] == name else f"{name} -> {table['target']}",
+        f"under {rows}" if table["filtered"] else rows,
+        decimal(table["estimated_bytes"]),
+        str(table["chunks"]),
+        "existing" if table["exists"] else "new",
+    )

@@ -1,56 +1,65 @@
-"""Statistics, in 80 columns."""
+"""The text of `transfer stats`, which fits in 80 columns."""
 
 from collections.abc import Sequence
-from textwrap import fill
 
 from rich.filesize import decimal
 
 from transfer.cli.render.job_status import style_of
-from transfer.cli.terminal import print_table, say
+from transfer.cli.terminal import print_table, say, say_wrapped
+from transfer.reports import summary
 from transfer.reports.common import Report
-from transfer.reports.formatting import count, moment, short, span
-from transfer.reports.summary import comparison_words, count_words
+from transfer.reports.formatting import count, date_time, duration, short
+from transfer.reports.repairs import describe_repair
 
 _MAX_TABLES, _MAX_LINES = 20, 10
 
 
-def stats(report: Report) -> None:
+def print_stats(report: Report) -> None:
     attempt, total = report["attempt"], report["total"]
-    title = f"{report['name']}: {report['state']}"
-    style = f"bold {style_of(report['state'])}"
+    title, style = f"{report['name']}: {report['state']}", f"bold {style_of(report['state'])}"
     if not attempt["number"]:
-        return say(f"{title}; it has not run yet", style)
-    say(f"{title}; attempt {attempt['number']} wrote {count(attempt['rows'], 'row')}", style)
-    ended = f", ended {moment(total['ended_at'])}" if total["ended_at"] else ""
-    say(f"  started {moment(total['started_at'])}{ended} (all times UTC)")
-    say(f"  working {span(total['working_seconds'])}, paused {span(total['paused_seconds'])}")
+        say(f"{title}; it has not run yet", style)
+        return
+    say(f"{title}; attempt {attempt['number']} wrote {count(attempt['rows'])}", style)
+    ended = f", ended {date_time(total['ended_at'])}" if total["ended_at"] else ""
+    say(f"  started {date_time(total['started_at'])}{ended} (all times UTC)")
+    say(
+        f"  working {duration(total['working_seconds'])}, paused {duration(total['paused_seconds'])}"
+    )
     if len(report["attempts"]) > 1:
-        _measures(f"Since the last resume (attempt {attempt['number']})", attempt, report)
-    _measures("In total", total, total)
-    _attempts(report["attempts"])
+        _print_measures(f"Since the last resume (attempt {attempt['number']})", attempt, report)
+    _print_measures("In total", total, total)
+    rows = map(_attempt_row, _latest("Attempts", report["attempts"]))
+    print_table(("#", "command", "started", "state", "working", "rows", "rows/s"), rows, (1, 2, 3))
     if len(report["runs"]) > 1:
-        _runs(report["runs"])
+        rows = map(_run_row, _latest("Runs", report["runs"]))
+        print_table(("#", "started", "state", "working", "rows"), rows, (1, 2))
     if report["rounds"]:
-        _rounds(report["rounds"])
+        rows = map(_round_row, _latest("Rounds", report["rounds"]))
+        header = ("#", "as of", "feed position", "written", "deleted", "compared")
+        print_table(header, rows, (1, 2, 5))
+        say(f"  {summary.UPDATES_COUNT_TWICE}", "dim")
+    if report["repairs"]:
+        for repair in _latest("Rows brought up to date", report["repairs"], "--json"):
+            say_wrapped(f"Attempt {repair['attempt']}, {describe_repair(repair)}")
     say("\nVerification", "bold")
-    for _, words in (count_words(report), comparison_words(report)):
-        say(fill(words, 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
-    return None
+    for _, text in summary.checks(report):
+        say_wrapped(text)
 
 
 def _cut(text: str, width: int) -> str:
-    """Keeps the end too, where names and positions tend to differ."""
+    """Cut out the middle, since names and positions tend to differ at the end."""
     return text if len(text) <= width else f"{text[: width - 9]}…{text[-8:]}"
 
 
-def _measures(title: str, whole: Report, parts: Report) -> None:
+def _print_measures(title: str, whole: Report, parts: Report) -> None:
     def line(name: str, each: Report, seconds: float) -> tuple[str, ...]:
-        rows, size, rate = each["rows"], each["bytes"], each["rows_per_second"]
+        size, rate = each["bytes"], each["rows_per_second"]
         return (
             _cut(name, 26),
-            f"{rows:,}",
+            f"{each['rows']:,}",
             decimal(size) if size else "",
-            span(seconds) if seconds else "",
+            duration(seconds) if seconds else "",
             short(rate) if rate else "",
         )
 
@@ -66,52 +75,37 @@ def _measures(title: str, whole: Report, parts: Report) -> None:
         print_table(("phase", *header), [line(p["name"], p, p["seconds"]) for p in parts["phases"]])
 
 
-def _latest(title: str, items: Sequence[Report]) -> Sequence[Report]:
-    more = f" (the last {_MAX_LINES} of {len(items):,}; all are in --csv)"
-    say(f"\n{title}{more * (len(items) > _MAX_LINES)}", "bold")
+def _latest(title: str, items: Sequence[Report], option: str = "--csv") -> Sequence[Report]:
+    """Print the title of a list, and return as many of its last items as are to be shown."""
+    if len(items) > _MAX_LINES:
+        title += f" (the last {_MAX_LINES} of {len(items):,}; all are in {option})"
+    say(f"\n{title}", "bold")
     return items[-_MAX_LINES:]
 
 
-def _attempts(attempts: Sequence[Report]) -> None:
-    rows = [
-        (
-            str(a["number"]),
-            a["command"],
-            moment(a["started_at"])[5:-3],
-            a["state"],
-            span(a["working_seconds"]),
-            short(a["rows"]),
-            short(a["rows_per_second"]) if a["rows_per_second"] else "",
-        )
-        for a in _latest("Attempts", attempts)
-    ]
-    print_table(("#", "by", "started", "state", "working", "rows", "rows/s"), rows, (1, 2, 3))
+def _attempt_row(attempt: Report) -> tuple[str, ...]:
+    started, rate = date_time(attempt["started_at"])[5:-3], attempt["rows_per_second"]
+    measures = (
+        duration(attempt["working_seconds"]),
+        short(attempt["rows"]),
+        short(rate) if rate else "",
+    )
+    return str(attempt["number"]), attempt["command"], started, attempt["state"], *measures
 
 
-def _runs(runs: Sequence[Report]) -> None:
-    rows = [
-        (
-            str(r["number"]),
-            moment(r["started_at"]),
-            r["state"],
-            span(r["working_seconds"]),
-            f"{r['rows']:,}",
-        )
-        for r in _latest("Runs", runs)
-    ]
-    print_table(("#", "started", "state", "working", "rows"), rows, (1, 2))
+def _run_row(run: Report) -> tuple[str, ...]:
+    started, working = date_time(run["started_at"]), duration(run["working_seconds"])
+    return str(run["number"]), started, run["state"], working, f"{run['rows']:,}"
 
 
-def _rounds(rounds: Sequence[Report]) -> None:
-    rows = [
-        (
-            str(r["number"]),
-            moment(r["as_of"])[5:],
-            _cut(r["position"], 19),
-            short(r["written"]),
-            short(r["deleted"]),
-            count(len(r["compared"]), "table") if r["compared"] else "",
-        )
-        for r in _latest("Watermarks", rounds)
-    ]
-    print_table(("#", "as of", "watermark", "written", "deleted", "compared"), rows, (1, 2, 5))
+def _round_row(row: Report) -> tuple[str, ...]:
+    as_of, position = date_time(row["as_of"])[5:], _cut(row["position"], 19)
+    compared = count(len(row["compared"]), "table") if row["compared"] else ""
+    return (
+        str(row["number"]),
+        as_of,
+        position,
+        short(row["written"]),
+        short(row["deleted"]),
+        compared,
+    )
