@@ -63,7 +63,7 @@ def test_a_slow_link_gets_more_workers_unless_the_job_says(
     settings = validate({"name": "j", "from": "a", "to": "b", "workers": asked}, "")
     options = Options(settings.worker_count, 1, tmp_path)
     context = SimpleNamespace(
-        job=SimpleNamespace(settings=settings), options=options, view=None, control=Control()
+        job=SimpleNamespace(settings=settings), options=options, snapshot=None, control=Control()
     )
     tuning.tune_workers(context, SimpleNamespace(execute=lambda _: clock.append(clock[-1] + trip)))
     assert context.options.workers == factor * settings.worker_count
