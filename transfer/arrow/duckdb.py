@@ -85,14 +85,14 @@ def positions(database: Database, rows: pa.Table | pa.RecordBatch, where: str) -
         return picked.to_arrow_table().column(0).combine_chunks()
 
 
-def pieces(batches: Iterable[pa.RecordBatch], most: int = _PIECE_BYTES) -> Iterator[pa.Table]:
+def pieces(batches: Iterable[pa.RecordBatch], max_bytes: int = _PIECE_BYTES) -> Iterator[pa.Table]:
     """Batches gathered up to a bounded size, since each statement has a cost of its own."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         held.append(batch)
         size += batch.get_total_buffer_size()
-        if size >= most:
+        if size >= max_bytes:
             yield pa.Table.from_batches(held)
             held, size = [], 0
     if held:

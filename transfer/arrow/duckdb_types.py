@@ -29,15 +29,15 @@ _BY_TYPE = {data_type: name for name, data_type in _FIXED.items()}
 _BY_KIND = {data_type.kind: name for name, data_type in _FIXED.items()}
 
 
-def to_model(spelled: str) -> DataType:
-    if decimal := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", spelled):
+def to_model(declared: str) -> DataType:
+    if decimal := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", declared):
         return DataType(Kind.DECIMAL, int(decimal[1]), int(decimal[2]))
-    return _FIXED.get(spelled) or _COARSE.get(spelled, OTHER)
+    return _FIXED.get(declared) or _COARSE.get(declared, OTHER)
 
 
-def native(spelled: str) -> str | None:
+def native(declared: str) -> str | None:
     """Between two files values travel as text, which does not say which member of a union it is."""
-    return None if re.search(r"\b(UNION|VARIANT)\b", spelled) else spelled
+    return None if re.search(r"\b(UNION|VARIANT)\b", declared) else declared
 
 
 def from_model(wanted: DataType) -> str:

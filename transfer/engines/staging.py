@@ -35,7 +35,7 @@ class Staging:
         fields = [(f"c{index}", kind) for index, kind in enumerate(types)]
         schema = pa.schema(fields, {"transfer.format": str(FORMAT)})
         files = []
-        for number, part in enumerate(_cut((_viewed(b, schema) for b in batches), max_rows)):
+        for number, part in enumerate(_cut((_reinterpreted(b, schema) for b in batches), max_rows)):
             path = self.folder / f"{stem}-{number}.parquet"
             files.append(parquet_files.write_file(path, schema, part, mode=0o600))
         return files
@@ -70,10 +70,10 @@ class StagedReader(Reader):
                 raise Refused([staging_gone(problems)])
             schema = values.arrow_schema(table)
             for batch in parquet_files.read_file(self._staging.folder / file.name):
-                yield values.conform(table, _viewed(batch, schema).columns)
+                yield values.conform(table, _reinterpreted(batch, schema).columns)
 
 
-def _viewed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def _reinterpreted(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     arrays = [
         array.view(kind) if _INTERVAL in (kind, array.type) else array
         for array, kind in zip(batch.columns, schema.types, strict=True)

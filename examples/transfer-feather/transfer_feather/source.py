@@ -87,8 +87,8 @@ class File:
             self._starts = [0, *accumulate(len(self._batches.get_batch(i)) for i in range(count))]
         self.size = Size(self._starts[-1], self._file.size())
         fields = self._batches.schema
-        places = {f.name: f.metadata[b"key"] for f in fields if b"key" in (f.metadata or {})}
-        key = tuple(sorted(places, key=lambda name: places[name].zfill(4)))
+        positions = {f.name: f.metadata[b"key"] for f in fields if b"key" in (f.metadata or {})}
+        key = tuple(sorted(positions, key=lambda name: positions[name].zfill(4)))
         self.table = Table(name, tuple(map(self._column, fields)), key)
 
     def _column(self, field: pa.Field) -> Column:
@@ -114,11 +114,11 @@ class File:
 
 
 class FeatherSnapshot(Snapshot):
-    def __init__(self, place: str, files: dict[TableName, File], held: ExitStack) -> None:
-        self.database_id, self._files, self._held = place, files, held
+    def __init__(self, database_id: str, files: dict[TableName, File], held: ExitStack) -> None:
+        self.database_id, self._files, self._held = database_id, files, held
         self._reader = OneReader(self._read)
         tables = tuple(TableEvidence.of(file.table) for file in files.values())
-        self.evidence = SourceEvidence(uuid4().hex, place, tables)
+        self.evidence = SourceEvidence(uuid4().hex, database_id, tables)
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         return self._files[name].table, self._files[name].size

@@ -44,12 +44,12 @@ def put(connection: Connection, database: Path, destination: str, rows: pa.Table
     connection.execute(f"INSERT INTO {_LIST} VALUES (?, ?)", [path.name, destination])
 
 
-def work_off(connection: Connection, database: Path) -> None:
+def drain(connection: Connection, database: Path) -> None:
     """Outside any transaction. Files that no committed one lists are thrown away."""
     if connection.has_table(_LIST):
         for name, destination in connection.execute(f"FROM {_LIST}"):
             failpoint("backlog")
-            connection.memory.settle(checkpoint=True)
+            connection.memory.reset(checkpoint=True)
             _insert(connection, folder_of(database) / name, destination)
     _discard(connection, database)
 
@@ -57,7 +57,7 @@ def work_off(connection: Connection, database: Path) -> None:
 def recover(connection: Connection, database: Path) -> None:
     """Rows that cannot be inserted are given up. The ledger shows them as missing, to be repaired."""
     with suppress(Failed):
-        work_off(connection, database)
+        drain(connection, database)
     _discard(connection, database)
 
 

@@ -41,10 +41,14 @@ Listing = dict[tuple[str, str], list[list[Any]]]
 
 class Connection:
     def __init__(
-        self, database: local_duckdb.Database, what: str, users: int = 1, most: int | None = None
+        self,
+        database: local_duckdb.Database,
+        what: str,
+        users: int = 1,
+        max_bytes: int | None = None,
     ) -> None:
-        self.database, self.what, self._most = database, what, most
-        self.memory = Memory(database, users, most)
+        self.database, self.what, self._max_bytes = database, what, max_bytes
+        self.memory = Memory(database, users, max_bytes)
         self._listings: dict[str, Listing] = {}
         self._cleanup = ExitStack()
         # Whatever is printed as text must not depend on this machine's zone.
@@ -74,14 +78,14 @@ class Connection:
             except duckdb.IOException as error:
                 if "lock" not in str(error).replace(str(path), ""):
                     raise
-                holder = str(error).partition(" is held in ")[2].partition(". ")[0]
-                message = f"The {role} {path} is open in {holder or 'another process'}."
+                process = str(error).partition(" is held in ")[2].partition(". ")[0]
+                message = f"The {role} {path} is open in {process or 'another process'}."
                 raise Blocked(message, "Close it there and try again.") from None
             on_error.callback(database.close)
             connection = cls(database, what, users, options.budget.embedded)
             connection._cleanup = on_error.pop_all()
         # Only now, since replaying the log after a crash needs as much room as writing it did.
-        connection.memory.settle(checkpoint=write and users == 1)
+        connection.memory.reset(checkpoint=write and users == 1)
         return connection
 
     def close(self) -> None:
@@ -123,8 +127,8 @@ class Connection:
         return f"{quote(self.catalog)}.{qualified(name)}"
 
     def table(self, name: TableName) -> Table:
-        place = name.schema.lower(), name.name.lower()
-        may_generate = place in self.listed(_MAY_GENERATE)
+        lookup = name.schema.lower(), name.name.lower()
+        may_generate = lookup in self.listed(_MAY_GENERATE)
         generated = dict(self.execute(_GENERATED, [name.schema, name.name])) if may_generate else {}
         columns = tuple(
             Column(
@@ -138,7 +142,7 @@ class Connection:
             )
             for column, declared, nullable, *_ in self.execute(f"DESCRIBE {self.relation(name)}")
         )
-        key = self.listed(_KEYS).get(place)
+        key = self.listed(_KEYS).get(lookup)
         return Table(name, columns, tuple(key[0][0]) if key else ())
 
     def read(self, table: Table, where: str = "true") -> Batches:
@@ -158,7 +162,7 @@ class Connection:
         ]
         selected.append(f"CASE {' '.join(guards)} END" if guards else "NULL")
         with local_duckdb.translate_errors(self.what), closing(self.database.cursor()) as cursor:
-            own = Connection(cursor, self.what, most=self._most)
+            own = Connection(cursor, self.what, max_bytes=self._max_bytes)
             own.memory.fit_columns(table)
             widest = 8 * len(table.columns)
             if lengths:

@@ -22,8 +22,8 @@ class DuckdbDialect(Dialect):
         self._catalog = quote(catalog)
 
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
-        spelled = types.from_model(wanted)
-        return spelled, types.to_model(spelled)
+        declared = types.from_model(wanted)
+        return declared, types.to_model(declared)
 
     def generation(self, column: Column) -> str | None:
         """It may call the source's macros, or depend on the time zone of whoever reads it."""

@@ -21,8 +21,8 @@ _COPIES = 4
 class Memory:
     """The limit is the file's, and so is shared with the other connections to it."""
 
-    def __init__(self, database: local_duckdb.Database, users: int, most: int | None) -> None:
-        self._database, self._most = database, most
+    def __init__(self, database: local_duckdb.Database, users: int, max_bytes: int | None) -> None:
+        self._database, self._max_bytes = database, max_bytes
         self._usual, self._for_columns = _BASE + _PER_USER * users, 0
         self._all_rows: int | None = None
 
@@ -30,7 +30,7 @@ class Memory:
         """A transaction."""
         self._all_rows = None
 
-    def settle(self, checkpoint: bool) -> None:
+    def reset(self, checkpoint: bool) -> None:
         # It fails, and leaves the limit as it is, while more than that is in use.
         with suppress(duckdb.Error):
             if checkpoint:
@@ -62,13 +62,13 @@ class Memory:
 
     def for_wide_rows(self) -> float:
         """How many bytes of them one transaction may hold. Only a job's own limit may split one."""
-        return self._most // _COPIES if self._most else inf
+        return self._max_bytes // _COPIES if self._max_bytes else inf
 
     def lift(self, past_the_budget: bool = False) -> bool:
         """For wide rows, since DuckDB works on 2,048 at a time however wide they are."""
         with suppress(duckdb.Error):
-            if self._most and not past_the_budget:
-                self._raise(self._most)
+            if self._max_bytes and not past_the_budget:
+                self._raise(self._max_bytes)
             else:
                 self._database.execute("RESET memory_limit")
             return True
@@ -78,11 +78,11 @@ class Memory:
         return self._ask(_LIMIT)
 
     def _raise(self, limit: int) -> None:
-        if min(limit, self._most or limit) > self._limit():
+        if min(limit, self._max_bytes or limit) > self._limit():
             self._set(limit)
 
     def _set(self, limit: int) -> None:
-        self._database.execute(f"SET memory_limit = '{min(limit, self._most or limit)}B'")
+        self._database.execute(f"SET memory_limit = '{min(limit, self._max_bytes or limit)}B'")
 
     def _ask(self, query: str) -> int:
         return int(self._database.execute(query).fetchall()[0][0])

@@ -27,7 +27,7 @@ from transfer.model.types import ALIKE_IF_EQUAL
 
 _WIDE_ROW_BYTES, _ROOM_BYTES = 32 << 10, 64 << 20
 # A hash table takes many times the room of the keys in it.
-_DOOMED_BYTES = 4 << 20
+_DELETE_BYTES = 4 << 20
 _HERE = "WHERE database_name = current_database()"
 _OBJECTS = f"""
     SELECT schema_name, table_name, NULL FROM duckdb_tables() {_HERE}
@@ -43,8 +43,8 @@ _VIEWS = f"SELECT schema_name, view_name FROM duckdb_views() {_HERE}"
 class _Pending:
     """What the open transaction has done, and so must see to when it ends."""
 
-    has_turn: bool = False
-    roomy: bool = False
+    has_lock: bool = False
+    raised_limit: bool = False
     """It has raised the memory limit."""
     cleared: bool = False
     deleted: int = 0
@@ -59,12 +59,12 @@ class DuckdbSession(SqlTables):
         self,
         path: Path,
         connection: Connection,
-        turn: Lock,
+        wide_rows_lock: Lock,
         scrubbed: Callable[[Connection], Connection] | None,
     ) -> None:
         """`scrubbed` is given for a job that hides values."""
         self._path, self._connection, self._scrubbed = path, connection, scrubbed
-        self._turn, self._pending, self.closed = turn, _Pending(), False
+        self._wide_rows_lock, self._pending, self.closed = wide_rows_lock, _Pending(), False
         self.database_id, self._what = str(path), connection.what
         self.dialect: Dialect = DuckdbDialect(connection.catalog)
 
@@ -87,13 +87,13 @@ class DuckdbSession(SqlTables):
             with self._connection.transaction():
                 yield
             if pending.backlog:
-                backlog.work_off(self._connection, self._path)
-            if pending.roomy:
-                self._connection.memory.settle(checkpoint=True)
+                backlog.drain(self._connection, self._path)
+            if pending.raised_limit:
+                self._connection.memory.reset(checkpoint=True)
         finally:
             self._pending = _Pending()
-            if pending.has_turn:
-                self._turn.release()
+            if pending.has_lock:
+                self._wide_rows_lock.release()
         if pending.cleared and self._scrubbed:
             self._connection = self._scrubbed(self._connection)
 
@@ -104,10 +104,12 @@ class DuckdbSession(SqlTables):
             self._pending.cleared = True
 
     def inspect(self, name: TableName) -> TargetTable | None:
-        place, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
-        if (found := self._connection.listed(_OBJECTS).get(place)) is None:
+        lookup, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
+        if (found := self._connection.listed(_OBJECTS).get(lookup)) is None:
             # Listing the views is slow the first time, and the ledger is never one.
-            if not name.name.startswith(LEDGER_PREFIX) and place in self._connection.listed(_VIEWS):
+            if not name.name.startswith(LEDGER_PREFIX) and lookup in self._connection.listed(
+                _VIEWS
+            ):
                 return TargetTable(Table(name, ()), relation, unfit="it is a view")
             return None
         rules = ", ".join(dict.fromkeys(rule for (rule,) in found if rule))
@@ -123,7 +125,7 @@ class DuckdbSession(SqlTables):
                 try:
                     [(checksum, transaction)] = self.execute(summed)
                 except Failed:
-                    self._name_the_value(table, piece)
+                    self._raise_bad_value(table, piece)
                     raise
                 self._insert(table, piece, RowTotals(len(piece), checksum or 0), fits)
             totals += RowTotals(len(piece), checksum or 0)
@@ -142,16 +144,16 @@ class DuckdbSession(SqlTables):
         if widest <= HUGE_ROW_BYTES and piece.nbytes <= _WIDE_ROW_BYTES * len(piece):
             return True
         # One worker at a time, so that wide rows get a checkpoint, and a row group, of their own.
-        if not pending.has_turn:
-            self._turn.acquire()
-            pending.has_turn = True
+        if not pending.has_lock:
+            self._wide_rows_lock.acquire()
+            pending.has_lock = True
         before, pending.wide_bytes = pending.wide_bytes, pending.wide_bytes + piece.nbytes
         with local_duckdb.translate_errors(self._what):
-            pending.roomy |= memory.fit_row(widest)
+            pending.raised_limit |= memory.fit_row(widest)
             if before and pending.wide_bytes > memory.for_wide_rows():
                 return False
             if pending.wide_bytes > _ROOM_BYTES:
-                pending.roomy |= memory.lift()
+                pending.raised_limit |= memory.lift()
         return True
 
     def _insert(self, table: Table, piece: pa.Table, due: RowTotals, fits: bool) -> None:
@@ -172,27 +174,32 @@ class DuckdbSession(SqlTables):
         else:
             backlog.put(self._connection, self._path, f"{qualified(table.name)} ({names})", piece)
             self._pending.backlog[table.name] = self._in_backlog(table) + due
-            self._pending.roomy = True
+            self._pending.raised_limit = True
 
     def _in_backlog(self, table: Table) -> RowTotals:
         return self._pending.backlog.get(table.name, RowTotals())
 
     def _miscomputed(self, table: Table, piece: pa.Table, hashes: set[int]) -> Failed:
         given = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
-        apart = local_duckdb.open_database(":memory:", False, threads=1)
-        with closing(apart), local_duckdb.incoming(apart, piece):
-            due = apart.execute(f"SELECT hash({given}) FROM {local_duckdb.INCOMING}").fetchall()
+        scratch = local_duckdb.open_database(":memory:", False, threads=1)
+        with closing(scratch), local_duckdb.incoming(scratch, piece):
+            due = scratch.execute(f"SELECT hash({given}) FROM {local_duckdb.INCOMING}").fetchall()
         row = next((row for row, (found,) in enumerate(due) if found not in hashes), 0)
         generated = [column for column in table.columns if column.generated]
         return values.miscomputed(table, generated, values.key_of(table, piece.columns, row))
 
-    def _name_the_value(self, table: Table, piece: pa.Table) -> None:
+    def _raise_bad_value(self, table: Table, piece: pa.Table) -> None:
         """DuckDB's JSON, for one, is stricter than other engines', and its error names no row."""
-        with closing(local_duckdb.open_database(":memory:", False, threads=1)) as apart:
+        with closing(local_duckdb.open_database(":memory:", False, threads=1)) as scratch:
             for index, column in enumerate(table.columns):
                 lost = f"c{index} IS NOT NULL AND TRY_CAST(c{index} AS {column.declared}) IS NULL"
-                with local_duckdb.translate_errors(self._what), local_duckdb.incoming(apart, piece):
-                    flags = apart.execute(f"SELECT {lost} FROM {local_duckdb.INCOMING}").fetchall()
+                with (
+                    local_duckdb.translate_errors(self._what),
+                    local_duckdb.incoming(scratch, piece),
+                ):
+                    flags = scratch.execute(
+                        f"SELECT {lost} FROM {local_duckdb.INCOMING}"
+                    ).fetchall()
                 if (True,) in flags:
                     why = f"DuckDB's {column.declared} cannot hold the value"
                     raise values.bad_value(table, piece.columns, column, flags.index((True,)), why)
@@ -213,12 +220,12 @@ class DuckdbSession(SqlTables):
             f" (FROM (SELECT {selected} FROM {local_duckdb.INCOMING}) d WHERE {same})"
         )
         names, totals = self.dialect.names(column.name for column in table.columns), RowTotals()
-        for piece in local_duckdb.pieces(batches, _DOOMED_BYTES):
+        for piece in local_duckdb.pieces(batches, _DELETE_BYTES):
             with self._incoming(table, piece):
                 [(found, checksum)] = self.execute(f"SELECT count(*), sum(hash({names})) {rows}")
                 if found:
                     self._pending.deleted += found
-                    self._pending.roomy |= self._connection.memory.fit_deleted(
+                    self._pending.raised_limit |= self._connection.memory.fit_deleted(
                         self._pending.deleted
                     )
                     totals += RowTotals(self.execute(f"DELETE {rows}")[0][0], checksum)

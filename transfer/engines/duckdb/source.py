@@ -46,13 +46,13 @@ class DuckdbSource(Source):
 
 
 class DuckdbSnapshot(ReflectsConstraints, WatermarkColumn):
-    def __init__(self, connection: Connection, place: str, choose: Choose) -> None:
-        self._connection, self.database_id = connection, place
+    def __init__(self, connection: Connection, database_id: str, choose: Choose) -> None:
+        self._connection, self.database_id = connection, database_id
         names = choose([TableName(*row) for row in connection.execute(_TABLES)])
         self._tables = {name: connection.table(name) for name in names}
         tables = tuple(TableEvidence.of(t) for t in self._tables.values())
         others = structure.other_objects(connection, {name.name for name in names})
-        self.evidence = SourceEvidence(uuid4().hex, place, tables, left_behind=others)
+        self.evidence = SourceEvidence(uuid4().hex, database_id, tables, left_behind=others)
 
     def structure(self, name: TableName) -> Structure:
         return structure.structure(self._connection, self._tables[name])

@@ -3,7 +3,7 @@
 import re
 
 from transfer.engines.duckdb.database import NAMED, Connection
-from transfer.engines.sql import expressions as meanings
+from transfer.engines.sql import expressions
 from transfer.model.structure import Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import Table
 
@@ -37,17 +37,17 @@ def other_objects(connection: Connection, copied: set[str]) -> tuple[str, ...]:
 
 
 def structure(connection: Connection, table: Table) -> Structure:
-    place, names = [table.name.schema, table.name.name], [column.name for column in table.columns]
+    lookup, names = [table.name.schema, table.name.name], [column.name for column in table.columns]
     indexes, keys, checks, defaults, counters, left = [], [], [], [], [], []
-    for kind, name, columns, sql, parent, theirs in connection.execute(_CONSTRAINTS, place):
+    for kind, name, columns, sql, parent, theirs in connection.execute(_CONSTRAINTS, lookup):
         if kind == "UNIQUE":
             indexes.append(Index(name, tuple(columns), unique=True, constraint=True))
         elif kind == "FOREIGN KEY":
             keys.append(ForeignKey(name, tuple(columns), table.name.schema, parent, tuple(theirs)))
         elif kind == "CHECK":
-            checks.append(meanings.check(name, sql, names))
+            checks.append(expressions.check(name, sql, names))
     listed = f"SELECT index_name, is_unique, expressions::VARCHAR[] FROM duckdb_indexes() WHERE {_OF_TABLE}"
-    for name, unique, parts in connection.execute(listed, place):
+    for name, unique, parts in connection.execute(listed, lookup):
         columns = tuple(part if part in names else part[1:-1].replace('""', '"') for part in parts)
         if set(columns) <= set(names):
             indexes.append(Index(name, columns, unique))
@@ -56,15 +56,15 @@ def structure(connection: Connection, table: Table) -> Structure:
 
     described = f"SELECT comment, sql FROM duckdb_tables() WHERE {_OF_TABLE}"
     comments = []
-    for comment, sql in connection.execute(described, place):
+    for comment, sql in connection.execute(described, lookup):
         if comment:
             comments.append(Comment(None, comment))
         bare = re.sub(_QUOTED, "", sql)
         left += [label for clause, label in _CLAUSES.items() if clause in bare]
     triggers = f"SELECT trigger_name FROM duckdb_triggers() WHERE {_OF_TABLE}"
-    left += [f"trigger {name}" for (name,) in connection.execute(triggers, place)]
+    left += [f"trigger {name}" for (name,) in connection.execute(triggers, lookup)]
     query = f"SELECT column_name, column_default, comment FROM duckdb_columns() WHERE {_OF_TABLE}"
-    for name, sql, comment in connection.execute(query, place):
+    for name, sql, comment in connection.execute(query, lookup):
         if comment:
             comments.append(Comment(name, comment))
         # The catalog shows a generated column's expression as its default.
@@ -78,6 +78,6 @@ def structure(connection: Connection, table: Table) -> Structure:
             if is_limited:
                 left.append(f"limits of the counter of {name}")
         else:
-            defaults.append(meanings.default(name, sql))
+            defaults.append(expressions.default(name, sql))
     found_parts = tuple(indexes), tuple(keys), tuple(checks), tuple(defaults), tuple(counters)
     return Structure(*found_parts, tuple(comments), tuple(left))

@@ -20,7 +20,7 @@ from transfer.job.urls import Endpoint
 class DuckdbTarget(Target, RunsScripts):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self._path, self._options = endpoint.path, options
-        self._turn, self._opening = Lock(), Lock()
+        self._wide_rows_lock, self._opening = Lock(), Lock()
         self._sessions: list[DuckdbSession] = []
         self._role = endpoint.role
 
@@ -32,7 +32,9 @@ class DuckdbTarget(Target, RunsScripts):
             nothing, name = local_duckdb.open_database(":memory:", False), quote(self._path.stem)
             with suppress(duckdb.Error):
                 nothing.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
-            return DuckdbSession(self._path, Connection(nothing, "the target"), self._turn, None)
+            return DuckdbSession(
+                self._path, Connection(nothing, "the target"), self._wide_rows_lock, None
+            )
         with self._opening:
             self._sessions = [session for session in self._sessions if not session.closed]
             if not self._sessions:
@@ -48,7 +50,7 @@ class DuckdbTarget(Target, RunsScripts):
 
     def _session(self, connection: Connection) -> DuckdbSession:
         scrubbed = self._scrubbed if self._options.hides else None
-        return DuckdbSession(self._path, connection, self._turn, scrubbed)
+        return DuckdbSession(self._path, connection, self._wide_rows_lock, scrubbed)
 
     def _recover(self) -> None:
         """Even for a reader, since a commit that has a backlog is not whole without it."""

@@ -29,7 +29,7 @@ def connect_seconds() -> int:
     return to_connect(patience())
 
 
-class Witness(Protocol):
+class Probe(Protocol):
     """A connection over which the server is asked about another. A session is the engine's own
     name for one, and must never come to mean someone else's."""
 
@@ -53,14 +53,14 @@ class Peer(Protocol):
     address: str
     """Equal for peers whose connections can see and end each other's sessions. Never shown."""
 
-    def probe(self) -> Witness:
+    def probe(self) -> Probe:
         """A new connection, whose own link is `probing`."""
 
     def broke_off(self, why: str) -> TransferError: ...
 
 
 @dataclass(eq=False)
-class _Left:
+class _Orphan:
     peer: Peer
     session: object
     tap: Tap | None
@@ -73,7 +73,7 @@ class Orphans:
     """A goodbye that is lost leaves a session on the server, with its snapshot, locks and slot."""
 
     def __init__(self) -> None:
-        self._left: list[_Left] = []
+        self._orphans: list[_Orphan] = []
         self._closed_at: dict[str, float] = {}
         self._lock = Lock()
 
@@ -83,44 +83,44 @@ class Orphans:
 
     def add(self, peer: Peer, session: object) -> None:
         with self._lock:
-            self._left.append(_Left(peer, session, None))
+            self._orphans.append(_Orphan(peer, session, None))
 
     def expect_goodbye(self, peer: Peer, session: object, tap: Tap) -> None:
         tap.shut(socket.SHUT_WR)
         self._closed_at[peer.address] = monotonic()
         with self._lock:
-            self._left.append(_Left(peer, session, tap))
-        self._sort(float("inf"))
+            self._orphans.append(_Orphan(peer, session, tap))
+        self._await_goodbyes(float("inf"))
 
-    def _sort(self, seconds: float) -> bool:
+    def _await_goodbyes(self, seconds: float) -> bool:
         """Returns whether any server may yet hang up within `seconds` of being told to."""
         with self._lock:
-            for left in list(self._left):
-                age = monotonic() - left.since
-                answered = left.tap is not None and left.tap.answered()
-                if left.tap and (answered or age > seconds):
-                    left.tap.close()
-                    left.tap = None
+            for orphan in list(self._orphans):
+                age = monotonic() - orphan.since
+                answered = orphan.tap is not None and orphan.tap.answered()
+                if orphan.tap and (answered or age > seconds):
+                    orphan.tap.close()
+                    orphan.tap = None
                 if answered or age > _FORGET_SECONDS:
-                    self._left.remove(left)
-            return any(left.tap for left in self._left)
+                    self._orphans.remove(orphan)
+            return any(orphan.tap for orphan in self._orphans)
 
-    def end_over(self, witness: Witness, address: str) -> None:
+    def end_using(self, probe: Probe, address: str) -> None:
         with self._lock:
-            due = [each for each in self._left if not each.tap and each.peer.address == address]
-        for left in due:
-            witness.end(left.session)
+            due = [each for each in self._orphans if not each.tap and each.peer.address == address]
+        for orphan in due:
+            probe.end(orphan.session)
             with self._lock, suppress(ValueError):
-                self._left.remove(left)
+                self._orphans.remove(orphan)
 
-    def tend(self, every: float) -> list[Thread]:
+    def retry(self, every: float) -> list[Thread]:
         """Try the servers that have orphans and have not been tried for `every` seconds."""
-        self._sort(every)
+        self._await_goodbyes(every)
         peers = {}
         with self._lock:
-            for left in self._left:
-                if not left.tap and monotonic() - left.tried >= every:
-                    left.tried, peers[left.peer.address] = monotonic(), left.peer
+            for orphan in self._orphans:
+                if not orphan.tap and monotonic() - orphan.tried >= every:
+                    orphan.tried, peers[orphan.peer.address] = monotonic(), orphan.peer
         threads = [Thread(target=_visit, args=(peer,), daemon=True) for peer in peers.values()]
         for thread in threads:
             thread.start()
@@ -128,10 +128,10 @@ class Orphans:
 
     def settle(self) -> None:
         """One last, short try, for a process that may be about to exit."""
-        while self._sort(_GOODBYE_SECONDS):
+        while self._await_goodbyes(_GOODBYE_SECONDS):
             sleep(0.002)
         deadline = monotonic() + _LAST_TRY_SECONDS
-        for thread in self.tend(0):
+        for thread in self.retry(0):
             thread.join(max(0, deadline - monotonic()))
 
 

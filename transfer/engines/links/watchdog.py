@@ -15,7 +15,7 @@ from typing import TypeVar
 from weakref import WeakSet, ref
 
 from transfer.engines.errors import TooManyConnections
-from transfer.engines.links.peers import Peer, Witness, orphans, patience
+from transfer.engines.links.peers import Peer, Probe, orphans, patience
 from transfer.engines.links.sockets import Tap
 from transfer.errors import Failed, Stopped, TransferError, Transient
 
@@ -41,7 +41,7 @@ class Link:
         self._steps, self._waiting, self._connecting = 0, 0, False
         self._tap: Tap | None = None
         self._session: object = None
-        self._witness: Callable[[], Witness | None] = lambda: None
+        self._probe: Callable[[], Probe | None] = lambda: None
         self._ending: Callable[[], TransferError] | None = None
         self._wake = Event()
         self._seen: object = None
@@ -113,12 +113,12 @@ class Link:
         own accord must not take that for a sign of life."""
         self._tap = Tap(descriptor, counts_sent)
 
-    def established(self, session: object, witness: Witness | None = None) -> None:
+    def established(self, session: object, probe: Probe | None = None) -> None:
         """`witness` is the connection itself, if it can be one."""
         self._session = session
-        if witness:
-            orphans.end_over(witness, self.peer.address)
-            self._witness = ref(witness)
+        if probe:
+            orphans.end_using(probe, self.peer.address)
+            self._probe = ref(probe)
 
     @property
     def ended(self) -> bool:
@@ -136,7 +136,7 @@ class Link:
         if tap:
             tap.close()
 
-    def look(self, elapsed: float) -> None:
+    def check(self, elapsed: float) -> None:
         """The watchdog's turn."""
         if not self._waiting or self._ending:
             self._seen = None
@@ -198,14 +198,14 @@ class Link:
 
     def _is_served(self, session: object) -> bool:
         try:
-            with closing(self.peer.probe()) as witness:
-                return witness.works_for(session)
+            with closing(self.peer.probe()) as probe:
+                return probe.works_for(session)
         except TransferError as error:
             refused = isinstance(error, TooManyConnections | Failed)
         for other in _watchdog.links_to(self.peer):
             if other is not self and other.turn.acquire(blocking=False):
                 try:
-                    if (idle := other._witness()) and not other._ending and idle.free:
+                    if (idle := other._probe()) and not other._ending and idle.free:
                         return idle.works_for(session)
                 finally:
                     other.turn.release()
@@ -240,14 +240,14 @@ class _Watchdog:
             began = monotonic()
             sleep(_TICK_SECONDS)
             # Time for which this process was itself suspended is not the server's silence.
-            self._look(min(monotonic() - began, 5 * _TICK_SECONDS))
-            orphans.tend(every)
+            self._check_all(min(monotonic() - began, 5 * _TICK_SECONDS))
+            orphans.retry(every)
 
-    def _look(self, elapsed: float) -> None:
+    def _check_all(self, elapsed: float) -> None:
         with self._lock:
             links = list(self._links)
         for link in links:
-            link.look(elapsed)
+            link.check(elapsed)
 
 
 _watchdog = _Watchdog()

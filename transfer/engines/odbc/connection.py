@@ -27,7 +27,7 @@ pyodbc.pooling = False
 Result = TypeVar("Result")
 
 
-class _Questions(NamedTuple):
+class _SessionQueries(NamedTuple):
     """The last two take the row that the first gives."""
 
     who: str
@@ -37,15 +37,15 @@ class _Questions(NamedTuple):
 
 _BACKEND = "FROM pg_stat_activity WHERE pid = ? AND extract(epoch FROM backend_start)::text = ?"
 # ODBC has no way to ask about a session. Any other server is believed for as long as it lets us in.
-_QUESTIONS = {
-    "PostgreSQL": _Questions(
+_SESSION_QUERIES = {
+    "PostgreSQL": _SessionQueries(
         "SELECT pid, extract(epoch FROM backend_start)::text FROM pg_stat_activity"
         " WHERE pid = pg_backend_pid()",
         f"SELECT 1 {_BACKEND} AND (state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'"
         " OR state = 'disabled')",
         f"SELECT pg_terminate_backend(pid) {_BACKEND}",
     ),
-    "Microsoft SQL Server": _Questions(sql_server.WHO, sql_server.IS_AT_WORK, None),
+    "Microsoft SQL Server": _SessionQueries(sql_server.WHO, sql_server.IS_AT_WORK, None),
 }
 
 
@@ -109,7 +109,7 @@ class Connection:
             return pyodbc.connect(server.address, autocommit=True, timeout=connect_seconds())
 
         with ExitStack() as on_error:
-            on_error.callback(self._let_go)
+            on_error.callback(self._release_link)
             if server.file:
                 self._held.enter_context(held(server.file, "odbc"))
             self.driver = self._link.connect(
@@ -117,11 +117,11 @@ class Connection:
             )
             on_error.callback(self.close)
             self.dbms: str = self.call(lambda: self.driver.getinfo(pyodbc.SQL_DBMS_NAME))
-            self._questions, session = _QUESTIONS.get(self.dbms), tuple[object, ...]()
-            if self._questions and not probing:
+            self._queries, session = _SESSION_QUERIES.get(self.dbms), tuple[object, ...]()
+            if self._queries and not probing:
                 # Another server may go by the same name, and not have the same views.
                 with suppress(Failed):
-                    session = next(iter(self.execute(self._questions.who)), session)
+                    session = next(iter(self.execute(self._queries.who)), session)
             self._link.established(None if probing else session, self)
             on_error.pop_all()
 
@@ -132,14 +132,14 @@ class Connection:
         return self.call(lambda: [*map(tuple, self.driver.execute(sql, *parameters).fetchall())])
 
     def works_for(self, session: tuple[object, ...]) -> bool:
-        if not (session and self._questions):
+        if not (session and self._queries):
             return True
-        return bool(self.execute(self._questions.is_at_work, session))
+        return bool(self.execute(self._queries.is_at_work, session))
 
     def end(self, session: tuple[object, ...]) -> None:
-        if session and self._questions and self._questions.end:
+        if session and self._queries and self._queries.end:
             with suppress(Failed):
-                self.execute(self._questions.end, session)
+                self.execute(self._queries.end, session)
 
     def release(self, cursor: pyodbc.Cursor) -> None:
         if not self._link.ended:
@@ -150,8 +150,8 @@ class Connection:
         if not self._link.ended:
             with suppress(TransferError):
                 self.call(self.driver.close)
-        self._let_go()
+        self._release_link()
 
-    def _let_go(self) -> None:
+    def _release_link(self) -> None:
         self._link.close()
         self._held.close()

@@ -27,7 +27,7 @@ from transfer.model.tables import Column, Size, Span, Split, Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
 _MAX_ROWS = 4096
-_LEFT = ("everything but columns and primary keys, since plain ODBC is not asked for more",)
+_LEFT_BEHIND = ("everything but columns and primary keys, since plain ODBC is not asked for more",)
 
 
 class OdbcSource(RunsQueries, RunsScripts):
@@ -92,7 +92,7 @@ class OdbcSnapshot(WatermarkColumn):
         def info(which: int) -> Any:
             return call(lambda: self._driver.getinfo(which))
 
-        self._mark, database = (
+        self._quote_char, database = (
             info(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR),
             info(pyodbc.SQL_DATABASE_NAME),
         )
@@ -112,7 +112,9 @@ class OdbcSnapshot(WatermarkColumn):
         self._reader = OneReader(self._read)
         self.database_id = f"{self._dbms} {info(pyodbc.SQL_SERVER_NAME)} {database}"
         tables = tuple(TableEvidence.of(t) for t in self._tables.values())
-        self.evidence = SourceEvidence(uuid4().hex, self.database_id, tables, left_behind=_LEFT)
+        self.evidence = SourceEvidence(
+            uuid4().hex, self.database_id, tables, left_behind=_LEFT_BEHIND
+        )
         # Touched at once: that fixes a snapshot, and on most engines holds off DDL.
         for name in self._tables:
             connection.execute(f"SELECT * FROM {self._relation(name)} WHERE 1 = 0")
@@ -121,8 +123,8 @@ class OdbcSnapshot(WatermarkColumn):
         return self._connection.execute(query)[0][0]
 
     def _quote(self, name: str) -> str:
-        if self._mark.strip():
-            return f"{self._mark}{name.replace(self._mark, self._mark * 2)}{self._mark}"
+        if self._quote_char.strip():
+            return f"{self._quote_char}{name.replace(self._quote_char, self._quote_char * 2)}{self._quote_char}"
         if not re.fullmatch(r"\w+", name):
             raise Failed(f'The source\'s driver cannot quote names, so it cannot read "{name}".')
         return name
@@ -132,22 +134,22 @@ class OdbcSnapshot(WatermarkColumn):
 
     def _declared(self, name: TableName) -> Table:
         cursor = self._driver.cursor()
-        place: dict[str, Any] = {"catalog": self._catalog, "schema": name.schema or None}
+        where: dict[str, Any] = {"catalog": self._catalog, "schema": name.schema or None}
         # These take patterns, in which _ is a wildcard, so other tables' columns may come too.
         escape = self._driver.getinfo(pyodbc.SQL_SEARCH_PATTERN_ESCAPE)
         pattern = name.name.replace(escape, escape * 2) if escape else name.name
-        rows = cursor.columns(pattern, **place).fetchall()
+        rows = cursor.columns(pattern, **where).fetchall()
         columns = []
         for row in (row for row in rows if (row[1] or "", row[2]) == (name.schema, name.name)):
             column, code, spelled, size, _, scale, _, nullable = row[3:11]
-            found, fetch = types.reading(self._dbms, code, spelled, size or 0, scale or 0)
+            found, fetch = types.column_sql(self._dbms, code, spelled, size or 0, scale or 0)
             self._fetches[name, column] = fetch
             declared = f"{spelled}({size},{scale})" if code in types.DECIMALS else spelled
             columns.append(Column(column, found, declared, nullable != pyodbc.SQL_NO_NULLS))
         key: list[Any] = []
         # Not every driver has this call. The table is then copied as one with no key.
         with suppress(pyodbc.Error):
-            key = sorted(cursor.primaryKeys(name.name, **place), key=lambda row: row[4])
+            key = sorted(cursor.primaryKeys(name.name, **where), key=lambda row: row[4])
         return Table(name, tuple(columns), tuple(row[3] for row in key))
 
     def describe(self, name: TableName) -> tuple[Table, Size]:

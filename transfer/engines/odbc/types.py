@@ -37,11 +37,11 @@ _QUOTED = "nullif(quote({}), 'NULL')"
 AS_VECTOR = "CONVERT(nvarchar(max), ({}))"
 _WHOLE_TEXT = "CAST({} AS VARCHAR)"
 
-FeedBatch = tuple[DataType, str]
+ColumnSql = tuple[DataType, str]
 """A column's type, and the SQL, with {} for its name, that fetches it unaltered."""
 
 
-def reading(dbms: str, code: int, name: str, size: int, scale: int) -> FeedBatch:
+def column_sql(dbms: str, code: int, name: str, size: int, scale: int) -> ColumnSql:
     standard = _standard(code, name, size, scale)
     if dbms == "SQLite":
         return _from_sqlite(standard[0])
@@ -52,7 +52,7 @@ def reading(dbms: str, code: int, name: str, size: int, scale: int) -> FeedBatch
     return standard
 
 
-def _standard(code: int, name: str, size: int, scale: int) -> FeedBatch:
+def _standard(code: int, name: str, size: int, scale: int) -> ColumnSql:
     if code in DECIMALS:
         fits = 0 <= scale <= size and 0 < size <= MAX_DECIMAL_DIGITS
         return DataType(Kind.DECIMAL, size, scale) if fits else OTHER, "{}"
@@ -67,7 +67,7 @@ def _standard(code: int, name: str, size: int, scale: int) -> FeedBatch:
     return found, "{}"
 
 
-def _from_sqlite(found: DataType) -> FeedBatch:
+def _from_sqlite(found: DataType) -> ColumnSql:
     """Its driver cuts integers to 32 bits, floats to 15 digits and text at a NUL."""
     match found.kind:
         case Kind.INTEGER:
@@ -81,7 +81,7 @@ def _from_sqlite(found: DataType) -> FeedBatch:
     return found, "{}"
 
 
-def _from_postgres(standard: FeedBatch, name: str, size: int, scale: int) -> FeedBatch:
+def _from_postgres(standard: ColumnSql, name: str, size: int, scale: int) -> ColumnSql:
     # Its driver has money as a float and an oid as signed, and says this of any unsized numeric.
     if name == "money":
         return OTHER, _WHOLE_TEXT.format("CAST({} AS NUMERIC)")
@@ -93,7 +93,7 @@ def _from_postgres(standard: FeedBatch, name: str, size: int, scale: int) -> Fee
     return (DataType(Kind.BOOLEAN), "{}") if name == "bool" else standard
 
 
-def _from_sql_server(standard: FeedBatch, name: str, scale: int) -> FeedBatch:
+def _from_sql_server(standard: ColumnSql, name: str, scale: int) -> ColumnSql:
     if name == "vector":
         return OTHER, AS_VECTOR
     if name == "sql_variant" or standard[1] == AS_TEXT:

@@ -14,8 +14,8 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")
 def max_value(ask: Callable[[str], object], column: str, relation: str, dbms: str) -> str | None:
     """`ask` gives a query's one value. The mark is rounded down where it must be."""
     # SQLite's driver would wrap an integer at 32 bits.
-    most = f"quote(MAX({column}))" if dbms == "SQLite" else f"MAX({column})"
-    query = f"SELECT {most} FROM {relation}"
+    highest = f"quote(MAX({column}))" if dbms == "SQLite" else f"MAX({column})"
+    query = f"SELECT {highest} FROM {relation}"
     value = ask(query)
     if latest := _latest(value.strip("'") if isinstance(value, str) else value):
         value = ask(f"{query} WHERE {not_future(column, latest)}")

@@ -141,7 +141,7 @@ class ParquetSession(Session):
             self._folder.put(pending, self._path(name) / f"part-{uuid4().hex}.parquet")
         else:
             pending.unlink()
-        return WriteResult(_tally(file.rows, file.sha256), size, None)
+        return WriteResult(_file_totals(file.rows, file.sha256), size, None)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         name = table.name.name
@@ -169,22 +169,24 @@ class ParquetSession(Session):
             local_duckdb.translate_errors("the target"),
             closing(local_duckdb.open_database(":memory:", False)) as db,
         ):
-            db.execute("CREATE TABLE doomed (id BLOB)")
+            db.execute("CREATE TABLE to_delete (id BLOB)")
             for piece in local_duckdb.pieces(batches):
                 with local_duckdb.incoming(db, piece):
-                    db.execute(f"INSERT INTO doomed SELECT {row} FROM {INCOMING}")
+                    db.execute(f"INSERT INTO to_delete SELECT {row} FROM {INCOMING}")
 
             def kept(path: Path, batch: pa.RecordBatch) -> pa.RecordBatch:
                 ours = _conformed(table, path, batch)
-                return batch.take(local_duckdb.positions(db, ours, f"{row} NOT IN (FROM doomed)"))
+                return batch.take(
+                    local_duckdb.positions(db, ours, f"{row} NOT IN (FROM to_delete)")
+                )
 
             for path, held in self._files(table.name.name).items():
                 if lost := sum(len(b) - len(kept(path, b)) for b in parquet_files.read_file(held)):
                     pending = self._folder.new_file()
                     rest = (kept(path, batch) for batch in parquet_files.read_file(held))
                     file = parquet_files.write_file(pending, pq.read_schema(held), rest)
-                    deleted += _tally(file.rows + lost, parquet_files.checksum(held))
-                    deleted -= _tally(file.rows, file.sha256)
+                    deleted += _file_totals(file.rows + lost, parquet_files.checksum(held))
+                    deleted -= _file_totals(file.rows, file.sha256)
                     self._folder.put(pending, path)
         return deleted
 
@@ -198,7 +200,7 @@ class ParquetSession(Session):
         for path in self._files(table.name.name).values():
             with parquet_files.translate_errors(path):
                 rows = pq.read_metadata(path).num_rows
-            total += _tally(rows, parquet_files.checksum(path) if checksum else "0")
+            total += _file_totals(rows, parquet_files.checksum(path) if checksum else "0")
         return total
 
     def close(self) -> None:
@@ -215,5 +217,5 @@ def _conformed(table: Table, path: Path, batch: pa.RecordBatch) -> pa.RecordBatc
     return values.conform(table, [batch[column.name] for column in table.columns])
 
 
-def _tally(rows: int, sha256: str) -> RowTotals:
+def _file_totals(rows: int, sha256: str) -> RowTotals:
     return RowTotals(rows, int(sha256, 16) if rows else 0)

@@ -17,7 +17,7 @@ def would_choose(
     chosen, names = choose(visible), {_ANY}
     for known in (table.name for table in chosen[:_MAX_MODELS]):
         names |= {_ANY + known, known + _ANY}
-        names |= {known[:place] + _ANY + known[place + 1 :] for place in range(len(known))}
+        names |= {known[:index] + _ANY + known[index + 1 :] for index in range(len(known))}
         if all(table.schema != schema for table in chosen):
             names.add(known)
     offered = {TableName(schema, name, is_default) for name in names} - set(visible)

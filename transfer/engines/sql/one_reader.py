@@ -15,14 +15,14 @@ _READ_AHEAD_BYTES = 48 << 20
 
 class OneReader(Reader):
     def __init__(self, read: Callable[[Table, Span], Batches]) -> None:
-        self._read, self._turn = read, Lock()
+        self._read, self._lock = read, Lock()
 
     def read(self, table: Table, span: Span) -> Batches:
         # The end of a chunk, usually all of it, is held back, so that the next worker can read
         # while this one writes.
         held: list[pa.RecordBatch] = []
         held_bytes = 0
-        with self._turn, closing(self._read(table, span)) as batches:
+        with self._lock, closing(self._read(table, span)) as batches:
             for batch in batches:
                 held.append(batch)
                 held_bytes += batch.get_total_buffer_size()

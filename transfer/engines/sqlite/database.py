@@ -109,7 +109,7 @@ class Connection:
         self, table: Table, rows: str, parameters: Sequence[object], keep_bytes: bool
     ) -> Batches:
         """`rows` is what follows FROM. With `keep_bytes`, text that is not UTF-8 is no bad value."""
-        return strays.refused(table, self.read_noted(table, rows, parameters, keep_bytes))
+        return strays.refuse_strays(table, self.read_noted(table, rows, parameters, keep_bytes))
 
     def read_noted(
         self, table: Table, rows: str, parameters: Sequence[object], keep_bytes: bool
@@ -119,13 +119,15 @@ class Connection:
         widths = " + ".join(f"max({width(group)})" for group in groups(table.columns))
         widest = self.query(f"SELECT {widths} {rows}", parameters)[0][0] or 1
 
-        readings = [(quote(c.name), types.reading(c, c.name in table.key)) for c in table.columns]
-        selected = [
-            f"iif({name} IS NOT NULL AND ({r.fits}), {r.value}, NULL)" for name, r in readings
+        expressions = [
+            (quote(c.name), types.column_sql(c, c.name in table.key)) for c in table.columns
         ]
-        note = strays.note([(name, r.fits) for name, r in readings])
+        selected = [
+            f"iif({name} IS NOT NULL AND ({r.fits}), {r.value}, NULL)" for name, r in expressions
+        ]
+        note = strays.note([(name, r.fits) for name, r in expressions])
         # ADBC takes each column's type from its first values, so a row of samples goes first.
-        samples = ", ".join(r.sample for _, r in readings)
+        samples = ", ".join(r.sample for _, r in expressions)
         query = f"SELECT {samples}, '' UNION ALL SELECT {', '.join(selected)}, {note} {rows}"
         with self._translate_errors(), self._connection.cursor() as cursor:
             batch_rows = str(max(1, min(BATCH_BYTES // widest, 65_536)))

@@ -23,7 +23,7 @@ class SqliteBuilder(DdlBuilder):
     def definitions(self, table: Table) -> list[str]:
         structure, names = table.structure, self.dialect.names
         parts = [self._column(table, column) for column in table.columns]
-        if table.key and not self._counted(table):
+        if table.key and not self._auto_column(table):
             parts.append(f"PRIMARY KEY ({names(table.key)})")
         parts += [f"CHECK ({self.condition(check)}\n)" for check in structure.checks]
         return parts + [
@@ -34,13 +34,13 @@ class SqliteBuilder(DdlBuilder):
 
     def _column(self, table: Table, column: Column) -> str:
         parts = [self.dialect.column(table, column)]
-        if self._counted(table) == column.name:
+        if self._auto_column(table) == column.name:
             reuses = any(counter.native == ROW_ID for counter in table.structure.counters)
             parts.append("PRIMARY KEY" if reuses else "PRIMARY KEY AUTOINCREMENT")
         defaults = (d for d in table.structure.defaults if d.column == column.name)
         return " ".join([*parts, *(f"DEFAULT ({self.value(table, d)})" for d in defaults)])
 
-    def _counted(self, table: Table) -> str | None:
+    def _auto_column(self, table: Table) -> str | None:
         """Only a lone integer key can fill itself."""
         columns = (counter.column for counter in table.structure.counters)
         return next((c for c in columns if self.can_count(table, c)), None)

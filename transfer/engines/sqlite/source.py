@@ -17,7 +17,7 @@ from transfer.engines.sql.watermark import at_or_past
 from transfer.engines.sqlite import collations, structure, watermark
 from transfer.engines.sqlite.database import Connection, NotUtf8, qualified, translate_errors
 from transfer.engines.sqlite.strays import SqliteReader
-from transfer.engines.sqlite.surveying import surveyed
+from transfer.engines.sqlite.type_inference import infer_types
 from transfer.errors import Failed
 from transfer.job import file_tasks
 from transfer.job.database_files import OpenHere, in_child
@@ -135,7 +135,7 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         table, relation = self._tables[name], self._relation(name)
-        self._tables[name], size = surveyed(self._connection, table, relation, self._same_engine)
+        self._tables[name], size = infer_types(self._connection, table, relation, self._same_engine)
         return self._tables[name], size
 
     def structure(self, name: TableName) -> Structure:
@@ -158,7 +158,7 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
             [min_max] = self._query(f"SELECT {', '.join(ends)}")
 
         def following(last: Bound | None) -> Bound | None:
-            after = f"WHERE ({order}) > ({_marks(last)})" if last else ""
+            after = f"WHERE ({order}) > ({_placeholders(last)})" if last else ""
             rest = f"{after} ORDER BY {order} LIMIT 1 OFFSET {chunk_rows - bool(last)}"
             found = self._query(f"SELECT {order} FROM {relation} {rest}", _values(last or ()))
             return tuple(map(_text, found[0])) if found else None
@@ -180,7 +180,9 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
 
     def _read(self, table: Table, span: Span) -> Batches:
         order = self._order(table, span.by)
-        where = range_filter(span, lambda op, to: f"({order}) {op} ({_marks(to)})", table.where)
+        where = range_filter(
+            span, lambda op, to: f"({order}) {op} ({_placeholders(to)})", table.where
+        )
         parameters = [value for _, bound in sides(span) for value in _values(bound)]
         rows = f"{self._relation(table.name)} WHERE {where}"
         return self._connection.read_noted(table, rows, parameters, keep_bytes=self._same_engine)
@@ -250,5 +252,5 @@ def _values(bound: Bound) -> list[object]:
     return [_CLASSES[kind](text) for kind, _, text in (part.partition(":") for part in bound)]
 
 
-def _marks(bound: Bound) -> str:
+def _placeholders(bound: Bound) -> str:
     return ", ".join("?" * len(bound))

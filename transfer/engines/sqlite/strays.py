@@ -28,7 +28,7 @@ def note(columns: Sequence[tuple[str, str]]) -> str:
     return f"CASE WHEN CASE {has_any} END THEN ({') || ('.join(parts)}) END"
 
 
-def _apart(noted: pa.RecordBatch) -> tuple[pa.RecordBatch, Strays]:
+def _separate(noted: pa.RecordBatch) -> tuple[pa.RecordBatch, Strays]:
     last = noted.num_columns - 1
     notes = noted.column(last)
     found: dict[int, dict[int, bytes]] = {}
@@ -43,9 +43,9 @@ def _apart(noted: pa.RecordBatch) -> tuple[pa.RecordBatch, Strays]:
     }
 
 
-def refused(table: Table, noted: Batches) -> Batches:
+def refuse_strays(table: Table, noted: Batches) -> Batches:
     with closing(noted):
-        for batch, strays in map(_apart, noted):
+        for batch, strays in map(_separate, noted):
             if strays:
                 index = min(strays)
                 raise values.stray(table, batch.columns, index, strays[index], has_rules=False)
@@ -56,8 +56,8 @@ class SqliteReader(OneReader):
     """It is given a way to read batches that end in the column of `note`."""
 
     def read(self, table: Table, span: Span) -> Batches:
-        return refused(table, super().read(table, span))
+        return refuse_strays(table, super().read(table, span))
 
     def read_loosely(self, table: Table, span: Span) -> LooseBatches:
         with closing(super().read(table, span)) as noted:
-            yield from map(_apart, noted)
+            yield from map(_separate, noted)

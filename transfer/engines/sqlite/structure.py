@@ -89,16 +89,16 @@ def _portable(found: Structure, table: Table) -> Structure:
     create = f"CREATE TABLE {LEDGER_PREFIX}trial ({columns}"
 
     def check(each: Check) -> Check:
-        works = trial.tried(f"{create}, CHECK ({each.native}\n))") is not None
+        works = trial.try_ddl(f"{create}, CHECK ({each.native}\n))") is not None
         return each if works else replace(each, native=None)
 
     def default(each: Default) -> Default:
-        works = trial.tried(f"CREATE TABLE t (c DEFAULT ({each.native}))") is not None
+        works = trial.try_ddl(f"CREATE TABLE t (c DEFAULT ({each.native}))") is not None
         return each if works else replace(each, native=None)
 
     def index(each: Index) -> Index:
         build = f"CREATE INDEX i ON {LEDGER_PREFIX}trial {each.native}"
-        if not each.native or trial.tried(f"{create})", build) is not None:
+        if not each.native or trial.try_ddl(f"{create})", build) is not None:
             return each
         return replace(each, native=None, plain=False)
 
@@ -145,14 +145,14 @@ def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) 
 
 
 def _foreign_keys(connection: Connection, table: Table) -> tuple[ForeignKey, ...]:
-    spelled = {column.name.lower(): column.name for column in table.columns}
+    by_lower_name = {column.name.lower(): column.name for column in table.columns}
     keys: dict[int, list[tuple[str, ...]]] = {}
     for number, *part in connection.query(_FOREIGN_KEYS, [table.name.name]):
         keys.setdefault(number, []).append(tuple(part))
     found = []
     for parts in keys.values():
         parents, ours, theirs, on_delete, on_update = zip(*parts, strict=True)
-        ours = tuple(spelled[name.lower()] for name in ours)
+        ours = tuple(by_lower_name[name.lower()] for name in ours)
         name = f"{table.name.name}_{'_'.join(ours)}_fkey"
         found.append(ForeignKey(name, ours, "main", parents[0], theirs, on_delete[0], on_update[0]))
     return tuple(found)

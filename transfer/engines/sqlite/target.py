@@ -32,7 +32,7 @@ _UNSCRUBBED = "_transfer_unscrubbed"
 
 class SqliteTarget(Target, RunsScripts):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
-        self._path, self._options, self._turn = endpoint.path, options, Lock()
+        self._path, self._options, self._write_lock = endpoint.path, options, Lock()
 
     def connect(self, run: str, write: bool) -> "SqliteSession":
         if not self._path.parent.is_dir():
@@ -42,7 +42,7 @@ class SqliteTarget(Target, RunsScripts):
         connection = Connection(self._path, mode, self._options.lock_timeout, "target")
         with ExitStack() as on_error:
             on_error.callback(connection.close)
-            session = SqliteSession(connection, self._turn, self._options)
+            session = SqliteSession(connection, self._write_lock, self._options)
             if write:
                 session.scrub()
             else:
@@ -67,10 +67,14 @@ class SqliteTarget(Target, RunsScripts):
 class SqliteSession(SqlTables):
     default_schema = "main"
 
-    def __init__(self, connection: Connection, turn: Lock, options: Options) -> None:
+    def __init__(self, connection: Connection, write_lock: Lock, options: Options) -> None:
         self.dialect: Dialect = SqliteDialect(self.execute)
         self._options, self._cleared = options, False
-        self._connection, self._turn, self.database_id = connection, turn, str(connection.path)
+        self._connection, self._write_lock, self.database_id = (
+            connection,
+            write_lock,
+            str(connection.path),
+        )
         self._open: ExitStack | None = None
         self._begun = False
 
@@ -115,7 +119,7 @@ class SqliteSession(SqlTables):
         """As late as can be, so that a worker reads its chunk while another writes."""
         if self._open and not self._begun:
             # Workers queue here. In SQLite's own lock they would poll, and one could starve.
-            self._open.enter_context(self._turn)
+            self._open.enter_context(self._write_lock)
             self._connection.script("BEGIN IMMEDIATE")
             self._begun = True
 
@@ -157,19 +161,19 @@ class SqliteSession(SqlTables):
         table = table.identifying
         relation, names = self.dialect.qualified(table.name), [quote(c.name) for c in table.columns]
         self.execute(
-            f"CREATE TEMP TABLE doomed AS SELECT {', '.join(names)} FROM {relation} LIMIT 0"
+            f"CREATE TEMP TABLE to_delete AS SELECT {', '.join(names)} FROM {relation} LIMIT 0"
         )
         plain = tuple(replace(column, generated=None) for column in table.columns)
-        self._insert("temp.doomed", replace(table, columns=plain), batches)
-        self.execute(f"CREATE INDEX temp.doomed_rows ON doomed ({', '.join(names)})")
+        self._insert("temp.to_delete", replace(table, columns=plain), batches)
+        self.execute(f"CREATE INDEX temp.to_delete_rows ON to_delete ({', '.join(names)})")
         same = " AND ".join(f"d.{name} IS t.{name} COLLATE BINARY" for name in names)
-        rows = f"EXISTS (SELECT 1 FROM temp.doomed d WHERE {same})"
+        rows = f"EXISTS (SELECT 1 FROM temp.to_delete d WHERE {same})"
         if table.key and not any(column.nullable for column in table.columns):
             # Only this form goes by the key's index, and does not scan the table.
-            rows = f"({', '.join(names)}) IN (SELECT * FROM temp.doomed) AND {rows}"
+            rows = f"({', '.join(names)}) IN (SELECT * FROM temp.to_delete) AND {rows}"
         self.execute(f"DELETE FROM {relation} AS t WHERE {rows}")
         deleted: int = self.execute("SELECT changes()")[0][0]
-        self.execute("DROP TABLE temp.doomed")
+        self.execute("DROP TABLE temp.to_delete")
         return RowTotals(deleted)
 
     def read(self, table: Table) -> Batches:

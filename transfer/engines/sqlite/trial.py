@@ -11,7 +11,7 @@ from adbc_driver_sqlite import dbapi
 from transfer.engines.sql.dialect import quote
 
 
-def tried(*statements: str) -> list[Any] | None:
+def try_ddl(*statements: str) -> list[Any] | None:
     """The last one's rows, or None if any is refused."""
     with dbapi.connect(":memory:", autocommit=True) as database, database.cursor() as cursor:
         try:
@@ -25,5 +25,5 @@ def tried(*statements: str) -> list[Any] | None:
 @lru_cache
 def type_name(declared: str) -> str:
     """Any text can be a type. It is quoted only where it must be."""
-    found = tried(f"CREATE TABLE t (c {declared})", "SELECT type FROM pragma_table_xinfo('t')")
+    found = try_ddl(f"CREATE TABLE t (c {declared})", "SELECT type FROM pragma_table_xinfo('t')")
     return declared if found == [(declared,)] else quote(declared)

@@ -63,7 +63,7 @@ def candidates(declared: str) -> list[DataType]:
 
 
 @dataclass(frozen=True)
-class FeedBatch:
+class ColumnSql:
     fits: str
     """SQL that is true of a value, not NULL, that `value` gives exactly."""
     value: str
@@ -71,23 +71,23 @@ class FeedBatch:
     """A constant of `value`'s storage class."""
 
 
-def reading(column: Column, in_key: bool) -> FeedBatch:
+def column_sql(column: Column, in_key: bool) -> ColumnSql:
     name, wanted = quote(column.name), column.type
     integer, real, text, blob = (
         f"typeof({name}) = '{t}'" for t in ("integer", "real", "text", "blob")
     )
     if is_mixed(column):
-        return FeedBatch("1", literals.literal(name), "''")
+        return ColumnSql("1", literals.literal(name), "''")
     # The column's own collation may be one that only its application has.
     compared = f"{name} COLLATE BINARY"
     match wanted.kind:
         case Kind.BOOLEAN:
-            return FeedBatch(f"{integer} AND {compared} IN (0, 1)", name, "0")
+            return ColumnSql(f"{integer} AND {compared} IN (0, 1)", name, "0")
         case Kind.INTEGER:
-            return FeedBatch(integer, name, "0")
+            return ColumnSql(integer, name, "0")
         case Kind.FLOAT:
             exact = f"{real} OR {integer} AND CAST({name} AS REAL) = {compared}"
-            return FeedBatch(exact, f"CAST({name} AS REAL)", "0.5")
+            return ColumnSql(exact, f"CAST({name} AS REAL)", "0.5")
         case Kind.DECIMAL:
             printed, whole = (
                 f"printf('%.{wanted.scale}f', {name})",
@@ -95,22 +95,22 @@ def reading(column: Column, in_key: bool) -> FeedBatch:
             )
             exact = f"({integer} OR {real} AND CAST({printed} AS REAL) = {compared})"
             within = f"{compared} > -1e{whole} AND {compared} < 1e{whole}"
-            return FeedBatch(
+            return ColumnSql(
                 f"{exact} AND {within}", f"iif({integer}, {name} || '', {printed})", "''"
             )
         case Kind.DATE:
             valid = f"date({name}, '+0 days') IS {compared} AND {compared} >= '0001-'"
-            return FeedBatch(f"{text} AND {valid}", name, "''")
+            return ColumnSql(f"{text} AND {valid}", name, "''")
         case Kind.TIMESTAMP:
-            return FeedBatch(f"{text} AND {_is_timestamp(name, in_key)}", name, "''")
+            return ColumnSql(f"{text} AND {_is_timestamp(name, in_key)}", name, "''")
         case Kind.BINARY:
-            return FeedBatch(blob, name, "x''")
+            return ColumnSql(blob, name, "x''")
         case Kind.TEXT if affinity(column.declared) == "numeric":
             # Here '1' is stored as 1, so printing a number cannot make it look like text.
-            return FeedBatch(f"NOT {blob}", f"iif({text}, {name}, quote({name}))", "''")
+            return ColumnSql(f"NOT {blob}", f"iif({text}, {name}, quote({name}))", "''")
         case Kind.TEXT:
-            return FeedBatch(text, name, "''")
-    return FeedBatch(f"NOT ({text} AND instr({name}, char(0)))", f"quote({name})", "''")
+            return ColumnSql(text, name, "''")
+    return ColumnSql(f"NOT ({text} AND instr({name}, char(0)))", f"quote({name})", "''")
 
 
 def _is_timestamp(name: str, in_key: bool) -> str:

@@ -16,22 +16,22 @@ def max_value(connection: Connection, rows: str, column: Column) -> Any:
     """Numbers sort below all text, so the lowest class counts: a stray word must not be the mark."""
     name = f"{quote(column.name)} COLLATE BINARY"
 
-    def most(condition: str) -> Any:
+    def highest(condition: str) -> Any:
         return connection.query(f"SELECT max({name}) FROM {rows} WHERE {condition}")[0][0]
 
-    if (number := most(f"{name} < ''")) is not None:
+    if (number := highest(f"{name} < ''")) is not None:
         # SQLite's other ways to keep a time are Unix time and Julian days.
         unix = datetime.now(UTC).timestamp()
         clocks = [(_UNIX_2001 * unit, unix * unit) for unit in (1.0, 1e3, 1e6, 1e9)]
         if isinstance(number, float):
             clocks.append((_UNIX_2001 / _DAY + _JULIAN_1970, unix / _DAY + _JULIAN_1970))
         for first, last in (clock for clock in clocks if number > clock[1]):
-            if (past := most(f"{name} BETWEEN {first} AND {last}")) is not None:
+            if (past := highest(f"{name} BETWEEN {first} AND {last}")) is not None:
                 return past
         return number
-    if most(dated := f"{name} GLOB {_ISO}") is None:
-        return most(f"{name} < x''") or most("1")
+    if highest(dated := f"{name} GLOB {_ISO}") is None:
+        return highest(f"{name} < x''") or highest("1")
     now = earliest_now().isoformat(" ")
     # A time that names its zone may read as past and yet be in the future.
     past = f"replace({name}, 'T', ' ') <= '{now}' AND julianday({name}) <= julianday('now')"
-    return most(f"{dated} AND {name} <= '{now.replace(' ', 'T')}' AND {past}")
+    return highest(f"{dated} AND {name} <= '{now.replace(' ', 'T')}' AND {past}")

@@ -10,14 +10,14 @@ from transfer.model.tables import Column, Size, Table
 from transfer.model.types import DataType, Kind
 
 
-def surveyed(
+def infer_types(
     connection: Connection, table: Table, relation: str, same_engine: bool
 ) -> tuple[Table, Size]:
     def has(condition: str) -> bool:
         return bool(connection.query(f"SELECT 1 FROM {relation} WHERE {condition} LIMIT 1"))
 
     def misfit(column: Column) -> str:
-        fits = types.reading(column, column.name in table.key).fits
+        fits = types.column_sql(column, column.name in table.key).fits
         return f"({quote(column.name)} IS NOT NULL AND NOT ({fits}))"
 
     def next_best(column: Column) -> DataType:
