@@ -44,7 +44,7 @@ def _no_file_lock():
 def _no_liveness_check():
     from transfer.engines.links.watchdog import Link
 
-    _replace(Link, "look", lambda *_: None)
+    _replace(Link, "check", lambda *_: None)
 
 
 def _replace(owner, name, new):

@@ -19,7 +19,7 @@ def feather(database):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_replaced_file_is_read_as_it_was_and_a_rewritten_one_ends_the_view(
+def test_a_replaced_file_is_read_as_it_was_and_a_rewritten_one_ends_the_snapshot(
     transfer, feather, sqlite, in_place
 ):
     moment, file = feather.contents(), feather.folder / "dense.feather"

@@ -1,14 +1,16 @@
 """A mistake in what an engine declares fails at import, or in the type checker."""
 
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from types import SimpleNamespace
 
 import pytest
 from mypy import api as mypy
 
-from transfer.engines import contracts
+from transfer.engines import contracts, registry
 from transfer.engines.contracts.feed import Feed, HasLog, ListsWriters, RetainsLog
 from transfer.engines.contracts.source import Snapshot, Source
 from transfer.engines.contracts.target import Target
+from transfer.errors import BadUsage
 
 REQUIRED = {
     Source: "__init__ open_snapshot",
@@ -63,6 +65,13 @@ def test_the_defaults_claim_nothing():
 def test_every_installed_engine_inherits_its_contract(group, base):
     engines = [each.load() for each in entry_points(group=f"transfer.{group}")]
     assert engines and all(issubclass(engine, base) for engine in engines)
+
+
+def test_an_engine_that_declares_nothing_is_turned_away(monkeypatch):
+    plain = EntryPoint("plain", "builtins:dict", "transfer.sources")
+    monkeypatch.setattr(registry, "entry_points", lambda group: EntryPoints([plain]))
+    with pytest.raises(BadUsage, match="plain:// does not inherit Source"):
+        registry.source_for(SimpleNamespace(engine="plain", role="source"), None)
 
 
 MISTYPED = """

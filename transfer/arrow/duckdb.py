@@ -15,12 +15,12 @@ from transfer.model.types import Kind
 if TYPE_CHECKING:
     import duckdb
 
-# Imported where it is used: a plain copy between two servers never needs it.
+# DuckDB is imported where it is used, since a plain copy between two servers never needs it.
 Database: TypeAlias = "duckdb.DuckDBPyConnection"
 
 INCOMING = "_transfer_incoming"
 THREADS = min(os.cpu_count() or 1, 4)
-"""Each takes memory that the limit does not count, and the workers have threads of their own."""
+"""Each thread takes memory that the limit does not count, and the workers have their own."""
 _PIECE_BYTES = 32 << 20
 
 
@@ -79,14 +79,14 @@ def incoming(database: Database, rows: pa.Table | pa.RecordBatch) -> Iterator[No
 
 
 def positions(database: Database, rows: pa.Table | pa.RecordBatch, where: str) -> pa.Array:
-    """Which rows meet a condition. DuckDB only picks them; their values never come back from it."""
+    """Find the rows that meet a condition. Their values never come back from DuckDB."""
     with incoming(database, rows.append_column("position", pa.arange(0, len(rows)))):
         picked = database.sql(f"SELECT position FROM {INCOMING} WHERE {where} ORDER BY position")
         return picked.to_arrow_table().column(0).combine_chunks()
 
 
 def pieces(batches: Iterable[pa.RecordBatch], max_bytes: int = _PIECE_BYTES) -> Iterator[pa.Table]:
-    """Batches gathered up to a bounded size, since each statement has a cost of its own."""
+    """Gather batches up to a bounded size, since each statement has a cost of its own."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:

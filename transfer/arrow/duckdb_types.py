@@ -47,5 +47,5 @@ def from_model(wanted: DataType) -> str:
 
 
 def exported(wanted: DataType) -> str:
-    """What to cast to on the way out to Arrow, where a UUID would otherwise arrive as text."""
+    """Give the type to cast to on the way to Arrow, where a UUID would otherwise arrive as text."""
     return "BLOB" if wanted.kind is Kind.UUID else from_model(wanted)

@@ -9,7 +9,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# A noncharacter and random digits, so that no real text begins with it.
+# The mark is a noncharacter and random digits, so that no real text begins with it.
 _MARK = "\ufdd0c1f7b09e5d3a4862"
 _BAD, _KEPT = f"{_MARK}!", f"{_MARK}="
 _PRINTABLE = bytes(range(32, 127)).replace(b"%", b"")
@@ -37,12 +37,12 @@ def bad(texts: pa.Array) -> pa.Array:
 
 
 def marked(texts: pa.Array) -> pa.Array:
-    """Kept or not, an expression cannot be computed from them."""
+    """Find all such texts, kept or not, since no expression can be computed from them."""
     return pc.starts_with(texts, _MARK)
 
 
 def restored(texts: pa.Array) -> pa.Array:
-    """With their own bytes again, so the result is fit only to be handed to a driver."""
+    """Give the texts their own bytes again. The result is fit only to be handed to a driver."""
     if not marked(texts).true_count:
         return texts
     raw = [

@@ -33,7 +33,8 @@ _ARROW = {
 def arrow_type(data_type: DataType) -> pa.DataType:
     match data_type.kind:
         case Kind.INTEGER:
-            return pa.type_for_alias(f"{'u' * data_type.unsigned}int{data_type.size}")
+            name = "uint" if data_type.unsigned else "int"
+            return pa.type_for_alias(f"{name}{data_type.size}")
         case Kind.FLOAT:
             return pa.float32() if data_type.size == 32 else pa.float64()
         case Kind.DECIMAL:
@@ -98,7 +99,7 @@ def why_stray(column: Column) -> str:
 def stray(
     table: Table, arrays: list[pa.Array], index: int, texts: pa.Array, has_rules: bool
 ) -> BadValue:
-    """For the first of `texts`. `has_rules` says whether the job's rules for bad values could apply."""
+    """Name the first of `texts`. `has_rules` says whether the job's rules for bad values apply."""
     column, row = table.columns[index], pc.index(texts.is_valid(), True).as_py()
     # If it is in the key, the row is named by the stray itself.
     named = [*arrays[:index], texts, *arrays[index + 1 :]]
@@ -140,7 +141,7 @@ def key_of(table: Table, arrays: list[pa.Array], row: int) -> str:
 
 
 def plain(value: pa.Scalar) -> object:
-    """As JSON can hold it."""
+    """Give the value in a form that JSON can hold."""
     try:
         found = value.as_py()
     except (ValueError, OverflowError):
@@ -153,7 +154,7 @@ def plain(value: pa.Scalar) -> object:
 
 
 def raise_flagged(table: Table, arrays: list[pa.Array], flags: pa.Array, why: str) -> None:
-    """For guards written into a query: `flags` holds the position of a row's first bad column."""
+    """`flags` comes from a guard in the query, and holds the position of a row's first bad column."""
     if flags.null_count < len(flags):
         row = pc.index(flags.is_valid(), True).as_py()
         column = table.columns[flags[row].as_py()]

@@ -31,7 +31,7 @@ _MAX_TRANSACTIONS, _MAX_RANGES = 100_000, 100
 class Changes:
     def __init__(self, scratch: Path, tick: Callable[[], None] = lambda: None) -> None:
         self.tick = tick
-        """For a feed to call now and then, and while it waits. It raises to end the round."""
+        """A feed calls this now and then, and while it waits. It raises to end the round."""
         self.compare: dict[TableName, str] = {}
         """Tables whose changes cannot be named, each with the reason."""
         self.appended: dict[TableName, str] = {}
@@ -43,7 +43,7 @@ class Changes:
         self.distinct = Counter[TableName]()
         """By table, how many keys `keys` gave when it was last run to its end."""
         self.unprepared = False
-        """Set if `Feed.prepare` would make later rounds cheaper."""
+        """A feed sets this if `Feed.prepare` would make later rounds cheaper."""
         self.transactions, self.last_transaction = 0, ""
         self._numbers: list[tuple[str, int]] = []
         self._held: dict[TableName, list[Key]] = {}

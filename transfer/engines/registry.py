@@ -11,20 +11,26 @@ from transfer.job.urls import Endpoint
 
 
 def source_for(endpoint: Endpoint, options: Options) -> Source:
-    source: Source = _engine("transfer.sources", endpoint)(endpoint, options)
+    source: Source = _engine(Source, "transfer.sources", endpoint)(endpoint, options)
     return source
 
 
 def target_for(endpoint: Endpoint, options: Options) -> Target:
-    target: Target = _engine("transfer.targets", endpoint)(endpoint, options)
+    target: Target = _engine(Target, "transfer.targets", endpoint)(endpoint, options)
     return target
 
 
-def _engine(group: str, endpoint: Endpoint) -> Any:
+def _engine(contract: type, group: str, endpoint: Endpoint) -> Any:
     known = entry_points(group=group)
     if endpoint.engine not in known.names:
         raise BadUsage(
             f"{endpoint.engine}:// cannot be a {endpoint.role}.",
             f"A {endpoint.role} can be {', '.join(f'{name}://' for name in sorted(known.names))}.",
         )
-    return known[endpoint.engine].load()
+    engine = known[endpoint.engine].load()
+    if not issubclass(engine, contract):
+        raise BadUsage(
+            f"The engine for {endpoint.engine}:// does not inherit {contract.__name__}.",
+            "Install a release of it that was written for this release of transfer.",
+        )
+    return engine

@@ -1,4 +1,4 @@
-"""A view that has been extracted to files. It reads like any other, with a file for each chunk."""
+"""A snapshot that has been extracted to Parquet files, with a file for each chunk."""
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,7 +30,7 @@ class Staging:
         self.folder.mkdir(mode=0o700)
 
     def write(self, stem: str, table: Table, batches: Batches, max_rows: int) -> list[DataFile]:
-        """At least one file, and as many more as keep each to `most_rows`."""
+        """Write at least one file, and as many more as keep each to `max_rows`."""
         types = [_INTERVAL_BYTES if t == _INTERVAL else t for t in values.arrow_schema(table).types]
         fields = [(f"c{index}", kind) for index, kind in enumerate(types)]
         schema = pa.schema(fields, {"transfer.format": str(FORMAT)})

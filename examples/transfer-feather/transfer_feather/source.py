@@ -1,6 +1,6 @@
 """feather:////absolute/folder: each NAME.feather is a table.
 
-The view is the files, held open. A writer that renames a new file into place does not disturb it;
+The snapshot is the files, held open. A writer that renames a new file into place does not disturb it;
 one that rewrites a file where it is ends it.
 """
 
@@ -124,7 +124,7 @@ class FeatherSnapshot(Snapshot):
         return self._files[name].table, self._files[name].size
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        """By position. Rows that move between chunks are found by comparing, like any change."""
+        """Rows that move between chunks are found by comparing, like any change."""
         return by_position(size.rows, chunk_rows)
 
     def reader(self, raw: bool) -> OneReader:

@@ -29,7 +29,7 @@ def folder_of(database: Path) -> Path:
 
 
 def put(connection: Connection, database: Path, destination: str, rows: pa.Table) -> None:
-    """Within a transaction. `destination` is a schema, a table and its columns, as INSERT takes them."""
+    """This runs in a transaction. `destination` is a schema, a table and columns, as for INSERT."""
     path = folder_of(database) / uuid4().hex
     with translate_errors(path):
         path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -45,7 +45,7 @@ def put(connection: Connection, database: Path, destination: str, rows: pa.Table
 
 
 def drain(connection: Connection, database: Path) -> None:
-    """Outside any transaction. Files that no committed one lists are thrown away."""
+    """This runs outside any transaction. Files that no committed one lists are deleted."""
     if connection.has_table(_LIST):
         for name, destination in connection.execute(f"FROM {_LIST}"):
             failpoint("backlog")

@@ -10,8 +10,7 @@ from uuid import uuid4
 import duckdb
 
 from transfer.arrow import duckdb as local_duckdb
-from transfer.arrow import duckdb_types as types
-from transfer.arrow import values
+from transfer.arrow import duckdb_types, values
 from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.engines.contracts.base import Options
 from transfer.engines.duckdb.memory import Memory
@@ -64,7 +63,7 @@ class Connection:
             # Merging row groups would gather wide rows that were written apart to keep memory low.
             "max_vacuum_tasks": "0",
             "temp_directory": str(options.scratch / role),
-            # For a new file: older DuckDBs can then read it, and it is a little faster to write.
+            # Older DuckDBs can then read a new file, and it is a little faster to write.
             "storage_compatibility_version": "v1.2.0",
         }
         what = f"the {role} {path}"
@@ -84,7 +83,7 @@ class Connection:
             on_error.callback(database.close)
             connection = cls(database, what, users, options.budget.embedded)
             connection._cleanup = on_error.pop_all()
-        # Only now, since replaying the log after a crash needs as much room as writing it did.
+        # The limit comes last, since replaying a crash's log needs as much room as writing it did.
         connection.memory.reset(checkpoint=write and users == 1)
         return connection
 
@@ -98,7 +97,8 @@ class Connection:
             self._listings.clear()
         with local_duckdb.translate_errors(self.what):
             # Rows that are already in the file must be read, whatever that takes.
-            for past_the_budget in (False, True) if sql.startswith("SELECT") else ():
+            retries = (False, True) if sql.startswith("SELECT") else ()
+            for past_the_budget in retries:
                 try:
                     return self.database.execute(sql, parameters).fetchall()
                 except duckdb.OutOfMemoryException:
@@ -114,7 +114,7 @@ class Connection:
         return bool(self.execute(query, ["main", name]))
 
     def listed(self, query: str) -> Listing:
-        """By schema and name, until the catalog may have changed. To find one, DuckDB lists them all."""
+        """Cache the rows by schema and name until any DDL, since DuckDB lists all to find one."""
         if query not in self._listings:
             listing: Listing = {}
             for schema, name, *rest in self.execute(query):
@@ -133,10 +133,10 @@ class Connection:
         columns = tuple(
             Column(
                 column,
-                types.to_model(declared),
+                duckdb_types.to_model(declared),
                 declared,
                 nullable == "YES",
-                types.native(declared),
+                duckdb_types.native(declared),
                 generated=generated.get(column),
                 checked=column in generated,
             )
@@ -146,9 +146,9 @@ class Connection:
         return Table(name, columns, tuple(key[0][0]) if key else ())
 
     def read(self, table: Table, where: str = "true") -> Batches:
-        """On a connection of its own, so any thread may call it."""
+        """This uses a connection of its own, so any thread may call it."""
         rows = f"FROM {self.relation(table.name)} WHERE {where}"
-        selected = [_expression(column) for column in table.columns]
+        selected = [f"{quote(c.name)}::{duckdb_types.exported(c.type)}" for c in table.columns]
         lengths = [
             f"coalesce(max({'octet_length' if c.type.kind is Kind.BINARY else 'strlen'}({sql})), 0)"
             for c, sql in zip(table.columns, selected, strict=True)
@@ -183,7 +183,7 @@ def _check_kind(role: str, path: Path, inode: int) -> None:
 
 
 def _create(path: Path, settings: dict[str, str]) -> None:
-    """Under another name, since a file with half a header could never be opened again."""
+    """It is made under another name, since a file with half a header could never be opened."""
     new = path.with_name(f".{uuid4().hex}.duckdb")
     try:
         local_duckdb.open_database(str(new), False, **settings).close()
@@ -193,7 +193,3 @@ def _create(path: Path, settings: dict[str, str]) -> None:
             path.hardlink_to(new)
     finally:
         new.unlink(missing_ok=True)
-
-
-def _expression(column: Column) -> str:
-    return f"{quote(column.name)}::{types.exported(column.type)}"

@@ -12,7 +12,7 @@ class DuckdbBuilder(DdlBuilder):
     clocks = DdlBuilder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
-        """A sequence cannot be set, only made anew; one that is already far enough is left."""
+        """A sequence cannot be set, only recreated. One that is already far enough is left."""
         own = TableName(table.name.schema, f"{table.name.name}_{counter.column}_seq")
         column, sequence = self.quote(counter.column), self.dialect.qualified(own)
         last, furthest = ("max", "greatest") if counter.step > 0 else ("min", "least")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from transfer.arrow import duckdb_types as types
+from transfer.arrow import duckdb_types
 from transfer.engines.duckdb.ddl import DuckdbBuilder
 from transfer.engines.sql.dialect import Dialect, qualified, quote
 from transfer.model.tables import Column, Table, TableName
@@ -22,8 +22,8 @@ class DuckdbDialect(Dialect):
         self._catalog = quote(catalog)
 
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
-        declared = types.from_model(wanted)
-        return declared, types.to_model(declared)
+        declared = duckdb_types.from_model(wanted)
+        return declared, duckdb_types.to_model(declared)
 
     def generation(self, column: Column) -> str | None:
         """It may call the source's macros, or depend on the time zone of whoever reads it."""

@@ -14,7 +14,7 @@ _USUAL_COLUMNS, _BLOCK = 100, MIB // 4
 _USUAL_NEAR_ROWS = 4_000_000
 _LIMIT = "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
 HUGE_ROW_BYTES = 16 * MIB
-# Measured: how many times over DuckDB holds one value on its way into a file.
+# DuckDB was measured to hold this many copies of a value on its way into a file.
 _COPIES = 4
 
 
@@ -27,7 +27,7 @@ class Memory:
         self._all_rows: int | None = None
 
     def begin(self) -> None:
-        """A transaction."""
+        """Call this when a transaction begins."""
         self._all_rows = None
 
     def reset(self, checkpoint: bool) -> None:
@@ -54,18 +54,18 @@ class Memory:
         return near > _USUAL_NEAR_ROWS
 
     def fit_row(self, size: int) -> bool:
-        """Even past the job's limit, since a row cannot be taken in parts."""
+        """This goes even past the job's limit, since a row cannot be taken in parts."""
         limit = self._usual + self._for_columns + _COPIES * size
-        if size > HUGE_ROW_BYTES and limit > self._limit():
+        if size > HUGE_ROW_BYTES and limit > self._ask(_LIMIT):
             self._database.execute(f"SET memory_limit = '{limit}B'")
         return size > HUGE_ROW_BYTES
 
     def for_wide_rows(self) -> float:
-        """How many bytes of them one transaction may hold. Only a job's own limit may split one."""
+        """How many bytes of wide rows one transaction may hold. Only a job's limit may split one."""
         return self._max_bytes // _COPIES if self._max_bytes else inf
 
     def lift(self, past_the_budget: bool = False) -> bool:
-        """For wide rows, since DuckDB works on 2,048 at a time however wide they are."""
+        """Lift the limit for wide rows, since DuckDB works on 2,048 at a time however wide."""
         with suppress(duckdb.Error):
             if self._max_bytes and not past_the_budget:
                 self._raise(self._max_bytes)
@@ -74,11 +74,8 @@ class Memory:
             return True
         return False
 
-    def _limit(self) -> int:
-        return self._ask(_LIMIT)
-
     def _raise(self, limit: int) -> None:
-        if min(limit, self._max_bytes or limit) > self._limit():
+        if min(limit, self._max_bytes or limit) > self._ask(_LIMIT):
             self._set(limit)
 
     def _set(self, limit: int) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from transfer.arrow.parquet_files import sync_folder, translate_errors
 from transfer.engines.duckdb.database import Connection
-from transfer.engines.sql.dialect import quote
+from transfer.engines.sql.dialect import literal, quote
 from transfer.errors import Failed
 from transfer.failpoints import failpoint
 
@@ -19,7 +19,7 @@ from transfer.failpoints import failpoint
 _DUE, _COPY = "_transfer_unscrubbed", "_transfer_copy"
 _REMEDY = (
     "DuckDB cannot copy a table whose rows refer to each other by a foreign key."
-    " Make it anew without that key, then resume."
+    " Recreate it without that key, then resume."
 )
 _VERSION = """
     SELECT rtrim(tags['storage_version'], '+') FROM duckdb_databases()
@@ -56,9 +56,8 @@ def scrub(connection: Connection, path: Path) -> None:
 
 def _fill(connection: Connection, path: Path, copy: Path) -> None:
     [(version,)] = connection.execute(_VERSION)
-    file = str(copy).replace("'", "''")
     connection.execute("CHECKPOINT")
-    connection.execute(f"ATTACH '{file}' AS {_COPY} (STORAGE_VERSION '{version}')")
+    connection.execute(f"ATTACH {literal(str(copy))} AS {_COPY} (STORAGE_VERSION '{version}')")
     shutil.copymode(path, copy)
     if os.name == "posix":
         with suppress(PermissionError):

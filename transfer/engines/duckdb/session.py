@@ -10,8 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from transfer.arrow import duckdb as local_duckdb
-from transfer.arrow import duckdb_types as types
-from transfer.arrow import values
+from transfer.arrow import duckdb_types, values
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.target import TargetTable, WriteResult
 from transfer.engines.duckdb import backlog, scrubbing
@@ -45,7 +44,6 @@ class _Pending:
 
     has_lock: bool = False
     raised_limit: bool = False
-    """It has raised the memory limit."""
     cleared: bool = False
     deleted: int = 0
     wide_bytes: int = 0
@@ -116,8 +114,7 @@ class DuckdbSession(SqlTables):
         return TargetTable(self._connection.table(name), relation, rules or None)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
-        stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
-        summed = f"SELECT sum(hash({stored})), txid_current() FROM {local_duckdb.INCOMING}"
+        summed = f"SELECT sum({_row_hash(table)}), txid_current() FROM {local_duckdb.INCOMING}"
         totals, size, transaction = RowTotals(), 0, None
         for piece in local_duckdb.pieces(batches):
             fits = self._make_room(piece)
@@ -127,23 +124,20 @@ class DuckdbSession(SqlTables):
                 except Failed:
                     self._raise_bad_value(table, piece)
                     raise
-                self._insert(table, piece, RowTotals(len(piece), checksum or 0), fits)
-            totals += RowTotals(len(piece), checksum or 0)
+                due = RowTotals(len(piece), checksum or 0)
+                self._insert(table, piece, due, fits)
+            totals += due
             size += piece.get_total_buffer_size()
-        return WriteResult(
-            totals, size, str(transaction or self.execute("SELECT txid_current()")[0][0])
-        )
+        transaction = transaction or self.execute("SELECT txid_current()")[0][0]
+        return WriteResult(totals, size, str(transaction))
 
     def _make_room(self, piece: pa.Table) -> bool:
         """Returns whether the transaction can hold these rows too."""
-        pending, memory, widest = (
-            self._pending,
-            self._connection.memory,
-            local_duckdb.widest_row(piece),
-        )
+        pending, memory = self._pending, self._connection.memory
+        widest = local_duckdb.widest_row(piece)
         if widest <= HUGE_ROW_BYTES and piece.nbytes <= _WIDE_ROW_BYTES * len(piece):
             return True
-        # One worker at a time, so that wide rows get a checkpoint, and a row group, of their own.
+        # Workers take turns, so that wide rows get a checkpoint, and a row group, of their own.
         if not pending.has_lock:
             self._wide_rows_lock.acquire()
             pending.has_lock = True
@@ -157,7 +151,7 @@ class DuckdbSession(SqlTables):
         return True
 
     def _insert(self, table: Table, piece: pa.Table, due: RowTotals, fits: bool) -> None:
-        """From the incoming `piece`. The target must compute its generated columns as they are given."""
+        """Insert the incoming `piece`. The target must compute generated columns as they are given."""
         stored = [index for index, column in enumerate(table.columns) if not column.generated]
         names = self.dialect.names(table.columns[index].name for index in stored)
         insert = (
@@ -180,10 +174,11 @@ class DuckdbSession(SqlTables):
         return self._pending.backlog.get(table.name, RowTotals())
 
     def _miscomputed(self, table: Table, piece: pa.Table, hashes: set[int]) -> Failed:
-        given = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
         scratch = local_duckdb.open_database(":memory:", False, threads=1)
         with closing(scratch), local_duckdb.incoming(scratch, piece):
-            due = scratch.execute(f"SELECT hash({given}) FROM {local_duckdb.INCOMING}").fetchall()
+            due = scratch.execute(
+                f"SELECT {_row_hash(table)} FROM {local_duckdb.INCOMING}"
+            ).fetchall()
         row = next((row for row, (found,) in enumerate(due) if found not in hashes), 0)
         generated = [column for column in table.columns if column.generated]
         return values.miscomputed(table, generated, values.key_of(table, piece.columns, row))
@@ -209,7 +204,7 @@ class DuckdbSession(SqlTables):
         ours = [(f"t.{quote(column.name)}", column) for _, column in given]
         theirs = [(f"c{index}::{column.declared}", column) for index, column in given]
         # Bare columns let DuckDB skip the row groups that hold none of the keys.
-        if all(types.to_model(c.declared).kind in ALIKE_IF_EQUAL for _, c in given):
+        if all(duckdb_types.to_model(c.declared).kind in ALIKE_IF_EQUAL for _, c in given):
             pairs = [(a, b) for (a, _), (b, _) in zip(ours, theirs, strict=True)]
         else:
             pairs = [(local_duckdb.exact_bytes(ours), local_duckdb.exact_bytes(theirs))]
@@ -220,14 +215,13 @@ class DuckdbSession(SqlTables):
             f" (FROM (SELECT {selected} FROM {local_duckdb.INCOMING}) d WHERE {same})"
         )
         names, totals = self.dialect.names(column.name for column in table.columns), RowTotals()
+        pending = self._pending
         for piece in local_duckdb.pieces(batches, _DELETE_BYTES):
             with self._incoming(table, piece):
                 [(found, checksum)] = self.execute(f"SELECT count(*), sum(hash({names})) {rows}")
                 if found:
-                    self._pending.deleted += found
-                    self._pending.raised_limit |= self._connection.memory.fit_deleted(
-                        self._pending.deleted
-                    )
+                    pending.deleted += found
+                    pending.raised_limit |= self._connection.memory.fit_deleted(pending.deleted)
                     totals += RowTotals(self.execute(f"DELETE {rows}")[0][0], checksum)
         return totals
 
@@ -246,3 +240,9 @@ class DuckdbSession(SqlTables):
     def close(self) -> None:
         self.closed = True
         self._connection.close()
+
+
+def _row_hash(table: Table) -> str:
+    """SQL for the hash that an incoming row will have once it is stored."""
+    stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
+    return f"hash({stored})"

@@ -1,4 +1,4 @@
-"""DuckDB as a source. While any process reads the file none can write it: that is the view."""
+"""DuckDB as a source. While any process reads the file none can write it, which makes a snapshot."""
 
 from typing import ClassVar
 from uuid import uuid4

@@ -28,7 +28,7 @@ class DuckdbTarget(Target, RunsScripts):
         if not self._path.parent.is_dir():
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
         if not write and not self._path.exists():
-            # Named as the file would be, so that `plan` shows the statements that would be run.
+            # It is named as the file would be, so that `plan` shows the real statements.
             nothing, name = local_duckdb.open_database(":memory:", False), quote(self._path.stem)
             with suppress(duckdb.Error):
                 nothing.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
@@ -42,24 +42,22 @@ class DuckdbTarget(Target, RunsScripts):
             connection = self._open(write, len(self._sessions) + 1)
             if write and not self._sessions:
                 connection = self._scrubbed(connection)
-            self._sessions.append(self._session(connection))
-            return self._sessions[-1]
+            scrubbed = self._scrubbed if self._options.hides else None
+            session = DuckdbSession(self._path, connection, self._wide_rows_lock, scrubbed)
+            self._sessions.append(session)
+            return session
 
     def _open(self, write: bool, users: int) -> Connection:
         return Connection.open(self._role, self._path, write, self._options, users)
 
-    def _session(self, connection: Connection) -> DuckdbSession:
-        scrubbed = self._scrubbed if self._options.hides else None
-        return DuckdbSession(self._path, connection, self._wide_rows_lock, scrubbed)
-
     def _recover(self) -> None:
-        """Even for a reader, since a commit that has a backlog is not whole without it."""
+        """A reader does this too, since a commit that has a backlog is not whole without it."""
         if self._path.exists() and backlog.folder_of(self._path).exists():
             with closing(self._open(True, 1)) as connection:
                 backlog.recover(connection, self._path)
 
     def _scrubbed(self, connection: Connection) -> Connection:
-        """The file's only connection, or a new one if the file had to be made anew."""
+        """Give back the file's only connection, or a new one if the file had to be replaced."""
         if not (self._options.hides and scrubbing.is_due(connection)):
             return connection
         scrubbing.scrub(connection, self._path)

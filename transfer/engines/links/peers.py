@@ -38,7 +38,7 @@ class Probe(Protocol):
         """Whether a question now would disturb nothing, as it would a result that is half read."""
 
     def works_for(self, session: Any) -> bool:
-        """False if the session is gone, idle, or waiting for its client."""
+        """This is False if the session is gone, idle, or waiting for its client."""
 
     def end(self, session: Any) -> None: ...
 
@@ -51,10 +51,10 @@ class Peer(Protocol):
     role: str
     options: Options
     address: str
-    """Equal for peers whose connections can see and end each other's sessions. Never shown."""
+    """It is equal for peers that can see and end each other's sessions, and is never shown."""
 
     def probe(self) -> Probe:
-        """A new connection, whose own link is `probing`."""
+        """Open a new connection, whose own link is `probing`."""
 
     def broke_off(self, why: str) -> TransferError: ...
 
@@ -64,7 +64,7 @@ class _Orphan:
     peer: Peer
     session: object
     tap: Tap | None
-    """Until the server has had time to hang up in its turn. With none, the session is an orphan."""
+    """It is kept until the server has had time to hang up. After that, we must end the session."""
     since: float = field(default_factory=monotonic)
     tried: float = float("-inf")
 
@@ -127,7 +127,7 @@ class Orphans:
         return threads
 
     def settle(self) -> None:
-        """One last, short try, for a process that may be about to exit."""
+        """Make one last, short try, for a process that may be about to exit."""
         while self._await_goodbyes(_GOODBYE_SECONDS):
             sleep(0.002)
         deadline = monotonic() + _LAST_TRY_SECONDS

@@ -4,19 +4,19 @@ import socket
 import sys
 from contextlib import suppress
 
-# Where Linux's tcp_info has the bytes that were acknowledged, and then those that were received.
+# These are the offsets in Linux's tcp_info of the counts of bytes acknowledged and received.
 _ACKNOWLEDGED, _RECEIVED, _END = 120, 128, 136
 
 
 class Tap:
-    """A duplicate, since the driver may close its own at any time and the number be used again."""
+    """It is a duplicate, since the driver may close its own and the number be used again."""
 
     def __init__(self, descriptor: int, counts_sent: bool = True) -> None:
         self._socket = socket.socket(fileno=socket.dup(descriptor))
         self._first = _ACKNOWLEDGED if counts_sent else _RECEIVED
 
     def traffic(self) -> bytes:
-        """Changes whenever data moves. It is empty where the system keeps no count."""
+        """The result changes whenever data moves. It is empty where the system keeps no count."""
         if sys.platform == "linux":
             with suppress(OSError):
                 counts = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _END)
@@ -28,7 +28,7 @@ class Tap:
             self._socket.shutdown(how)
 
     def answered(self) -> bool:
-        """Once the driver has closed: whether the server has hung up too, or sent anything."""
+        """Whether the server has hung up or sent anything, once the driver has closed."""
         try:
             self._socket.setblocking(False)
             self._socket.recv(1, socket.MSG_PEEK)

@@ -35,9 +35,9 @@ class Link:
     def __init__(self, peer: Peer, probing: bool = False) -> None:
         self.peer, self._probing, self._patience = peer, probing, patience()
         self.progress: Callable[[], object] = lambda: None
-        """Changes as a long wait gets on, for systems that do not count a socket's traffic."""
+        """Its result changes as a long wait gets on, for systems that do not count a socket's traffic."""
         self.turn = RLock()
-        """Held by whoever uses the connection, since the watchdog may borrow one that is idle."""
+        """Whoever uses the connection holds this, since the watchdog may borrow an idle one."""
         self._steps, self._waiting, self._connecting = 0, 0, False
         self._tap: Tap | None = None
         self._session: object = None
@@ -62,7 +62,7 @@ class Link:
             raise self._ending() from None
 
     def each(self, items: Iterator[Result]) -> Iterator[Result]:
-        """Waits for each item, but not while the caller has it. No item may be None."""
+        """Wait for each item, but not while the caller has it. No item may be None."""
         while True:
             with self:
                 item = next(items, None)
@@ -71,9 +71,11 @@ class Link:
             yield item
 
     def apart(self, call: Callable[[], Result]) -> Result:
-        """A wait in a driver that does not show its socket. If it is ended, the call is left
-        behind in its thread, and the connection must not be touched again, even to close it.
-        `call` must therefore refer to all that the driver would free if it were collected."""
+        """Wait for a driver that does not show its socket, by calling it in another thread.
+
+        If the wait is ended, the call is left behind and the connection must not be touched again,
+        even to close it. So `call` must refer to all that the driver would free if it were collected.
+        """
         outcome: Future[Result] = Future()
 
         def work() -> None:
@@ -114,7 +116,7 @@ class Link:
         self._tap = Tap(descriptor, counts_sent)
 
     def established(self, session: object, probe: Probe | None = None) -> None:
-        """`witness` is the connection itself, if it can be one."""
+        """`probe` is the connection itself, if it can be one."""
         self._session = session
         if probe:
             orphans.end_using(probe, self.peer.address)
@@ -125,7 +127,7 @@ class Link:
         return self._ending is not None
 
     def close(self) -> None:
-        """After the driver's own close."""
+        """Call this after the driver's own close."""
         _watchdog.forget(self)
         tap, session, self._tap, self._session = self._tap, self._session, None, None
         if session is not None and self._suspect:
@@ -137,7 +139,7 @@ class Link:
             tap.close()
 
     def check(self, elapsed: float) -> None:
-        """The watchdog's turn."""
+        """The watchdog calls this at each tick, and it ends a wait that has been silent too long."""
         if not self._waiting or self._ending:
             self._seen = None
             return
@@ -189,7 +191,7 @@ class Link:
 
     def _ask(self, session: object, seen: object) -> None:
         try:
-            # One question at a time, so that they all need only one spare connection.
+            # Questions are asked one at a time, so that they all need only one spare connection.
             with _watchdog.questions[self.peer.address], suppress(TransferError):
                 if seen == self._seen and not self._ending and self._is_served(session):
                     self._unexplained, self._suspect = 0, False

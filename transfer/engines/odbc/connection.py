@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 
 class _SessionQueries(NamedTuple):
-    """The last two take the row that the first gives."""
+    """The last two queries take the row that the first gives."""
 
     who: str
     is_at_work: str
@@ -99,7 +99,7 @@ def _explain(error: pyodbc.Error, connecting: bool) -> TransferError:
 class Connection:
     """`driver` is pyodbc's own, and is to be used only within `call`."""
 
-    # A question would be asked in the view's transaction, which an error can end.
+    # A question would be asked in the snapshot's transaction, which an error can end.
     free = False
 
     def __init__(self, server: Server, probing: bool = False) -> None:

@@ -73,7 +73,7 @@ class OdbcSource(RunsQueries, RunsScripts):
 
 
 def _isolate(connection: pyodbc.Connection) -> None:
-    """Not repeatable read: it allows new rows, so a later table could be ahead of an earlier one."""
+    """Repeatable read would allow new rows, so a later table could be ahead of an earlier one."""
     offered = connection.getinfo(pyodbc.SQL_TXN_ISOLATION_OPTION) & pyodbc.SQL_TXN_SERIALIZABLE
     if not offered or not connection.getinfo(pyodbc.SQL_TXN_CAPABLE):
         raise BadUsage(
@@ -92,10 +92,8 @@ class OdbcSnapshot(WatermarkColumn):
         def info(which: int) -> Any:
             return call(lambda: self._driver.getinfo(which))
 
-        self._quote_char, database = (
-            info(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR),
-            info(pyodbc.SQL_DATABASE_NAME),
-        )
+        self._quote_char: str = info(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR)
+        database = info(pyodbc.SQL_DATABASE_NAME)
         listed = call(lambda: self._driver.cursor().tables(tableType="TABLE,VIEW").fetchall())
         # Some drivers list the tables of every database on the server.
         listed = [row for row in listed if row[0] == database] or listed
@@ -115,7 +113,7 @@ class OdbcSnapshot(WatermarkColumn):
         self.evidence = SourceEvidence(
             uuid4().hex, self.database_id, tables, left_behind=_LEFT_BEHIND
         )
-        # Touched at once: that fixes a snapshot, and on most engines holds off DDL.
+        # Each table is touched at once, which fixes a snapshot, and on most engines holds off DDL.
         for name in self._tables:
             connection.execute(f"SELECT * FROM {self._relation(name)} WHERE 1 = 0")
 
@@ -123,8 +121,8 @@ class OdbcSnapshot(WatermarkColumn):
         return self._connection.execute(query)[0][0]
 
     def _quote(self, name: str) -> str:
-        if self._quote_char.strip():
-            return f"{self._quote_char}{name.replace(self._quote_char, self._quote_char * 2)}{self._quote_char}"
+        if (mark := self._quote_char).strip():
+            return mark + name.replace(mark, mark * 2) + mark
         if not re.fullmatch(r"\w+", name):
             raise Failed(f'The source\'s driver cannot quote names, so it cannot read "{name}".')
         return name
@@ -141,10 +139,10 @@ class OdbcSnapshot(WatermarkColumn):
         rows = cursor.columns(pattern, **where).fetchall()
         columns = []
         for row in (row for row in rows if (row[1] or "", row[2]) == (name.schema, name.name)):
-            column, code, spelled, size, _, scale, _, nullable = row[3:11]
-            found, fetch = types.column_sql(self._dbms, code, spelled, size or 0, scale or 0)
+            column, code, type_name, size, _, scale, _, nullable = row[3:11]
+            found, fetch = types.column_sql(self._dbms, code, type_name, size or 0, scale or 0)
             self._fetches[name, column] = fetch
-            declared = f"{spelled}({size},{scale})" if code in types.DECIMALS else spelled
+            declared = f"{type_name}({size},{scale})" if code in types.DECIMALS else type_name
             columns.append(Column(column, found, declared, nullable != pyodbc.SQL_NO_NULLS))
         key: list[Any] = []
         # Not every driver has this call. The table is then copied as one with no key.
@@ -172,10 +170,8 @@ class OdbcSnapshot(WatermarkColumn):
         )
         where = f" WHERE {table.where}" if table.where else ""
         own = [self._tables[table.name].column(column.name).type.kind for column in table.columns]
-        query, call = (
-            f"SELECT {selected} FROM {self._relation(table.name)}{where}",
-            self._connection.call,
-        )
+        query = f"SELECT {selected} FROM {self._relation(table.name)}{where}"
+        call = self._connection.call
         with ExitStack() as cleanup:
             cursor, count = call(lambda: self._driver.execute(query)), 1
             cleanup.callback(self._connection.release, cursor)
@@ -220,7 +216,7 @@ def _check_not_cut(table: Table, arrays: list[pa.Array], fetches: list[str]) -> 
 
 
 def _default_schema(schemas: set[str], user: str) -> str | None:
-    """ODBC cannot say. The user's own, a well-known one, or the only one there is."""
-    spelled = {schema.lower(): schema for schema in schemas}
-    known = (spelled[name] for name in (user.lower(), "public", "dbo", "") if name in spelled)
+    """ODBC cannot say, so take the user's own, a well-known one, or the only one there is."""
+    by_lower = {schema.lower(): schema for schema in schemas}
+    known = (by_lower[name] for name in (user.lower(), "public", "dbo", "") if name in by_lower)
     return next(known, next(iter(schemas)) if len(schemas) == 1 else None)

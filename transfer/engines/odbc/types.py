@@ -10,7 +10,7 @@ import pyarrow as pa
 from transfer.engines.odbc import sql_server
 from transfer.model.types import BIGINT, DOUBLE, MAX_DECIMAL_DIGITS, OTHER, TEXT, DataType, Kind
 
-# By the type codes of the ODBC specification.
+# The keys are the type codes of the ODBC specification.
 _FIXED = {
     -7: DataType(Kind.BOOLEAN),
     -6: DataType(Kind.INTEGER, 16),
@@ -102,7 +102,7 @@ def _from_sql_server(standard: ColumnSql, name: str, scale: int) -> ColumnSql:
 
 
 def to_array(values: Sequence[object], own: Kind, hexed: bool, wanted: DataType) -> pa.Array:
-    """An array that can be cast to `wanted`, or that fails to be if a value does not fit."""
+    """Make an array whose cast to `wanted` fails only if a value does not fit."""
     if hexed:
         return pa.array([None if v is None else bytes.fromhex(str(v)) for v in values], pa.binary())
     if own is Kind.UUID:

@@ -26,7 +26,7 @@ def max_value(ask: Callable[[str], object], column: str, relation: str, dbms: st
 
 
 def _latest(found: object) -> str | None:
-    """The present, spelled as `found` is, if that is a time in the future."""
+    """If `found` is a time in the future, give the present in the same form."""
     # Like a file, ODBC has no clock.
     now = earliest_now()
     if isinstance(found, datetime):
@@ -34,8 +34,8 @@ def _latest(found: object) -> str | None:
     if isinstance(found, date):
         return _literal(now.date()) if found > now.date() else None
     if isinstance(found, str) and (iso := _ISO.match(found)):
-        spelled = now.isoformat(iso[1] or " ", "seconds")
-        return _literal(spelled) if found > spelled else None
+        text = now.isoformat(iso[1] or " ", "seconds")
+        return _literal(text) if found > text else None
     return None
 
 

@@ -6,7 +6,7 @@ whoever writes next. Until then readers see the folder as it was.
 """
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -64,10 +64,8 @@ class Folder:
     def files(self, folder: Path) -> dict[Path, Path]:
         """Each file's published path, and where its bytes are while its move is outstanding."""
         found = {path: path for path in sorted(folder.glob("[!._]*.parquet"))}
-        for pending, name in [
-            *self._sql("SELECT pending, path FROM moves ORDER BY n"),
-            *self._moves,
-        ]:
+        committed = self._sql("SELECT pending, path FROM moves ORDER BY n")
+        for pending, name in [*committed, *self._moves]:
             if (path := self.root / name).parent != folder:
                 continue
             if pending is None:
@@ -93,7 +91,7 @@ class Folder:
                 sync_folder(self._pending)
             for move in self._moves:
                 self.execute("INSERT INTO moves (pending, path) VALUES (?, ?)", move)
-            # Looked for under the write lock, which a sweep needs too.
+            # The files are looked for under the write lock, which a sweep needs too.
             if not all((self._pending / name).exists() for name, _ in self._moves if name):
                 raise Transient(
                     "Another runner has deleted the files that were about to be committed."
@@ -112,11 +110,10 @@ class Folder:
         self._publish()
 
     def _publish(self) -> None:
-        """Safe to repeat after a crash at any point, since no name is ever used for two files."""
+        """This is safe to repeat after any crash, since no name is ever used for two files."""
         if not self._sql("SELECT 1 FROM moves LIMIT 1"):
             return
-        self._sql("BEGIN IMMEDIATE")
-        with self._translate_errors(), self._ledger, translate_errors(self.root):
+        with self._locked():
             folders = {self.root}
             for pending, name in self._sql("SELECT pending, path FROM moves ORDER BY n"):
                 path = self.root / name
@@ -132,24 +129,29 @@ class Folder:
 
     def sweep(self) -> None:
         """Delete the files that this run wrote but never committed."""
-        self._sql("BEGIN IMMEDIATE")
-        with self._translate_errors(), self._ledger, translate_errors(self.root):
-            committed = {name for (name,) in self._sql("SELECT pending FROM moves")}
-            for path in self._pending.glob(f"{self._run}-*"):
-                if path.name not in committed:
-                    path.unlink(missing_ok=True)
+        with self._locked():
+            self._delete_uncommitted(self._pending.glob(f"{self._run}-*"))
 
     def scrub(self) -> None:
         """Delete what runs that the ledger has forgotten left behind, and the ledger's free pages."""
         failpoint("scrub")
+        with self._locked():
+            known = tuple(f"{run}-" for (run,) in self._sql("SELECT run FROM _transfer_runs"))
+            pending = self._pending.iterdir()
+            self._delete_uncommitted(path for path in pending if not path.name.startswith(known))
+        self._sql("VACUUM")
+
+    def _delete_uncommitted(self, paths: Iterable[Path]) -> None:
+        committed = {name for (name,) in self._sql("SELECT pending FROM moves")}
+        for path in paths:
+            if path.name not in committed:
+                path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         self._sql("BEGIN IMMEDIATE")
         with self._translate_errors(), self._ledger, translate_errors(self.root):
-            known = tuple(f"{run}-" for (run,) in self._sql("SELECT run FROM _transfer_runs"))
-            committed = {name for (name,) in self._sql("SELECT pending FROM moves")}
-            for path in self._pending.iterdir():
-                if not path.name.startswith(known) and path.name not in committed:
-                    path.unlink(missing_ok=True)
-        self._sql("VACUUM")
+            yield
 
     def close(self) -> None:
         self._ledger.close()

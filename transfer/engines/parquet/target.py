@@ -24,7 +24,7 @@ from transfer.model.plan import RowTotals
 from transfer.model.tables import LEDGER_PREFIX, Column, Table, TableName
 from transfer.model.types import DataType
 
-# What a file system, a glob or a reader of partitions would take for more than a name.
+# A file system, a glob or a reader of partitions would take these for more than a name.
 _UNSAFE = set('/\\:*?"<>|[]=%')
 
 
@@ -162,7 +162,7 @@ class ParquetSession(Session):
         return self._add(table.name.name, schema, map(stored, batches))
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
-        """Each file that loses rows is replaced under its own name, so never seen twice."""
+        """Each file that loses rows is replaced under its own name, so that no row is seen twice."""
         table, deleted = table.identifying, RowTotals()
         row = local_duckdb.exact_bytes((f"c{index}", c) for index, c in enumerate(table.columns))
         with (

@@ -30,7 +30,7 @@ class Part(StrEnum):
 
 
 class Stage(IntEnum):
-    """Each ends before the next begins."""
+    """Each stage ends before the next begins."""
 
     KEY = 0
     INDEXES = 1
@@ -74,7 +74,7 @@ class TableSql(Protocol):
 
 
 class DdlBuilder:
-    """Given tables with the target's names, and only the parts that it `carries`.
+    """It is given tables with the target's names, and only the parts that it `carries`.
 
     A part's `native` is set only where that SQL is valid on this target as it stands.
     """
@@ -97,7 +97,7 @@ class DdlBuilder:
         yield Step(Stage.KEY, "primary key", tuple(self.dialect.add_key(table)))
 
     def steps(self, table: Table) -> Iterator[Step]:
-        """For a table that the job made: all but its key, its foreign keys and its counters."""
+        """Build all of a table that the job made, except its key, foreign keys and counters."""
         structure = table.structure
         for index in structure.indexes:
             stage = Stage.KEY if index.constraint else Stage.INDEXES
@@ -136,13 +136,15 @@ class DdlBuilder:
         )
 
     def ordering(self, index: Index) -> str:
-        parts = (self.quote(name) + " DESC" * (name in index.descending) for name in index.columns)
+        parts = (
+            f"{self.quote(name)} DESC" if name in index.descending else self.quote(name)
+            for name in index.columns
+        )
         return f"({', '.join(parts)})"
 
     def default(self, table: Table, default: Default) -> Step:
-        change = (
-            f"ALTER COLUMN {self.quote(default.column)} SET DEFAULT {self.value(table, default)}"
-        )
+        column, value = self.quote(default.column), self.value(table, default)
+        change = f"ALTER COLUMN {column} SET DEFAULT {value}"
         return Step(Stage.COLUMNS, f"default of {default.column}", (self.alter(table, change),))
 
     def value(self, table: Table, default: Default) -> str:
@@ -160,43 +162,41 @@ class DdlBuilder:
 
     def comment(self, table: Table, comment: Comment) -> str:
         on = self.dialect.qualified(table.name)
-        on = (
+        what = (
             f"TABLE {on}" if comment.column is None else f"COLUMN {on}.{self.quote(comment.column)}"
         )
-        return f"COMMENT ON {on} IS {self.literal(comment.text)}"
+        return f"COMMENT ON {what} IS {self.literal(comment.text)}"
 
     def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
         add = self.add(table, key.name, self.references(key))
         yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
 
     def references(self, key: ForeignKey) -> str:
-        parent, names = (
-            self.dialect.qualified(TableName(key.parent_schema, key.parent)),
-            self.dialect.names,
-        )
+        parent = self.dialect.qualified(TableName(key.parent_schema, key.parent))
         actions = f"ON DELETE {key.on_delete} ON UPDATE {key.on_update} {key.native or ''}".strip()
-        ours, theirs = names(key.columns), names(key.parent_columns)
+        ours, theirs = self.dialect.names(key.columns), self.dialect.names(key.parent_columns)
         return f"FOREIGN KEY ({ours}) REFERENCES {parent} ({theirs}) {actions}"
 
     def has(self, table: Table, key: ForeignKey) -> Query | None:
-        """None where foreign keys never fire for the job's own writes, and so need not be dropped."""
+        """Give a query that finds the key, or None if it never fires for the job's own writes."""
         return self.named(self.find_constraint, table, key.name)
 
     def drop(self, table: Table, key: ForeignKey) -> str:
         return self.drop_constraint(table, key.name)
 
     def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
-        """For each part that the source no longer has in that form: whether it is there, and its drop."""
+        """For each part that is not in `now`, give a query that finds it and a statement to drop it."""
         then = table.structure
-        for check in (check for check in then.checks if check not in now.checks):
-            yield (
-                self.named(self.find_constraint, table, check.name),
-                self.drop_constraint(table, check.name),
-            )
-        for index in (index for index in then.indexes if index not in now.indexes):
-            yield self.named(self.find_index, table, index.name), self.drop_index(table, index)
-        for default in (default for default in then.defaults if default not in now.defaults):
-            yield self.drop_default(table, default)
+        for check in then.checks:
+            if check not in now.checks:
+                find = self.named(self.find_constraint, table, check.name)
+                yield find, self.drop_constraint(table, check.name)
+        for index in then.indexes:
+            if index not in now.indexes:
+                yield self.named(self.find_index, table, index.name), self.drop_index(table, index)
+        for default in then.defaults:
+            if default not in now.defaults:
+                yield self.drop_default(table, default)
 
     def drop_constraint(self, table: Table, name: str) -> str:
         return self.alter(table, f"DROP CONSTRAINT {self.quote(name)}")

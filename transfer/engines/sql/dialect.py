@@ -27,7 +27,7 @@ class Dialect(ABC):
     ignores_case = False
     reserved_columns: frozenset[str] = frozenset()
     reserved_indexes: frozenset[str] = frozenset()
-    """In lower case."""
+    """The names are in lower case."""
     named_per_table: frozenset[Part] = frozenset()
     """The parts whose names need be unique only within their table."""
     has_schemas = True
@@ -48,11 +48,11 @@ class Dialect(ABC):
     """Whether a float column keeps NaN and minus zero. Where not, dates lack infinity too."""
     builds_keys = True
     declares_keys = False
-    """For a target that takes a primary key only when its table is made."""
+    """Whether it takes a primary key only when the table is made."""
     rolls_back_ddl = False
     builder_class = DdlBuilder
     has_checksum = False
-    """Whether `Session.tally` notices a row that something else has rewritten."""
+    """Whether `Session.totals` notices a row that something else has rewritten."""
     exact_only_as_text: frozenset[Kind] = frozenset()
     """Kinds of which this engine holds more values than Arrow does."""
     pads_fractions: frozenset[Kind] = frozenset()
@@ -62,20 +62,20 @@ class Dialect(ABC):
     ledger_name = "VARCHAR(512)"
     ledger_document = "TEXT"
     read_epoch = "SELECT epoch FROM _transfer_runs WHERE run = ?"
-    """Must take a shared lock on the row, wherever two processes can write at once."""
+    """This query must take a shared lock on the row, wherever two processes can write at once."""
     lock_ledger: str | None = None
-    """Makes other runners wait to create the ledger or claim tables until this one commits."""
+    """This makes other runners wait to create the ledger or claim tables until this one commits."""
 
     @abstractmethod
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
-        """The type that holds all such values, else text: spelled as `Session.inspect` does."""
+        """Choose a type that holds all such values, or else text, named as by `Session.inspect`."""
 
     @cached_property
     def builder(self) -> DdlBuilder:
         return self.builder_class(self)
 
     def definition(self, table: Table) -> list[str]:
-        """All that makes the table, for `plan` to show."""
+        """Give all the statements that make the table, for `plan` to show."""
         return [self.create_table(table)]
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
@@ -91,15 +91,15 @@ class Dialect(ABC):
         return column
 
     def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterable[str]:
-        """In words, what `theirs`, made for the source's `ours` column by column, does not keep."""
+        """Say what the target's table `theirs` does not keep of the source's table `ours`."""
         return ()
 
     def lacking(self, characters: Iterable[str]) -> set[str]:
-        """Those that the `limited_charset` does not have."""
+        """Find the characters that the `limited_charset` does not have."""
         return set()
 
     def storable(self, text: str) -> str:
-        """For words that describe a row: what the target's text lacks is written as an escape."""
+        """Escape the characters that the target lacks, in words that describe a row."""
         lacking = self.lacking(text)
         return "".join(ascii(each)[1:-1] if each in lacking else each for each in text)
 
@@ -114,7 +114,7 @@ class Dialect(ABC):
         return self.usable(name)
 
     def name_length(self, name: str) -> int:
-        """As `max_name_bytes` counts it."""
+        """Measure the name as `max_name_bytes` does."""
         return len(name.encode())
 
     def closed_to_tables(self) -> Iterable[TableName]:
@@ -132,7 +132,7 @@ class Dialect(ABC):
         return f"{self.quote(name.schema)}.{self.quote(name.name)}"
 
     def fold(self, name: str) -> str:
-        """Equal for two names that the target cannot tell apart."""
+        """The result is equal for two names that the target cannot tell apart."""
         return name.lower() if self.ignores_case else name
 
     def names(self, names: Iterable[str]) -> str:
@@ -146,20 +146,16 @@ class Dialect(ABC):
         return f"CREATE TABLE {self.qualified(table.name)} ({columns})"
 
     def column(self, table: Table, column: Column) -> str:
-        parts = (
-            self.quote(column.name),
-            column.declared,
-            column.generated,
-            "NOT NULL" * (not column.nullable),
-        )
+        required = None if column.nullable else "NOT NULL"
+        parts = self.quote(column.name), column.declared, column.generated, required
         return " ".join(filter(None, parts))
 
     def add_column(self, table: Table, column: Column) -> list[str] | None:
-        """None where the target cannot."""
+        """This gives None if the target cannot add it."""
         return [f"ALTER TABLE {self.qualified(table.name)} ADD {self.column(table, column)}"]
 
     def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
-        """To a wider type, or to allow or forbid NULL. None where the target cannot."""
+        """Widen its type, or allow or forbid NULL. This gives None if the target cannot."""
         alter = f"ALTER TABLE {self.qualified(table.name)} ALTER COLUMN {self.quote(old.name)}"
         statements = []
         if old.declared != new.declared:

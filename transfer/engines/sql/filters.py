@@ -101,7 +101,7 @@ def _varies(what: str) -> BadUsage:
 
 
 def _doubts_of_words(tokens: list[Token], engine: str, columns: dict[str, Column]) -> Iterator[str]:
-    """By the names as they were written, since the parser takes many for functions that it knows."""
+    """This goes by names as written, since the parser takes many for functions that it knows."""
     for index, token in enumerate(tokens[:-1]):
         word, quoted = token.text.lower(), token.token_type is TokenType.IDENTIFIER
         if token.token_type in _STRINGS or not (quoted or _NAME.fullmatch(word)):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from transfer.engines.contracts.source import Choose
 from transfer.model.tables import TableName
 
-# No table's name holds it, so only a wildcard matches it.
+# No table's name holds a NUL, so only a wildcard matches it.
 _ANY = "\0"
 _MAX_MODELS = 100
 
@@ -13,7 +13,7 @@ _MAX_MODELS = 100
 def would_choose(
     choose: Choose, visible: Sequence[TableName], schema: str, is_default: bool
 ) -> bool:
-    """Offers the job made-up tables in that schema, named after those that it has chosen."""
+    """Offer the job made-up tables in that schema, named after those that it has chosen."""
     chosen, names = choose(visible), {_ANY}
     for known in (table.name for table in chosen[:_MAX_MODELS]):
         names |= {_ANY + known, known + _ANY}

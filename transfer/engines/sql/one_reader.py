@@ -1,4 +1,4 @@
-"""For views that live on one connection: its reads feed all the writers in turn."""
+"""The reader of a snapshot that has one connection, which serves all the workers in turn."""
 
 from collections.abc import Callable
 from contextlib import closing

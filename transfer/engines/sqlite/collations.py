@@ -25,7 +25,7 @@ def stand_in(name: str) -> str:
 
 
 def unknown(connection: Connection) -> dict[str, list[str]]:
-    """By table, the collations without which it cannot be read."""
+    """List by table the collations without which it cannot be read."""
     found: dict[str, list[str]] = {}
     for table, collation in connection.query(_UNKNOWN):
         found.setdefault(table, []).append(collation)
@@ -38,7 +38,7 @@ def add_stand_ins(copy: Connection, path: Path, names: list[TableName]) -> None:
     for name in (name for name in names if name.name in needs):
         items, columns = definition.items(definition_of(copy, name)), []
         for column, item in zip(copy.table(name).columns, items, strict=False):
-            # With its own collation, so that a filter which needs it fails instead of guessing.
+            # It keeps its own collation, so that a filter which needs it fails instead of guessing.
             collations.append(collation := definition.collation(item) or "BINARY")
             declared = "" if column.declared.upper() in ("ANY", "") else quote(column.declared)
             columns.append(f"{quote(column.name)} {declared} COLLATE {quote(collation)}")

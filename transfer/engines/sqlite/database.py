@@ -18,18 +18,18 @@ from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
 _COLUMNS = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(?) ORDER BY cid'
-# What `hidden` says of a virtual table's own columns. Above it are the generated ones.
+# `hidden` has this value for a virtual table's own columns, and a higher one for generated columns.
 _INTERNAL = 1
 # SQLite limits a result's width and an expression's depth.
 _COLUMNS_PER_QUERY = 200
 
 
 class NotUtf8(Failed):
-    """Text that Python was asked to fetch."""
+    """Python was asked to fetch text that is not UTF-8."""
 
 
 def qualified(name: TableName) -> str:
-    """With its schema, so that no temporary table of the same name is taken for it."""
+    """The schema is named so that no temporary table of the same name is taken for it."""
     return f"main.{quote(name.name)}"
 
 
@@ -46,14 +46,13 @@ def translate_errors(path: Path, role: str = "source") -> Iterator[None]:
             kind = SnapshotLost if role == "source" else Blocked
             raise kind(f"Another process keeps {path} locked.", remedy) from None
         if "disk is full" in message:
-            raise Failed(
-                f"The disk is full under the {role} {path}.", "Make room, then resume."
-            ) from None
+            summary = f"The disk is full under the {role} {path}."
+            raise Failed(summary, "Make room, then resume.") from None
         if "disk I/O error" in message:
             message = "disk I/O error."
         if isinstance(error, dbapi.IntegrityError) or "Failed to reset" in message:
             message = "a row breaks the table's key, or a UNIQUE, NOT NULL or CHECK constraint."
-            message += " If the source has dropped one, start --clear-target makes the table anew."
+            message += " If the source has dropped one, start --clear-target recreates the table."
         if "Failed to step" in message:
             message = (
                 "a read failed midway, so the file may be damaged. Try PRAGMA integrity_check."
@@ -105,16 +104,13 @@ class Connection:
         key = sorted((position, column) for column, _, _, position, _ in rows if position)
         return Table(name, columns, tuple(column for _, column in key))
 
-    def read(
-        self, table: Table, rows: str, parameters: Sequence[object], keep_bytes: bool
-    ) -> Batches:
-        """`rows` is what follows FROM. With `keep_bytes`, text that is not UTF-8 is no bad value."""
-        return strays.refuse_strays(table, self.read_noted(table, rows, parameters, keep_bytes))
-
     def read_noted(
         self, table: Table, rows: str, parameters: Sequence[object], keep_bytes: bool
     ) -> Batches:
-        """With one more column, which notes each row's strays."""
+        """Read the `rows` that follow FROM, with one more column that notes each row's strays.
+
+        With `keep_bytes`, text that is not UTF-8 is no bad value.
+        """
         rows = f"FROM {rows}"
         widths = " + ".join(f"max({width(group)})" for group in groups(table.columns))
         widest = self.query(f"SELECT {widths} {rows}", parameters)[0][0] or 1

@@ -8,11 +8,11 @@ from transfer.model.structure import Clock, Counter, ForeignKey, Structure
 from transfer.model.tables import Column, Table
 
 ROW_ID = "rowid"
-"""As a counter's `native`: an integer key that has no AUTOINCREMENT, and so may reuse numbers."""
+"""This is the `native` of a counter that has no AUTOINCREMENT, and so may reuse numbers."""
 
 
 def unreserved(name: str) -> str:
-    """For a table or an index."""
+    """SQLite reserves names of tables and indexes that begin with sqlite_."""
     return f"_{name}" if name.lower().startswith("sqlite_") else name
 
 
@@ -58,7 +58,7 @@ class SqliteBuilder(DdlBuilder):
             yield Step(Stage.KEY, f"index {name}", (create,), (done, (name, table.name.name)))
 
     def links(self, table: Table) -> Iterator[Step]:
-        """They are part of the table, and fire only for a connection that asks for them."""
+        """Foreign keys are part of the table, and fire only for a connection that asks for them."""
         return iter(())
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
@@ -77,9 +77,10 @@ class SqliteBuilder(DdlBuilder):
         yield Step(Stage.SERIAL, "statistics", sampled)
 
     def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
-        """The rest is part of the table, and changes only when --clear-target makes that anew."""
-        for index in (index for index in table.structure.indexes if index not in now.indexes):
-            yield None, f"DROP INDEX IF EXISTS {self.quote(unreserved(index.name))}"
+        """The rest is part of the table, and changes only when --clear-target recreates that."""
+        for index in table.structure.indexes:
+            if index not in now.indexes:
+                yield None, f"DROP INDEX IF EXISTS {self.quote(unreserved(index.name))}"
 
     def has(self, table: Table, key: ForeignKey) -> Query | None:
         return None

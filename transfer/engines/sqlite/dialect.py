@@ -15,7 +15,7 @@ from transfer.model.types import BIGINT, DOUBLE, OTHER, TEXT, DataType, Kind
 
 # A double holds any decimal of up to this many digits so that it prints back the same.
 _EXACT_DIGITS = 15
-# Text in ISO form, under the names that SQLite's drivers know.
+# Times are text in ISO form, under the names that SQLite's drivers know.
 _TIMES = {
     Kind.DATE: "DATE",
     Kind.TIME: "TIME",

@@ -58,7 +58,7 @@ class SqliteSource(Source):
         return snapshot
 
     def _connect(self, locking: Locking, cleanup: ExitStack) -> Connection:
-        """To the file itself, or to a private copy of it where a reader would be in the way."""
+        """Connect to the file itself, or to a private copy where a reader would be in the way."""
         if locking is Locking.UPDATE_LOCK:
             return self._open(self._path, "rw", cleanup)
         with suppress(OpenHere):
@@ -103,6 +103,8 @@ def _names(connection: Connection) -> list[TableName]:
 
 
 class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
+    """It has no quick check: change counters do not survive a connection, or do not move in WAL mode."""
+
     cleanup: ExitStack
 
     def __init__(
@@ -187,15 +189,10 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
         rows = f"{self._relation(table.name)} WHERE {where}"
         return self._connection.read_noted(table, rows, parameters, keep_bytes=self._same_engine)
 
-    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
-        """SQLite's change counters do not survive a connection, or do not move in WAL mode."""
-        return False
-
     def max_value(self, table: Table, column: str) -> str | None:
+        rows = self._relation(table.name)
         try:
-            value = watermark.max_value(
-                self._connection, self._relation(table.name), table.column(column)
-            )
+            value = watermark.max_value(self._connection, rows, table.column(column))
         except NotUtf8:
             return None
         return None if value is None else _text(value)
@@ -220,11 +217,9 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
             return []
         with translate_errors(Path(self.database_id)):
             writing = in_child(file_tasks.has_sqlite_writer, self.database_id)
-        return (
-            [f"another connection to {self.database_id} is in a write transaction"]
-            if writing
-            else []
-        )
+        if not writing:
+            return []
+        return [f"another connection to {self.database_id} is in a write transaction"]
 
     def alive(self) -> bool:
         return True

@@ -16,7 +16,7 @@ _TERMS = 100
 
 
 def note(columns: Sequence[tuple[str, str]]) -> str:
-    """SQL for "POSITION:HEX " of each stray in a row, or NULL. It takes names and their conditions."""
+    """SQL for "POSITION:HEX " of each stray, or NULL. Each column is a name and its `fits`."""
     tests = [f"{name} IS NOT NULL AND NOT ({fits})" for name, fits in columns]
     texts = [f"hex(iif(typeof({name}) = 'text', {name}, quote({name})))" for name, _ in columns]
     terms = [

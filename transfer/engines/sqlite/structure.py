@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from transfer.engines.sql import expressions
-from transfer.engines.sql.dialect import quote
+from transfer.engines.sql.dialect import literal, quote
 from transfer.engines.sqlite import definition, trial
 from transfer.engines.sqlite.database import Connection, definition_of
 from transfer.engines.sqlite.ddl import ROW_ID
@@ -21,6 +21,11 @@ _CONSTANT = re.compile("(?i)true|false|null|current_(date|time|timestamp)")
 _DESCENDING_KEY = """
     SELECT 1 FROM pragma_index_list(?) i, pragma_index_xinfo(i.name) c
     WHERE i.origin = 'pk' AND c.key AND c."desc\""""
+_INDEXES = """
+    SELECT name, "unique", origin, partial FROM pragma_index_list(?) WHERE origin <> 'pk' ORDER BY 1"""
+_INDEX_PARTS = """
+    SELECT coalesce(name, ''), "desc" FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno"""
+_FOLDED = "SELECT 1 FROM pragma_index_xinfo(?) WHERE key AND coll <> 'BINARY' COLLATE NOCASE"
 _OTHER_OBJECTS = """
     SELECT iif(type = 'view', 'view ', 'virtual table ') || name, name FROM pragma_table_list
     WHERE schema = 'main' AND type IN ('view', 'virtual') ORDER BY 1"""
@@ -83,9 +88,9 @@ def _of_key_and_storage(connection: Connection, table: Table, same_engine: bool)
 
 
 def _portable(found: Structure, table: Table) -> Structure:
-    """Without the SQL that only the file's own application could run."""
+    """Leave out the SQL that only the file's own application could run."""
     columns = ", ".join(quote(column.name) for column in table.columns)
-    # Under another name, as the target's table may be.
+    # The trial table has another name, as the target's table may.
     create = f"CREATE TABLE {LEDGER_PREFIX}trial ({columns}"
 
     def check(each: Check) -> Check:
@@ -114,7 +119,7 @@ def _default(column: str, sql: str) -> Default:
     first, *rest = definition.tokens(sql)
     # A name, quoted or not, is taken here as a string.
     if not rest and re.match(r"""[^\W\d]|["`[]""", sql) and not _CONSTANT.fullmatch(first[0]):
-        sql = "'" + definition.unquoted(first[0]).replace("'", "''") + "'"
+        sql = literal(definition.unquoted(first[0]))
     else:
         sql = sql[: [first, *rest][-1].end()]
     # SQLite's clock is UTC, so its date is not the local one that CURRENT_DATE means elsewhere.
@@ -124,17 +129,11 @@ def _default(column: str, sql: str) -> Default:
 
 
 def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) -> Iterator[Index]:
-    listed = 'SELECT name, "unique", origin, partial FROM pragma_index_list(?)'
-    listed += " WHERE origin <> 'pk' ORDER BY 1"
-    parts = (
-        "SELECT coalesce(name, ''), \"desc\" FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno"
-    )
-    for name, unique, origin, partial in connection.query(listed, [table.name.name]):
-        found, sql = connection.query(parts, [name]), definitions.get(name, "")
+    for name, unique, origin, partial in connection.query(_INDEXES, [table.name.name]):
+        found, sql = connection.query(_INDEX_PARTS, [name]), definitions.get(name, "")
         columns, descending = tuple(c for c, _ in found), tuple(c for c, down in found if down)
         # Uniqueness that ignores case cannot be had from a plain index elsewhere.
-        folded = "SELECT 1 FROM pragma_index_xinfo(?) WHERE key AND coll <> 'BINARY' COLLATE NOCASE"
-        plain = not partial and all(columns) and not (unique and connection.query(folded, [name]))
+        plain = not partial and all(columns) and not (unique and connection.query(_FOLDED, [name]))
         native = definition.from_bracket(sql)
         if origin == "u":
             name = f"{table.name.name}_{'_'.join(columns)}_key"
@@ -160,10 +159,8 @@ def _foreign_keys(connection: Connection, table: Table) -> tuple[ForeignKey, ...
 
 def _counters(connection: Connection, table: Table, never_reused: bool) -> tuple[Counter, ...]:
     """An INTEGER PRIMARY KEY fills itself. It is the one key that needs no index."""
-    indexed = connection.query(
-        "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [table.name.name]
-    )
-    if indexed or len(table.key) != 1:
+    key_index = "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'"
+    if len(table.key) != 1 or connection.query(key_index, [table.name.name]):
         return ()
     if not never_reused:
         return (Counter(table.key[0], None, native=ROW_ID),)

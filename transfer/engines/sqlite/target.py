@@ -12,11 +12,13 @@ from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import Target, TargetTable, WriteResult
+from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.dialect import Dialect, quote
 from transfer.engines.sql.tables import SqlTables
 from transfer.engines.sqlite import types, writing
 from transfer.engines.sqlite.database import Connection, translate_errors
 from transfer.engines.sqlite.dialect import SqliteDialect, stored_as
+from transfer.engines.sqlite.strays import refuse_strays
 from transfer.errors import Blocked, Failed, TransferError
 from transfer.failpoints import failpoint
 from transfer.job import file_tasks
@@ -38,17 +40,16 @@ class SqliteTarget(Target, RunsScripts):
         if not self._path.parent.is_dir():
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
         # Even to read it is opened for writing, or a crash's journal could not be rolled back.
-        mode = "rwc" if write else "rw" if self._path.exists() else "memory"
+        read_mode = "rw" if self._path.exists() else "memory"
+        mode = "rwc" if write else read_mode
         connection = Connection(self._path, mode, self._options.lock_timeout, "target")
-        with ExitStack() as on_error:
-            on_error.callback(connection.close)
+        with closed_on_error(connection):
             session = SqliteSession(connection, self._write_lock, self._options)
             if write:
                 session.scrub()
             else:
                 connection.script("PRAGMA query_only = ON; BEGIN")
-            on_error.pop_all()
-        return session
+            return session
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
@@ -116,7 +117,7 @@ class SqliteSession(SqlTables):
         self.execute(f"DROP TABLE {_UNSCRUBBED}")
 
     def _begin(self) -> None:
-        """As late as can be, so that a worker reads its chunk while another writes."""
+        """Begin as late as possible, so that a worker reads its chunk while another writes."""
         if self._open and not self._begun:
             # Workers queue here. In SQLite's own lock they would poll, and one could starve.
             self._open.enter_context(self._write_lock)
@@ -183,12 +184,12 @@ class SqliteSession(SqlTables):
             for c in table.columns
         )
         rows = f"{self.dialect.qualified(table.name)} WHERE {table.where or 1}"
-        return self._connection.read(replace(table, columns=columns), rows, (), keep_bytes=True)
+        table = replace(table, columns=columns)
+        return refuse_strays(table, self._connection.read_noted(table, rows, (), keep_bytes=True))
 
     def totals(self, table: Table, checksum: bool) -> RowTotals:
-        return RowTotals(
-            self.execute(f"SELECT count(*) FROM {self.dialect.qualified(table.name)}")[0][0]
-        )
+        [(rows,)] = self.execute(f"SELECT count(*) FROM {self.dialect.qualified(table.name)}")
+        return RowTotals(rows)
 
     def close(self) -> None:
         self._connection.close()

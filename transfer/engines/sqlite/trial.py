@@ -12,7 +12,7 @@ from transfer.engines.sql.dialect import quote
 
 
 def try_ddl(*statements: str) -> list[Any] | None:
-    """The last one's rows, or None if any is refused."""
+    """Give the last statement's rows, or None if any is refused."""
     with dbapi.connect(":memory:", autocommit=True) as database, database.cursor() as cursor:
         try:
             for statement in statements:

@@ -14,8 +14,8 @@ _TIMESTAMP = DataType(Kind.TIMESTAMP, scale=6)
 _DECIMAL = re.compile(r"(?:DECIMAL|NUMERIC) *\( *(\d+) *(?:, *(\d+) *)?\)")
 
 NO_TYPE = "(none)"
-"""As a `native` type, that of a column which is declared without one."""
-# Mixtures that another SQLite file is to hold as they are. The scale only tells them apart.
+"""This is the `native` type of a column that is declared without one."""
+# These are mixtures that another SQLite file is to hold as they are. The scale tells them apart.
 ANY_VALUE = DataType(Kind.OTHER, scale=1)
 TEXT_OR_BLOB = DataType(Kind.OTHER, scale=2)
 
@@ -89,15 +89,12 @@ def column_sql(column: Column, in_key: bool) -> ColumnSql:
             exact = f"{real} OR {integer} AND CAST({name} AS REAL) = {compared}"
             return ColumnSql(exact, f"CAST({name} AS REAL)", "0.5")
         case Kind.DECIMAL:
-            printed, whole = (
-                f"printf('%.{wanted.scale}f', {name})",
-                (wanted.size or 0) - (wanted.scale or 0),
-            )
+            printed = f"printf('%.{wanted.scale}f', {name})"
+            whole = (wanted.size or 0) - (wanted.scale or 0)
             exact = f"({integer} OR {real} AND CAST({printed} AS REAL) = {compared})"
             within = f"{compared} > -1e{whole} AND {compared} < 1e{whole}"
-            return ColumnSql(
-                f"{exact} AND {within}", f"iif({integer}, {name} || '', {printed})", "''"
-            )
+            value = f"iif({integer}, {name} || '', {printed})"
+            return ColumnSql(f"{exact} AND {within}", value, "''")
         case Kind.DATE:
             valid = f"date({name}, '+0 days') IS {compared} AND {compared} >= '0001-'"
             return ColumnSql(f"{text} AND {valid}", name, "''")
