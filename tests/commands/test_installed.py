@@ -35,7 +35,7 @@ def test_light_commands_import_no_engine(transfer, sqlite, duck, line):
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_a_package_runs_from_outside_the_checkout(transfer, sqlite, duck, tmp_path, form):
+def test_a_package_runs_from_outside_the_checkout(transfer, postgres, duck, tmp_path, form):
     pip, package = [sys.executable, "-m", "pip", "-q"], f"git+file://{ROOT}"
     if form == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
@@ -44,12 +44,19 @@ def test_a_package_runs_from_outside_the_checkout(transfer, sqlite, duck, tmp_pa
         pytest.skip("this is not a git checkout")
     site = tmp_path / "site"
     subprocess.run([*pip, "install", "--no-deps", "--target", site, package], check=True)
-    shop.fill_dense(sqlite)
+    shop.fill_dense(postgres)
     # With -S the checkout's editable install is not on the path; its dependencies are put back.
     paths = os.pathsep.join([str(site), *(p for p in sys.path if p.endswith("site-packages"))])
-    command = [sys.executable, "-S", site / "bin/transfer", *start_line(sqlite, duck)]
-    subprocess.run(command, env=transfer.environment | {"PYTHONPATH": paths}, cwd="/", check=True)
-    assert duck.contents() == sqlite.contents()
+
+    def python(*arguments):
+        environment = transfer.environment | {"PYTHONPATH": paths}
+        line = [sys.executable, "-S", *arguments]
+        return subprocess.check_output(line, env=environment, cwd="/", text=True)
+
+    loaded = "from transfer.engines.postgres import native; print(native.load().loops)"
+    assert str(site) in python("-c", loaded)
+    python(site / "bin/transfer", *start_line(postgres, duck))
+    assert duck.contents() == postgres.contents()
 
 
 def on_terminal(transfer, line, answer=None):

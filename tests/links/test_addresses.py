@@ -1,9 +1,14 @@
 """URLs in every form that a database's own client takes."""
 
+from contextlib import closing
+
 import pytest
 
 from tests.links.sessions import fill
 from tests.support.servers import free_port
+from transfer.engines.contracts.base import Options
+from transfer.engines.postgres.connection import Connection, Server
+from transfer.errors import LoginFailed
 from transfer.job.urls import resolve, without_password
 
 
@@ -13,7 +18,9 @@ def test_a_service_file_says_which_database_gets_the_rows(transfer, sqlite, post
     file.write_text(
         f"[x]\nhost=127.0.0.1\nport={postgres.server.port}\nuser=postgres\ndbname={postgres.name}\n"
     )
-    transfer.start(sqlite, "postgresql:///?service=x", env={"PGSERVICEFILE": str(file)})
+    # The service's host counts for more than the environment's.
+    environment = {"PGSERVICEFILE": str(file), "PGHOST": "::1"}
+    transfer.start(sqlite, "postgresql:///?service=x", env=environment)
     assert postgres.contents() == sqlite.contents()
 
 
@@ -46,6 +53,26 @@ def test_several_hosts_and_the_newest_options_are_taken(
     postgres.run("DELETE FROM t WHERE id = 1")
     transfer("sync", "job")
     assert other_postgres.contents() == postgres.contents()
+
+
+def server_at(url, folder):
+    return Server(resolve("source", url, folder), Options(1, 5, folder))
+
+
+def test_the_newest_options_reach_libpq(postgres, tmp_path):
+    url = f"{postgres.url}?oauth_issuer=issuer&oauth_client_id=client&oauth_scope=scope"
+    with closing(Connection(server_at(url, tmp_path))) as connection:
+        given = {each.val for each in connection.pgconn.info if each.keyword.startswith(b"oauth_")}
+    assert given == {b"issuer", b"client", b"scope", None}
+
+
+def test_a_host_that_turns_the_login_away_is_the_last_one_tried(postgres, tmp_path):
+    _, url = postgres.role()
+    url = url.replace(":secret", ":wrong").replace(
+        f"/{postgres.name}", f",127.0.0.1:{free_port()}/x"
+    )
+    with pytest.raises(LoginFailed, match="password authentication"):
+        Connection(server_at(url, tmp_path))
 
 
 @pytest.mark.parametrize(

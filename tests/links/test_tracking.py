@@ -1,4 +1,4 @@
-"""A tracking database in PostgreSQL, over a link that goes silent."""
+"""A tracking database in PostgreSQL."""
 
 from tests.links.relay import IMPATIENT
 from tests.links.sessions import fill, sessions
@@ -22,3 +22,14 @@ def test_a_silent_tracking_database_is_an_outage_and_keeps_no_lock(
     assert transfer.status()["state"] == "completed"
     locks = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
     assert not {pid for (pid,) in postgres.run(locks)} & sessions(postgres)
+
+
+def test_a_url_may_name_another_driver_and_a_database_with_no_encoding(
+    transfer, sqlite, duck, database
+):
+    sqlite.run("CREATE TABLE café (id INTEGER PRIMARY KEY)")
+    tracking = database("postgres", options="ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+    url = tracking.url.replace("postgresql:", "postgresql+psycopg2:")
+    transfer.environment["TRANSFER_TRACKING"] = url
+    transfer.start(sqlite, duck)
+    assert "café" in transfer("status", "job").out

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.postgres.test_values import VALUES, fill
+from transfer.arrow import values
 from transfer.engines.contracts.base import Options
 from transfer.engines.postgres import catalog, native
 from transfer.engines.postgres.connection import Connection, Server
@@ -49,13 +50,22 @@ def test_the_installed_package_has_its_compiled_loops():
     assert native.load()
 
 
+def as_bytes(array):
+    array = values.storage(array)
+    if array.type in (pa.string(), pa.binary(), pa.bool_()):
+        return array.to_pylist()
+    return array.view(pa.binary(array.type.byte_width)).to_pylist()
+
+
 def test_every_type_reads_the_same_without_them(postgres, server, monkeypatch):
     fill(postgres, VALUES)
     [compiled] = read(server)
     monkeypatch.setattr(native, "load", lambda: None)
     [other] = read(server)
     assert compiled.schema == other.schema
-    assert compiled.to_string(preview_cols=99) == other.to_string(preview_cols=99)
+    # These are the values' own bytes, so a NaN equals itself and nothing is rounded for printing.
+    for ours, theirs in zip(compiled.columns, other.columns, strict=True):
+        assert as_bytes(ours) == as_bytes(theirs)
 
 
 def test_decimals_of_every_precision_and_scale_keep_their_digits(postgres, server):
