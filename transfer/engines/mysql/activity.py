@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from transfer.engines.mysql.catalog import Relation
-from transfer.engines.mysql.client.connection import Connection
+from transfer.engines.mysql.client.connection import BEGIN_SNAPSHOT, Connection
 from transfer.engines.mysql.client.errors import NO_PRIVILEGE, ServerError, ignoring, raising
 from transfer.engines.mysql.client.quoting import qualified
 from transfer.errors import Hidden, SnapshotLost
@@ -88,7 +88,7 @@ def _transactions(connection: Connection, relations: Sequence[Relation]) -> list
     if "InnoDB" in engines:
         return _innodb_transactions(connection)
     with closing(Connection(connection.server)) as other:
-        other.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+        other.execute(BEGIN_SNAPSHOT)
         return _innodb_transactions(other)
 
 

@@ -27,16 +27,15 @@ _KEYS = """
     SELECT table_name, column_name, sub_part FROM information_schema.statistics
     WHERE table_schema = ?{only} AND index_name = 'PRIMARY' ORDER BY seq_in_index"""
 _INDEXES = """
-    SELECT index_name, column_name FROM information_schema.statistics
-    WHERE table_schema = ? AND table_name = ? AND index_type = 'BTREE'"""
+    SELECT index_name, index_type, column_name, sub_part FROM information_schema.statistics
+    WHERE table_schema = ? AND table_name = ?"""
 # MariaDB's JSON is longtext with a check.
 _CHECKS = """
     SELECT table_name, check_clause FROM information_schema.check_constraints
     WHERE constraint_schema = ?{only}"""
 _TRIGGERS = """
-    SELECT trigger_name FROM information_schema.triggers
-    WHERE event_object_schema = ? AND event_object_table = ? AND event_manipulation <> 'UPDATE'
-    ORDER BY trigger_name"""
+    SELECT trigger_name, event_manipulation FROM information_schema.triggers
+    WHERE event_object_schema = ? AND event_object_table = ? ORDER BY trigger_name"""
 _TRANSACTIONAL = ("InnoDB", "ROCKSDB")
 
 
@@ -85,9 +84,7 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
         if is_view := kind == "VIEW":
             # What a view's columns say of NULL is only the server's guess.
             described = tuple(replace(column, nullable=True) for column in described)
-        table = Table(
-            TableName(schema, name, schema == connection.database, is_view), described, key
-        )
+        table_name = TableName(schema, name, schema == connection.database, is_view)
         is_table = kind in ("BASE TABLE", "SYSTEM VERSIONED")
         ordered = bool(key) and not any(prefix for _, prefix in keys[name])
         required = tuple(row[0] for row in columns[name] if row[4])
@@ -95,7 +92,7 @@ def relations(connection: Connection, schema: str, only: str | None = None) -> l
         hidden = [row[0] for row in columns[name] if row[6] == "auto_increment INVISIBLE"]
         generated_key = list(key) == hidden == ["my_row_id"]
         facts = is_table, engine, created, ordered, required, estimate, generated_key
-        found.append(Relation(table, *facts))
+        found.append(Relation(Table(table_name, described, key), *facts))
     return found
 
 
@@ -145,17 +142,25 @@ def text_rows(connection: Connection, sql: str, *parameters: object) -> list[lis
     ]
 
 
+def index_columns(
+    connection: Connection, table: TableName, kind: str = "BTREE", prefixes: bool = True
+) -> list[list[str]]:
+    """List the columns of each index of this kind, perhaps without those it has only a prefix of."""
+    indexes = defaultdict(list)
+    for name, method, column, prefix in text_rows(connection, _INDEXES, table.schema, table.name):
+        if method == kind and (prefixes or prefix is None):
+            indexes[name].append(column)
+    return list(indexes.values())
+
+
 def has_index(connection: Connection, table: TableName, columns: Collection[str]) -> bool:
     """Whether an index has exactly these columns, in any order."""
-    indexes = defaultdict(set)
-    for index, column in text_rows(connection, _INDEXES, table.schema, table.name):
-        indexes[index].add(column)
-    return set(columns) in indexes.values()
+    return set(columns) in map(set, index_columns(connection, table))
 
 
-def triggers(connection: Connection, name: TableName) -> list[str]:
-    """The names of the triggers that an insert or a delete would fire."""
-    return [trigger for (trigger,) in connection.execute(_TRIGGERS, [name.schema, name.name])]
+def triggers(connection: Connection, table: TableName) -> dict[str, str]:
+    """Map each trigger's name to the kind of statement that fires it."""
+    return dict(text_rows(connection, _TRIGGERS, table.schema, table.name))
 
 
 def identity(connection: Connection) -> str:

@@ -59,7 +59,7 @@ def _operands(column: Column, text: str, pad: bool) -> tuple[str, str]:
 
 
 def _as_text(column: Column) -> str:
-    name, kind = quote(column.name), DeclaredType.of(column.declared).name
+    name, kind = quote(column.name), types.name_of(column)
     if kind in _STRINGS:
         # A string is kept as its own bytes, which no conversion between character sets can alter.
         return f"HEX({name})"
@@ -82,7 +82,7 @@ def max_value(connection: Connection, table: Table, column: Column, clock: Clock
         "datetime": literal(clock.local),
         "date": literal(clock.local[:10]),
         "year": clock.local[:4],
-    }.get(DeclaredType.of(column.declared).name)
+    }.get(types.name_of(column))
     past = rows(table, Span(), not_future(name, latest))
     query = f"SELECT {_as_text(column)} FROM (SELECT MAX({name}) AS {name} {past}) t"
     found: str | None = connection.execute(query)[0][0]
@@ -96,10 +96,8 @@ def since_filter(column: Column, mark: str) -> str:
 def by_key(connection: Connection, table: Table, count: int, chunk_rows: int) -> Split:
     key, everything = [table.column(name) for name in table.key], Span(table.key)
     order, min_max = ", ".join(map(quote, table.key)), None
-    if len(key) == 1 and DeclaredType.of(key[0].declared).name in types.INTEGERS:
-        [min_max] = connection.execute(
-            f"SELECT MIN({order}), MAX({order}) {rows(table, everything)}"
-        )
+    if len(key) == 1 and types.name_of(key[0]) in types.INTEGERS:
+        [min_max] = connection.execute(f"SELECT MIN({order}), MAX({order}) {rows(table, Span())}")
 
     def following(last: Bound | None) -> Bound | None:
         after = _compared(table, table.key, ">", last) if last else None

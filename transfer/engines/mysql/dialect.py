@@ -9,9 +9,8 @@ from functools import cached_property
 from transfer.engines.mysql import catalog, types
 from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.client.quoting import quote
-from transfer.engines.mysql.schema import altering, differences, generated, sizing
+from transfer.engines.mysql.schema import altering, generated, sizing
 from transfer.engines.mysql.schema.ddl import FlavouredDialect, MysqlBuilder
-from transfer.engines.mysql.types import DeclaredType
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect
 from transfer.model.tables import Column, Table
@@ -99,9 +98,9 @@ class MysqlDialect(FlavouredDialect):
         return sizing.fit(known, key, reserved=8 if self.spare_key else 0)
 
     def _as_supported(self, column: Column, in_key: bool) -> Column:
-        if substitute := self._substitutes.get(DeclaredType.of(column.declared).name):
+        if substitute := self._substitutes.get(types.name_of(column)):
             column = sizing.with_type(column, substitute)
-        if differences.is_spatial(column):
+        if types.is_spatial(column):
             # MariaDB cannot bind a column to an SRID.
             kind = column.declared.partition(" ")[0]
             column = replace(column, declared=kind, native=kind if self.mariadb else column.native)
@@ -109,9 +108,20 @@ class MysqlDialect(FlavouredDialect):
 
     def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterator[str]:
         if same_engine:
-            yield from differences.of_columns(ours, theirs, self.mariadb)
+            for old, new in zip(ours.columns, theirs.columns, strict=True):
+                if not old.expression:
+                    yield from self._lost_from_column(old, new)
         if self.spare_key and not theirs.key:
             yield f"the lack of a key (the target demands one, so the invisible {SPARE_KEY} is added)"
+
+    def _lost_from_column(self, old: Column, new: Column) -> Iterator[str]:
+        was, becomes = (each.declared.partition(" COLLATE ")[0] for each in (old, new))
+        if was != becomes:
+            yield f"type {was} of {old.name} (it is {becomes})"
+        if types.srid_clause(old) and not types.srid_clause(new):
+            yield f"{types.srid_clause(old)} of {old.name}"
+        if self.mariadb and new.generated and not old.nullable:
+            yield f"NOT NULL of {old.name}"
 
     def create_table(self, table: Table, temporary: bool = False) -> str:
         columns = [self.column(table, column) for column in table.columns]
@@ -126,7 +136,7 @@ class MysqlDialect(FlavouredDialect):
         # MariaDB takes neither word on a generated column.
         null = "NULL" if column.nullable else "NOT NULL"
         rest = column.generated, None if column.generated and self.mariadb else null
-        parts = quote(column.name), column.declared, *rest, differences.srid(column)
+        parts = quote(column.name), column.declared, *rest, types.srid_clause(column)
         return " ".join(filter(None, parts))
 
     def add_column(self, table: Table, column: Column) -> list[str] | None:

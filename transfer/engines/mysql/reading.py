@@ -107,16 +107,10 @@ def _microseconds(text: pa.Array) -> pa.Array:
 def _intervals(microseconds: pa.Array) -> pa.Array:
     """Each is eight bytes of months and days, here zero, and then its nanoseconds."""
     nanoseconds = pc.multiply(microseconds, 1000).view(pa.binary(8)).cast(pa.binary())
-    return _fixed(
-        pc.binary_join_element_wise(bytes(8), nanoseconds, b""), pa.month_day_nano_interval()
-    )
-
-
-def _fixed(sixteens: pa.Array, arrow: pa.DataType) -> pa.Array:
-    filled = sixteens.fill_null(bytes(16)).cast(pa.binary(16))
-    return pa.Array.from_buffers(
-        arrow, len(filled), [sixteens.is_valid().buffers()[1], filled.buffers()[1]]
-    )
+    whole = pc.binary_join_element_wise(bytes(8), nanoseconds, b"")
+    filled = whole.fill_null(bytes(16)).cast(pa.binary(16))
+    buffers = [whole.is_valid().buffers()[1], filled.buffers()[1]]
+    return pa.Array.from_buffers(pa.month_day_nano_interval(), len(whole), buffers)
 
 
 def _uuids(text: pa.Array) -> pa.Array:

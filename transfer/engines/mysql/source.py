@@ -9,7 +9,12 @@ from transfer.engines.contracts.source import Choose
 from transfer.engines.mysql import catalog
 from transfer.engines.mysql.binlog.feed import BinlogFeed
 from transfer.engines.mysql.catalog import Relation, SnapshotPosition
-from transfer.engines.mysql.client.connection import Connection, Server
+from transfer.engines.mysql.client.connection import (
+    BEGIN_SNAPSHOT,
+    TRACK_SESSION,
+    Connection,
+    Server,
+)
 from transfer.engines.mysql.client.errors import (
     DENIED,
     NO_SUCH_TABLE,
@@ -108,9 +113,7 @@ def _begin(connection: Connection, relations: list[Relation], locking: Locking) 
     if connection.mariadb:
         # Only this statement gives the snapshot's position in the log. A rename before the locks
         # shows in the table's `created`.
-        position = catalog.position(
-            connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
-        )
+        position = catalog.position(connection, BEGIN_SNAPSHOT)
     else:
         # MySQL shows no trace of a rename, so there the locks come first, and the first row that is
         # read begins the snapshot.
@@ -144,7 +147,7 @@ def _outside_snapshot(server: Server, relations: list[Relation]) -> list[str]:
         f"{r.table.name} ({r.engine})" for r in relations if r.is_table and not r.transactional
     ]
     if views := [relation.table.name for relation in relations if not relation.is_table]:
-        with closing(Connection(server, tracked=True)) as connection:
+        with closing(Connection(server, flags=TRACK_SESSION)) as connection:
             connection.execute("SET session_track_transaction_info = 'STATE'")
             why = "it reads a table with no transactions, such as MyISAM"
             found += [f"{view} ({why})" for view in views if _reads_one(connection, view)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from copy import copy
 from dataclasses import replace
 from time import monotonic, sleep
 from typing import Any
@@ -14,12 +13,18 @@ from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import ChecksTables, Target, TargetTable, WriteResult
 from transfer.engines.errors import lock_timed_out, table_dropped
 from transfer.engines.mysql import catalog, chunks, generated_check, reading, writing
-from transfer.engines.mysql.client.connection import TARGET_GRANTS, Connection, Server
+from transfer.engines.mysql.client.connection import (
+    BEGIN_SNAPSHOT,
+    MULTI_STATEMENTS,
+    Connection,
+    Server,
+)
 from transfer.engines.mysql.client.errors import (
     DENIED,
     NO_PRIVILEGE,
     NO_SUCH_TABLE,
     READ_ONLY,
+    TARGET_GRANTS,
     ServerError,
     raising,
 )
@@ -28,7 +33,6 @@ from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.schema import generated, sizing
 from transfer.engines.mysql.types import DeclaredType
-from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import DdlRejected, Failed, TransferError
 from transfer.job.urls import Endpoint
@@ -37,7 +41,6 @@ from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import OTHER, Kind
 
 _MAX_WRITERS = 256
-_MULTI_STATEMENTS = 1 << 16
 _NOT_OURS_TO_KILL = 1095
 _ROW_TOO_LARGE = 1118
 _TO_LOAD = ("SELECT", "INSERT", "CREATE", "ALTER")
@@ -62,9 +65,7 @@ class MysqlTarget(Target, RunsScripts):
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
-        server = copy(self._server)
-        server.parameters = server.parameters | {"client_flag": _MULTI_STATEMENTS}
-        with closing(Connection(server)) as connection:
+        with closing(Connection(self._server, flags=MULTI_STATEMENTS)) as connection:
             yield connection.script
 
     def evict(self, run: str) -> None:
@@ -89,6 +90,8 @@ def _lock_names(run: str) -> list[str]:
 
 
 class MysqlSession(SqlTables, ChecksTables):
+    dialect: MysqlDialect
+
     def __init__(self, server: Server, run: str, write: bool) -> None:
         self._connection = connection = Connection(server)
         # The first two would add to a new table what the plan does not have. The last would refuse
@@ -100,14 +103,13 @@ class MysqlSession(SqlTables, ChecksTables):
         ):
             with suppress(ServerError):
                 connection.execute(f"SET {setting}")
-        self._run, self._dialect, self._locked = run, MysqlDialect(connection), False
+        self._run, self.dialect, self._locked = run, MysqlDialect(connection), False
         self._grants = Grants(connection)
-        self.dialect: Dialect = self._dialect
         self.default_schema, self.database_id = connection.database, connection.database_id
         level = "READ COMMITTED" if write else "REPEATABLE READ"
         self.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
         if not write:
-            self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+            self.execute(BEGIN_SNAPSHOT)
             return
         free = " ".join(f"WHEN GET_LOCK({name}, 0) THEN 1" for name in _lock_names(run))
         self.execute(f"SELECT CASE {free} END")
@@ -147,7 +149,7 @@ class MysqlSession(SqlTables, ChecksTables):
         self.execute("SET autocommit = 1")
         if self._locked:
             self._locked = False
-            self.execute(self._dialect.unlock_ledger)
+            self.execute(self.dialect.unlock_ledger)
 
     def inspect(self, name: TableName) -> TargetTable | None:
         found = catalog.relations(self._connection, name.schema, name.name)
@@ -163,7 +165,8 @@ class MysqlSession(SqlTables, ChecksTables):
             unfit = "it is not a table"
         elif not relation.transactional:
             unfit = f"its engine, {relation.engine}, cannot commit rows together with the ledger"
-        rules = ", ".join(f"trigger {each}" for each in catalog.triggers(self._connection, name))
+        triggers = catalog.triggers(self._connection, name)
+        rules = ", ".join(f"trigger {each}" for each in triggers if triggers[each] != "UPDATE")
         if not (rules or self._grants.has("TRIGGER", name)):
             grant = f"GRANT TRIGGER ON {quote(name.schema)}.* TO {self._connection.account};"
             rules = f"any that this login cannot see. To show them:  {grant}"
@@ -184,7 +187,7 @@ class MysqlSession(SqlTables, ChecksTables):
         with closing(MysqlSession(self._connection.server, self._run, False)) as other:
             other.execute("COMMIT")
             with suppress(ServerError), raising(self._row_too_large(table), _ROW_TOO_LARGE):
-                other.execute(other._dialect.create_table(trial, temporary=True))
+                other.execute(other.dialect.create_table(trial, temporary=True))
 
     def create(self, table: Table) -> None:
         codes = () if self._connection.mariadb else (_ROW_TOO_LARGE,)
@@ -210,7 +213,7 @@ class MysqlSession(SqlTables, ChecksTables):
         if any(column.generated for column in table.columns):
             present = self._present(table)
             batches = generated_check.checked(
-                self._connection, self._dialect, present, table, batches
+                self._connection, self.dialect, present, table, batches
             )
             table = generated_check.without_checked(table)
         rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
@@ -221,7 +224,7 @@ class MysqlSession(SqlTables, ChecksTables):
         relation, present = qualified(table.name), self._present(table)
         names = self.dialect.names(column.name for column in table.columns)
         self.execute("DROP TEMPORARY TABLE IF EXISTS _transfer_deleted, _transfer_digests")
-        key = f"({self._dialect.spare_key})" if self._dialect.spare_key else ""
+        key = f"({self.dialect.spare_key})" if self.dialect.spare_key else ""
         self.execute(
             f"CREATE TEMPORARY TABLE _transfer_deleted {key} SELECT {names} FROM {relation} LIMIT 0"
         )

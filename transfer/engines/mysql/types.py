@@ -50,6 +50,10 @@ class DeclaredType:
         )
 
 
+def name_of(column: Column) -> str:
+    return DeclaredType.of(column.declared).name
+
+
 def column(
     name: str, column_type: str, collation: str | None, nullable: bool, json: bool
 ) -> Column:
@@ -138,3 +142,12 @@ def from_model(wanted: DataType) -> tuple[str, DataType]:
             return f"varchar({size})", wanted
     # This covers JSON too, since MySQL's own type would reorder keys and drop repeated ones.
     return "longtext", TEXT
+
+
+def srid_clause(column: Column) -> str:
+    """The SRID clause, if any. It is no part of `declared`, which ledgers hold without it."""
+    return (column.native or "").partition(f"{column.declared} ")[2] if is_spatial(column) else ""
+
+
+def is_spatial(column: Column) -> bool:
+    return column.declared.startswith(("geometry", "point", "linestring", "polygon", "multi"))

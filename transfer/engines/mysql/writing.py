@@ -28,16 +28,14 @@ def insert(
     head, rows, size = f"INSERT INTO {into} ({names}) VALUES (".encode(), 0, 0
     room = connection.max_allowed_packet - len(head) - 16
     for batch in batches:
+        literals = []
         for column, array in zip(table.columns, batch.columns, strict=True):
             for altered, why in _silently_altered(column, array):
                 if (row := pc.index(altered, True).as_py()) >= 0:
                     raise values.bad_value(table, batch.columns, column, row, why)
-        literals = [
-            json_literals.exact(array, _literals(array))
-            if column.declared == "json"
-            else _literals(array)
-            for column, array in zip(table.columns, batch.columns, strict=True)
-        ]
+            quoted = _literals(array)
+            is_json = column.declared == "json"
+            literals.append(json_literals.exact(array, quoted) if is_json else quoted)
         lines = pc.binary_join_element_wise(*literals, b",")
         for first, count, text in _statements(lines, 0, min(room, _STATEMENT_BYTES)):
             if len(text) > room:

@@ -84,6 +84,3 @@ class Cascades:
                 map(str.lower, key.parent_columns)
             ):
                 yield child, False, columns
-
-    def descendants(self, parent: TableName) -> set[TableName]:
-        return self.reached(parent, True, self.referenced(parent))

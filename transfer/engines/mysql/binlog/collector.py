@@ -30,11 +30,11 @@ def xid(format_id: int, first: int, second: int, data: bytes) -> str:
     return f"x'{data[:first].hex()}',x'{data[first : first + second].hex()}',{format_id}"
 
 
-class ChangeCollector:
+class Collector:
     def __init__(
         self, watched: WatchedTables, changes: Changes, prepared: dict[str, PendingXaKeys]
     ) -> None:
-        self._watched, self._changes = watched, changes
+        self._watched, self._changes, self.tick = watched, changes, changes.tick
         self._by_label = {table.name.name: table.name for table in watched.tables.values()}
         self.prepared = dict(prepared)
         self.on_xa_commit: Callable[[str, PendingXaKeys], None] = lambda xid, pending: None
@@ -67,7 +67,7 @@ class ChangeCollector:
             self._statement(Statement(event, kind == Event.COMPRESSED_QUERY))
         elif kind == Event.PAYLOAD:
             for inner in stream.payload_events(event):
-                self._changes.tick()
+                self.tick()
                 self.add_event(*inner)
         elif kind == Event.XA_PREPARE:
             one_phase, format_id, first, second = _XID.unpack_from(event)
@@ -120,16 +120,11 @@ class ChangeCollector:
         elif scope is not Scope.NOTHING:
             if statement.mentions("truncate"):
                 self._compare(self._watched.myisam, _THROUGH_MERGE)
-            cascades = self._watched.cascades
-            for name in cascades.names:
-                if (
-                    statement.mentions(name.schema)
-                    if scope is Scope.DATABASE
-                    else statement.mentions_table(name.schema, name.name)
-                ):
+            for name in self._watched.cascades.names:
+                if statement.names(name, scope):
                     self.saw_ddl = True
                     # Its foreign keys and columns may have differed when its rows were logged.
-                    reached = self._watched.in_job({name, *cascades.descendants(name)})
+                    reached = [*self._watched.in_job([name]), *self._watched.cascade_targets(name)]
                     self._compare(reached, f"the log has DDL or TRUNCATE that mentions {name.name}")
 
     def _xa_statement(self, verb: str, name: str) -> None:

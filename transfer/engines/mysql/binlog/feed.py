@@ -2,31 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol, cast
+from typing import cast
 
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements
 from transfer.engines.contracts.source import Snapshot
 from transfer.engines.mysql.binlog import gtids, reader, status
-from transfer.engines.mysql.binlog.collector import ChangeCollector
+from transfer.engines.mysql.binlog.collector import Collector
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import PendingXaKeys, Position, coordinates
 from transfer.engines.mysql.binlog.status import LogStatus
 from transfer.engines.mysql.binlog.stream import CANNOT_SEND_LOG, FIRST_OFFSET, Stream, Tick
 from transfer.engines.mysql.binlog.table_maps import WatchedTables, why_keyless
-from transfer.engines.mysql.catalog import Relation, SnapshotPosition
+from transfer.engines.mysql.catalog import SnapshotPosition
 from transfer.engines.mysql.client.connection import Connection, Server
 from transfer.engines.mysql.client.errors import ServerError
 from transfer.engines.mysql.client.quoting import qualified
+from transfer.engines.mysql.snapshot import MysqlSnapshot
 from transfer.engines.sql.connections import LazyConnection
 from transfer.errors import Failed, SnapshotLost, TransferError
-from transfer.model.tables import Table, TableName
+from transfer.model.tables import Table
 from transfer.safety.reasons import log_gone, restored
-
-
-class _Snapshot(Protocol):
-    position: SnapshotPosition
-    relations: dict[TableName, Relation]
 
 
 class BinlogFeed(Feed):
@@ -38,8 +34,8 @@ class BinlogFeed(Feed):
         self._watched: tuple[object, WatchedTables] | None = None
         self._caught_up_at: LogStatus | None = None
 
-    def _watched_tables(self, snapshot: _Snapshot, tables: Sequence[Table]) -> WatchedTables:
-        relations = [snapshot.relations[table.name] for table in tables]
+    def _watched_tables(self, snapshot: Snapshot, tables: Sequence[Table]) -> WatchedTables:
+        relations = [cast(MysqlSnapshot, snapshot).relations[table.name] for table in tables]
         inputs = [(each.table, each.engine) for each in relations], [table.key for table in tables]
         if not self._watched or self._watched[0] != inputs:
             keyed = [replace(r.table, key=t.key) for r, t in zip(relations, tables, strict=True)]
@@ -49,11 +45,11 @@ class BinlogFeed(Feed):
     def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         connection = self._connected()
         unmet: list[TransferError] = [*status.unmet_requirements(connection)]
-        watched, notes = self._watched_tables(cast(_Snapshot, snapshot), tables), {}
+        watched, notes = self._watched_tables(snapshot, tables), {}
         # It is not cached, since DDL before the first round's position would never be seen.
         self._watched = None
         for parent in watched.cascades.names:
-            for child in watched.in_job(watched.cascades.descendants(parent)):
+            for child in watched.cascade_targets(parent):
                 notes[child] = f"can be changed by an unlogged cascade from {parent.name}"
         for table in watched.tables.values():
             if why := why_keyless(table):
@@ -75,7 +71,7 @@ class BinlogFeed(Feed):
             self._reset()
         reused = bool(self._stream)
         try:
-            self._reached = reached = self._read(cast(_Snapshot, snapshot), tables, saved, changes)
+            self._reached = reached = self._read(snapshot, tables, saved, changes)
         except BaseException as error:
             self._reset()
             if not isinstance(error, ServerError) or error.code != CANNOT_SEND_LOG:
@@ -87,20 +83,20 @@ class BinlogFeed(Feed):
         return FeedPosition(reached.dump(), str(reached))
 
     def _read(
-        self, snapshot: _Snapshot, tables: Sequence[Table], saved: Position | None, changes: Changes
+        self, snapshot: Snapshot, tables: Sequence[Table], saved: Position | None, changes: Changes
     ) -> Position:
         connection = self._connected()
         log = status.read(connection)
         if log.filters:
             raise status.filter_error(log.filters)
         watched = self._watched_tables(snapshot, tables)
-        collector = ChangeCollector(watched, changes, saved.prepared if saved else {})
+        collector = Collector(watched, changes, saved.prepared if saved else {})
         read = self._read_mariadb if connection.mariadb else self._read_mysql
-        reached = read(snapshot.position, log, saved, collector, changes.tick)
+        reached = read(cast(MysqlSnapshot, snapshot).position, log, saved, collector)
         if saved:
             unsure = set(watched.unlogged)
             for name in watched.cascades.hidden:
-                unsure.update(watched.in_job(watched.cascades.descendants(name)))
+                unsure.update(watched.cascade_targets(name))
             changes.compare |= dict.fromkeys(unsure, "it can change without that being logged")
         if collector.saw_ddl or watched.cascades.hidden:
             self._watched = None
@@ -109,12 +105,7 @@ class BinlogFeed(Feed):
         return reached
 
     def _read_mariadb(
-        self,
-        at: SnapshotPosition,
-        log: LogStatus,
-        saved: Position | None,
-        collector: ChangeCollector,
-        tick: Tick,
+        self, at: SnapshotPosition, log: LogStatus, saved: Position | None, collector: Collector
     ) -> Position:
         end = coordinates(at.file, at.offset)
         if saved and saved.server != log.server:
@@ -125,12 +116,12 @@ class BinlogFeed(Feed):
         if not saved or saved.server != log.server:
             whole_file = self._open((at.file, FIRST_OFFSET))
             start = Position(log.server, "", unlogged=log.unlogged)
-            return reader.read_mariadb(whole_file, start, end, None, tick)
+            return reader.read_mariadb(whole_file, start, end, None, collector.tick)
         if log.unlogged != saved.unlogged:
             raise reader.gap(saved, "the server has replicated with log_slave_updates off")
         if end < coordinates(saved.file, saved.offset):
             raise reader.log_was_reset(saved, f"it now ends at {at.file}:{at.offset}")
-        if not (stream := self._stream or self._reopen(saved, tick)):
+        if not (stream := self._stream or self._reopen(saved, collector.tick)):
             if not gtids.has_applied(log.applied, saved.gtids):
                 raise restored(*_missing_transactions(saved, log))
             oldest = status.log_files(self._connected())[0]
@@ -149,16 +140,11 @@ class BinlogFeed(Feed):
 
         collector.on_xa_commit = committed
         collector.add_pending(saved.settling)
-        reached = reader.read_mariadb(stream, saved, end, collector, tick)
+        reached = reader.read_mariadb(stream, saved, end, collector, collector.tick)
         return replace(reached, settling=settling, unsettled=sorted(unsettled & prepared))
 
     def _read_mysql(
-        self,
-        at: SnapshotPosition,
-        log: LogStatus,
-        saved: Position | None,
-        collector: ChangeCollector,
-        tick: Tick,
+        self, at: SnapshotPosition, log: LogStatus, saved: Position | None, collector: Collector
     ) -> Position:
         start = saved or Position(log.server, at.gtids)
         known, end = GtidSet(start.gtids), coordinates(log.file, log.offset)
@@ -171,9 +157,9 @@ class BinlogFeed(Feed):
             if end < coordinates(saved.file, saved.offset):
                 raise reader.log_was_reset(saved, f"it now ends at {log.file}:{log.offset}")
             # Asked by GTID, the server would search its file from the start in every round.
-            by_offset = self._stream or self._reopen(saved, tick)
+            by_offset = self._stream or self._reopen(saved, collector.tick)
         stream, start = by_offset or self._open(known), replace(start, server=log.server)
-        reached = reader.read_mysql(stream, start, end, at.gtids, collector, tick)
+        reached = reader.read_mysql(stream, start, end, at.gtids, collector)
         if not by_offset or (stream.file, stream.offset) != (reached.file, reached.offset):
             self._close_stream()
         return reached

@@ -30,10 +30,10 @@ class GtidSet:
             first, last = min(first, runs[low][0]), max(last, runs[low][1])
         runs[low:high] = [(first, last)]
 
-    def contains(self, origin: str, first: int, last: int) -> bool:
+    def contains(self, origin: str, first: int, last: int | None = None) -> bool:
         runs = self._runs.get(origin, [])
         after = bisect_right(runs, (first + 1, 0))
-        return after > 0 and runs[after - 1][1] >= last
+        return after > 0 and runs[after - 1][1] >= (last or first)
 
     def covers(self, other: "GtidSet") -> bool:
         return all(

@@ -34,7 +34,7 @@ _BYTES = {"binary": rows.STRING, "varbinary": rows.VARCHAR} | dict.fromkeys(type
 _TEXTS = {"char": rows.STRING, "varchar": rows.VARCHAR} | dict.fromkeys(types.TEXTS, rows.BLOB)
 _UNQUOTED = (*_INTEGERS, "decimal", "year", "bit", "enum")
 _EPOCH = datetime(1970, 1, 1)
-_COLUMNS_AT_ONCE = 1_000
+_MAX_COLUMNS = 1_000
 
 
 def decoder(column: Column) -> tuple[int, Decoder] | None:
@@ -120,7 +120,7 @@ def key_filter(connection: Connection, table: Table, keys: Keys) -> str:
             enums[name] = texts
         elif parts.name not in _TEXTS:
             indexed[name] = exact[name] = _literals(parts, texts)
-        elif converted := _utf8_if_ambiguous(connection, column, array):
+        elif converted := _ambiguous_keys(connection, column, array):
             # A target cannot tell the spellings apart, so the rows of all of them are read again.
             exact[charsets.as_utf8(name, parts.charset)] = [f"x'{t.hex()}'" for t in converted]
         else:
@@ -144,9 +144,7 @@ def _literals(parts: DeclaredType, texts: list[str]) -> list[str]:
     return texts if parts.name in _UNQUOTED else list(map(literal, texts))
 
 
-def _utf8_if_ambiguous(
-    connection: Connection, column: Column, keys: pa.Array
-) -> list[bytes] | None:
+def _ambiguous_keys(connection: Connection, column: Column, keys: pa.Array) -> list[bytes] | None:
     """The keys as UTF-8, if one has a character that its character set can spell in several ways."""
     if ambiguous := charsets.ambiguous(connection, DeclaredType.of(column.declared).charset):
         converted: list[bytes] = _as_text(connection, column, keys).to_pylist()
@@ -172,11 +170,10 @@ def _readable_rows(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
     try:
         return reading.to_batch(table, texts)
     except BadValue:
-        half = len(texts[0]) // 2
-        parts = (slice(half), slice(half, None)) if half else (slice(0),)
-        return pa.concat_batches(
-            [_readable_rows(table, [t[part] for t in texts]) for part in parts]
-        )
+        if not (half := len(texts[0]) // 2):
+            return reading.to_batch(table, [text[:0] for text in texts])
+        halves = [text[:half] for text in texts], [text[half:] for text in texts]
+        return pa.concat_batches([_readable_rows(table, each) for each in halves])
 
 
 def _as_text(connection: Connection, column: Column, keys: pa.Array) -> pa.Array:
@@ -192,10 +189,8 @@ def _as_text(connection: Connection, column: Column, keys: pa.Array) -> pa.Array
         return pa.array(map(bytes.fromhex, texts), pa.binary())
     # Only the server knows its own character sets exactly.
     converted: list[bytes] = []
-    for start in range(0, len(texts), _COLUMNS_AT_ONCE):
-        strings = (
-            f"_{parts.charset} x'{text}'" for text in texts[start : start + _COLUMNS_AT_ONCE]
-        )
+    for start in range(0, len(texts), _MAX_COLUMNS):
+        strings = (f"_{parts.charset} x'{text}'" for text in texts[start : start + _MAX_COLUMNS])
         asked = ", ".join(f"{charsets.as_utf8(string, parts.charset)} AS k" for string in strings)
         converted += connection.execute(f"SELECT {asked}")[0]
     return pa.array(converted, pa.binary())

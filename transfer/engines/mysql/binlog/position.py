@@ -3,8 +3,10 @@
 import json
 from dataclasses import dataclass, field
 from hashlib import sha256
+from typing import Self
 
 from transfer.engines.changes import Key
+from transfer.engines.positions import StoredPosition
 
 Coordinates = tuple[int, int]
 """The number of a file, and an offset in it."""
@@ -41,8 +43,8 @@ class PendingXaKeys(dict[str, list[Key] | None]):
 
 
 @dataclass(frozen=True)
-class Position:
-    """A position is always between two transactions. Its field names are stored in ledgers."""
+class Position(StoredPosition):
+    """A position is always between two transactions."""
 
     server: str
     gtids: str
@@ -61,13 +63,10 @@ class Position:
     """The XIDs of those commits that even the next snapshot may not see."""
 
     @classmethod
-    def load(cls, document: str) -> "Position":
+    def load(cls, document: str) -> Self:
         found = json.loads(document)
         found["prepared"] = {xid: PendingXaKeys.of(keys) for xid, keys in found["prepared"].items()}
         return cls(**found | {"settling": PendingXaKeys.of(found["settling"])})
-
-    def dump(self) -> str:
-        return json.dumps(vars(self))
 
     def __str__(self) -> str:
         return f"{self.file}:{self.offset} {self.gtids}".strip()

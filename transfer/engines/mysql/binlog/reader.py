@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from transfer.engines.mysql.binlog import gtids
-from transfer.engines.mysql.binlog.collector import ChangeCollector
+from transfer.engines.mysql.binlog.collector import Collector
 from transfer.engines.mysql.binlog.gtids import GtidSet
 from transfer.engines.mysql.binlog.position import (
     EVERY_TABLE,
@@ -73,7 +73,7 @@ def _at(position: Position, file: str, offset: int, size: int, event: bytes) -> 
 
 
 def read_mariadb(
-    stream: Stream, saved: Position, end: Coordinates, collector: ChangeCollector | None, tick: Tick
+    stream: Stream, saved: Position, end: Coordinates, collector: Collector | None, tick: Tick
 ) -> Position:
     """Read to the snapshot's exact position. Without a collector, only find the GTIDs there."""
     domains, event, saw_xa = dict(gtids.parse_mariadb(saved.gtids)), b"", False
@@ -89,9 +89,8 @@ def read_mariadb(
         elif kind == lists:
             before = gtids.from_list_event(event)
             if collector and before != domains:
-                raise gap(
-                    saved, f"{stream.file} goes on from {gtids.format_mariadb(before) or 'nothing'}"
-                )
+                after = gtids.format_mariadb(before) or "nothing"
+                raise gap(saved, f"{stream.file} goes on from {after}")
             domains = before
         elif collector:
             collector.add_event(kind, event)
@@ -105,12 +104,7 @@ def read_mariadb(
 
 
 def read_mysql(
-    stream: Stream,
-    saved: Position,
-    end: Coordinates,
-    executed: str,
-    collector: ChangeCollector,
-    tick: Tick,
+    stream: Stream, saved: Position, end: Coordinates, executed: str, collector: Collector
 ) -> Position:
     """The snapshot sees every `executed` transaction, and perhaps others that precede `end`.
 
@@ -121,13 +115,10 @@ def read_mysql(
     prepared_at_doubt: dict[str, PendingXaKeys] | None = None
     # A stream that was opened by GTID begins with transactions that have been read already.
     all_known, collecting = True, True
-    for kind, event in _until(stream, end, tick):
+    for kind, event in _until(stream, end, collector.tick):
         if decode := _MYSQL_GTIDS.get(kind):
             origin, number = decode(event)
-            seen, known = (
-                visible.contains(origin, number, number),
-                met.contains(origin, number, number),
-            )
+            seen, known = visible.contains(origin, number), met.contains(origin, number)
             if not seen and prepared_at_doubt is None:
                 prepared_at_doubt = dict(collector.prepared)
             met.add(origin, number, number)

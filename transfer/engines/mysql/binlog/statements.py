@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 
 from transfer.engines.mysql.binlog.rows import decompress
+from transfer.model.tables import TableName
 
 # The server runs what is inside /*! */, so only its markers are skipped.
 _GAP = r"(?:\s|/\*M?!\d*|\*/|/\*(?!M?!).*?\*/|(?:\#|--\s)[^\n]*\n)"
@@ -87,10 +88,11 @@ class Statement:
                 )
         return False
 
-    def mentions_table(self, database: str, table: str) -> bool:
-        return self.mentions(table) and (
-            database.lower() == self._database or self.mentions(database)
-        )
+    def names(self, table: TableName, scope: Scope) -> bool:
+        if scope is Scope.DATABASE:
+            return self.mentions(table.schema)
+        is_default = table.schema.lower() == self._database
+        return self.mentions(table.name) and (is_default or self.mentions(table.schema))
 
     def mentions(self, name: str) -> bool:
         if not name.isascii():

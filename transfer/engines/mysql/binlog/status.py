@@ -8,7 +8,7 @@ from transfer.engines.mysql import activity
 from transfer.engines.mysql.binlog.collector import xid
 from transfer.engines.mysql.binlog.stream import FIRST_OFFSET, Stream
 from transfer.engines.mysql.client.connection import Connection
-from transfer.engines.mysql.client.errors import NO_PRIVILEGE, ignoring, raising
+from transfer.engines.mysql.client.errors import NO_PRIVILEGE, ServerError, ignoring, raising
 from transfer.errors import Failed
 
 # MariaDB refuses a replica's command with the code of a failed login.
@@ -106,12 +106,10 @@ def unmet_requirements(connection: Connection) -> Iterator[Failed]:
         found = read(connection)
         if found.filters:
             yield filter_error(found.filters)
-        start = found.file, FIRST_OFFSET
-        with (
-            raising(_missing_grant(connection), *_NOT_GRANTED),
-            closing(Stream(connection.server, start)) as stream,
-        ):
+        with closing(Stream(connection.server, (found.file, FIRST_OFFSET))) as stream:
             next(stream.events(lambda: None))
+    except ServerError as error:
+        yield _missing_grant(connection) if error.code in _NOT_GRANTED else error
     except Failed as error:
         yield error
 

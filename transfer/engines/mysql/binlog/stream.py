@@ -98,9 +98,8 @@ class Stream:
         elif not end or event[17] & _ARTIFICIAL:
             # The server makes up a rotate event before each file, even after a crash cut one short.
             self.file = event[27 : -4 if crc32(event) == _CRC_RESIDUE else None].decode()
-            self.number, self.offset = coordinates(
-                self.file, int.from_bytes(event[19:27], "little")
-            )
+            self.number = coordinates(self.file, 0)[0]
+            self.offset = int.from_bytes(event[19:27], "little")
 
     def close(self) -> None:
         self._connection.close()

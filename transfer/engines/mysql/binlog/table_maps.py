@@ -18,7 +18,7 @@ from transfer.model.tables import Table, TableName
 
 _MAX_MAPS = 10_000
 # Other engines keep their rows elsewhere, or lose them at a restart.
-_LOGGED_ENGINES = ("InnoDB", "ROCKSDB", "MyISAM", "Aria")
+_LOGGED = ("InnoDB", "ROCKSDB", "MyISAM", "Aria")
 _RESHAPED = "the log has rows of another shape"
 
 
@@ -66,9 +66,7 @@ class WatchedTables:
         self.tables = {self._fold(table.name): table for table in tables}
         self.cascades = Cascades(connection, (each.table for each in relations), self._fold)
         engines = {each.table.name: str(each.engine) for each in relations}
-        self.unlogged = {
-            name: kind for name, kind in engines.items() if kind not in _LOGGED_ENGINES
-        }
+        self.unlogged = {name: kind for name, kind in engines.items() if kind not in _LOGGED}
         """Tables whose rows can change with no event that names them, and what kind each is."""
         self.myisam = [name for name, engine in engines.items() if engine == "MyISAM"]
         self._connection = connection
@@ -86,6 +84,9 @@ class WatchedTables:
 
     def in_job(self, names: Iterable[TableName]) -> list[TableName]:
         return [self.tables[name].name for name in sorted(names) if name in self.tables]
+
+    def cascade_targets(self, parent: TableName) -> list[TableName]:
+        return self.in_job(self.cascades.reached(parent, True, self.cascades.referenced(parent)))
 
     def _parse_table_map(self, body: bytes) -> TableMap | None:
         """`body` follows the event's headers. Returns None if the table cannot affect the job's."""

@@ -55,11 +55,8 @@ def parameters(endpoint: Endpoint) -> dict[str, Any]:
     password = url.password or options.get("password") or options.get("passwd", "")
     # The driver would encode a str as Latin-1.
     found["password"] = password.encode()
-    from_file = (
-        _tls_options_in(role, options["read_default_file"])
-        if "read_default_file" in options
-        else {}
-    )
+    file = options.get("read_default_file")
+    from_file = {} if file is None else _tls_options_in(role, file)
     mode = _strongest_mode(options) or _strongest_mode(from_file) or "PREFERRED"
     options = from_file | options
     if mode == "DISABLED":

@@ -5,28 +5,16 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from io import BufferedReader, RawIOBase
-from ssl import SSLCertVerificationError
 from typing import Any
 
-from transfer.engines import errors
 from transfer.engines.contracts.base import Options
+from transfer.engines.errors import broke_off
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mysql.client import address, wire
-from transfer.engines.mysql.client.errors import (
-    BAD_LOGIN,
-    DENIED,
-    DISK_FULL,
-    LOCK_TIMEOUT,
-    READ_ONLY,
-    TABLE_REBUILT,
-    TOO_MANY_CONNECTIONS,
-    TRANSIENT,
-    ServerError,
-    code_and_text,
-)
-from transfer.engines.mysql.client.quoting import literal, qualified, quote
+from transfer.engines.mysql.client.errors import ServerError, connect_error, translate
+from transfer.engines.mysql.client.quoting import literal, qualified
 from transfer.engines.mysql.client.server_thread import ServerThread
-from transfer.errors import BadUsage, Failed, LoginFailed, TransferError, Transient
+from transfer.errors import BadUsage, Failed, TransferError, Transient
 from transfer.job.urls import Endpoint
 from transfer.model.tables import TableName
 
@@ -62,16 +50,14 @@ _FLAVOUR_SETTINGS = {
     ),
 }
 
-_OFFERS_TLS, _TRACKS_SESSION, _BUFFER_BYTES = 1 << 11, 1 << 23, 1 << 16
+_OFFERS_TLS, MULTI_STATEMENTS, TRACK_SESSION = 1 << 11, 1 << 16, 1 << 23
+_BUFFER_BYTES = 1 << 16
+BEGIN_SNAPSHOT = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 _UNLISTED_WARNING = "", 1265, "a warning that it did not keep"
-TARGET_GRANTS = (
-    "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, REFERENCES, TRIGGER,"
-    " CREATE TEMPORARY TABLES"
-)
 
 
 class Server:
-    """How to reach one database."""
+    """This knows how to reach one database."""
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self.role, self.options, url = endpoint.role, options, endpoint.url
@@ -90,23 +76,38 @@ class Server:
         self.parameters = address.parameters(endpoint)
         self.address = repr([url.host, url.port, url.username, url.database, *url.query.items()])
 
+    def connect(self, flags: int) -> Any:
+        # The driver's connect_timeout does not cover the greeting or the login.
+        seconds = self.parameters["connect_timeout"]
+        try:
+            return self.driver.connect(
+                **self.parameters,
+                client_flag=flags,
+                database=self.database,
+                charset="utf8mb4",
+                autocommit=True,
+                program_name="transfer",
+                read_timeout=seconds,
+                write_timeout=seconds,
+            )
+        except (self.driver.MySQLError, OSError, RuntimeError, ValueError) as error:
+            from_driver = isinstance(error, self.driver.MySQLError)
+            raise connect_error(self.role, self.database, error, from_driver) from None
+
     def probe(self) -> "Connection":
         return Connection(self, probing=True)
 
     def broke_off(self, why: str) -> Transient:
-        return errors.broke_off(self.role, f"{why}.")
+        return broke_off(self.role, f"{why}.")
 
 
 class Connection:
-    """Commits each statement by itself until told otherwise, and never reconnects."""
+    """A connection commits each statement by itself until told otherwise, and never reconnects."""
 
-    def __init__(self, server: Server, probing: bool = False, tracked: bool = False) -> None:
+    def __init__(self, server: Server, probing: bool = False, flags: int = 0) -> None:
         self.server, self.account, self._streaming = server, "", False
-        self._parameters = server.parameters
-        if tracked:
-            self._parameters = {**server.parameters, "client_flag": _TRACKS_SESSION}
         self._link = Link(server, probing)
-        self._connection = connection = self._link.connect(self._connect)
+        self._connection = connection = self._link.connect(lambda: server.connect(flags))
         try:
             self._link.tap(connection._sock.fileno())
             # From here on the link decides how long a wait may last.
@@ -119,39 +120,6 @@ class Connection:
         except BaseException:
             self.close()
             raise
-
-    def _connect(self) -> Any:
-        server = self.server
-        # The driver's connect_timeout does not cover the greeting or the login.
-        seconds = server.parameters["connect_timeout"]
-        try:
-            return server.driver.connect(
-                **self._parameters,
-                database=server.database,
-                charset="utf8mb4",
-                autocommit=True,
-                program_name="transfer",
-                read_timeout=seconds,
-                write_timeout=seconds,
-            )
-        except (server.driver.MySQLError, OSError, RuntimeError, ValueError) as error:
-            code, said = code_and_text(error)
-            if code in BAD_LOGIN:
-                raise LoginFailed(server.role, said) from None
-            transient = code in TRANSIENT and isinstance(error, server.driver.MySQLError)
-            transient &= not isinstance(error.__context__, SSLCertVerificationError)
-            kind: type[TransferError] = Transient if transient else Failed
-            if code in TOO_MANY_CONNECTIONS:
-                kind = errors.TooManyConnections
-            remedy = None
-            if code in DENIED:
-                account = said.partition("user ")[2].partition(" to ")[0]
-                remedy = f"Grant the user access:  {self._grant(account)}"
-            raise kind(f"Cannot connect to the {server.role}: {said}", remedy) from None
-
-    def _grant(self, account: str) -> str:
-        privileges = "SELECT" if self.server.role == "source" else TARGET_GRANTS
-        return f"GRANT {privileges} ON {quote(self.server.database)}.* TO {account};"
 
     def _set_up(self) -> None:
         [(version, user, self.max_allowed_packet, thread, self.database, *where)] = self.execute(
@@ -178,11 +146,12 @@ class Connection:
             try:
                 yield
             except (self.server.driver.MySQLError, OSError, wire.ErrorPacket) as error:
-                raise self._translate(*code_and_text(error)) from None
+                raise translate(self.server, self.server.database, self.account, error) from None
 
     @contextmanager
-    def _cursor(self) -> Iterator[Any]:
+    def _executed(self, sql: str | bytes) -> Iterator[Any]:
         with self._translate_errors(), self._connection.cursor() as cursor:
+            cursor.execute(sql)
             yield cursor
 
     def _guarded(self, items: Iterator[Any]) -> Iterator[Any]:
@@ -193,42 +162,26 @@ class Connection:
             with self._translate_errors():
                 raise error from None
 
-    def _translate(self, code: int, said: str) -> TransferError:
-        role = self.server.role
-        if code == LOCK_TIMEOUT:
-            return errors.lock_timed_out(role, self.server.options)
-        if code in TRANSIENT or (code == TABLE_REBUILT and role == "target"):
-            return errors.broke_off(role, said or "the connection is closed")
-        if code in READ_ONLY and role == "target":
-            return errors.read_only(role, said)
-        if code in DISK_FULL:
-            return errors.disk_full(role, said)
-        remedy = f"Run:  {self._grant(self.account)}" if code in DENIED else None
-        return ServerError(role, code, said, remedy)
-
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if parameters:
             first, *rest = sql.split("?")
             sql = first + "".join(literal(p) + s for p, s in zip(parameters, rest, strict=True))
-        with self._cursor() as cursor:
-            cursor.execute(sql)
+        with self._executed(sql) as cursor:
             return list(cursor.fetchall())
 
     def records(self, sql: str) -> list[dict[str, Any]]:
         """Return rows as dictionaries, for a statement whose columns differ between servers."""
-        with self._cursor() as cursor:
-            cursor.execute(sql)
+        with self._executed(sql) as cursor:
             names = [column[0] for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def state_after(self, sql: str) -> bytes:
-        """Run a statement with no rows, and return the session state that a `tracked` one gets."""
+        """Run a statement with no rows, and return the session state that `TRACK_SESSION` adds."""
         self.execute(sql)
         return bytes(self._connection._result.message or b"")
 
     def script(self, sql: str) -> None:
-        with self._cursor() as cursor:
-            cursor.execute(sql)
+        with self._executed(sql) as cursor:
             # An error in a later statement shows only when its result is reached.
             while cursor.nextset():
                 pass
@@ -249,9 +202,8 @@ class Connection:
 
     def execute_strict(self, sql: str | bytes) -> int:
         """Return the rows affected. A warning is an error, since it means that a value was altered."""
-        with self._cursor() as cursor:
-            rows: int = cursor.execute(sql)
-            warned = cursor.warning_count
+        with self._executed(sql) as cursor:
+            rows, warned = int(cursor.rowcount), cursor.warning_count
         if warned:
             _, code, said = next(iter(self.execute("SHOW WARNINGS")), _UNLISTED_WARNING)
             raise ServerError(self.server.role, code, said)

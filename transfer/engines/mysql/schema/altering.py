@@ -2,20 +2,12 @@
 
 import re
 
-from transfer.engines.mysql import types
+from transfer.engines.mysql import catalog, types
 from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.client.quoting import qualified, quote
 from transfer.engines.mysql.schema import definition, sizing
 from transfer.engines.mysql.schema.definition import take
-from transfer.engines.mysql.types import DeclaredType
 from transfer.model.tables import Column, Table
-
-_INDEXED = """
-    SELECT index_name, column_name FROM information_schema.statistics
-    WHERE table_schema = ? AND table_name = ? AND sub_part IS NULL AND index_type = 'BTREE'"""
-_SPATIAL = """
-    SELECT 1 FROM information_schema.statistics
-    WHERE table_schema = ? AND table_name = ? AND column_name = ? AND index_type = 'SPATIAL'"""
 
 
 def with_collation(column: Column, collation: str) -> str:
@@ -26,7 +18,7 @@ def with_collation(column: Column, collation: str) -> str:
 
 
 def _is_text(column: Column) -> bool:
-    return DeclaredType.of(column.declared).name in ("char", "varchar", "enum", "set", *types.TEXTS)
+    return types.name_of(column) in ("char", "varchar", "enum", "set", *types.TEXTS)
 
 
 def modify(
@@ -42,7 +34,7 @@ def modify(
         return None
     if old.srid is not None and new.srid is None:
         # The server keeps the SRID of a column that has a spatial index.
-        if connection.execute(_SPATIAL, [table.name.schema, table.name.name, old.name]):
+        if [old.name] in catalog.index_columns(connection, table.name, "SPATIAL"):
             return None
         take(rest, "SRID", 1)
     own = ""
@@ -91,10 +83,9 @@ def _is_virtual(sql: str) -> bool:
 
 def _outgrows_index(connection: Connection, table: Table, new: Column) -> bool:
     """Whether the server would refuse the new type in an index, or index only a prefix."""
-    parts = connection.execute(_INDEXED, [table.name.schema, table.name.name])
     columns = {column.name: column for column in table.columns} | {new.name: new}
     return any(
-        sizing.prefixes([columns[name] for of, name in parts if of == index and name in columns])
-        for index, column in parts
-        if column == new.name
+        sizing.prefixes([columns[name] for name in index if name in columns])
+        for index in catalog.index_columns(connection, table.name, prefixes=False)
+        if new.name in index
     )

@@ -213,7 +213,7 @@ class MysqlBuilder(DdlBuilder):
     def can_count(self, table: Table, column: str) -> bool:
         """A nullable column cannot count, since the server would replace each NULL by a number."""
         found = table.column(column)
-        is_integer = DeclaredType.of(found.declared).name in types.INTEGERS
+        is_integer = types.name_of(found) in types.INTEGERS
         return is_integer and not found.nullable and not found.generated
 
     def counter(self, table: Table, counter: Counter, created: bool) -> Iterator[Step]:
@@ -258,7 +258,7 @@ class MysqlBuilder(DdlBuilder):
 
 def _is_always_accepted(table: Table, default: Default) -> bool:
     """Whether the default is a plain constant that another server accepted for the same type."""
-    kind = DeclaredType.of(table.column(default.column).declared).name
+    kind = types.name_of(table.column(default.column))
     is_plain = re.fullmatch(r"-?\d+|'[\w ./:-]*'", default.native or "", re.ASCII)
     return bool(is_plain) and kind in (*types.INTEGERS, "varchar")
 

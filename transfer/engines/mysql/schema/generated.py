@@ -173,7 +173,7 @@ def _has_stale_values(connection: Connection, table: Table, column: Column) -> b
         case Kind.INTEGER | Kind.DECIMAL:
             fresh = f"ROUND({fresh}, {scale})"
         case Kind.TEXT:
-            if DeclaredType.of(column.declared).name == "char":
+            if types.name_of(column) == "char":
                 fresh = f"RTRIM({fresh})"
             stored, fresh = (f"CAST(CONVERT({s} USING utf8mb4) AS BINARY)" for s in (stored, fresh))
         case Kind.DATE:

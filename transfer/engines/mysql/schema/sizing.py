@@ -21,7 +21,7 @@ def with_type(column: Column, declared: str) -> Column:
 
 
 def is_unbounded(column: Column) -> bool:
-    return DeclaredType.of(column.declared).name in types.TEXTS + types.BLOBS
+    return types.name_of(column) in types.TEXTS + types.BLOBS
 
 
 def fit(columns: Sequence[Column], key: Sequence[str], reserved: int) -> list[Column]:
@@ -71,11 +71,11 @@ def _fit_key(columns: list[Column]) -> list[Column]:
 
 
 def _is_string(column: Column) -> bool:
-    return DeclaredType.of(column.declared).name in _BYTES_PER_UNIT or is_unbounded(column)
+    return types.name_of(column) in _BYTES_PER_UNIT or is_unbounded(column)
 
 
 def _is_text(column: Column) -> bool:
-    return DeclaredType.of(column.declared).name in ("char", "varchar", *types.TEXTS)
+    return types.name_of(column) in ("char", "varchar", *types.TEXTS)
 
 
 def _bytes(column: Column) -> int:

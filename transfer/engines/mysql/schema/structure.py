@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
-from transfer.engines.mysql import types
+from transfer.engines.mysql import catalog, types
 from transfer.engines.mysql.catalog import text_rows, unescape_expression
 from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.client.errors import DENIED, NO_SUCH_TABLE, ServerError, ignoring
@@ -26,10 +26,7 @@ _INDEXES = f"""
     SELECT index_name, non_unique, index_type, column_name, sub_part, collation, {{expression}}
     FROM information_schema.statistics {_OF_TABLE} AND index_name <> 'PRIMARY'
     ORDER BY index_name, seq_in_index"""
-_TRIGGERS = """
-    SELECT trigger_name FROM information_schema.triggers
-    WHERE event_object_schema = ? AND event_object_table = ? ORDER BY 1"""
-_OTHER_OBJECTS = (
+_OTHERS = (
     "SELECT LOWER(table_type), table_name FROM information_schema.tables"
     " WHERE table_schema = ? AND table_type IN ('VIEW', 'SEQUENCE')",
     "SELECT 'routine', routine_name FROM information_schema.routines WHERE routine_schema = ?",
@@ -55,9 +52,7 @@ _HIDDEN = "any table on which this account has no privilege, since the server hi
 
 
 def other_objects(connection: Connection, copied: Collection[TableName]) -> tuple[str, ...]:
-    found = (
-        row for sql in _OTHER_OBJECTS for row in text_rows(connection, sql, connection.database)
-    )
+    found = [row for sql in _OTHERS for row in text_rows(connection, sql, connection.database)]
     views = {("view", name.name) for name in copied}
     named = sorted({f"{kind} {name}" for kind, name in found if (kind, name) not in views})
     return tuple(named) if sees_every_table(connection) else (*named, _HIDDEN)
@@ -76,7 +71,7 @@ def structure(connection: Connection, table: Table) -> Structure:
     place = table.name.schema, table.name.name
     [(description, next_value, table_collation, rows)] = text_rows(connection, _TABLE, *place)
     defined = definition.read(connection, table.name)
-    left = [f"trigger {name}" for (name,) in text_rows(connection, _TRIGGERS, *place)]
+    left = [f"trigger {name}" for name in catalog.triggers(connection, table.name)]
     left += clauses.left_behind(defined)
     comments = [Comment(None, description)] if description else []
     found, counters = [], []
