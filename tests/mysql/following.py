@@ -40,45 +40,45 @@ class Following:
         self._folder, self._leave_out = folder, leave_out
         self._keys, self._locking = keys or {}, locking
 
-    def view(self):
+    def snapshot(self):
         def choose(names):
             return [name for name in names if name.name not in self._leave_out and not name.is_view]
 
         return closing(self.source.open_snapshot(choose, self._locking))
 
-    def tables(self, view):
-        found = (relation.table for relation in view.relations.values())
+    def tables(self, snapshot):
+        found = (relation.table for relation in snapshot.relations.values())
         return [replace(table, key=self._keys.get(table.name.name, table.key)) for table in found]
 
     def check_requirements(self):
-        with self.view() as view:
-            return self.feed.check_requirements(view, self.tables(view))
+        with self.snapshot() as snapshot:
+            return self.feed.check_requirements(snapshot, self.tables(snapshot))
 
     def round(self):
-        with self.view() as view:
-            return self.round_under(view)
+        with self.snapshot() as snapshot:
+            return self.round_under(snapshot)
 
-    def round_under(self, view):
-        tables, deleted, found = self.tables(view), {}, {}
+    def round_under(self, snapshot):
+        tables, deleted, found = self.tables(snapshot), {}, {}
         with closing(Changes(self._folder)) as changes:
-            self.position = self.feed.read(view, tables, self.position, changes).position
+            self.position = self.feed.read(snapshot, tables, self.position, changes).position
             for table in tables:
                 batches, own = list(changes.keys(table.name)), table.identifying
                 if batches and table.name not in changes.compare:
-                    name, reader = table.name.name, view.reader(False)
-                    deleted[name] = counted(view.parse_keys(own, keys) for keys in batches)
+                    name, reader = table.name.name, snapshot.reader(False)
+                    deleted[name] = counted(snapshot.parse_keys(own, keys) for keys in batches)
                     narrowed = (
-                        replace(own, where=view.key_filter(table, keys)) for keys in batches
+                        replace(own, where=snapshot.key_filter(table, keys)) for keys in batches
                     )
                     found[name] = counted(b for t in narrowed for b in reader.read(t, Span()))
             compared = {name.name: why for name, why in changes.compare.items()}
             return Round(compared, deleted, found, changes.transactions)
 
     def every_key(self):
-        with self.view() as view:
+        with self.snapshot() as snapshot:
             return {
-                table.name.name: counted(view.reader(False).read(table.identifying, Span()))
-                for table in self.tables(view)
+                table.name.name: counted(snapshot.reader(False).read(table.identifying, Span()))
+                for table in self.tables(snapshot)
             }
 
 

@@ -7,8 +7,10 @@ from contextlib import closing
 import pytest
 
 from tests.engines.mysql import Mysql, mysql_server_class
+from tests.mysql.following import Following
 from tests.support.command import start_line
 from tests.support.servers import wait_for
+from transfer.errors import Hidden
 
 LOG = ("--capture", "log")
 BY_TIME = ("--capture", "watermark", "--watermark", "at", "--round-seconds", 0.05)
@@ -159,7 +161,7 @@ def test_a_watermark_notices_another_table_under_the_same_name(transfer, source,
 
 
 def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
-    transfer, own_mysql_server, other_mysql, newer
+    transfer, own_mysql_server, other_mysql, newer, tmp_path
 ):
     primary = Mysql(own_mysql_server)
     primary.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int)")
@@ -177,6 +179,11 @@ def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
         transfer("stop", "job")
         runner.wait()
         if not newer:
+            with (
+                Following(url, tmp_path).snapshot() as snapshot,
+                pytest.raises(Hidden, match="whether it has caught up"),
+            ):
+                snapshot.require_caught_up()
             replica.run(*re.findall("GRANT .*;", transfer(*CUTOVER, expect=1).json["remedy"]))
 
         # Its own row makes the replica fail on the primary's.

@@ -121,7 +121,7 @@ def test_xa_rows_are_named_when_they_commit_in_a_later_round(mysql, following):
         named = feed.round()
         assert (named.found, set(named.compared)) == ({"t": keys(1)}, {"keyless"})
         if mysql.is_mariadb:
-            # Once more, in case that view came between the commit's logging and its taking effect.
+            # Once more, in case that snapshot came between the commit's logging and its taking effect.
             assert feed.feed.has_changes()
             assert feed.round().found == {"t": keys(1)}
         assert feed.round().deleted == {}
@@ -130,13 +130,13 @@ def test_xa_rows_are_named_when_they_commit_in_a_later_round(mysql, following):
     mysql.run("FLUSH BINARY LOGS")
 
 
-def test_what_the_view_cannot_see_is_met_in_the_next_round(mysql, following):
+def test_what_the_snapshot_cannot_see_is_met_in_the_next_round(mysql, following):
     mysql.run("CREATE TABLE t (id int PRIMARY KEY)")
     feed = following(mysql)
     mysql.run("INSERT INTO t VALUES (1)")
-    with feed.view() as view:
+    with feed.snapshot() as snapshot:
         mysql.run("INSERT INTO t VALUES (2)")
-        assert feed.round_under(view).found == {"t": keys(1)}
+        assert feed.round_under(snapshot).found == {"t": keys(1)}
     assert feed.feed.has_changes()
     earlier = feed.position
     assert feed.round().found == {"t": keys(2)}

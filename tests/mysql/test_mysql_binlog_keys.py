@@ -94,9 +94,9 @@ def test_many_keys_are_found_through_the_index(mysql, following):
     )
     feed = following(mysql)
     mysql.run(*(f"UPDATE {table} SET v = 1 LIMIT 1200" for table in "tuwx"))
-    with feed.view() as view:
-        named = feed.round_under(view)
-        status = view._connection.execute("SHOW SESSION STATUS LIKE 'Handler_read%next'")
+    with feed.snapshot() as snapshot:
+        named = feed.round_under(snapshot)
+        status = snapshot._connection.execute("SHOW SESSION STATUS LIKE 'Handler_read%next'")
     assert [found.total() for found in named.found.values()] == [1200] * 4
     assert named.found == named.deleted
     assert sum(int(count) for _, count in status) < 15_000
@@ -182,5 +182,5 @@ def test_a_two_digit_year_neither_names_rows_nor_cuts_a_table(mysql, following):
     mysql.run("INSERT INTO t VALUES (1970), (2005), (2070)")
     assert set(feed.round().compared) == {"t"}
     assert feed.every_key() == {"t": keys(1970, 2005, 2070)}
-    with feed.view() as view:
-        assert view.split(*view.describe(*view.relations), 1).by == ()
+    with feed.snapshot() as snapshot:
+        assert snapshot.split(*snapshot.describe(*snapshot.relations), 1).by == ()

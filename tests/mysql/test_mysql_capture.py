@@ -221,8 +221,8 @@ def test_a_mark_of_a_float_or_bits_admits_the_highest_row_and_no_lower(mysql, fo
         "INSERT INTO t VALUES (1, 0.5, 0.5, 0.3, ~1), (2, 0.7, 0.7, 0.1e0 + 0.2e0, ~0)",
     )
     feed = following(mysql)
-    with feed.view() as view:
-        [table] = feed.tables(view)
+    with feed.snapshot() as snapshot:
+        [table] = feed.tables(snapshot)
         for name in "fpdb":
-            where = view.from_mark(table, name, view.highest(table, name))
+            where = snapshot.since_filter(table, name, snapshot.max_value(table, name))
             assert mysql.run(f"SELECT id FROM t WHERE {where}") == [(2,)], where

@@ -73,10 +73,10 @@ def test_every_row_is_in_one_chunk_when_every_key_is_a_bound(mysql, following):
     mysql.run(*statements)
     feed, wrong = following(mysql), []
     whole = feed.every_key()
-    with feed.view() as view:
-        for name in view.relations:
-            table, size = view.describe(name)
-            split, reader = view.split(table, size, 1), view.reader(False)
+    with feed.snapshot() as snapshot:
+        for name in snapshot.relations:
+            table, size = snapshot.describe(name)
+            split, reader = snapshot.split(table, size, 1), snapshot.reader(False)
             spans = map(split.span, range(split.chunks))
             if counted(b for span in spans for b in reader.read(table, span)) != whole[name.name]:
                 wrong.append((name.name, table.columns[0].declared))

@@ -105,19 +105,19 @@ class StandIn:
 
 @pytest.fixture
 def rounds(monkeypatch, tmp_path):
-    """Runs one, whose view was opened just after `executed` was read."""
+    """Runs one, whose snapshot was opened just after `executed` was read."""
     for module in (feed, stream):
         monkeypatch.setattr(module, "Connection", lambda server: server)
     feeds, state = {}, SimpleNamespace(position=None)
 
     def run(server, executed):
         relations = {TABLE.name: SimpleNamespace(table=TABLE, engine="InnoDB")}
-        view = SimpleNamespace(
+        snapshot = SimpleNamespace(
             position=catalog.SnapshotPosition(gtids=executed), relations=relations
         )
         with closing(Changes(tmp_path)) as changes:
             one = feeds.setdefault(server, feed.BinlogFeed(server))
-            state.position = one.read(view, [TABLE], state.position, changes).position
+            state.position = one.read(snapshot, [TABLE], state.position, changes).position
             named = {int(k) for keys in changes.keys(TABLE.name) for k in keys["k0"].to_pylist()}
             return ("compared" if changes.compare else named), changes.transactions
 
@@ -140,7 +140,7 @@ def test_gtid_executed_is_read_before_the_snapshot():
     assert said == ["SELECT @@global.gtid_executed", "START"]
 
 
-def test_a_logged_transaction_is_named_until_a_view_surely_sees_it(rounds):
+def test_a_logged_transaction_is_named_until_a_snapshot_surely_sees_it(rounds):
     server = with_transactions(1, 2, 3, 4)
     rounds(server, f"{U}:1")
     assert rounds(server, f"{U}:1-2:4") == ({2, 3, 4}, 2)

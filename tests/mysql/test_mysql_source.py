@@ -22,16 +22,16 @@ IMPATIENT = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1"
 
 @pytest.fixture
 def open_snapshot(mysql, tmp_path):
-    views = []
+    snapshots = []
 
     def opened(locking=Locking.SNAPSHOT):
         source = MysqlSource(resolve("source", mysql.url, tmp_path), Options(1, 5, tmp_path))
-        views.append(source.open_snapshot(list, locking))
-        return views[-1], views[-1].describe(views[-1].evidence.tables[0].name)[0]
+        snapshots.append(source.open_snapshot(list, locking))
+        return snapshots[-1], snapshots[-1].describe(snapshots[-1].evidence.tables[0].name)[0]
 
     yield opened
-    for view in views:
-        view.close()
+    for snapshot in snapshots:
+        snapshot.close()
 
 
 def frozen_after_a_chunk(transfer, source, target, *arguments):
@@ -117,13 +117,13 @@ def test_a_keyless_table_is_scanned_once_in_batches_of_bounded_size(mysql, open_
     mysql.run("CREATE TABLE t (n int, s longtext)")
     mysql.insert("t", [(n, "x") for n in range(500)])
     mysql.run("INSERT INTO t SELECT n + 500, REPEAT('x', 1000000) FROM t WHERE n < 20")
-    view, table = open_snapshot()
-    split = view.split(table, view.describe(table.name)[1], 50)
+    snapshot, table = open_snapshot()
+    split = snapshot.split(table, snapshot.describe(table.name)[1], 50)
 
     def scanned():
         return int(mysql.run("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
 
-    before, reader = scanned(), view.reader(False)
+    before, reader = scanned(), snapshot.reader(False)
     spans = [split.span(chunk) for chunk in reversed(range(split.chunks))]
     batches = [batch for span in spans for batch in reader.read(table, span)]
     assert sorted(n for batch in batches for n in batch[0].to_pylist()) == list(range(520))
@@ -143,23 +143,23 @@ def test_a_keyless_table_whose_rows_have_shifted_is_repaired(transfer, mysql, du
     assert duck.contents() == mysql.contents()
 
 
-def test_a_read_that_is_given_up_keeps_the_view_and_one_that_is_cut_fails(mysql, open_snapshot):
+def test_a_read_that_is_given_up_keeps_the_snapshot_and_one_that_is_cut_fails(mysql, open_snapshot):
     mysql.run("CREATE TABLE t (n int PRIMARY KEY, s longtext)")
     # More than the reader and the sockets hold between them, or the cut would come too late.
     mysql.insert("t", [(n, None) for n in range(120)])
     mysql.run("UPDATE t SET s = REPEAT('x', 1000000)")
-    view, table = open_snapshot()
+    snapshot, table = open_snapshot()
     mysql.run("INSERT INTO t VALUES (-1, '')")
-    batches = view.reader(False).read(table, Span())
+    batches = snapshot.reader(False).read(table, Span())
     next(batches)
     batches.close()
-    assert view.describe(table.name)[1].rows == 120
-    batches = view.reader(False).read(table, Span())
+    assert snapshot.describe(table.name)[1].rows == 120
+    batches = snapshot.reader(False).read(table, Span())
     next(batches)
     mysql.cut_connections()
     with pytest.raises(SnapshotLost):
         list(batches)
-    assert not view.alive()
+    assert not snapshot.alive()
 
 
 def test_the_evidence_holds_the_snapshots_place_in_the_log(mysql, open_snapshot):
@@ -201,11 +201,11 @@ def test_a_table_emptied_before_it_is_locked_is_seen_afresh(mysql, open_snapshot
         return rows
 
     monkeypatch.setattr(Connection, "execute", outrun)
-    view, table = open_snapshot()
-    assert view.describe(table.name)[1].rows == 1
+    snapshot, table = open_snapshot()
+    assert snapshot.describe(table.name)[1].rows == 1
 
 
-def test_a_swap_while_the_view_opens_never_shows_a_moment_that_was_not(
+def test_a_swap_while_the_snapshot_opens_never_shows_a_moment_that_was_not(
     mysql, open_snapshot, monkeypatch
 ):
     mysql.run("CREATE TABLE a (v int)", "CREATE TABLE b LIKE a", "CREATE TABLE log LIKE a")
@@ -221,12 +221,12 @@ def test_a_swap_while_the_view_opens_never_shows_a_moment_that_was_not(
         return rows
 
     monkeypatch.setattr(Connection, "execute", outrun)
-    view, _ = open_snapshot()
+    snapshot, _ = open_snapshot()
     seen = {
         name.name: [
-            v for b in view.reader(False).read(each.table, Span()) for v in b[0].to_pylist()
+            v for b in snapshot.reader(False).read(each.table, Span()) for v in b[0].to_pylist()
         ]
-        for name, each in view.relations.items()
+        for name, each in snapshot.relations.items()
     }
     assert seen == {"a": [2], "b": [1], "log": [1]}
 
@@ -276,7 +276,7 @@ def test_a_missing_driver_gives_the_command(monkeypatch, tmp_path):
     assert 'pip install ".[mysql]"' in raised.value.remedy
 
 
-def test_a_lost_view_is_never_replaced_silently(transfer, mysql, duck):
+def test_a_lost_snapshot_is_never_replaced_silently(transfer, mysql, duck):
     shop.fill_dense(mysql)
     runner = frozen_after_a_chunk(transfer, mysql, duck)
     mysql.run("UPDATE dense SET n = -1")
@@ -337,8 +337,8 @@ def test_stored_bounds_on_a_char_that_does_not_pad_give_each_row_once(mysql, ope
     keys = ["", "a\0", "a\t", "a", "a b", "b"]
     mysql.run("CREATE TABLE t (k char(3) COLLATE latin1_nopad_bin PRIMARY KEY)")
     mysql.insert("t", [(key,) for key in keys])
-    view, table = open_snapshot()
+    snapshot, table = open_snapshot()
     bounds = mysql.run("SELECT HEX(k) FROM t FORCE INDEX (PRIMARY) ORDER BY k")
-    split, reader = Split(("k",), tuple(bounds)), view.reader(False)
+    split, reader = Split(("k",), tuple(bounds)), snapshot.reader(False)
     batches = (b for n in range(split.chunks) for b in reader.read(table, split.span(n)))
     assert sorted(key for batch in batches for key in batch[0].to_pylist()) == sorted(keys)

@@ -1,1 +1,1 @@
-"""MySQL and MariaDB. Which of the two a server is, it says itself."""
+"""The engine for MySQL and MariaDB, which tells them apart when it connects."""

@@ -145,7 +145,7 @@ def text_rows(connection: Connection, sql: str, *parameters: object) -> list[lis
 def index_columns(
     connection: Connection, table: TableName, kind: str = "BTREE", prefixes: bool = True
 ) -> list[list[str]]:
-    """List the columns of each index of this kind, perhaps without those it has only a prefix of."""
+    """List the columns of each index of this kind. Without `prefixes`, only whole ones count."""
     indexes = defaultdict(list)
     for name, method, column, prefix in text_rows(connection, _INDEXES, table.schema, table.name):
         if method == kind and (prefixes or prefix is None):

@@ -27,7 +27,7 @@ def has_usable_key(connection: Connection, relation: Relation) -> bool:
 
 
 def _is_unpadded_char(declared: str) -> bool:
-    """MariaDB's index pads it all the same, so "a\\t" lies before "a" there but compares after it."""
+    """MariaDB's index pads such a char anyway, so "a\\t" sorts before "a" but compares after it."""
     # The one collation that `declared` leaves out does not pad either.
     return declared.startswith("char(") and ("nopad" in declared or "COLLATE" not in declared)
 

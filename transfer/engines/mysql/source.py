@@ -155,7 +155,7 @@ def _outside_snapshot(server: Server, relations: list[Relation]) -> list[str]:
 
 
 def _reads_one(connection: Connection, view: TableName) -> bool:
-    """The server says so even of tables that the login cannot see, or that a function reads."""
+    """Whether the view reads a table with no transactions, even a hidden one or by a function."""
     opening = f"DO (SELECT 1 FROM {qualified(view)} LIMIT 0)"
     # Loading a function reads the server's own tables, but only the first time.
     connection.execute(opening)

@@ -26,17 +26,17 @@ _MYSQL_GTIDS = {
 }
 
 
-def log_was_reset(saved: Position, now: str) -> Refused:
+def log_was_reset(saved: Position, evidence: str) -> Refused:
     return restored(
         f"the binary log had been read to {saved}",
-        now,
+        evidence,
         "RESET MASTER looks the same, as does another server with the same server ID",
     )
 
 
-def gap(saved: Position, now: str) -> Refused:
+def gap(saved: Position, evidence: str) -> Refused:
     summary = "the source's binary log no longer has every change since the last round"
-    return log_gone(summary, f"it had been read to {saved}", now)
+    return log_gone(summary, f"it had been read to {saved}", evidence)
 
 
 def verify_position(stream: Stream, saved: Position, tick: Tick) -> None:

@@ -102,7 +102,7 @@ _Plan = tuple[list[tuple[int, int, int, int]], int]
 
 
 class _ImageReader:
-    """Reads before images or after images. Each kind has its own bitmap of the columns present."""
+    """This reads before images or after images, each of which has its own bitmap of columns."""
 
     def __init__(
         self, columns: Sequence[LoggedColumn], wanted: Sequence[int], bitmap: bytes

@@ -57,7 +57,7 @@ _UNLISTED_WARNING = "", 1265, "a warning that it did not keep"
 
 
 class Server:
-    """This knows how to reach one database."""
+    """A server is one database and a login to it, from which connections are made."""
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
         self.role, self.options, url = endpoint.role, options, endpoint.url
@@ -210,7 +210,7 @@ class Connection:
         return rows
 
     def stream(self, sql: str, drain: bool) -> Generator[wire.Rows, None, None]:
-        """If given up midway, it reads on to the end with `drain`, and else closes the connection."""
+        """If the result is abandoned, `drain` reads the rest. Otherwise the connection is closed."""
         with self._translate_errors():
             self._connection.query(sql, unbuffered=True)
             # The driver has read the heading. It would make a Python object of every value, so the

@@ -16,7 +16,7 @@ DENIED = (1044, 1142, 1143)
 """The account lacks a privilege on a database, a table or a column."""
 _BAD_LOGIN, _DISK_FULL, READ_ONLY = (1045, 1698), (1021, 1114), (1290, 1792, 1836)
 _TOO_MANY_CONNECTIONS = (1040, 1203, 1226)
-"""The last is also given when an account has used up its statements for the hour."""
+"""Error 1226 is also given when an account has used up its statements for the hour."""
 _TRANSIENT = {
     *(0, 1152, 1158, 1159, 1160, 1161, 2003, 2006, 2013, 4031),  # the network
     *(1053, 1213, 1317, 1927),  # a shutdown, a deadlock or a kill

@@ -65,9 +65,9 @@ def _long_values(
         if long.true_count:
             at, total = pc.if_else(long, start, _int(0)), _int(0)
             # No value is over 1 GB, so four bytes hold any length.
-            for place in range(min(width, 4)):
-                octet = octets.take(pc.add(at, _int(place))).cast(pa.int64())
-                total = pc.add(total, pc.shift_left(octet, _int(8 * place)))
+            for index in range(min(width, 4)):
+                octet = octets.take(pc.add(at, _int(index))).cast(pa.int64())
+                total = pc.add(total, pc.shift_left(octet, _int(8 * index)))
             length = pc.if_else(long, total, length)
             start = pc.if_else(long, pc.add(start, _int(width)), start)
     return start, length

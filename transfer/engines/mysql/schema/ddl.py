@@ -39,7 +39,7 @@ _MAX_COLUMN_COMMENT = 1024
 
 
 class FlavouredDialect(Dialect):
-    """What the builder needs of `MysqlDialect`, which imports it."""
+    """This is the part of `MysqlDialect` that the builder needs. That class imports this module."""
 
     mariadb: bool
 

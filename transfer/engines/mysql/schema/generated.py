@@ -136,7 +136,7 @@ def _is_portable(sql: str, words: set[str], used: list[Column], column: Column) 
 
 
 def _depends_on_session(used: Column, column: Column) -> bool:
-    """A timestamp depends on the session's zone, and how seconds are rounded on its `sql_mode`."""
+    """The session's zone affects a timestamp, and its `sql_mode` how seconds are rounded."""
     times = (Kind.TIMESTAMP, Kind.INTERVAL)
     rounded = used.type.kind in times and column.type.kind in times
     rounded = rounded and (used.type.scale or 0) > (column.type.scale or 0)

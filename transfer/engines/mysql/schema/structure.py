@@ -68,15 +68,15 @@ def sees_every_table(connection: Connection) -> bool:
 
 
 def structure(connection: Connection, table: Table) -> Structure:
-    place = table.name.schema, table.name.name
-    [(description, next_value, table_collation, rows)] = text_rows(connection, _TABLE, *place)
+    where = table.name.schema, table.name.name
+    [(description, next_value, table_collation, rows)] = text_rows(connection, _TABLE, *where)
     defined = definition.read(connection, table.name)
     left = [f"trigger {name}" for name in catalog.triggers(connection, table.name)]
     left += clauses.left_behind(defined)
     comments = [Comment(None, description)] if description else []
     found, counters = [], []
 
-    for name, listed, extra, comment, collation in text_rows(connection, _COLUMNS, *place):
+    for name, listed, extra, comment, collation in text_rows(connection, _COLUMNS, *where):
         column, extra = table.column(name), extra.lower()
         clause = take(list(defined.columns.get(name, ())), "DEFAULT", 1)
         if "auto_increment" in extra:
@@ -103,7 +103,7 @@ def structure(connection: Connection, table: Table) -> Structure:
 def _may_hold_sql_values(
     connection: Connection, table: Table, column: Column, rows: int | None
 ) -> bool:
-    """MySQL's JSON keeps their types, but gives them out only as strings."""
+    """MySQL's JSON keeps dates, times and bytes as such, but gives them out only as strings."""
     if (rows or 0) > _MAX_ROWS_SEARCHED:
         return True
     text = f"CAST({quote(column.name)} AS CHAR)"
