@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 from functools import partial
@@ -97,6 +98,11 @@ def database(request):
     yield make
     for each in made:
         each.close()
+
+
+def pytest_collection_finish():
+    # The garbage collector would otherwise walk every module and test again and again.
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

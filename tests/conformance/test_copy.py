@@ -36,7 +36,6 @@ def test_hostile_names_stay_names(transfer, source, target):
 
 
 def test_empty_text_and_null_stay_apart(transfer, source, target):
-    """Trap C15."""
     texts = ["", None, "NULL", "\\N", '"', ",", "a\r\nb", "\\.", "x\n\\.\ny", " ", "\t", "😀"]
     source.run("CREATE TABLE t (s text)")
     source.insert("t", [(text,) for text in texts])
@@ -47,7 +46,6 @@ def test_empty_text_and_null_stay_apart(transfer, source, target):
 
 @pytest.mark.per_target
 def test_a_value_too_large_for_an_existing_column_stops_the_run_by_name(transfer, source, target):
-    """Trap D5."""
     source.run("CREATE TABLE t (id integer PRIMARY KEY, n integer)")
     source.insert("t", [(1, 1), (2, 70000), (3, 3)])
     target.run("CREATE TABLE t (id integer, n smallint)")

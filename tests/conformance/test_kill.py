@@ -35,7 +35,6 @@ def resume_and_check(transfer, source, target):
 )
 @pytest.mark.per_target
 def test_a_kill_at_any_named_point_resumes_exactly(transfer, source, target, point):
-    """Trap A8 among them."""
     shop.fill(source)
     transfer.start(source, target, *shop.CHUNKS, fail=point, expect=KILLED)
     assert transfer.status()["state"] == "crashed"
@@ -74,6 +73,8 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(transfer, source, targe
     runner.signal(signal.SIGKILL)
     runner.wait((0, KILLED))
     resume_and_check(transfer, source, target)
+    epochs = {epoch for _, _, epoch, _ in target.ledger_chunks()}
+    assert len(epochs) > 1, "no kill landed in the middle of the load"
 
 
 @pytest.mark.parametrize("point", ["take-over", "repair"])

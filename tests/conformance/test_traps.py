@@ -45,7 +45,6 @@ C11 = ["1 mon", "30 days", "720:00:00", "-1 mons +1 day"]
 
 
 def test_postgres_values(transfer, postgres, database, into):
-    """Traps C1 to C4, C10, C11 and C15."""
     target = database(into)
     tables = FROM_POSTGRES | {"c11": ("interval", C11)}
     fill(
@@ -66,7 +65,6 @@ def test_postgres_values(transfer, postgres, database, into):
 
 
 def test_sqlite_values_and_names(transfer, sqlite, database, into):
-    """Traps C12 and C14."""
     target, long = database(into), "é" * 32
     fill(sqlite, {"c12": ("integer", ["1", "2.5", "'n/a'", "x'ff'"])})
     sqlite.run("CREATE TABLE e (id int, v text)", f"CREATE TABLE c14 ({long}1 int, {long}2 int)")
@@ -83,7 +81,6 @@ def test_sqlite_values_and_names(transfer, sqlite, database, into):
 
 
 def test_mysql_values(transfer, mysql, database, into):
-    """Traps C5 to C9 and C13."""
     target = database(into)
     transfer.environment.pop("TRANSFER_SOURCE_PASSWORD", None)
     mysql.run(
@@ -119,7 +116,7 @@ def duration(value):
 
 @pytest.mark.parametrize("engine", ["duckdb", "postgres", "sqlite", "parquet", "mysql"])
 def test_memory_is_bounded_when_wide_rows_come_last(transfer, postgres, database, engine):
-    """Trap D1, with 750 MB in the last 150 rows."""
+    """The last 150 rows hold 750 MB."""
     target = database(engine)
     postgres.run(
         "CREATE TABLE t AS SELECT n, repeat('x', CASE WHEN n > 5000 THEN 5000000 ELSE 1 END) s"

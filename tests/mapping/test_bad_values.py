@@ -7,7 +7,7 @@ from tests.support.command import KILLED
 
 @pytest.fixture
 def nuls(sqlite):
-    """Trap C7: every tenth row has a NUL."""
+    """Every tenth row has a NUL."""
     sqlite.run("CREATE TABLE t (id INTEGER PRIMARY KEY, s TEXT NOT NULL)")
     sqlite.insert("t", [(i, "a\0b" if i % 10 == 5 else "ok") for i in range(100)])
     return sqlite
@@ -75,7 +75,6 @@ def test_verify_misses_no_lost_reject_and_remove_keeps_them(transfer, nuls, post
 
 
 def test_zero_dates_can_be_replaced_or_set_aside(transfer, database, duck):
-    """Trap C6."""
     source = database("mysql")
     source.run(
         "SET sql_mode = ''",

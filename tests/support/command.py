@@ -15,7 +15,6 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,26 +29,7 @@ from trackingdb.store import Store
 SCRIPT = Path(sys.executable).with_name("transfer")
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
-    [
-        __name__,
-        "transfer.cli.main",
-        "transfer.cli.invocation",
-        "transfer.cli.foreground",
-        "transfer.run.operations",
-        "transfer.engines.postgres.capture.feed",
-        "transfer.run.removal",
-        "transfer.run.preview",
-        "transfer.service.service",
-        "transfer.service.submit",
-        "alembic.command",
-        "alembic.config",
-        "sqlalchemy.dialects.sqlite",
-        *(e.module for g in ("sources", "targets") for e in entry_points(group=f"transfer.{g}")),
-        "transfer.reports.stats",
-        "tests.support.warm",
-    ]
-)
+_forks.set_forkserver_preload([__name__, "tests.support.warm"])
 
 
 def _child(arguments, environment, folder, out, err):

@@ -83,7 +83,8 @@ class Postgres(Database):
         self.server, self.name = server, f"db_{uuid4().hex[:10]}"
         self.url = server.url(self.name)
         with psycopg.connect(server.url("postgres"), autocommit=True) as admin:
-            admin.execute(f"CREATE DATABASE {self.name} {options}")
+            # The default strategy writes every page of the template to the log, for feeds to read.
+            admin.execute(f"CREATE DATABASE {self.name} {options} STRATEGY FILE_COPY")
 
     def connect(self):
         return psycopg.connect(self.server.url(self.name), autocommit=True)

@@ -111,7 +111,8 @@ class PostgresServer:
             if self.newer:
                 # Its just-in-time compiler is a package that is not unpacked.
                 settings.write("jit = off\n")
-            settings.write("wal_level = logical\n" * logical)
+            if logical:
+                settings.write("wal_level = logical\n")
             if not durable:
                 settings.write("fsync = off\nfull_page_writes = off\nautovacuum = off\n")
         self.start()

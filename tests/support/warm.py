@@ -1,26 +1,68 @@
-"""Imported by the process that commands are forked from, so that none repeats this work."""
+"""Imported by the process that commands are forked from, so that none repeats this work.
+
+Nothing here may leave a thread running or a database open, since a fork would get half of it.
+"""
 
 import gc
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cache
+from importlib import import_module, metadata
+from pkgutil import walk_packages
 from tempfile import TemporaryDirectory
 
 from sqlalchemy import URL
 
+import transfer
 from trackingdb.database import now
 from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
+from transfer.engines import registry
 from transfer.job.definition import define
+from transfer.model.tables import Column
+from transfer.model.types import TEXT
 from transfer.reports.status import status
+from transfer.shaping.expressions import analyse
 
-job = define({"name": "warm", "from": "a.sqlite", "to": "b.sqlite", "map": {"t": {"to": "u"}}})
-with (
-    TemporaryDirectory() as folder,
-    closing(Store(URL.create("sqlite", database=f"{folder}/tracking"))) as store,
-):
-    run = store.begin_run(job.name, "plan", State.RUNNING, now(), **job.described())
-    journal = AttemptRecorder(store, run, "start")
-    journal.begin_phase("load", of_run=True)
-    journal.end(State.COMPLETED, "")
-    status(store, job.name)
+# Few commands need Dask, and it would make every fork slower.
+_NOT_IMPORTED = {"__main__", "cluster"}
+_IMPORTED_LATE = ["alembic.command", "importlib.readers", "typer._adapters"]
+
+
+def _import_everything():
+    modules = [module.name for module in walk_packages(transfer.__path__, "transfer.")]
+    for name in [*modules, *_IMPORTED_LATE]:
+        if _NOT_IMPORTED.isdisjoint(name.split(".")):
+            # A driver may not be installed.
+            with suppress(ImportError):
+                import_module(name)
+
+
+def _find_engines_once():
+    """Each search for entry points reads a file of every installed package."""
+    search = cache(metadata.entry_points)
+    registry.entry_points = search
+    for group in ("transfer.sources", "transfer.targets"):
+        for entry in search(group=group):
+            with suppress(ImportError):
+                entry.load()
+
+
+def _track_a_run():
+    job = define({"name": "warm", "from": "a.sqlite", "to": "b.sqlite", "map": {"t": {"to": "u"}}})
+    with (
+        TemporaryDirectory() as folder,
+        closing(Store(URL.create("sqlite", database=f"{folder}/tracking"))) as store,
+    ):
+        run = store.begin_run(job.name, "plan", State.RUNNING, now(), **job.described())
+        recorder = AttemptRecorder(store, run, "start")
+        recorder.begin_phase("load", of_run=True)
+        recorder.end(State.COMPLETED, "")
+        status(store, job.name)
+
+
+_import_everything()
+_find_engines_once()
+_track_a_run()
+analyse("md5(a)", [Column("a", TEXT, "text")])
 gc.freeze()
