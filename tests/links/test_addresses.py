@@ -7,7 +7,7 @@ import pytest
 from tests.links.sessions import fill
 from tests.support.servers import free_port
 from transfer.engines.contracts.base import Options
-from transfer.engines.postgres.connection import Connection, Server
+from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.errors import LoginFailed
 from transfer.job.urls import resolve, without_password
 

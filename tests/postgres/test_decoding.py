@@ -14,11 +14,11 @@ from tests.postgres.test_values import VALUES, fill
 from transfer.arrow import values
 from transfer.engines.contracts.base import Options
 from transfer.engines.postgres import catalog, native
-from transfer.engines.postgres.connection import Connection, Server
 from transfer.engines.postgres.copy import arrow_reader
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.decoding import Decoder, NotANumber
 from transfer.engines.postgres.copy.stream import copy_out
+from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.errors import BadValue, Failed, Transient
 from transfer.job.urls import resolve
 from transfer.model.types import TEXT, DataType, Kind

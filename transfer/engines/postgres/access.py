@@ -1,7 +1,7 @@
 """Whether the login can read every row of the chosen tables."""
 
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed
 from transfer.model.plan import Locking

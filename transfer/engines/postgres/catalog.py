@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.schema import generated, user_types
 from transfer.engines.postgres.types import to_model
 from transfer.engines.sql.dialect import qualified

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import closing
 
-from transfer.engines.postgres.connection import Connection, Server
+from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.errors import Failed
 
 _HELD: dict[str, dict[str, bool]] = {}

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from transfer.arrow import values
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.copy.stream import copy_in
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.connection import Connection
+from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.schema import generated
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.connection import Connection
+from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.renames import still_named
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.engines.sql.splitting import even_bounds

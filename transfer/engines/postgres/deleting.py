@@ -5,11 +5,11 @@ from itertools import chain, islice
 
 import pyarrow as pa
 
-from transfer.engines.postgres.capture.keys import as_rows
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.copy.csv_rows import printable, to_csv
 from transfer.engines.postgres.copy.stream import copy_in
+from transfer.engines.postgres.driver.connection import Connection
+from transfer.engines.postgres.keys import as_rows
 from transfer.engines.sql.dialect import quote
 from transfer.model.plan import RowTotals
 from transfer.model.tables import Column, Table

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from transfer.engines.postgres import charset, types
-from transfer.engines.postgres.connection import Connection
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.connection import Connection
+from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.schema import generated, user_types
 from transfer.engines.postgres.schema.ddl import ROOMY, PostgresBuilder
 from transfer.engines.sql.ddl import Part

@@ -7,7 +7,7 @@ catalogs' own tables shows them as the snapshot does.
 import re
 
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.literals import literal
 from transfer.model.tables import Table
 
 _CATALOGS = {

@@ -12,10 +12,10 @@ from transfer.engines.contracts.base import Blocks
 from transfer.engines.contracts.source import RawReader
 from transfer.engines.postgres import chunks, renames
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection, Server
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.stream import copy_out
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.connection import Connection, Server
+from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.sql.dialect import quote
 from transfer.errors import BadValue, Failed, SnapshotLost, Stopped, TransferError
 from transfer.model.tables import Span, Table, TableName

@@ -15,11 +15,11 @@ from transfer.engines.contracts.feed import KeyLookup, ListsWriters, WatermarkCo
 from transfer.engines.contracts.source import ExportsSnapshot, ReflectsConstraints
 from transfer.engines.errors import TooManyConnections
 from transfer.engines.postgres import chunks, renames
-from transfer.engines.postgres.capture.keys import as_rows, key_filter
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import IDENTITY, Connection
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.connection import IDENTITY, Connection
+from transfer.engines.postgres.driver.literals import literal
+from transfer.engines.postgres.keys import as_rows, key_filter
 from transfer.engines.postgres.schema import structure
 from transfer.engines.postgres.schema.left_behind import other_objects
 from transfer.engines.postgres.shared_snapshot import (

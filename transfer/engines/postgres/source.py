@@ -9,7 +9,7 @@ from transfer.engines.contracts.source import Choose, SharesSnapshot
 from transfer.engines.postgres import catalog, native
 from transfer.engines.postgres.access import check_access
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection, Server
+from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.engines.postgres.shared_snapshot import (
     BEGIN,
     PostgresReader,

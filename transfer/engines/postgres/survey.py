@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from transfer.arrow.values import MAX_INTERVAL_HOURS
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Size, Table
 from transfer.model.types import Kind

@@ -19,11 +19,11 @@ from transfer.engines.contracts.target import (
 )
 from transfer.engines.postgres import catalog, chunks, deleting
 from transfer.engines.postgres.checking import copy_checked
-from transfer.engines.postgres.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.csv_rows import to_csv
 from transfer.engines.postgres.copy.stream import copy_in
 from transfer.engines.postgres.dialect import HOLD_OFF, LET_FIRE, PostgresDialect
+from transfer.engines.postgres.driver.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.schema import user_types
 from transfer.engines.sql.dialect import qualified
 from transfer.engines.sql.tables import SqlTables

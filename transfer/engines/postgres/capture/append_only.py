@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from transfer.engines.postgres import chunks
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.model.tables import Span
 
 _MAX_RECENT = 5_000

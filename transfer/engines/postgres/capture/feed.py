@@ -19,7 +19,7 @@ from transfer.engines.postgres.capture.publication import Standing
 from transfer.engines.postgres.capture.slot import Slot
 from transfer.engines.postgres.capture.slot_reader import Tail
 from transfer.engines.postgres.capture.stream import spelled
-from transfer.engines.postgres.connection import Connection, Server
+from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.engines.postgres.snapshot import PostgresSnapshot
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed, TransferError

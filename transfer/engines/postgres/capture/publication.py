@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.sql.dialect import quote
 
 _FIND = """

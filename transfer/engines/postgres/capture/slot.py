@@ -6,7 +6,7 @@ from threading import Thread
 from time import monotonic, sleep
 
 from transfer.engines.postgres.capture.stream import Stream, spelled
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.sql.dialect import quote
 from transfer.errors import DdlRejected, Failed, SnapshotLost, Stopped, TransferError, Transient
 from transfer.safety.reasons import log_gone

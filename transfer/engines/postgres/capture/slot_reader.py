@@ -8,7 +8,7 @@ from transfer.engines.postgres.capture.append_only import Visibility
 from transfer.engines.postgres.capture.pgoutput import Decoder, Stamp, Transaction, Wanted
 from transfer.engines.postgres.capture.slot import Slot
 from transfer.engines.postgres.capture.stream import Stream, spelled
-from transfer.engines.postgres.connection import Server
+from transfer.engines.postgres.driver.connection import Server
 from transfer.safety.reasons import log_gone, restored, then_and_now
 
 _MAX_CARRIED_KEYS = 100_000

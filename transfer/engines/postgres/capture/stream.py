@@ -12,10 +12,10 @@ from psycopg import OperationalError
 from psycopg.pq import DiagnosticField
 from psycopg.pq.abc import PGresult
 
-from transfer.engines.postgres.connection import Server
-from transfer.engines.postgres.driver import LibpqConnection, error_field
-from transfer.engines.postgres.errors import explain, one_line
-from transfer.engines.postgres.settings import WHO, Settings
+from transfer.engines.postgres.driver.connection import Server
+from transfer.engines.postgres.driver.errors import explain, one_line
+from transfer.engines.postgres.driver.libpq import LibpqConnection, error_field
+from transfer.engines.postgres.driver.settings import WHO, Settings
 from transfer.engines.sql.dialect import quote
 from transfer.errors import TransferError
 from transfer.safety.reasons import log_gone

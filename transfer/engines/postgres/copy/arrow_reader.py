@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from transfer.arrow import undecodable, values
 from transfer.arrow.batches import Batches
 from transfer.engines.postgres import native
-from transfer.engines.postgres.connection import Connection
 from transfer.engines.postgres.copy import slicing
 from transfer.engines.postgres.copy.binary_format import (
     DAYS_APART,
@@ -20,6 +19,7 @@ from transfer.engines.postgres.copy.binary_format import (
 )
 from transfer.engines.postgres.copy.decoding import Decoder, NotANumber
 from transfer.engines.postgres.copy.stream import row_blocks, row_lists
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.types import to_model
 from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Column, Table

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from transfer.engines.contracts.base import Blocks
 from transfer.engines.postgres import native
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 
 _BLOCK_BYTES = 1 << 20
 # libpq moves all that it has not yet sent after each write, so it is given little at a time.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.schema.left_behind import SEQUENCE_OF
 from transfer.engines.sql.ddl import DdlBuilder, Part, Stage, Step
 from transfer.model.structure import Clock, Counter, ForeignKey, Index

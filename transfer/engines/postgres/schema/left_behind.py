@@ -3,7 +3,7 @@
 Objects are listed unless they are known to be carried, so a kind that a newer server adds is listed too.
 """
 
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.schema.user_types import SELF_CONTAINED_DOMAIN
 
 # The sequence behind an identity column, or behind a default that is just its nextval().

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.connection import Connection
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.schema.left_behind import OF_TABLES, SEQUENCE_OF
 from transfer.engines.sql import expressions
 from transfer.engines.sql.dialect import qualified

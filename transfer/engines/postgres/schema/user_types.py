@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from transfer.engines.postgres.connection import Connection
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.connection import Connection
+from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Column, unqualified
 

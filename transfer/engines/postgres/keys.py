@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from transfer.engines.changes import Keys
 from transfer.engines.postgres.catalog import Relation
-from transfer.engines.postgres.literals import array_literal
+from transfer.engines.postgres.driver.literals import array_literal
 from transfer.engines.sql.dialect import quote
 from transfer.model.tables import Column
 from transfer.model.types import ALIKE_IF_EQUAL

@@ -16,7 +16,7 @@ from psycopg.pq.abc import PGresult
 from trackingdb.postgres import connect
 from transfer.engines.links.peers import Peer
 from transfer.engines.links.watchdog import Link
-from transfer.engines.postgres.errors import explain, explain_connect
+from transfer.engines.postgres.driver.errors import explain, explain_connect
 from transfer.errors import TransferError
 
 _UNIQUE_VIOLATION, _SERIALIZATION_FAILURE = "23505", "40001"

@@ -6,7 +6,7 @@ every transaction is given the settings anew, and none outlasts it.
 
 from uuid import uuid4
 
-from transfer.engines.postgres.literals import literal
+from transfer.engines.postgres.driver.literals import literal
 
 # Text forms must not depend on the server's or the role's settings, nor must a copy be cut short.
 _SETTINGS = {

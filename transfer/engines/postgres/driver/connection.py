@@ -18,10 +18,10 @@ from psycopg.types.string import TextLoader
 from transfer.arrow import undecodable
 from transfer.engines.contracts.base import Options
 from transfer.engines.errors import broke_off
-from transfer.engines.postgres.address import dsn_of
-from transfer.engines.postgres.driver import LibpqConnection, error_field
-from transfer.engines.postgres.literals import bind
-from transfer.engines.postgres.settings import WHO, Settings
+from transfer.engines.postgres.driver.address import dsn_of
+from transfer.engines.postgres.driver.libpq import LibpqConnection, error_field
+from transfer.engines.postgres.driver.literals import bind
+from transfer.engines.postgres.driver.settings import WHO, Settings
 from transfer.errors import Failed, Transient
 from transfer.job.urls import Endpoint
 

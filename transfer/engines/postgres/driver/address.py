@@ -8,7 +8,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from transfer.engines.links.peers import connect_seconds
-from transfer.engines.postgres.errors import one_line
+from transfer.engines.postgres.driver.errors import one_line
 from transfer.errors import BadUsage
 from transfer.job.urls import Endpoint
 
