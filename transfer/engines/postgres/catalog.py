@@ -80,7 +80,7 @@ def table_names(connection: Connection) -> list[TableName]:
 def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableName, Relation]:
     """Those of `names` that exist."""
     wanted = [name.schema for name in names], [name.name for name in names]
-    found = connection.ask(_RELATIONS, wanted)
+    found = connection.execute_repeated(_RELATIONS, wanted)
     if not found:
         return {}
 
@@ -89,9 +89,16 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
         return user_types.parts(connection, oid), *user_types.definitions(connection, oid)
 
     columns: dict[int, list[Column]] = {row[1]: [] for row in found}
-    for oid, name, declared, nullable, base, type_oid, computed, portable in connection.ask(
-        _COLUMNS, [[*columns]]
-    ):
+    for (
+        oid,
+        name,
+        declared,
+        nullable,
+        base,
+        type_oid,
+        computed,
+        portable,
+    ) in connection.execute_repeated(_COLUMNS, [[*columns]]):
         data_type, native = (to_model(base), base) if portable else (OTHER, None)
         if base == "money":
             # Stored as a count of the server's smallest coin, so it crosses as its amount.

@@ -6,13 +6,13 @@ from contextlib import closing
 from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.errors import Failed
 
-_HELD: dict[str, dict[str, bool]] = {}
+_SUPPORTED: dict[str, dict[str, bool]] = {}
 """By encoding and character."""
 
 
 def lacking(server: Server, encoding: str, characters: Iterable[str]) -> set[str]:
     """The server is asked, since Python's codecs of the same names have other repertoires."""
-    held = _HELD.setdefault(encoding, {})
+    held = _SUPPORTED.setdefault(encoding, {})
     unusual = {each for each in set(characters) if not each.isascii()}
     if unknown := "".join(each for each in unusual if each not in held):
         # Apart, since the session that asks may be in the middle of a COPY.

@@ -78,12 +78,12 @@ def _insert(
     )
     if number:
         named = ", ".join(f"{name} = {value}" for name, value in zip(key, row, strict=False))
-        raise _computed_otherwise(table, computed[number - 1], named)
+        raise _miscomputed(table, computed[number - 1], named)
     found: str | None = addresses
     return found
 
 
-def _computed_otherwise(table: Table, column: Column, key: str) -> Failed:
+def _miscomputed(table: Table, column: Column, key: str) -> Failed:
     name = quote(column.name)
     change = f"ALTER COLUMN {name} DROP EXPRESSION"
     if generated.is_virtual(column):

@@ -86,10 +86,8 @@ def _condition(relation: Relation, span: Span) -> str:
 
 def estimate(connection: Connection, relation: Relation, stored: Storage) -> Size:
     if relation.kind == "v":
-        [([translate_errors],)] = connection.execute(
-            f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}"
-        )
-        guess = translate_errors["Plan"]
+        [([explained],)] = connection.execute(f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}")
+        guess = explained["Plan"]
         return Size(int(guess["Plan Rows"]), int(guess["Plan Rows"] * guess["Plan Width"]))
     if (rows := stored.rows) is None or stored.pages <= _SAMPLE_PAGES:
         share = min(1, _SAMPLE_PAGES / max(stored.pages, 1))

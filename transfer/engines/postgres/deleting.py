@@ -34,11 +34,11 @@ def delete(
         same.append(f'ROW({ours})::text COLLATE "C" = ROW({theirs})::text COLLATE "C"')
     indexed = set(relation.table.key) == {column.name for column in columns}
     totals = RowTotals()
-    for doomed in _doomed(connection, relation, columns, iter(batches), indexed):
-        rows = f"USING {doomed} d WHERE {' AND '.join(same)}"
+    for to_delete in _rows_to_delete(connection, relation, columns, iter(batches), indexed):
+        rows = f"USING {to_delete} d WHERE {' AND '.join(same)}"
         if indexed and plain == columns[:1] == columns:
             # One pass along the index, in place of a descent for each key.
-            rows = f"WHERE {quote(columns[0].name)} = ANY(ARRAY(SELECT * FROM {doomed} d))"
+            rows = f"WHERE {quote(columns[0].name)} = ANY(ARRAY(SELECT * FROM {to_delete} d))"
         [(count, checksum)] = connection.execute(
             f"WITH gone AS (DELETE FROM {relation.sql} t {rows} RETURNING t.xmin AS writer)"
             " SELECT count(*), coalesce(sum(writer::text::int8), 0) FROM gone"
@@ -47,7 +47,7 @@ def delete(
     return totals
 
 
-def _doomed(
+def _rows_to_delete(
     connection: Connection,
     relation: Relation,
     columns: list[Column],

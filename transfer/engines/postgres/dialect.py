@@ -7,7 +7,7 @@ from transfer.engines.postgres import charset, types
 from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.schema import generated, user_types
-from transfer.engines.postgres.schema.ddl import ROOMY, PostgresBuilder
+from transfer.engines.postgres.schema.ddl import MORE_SORT_MEMORY, PostgresBuilder
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect, quote
 from transfer.errors import Failed
@@ -15,14 +15,17 @@ from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import DataType, Kind
 
 # Even a role that is a replica by default may not be allowed to say so.
-_ACT_AS = (
+_SET_REPLICATION_ROLE = (
     "DO $$ BEGIN SET LOCAL session_replication_role = {};"
     " EXCEPTION WHEN insufficient_privilege THEN NULL; END $$"
 )
-HOLD_OFF, LET_FIRE = _ACT_AS.format("replica"), _ACT_AS.format("origin")
+DISABLE_TRIGGERS, ENABLE_TRIGGERS = (
+    _SET_REPLICATION_ROLE.format("replica"),
+    _SET_REPLICATION_ROLE.format("origin"),
+)
 
 # Copying a schema that is named after the role would move current_schema() away from the ledger.
-_FIRST_LOOK = """
+_SESSION_SETTINGS = """
     SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
                      WHERE c.oid = to_regclass('_transfer_runs')
                        AND relowner = quote_ident(current_user)::regrole), current_schema()),
@@ -70,7 +73,7 @@ class PostgresDialect(Dialect):
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        [(default, schemas, self._path, version, encoding)] = connection.execute(_FIRST_LOOK)
+        [(default, schemas, self._path, version, encoding)] = connection.execute(_SESSION_SETTINGS)
         if default is None:
             raise Failed("The target has no default schema: nothing in its search_path exists.")
         self.default_schema: str = default
@@ -83,18 +86,18 @@ class PostgresDialect(Dialect):
         self.limited_charset = None if encoding in ("UTF8", "SQL_ASCII") else encoding
 
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
-        spelled = types.from_model(wanted)
-        return spelled, types.to_model(spelled)
+        type_name = types.from_model(wanted)
+        return type_name, types.to_model(type_name)
 
     def add_key(self, table: Table) -> list[str]:
-        return [ROOMY, *super().add_key(table)]
+        return [MORE_SORT_MEMORY, *super().add_key(table)]
 
     def definition(self, table: Table) -> list[str]:
         needed = (sql for column in table.columns for _, sql in column.definitions if sql)
         return [*dict.fromkeys(needed), self.create_table(table)]
 
     def empty(self, relations: Sequence[str]) -> list[str]:
-        return [HOLD_OFF, f"TRUNCATE {', '.join(relations)}"]
+        return [DISABLE_TRIGGERS, f"TRUNCATE {', '.join(relations)}"]
 
     def searching(self, schemas: Iterable[str]) -> tuple[str, str]:
         """Statements that put these schemas first on the path, and that put the path back."""
@@ -182,4 +185,4 @@ class PostgresDialect(Dialect):
 
     def names_in_use(self) -> list[tuple[TableName, str]]:
         found = self._connection.execute(_NAMES_IN_USE)
-        return [(TableName(schema, holder), name) for schema, holder, name in found]
+        return [(TableName(schema, owner), name) for schema, owner, name in found]

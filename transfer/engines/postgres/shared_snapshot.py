@@ -22,7 +22,7 @@ from transfer.model.tables import Span, Table, TableName
 from transfer.model.types import Kind
 
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-SAVEPOINT, UNDO = "SAVEPOINT joined", "ROLLBACK TO joined"
+SAVEPOINT, ROLLBACK_TO_SAVEPOINT = "SAVEPOINT joined", "ROLLBACK TO joined"
 # Past this many tables, workers that each locked them all could fill the server's lock table.
 _MAX_LOCKS_PER_WORKER = 200
 
@@ -84,7 +84,7 @@ class PostgresReader(RawReader):
     def __init__(self, snapshot: SharedSnapshot) -> None:
         self._snapshot, self._connection = snapshot, Connection(snapshot.server)
         # It joins at once, so that its locks are taken before anything can queue for them.
-        self._unlocks = snapshot.join(self._connection)
+        self._releases_locks = snapshot.join(self._connection)
         self._new_names: dict[TableName, str] = {}
 
     @cached_property
@@ -125,13 +125,13 @@ class PostgresReader(RawReader):
                     raise
         if self._snapshot.is_snapshot:
             _require_same_catalog(self._connection, relation, table)
-        if self._unlocks:
-            self._connection.execute(UNDO)
+        if self._releases_locks:
+            self._connection.execute(ROLLBACK_TO_SAVEPOINT)
 
     def _renamed(self, relation: Relation) -> bool:
         """Whether the table's schema has another name than at the last read, which is then noted."""
         if self._snapshot.is_snapshot:
-            self._connection.execute(UNDO)
+            self._connection.execute(ROLLBACK_TO_SAVEPOINT)
         name = relation.table.name
         [now] = _texts(self._connection, renames.current_name(relation))
         if now is None or now == self._new_names.get(name):

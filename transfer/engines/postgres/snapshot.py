@@ -23,13 +23,13 @@ from transfer.engines.postgres.keys import as_rows, key_filter
 from transfer.engines.postgres.schema import structure
 from transfer.engines.postgres.schema.left_behind import other_objects
 from transfer.engines.postgres.shared_snapshot import (
+    ROLLBACK_TO_SAVEPOINT,
     SAVEPOINT,
-    UNDO,
     PostgresReader,
     SharedSnapshot,
     invitations,
 )
-from transfer.engines.postgres.survey import surveyed
+from transfer.engines.postgres.survey import mark_unusual_columns
 from transfer.engines.sql.dialect import quote
 from transfer.errors import Failed, Hidden, TransferError, in_table
 from transfer.model.plan import Locking
@@ -140,7 +140,7 @@ class PostgresSnapshot(
             yield
         except Failed:
             if self.is_snapshot:
-                self.connection.execute(UNDO)
+                self.connection.execute(ROLLBACK_TO_SAVEPOINT)
             raise
 
     @cached_property
@@ -154,7 +154,7 @@ class PostgresSnapshot(
     def describe(self, name: TableName) -> tuple[Table, Size]:
         with in_table(str(name)), self._recovering():
             size = chunks.estimate(self.connection, self.relations[name], self._storage[name])
-            return surveyed(self.connection, self.relations[name], size), size
+            return mark_unusual_columns(self.connection, self.relations[name], size), size
 
     def structure(self, name: TableName) -> Structure:
         return self._structures[name]
@@ -192,13 +192,13 @@ class PostgresSnapshot(
             relation, self._storage[table.name], self.server.options.workers
         )
         with ThreadPoolExecutor(len(others) or 1) as pool:
-            counts = pool.map(self._ask_apart, [query + pages for pages in others])
+            counts = pool.map(self._count_on_new_connection, [query + pages for pages in others])
             found = [self.connection.execute(query + first)[0]]
             for pages, count in zip(others, counts, strict=True):
                 found.append(count or self.connection.execute(query + pages)[0])
         return sum(total for total, _ in found) == rows and not any(new for _, new in found)
 
-    def _ask_apart(self, query: str) -> tuple[int, ...] | None:
+    def _count_on_new_connection(self, query: str) -> tuple[int, ...] | None:
         """None if the server has no room for another connection."""
         with suppress(TooManyConnections), closing(Connection(self.server)) as connection:
             self.join(connection)

@@ -63,16 +63,16 @@ class PostgresSource(HasLog, SharesSnapshot):
 
 def _begin_locked(connection: Connection, relations: list[Relation], locking: Locking) -> None:
     """A snapshot never waits long while it holds a lock, or DDL on two tables would deadlock with it."""
-    patience = connection.server.options.lock_timeout
-    deadline, mode, brief = monotonic() + patience, "ACCESS SHARE", "100ms"
+    lock_timeout = connection.server.options.lock_timeout
+    deadline, mode, brief = monotonic() + lock_timeout, "ACCESS SHARE", "100ms"
     if locking is Locking.UPDATE_LOCK:
-        mode, brief = "SHARE", f"{patience}s"
+        mode, brief = "SHARE", f"{lock_timeout}s"
     reads = "".join(f"SELECT FROM {r.sql} LIMIT 0; " for r in relations if r.kind == "m")
     while True:
         try:
             connection.execute(
                 f"{BEGIN}; SET LOCAL lock_timeout = '{brief}'; {lock(relations, mode)}; {reads}"
-                f"SET LOCAL lock_timeout = '{patience}s'"
+                f"SET LOCAL lock_timeout = '{lock_timeout}s'"
             )
             return
         except SnapshotLost:

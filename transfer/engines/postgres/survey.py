@@ -26,7 +26,7 @@ _ODD = {
 }
 
 
-def surveyed(connection: Connection, relation: Relation, size: Size) -> Table:
+def mark_unusual_columns(connection: Connection, relation: Relation, size: Size) -> Table:
     """Marks the columns that hold odd or extreme values.
 
     A large table is only sampled: reading it twice would cost more than most such columns do.

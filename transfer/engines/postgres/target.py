@@ -22,7 +22,7 @@ from transfer.engines.postgres.checking import copy_checked
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.csv_rows import to_csv
 from transfer.engines.postgres.copy.stream import copy_in
-from transfer.engines.postgres.dialect import HOLD_OFF, LET_FIRE, PostgresDialect
+from transfer.engines.postgres.dialect import DISABLE_TRIGGERS, ENABLE_TRIGGERS, PostgresDialect
 from transfer.engines.postgres.driver.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.schema import user_types
 from transfer.engines.sql.dialect import qualified
@@ -51,7 +51,7 @@ _REFERRING = """
     JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE confrelid = ? AND conparentid = 0 AND NOT relispartition"""
 
-_FIRST_LOOK = """
+_SESSION_SETTINGS = """
     SELECT current_setting('synchronous_commit'),
            current_setting('session_replication_role') = 'replica', quote_ident(current_user)"""
 _BEFORE_WRITING = """
@@ -106,7 +106,9 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
         self.dialect = self._dialect = PostgresDialect(self._connection)
         self.default_schema = self._dialect.default_schema
         # Statements sent together are one transaction, so the SET LOCAL ends with them.
-        [(durability, self._may_hold_off, self._role)] = self.execute(f"{HOLD_OFF}; {_FIRST_LOOK}")
+        [(durability, self._may_disable_triggers, self._role)] = self.execute(
+            f"{DISABLE_TRIGGERS}; {_SESSION_SETTINGS}"
+        )
         if durability == "off":
             # Otherwise a run could be called complete and then lose its last chunks in a crash.
             self._connection.set("synchronous_commit", "on")
@@ -135,13 +137,15 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
         if relation.kind not in "rp":
             return TargetTable(relation.table, relation.sql, unfit="it is not a table")
         oids = [relation.oid, *relation.leaves]
-        rules = self._connection.ask(_RULES, [oids, oids])
-        firing = [rule for rule, when in rules if when != ("O" if self._may_hold_off else "R")]
+        rules = self._connection.execute_repeated(_RULES, [oids, oids])
+        firing = [
+            rule for rule, when in rules if when != ("O" if self._may_disable_triggers else "R")
+        ]
         keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
         others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
-        [(owned, required)] = self._connection.ask(_WRITING, [relation.oid])
+        [(owned, required)] = self._connection.execute_repeated(_WRITING, [relation.oid])
         referring = tuple(
-            TableName(*row) for row in self._connection.ask(_REFERRING, [relation.oid])
+            TableName(*row) for row in self._connection.execute_repeated(_REFERRING, [relation.oid])
         )
         alterable = owned and relation.kind == "r"
         return TargetTable(
@@ -159,7 +163,7 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
     @property
     def _grant(self) -> str | None:
         """What would let the role hold triggers off. Version 14 lets only a superuser."""
-        if self._may_hold_off or self._dialect.version < 15:
+        if self._may_disable_triggers or self._dialect.version < 15:
             return None
         return f"GRANT SET ON PARAMETER session_replication_role TO {self._role};"
 
@@ -219,12 +223,12 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
 
         Returns the transaction's ID, and whether that leaves deferrable keys unchecked.
         """
-        [(transaction, ruled, defers)] = self._connection.ask(
+        [(transaction, ruled, defers)] = self._connection.execute_repeated(
             _BEFORE_WRITING, [qualified(table.name)]
         )
         if not (ruled or defers):
             return transaction, False
-        [(role,)] = self.execute(f"{HOLD_OFF if ruled else LET_FIRE}; {_ROLE}")
+        [(role,)] = self.execute(f"{DISABLE_TRIGGERS if ruled else ENABLE_TRIGGERS}; {_ROLE}")
         return transaction, defers and role == "replica"
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:

@@ -25,15 +25,15 @@ _TIMES = {
     "timestamp without time zone": Kind.TIMESTAMP,
     "timestamp with time zone": Kind.TIMESTAMPTZ,
 }
-_LONGEST_VARCHAR = 10_485_760
+_MAX_VARCHAR = 10_485_760
 
 
-def to_model(spelled: str) -> DataType:
+def to_model(type_name: str) -> DataType:
     """`spelled` is what format_type() prints for a built-in type."""
-    numbers = [int(number) for number in re.findall(r"(?<=[(,])-?\d+", spelled)]
-    name = re.sub(r"\(.*?\)", "", spelled)
-    if spelled in _FIXED:
-        return _FIXED[spelled]
+    numbers = [int(number) for number in re.findall(r"(?<=[(,])-?\d+", type_name)]
+    name = re.sub(r"\(.*?\)", "", type_name)
+    if type_name in _FIXED:
+        return _FIXED[type_name]
     if name in _TIMES:
         return DataType(_TIMES[name], scale=numbers[0] if numbers else 6)
     match name, numbers:
@@ -55,7 +55,7 @@ def from_model(wanted: DataType) -> str:
             return _NAMES.get(DataType(Kind.INTEGER, bits), "numeric(20,0)")
         case Kind.DECIMAL:
             return f"numeric({wanted.size},{wanted.scale})"
-        case Kind.TEXT if wanted.size and wanted.size <= _LONGEST_VARCHAR:
+        case Kind.TEXT if wanted.size and wanted.size <= _MAX_VARCHAR:
             return f"character varying({wanted.size})"
         case Kind.BINARY:
             return "bytea"

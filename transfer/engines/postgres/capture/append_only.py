@@ -25,16 +25,16 @@ class Visibility:
         xmin, xmax, running = text.split(":")
         return cls(int(xmin), int(xmax), frozenset(map(int, filter(None, running.split(",")))))
 
-    def widened(self, xid: int) -> int:
+    def full_id(self, xid: int) -> int:
         """The log gives only the low 32 bits of a transaction's ID."""
         return self.xmax + (xid - self.xmax + 2**31) % 2**32 - 2**31
 
     def sees(self, xid: int) -> bool:
-        return (whole := self.widened(xid)) < self.xmax and whole not in self.running
+        return (whole := self.full_id(xid)) < self.xmax and whole not in self.running
 
 
 @dataclass(frozen=True)
-class Mark:
+class AppendMark:
     layout: str
     snapshot: str
     rows: int
@@ -44,14 +44,14 @@ class Mark:
 
 @dataclass(frozen=True)
 class Growth:
-    mark: Mark | None
+    mark: AppendMark | None
     proved: bool
     gained: str | None = None
     """A condition that the new rows meet, if there are any."""
 
 
 def measure(
-    connection: Connection, relation: Relation, layout: str, snapshot: str, then: Mark | None
+    connection: Connection, relation: Relation, layout: str, snapshot: str, then: AppendMark | None
 ) -> Growth:
     if then and (then.layout, then.snapshot) == (layout, snapshot):
         return Growth(then, True)
@@ -65,7 +65,7 @@ def measure(
         f" array_agg(DISTINCT xmin::text::int8) FILTER (WHERE {_between(now.xmin, now.xmax)})"
         f" FROM {chunks.rows_of(relation, [Span()])}"
     )
-    mark = Mark(layout, snapshot, rows, tuple(recent or ()))
+    mark = AppendMark(layout, snapshot, rows, tuple(recent or ()))
     return Growth(
         mark if len(mark.recent) <= _MAX_RECENT else None,
         bool(then and comparable and rows - gained == then.rows),

@@ -13,12 +13,12 @@ from transfer.engines.contracts.feed import FeedPosition, Requirements, RetainsL
 from transfer.engines.contracts.source import Choose, Snapshot
 from transfer.engines.postgres import catalog, renames
 from transfer.engines.postgres.capture import append_only, publication, slot
-from transfer.engines.postgres.capture.append_only import Mark, Visibility
-from transfer.engines.postgres.capture.pgoutput import Stamp, Wanted
-from transfer.engines.postgres.capture.publication import Standing
+from transfer.engines.postgres.capture.append_only import AppendMark, Visibility
+from transfer.engines.postgres.capture.pgoutput import CommitId, TableKey
+from transfer.engines.postgres.capture.publication import PublishedTable
 from transfer.engines.postgres.capture.slot import Slot
-from transfer.engines.postgres.capture.slot_reader import Tail
-from transfer.engines.postgres.capture.stream import spelled
+from transfer.engines.postgres.capture.slot_reader import SlotReader
+from transfer.engines.postgres.capture.stream import format_lsn
 from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.engines.postgres.snapshot import PostgresSnapshot
 from transfer.engines.sql.dialect import qualified, quote
@@ -26,14 +26,14 @@ from transfer.errors import Failed, TransferError
 from transfer.model.tables import Table, TableName
 from transfer.safety.reasons import log_gone
 
-_MOMENT = "SELECT pg_current_snapshot()::text, (pg_current_wal_insert_lsn() - '0/0')::int8"
+_ACTIVITY = "SELECT pg_current_snapshot()::text, (pg_current_wal_insert_lsn() - '0/0')::int8"
 _MAY_PUBLISH = """
     SELECT current_user, current_database(), has_database_privilege(current_database(), 'CREATE')"""
 _MAX_LISTED_KEYS = 200_000
 
 
 @dataclass(frozen=True)
-class Published:
+class TablePosition:
     membership: str
     leaves: dict[str, str]
     horizon: int = 0
@@ -46,10 +46,10 @@ class Published:
 class Position:
     lsn: int
     timeline: int
-    witness: Stamp | None
+    witness: CommitId | None
     """The last transaction applied. A server that sends its log again must still have it."""
-    tables: dict[str, Published] = field(default_factory=dict)
-    marks: dict[str, Mark] = field(default_factory=dict)
+    tables: dict[str, TablePosition] = field(default_factory=dict)
+    marks: dict[str, AppendMark] = field(default_factory=dict)
 
 
 _POSITION = TypeAdapter(Position)
@@ -59,11 +59,11 @@ class PostgresFeed(RetainsLog):
     def __init__(self, server: Server, job: str, run: str) -> None:
         self._server = server
         # A publication by this name, made by the tables' owner, is used as it is.
-        self._given = "transfer_" + re.sub("[^a-z0-9]", "_", job.lower())[:40]
-        self._name = f"{self._given}_{run[:12]}"
-        self._tail: Tail | None = None
+        self._owners_name = "transfer_" + re.sub("[^a-z0-9]", "_", job.lower())[:40]
+        self._name = f"{self._owners_name}_{run[:12]}"
+        self._reader: SlotReader | None = None
         self._last: FeedPosition | None = None
-        self._moment: tuple[object, ...] = ()
+        self._activity: tuple[object, ...] = ()
         self._acknowledged = self._horizon = 0
 
     @cached_property
@@ -78,48 +78,48 @@ class PostgresFeed(RetainsLog):
 
     def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         assert isinstance(snapshot, PostgresSnapshot)
-        found = publication.find(self._connection, self._given, self._given)
-        standings = self._standings(snapshot, tables, found)
+        found = publication.find(self._connection, self._owners_name, self._owners_name)
+        published_tables = self._published_tables(snapshot, tables, found)
         unmet, notes = slot.unmet(self._connection), {}
         [(user, database, may_create)] = self._connection.execute(_MAY_PUBLISH)
-        safe = [standing for standing in standings if not standing.unsafe]
-        if not (found or (may_create and all(standing.owned for standing in safe))):
+        safe = [published for published in published_tables if not published.unsafe]
+        if not (found or (may_create and all(published.owned for published in safe))):
             listed = f" FOR TABLE {publication.listing(safe)}" if safe else ""
             listed += publication.options(self._connection)
             unmet.append(
                 Failed(
                     f"{user} may not publish the tables: that takes their owner, with CREATE on {database}.",
-                    f"Have the owner run:\n  CREATE PUBLICATION {self._given}{listed};",
+                    f"Have the owner run:\n  CREATE PUBLICATION {self._owners_name}{listed};",
                 )
             )
-        for table, standing in zip(tables, standings, strict=True):
-            if standing.unsafe:
-                notes[table.name] = f"{standing.unsafe}; it is left out of the publication"
-            elif found and not standing.membership:
+        for table, published in zip(tables, published_tables, strict=True):
+            if published.unsafe:
+                notes[table.name] = f"{published.unsafe}; it is left out of the publication"
+            elif found and not published.membership:
                 notes[table.name] = f"is not in the publication {found}"
-            elif not standing.identity.issuperset(table.key):
+            elif not published.identity.issuperset(table.key):
                 notes[table.name] = "has a replica identity that does not hold its key"
         return Requirements(unmet, notes)
 
-    def _standings(
+    def _published_tables(
         self, snapshot: PostgresSnapshot, tables: Sequence[Table], name: str | None
-    ) -> list[Standing]:
+    ) -> list[PublishedTable]:
         relations = [snapshot.relations[table.name] for table in tables]
-        return publication.standings(snapshot.connection, relations, name)
+        return publication.published_tables(snapshot.connection, relations, name)
 
     def prepare(self, choose: Choose, new_feed: bool) -> None:
-        self._hang_up()
+        self._close_reader()
         connection = self._connection
         if new_feed:
             self.release()
-            if not publication.find(connection, self._given, self._given):
+            if not publication.find(connection, self._owners_name, self._owners_name):
                 connection.execute(f"CREATE PUBLICATION {self._name}")
         if publication.find(connection, self._name, self._name):
             publication.publish_generated(connection, self._name)
             names = [name for name in choose(catalog.table_names(connection)) if not name.is_view]
             relations = list(catalog.relations(connection, names).values())
-            standings = publication.standings(connection, relations, self._name)
-            publication.enrol(connection, self._name, standings)
+            published_tables = publication.published_tables(connection, relations, self._name)
+            publication.update_tables(connection, self._name, published_tables)
         if new_feed:
             # After the publication, since the server cannot decode what is older than that.
             self._slot.create()
@@ -130,84 +130,88 @@ class PostgresFeed(RetainsLog):
         assert isinstance(snapshot, PostgresSnapshot) and snapshot.evidence.transaction
         then = _POSITION.validate_json(since) if since else None
         visibility = Visibility.of(snapshot.evidence.transaction)
-        name = publication.find(snapshot.connection, self._name, self._given)
-        if self._tail and (self._tail.spent or not self._last or self._last.position != since):
-            self._hang_up()
+        name = publication.find(snapshot.connection, self._name, self._owners_name)
+        if self._reader and (
+            self._reader.must_reopen or not self._last or self._last.position != since
+        ):
+            self._close_reader()
         self._horizon = slot.next_transaction(self._connection)
         end = slot.flushed_end(self._connection, changes.tick)
-        if not self._tail:
+        if not self._reader:
             origin = (then.lsn, then.timeline, then.witness) if then else None
-            self._tail = Tail(self._server, origin, end)
+            self._reader = SlotReader(self._server, origin, end)
         if not name:
             raise log_gone("the publication was dropped or altered", f"publication   {self._name}")
-        self._tail.start(self._slot, self._name, name)
-        standings = self._standings(snapshot, tables, name)
+        self._reader.start(self._slot, self._name, name)
+        published_tables = self._published_tables(snapshot, tables, name)
         wanted = {
-            oid: Wanted(table.name, tuple((part, standing.types[part]) for part in table.key))
-            for table, standing in zip(tables, standings, strict=True)
-            for oid in standing.relation.leaves
+            oid: TableKey(table.name, tuple((part, published.types[part]) for part in table.key))
+            for table, published in zip(tables, published_tables, strict=True)
+            for oid in published.relation.leaves
         }
-        lsn = self._tail.drain(end, visibility, wanted, changes)
-        now = Position(lsn, self._tail.timeline, self._tail.witness)
-        for table, standing in zip(tables, standings, strict=True):
+        lsn = self._reader.drain(end, visibility, wanted, changes)
+        now = Position(lsn, self._reader.timeline, self._reader.witness)
+        for table, published in zip(tables, published_tables, strict=True):
             changes.tick()
-            names = _printed_names(snapshot, table)
-            if why := self._unlogged(snapshot, table, standing, names, then, now, changes):
+            names = _names_digest(snapshot, table)
+            if why := self._unlogged_change(snapshot, table, published, names, then, now, changes):
                 changes.compare[table.name] = why
-            if not (table.key and standing.membership):
-                _spare_comparing(snapshot, table.name, names, then, now, changes)
-            own = name == self._name and standing.owned
-            changes.unprepared |= own and standing.listed == bool(standing.unsafe)
-        self._moment = snapshot.evidence.transaction, end
+            if not (table.key and published.membership):
+                _avoid_comparing(snapshot, table.name, names, then, now, changes)
+            own = name == self._name and published.owned
+            changes.unprepared |= own and published.listed == bool(published.unsafe)
+        self._activity = snapshot.evidence.transaction, end
         document = _POSITION.dump_json(now).decode()
-        self._last = FeedPosition(document, spelled(lsn), self.held_bytes())
+        self._last = FeedPosition(document, format_lsn(lsn), self.held_bytes())
         return self._last
 
-    def _unlogged(
+    def _unlogged_change(
         self,
         snapshot: PostgresSnapshot,
         table: Table,
-        standing: Standing,
+        published: PublishedTable,
         names: str,
         then: Position | None,
         now: Position,
         changes: Changes,
     ) -> str | None:
         """Why the table may have changed with no word in the log. Its state is noted in `now`."""
-        if not standing.membership:
+        if not published.membership:
             return "it is not published"
-        place, horizon, why = qualified(table.name), 0, None
-        before = then and then.tables.get(place)
-        if then and not (before and before.membership == standing.membership):
+        qualified_name, horizon, why = qualified(table.name), 0, None
+        before = then and then.tables.get(qualified_name)
+        if then and not (before and before.membership == published.membership):
             horizon, why = self._horizon, "it is new or was altered"
         elif before and before.horizon:
             horizon, why = before.horizon, "it was published only lately"
         elif before and before.names != names:
             why = "an object that its values could name was made, dropped or renamed"
-        elif before and not before.leaves.items() <= standing.leaves.items():
+        elif before and not before.leaves.items() <= published.leaves.items():
             why = "it was rewritten, or lost a partition"
         elif before and not all(
-            _name_rows(snapshot, table, leaf, changes)
-            for leaf in standing.leaves.keys() - before.leaves.keys()
+            _add_partition_keys(snapshot, table, leaf, changes)
+            for leaf in published.leaves.keys() - before.leaves.keys()
         ):
             why = "it gained a partition"
         waiting = horizon > Visibility.of(snapshot.evidence.transaction or "").xmin
         horizon = horizon if waiting else 0
-        now.tables[place] = Published(standing.membership, standing.leaves, horizon, names)
+        now.tables[qualified_name] = TablePosition(
+            published.membership, published.leaves, horizon, names
+        )
         return why
 
     def has_changes(self) -> bool:
-        if self._tail:
-            self._tail.confirm(0)
-        return self._connection.execute(_MOMENT)[0] != self._moment
+        if self._reader:
+            self._reader.confirm(0)
+        return self._connection.execute(_ACTIVITY)[0] != self._activity
 
     def acknowledge(self, position: str) -> None:
         self._acknowledged = _POSITION.validate_json(position).lsn
-        if self._tail:
+        if self._reader:
             try:
-                self._tail.confirm(self._acknowledged)
+                self._reader.confirm(self._acknowledged)
             except TransferError:
-                self._hang_up()
+                self._close_reader()
 
     def held_bytes(self) -> int | None:
         return self._slot.held_bytes()
@@ -217,32 +221,34 @@ class PostgresFeed(RetainsLog):
 
     def release(self) -> None:
         self._acknowledged = 0
-        self._hang_up()
+        self._close_reader()
         self._slot.drop()
         self._connection.execute(f"DROP PUBLICATION IF EXISTS {self._name}")
 
-    def _hang_up(self) -> None:
-        if self._tail:
-            self._tail.close()
-        self._tail, self._moment, lsn, self._acknowledged = None, (), self._acknowledged, 0
+    def _close_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
+        self._reader, self._activity, lsn, self._acknowledged = None, (), self._acknowledged, 0
         if lsn:
             with suppress(TransferError):
                 self._slot.advance(lsn)
 
     def close(self) -> None:
-        self._hang_up()
+        self._close_reader()
         if connection := vars(self).pop("_connection", None):
             connection.close()
 
 
-def _printed_names(snapshot: PostgresSnapshot, table: Table) -> str:
+def _names_digest(snapshot: PostgresSnapshot, table: Table) -> str:
     """A digest of the names that its values could print, which change under untouched rows."""
     if kinds := renames.prints_names(table):
         return str(snapshot.connection.execute(renames.names_digest(kinds))[0][0])
     return ""
 
 
-def _name_rows(snapshot: PostgresSnapshot, table: Table, leaf: str, changes: Changes) -> bool:
+def _add_partition_keys(
+    snapshot: PostgresSnapshot, table: Table, leaf: str, changes: Changes
+) -> bool:
     """Those of a new partition, which may have had them before it was attached."""
     [(relation,)] = snapshot.connection.execute("SELECT ?::oid::regclass::text", [leaf])
     key = ", ".join(f"concat({quote(part)})" for part in table.key) or "1"
@@ -252,7 +258,7 @@ def _name_rows(snapshot: PostgresSnapshot, table: Table, leaf: str, changes: Cha
     return len(keys) < (_MAX_LISTED_KEYS if table.key else 1)
 
 
-def _spare_comparing(
+def _avoid_comparing(
     snapshot: PostgresSnapshot,
     name: TableName,
     names: str,
@@ -261,8 +267,8 @@ def _spare_comparing(
     changes: Changes,
 ) -> None:
     """A table that has only gained rows, as a log or a history does, need not be compared."""
-    place, evidence = qualified(name), snapshot.evidence.table(name)
-    mark = then.marks.get(place) if then else None
+    qualified_name, evidence = qualified(name), snapshot.evidence.table(name)
+    mark = then.marks.get(qualified_name) if then else None
     if evidence and snapshot.evidence.transaction and (name in changes.compare or not then):
         relation, visible = snapshot.relations[name], snapshot.evidence.transaction
         found = append_only.measure(
@@ -274,4 +280,4 @@ def _spare_comparing(
         if found.proved and found.gained:
             changes.appended[name] = found.gained
     if mark:
-        now.marks[place] = mark
+        now.marks[qualified_name] = mark

@@ -10,17 +10,17 @@ from transfer.errors import Failed
 from transfer.model.tables import TableName
 
 _KEEPALIVE, _BEGIN, _COMMIT, _RELATION, _TRUNCATE, _NEW, _TEXT, _NULL = b"kBCRTNtn"
-_ROWS, _HARMLESS = frozenset(b"IUD"), frozenset(b"OY")
+_ROWS, _IGNORED = frozenset(b"IUD"), frozenset(b"OY")
 _BODY = 26
 _PART_MESSAGES = 20_000
 _int32, _begin = struct.Struct("!I").unpack_from, struct.Struct("!QqI").unpack_from
 
-Stamp = tuple[int, int, int]
+CommitId = tuple[int, int, int]
 """Where a transaction's commit record begins, when it was written, and its ID."""
 
 
 @dataclass(frozen=True)
-class Wanted:
+class TableKey:
     name: TableName
     key: tuple[tuple[str, int], ...]
     """Each column with its type's OID. Empty if the rows cannot be named."""
@@ -30,7 +30,7 @@ class Wanted:
 class Transaction:
     """Or a part of a large one."""
 
-    stamp: Stamp
+    commit: CommitId
     keys: defaultdict[TableName, list[Key]] = field(default_factory=lambda: defaultdict(list))
     unnamed: dict[TableName, str] = field(default_factory=dict)
     gone: Counter[TableName] = field(default_factory=Counter)
@@ -45,9 +45,9 @@ class Decoder:
         self._messages = messages
         self._described: dict[bytes, list[tuple[str, int] | None]] = {}
 
-    def transactions(self, tables: Mapping[int, Wanted]) -> Iterator[Transaction | int]:
+    def transactions(self, tables: Mapping[int, TableKey]) -> Iterator[Transaction | int]:
         """`tables` go by OID. Between transactions, a number says how far the server has read."""
-        readings: dict[bytes, tuple[TableName | None, list[int]]] = {}
+        layouts: dict[bytes, tuple[TableName | None, list[int]]] = {}
         current, count = None, 0
         for message in self._messages:
             if message[0] == _KEEPALIVE:
@@ -57,16 +57,16 @@ class Decoder:
             kind = message[_BODY - 1]
             if kind in _ROWS and current:
                 oid = message[_BODY:30]
-                name, places = readings.get(oid) or readings.setdefault(
-                    oid, self._reading(oid, tables)
+                name, positions = layouts.get(oid) or layouts.setdefault(
+                    oid, self._key_layout(oid, tables)
                 )
-                if name and not (places and _add_keys(message, places, current.keys[name])):
+                if name and not (positions and _add_keys(message, positions, current.keys[name])):
                     current.unnamed[name] = "its changes came without their keys"
                 elif name and message[30] != _NEW:
                     current.gone[name] += 1
                 if (count := count + 1) == _PART_MESSAGES:
                     yield current
-                    current, count = Transaction(current.stamp), 0
+                    current, count = Transaction(current.commit), 0
             elif kind == _BEGIN:
                 current, count = Transaction(_begin(message, _BODY)), 0
             elif kind == _COMMIT and current:
@@ -75,16 +75,16 @@ class Decoder:
                 current = None
             elif kind == _RELATION:
                 self._described[message[_BODY:30]] = _identity(message)
-                readings.pop(message[_BODY:30], None)
+                layouts.pop(message[_BODY:30], None)
             elif kind == _TRUNCATE and current:
                 for (emptied,) in struct.iter_unpack("!I", message[31:]):
                     if emptied in tables:
                         current.unnamed[tables[emptied].name] = "it was truncated"
-            elif kind not in _HARMLESS:
+            elif kind not in _IGNORED:
                 raise Failed(f"The source sent a kind of change that is not known: {chr(kind)!r}.")
 
-    def _reading(
-        self, oid: bytes, tables: Mapping[int, Wanted]
+    def _key_layout(
+        self, oid: bytes, tables: Mapping[int, TableKey]
     ) -> tuple[TableName | None, list[int]]:
         """The table, and the places of its key's columns in a row if old rows carry them all."""
         if (table := tables.get(int.from_bytes(oid))) is None:
@@ -109,27 +109,27 @@ def _identity(message: bytes) -> list[tuple[str, int] | None]:
 _FIRST = [0]
 
 
-def _add_keys(message: bytes, places: list[int], keys: list[Key]) -> bool:
+def _add_keys(message: bytes, positions: list[int], keys: list[Key]) -> bool:
     """The old row's and the new one's. False if one is NULL."""
-    if places == _FIRST and message[30] == _NEW and message[33] == _TEXT:
+    if positions == _FIRST and message[30] == _NEW and message[33] == _TEXT:
         keys.append((message[38 : 38 + _int32(message, 34)[0]],))
         return True
-    at, last = 30, max(places) + 1
+    at, last = 30, max(positions) + 1
     old: list[bytes | None] = []
     while at < len(message):
         is_new, width = message[at] == _NEW, int.from_bytes(message[at + 1 : at + 3])
         row: list[bytes | None] = []
         at += 3
-        for place in range(last if is_new else width):
+        for position in range(last if is_new else width):
             if message[at] == _TEXT:
                 start, at = at + 5, at + 5 + _int32(message, at + 1)[0]
                 row.append(message[start:at])
             else:
                 # A large value that has not changed is sent only with the old row.
-                row.append(old[place] if old and message[at] != _NULL else None)
+                row.append(old[position] if old and message[at] != _NULL else None)
                 at += 1
-        key = tuple(value for place in places if (value := row[place]) is not None)
-        if len(key) < len(places):
+        key = tuple(value for position in positions if (value := row[position]) is not None)
+        if len(key) < len(positions):
             return False
         keys.append(key)
         if is_new:

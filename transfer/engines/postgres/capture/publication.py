@@ -48,7 +48,7 @@ _LEAVES = f"""
                WHERE inhrelid IN (SELECT relid FROM pg_partition_ancestors(l.oid)) ORDER BY inhrelid))
     FROM pg_class l LEFT JOIN pg_publication p ON pubname = ? WHERE l.oid = ANY(?::oid[])"""
 
-_STRAYS = """
+_UNWANTED = """
     SELECT prrelid::regclass::text FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
     WHERE pubname = ? AND prrelid <> ALL(?::oid[])"""
 
@@ -60,7 +60,7 @@ _NO_IDENTITY = "has no replica identity, so publishing it would make updates of 
 
 
 @dataclass(frozen=True)
-class Standing:
+class PublishedTable:
     relation: Relation
     owned: bool
     listed: bool
@@ -76,15 +76,15 @@ class Standing:
     """Why it must not be published."""
 
 
-def find(connection: Connection, own: str, given: str) -> str | None:
+def find(connection: Connection, own: str, owners: str) -> str | None:
     """The run's own publication, or else the one that the tables' owner made for the job."""
-    found = connection.execute(_FIND, [own, given, own])
+    found = connection.execute(_FIND, [own, owners, own])
     return found[0][0] if found else None
 
 
-def standings(
+def published_tables(
     connection: Connection, relations: Sequence[Relation], publication: str | None
-) -> list[Standing]:
+) -> list[PublishedTable]:
     if not relations:
         return []
     all_leaves = [leaf for relation in relations for leaf in relation.leaves]
@@ -99,7 +99,7 @@ def standings(
         if not all(logged for logged, _, _ in leaves.values()):
             unsafe = "is unlogged"
         result.append(
-            Standing(
+            PublishedTable(
                 relation,
                 owned,
                 listed,
@@ -125,18 +125,20 @@ def publish_generated(connection: Connection, publication: str) -> None:
         connection.execute(f"ALTER PUBLICATION {quote(publication)} SET {_GENERATED}")
 
 
-def listing(tables: Sequence[Standing]) -> str:
+def listing(tables: Sequence[PublishedTable]) -> str:
     return ", ".join(table.relation.sql for table in tables)
 
 
-def enrol(connection: Connection, publication: str, tables: Sequence[Standing]) -> None:
+def update_tables(
+    connection: Connection, publication: str, tables: Sequence[PublishedTable]
+) -> None:
     """A table that has lost its replica identity is taken out, so that it can be updated again.
 
     So is one that the job no longer has, since nothing would notice it losing that.
     """
     ours = [table.relation.oid for table in tables]
-    for (stray,) in connection.execute(_STRAYS, [publication, ours]):
-        connection.execute(f"ALTER PUBLICATION {quote(publication)} DROP TABLE ONLY {stray}")
+    for (unwanted,) in connection.execute(_UNWANTED, [publication, ours]):
+        connection.execute(f"ALTER PUBLICATION {quote(publication)} DROP TABLE ONLY {unwanted}")
     changes = {
         "ADD": [t for t in tables if t.owned and not (t.unsafe or t.listed)],
         "DROP": [t for t in tables if t.listed and t.unsafe],

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from threading import Thread
 from time import monotonic, sleep
 
-from transfer.engines.postgres.capture.stream import Stream, spelled
+from transfer.engines.postgres.capture.stream import ReplicationStream, format_lsn
 from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.sql.dialect import quote
 from transfer.errors import DdlRejected, Failed, SnapshotLost, Stopped, TransferError, Transient
@@ -15,9 +15,9 @@ _SERVER = """
     SELECT current_user, pg_is_in_recovery(), current_setting('wal_level'),
            current_setting('max_replication_slots')::int, (SELECT count(*) FROM pg_replication_slots),
            current_setting('max_wal_senders')::int, (SELECT count(*) FROM pg_stat_replication)"""
-_OURS = "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()"
+_THIS_SLOT = "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()"
 _NEXT_XID = "SELECT x::text::int8 + age(x::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) x"
-_MUCH_BYTES = 64 << 20
+_LONG_REPLAY_BYTES = 64 << 20
 _RESTART = "\nThen restart the server."
 _WAITED = "A slot can be made only when the transactions open in the source have ended."
 
@@ -39,7 +39,7 @@ def unmet(connection: Connection) -> list[TransferError]:
     if sending < senders:
         try:
             # Tried rather than looked up, since hosted servers grant it in ways of their own.
-            with closing(Stream(connection.server)):
+            with closing(ReplicationStream(connection.server)):
                 pass
         except Stopped:
             raise
@@ -58,20 +58,20 @@ def next_transaction(connection: Connection) -> int:
 def flushed_end(connection: Connection, tick: Callable[[], None]) -> int:
     """The end of the log, once that is on disk: only then is it sent, and a commit is seen sooner."""
     [(end,)] = connection.execute("SELECT (pg_current_wal_insert_lsn() - '0/0')::int8")
-    flushed = f"SELECT pg_current_wal_flush_lsn() >= '{spelled(end)}'"
-    if not _until(connection, flushed, 0.03):
+    flushed = f"SELECT pg_current_wal_flush_lsn() >= '{format_lsn(end)}'"
+    if not _wait_until(connection, flushed, 0.03):
         # A quiet server leaves the tail of its log in memory until something commits.
         with suppress(DdlRejected):
             connection.execute(
                 "SET LOCAL synchronous_commit = local;"
                 " SELECT pg_logical_emit_message(true, 'transfer', '')"
             )
-        if not _until(connection, flushed, connection.server.options.lock_timeout, tick):
-            raise Transient(f"The source has not written its log up to {spelled(end)}.")
+        if not _wait_until(connection, flushed, connection.server.options.lock_timeout, tick):
+            raise Transient(f"The source has not written its log up to {format_lsn(end)}.")
     return int(end)
 
 
-def _until(
+def _wait_until(
     connection: Connection, query: str, seconds: float, tick: Callable[[], None] = lambda: None
 ) -> bool:
     deadline, pause = monotonic() + seconds, 0.001
@@ -86,7 +86,7 @@ def _until(
 class Slot:
     def __init__(self, connection: Connection, name: str) -> None:
         self._connection, self._name = connection, name
-        self._patience = connection.server.options.lock_timeout
+        self._lock_timeout = connection.server.options.lock_timeout
 
     def create(self) -> None:
         try:
@@ -96,14 +96,14 @@ class Slot:
         # A commit that waits for a standby can precede the slot and still be unseen by a view.
         horizon = next_transaction(self._connection)
         ended = f"SELECT pg_snapshot_xmin(pg_current_snapshot()) >= '{horizon}'"
-        if not _until(self._connection, ended, self._patience):
+        if not _wait_until(self._connection, ended, self._lock_timeout):
             raise SnapshotLost(_WAITED, "Try again then, or raise --lock-timeout.")
 
     def take(self) -> int:
         """Returns where it stands, or refuses if it is of no use."""
         self._evict()
         found = self._sql(
-            f"SELECT (confirmed_flush_lsn - '0/0')::int8, wal_status = 'lost' OR restart_lsn IS NULL {_OURS}"
+            f"SELECT (confirmed_flush_lsn - '0/0')::int8, wal_status = 'lost' OR restart_lsn IS NULL {_THIS_SLOT}"
         )
         if not found:
             why = "it was dropped, or the server has been restored or has failed over"
@@ -121,11 +121,11 @@ class Slot:
         the server reads it through again, which it is left to do by itself if there is much.
         """
         busy = f"SELECT FROM pg_replication_slots WHERE slot_name = '{self._name}' AND active"
-        to = f"greatest(confirmed_flush_lsn, '{spelled(lsn)}')"
-        advance = f"SELECT pg_replication_slot_advance(slot_name, {to}) {_OURS}"
-        if not _until(self._connection, f"SELECT NOT EXISTS ({busy})", 1):
+        to = f"greatest(confirmed_flush_lsn, '{format_lsn(lsn)}')"
+        advance = f"SELECT pg_replication_slot_advance(slot_name, {to}) {_THIS_SLOT}"
+        if not _wait_until(self._connection, f"SELECT NOT EXISTS ({busy})", 1):
             return
-        if (self.held_bytes() or 0) < _MUCH_BYTES:
+        if (self.held_bytes() or 0) < _LONG_REPLAY_BYTES:
             self._sql(advance)
             return
         apart = Connection(self._connection.server)
@@ -136,19 +136,19 @@ class Slot:
                 apart.execute(advance, [self._name])
 
         Thread(target=unattended, daemon=True).start()
-        _until(self._connection, f"SELECT EXISTS ({busy})", 1)
+        _wait_until(self._connection, f"SELECT EXISTS ({busy})", 1)
 
     def held_bytes(self) -> int | None:
-        found = self._sql(f"SELECT (pg_current_wal_lsn() - restart_lsn)::int8 {_OURS}")
+        found = self._sql(f"SELECT (pg_current_wal_lsn() - restart_lsn)::int8 {_THIS_SLOT}")
         return found[0][0] if found else None
 
     def drop(self) -> None:
         self._evict()
-        self._sql(f"SELECT pg_drop_replication_slot(slot_name) {_OURS}")
+        self._sql(f"SELECT pg_drop_replication_slot(slot_name) {_THIS_SLOT}")
 
     def _evict(self) -> None:
-        end = f"pg_terminate_backend(active_pid, {self._patience * 1000})"
-        self._sql(f"SELECT {end} {_OURS} AND active")
+        end = f"pg_terminate_backend(active_pid, {self._lock_timeout * 1000})"
+        self._sql(f"SELECT {end} {_THIS_SLOT} AND active")
 
     def _sql(self, query: str) -> list[tuple[int | None, ...]]:
         return self._connection.execute(query, [self._name])

@@ -30,19 +30,19 @@ _GONE = ("55000", "58P01", "42704")
 _IN_USE = "55006"
 
 
-def spelled(lsn: int) -> str:
+def format_lsn(lsn: int) -> str:
     return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
 
 
-def parsed(lsn: str) -> int:
+def parse_lsn(lsn: str) -> int:
     high, _, low = lsn.partition("/")
     return int(high, 16) << 32 | int(low, 16)
 
 
-class Stream(LibpqConnection):
+class ReplicationStream(LibpqConnection):
     def __init__(self, server: Server) -> None:
         super().__init__(server, f"{server.dsn} replication=database")
-        self._confirmed, self._spoke_at = 0, monotonic()
+        self._confirmed, self._reported_at = 0, monotonic()
         try:
             self.link.tap(self.pgconn.socket, counts_sent=False)
             settings = Settings(self.pgconn.server_version, server.options.lock_timeout)
@@ -84,7 +84,7 @@ class Stream(LibpqConnection):
             return None
         lines = self._ask(f"TIMELINE_HISTORY {timeline}")[1].splitlines()
         forks = (line.split() for line in lines if line.strip())
-        return next((parsed(fork[1]) for fork in forks if fork[0] == str(earlier)), None)
+        return next((parse_lsn(fork[1]) for fork in forks if fork[0] == str(earlier)), None)
 
     def start(self, slot: str, publication: str) -> None:
         """From wherever the slot stands."""
@@ -98,12 +98,12 @@ class Stream(LibpqConnection):
                 size, data = self.pgconn.get_copy_data(1)
             except OperationalError:
                 size = 0
-            message = bytes(data) if size > 0 else self._awaited(tick, ended=size < 0)
+            message = bytes(data) if size > 0 else self._wait_for_message(tick, ended=size < 0)
             if message[0] == _KEEPALIVE and message[17]:
                 self.confirm()
             yield message
 
-    def _awaited(self, tick: Callable[[], None], ended: bool) -> bytes:
+    def _wait_for_message(self, tick: Callable[[], None], ended: bool) -> bytes:
         pause = _FIRST_PAUSE
         with self.waiting():
             while not ended:
@@ -134,8 +134,8 @@ class Stream(LibpqConnection):
         lsn = self._confirmed
         self.pgconn.put_copy_data(_FEEDBACK.pack(b"r", lsn, lsn, lsn, 0, ask))
         self.pgconn.flush()
-        self._spoke_at = monotonic()
+        self._reported_at = monotonic()
 
     @property
     def stale(self) -> bool:
-        return monotonic() - self._spoke_at > _SILENCE_SECONDS / 2
+        return monotonic() - self._reported_at > _SILENCE_SECONDS / 2

@@ -50,7 +50,7 @@ class ArrowReader:
 
     def read(self, table: Table, rows: str) -> Batches:
         """`rows` is what follows FROM."""
-        selected, sent = map(list, zip(*map(self._asked, table.columns), strict=True))
+        selected, sent = map(list, zip(*map(self._selection, table.columns), strict=True))
         unchecked = [index for index, kind in enumerate(sent) if kind == TEXT and self._as_bytes]
         for index in unchecked:
             selected[index], sent[index] = self._as_bytes.format(selected[index]), _BYTES
@@ -102,27 +102,27 @@ class ArrowReader:
             if rows:
                 yield slicing.decode(rows, sent)
 
-    def _asked(self, column: Column) -> tuple[str, DataType]:
+    def _selection(self, column: Column) -> tuple[str, DataType]:
         """What to select, and the type in which it is then sent."""
-        name, spelled, wanted = quote(column.name), column.native or "", column.type
-        stored = to_model(spelled)
+        name, type_name, wanted = quote(column.name), column.native or "", column.type
+        stored = to_model(type_name)
         if wanted.kind in _TEXTS:
             # A cast to text would strip the padding of a char(n).
-            if spelled.startswith(("bpchar", "character(")) and not spelled.endswith("]"):
+            if type_name.startswith(("bpchar", "character(")) and not type_name.endswith("]"):
                 return f"textin(bpcharout({name}))", TEXT
             # With no cast anywhere, the server sends each row as it is stored.
-            plain = stored.kind is Kind.TEXT and spelled == column.declared
+            plain = stored.kind is Kind.TEXT and type_name == column.declared
             return name if plain else f"{name}::text", TEXT
         if wanted.kind is Kind.DECIMAL:
             if not (stored == wanted and self._library):
-                return f"{name}{'' if spelled else '::numeric'}::text", TEXT
+                return f"{name}{'' if type_name else '::numeric'}::text", TEXT
         elif stored.kind is Kind.DECIMAL and stored.scale:
             # A cast would round away a fraction that someone has put in the target.
             return f"trim_scale({name})::text", TEXT
         elif stored.kind in _TEXTS or stored.kind is Kind.DECIMAL:
             fits = wanted.kind is Kind.INTEGER and not (wanted.size == 64 and wanted.unsigned)
             return (f"{name}::bigint", _BIGINT) if fits else (f"{name}::text", TEXT)
-        return name if spelled == column.declared else f"{name}::{spelled}", stored
+        return name if type_name == column.declared else f"{name}::{type_name}", stored
 
 
 def _as_bytes(encoding: str) -> str:

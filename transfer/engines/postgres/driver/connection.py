@@ -116,7 +116,7 @@ class Connection(LibpqConnection):
     def _send(self, sql: str) -> PGresult:
         """Returns the result of the last statement in `sql`."""
         with self.waiting():
-            result = self.pgconn.exec_(self._settings.around(sql, self._idle).encode())
+            result = self.pgconn.exec_(self._settings.wrap(sql, self._idle).encode())
             state = error_field(result, DiagnosticField.SQLSTATE)
             if state == _NOT_IN_A_TRANSACTION and self._settings.pooled and self._idle:
                 # A statement such as a script's VACUUM has to be sent by itself.
@@ -140,7 +140,7 @@ class Connection(LibpqConnection):
         self.run("SELECT set_config('client_encoding', 'UTF8', true)")
         return _rows(result, _ANY_BYTES_LOADERS)
 
-    def ask(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
+    def execute_repeated(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
         """Runs a catalog query that is made once a table, and takes longer to plan than to run."""
         self._uses[sql] += 1
         if self._uses[sql] < _USES_BEFORE_PREPARING or self._settings.pooled:

@@ -44,7 +44,7 @@ class Settings:
             f" WHERE pg_backend_pid() = {process}"
         )
 
-    def around(self, sql: str, begins: bool) -> str:
+    def wrap(self, sql: str, begins: bool) -> str:
         """`sql` as it is to be sent. It `begins` a transaction if none is open."""
         if not self.pooled:
             return sql

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from transfer.engines.postgres.dialect import PostgresDialect
 
 # The default 64 MB sorts all but small tables on disk.
-ROOMY = (
+MORE_SORT_MEMORY = (
     "SELECT set_config('maintenance_work_mem',"
     " greatest(pg_size_bytes(current_setting('maintenance_work_mem')) >> 10, 262144)::text, true)"
 )
@@ -30,7 +30,7 @@ _NARROWER = (
     "(SELECT typlen FROM pg_type WHERE oid = seqtypid)"
     " < (SELECT typlen FROM pg_type WHERE oid = '{}'::regtype)"
 )
-_LONGEST_STEM = 63 - len("_seq")
+_MAX_STEM_BYTES = 63 - len("_seq")
 
 
 class PostgresBuilder(DdlBuilder):
@@ -48,7 +48,12 @@ class PostgresBuilder(DdlBuilder):
         keyed = f"SELECT 1 FROM pg_constraint WHERE conrelid {_OF_TABLE} AND contype = 'p'"
         done = keyed, (table.name.schema, table.name.name)
         if key := table.structure.key:
-            yield Step(Stage.KEY, f"primary key {key.name}", (ROOMY, self.index(table, key)), done)
+            yield Step(
+                Stage.KEY,
+                f"primary key {key.name}",
+                (MORE_SORT_MEMORY, self.index(table, key)),
+                done,
+            )
         if not (key and key.plain):
             yield Step(Stage.KEY, "primary key", tuple(self.dialect.add_key(table)), done)
 
@@ -102,7 +107,7 @@ class PostgresBuilder(DdlBuilder):
             done = f"SELECT 1 FROM pg_attribute a WHERE {mine} AND (attidentity <> '' OR atthasdef)"
             yield Step(Stage.SERIAL, label, self._make_counter(table, counter), (done, ()))
         if counter.native:
-            yield from self._tend(table, counter, mine, created)
+            yield from self._adjust_sequence(table, counter, mine, created)
         # Never back: other tables may share the sequence, and the target may be in use.
         last, furthest = ("max", "greatest") if counter.step > 0 else ("min", "least")
         source = "NULL" if counter.next is None else counter.next
@@ -116,7 +121,9 @@ class PostgresBuilder(DdlBuilder):
         )
         yield Step(Stage.SERIAL, label, (move,))
 
-    def _tend(self, table: Table, counter: Counter, mine: str, created: bool) -> Iterator[Step]:
+    def _adjust_sequence(
+        self, table: Table, counter: Counter, mine: str, created: bool
+    ) -> Iterator[Step]:
         """A sequence may have been made for another table that shares it, or since been widened."""
         sequence, label = counter.native or "", f"counter of {counter.column}"
         unless = (
@@ -161,9 +168,9 @@ class PostgresBuilder(DdlBuilder):
             allowed = self.dialect.may_create_in(schema)
             return TableName(schema if allowed else self.dialect.default_schema, name)
         name = f"{table.name.name}_{counter.column}"
-        if len(name.encode()) > _LONGEST_STEM:
+        if len(name.encode()) > _MAX_STEM_BYTES:
             digest = sha256(name.encode()).hexdigest()[:8]
-            name = name.encode()[: _LONGEST_STEM - 8].decode(errors="ignore") + digest
+            name = name.encode()[: _MAX_STEM_BYTES - 8].decode(errors="ignore") + digest
         return TableName(table.name.schema, f"{name}_seq")
 
     def statistics(self, table: Table) -> Iterator[Step]:

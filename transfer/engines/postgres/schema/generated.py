@@ -38,7 +38,7 @@ _BY_CHARACTER = re.compile(
 _NEVER = "what no other server is known to have"
 
 _FUNCTIONS = "SELECT proname, oid::regprocedure::text FROM pg_proc WHERE oid = ANY(?::oid[])"
-_SURROUNDINGS = """
+_ENVIRONMENT = """
     SELECT current_setting('server_version_num')::int / 10000, getdatabaseencoding(),
            concat_ws(' ', datcollate, datctype, coalesce(d ->> 'datlocprovider', 'c'),
                d ->> 'daticulocale', d ->> 'datlocale', d ->> 'daticurules', d ->> 'datcollversion'),
@@ -57,7 +57,7 @@ def described(
     nodes = set(re.findall(r"\{([A-Z]+) ", tree))
     calls = _numbers("funcid", tree)
     functions = dict[str, str]()
-    for name, signature in connection.ask(_FUNCTIONS, [sorted(calls)]):
+    for name, signature in connection.execute_repeated(_FUNCTIONS, [sorted(calls)]):
         if not _EXACT.fullmatch(name):
             functions[signature] = name
     # A substring by pattern shares its name with the one by position.
@@ -122,7 +122,7 @@ def is_virtual(column: Column) -> bool:
 
 def _facts(connection: Connection) -> dict[str, str]:
     """By subject."""
-    [(version, encoding, locale, path)] = connection.execute(_SURROUNDINGS)
+    [(version, encoding, locale, path)] = connection.execute(_ENVIRONMENT)
     facts = {
         "version": version,
         "characters": "are bytes" if encoding == "SQL_ASCII" else "are decoded",

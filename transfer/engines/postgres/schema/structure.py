@@ -84,7 +84,7 @@ _KNOWN_CLAUSES = (
     rf"( ON UPDATE {_ACTION})?( ON DELETE {_ACTION})?( DEFERRABLE)?( INITIALLY DEFERRED)?"
 )
 
-_Answers = dict[str, list[list[Any]]]
+_RowsByQuery = dict[str, list[list[Any]]]
 """One table's rows, by query."""
 
 
@@ -92,14 +92,14 @@ def structures(
     connection: Connection, relations: Collection[Relation]
 ) -> dict[TableName, Structure]:
     """Of all at once, so that a slow link is crossed a few times and not a few times a table."""
-    found: dict[int, _Answers] = {relation.oid: defaultdict(list) for relation in relations}
+    found: dict[int, _RowsByQuery] = {relation.oid: defaultdict(list) for relation in relations}
     for query in (_TABLE, OF_TABLES, _INDEXES, _FOREIGN_KEYS, _CHECKS, _COLUMNS):
         for oid, *row in connection.execute(query, [list(found)]):
             found[oid][query].append(row)
     return {each.table.name: _structure(connection, each, found[each.oid]) for each in relations}
 
 
-def _structure(connection: Connection, relation: Relation, answers: _Answers) -> Structure:
+def _structure(connection: Connection, relation: Relation, answers: _RowsByQuery) -> Structure:
     names = [column.name for column in relation.table.columns]
     [(description, search_path, ancestors)] = answers[_TABLE]
     left = [what for (what,) in answers[OF_TABLES]]

@@ -71,8 +71,8 @@ _TRY = """
 
 
 def parts(connection: Connection, oid: int) -> str:
-    spelled: str = connection.execute(_PARTS, [oid])[0][0]
-    return spelled
+    type_name: str = connection.execute(_PARTS, [oid])[0][0]
+    return type_name
 
 
 def definitions(connection: Connection, oid: int) -> tuple[Pairs, Pairs]:
