@@ -42,7 +42,7 @@ def test_rows_whose_keys_find_nothing_are_not_deleted(
     transfer.start(postgres, other_postgres, *LOG)
     postgres.run("UPDATE t SET v = 1 WHERE id < 5", "DELETE FROM t WHERE id = 9")
     monkeypatch.setenv("TRANSFER_HOME", str(transfer.home))
-    monkeypatch.setattr(PostgresSnapshot, "among", lambda *_: "false")
+    monkeypatch.setattr(PostgresSnapshot, "key_filter", lambda *_: "false")
     api.sync("job")
     assert other_postgres.contents() == postgres.contents()
 

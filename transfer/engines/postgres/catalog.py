@@ -78,7 +78,7 @@ def table_names(connection: Connection) -> list[TableName]:
 
 
 def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableName, Relation]:
-    """Those of `names` that exist."""
+    """Returns those of `names` that exist."""
     wanted = [name.schema for name in names], [name.name for name in names]
     found = connection.execute_repeated(_RELATIONS, wanted)
     if not found:
@@ -101,8 +101,8 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
     ) in connection.execute_repeated(_COLUMNS, [[*columns]]):
         data_type, native = (to_model(base), base) if portable else (OTHER, None)
         if base == "money":
-            # Stored as a count of the server's smallest coin, so it crosses as its amount.
-            scale = connection.execute("SELECT scale(0::money::numeric)")[0][0]
+            # It is stored as a count of the server's smallest coin, so it crosses as its amount.
+            scale = connection.scalar("SELECT scale(0::money::numeric)")
             data_type, native = DataType(Kind.DECIMAL, 19, scale), None
         column = Column(name, data_type, declared, nullable, native)
         if not portable or base != declared:

@@ -1,7 +1,7 @@
 """Writing rows that need a check which COPY would not make.
 
 They go through a temporary table. The values that the target generates are then held to the source's,
-and deferrable keys, which a session that holds triggers off does not enforce, are searched for clashes.
+and deferrable keys, which a session that disables triggers does not enforce, are searched for clashes.
 """
 
 from collections.abc import Iterable
@@ -35,15 +35,15 @@ def copy_checked(
     blocks: Iterable[bytes],
     deferrable: bool,
 ) -> tuple[int, int]:
-    """As `copy_in`."""
-    held = [relation.table.column(column.name) for column in table.columns]
+    """Returns the rows and the bytes that were sent."""
+    columns = [relation.table.column(column.name) for column in table.columns]
     incoming = f"pg_temp._transfer_incoming_{relation.oid}"
     connection.execute(
         f"CREATE TEMPORARY TABLE IF NOT EXISTS {incoming} ON COMMIT DROP"
-        f" AS SELECT {_names(held)} FROM {relation.sql} LIMIT 0"
+        f" AS SELECT {_names(columns)} FROM {relation.sql} LIMIT 0"
     )
     sent = copy_in(connection, f"COPY {incoming} FROM STDIN (FORMAT {form})", blocks)
-    addresses = _insert(connection, relation, table, held, incoming, deferrable)
+    addresses = _insert(connection, relation, table, columns, incoming, deferrable)
     connection.execute(f"TRUNCATE {incoming}")
     if addresses:
         _check_deferrable(connection, relation, addresses)
@@ -54,14 +54,14 @@ def _insert(
     connection: Connection,
     relation: Relation,
     table: Table,
-    held: list[Column],
+    columns: list[Column],
     incoming: str,
     deferrable: bool,
 ) -> str | None:
     """Returns the rows' addresses, if the table has `deferrable` keys."""
-    computed = [column for column in held if column.generated]
-    stored = _names(column for column in held if not column.generated)
-    key = [name for name in table.key if name in (column.name for column in held)]
+    computed = [column for column in columns if column.generated]
+    stored = _names(column for column in columns if not column.generated)
+    key = [name for name in table.key if name in (column.name for column in columns)]
     naming = [f'{quote(name)}::text COLLATE "C"' for name in key] or [f"md5(ROW({stored})::text)"]
     texts = ", ".join(f'{quote(column.name)}::text COLLATE "C"' for column in computed)
     ours, theirs = (
@@ -72,15 +72,14 @@ def _insert(
     into = f"{qualified(table.name)} ({stored})" if stored else qualified(table.name)
     [(addresses, row, number)] = connection.execute(
         f"WITH written AS (INSERT INTO {into} OVERRIDING SYSTEM VALUE"
-        f" SELECT {stored} FROM {incoming} RETURNING ctid, {_names(held)})"
+        f" SELECT {stored} FROM {incoming} RETURNING ctid, {_names(columns)})"
         f" SELECT (SELECT array_agg(ctid)::text FROM written WHERE {deferrable}), row, number"
         f" FROM (SELECT) one LEFT JOIN ({ours} EXCEPT ALL {theirs} LIMIT 1) d (row, number) ON true"
     )
     if number:
         named = ", ".join(f"{name} = {value}" for name, value in zip(key, row, strict=False))
         raise _miscomputed(table, computed[number - 1], named)
-    found: str | None = addresses
-    return found
+    return str(addresses) if addresses else None
 
 
 def _miscomputed(table: Table, column: Column, key: str) -> Failed:
@@ -92,7 +91,7 @@ def _miscomputed(table: Table, column: Column, key: str) -> Failed:
 
 
 def _check_deferrable(connection: Connection, relation: Relation, addresses: str) -> None:
-    # Held until the commit, so that of two writers the second sees the rows of the first.
+    # The lock is held until the commit, so that of two writers the second sees the rows of the first.
     connection.execute(
         f"SELECT pg_advisory_xact_lock(hashtext('_transfer_keys'), {relation.oid}::oid::int)"
     )

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.renames import still_named
 from transfer.engines.sql.dialect import qualified, quote
-from transfer.engines.sql.splitting import even_bounds
+from transfer.engines.sql.splitting import Bounds, key_bounds, range_filter
 from transfer.errors import Failed
 from transfer.model.limits import MAX_ROW_BYTES
 from transfer.model.tables import Bound, Size, Span, Split, TableName
@@ -34,10 +35,10 @@ _STORAGE = """
 class Storage:
     pages: int
     max_pages: int
-    """Of its longest partition."""
+    """The pages of its longest partition."""
     bytes: int
     rows: float | None
-    """By its statistics, if they are recent."""
+    """The count in its statistics, if they are recent."""
     toasted: bool
 
 
@@ -57,7 +58,7 @@ def storage(connection: Connection, relations: Collection[Relation]) -> dict[Tab
 def rows_of(
     relation: Relation, spans: Sequence[Span], where: str | None = None, name: str | None = None
 ) -> str:
-    """What follows FROM. It always ends in a condition, so that more can be added with AND.
+    """Returns what follows FROM. It always ends in a condition, so that more can be added with AND.
 
     `name` is the table's, if that has changed since the snapshot.
     """
@@ -73,26 +74,31 @@ def rows_of(
     return f"{rows} AND ({either}) AND tableoid = ANY('{{{leaves}}}')"
 
 
+def _ordering(relation: Relation, by: Sequence[str]) -> tuple[str, list[str | None]]:
+    """Returns the columns as SQL, and their types. With none, rows go by their addresses."""
+    if not by:
+        return "ctid", ["tid"]
+    return ", ".join(map(quote, by)), [relation.table.column(name).native for name in by]
+
+
 def _condition(relation: Relation, span: Span) -> str:
-    key = ", ".join(map(quote, span.by)) or "ctid"
-    types = [relation.table.column(name).native for name in span.by] or ["tid"]
+    key, types = _ordering(relation, span.by)
 
-    def value(bound: Bound) -> str:
-        return ", ".join(f"{literal(text)}::{t}" for text, t in zip(bound, types, strict=True))
+    def compare(operator: str, bound: Bound) -> str:
+        typed = (f"{literal(text)}::{t}" for text, t in zip(bound, types, strict=True))
+        return f"({key}) {operator} ({', '.join(typed)})"
 
-    sides = ((">=", span.low), ("<", span.high))
-    return " AND ".join(f"({key}) {op} ({value(bound)})" for op, bound in sides if bound) or "true"
+    return range_filter(span, compare)
 
 
 def estimate(connection: Connection, relation: Relation, stored: Storage) -> Size:
     if relation.kind == "v":
-        [([explained],)] = connection.execute(f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}")
-        guess = explained["Plan"]
+        guess = connection.scalar(f"EXPLAIN (FORMAT JSON) SELECT * FROM {relation.sql}")[0]["Plan"]
         return Size(int(guess["Plan Rows"]), int(guess["Plan Rows"] * guess["Plan Width"]))
     if (rows := stored.rows) is None or stored.pages <= _SAMPLE_PAGES:
         share = min(1, _SAMPLE_PAGES / max(stored.pages, 1))
         sample = f"SELECT count(*) FROM {relation.sql} TABLESAMPLE SYSTEM ({share * 100})"
-        rows = connection.execute(sample)[0][0] / share
+        rows = connection.scalar(sample) / share
     return Size(round(rows), stored.bytes)
 
 
@@ -115,10 +121,9 @@ def split(
 
 
 def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Split) -> Split:
-    """More bounds, so that no chunk is huge wherever the wide rows lie. No value is fetched for it."""
+    """Adds bounds, so that no chunk is huge wherever the wide rows lie. No value is fetched for it."""
     table = relation.table
-    key = ", ".join(map(quote, by_rows.by)) or "ctid"
-    types = [table.column(name).native for name in by_rows.by] or ["tid"]
+    key, types = _ordering(relation, by_rows.by)
     parts = [f"k{i}" for i in range(len(types))]
     sizes = dict.fromkeys((Kind.TEXT, Kind.BINARY), "octet_length")
     width = " + ".join(
@@ -133,7 +138,7 @@ def _between_wide_rows(connection: Connection, relation: Relation, by_rows: Spli
         typed = ", ".join(f"{part}::{t}" for part, t in zip(parts, types, strict=True))
         listed = ", ".join(f"({', '.join(map(literal, bound))})" for bound in by_rows.bounds)
         known = f" UNION ALL SELECT {typed}, 0 FROM (VALUES {listed}) v ({names})"
-    rows = connection.keys(f"""
+    rows = connection.fetch_keys(f"""
         SELECT max(own), {", ".join(f"u.{part}::text" for part in parts)} FROM (
             SELECT {names}, own FROM (
                 SELECT {key}, {width}, sum({width}) OVER (ORDER BY {key})::int8
@@ -160,17 +165,20 @@ def _scattered(connection: Connection, relation: Relation, size: Size) -> bool:
 
 
 def _by_key(connection: Connection, relation: Relation, size: Size, chunk_rows: int) -> Split:
-    table = relation.table
-    key = ", ".join(map(quote, table.key))
-    if len(table.key) == 1 and table.column(table.key[0]).type.kind is Kind.INTEGER:
-        low, high = connection.execute(f"SELECT min({key}), max({key}) FROM {relation.sql}")[0]
-        bounds = even_bounds(low or 0, high or 0, size.rows, chunk_rows)
-        if bounds is not None:
-            return Split(table.key, bounds)
-    # The whole walk along the index is one query, so a slow link does not multiply it.
-    parts = [f"k{i}" for i in range(len(table.key))]
+    key, min_max = relation.table.key, None
+    if len(key) == 1 and relation.table.column(key[0]).type.kind is Kind.INTEGER:
+        name = quote(key[0])
+        [min_max] = connection.execute(f"SELECT min({name}), max({name}) FROM {relation.sql}")
+    walk = partial(_walk_index, connection, relation, chunk_rows)
+    return Split(key, key_bounds(min_max, size.rows, chunk_rows, walk))
+
+
+def _walk_index(connection: Connection, relation: Relation, chunk_rows: int) -> Bounds:
+    """The whole walk is one query, so a slow link does not multiply it."""
+    key, types = _ordering(relation, relation.table.key)
+    parts = [f"k{i}" for i in range(len(types))]
     step = f"ORDER BY {key} OFFSET {chunk_rows} LIMIT 1"
-    rows = connection.keys(f"""
+    rows = connection.fetch_keys(f"""
         WITH RECURSIVE bounds (n, {", ".join(parts)}) AS (
             (SELECT 1, {key} FROM {relation.sql} {step})
           UNION ALL
@@ -178,7 +186,7 @@ def _by_key(connection: Connection, relation: Relation, size: Size, chunk_rows: 
                 SELECT {key} FROM {relation.sql} t
                 WHERE ({key}) >= ({", ".join(f"b.{part}" for part in parts)}) {step}) next)
         SELECT {", ".join(f"{part}::text" for part in parts)} FROM bounds ORDER BY n""")
-    return Split(table.key, tuple(rows))
+    return tuple(rows)
 
 
 def _by_page(stored: Storage, step: int) -> Split:
@@ -186,6 +194,6 @@ def _by_page(stored: Storage, step: int) -> Split:
 
 
 def page_slices(relation: Relation, stored: Storage, most: int) -> list[str]:
-    """Conditions that share a scan of the table between at most this many connections."""
+    """Returns conditions that share a scan of the table between at most this many connections."""
     slices = _by_page(stored, max(4096, -(-stored.max_pages // most)))
     return [_condition(relation, slices.span(number)) for number in range(slices.chunks)]

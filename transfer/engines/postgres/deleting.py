@@ -36,8 +36,8 @@ def delete(
     totals = RowTotals()
     for to_delete in _rows_to_delete(connection, relation, columns, iter(batches), indexed):
         rows = f"USING {to_delete} d WHERE {' AND '.join(same)}"
-        if indexed and plain == columns[:1] == columns:
-            # One pass along the index, in place of a descent for each key.
+        if indexed and len(columns) == 1 and plain:
+            # This makes one pass along the index, in place of a descent for each key.
             rows = f"WHERE {quote(columns[0].name)} = ANY(ARRAY(SELECT * FROM {to_delete} d))"
         [(count, checksum)] = connection.execute(
             f"WITH gone AS (DELETE FROM {relation.sql} t {rows} RETURNING t.xmin AS writer)"
@@ -54,7 +54,7 @@ def _rows_to_delete(
     batches: Iterator[pa.RecordBatch],
     indexed: bool,
 ) -> Iterator[str]:
-    """Relations to delete by. A temporary table spares scans, but one a round would bloat the catalogs."""
+    """Yields relations. A temporary table spares scans, but one each round would bloat the catalogs."""
     first = list(islice(batches, 2))
     if indexed or (len(first) < 2 and all(map(_fits_inline, first))):
         for batch in chain(first, batches):

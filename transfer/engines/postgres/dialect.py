@@ -19,10 +19,8 @@ _SET_REPLICATION_ROLE = (
     "DO $$ BEGIN SET LOCAL session_replication_role = {};"
     " EXCEPTION WHEN insufficient_privilege THEN NULL; END $$"
 )
-DISABLE_TRIGGERS, ENABLE_TRIGGERS = (
-    _SET_REPLICATION_ROLE.format("replica"),
-    _SET_REPLICATION_ROLE.format("origin"),
-)
+DISABLE_TRIGGERS = _SET_REPLICATION_ROLE.format("replica")
+ENABLE_TRIGGERS = _SET_REPLICATION_ROLE.format("origin")
 
 # Copying a schema that is named after the role would move current_schema() away from the ledger.
 _SESSION_SETTINGS = """
@@ -100,7 +98,7 @@ class PostgresDialect(Dialect):
         return [DISABLE_TRIGGERS, f"TRUNCATE {', '.join(relations)}"]
 
     def searching(self, schemas: Iterable[str]) -> tuple[str, str]:
-        """Statements that put these schemas first on the path, and that put the path back."""
+        """Returns statements that put these schemas first on the path, and that put the path back."""
         path = self.names(dict.fromkeys([*schemas, *self.schemas]))
         change = "SELECT set_config('search_path', {}, true)"
         return change.format(literal(path)), change.format(literal(self._path))
@@ -109,7 +107,7 @@ class PostgresDialect(Dialect):
         return bool(self._connection.execute(self.find_schema, [schema]))
 
     def may_create_in(self, schema: str) -> bool:
-        return bool(self._connection.execute(_MAY_CREATE, [schema])[0][0])
+        return bool(self._connection.scalar(_MAY_CREATE, [schema]))
 
     def placed(self, column: Column) -> Column:
         """A type goes to the schema that it came from. An extension's is used wherever it is."""

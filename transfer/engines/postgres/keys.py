@@ -25,7 +25,7 @@ def key_filter(relation: Relation, key: Sequence[str], keys: Keys) -> str:
 
 
 def as_rows(columns: Sequence[Column], keys: Keys) -> str:
-    """What follows FROM, to read the keys as if they were a table's rows."""
+    """Returns what follows FROM, to read the keys as if they were a table's rows."""
     typed = (f"k{i}::{c.native or c.declared} AS {quote(c.name)}" for i, c in enumerate(columns))
     return f"(SELECT {', '.join(typed)} FROM {_unnested(keys)}) keys"
 

@@ -7,7 +7,9 @@ catalogs' own tables shows them as the snapshot does.
 import re
 
 from transfer.engines.postgres.catalog import Relation
+from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.driver.literals import literal
+from transfer.errors import SnapshotLost
 from transfer.model.tables import Table
 
 _CATALOGS = {
@@ -23,7 +25,7 @@ _CATALOGS = {
 }
 _PRINTS_A_NAME = re.compile(rf"\b({'|'.join(_CATALOGS)})\b")
 
-# A row that the snapshot shows, and that a transaction has since replaced, even if by its like.
+# The snapshot shows the row, but a transaction has since replaced it, perhaps by an equal one.
 _REPLACED = """
     CASE WHEN {0}.xmax = '0' OR age({0}.xmax) > age(oldest::xid) THEN false
          ELSE pg_xact_status((oldest::text::int8 + age(oldest::xid) - age({0}.xmax))::text::xid8)
@@ -32,9 +34,9 @@ _RENAMED = """
     SELECT {1}::text FROM {0} WHERE xmax <> '0'
       AND (pg_identify_object(tableoid, oid, 0)).name IS DISTINCT FROM quote_ident({1})"""
 
-_TYPES = f"""
+_ALTERED_TYPES = f"""
     WITH RECURSIVE used (oid) AS (
-        SELECT atttypid FROM pg_attribute WHERE attrelid = {{oid}} AND attname = ANY(ARRAY[{{columns}}])
+        SELECT atttypid FROM pg_attribute WHERE attrelid = ? AND attname = ANY(?)
       UNION
         SELECT part FROM used JOIN pg_type t USING (oid), unnest(
             ARRAY[t.typbasetype, t.typelem]
@@ -50,34 +52,45 @@ _TYPES = f"""
             UNION ALL {_RENAMED.format("pg_type", "typname")}
             UNION ALL {_RENAMED.format("pg_namespace", "nspname")})"""
 
-RENAMED_SCHEMAS = _RENAMED.format("pg_namespace", "nspname")
-"""A query for the names that they had in the snapshot."""
-SEARCH_PATH = "SELECT replace(current_setting('search_path'), '$user', current_user)"
+_RENAMED_SCHEMAS = _RENAMED.format("pg_namespace", "nspname")
+_SEARCH_PATH = "SELECT replace(current_setting('search_path'), '$user', current_user)"
 
 
 def prints_names(table: Table) -> set[str]:
-    """Its types that hold an OID and print the object's name, which can change under an untouched row."""
+    """Returns its types that hold an OID and print a name, which can change under an untouched row."""
     return {kind for c in table.columns for kind in _PRINTS_A_NAME.findall(c.parts or "")}
 
 
-def names_digest(kinds: set[str]) -> str:
-    """A query for something that changes when any name that these types could print does."""
+def names_digest(connection: Connection, table: Table) -> str:
+    """It changes when any name does that the table's values could print."""
+    if not (kinds := prints_names(table)):
+        return ""
     catalogs = sorted({_CATALOGS[kind] for kind in (*kinds, "regnamespace")})
     listed = ", ".join(f"ARRAY(SELECT {catalog} ORDER BY oid)" for catalog in catalogs)
-    return f"SELECT md5(concat({listed}))"
+    return str(connection.scalar(f"SELECT md5(concat({listed}))"))
 
 
 def still_named(relation: Relation, name: str) -> str:
-    """A condition that fails its statement if `name` is another table's. It costs nothing a row."""
+    """The condition fails its statement if `name` is another table's. It costs nothing a row."""
     why = literal(f"another table has taken the name {name}")
     return f"CASE WHEN {literal(name)}::regclass::oid = {relation.oid} THEN true ELSE {why}::text::bool END"
 
 
-def current_name(relation: Relation) -> str:
-    """A query for the table's name as a statement must now spell it."""
-    return f"SELECT (pg_identify_object('pg_class'::regclass, {relation.oid}, 0)).identity"
+def current_name(connection: Connection, relation: Relation) -> str | None:
+    """Returns the table's name as a statement must spell it at this moment."""
+    query = "SELECT (pg_identify_object('pg_class'::regclass, ?, 0)).identity"
+    name: str | None = connection.scalar(query, [relation.oid])
+    return name
 
 
-def altered_types(relation: Relation, columns: list[str]) -> str:
-    """A query for the types of these columns whose values no longer print as they did."""
-    return _TYPES.format(oid=relation.oid, columns=", ".join(map(literal, columns)))
+def require_same_catalog(connection: Connection, relation: Relation, table: Table) -> None:
+    """It is called between reading rows and committing them, so that no change slips between."""
+    own = [c.name for c in table.columns if not relation.table.column(c.name).native]
+    if own and (altered := connection.scalar(_ALTERED_TYPES, [relation.oid, own])):
+        raise SnapshotLost(f"What the type {altered} prints has changed in the source.")
+    # A filter finds other tables and functions by name, so it may have found others.
+    if table.where and (renamed := connection.column(_RENAMED_SCHEMAS)):
+        searched = f"{table.where} {connection.scalar(_SEARCH_PATH)}".lower()
+        for schema in renamed:
+            if schema.lower() in searched:
+                raise SnapshotLost(f"The schema {schema} was renamed in the source.")

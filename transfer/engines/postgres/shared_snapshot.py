@@ -15,7 +15,7 @@ from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
 from transfer.engines.postgres.copy.stream import copy_out
 from transfer.engines.postgres.driver.connection import Connection, Server
-from transfer.engines.postgres.driver.literals import literal
+from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.dialect import quote
 from transfer.errors import BadValue, Failed, SnapshotLost, Stopped, TransferError
 from transfer.model.tables import Span, Table, TableName
@@ -36,12 +36,13 @@ def lock(relations: Sequence[Relation], mode: str) -> str:
 
 
 @cache
-def invitations() -> TypeAdapter[tuple[str, Relation]]:
+def export_format() -> TypeAdapter[tuple[str, Relation]]:
+    """Another process is given the snapshot's name, and the table that it is to read."""
     return TypeAdapter(tuple[str, Relation])
 
 
 class SharedSnapshot:
-    """As much of a view as a reader needs, in this process or another."""
+    """As much of a snapshot as a reader needs, in this process or another."""
 
     def __init__(
         self, server: Server, exported: str | None, relations: dict[TableName, Relation]
@@ -50,32 +51,28 @@ class SharedSnapshot:
 
     @property
     def is_snapshot(self) -> bool:
-        """False with no-lock, where each statement stands alone."""
+        """It is False with no-lock, where each statement stands alone."""
         return self._exported is not None
 
     def join(self, connection: Connection) -> bool:
-        """Put a connection under this view. Returns whether it must let go of locks as it reads."""
+        """Puts a connection under this snapshot. Returns whether it must let go of locks as it reads."""
         if self._exported is None:
             return False
         few = len(self.relations) <= _MAX_LOCKS_PER_WORKER
         try:
             connection.execute(BEGIN)
-            connection.execute(f"SET TRANSACTION SNAPSHOT {literal(self._exported)}")
-            # Taken now: later they could queue behind DDL that is itself waiting for this view.
+            connection.execute("SET TRANSACTION SNAPSHOT ?", [self._exported])
+            # If taken later, they could queue behind DDL that is itself waiting for this snapshot.
             locks = lock(list(self.relations.values()), "ACCESS SHARE")
             if few and locks:
                 connection.execute(f"{locks} NOWAIT")
             connection.execute(SAVEPOINT)
         except Stopped:
-            connection.close()
             raise
         except SnapshotLost:
-            connection.close()
-            raise SnapshotLost(
-                "The view was given up for DDL that is waiting in the source."
-            ) from None
+            why = "The snapshot was given up for DDL that is waiting in the source."
+            raise SnapshotLost(why) from None
         except TransferError as error:
-            connection.close()
             raise SnapshotLost.wrapping(error, "The source's snapshot is gone. ") from None
         return not few
 
@@ -84,7 +81,8 @@ class PostgresReader(RawReader):
     def __init__(self, snapshot: SharedSnapshot) -> None:
         self._snapshot, self._connection = snapshot, Connection(snapshot.server)
         # It joins at once, so that its locks are taken before anything can queue for them.
-        self._releases_locks = snapshot.join(self._connection)
+        with closed_on_error(self._connection):
+            self._releases_locks = snapshot.join(self._connection)
         self._new_names: dict[TableName, str] = {}
 
     @cached_property
@@ -124,7 +122,7 @@ class PostgresReader(RawReader):
                 if begun or isinstance(error, BadValue) or not self._renamed(relation):
                     raise
         if self._snapshot.is_snapshot:
-            _require_same_catalog(self._connection, relation, table)
+            renames.require_same_catalog(self._connection, relation, table)
         if self._releases_locks:
             self._connection.execute(ROLLBACK_TO_SAVEPOINT)
 
@@ -133,7 +131,7 @@ class PostgresReader(RawReader):
         if self._snapshot.is_snapshot:
             self._connection.execute(ROLLBACK_TO_SAVEPOINT)
         name = relation.table.name
-        [now] = _texts(self._connection, renames.current_name(relation))
+        now = renames.current_name(self._connection, relation)
         if now is None or now == self._new_names.get(name):
             return False
         self._new_names[name] = now
@@ -141,21 +139,3 @@ class PostgresReader(RawReader):
 
     def close(self) -> None:
         self._connection.close()
-
-
-def _require_same_catalog(connection: Connection, relation: Relation, table: Table) -> None:
-    """Asked after the rows were read and before they are committed, so that no change slips between."""
-    own = [c.name for c in table.columns if not relation.table.column(c.name).native]
-    if own and (altered := _texts(connection, renames.altered_types(relation, own))):
-        raise SnapshotLost(f"What the type {altered[0]} prints has changed in the source.")
-    if table.where:
-        # A filter finds other tables and functions by name, so it may have found others.
-        named = _texts(connection, renames.RENAMED_SCHEMAS)
-        searched = f"{table.where} {_texts(connection, renames.SEARCH_PATH)[0]}" if named else ""
-        for schema in filter(None, named):
-            if schema.lower() in searched.lower():
-                raise SnapshotLost(f"The schema {schema} was renamed in the source.")
-
-
-def _texts(connection: Connection, query: str) -> list[str | None]:
-    return [text for (text,) in connection.execute(query)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from uuid import uuid4
@@ -27,18 +27,20 @@ from transfer.engines.postgres.shared_snapshot import (
     SAVEPOINT,
     PostgresReader,
     SharedSnapshot,
-    invitations,
+    export_format,
 )
 from transfer.engines.postgres.survey import mark_unusual_columns
+from transfer.engines.sql.connections import LazyConnection, answers
 from transfer.engines.sql.dialect import quote
-from transfer.errors import Failed, Hidden, TransferError, in_table
+from transfer.engines.sql.watermark import at_or_past, not_future
+from transfer.errors import Failed, Hidden, in_table
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
 from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.model.types import Kind
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-# What can change how a row reads, or which chunk it is in, without giving it a new xmin.
+# These can change how a row reads, or which chunk it is in, without giving it a new xmin.
 _LAYOUTS = """
     SELECT md5(concat(
         ARRAY(SELECT (oid, relfilenode) FROM pg_class
@@ -101,23 +103,24 @@ class PostgresSnapshot(
         super().__init__(connection.server, None, relations)
         self.connection, self._refused = connection, refused
         if locking is not Locking.NO_LOCK:
-            self._exported = connection.execute("SELECT pg_export_snapshot()")[0][0]
+            self._exported = connection.scalar("SELECT pg_export_snapshot()")
             connection.execute(SAVEPOINT)
         identity, started = connection.execute(IDENTITY)[0]
         snapshot, self._standby = connection.execute(_MOMENT)[0]
         self.database_id = identity if self._standby else f"{identity}@{started}"
         position = None if self._standby else self._if_allowed(_POSITION)
         timeline = self._if_allowed(_TIMELINE)
-        layouts = connection.execute(_LAYOUTS, [timeline, [r.oid for r in relations.values()]])
+        oids = [relation.oid for relation in relations.values()]
+        layouts = connection.column(_LAYOUTS, [timeline, oids])
         tables = tuple(
             TableEvidence.of(relation.table, layout, identifier=str(relation.oid))
-            for relation, (layout,) in zip(relations.values(), layouts, strict=True)
+            for relation, layout in zip(relations.values(), layouts, strict=True)
         )
-        others = other_objects(connection, [r.oid for r in relations.values()])
+        others = other_objects(connection, oids)
         self.evidence = SourceEvidence(
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
-        self._open = ExitStack()
+        self._key_parser = LazyConnection(lambda: ArrowReader(Connection(self.server)))
 
     @property
     def any_bytes(self) -> bool:
@@ -128,7 +131,7 @@ class PostgresSnapshot(
         if query not in self._refused:
             try:
                 with self._recovering():
-                    return int(self.connection.execute(query)[0][0])
+                    return int(self.connection.scalar(query))
             except Failed:
                 self._refused.add(query)
         return None
@@ -170,7 +173,7 @@ class PostgresSnapshot(
 
     def export_snapshot(self, name: TableName) -> str:
         assert self._exported
-        return invitations().dump_json((self._exported, self.relations[name])).decode()
+        return export_format().dump_json((self._exported, self.relations[name])).decode()
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         then, now = since.table(table.name), self.evidence.table(table.name)
@@ -199,7 +202,7 @@ class PostgresSnapshot(
         return sum(total for total, _ in found) == rows and not any(new for _, new in found)
 
     def _count_on_new_connection(self, query: str) -> tuple[int, ...] | None:
-        """None if the server has no room for another connection."""
+        """Returns None if the server has no room for another connection."""
         with suppress(TooManyConnections), closing(Connection(self.server)) as connection:
             self.join(connection)
             return connection.execute(query)[0]
@@ -211,32 +214,25 @@ class PostgresSnapshot(
     def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
         if all(c.type.kind is Kind.INTEGER or c.native == "text" for c in table.columns):
             return values.conform(table, keys.columns)
-        return pa.concat_batches([*self._decoding.read(table, as_rows(table.columns, keys))])
-
-    @cached_property
-    def _decoding(self) -> ArrowReader:
-        return ArrowReader(self._open.enter_context(closing(Connection(self.server))))
+        return pa.concat_batches([*self._key_parser().read(table, as_rows(table.columns, keys))])
 
     def max_value(self, table: Table, column: str) -> str | None:
-        # A stray date in the future must not carry the mark past every real change.
-        kind, name = table.column(column).type.kind, quote(column)
-        sane = f"{name} <= {_NOW[kind]}" if kind in _NOW else None
+        sane = not_future(quote(column), _NOW.get(table.column(column).type.kind))
         rows = chunks.rows_of(self.relations[table.name], [Span()], sane)
-        query = f"SELECT max({name})::text FROM {rows}"
-        mark: str | None = self.connection.execute(query)[0][0]
+        mark: str | None = self.connection.scalar(f"SELECT max({quote(column)})::text FROM {rows}")
         return mark
 
     def since_filter(self, table: Table, column: str, mark: str) -> str:
-        return f"({quote(column)} >= {literal(mark)} OR {quote(column)} IS NULL)"
+        return at_or_past(quote(column), literal(mark))
 
     def open_transactions(self) -> frozenset[str]:
         self._require_primary()
-        return frozenset(each for (each,) in self.connection.execute(_OPEN))
+        return frozenset(self.connection.column(_OPEN))
 
     def writers(self) -> list[str]:
         self._require_primary()
         leaves = [leaf for relation in self.relations.values() for leaf in relation.leaves]
-        return [writer for (writer,) in self.connection.execute(_WRITERS, [leaves])]
+        return self.connection.column(_WRITERS, [leaves])
 
     def _require_primary(self) -> None:
         if self._standby:
@@ -246,12 +242,8 @@ class PostgresSnapshot(
             )
 
     def alive(self) -> bool:
-        try:
-            self.connection.execute("SELECT 1")
-        except TransferError:
-            return False
-        return True
+        return answers(self.connection.execute)
 
     def close(self) -> None:
-        self._open.close()
+        self._key_parser.close()
         self.connection.close()

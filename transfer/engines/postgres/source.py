@@ -1,6 +1,5 @@
 """PostgreSQL as a source: one exported snapshot, shared by every worker."""
 
-from contextlib import ExitStack, closing
 from time import monotonic, sleep
 
 from transfer.engines.contracts.base import Options
@@ -14,10 +13,11 @@ from transfer.engines.postgres.shared_snapshot import (
     BEGIN,
     PostgresReader,
     SharedSnapshot,
-    invitations,
+    export_format,
     lock,
 )
 from transfer.engines.postgres.snapshot import PostgresSnapshot
+from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import SnapshotLost
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
@@ -29,36 +29,33 @@ class PostgresSource(HasLog, SharesSnapshot):
         self._refused: set[str] = set()
 
     def feed(self, job: str, run: str) -> Feed:
-        # Imported here, since a job with no feed starts sooner without it.
+        # It is imported here, since a job with no feed starts sooner without it.
         from transfer.engines.postgres.capture.feed import PostgresFeed
 
         return PostgresFeed(self._server, job, run)
 
     def import_snapshot(self, exported: str, raw: bool) -> PostgresReader:
-        name, relation = invitations().validate_json(exported)
+        name, relation = export_format().validate_json(exported)
         snapshot = SharedSnapshot(self._server, name, {relation.table.name: relation})
         return PostgresReader(snapshot)
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> PostgresSnapshot:
         if not native.load():
             self._server.options.note(native.MISSING)
-        with ExitStack() as on_error:
-            connection = on_error.enter_context(closing(Connection(self._server)))
+        with closed_on_error(Connection(self._server)) as connection:
             names = choose(catalog.table_names(connection))
             while True:
                 relations = catalog.relations(connection, names)
                 check_access(connection, list(relations.values()), locking)
                 if locking is Locking.NO_LOCK:
                     break
-                # Locked before the snapshot is taken, which a TRUNCATE would otherwise outrun.
+                # They are locked before the snapshot is taken, which a TRUNCATE would otherwise outrun.
                 _begin_locked(connection, list(relations.values()), locking)
                 listed, names = names, choose(catalog.table_names(connection))
                 if listed == names and relations == catalog.relations(connection, names):
                     break
                 connection.execute("ROLLBACK")
-            snapshot = PostgresSnapshot(connection, relations, locking, self._refused)
-            on_error.pop_all()
-        return snapshot
+            return PostgresSnapshot(connection, relations, locking, self._refused)
 
 
 def _begin_locked(connection: Connection, relations: list[Relation], locking: Locking) -> None:

@@ -1,9 +1,8 @@
 """PostgreSQL as a target."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from transfer.engines.contracts.target import (
     TargetTable,
     WriteResult,
 )
+from transfer.engines.errors import table_dropped
 from transfer.engines.postgres import catalog, chunks, deleting
 from transfer.engines.postgres.checking import copy_checked
 from transfer.engines.postgres.copy.arrow_reader import ArrowReader
@@ -25,9 +25,10 @@ from transfer.engines.postgres.copy.stream import copy_in
 from transfer.engines.postgres.dialect import DISABLE_TRIGGERS, ENABLE_TRIGGERS, PostgresDialect
 from transfer.engines.postgres.driver.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.schema import user_types
+from transfer.engines.sql.connections import LazyConnection, transaction
 from transfer.engines.sql.dialect import qualified
 from transfer.engines.sql.tables import SqlTables
-from transfer.errors import Failed, TransferError
+from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import RowTotals
 from transfer.model.tables import Column, Span, Table, TableName, unqualified
@@ -101,14 +102,15 @@ def _tag(run: str) -> str:
 class PostgresSession(SqlTables, DefinesTypes, RawWriter):
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
+        # It has its own connection, since this session may be writing what is read.
+        self._reader = LazyConnection(lambda: ArrowReader(Connection(server)))
         self._relations: dict[TableName, catalog.Relation] = {}
         self.database_id = "@".join(self.execute(IDENTITY)[0])
         self.dialect = self._dialect = PostgresDialect(self._connection)
         self.default_schema = self._dialect.default_schema
         # Statements sent together are one transaction, so the SET LOCAL ends with them.
-        [(durability, self._may_disable_triggers, self._role)] = self.execute(
-            f"{DISABLE_TRIGGERS}; {_SESSION_SETTINGS}"
-        )
+        [found] = self.execute(f"{DISABLE_TRIGGERS}; {_SESSION_SETTINGS}")
+        durability, self._may_disable_triggers, self._role = found
         if durability == "off":
             # Otherwise a run could be called complete and then lose its last chunks in a crash.
             self._connection.set("synchronous_commit", "on")
@@ -118,16 +120,8 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, parameters)
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-        try:
-            yield
-        except BaseException:
-            with suppress(TransferError):
-                self.execute("ROLLBACK")
-            raise
-        self.execute("COMMIT")
+    def transaction(self) -> AbstractContextManager[None]:
+        return transaction(self.execute, "BEGIN ISOLATION LEVEL READ COMMITTED")
 
     def inspect(self, name: TableName) -> TargetTable | None:
         relation = catalog.relations(self._connection, [name]).get(name)
@@ -144,9 +138,7 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
         keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
         others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
         [(owned, required)] = self._connection.execute_repeated(_WRITING, [relation.oid])
-        referring = tuple(
-            TableName(*row) for row in self._connection.execute_repeated(_REFERRING, [relation.oid])
-        )
+        referring = self._connection.execute_repeated(_REFERRING, [relation.oid])
         alterable = owned and relation.kind == "r"
         return TargetTable(
             relation.table,
@@ -156,13 +148,13 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
             alterable,
             tuple(required),
             keys,
-            referring,
+            tuple(TableName(*row) for row in referring),
             lifted_by=self._grant if firing and all(when == "O" for _, when in rules) else None,
         )
 
     @property
     def _grant(self) -> str | None:
-        """What would let the role hold triggers off. Version 14 lets only a superuser."""
+        """This would let the role disable triggers. Version 14 lets only a superuser do so."""
         if self._may_disable_triggers or self._dialect.version < 15:
             return None
         return f"GRANT SET ON PARAMETER session_replication_role TO {self._role};"
@@ -187,7 +179,7 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
         self._define(table, checks=True)
 
     def _define(self, table: Table, checks: bool = False) -> None:
-        """Make its types, or add to those that are there. Their SQL names others as the source did."""
+        """Makes its types, or adds to those that are there. Their SQL names others as the source did."""
         needed = dict.fromkeys(each for column in table.columns for each in column.definitions)
         if not needed:
             return
@@ -215,21 +207,21 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
 
     def _relation(self, table: Table) -> catalog.Relation:
         if table.name not in self._relations and not self.inspect(table.name):
-            raise Failed(f"The target's table {table.name} has been dropped.")
+            raise table_dropped(table.name)
         return self._relations[table.name]
 
     def _begin_writing(self, table: Table) -> tuple[str, bool]:
-        """Holds the table's rules off, if it has any.
+        """Disables the table's triggers and rules, if it has any.
 
         Returns the transaction's ID, and whether that leaves deferrable keys unchecked.
         """
-        [(transaction, ruled, defers)] = self._connection.execute_repeated(
+        [(xid, ruled, defers)] = self._connection.execute_repeated(
             _BEFORE_WRITING, [qualified(table.name)]
         )
         if not (ruled or defers):
-            return transaction, False
+            return xid, False
         [(role,)] = self.execute(f"{DISABLE_TRIGGERS if ruled else ENABLE_TRIGGERS}; {_ROLE}")
-        return transaction, defers and role == "replica"
+        return xid, defers and role == "replica"
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         return self._copy(table, "csv", map(to_csv, batches))
@@ -238,53 +230,42 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
         return self._copy(table, "binary", blocks)
 
     def _copy(self, table: Table, form: str, blocks: Iterable[bytes]) -> WriteResult:
-        transaction, unchecked = self._begin_writing(table)
+        xid, unchecked = self._begin_writing(table)
         if unchecked or any(column.generated for column in table.columns):
-            held = self._relation(table)
-            rows, size = copy_checked(self._connection, held, table, form, blocks, unchecked)
+            relation = self._relation(table)
+            rows, size = copy_checked(self._connection, relation, table, form, blocks, unchecked)
         else:
-            copy = f"COPY {qualified(table.name)} ({self._names(table)}) FROM STDIN (FORMAT {form})"
+            names = self.dialect.names(column.name for column in table.columns)
+            copy = f"COPY {qualified(table.name)} ({names}) FROM STDIN (FORMAT {form})"
             rows, size = copy_in(self._connection, copy, blocks)
         # The checksum is the sum of the rows' xmin, which any later write to a row replaces.
-        return WriteResult(RowTotals(rows, rows * (int(transaction) % 2**32)), size, transaction)
+        return WriteResult(RowTotals(rows, rows * (int(xid) % 2**32)), size, xid)
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         self._begin_writing(table)
         return deleting.delete(self._connection, self._relation(table), table, batches)
 
     def read(self, table: Table) -> Batches:
-        held = self._relation(table)
-        columns = tuple(replace(held.table.column(c.name), type=c.type) for c in table.columns)
+        relation = self._relation(table)
+        columns = tuple(replace(relation.table.column(c.name), type=c.type) for c in table.columns)
         try:
-            yield from self._reader.read(
-                replace(table, columns=columns), chunks.rows_of(held, [Span()], table.where)
+            yield from self._reader().read(
+                replace(table, columns=columns), chunks.rows_of(relation, [Span()], table.where)
             )
         except BaseException:
-            self._close_reader()
+            self._reader.close()
             raise
-
-    @cached_property
-    def _reader(self) -> ArrowReader:
-        """Apart, since this session may be writing what is read."""
-        return ArrowReader(Connection(self._connection.server))
-
-    def _close_reader(self) -> None:
-        if reader := vars(self).pop("_reader", None):
-            reader.connection.close()
 
     def totals(self, table: Table, checksum: bool) -> RowTotals:
         relation = self._relation(table).sql
         if not checksum:
-            return RowTotals(self.execute(f"SELECT count(*) FROM {relation}")[0][0])
+            return RowTotals(self._connection.scalar(f"SELECT count(*) FROM {relation}"))
         rows, total = self.execute(
             "SELECT sum(n), sum(n * writer::text::numeric)"
             f" FROM (SELECT xmin AS writer, count(*) AS n FROM {relation} GROUP BY xmin) writers"
         )[0]
         return RowTotals(int(rows or 0), int(total or 0))
 
-    def _names(self, table: Table) -> str:
-        return self.dialect.names(column.name for column in table.columns)
-
     def close(self) -> None:
-        self._close_reader()
+        self._reader.close()
         self._connection.close()

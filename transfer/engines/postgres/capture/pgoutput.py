@@ -12,6 +12,7 @@ from transfer.model.tables import TableName
 _KEEPALIVE, _BEGIN, _COMMIT, _RELATION, _TRUNCATE, _NEW, _TEXT, _NULL = b"kBCRTNtn"
 _ROWS, _IGNORED = frozenset(b"IUD"), frozenset(b"OY")
 _BODY = 26
+_FIRST_COLUMN = [0]
 _PART_MESSAGES = 20_000
 _int32, _begin = struct.Struct("!I").unpack_from, struct.Struct("!QqI").unpack_from
 
@@ -23,12 +24,12 @@ CommitId = tuple[int, int, int]
 class TableKey:
     name: TableName
     key: tuple[tuple[str, int], ...]
-    """Each column with its type's OID. Empty if the rows cannot be named."""
+    """Each column with its type's OID. It is empty if the rows cannot be named."""
 
 
 @dataclass
 class Transaction:
-    """Or a part of a large one."""
+    """A transaction, or a part of a large one."""
 
     commit: CommitId
     keys: defaultdict[TableName, list[Key]] = field(default_factory=lambda: defaultdict(list))
@@ -39,7 +40,7 @@ class Transaction:
 
 
 class Decoder:
-    """For one stream, since the server describes each table only once."""
+    """It serves one stream, since the server describes each table only once."""
 
     def __init__(self, messages: Iterator[bytes]) -> None:
         self._messages = messages
@@ -86,7 +87,7 @@ class Decoder:
     def _key_layout(
         self, oid: bytes, tables: Mapping[int, TableKey]
     ) -> tuple[TableName | None, list[int]]:
-        """The table, and the places of its key's columns in a row if old rows carry them all."""
+        """Returns the table, and the positions of its key's columns if old rows carry them all."""
         if (table := tables.get(int.from_bytes(oid))) is None:
             return None, []
         columns = self._described[oid]
@@ -95,7 +96,7 @@ class Decoder:
 
 
 def _identity(message: bytes) -> list[tuple[str, int] | None]:
-    """Each column's name and type, or None if it is not in the replica identity."""
+    """Returns each column's name and type, or None if it is not in the replica identity."""
     at = message.index(0, message.index(0, 30) + 1) + 4
     columns: list[tuple[str, int] | None] = []
     while at < len(message):
@@ -106,12 +107,9 @@ def _identity(message: bytes) -> list[tuple[str, int] | None]:
     return columns
 
 
-_FIRST = [0]
-
-
 def _add_keys(message: bytes, positions: list[int], keys: list[Key]) -> bool:
-    """The old row's and the new one's. False if one is NULL."""
-    if positions == _FIRST and message[30] == _NEW and message[33] == _TEXT:
+    """Adds the old row's key and the new one's. Returns False if one has a NULL."""
+    if positions == _FIRST_COLUMN and message[30] == _NEW and message[33] == _TEXT:
         keys.append((message[38 : 38 + _int32(message, 34)[0]],))
         return True
     at, last = 30, max(positions) + 1

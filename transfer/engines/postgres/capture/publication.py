@@ -8,9 +8,8 @@ from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.sql.dialect import quote
 
 _FIND = """
-    SELECT pubname FROM pg_publication WHERE pubname IN (?, ?)
-      AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
-    ORDER BY pubname <> ?"""
+    SELECT pubname FROM pg_publication WHERE pubname = ANY(?)
+      AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot"""
 
 # From version 18, a generated column in the identity makes updates fail too, unless it is published.
 # A virtual one never is.
@@ -66,7 +65,7 @@ class PublishedTable:
     listed: bool
     """Whether the publication names it."""
     membership: str | None
-    """Set if all its changes are published. While it stays the same, they have been."""
+    """It is set if all its changes are published. While it stays the same, they have been."""
     types: dict[str, int]
     identity: frozenset[str]
     """The columns that the log gives of an old row."""
@@ -76,10 +75,10 @@ class PublishedTable:
     """Why it must not be published."""
 
 
-def find(connection: Connection, own: str, owners: str) -> str | None:
-    """The run's own publication, or else the one that the tables' owner made for the job."""
-    found = connection.execute(_FIND, [own, owners, own])
-    return found[0][0] if found else None
+def find(connection: Connection, *names: str) -> str | None:
+    """Returns the first of these publications that exists and sends every kind of change."""
+    usable = connection.column(_FIND, [list(names)])
+    return next((name for name in names if name in usable), None)
 
 
 def published_tables(
@@ -114,9 +113,8 @@ def published_tables(
 
 
 def options(connection: Connection) -> str:
-    """What CREATE PUBLICATION should end with on this server."""
-    [(version,)] = connection.execute("SELECT current_setting('server_version_num')::int")
-    return f" WITH {_GENERATED}" if version >= 180_000 else ""
+    """Returns what CREATE PUBLICATION should end with on this server."""
+    return f" WITH {_GENERATED}" if connection.pgconn.server_version >= 180_000 else ""
 
 
 def publish_generated(connection: Connection, publication: str) -> None:
@@ -136,15 +134,10 @@ def update_tables(
 
     So is one that the job no longer has, since nothing would notice it losing that.
     """
-    ours = [table.relation.oid for table in tables]
-    for (unwanted,) in connection.execute(_UNWANTED, [publication, ours]):
-        connection.execute(f"ALTER PUBLICATION {quote(publication)} DROP TABLE ONLY {unwanted}")
-    changes = {
-        "ADD": [t for t in tables if t.owned and not (t.unsafe or t.listed)],
-        "DROP": [t for t in tables if t.listed and t.unsafe],
-    }
-    for verb, some in changes.items():
-        if some:
-            connection.execute(
-                f"ALTER PUBLICATION {quote(publication)} {verb} TABLE {listing(some)}"
-            )
+    alter = f"ALTER PUBLICATION {quote(publication)}"
+    for unwanted in connection.column(_UNWANTED, [publication, [t.relation.oid for t in tables]]):
+        connection.execute(f"{alter} DROP TABLE ONLY {unwanted}")
+    if missing := [t for t in tables if t.owned and not (t.unsafe or t.listed)]:
+        connection.execute(f"{alter} ADD TABLE {listing(missing)}")
+    if unsafe := [t for t in tables if t.listed and t.unsafe]:
+        connection.execute(f"{alter} DROP TABLE {listing(unsafe)}")

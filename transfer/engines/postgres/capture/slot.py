@@ -16,31 +16,32 @@ _SERVER = """
            current_setting('max_replication_slots')::int, (SELECT count(*) FROM pg_replication_slots),
            current_setting('max_wal_senders')::int, (SELECT count(*) FROM pg_stat_replication)"""
 _THIS_SLOT = "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()"
+_STATE = "(confirmed_flush_lsn - '0/0')::int8, wal_status = 'lost' OR restart_lsn IS NULL"
 _NEXT_XID = "SELECT x::text::int8 + age(x::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) x"
 _LONG_REPLAY_BYTES = 64 << 20
-_RESTART = "\nThen restart the server."
 _WAITED = "A slot can be made only when the transactions open in the source have ended."
 
 
-def unmet(connection: Connection) -> list[TransferError]:
+def unmet_requirements(connection: Connection) -> list[TransferError]:
     [(user, standby, level, slots, taken, senders, sending)] = connection.execute(_SERVER)
     if standby:
         return [Failed("The source is a standby, which cannot be followed.", "Use its primary.")]
     problems: list[TransferError] = []
-    for short, message, change in (
-        (level != "logical", f"wal_level is {level}, not logical", "wal_level = logical"),
-        (taken >= slots, "replication slots are all taken", f"max_replication_slots = {slots + 4}"),
-        (sending >= senders, "WAL senders are all taken", f"max_wal_senders = {senders + 4}"),
-    ):
-        if short:
-            problems.append(
-                Failed(f"The source's {message}.", f"ALTER SYSTEM SET {change};{_RESTART}")
-            )
-    if sending < senders:
+
+    def require(setting: str, why: str) -> None:
+        remedy = f"ALTER SYSTEM SET {setting};\nThen restart the server."
+        problems.append(Failed(f"The source's {why}.", remedy))
+
+    if level != "logical":
+        require("wal_level = logical", f"wal_level is {level}, not logical")
+    if taken >= slots:
+        require(f"max_replication_slots = {slots + 4}", "replication slots are all taken")
+    if sending >= senders:
+        require(f"max_wal_senders = {senders + 4}", "WAL senders are all taken")
+    else:
         try:
-            # Tried rather than looked up, since hosted servers grant it in ways of their own.
-            with closing(ReplicationStream(connection.server)):
-                pass
+            # The right is tried rather than looked up, since hosted servers grant it in ways of their own.
+            ReplicationStream(connection.server).close()
         except Stopped:
             raise
         except TransferError as error:
@@ -51,13 +52,13 @@ def unmet(connection: Connection) -> list[TransferError]:
 
 
 def next_transaction(connection: Connection) -> int:
-    """Every transaction that has written anything has a lower ID."""
-    return int(connection.execute(_NEXT_XID)[0][0])
+    """Returns an ID above that of every transaction that has written anything."""
+    return int(connection.scalar(_NEXT_XID))
 
 
 def flushed_end(connection: Connection, tick: Callable[[], None]) -> int:
-    """The end of the log, once that is on disk: only then is it sent, and a commit is seen sooner."""
-    [(end,)] = connection.execute("SELECT (pg_current_wal_insert_lsn() - '0/0')::int8")
+    """Returns the end of the log once that is on disk. A commit is visible sooner, but not sent."""
+    end = connection.scalar("SELECT (pg_current_wal_insert_lsn() - '0/0')::int8")
     flushed = f"SELECT pg_current_wal_flush_lsn() >= '{format_lsn(end)}'"
     if not _wait_until(connection, flushed, 0.03):
         # A quiet server leaves the tail of its log in memory until something commits.
@@ -75,7 +76,7 @@ def _wait_until(
     connection: Connection, query: str, seconds: float, tick: Callable[[], None] = lambda: None
 ) -> bool:
     deadline, pause = monotonic() + seconds, 0.001
-    while not connection.execute(query)[0][0]:
+    while not connection.scalar(query):
         if monotonic() > deadline:
             return False
         tick()
@@ -85,7 +86,7 @@ def _wait_until(
 
 class Slot:
     def __init__(self, connection: Connection, name: str) -> None:
-        self._connection, self._name = connection, name
+        self._connection, self.name = connection, name
         self._lock_timeout = connection.server.options.lock_timeout
 
     def create(self) -> None:
@@ -93,34 +94,32 @@ class Slot:
             self._sql("SELECT pg_create_logical_replication_slot(?, 'pgoutput')")
         except SnapshotLost as error:
             raise SnapshotLost.wrapping(error, f"{_WAITED} ") from None
-        # A commit that waits for a standby can precede the slot and still be unseen by a view.
+        # A commit that waits for a standby can precede the slot and still be unseen by a snapshot.
         horizon = next_transaction(self._connection)
         ended = f"SELECT pg_snapshot_xmin(pg_current_snapshot()) >= '{horizon}'"
         if not _wait_until(self._connection, ended, self._lock_timeout):
             raise SnapshotLost(_WAITED, "Try again then, or raise --lock-timeout.")
 
-    def take(self) -> int:
-        """Returns where it stands, or refuses if it is of no use."""
+    def take_over(self) -> int:
+        """Ends its present reader and returns where it stands, or refuses if it is of no use."""
         self._evict()
-        found = self._sql(
-            f"SELECT (confirmed_flush_lsn - '0/0')::int8, wal_status = 'lost' OR restart_lsn IS NULL {_THIS_SLOT}"
-        )
+        found = self._sql(f"SELECT {_STATE} {_THIS_SLOT}")
         if not found:
             why = "it was dropped, or the server has been restored or has failed over"
-            raise log_gone("the replication slot is gone", f"slot   {self._name}", why)
+            raise log_gone("the replication slot is gone", f"slot   {self.name}", why)
         confirmed, lost = found[0]
         if lost or confirmed is None:
             why = "the server gave up its log; see max_slot_wal_keep_size"
-            raise log_gone("the replication slot was invalidated", f"slot   {self._name}", why)
+            raise log_gone("the replication slot was invalidated", f"slot   {self.name}", why)
         return int(confirmed)
 
     def advance(self, lsn: int) -> None:
-        """Once its stream has closed, in case the last word on it was lost.
+        """This follows the closing of its stream, whose last acknowledgement may have been lost.
 
-        This also frees the log, of which one acknowledgement frees only the beginning. For that
+        It also frees the log, of which one acknowledgement frees only the beginning. For that
         the server reads it through again, which it is left to do by itself if there is much.
         """
-        busy = f"SELECT FROM pg_replication_slots WHERE slot_name = '{self._name}' AND active"
+        busy = f"SELECT FROM pg_replication_slots WHERE slot_name = '{self.name}' AND active"
         to = f"greatest(confirmed_flush_lsn, '{format_lsn(lsn)}')"
         advance = f"SELECT pg_replication_slot_advance(slot_name, {to}) {_THIS_SLOT}"
         if not _wait_until(self._connection, f"SELECT NOT EXISTS ({busy})", 1):
@@ -128,12 +127,12 @@ class Slot:
         if (self.held_bytes() or 0) < _LONG_REPLAY_BYTES:
             self._sql(advance)
             return
-        apart = Connection(self._connection.server)
-        apart.set("client_connection_check_interval", "0")
+        background = Connection(self._connection.server)
+        background.set("client_connection_check_interval", "0")
 
         def unattended() -> None:
-            with closing(apart), suppress(TransferError):
-                apart.execute(advance, [self._name])
+            with closing(background), suppress(TransferError):
+                background.execute(advance, [self.name])
 
         Thread(target=unattended, daemon=True).start()
         _wait_until(self._connection, f"SELECT EXISTS ({busy})", 1)
@@ -151,4 +150,4 @@ class Slot:
         self._sql(f"SELECT {end} {_THIS_SLOT} AND active")
 
     def _sql(self, query: str) -> list[tuple[int | None, ...]]:
-        return self._connection.execute(query, [self._name])
+        return self._connection.execute(query, [self.name])

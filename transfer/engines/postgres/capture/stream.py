@@ -16,6 +16,7 @@ from transfer.engines.postgres.driver.connection import Server
 from transfer.engines.postgres.driver.errors import explain, one_line
 from transfer.engines.postgres.driver.libpq import LibpqConnection, error_field
 from transfer.engines.postgres.driver.settings import WHO, Settings
+from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.dialect import quote
 from transfer.errors import TransferError
 from transfer.safety.reasons import log_gone
@@ -25,7 +26,7 @@ _FEEDBACK = struct.Struct("!cqqqq?")
 # The server hangs up on a client that is silent for this long, or else could never shut down.
 _SILENCE_SECONDS = 60
 _FIRST_PAUSE, _GATHER_SECONDS = 0.02, 0.001
-# A slot that can no longer be read, a file of the log that is gone, or a missing publication.
+# The slot cannot be read any more, a file of the log is gone, or the publication is missing.
 _GONE = ("55000", "58P01", "42704")
 _IN_USE = "55006"
 
@@ -43,7 +44,7 @@ class ReplicationStream(LibpqConnection):
     def __init__(self, server: Server) -> None:
         super().__init__(server, f"{server.dsn} replication=database")
         self._confirmed, self._reported_at = 0, monotonic()
-        try:
+        with closed_on_error(self):
             self.link.tap(self.pgconn.socket, counts_sent=False)
             settings = Settings(self.pgconn.server_version, server.options.lock_timeout)
             settings.values["wal_sender_timeout"] = f"{_SILENCE_SECONDS}s"
@@ -54,9 +55,6 @@ class ReplicationStream(LibpqConnection):
             process, now, started = self._ask(f"SELECT {WHO}")
             self.link.established(settings.session(int(process), now, started))
             self._ask(settings.for_session(int(process)))
-        except BaseException:
-            self.close()
-            raise
 
     def _ask(self, command: str) -> list[str]:
         """Returns the first row of the answer."""
@@ -79,7 +77,7 @@ class ReplicationStream(LibpqConnection):
         return int(self._ask("IDENTIFY_SYSTEM")[1])
 
     def end_of(self, earlier: int, timeline: int) -> int | None:
-        """Where the server's history left an earlier timeline, or None if it was never on it."""
+        """Returns where the server's history left an earlier timeline, or None if it was never on it."""
         if earlier > timeline:
             return None
         lines = self._ask(f"TIMELINE_HISTORY {timeline}")[1].splitlines()
@@ -87,12 +85,12 @@ class ReplicationStream(LibpqConnection):
         return next((parse_lsn(fork[1]) for fork in forks if fork[0] == str(earlier)), None)
 
     def start(self, slot: str, publication: str) -> None:
-        """From wherever the slot stands."""
+        """The server begins wherever the slot stands."""
         options = f"proto_version '1', publication_names '{quote(publication)}'"
         self._ask(f"START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")
 
     def messages(self, tick: Callable[[], None]) -> Iterator[bytes]:
-        """Without end. Whenever the server falls silent it is asked how far it has read."""
+        """They never end. Whenever the server falls silent, it is asked how far it has read."""
         while True:
             try:
                 size, data = self.pgconn.get_copy_data(1)
@@ -125,7 +123,7 @@ class ReplicationStream(LibpqConnection):
             raise self._error(self.next_result())
 
     def confirm(self, lsn: int = 0, ask: bool = False) -> None:
-        """With no `lsn`, only that this end is alive."""
+        """With no `lsn`, it says only that this end is alive."""
         self._confirmed = max(self._confirmed, lsn)
         with self.waiting():
             self._report(ask)

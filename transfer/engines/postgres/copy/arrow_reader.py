@@ -26,7 +26,7 @@ from transfer.model.tables import Column, Table
 from transfer.model.types import TEXT, DataType, Kind
 
 BLOCK_BYTES = 24 << 20
-"""Room for a usual chunk: as one batch it costs less, both here and in the target."""
+"""A usual chunk fits. As one batch it costs less, both here and in the target."""
 # Both decoders move dates from PostgreSQL's epoch to Arrow's, and let the sum wrap around.
 # Infinities, and the last thirty years before 294277, so land below the earliest real value.
 _EARLIEST_DAY = -2_440_588
@@ -42,7 +42,7 @@ _TEXTS = (Kind.TEXT, Kind.JSON, Kind.OTHER)
 
 class ArrowReader:
     def __init__(self, connection: Connection) -> None:
-        self.connection, self._library = connection, native.load()
+        self._connection, self._library = connection, native.load()
         self._block = pa.allocate_buffer(BLOCK_BYTES)
         self._as_bytes = _as_bytes(connection.server.encoding)
         if not self._library:
@@ -67,12 +67,12 @@ class ArrowReader:
         try:
             with closing(self._fetch(query, sent)) as blocks:
                 for arrays in blocks:
-                    _decode(arrays, unchecked)
+                    _bytes_to_text(arrays, unchecked)
                     if guards:
                         values.raise_flagged(table, arrays, arrays.pop(), values.INTERVAL_TOO_LONG)
                     yield _batch(table, arrays)
         except NotANumber as found:
-            _decode(found.arrays, unchecked)
+            _bytes_to_text(found.arrays, unchecked)
             column = table.columns[found.column]
             why = f"NaN does not fit a decimal of {column.type.size} digits"
             raise values.bad_value(table, found.arrays, column, found.row, why) from None
@@ -83,7 +83,7 @@ class ArrowReader:
             yield from self._fetch_uncompiled(statement, sent)
             return
         decoder = Decoder(self._library, sent)
-        with closing(row_blocks(self._library, self.connection, statement, self._block)) as blocks:
+        with closing(row_blocks(self._library, self._connection, statement, self._block)) as blocks:
             for number, block in enumerate(blocks):
                 if number == 0:
                     check_header(block[: len(HEADER)].to_pybytes())
@@ -93,7 +93,7 @@ class ArrowReader:
                     yield arrays
 
     def _fetch_uncompiled(self, statement: str, sent: list[DataType]) -> Iterator[list[pa.Array]]:
-        for number, rows in enumerate(row_lists(self.connection, statement, BLOCK_BYTES)):
+        for number, rows in enumerate(row_lists(self._connection, statement, BLOCK_BYTES)):
             if number == 0:
                 check_header(rows[0])
                 rows[0] = rows[0].removeprefix(HEADER)
@@ -103,7 +103,7 @@ class ArrowReader:
                 yield slicing.decode(rows, sent)
 
     def _selection(self, column: Column) -> tuple[str, DataType]:
-        """What to select, and the type in which it is then sent."""
+        """Returns what to select, and the type in which it is then sent."""
         name, type_name, wanted = quote(column.name), column.native or "", column.type
         stored = to_model(type_name)
         if wanted.kind in _TEXTS:
@@ -124,9 +124,12 @@ class ArrowReader:
             return (f"{name}::bigint", _BIGINT) if fits else (f"{name}::text", TEXT)
         return name if type_name == column.declared else f"{name}::{type_name}", stored
 
+    def close(self) -> None:
+        self._connection.close()
+
 
 def _as_bytes(encoding: str) -> str:
-    """Where text may have no UTF-8 form, SQL that sends it anyway, or the server would fail the chunk."""
+    """Returns SQL that sends text as bytes, where it may have no UTF-8 form and so fail the chunk."""
     if encoding == "SQL_ASCII":
         return "convert_to({0}, 'SQL_ASCII')"
     if not encoding.startswith("WIN"):
@@ -142,7 +145,7 @@ def _as_bytes(encoding: str) -> str:
     )
 
 
-def _decode(arrays: list[pa.Array], unchecked: list[int]) -> None:
+def _bytes_to_text(arrays: list[pa.Array], unchecked: list[int]) -> None:
     for index in unchecked:
         arrays[index] = undecodable.as_text(arrays[index])
 

@@ -9,9 +9,9 @@ from pyarrow import csv
 
 from transfer.arrow import undecodable
 from transfer.arrow.values import INFINITE_DAYS, INFINITE_MICROSECONDS, storage
+from transfer.engines.postgres.copy.binary_format import MICROSECONDS_A_DAY
 
 _OPTIONS = csv.WriteOptions(include_header=False, batch_size=8192)
-_DAY = 86_400_000_000
 _FIRST_DAY, _END_DAY = -719_162, 2_932_897
 
 
@@ -31,11 +31,7 @@ def printable(array: pa.Array) -> pa.Array:
         return _hex(storage(array).cast(pa.binary()))
     if array.type == pa.month_day_nano_interval():
         return pa.array([part and _interval(*part) for part in array.to_pylist()], pa.string())
-    if (
-        pa.types.is_time(array.type)
-        or pa.types.is_date(array.type)
-        or pa.types.is_timestamp(array.type)
-    ):
+    if isinstance(array, pa.Time64Array | pa.Date32Array | pa.TimestampArray):
         return _moments(array)
     return array
 
@@ -47,13 +43,16 @@ def _interval(months: int, days: int, nanoseconds: int) -> str:
 def _moments(array: pa.Array) -> pa.Array:
     """Arrow prints only the years 1 to 9999 as PostgreSQL reads them, and no 24:00."""
     is_date, is_time = pa.types.is_date(array.type), pa.types.is_time(array.type)
-    numbers, day = (array.view(pa.int32()), 1) if is_date else (array.view(pa.int64()), _DAY)
-    low, high = (0, _DAY) if is_time else (_FIRST_DAY * day, _END_DAY * day)
+    numbers = array.view(pa.int32() if is_date else pa.int64())
+    day = 1 if is_date else MICROSECONDS_A_DAY
+    low, high = (0, MICROSECONDS_A_DAY) if is_time else (_FIRST_DAY * day, _END_DAY * day)
     least, most = (extreme.as_py() for extreme in pc.min_max(numbers).values())
     if least is None or low <= least <= most < high:
         return array
     if is_time:
-        return pc.if_else(pc.equal(numbers, _DAY), "24:00:00", array.cast(pa.string()))
+        return pc.if_else(
+            pc.equal(numbers, MICROSECONDS_A_DAY), "24:00:00", array.cast(pa.string())
+        )
     infinite = INFINITE_DAYS if is_date else INFINITE_MICROSECONDS
     return pa.array([None if n is None else _moment(n, day, infinite) for n in numbers.to_pylist()])
 
@@ -62,10 +61,11 @@ def _moment(number: int, day: int, infinite: int) -> str:
     if abs(number) == infinite:
         return "infinity" if number > 0 else "-infinity"
     # The calendar repeats every 400 years, which brings any date within Python's range.
-    cycles, within = divmod(number * (_DAY // day), 146_097 * _DAY)
+    cycles, within = divmod(number * (MICROSECONDS_A_DAY // day), 146_097 * MICROSECONDS_A_DAY)
     moment = datetime(1970, 1, 1) + timedelta(microseconds=within)
     year = moment.year + 400 * cycles
-    return f"{max(year, 1 - year):04}-{moment:%m-%d %H:%M:%S.%f}{' BC' * (year < 1)}"
+    rest = f"{moment:%m-%d %H:%M:%S.%f}"
+    return f"{year:04}-{rest}" if year >= 1 else f"{1 - year:04}-{rest} BC"
 
 
 def _hex(array: pa.Array) -> pa.Array:

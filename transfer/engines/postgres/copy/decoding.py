@@ -17,7 +17,7 @@ class Form(IntEnum):
 
 
 class NotANumber(Exception):
-    """The one value of a numeric(p, s) that a decimal lacks."""
+    """NaN is the one value of a numeric(p, s) that a decimal lacks."""
 
     def __init__(self, arrays: list[pa.Array], column: int, row: int) -> None:
         self.arrays, self.column, self.row = arrays, column, row

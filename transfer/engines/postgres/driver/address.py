@@ -26,8 +26,9 @@ def dsn_of(endpoint: Endpoint) -> str:
     parameters |= {key: value for key, value in parts.items() if value}
     parameters |= {key: ",".join(values) for key, values in url.normalized_query.items()}
     hosts = [_HOST_AND_PORT.fullmatch(host) for host in url.normalized_query.get("host", ())]
-    if found := [host for host in hosts if host] if all(hosts) else []:
-        # SQLAlchemy's way to name several: ?host=a:5432&host=b:5433
+    found = [host for host in hosts if host]
+    if found and len(found) == len(hosts):
+        # This is SQLAlchemy's way to name several: ?host=a:5432&host=b:5433
         parameters["host"] = ",".join(host[1] or host[2] for host in found)
         parameters["port"] = ",".join(host[3] for host in found)
     if "load_balance_hosts" in parameters or "PGLOADBALANCEHOSTS" in os.environ:

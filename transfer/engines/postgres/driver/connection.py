@@ -22,6 +22,7 @@ from transfer.engines.postgres.driver.address import dsn_of
 from transfer.engines.postgres.driver.libpq import LibpqConnection, error_field
 from transfer.engines.postgres.driver.literals import bind
 from transfer.engines.postgres.driver.settings import WHO, Settings
+from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import Failed, Transient
 from transfer.job.urls import Endpoint
 
@@ -80,12 +81,9 @@ class Connection(LibpqConnection):
     def __init__(self, server: Server, probing: bool = False) -> None:
         super().__init__(server, server.dsn, probing)
         self.server, self._uses = server, Counter[str]()
-        try:
+        with closed_on_error(self):
             self.link.tap(self.pgconn.socket)
             self._set_up(probing)
-        except BaseException:
-            self.close()
-            raise
 
     def _set_up(self, probing: bool) -> None:
         server, pgconn = self.server, self.pgconn
@@ -124,6 +122,7 @@ class Connection(LibpqConnection):
             return self.checked(result)
 
     def run(self, sql: str) -> PGresult:
+        """Sends statements whose rows, if they have any, need not be read."""
         result = self._send(sql)
         if result.status in (ExecStatus.COPY_IN, ExecStatus.COPY_OUT):
             raise Failed("A script or a query cannot COPY from STDIN or to STDOUT.")
@@ -132,7 +131,15 @@ class Connection(LibpqConnection):
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         return _rows(self.run(bind(sql, parameters)), _LOADERS)
 
-    def keys(self, sql: str) -> list[tuple[Any, ...]]:
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        """Returns the first value of the first row, or None if there are no rows."""
+        rows = self.execute(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def column(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return [value for (value,) in self.execute(sql, parameters)]
+
+    def fetch_keys(self, sql: str) -> list[tuple[Any, ...]]:
         """Returns rows whose text is the user's, and is fit to be given back to `literal`."""
         if not self.server.any_bytes:
             return self.execute(sql)
@@ -163,9 +170,9 @@ class Connection(LibpqConnection):
             # The server ends its answer by saying that it is ready for the next statement.
             with suppress(psycopg.OperationalError):
                 self.next_result()
-            if self.checked(result).status != ExecStatus.COMMAND_OK:
+            if (rows := self.checked(result).command_tuples) is None:
                 raise self.server.broke_off("a COPY ended early")
-            return self.checked(result).command_tuples or 0
+            return rows
 
     @property
     def free(self) -> bool:

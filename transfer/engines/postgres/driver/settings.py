@@ -37,7 +37,7 @@ class Settings:
         self.pooled, self._mark = False, f"/* transfer {uuid4().hex} */"
 
     def for_session(self, process: int) -> str:
-        """A query that applies them if it runs in `process`. A pooler gives its client a made-up ID."""
+        """The query applies them only if it runs in `process`, since a pooler makes that ID up."""
         values = ", ".join(f"('{name}', '{value}')" for name, value in self.values.items())
         return (
             f"SELECT count(set_config(name, value, false)) FROM (VALUES {values}) s (name, value)"
@@ -45,7 +45,7 @@ class Settings:
         )
 
     def wrap(self, sql: str, begins: bool) -> str:
-        """`sql` as it is to be sent. It `begins` a transaction if none is open."""
+        """Returns `sql` as it is to be sent. It `begins` a transaction if none is open."""
         if not self.pooled:
             return sql
         # Statements sent together are one transaction, and a BEGIN among them carries it on.
@@ -54,7 +54,7 @@ class Settings:
         return f"{self._mark} {''.join(local)}{sql}"
 
     def session(self, process: int, now: str, started: str) -> str:
-        """A condition on pg_stat_activity that only this connection's session will ever meet."""
+        """Returns a condition on pg_stat_activity that only this connection's session can meet."""
         if self.pooled:
             return f"strpos(query, '{self._mark}') > 0 AND xact_start IS NOT NULL"
         older = f"extract(epoch FROM backend_start) <= {now}"

@@ -1,20 +1,17 @@
 """Finalizing a table in PostgreSQL."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from hashlib import sha256
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.schema.left_behind import SEQUENCE_OF
-from transfer.engines.sql.ddl import DdlBuilder, Part, Stage, Step
+from transfer.engines.sql.ddl import DdlBuilder, Part, Stage, Step, TableSql
 from transfer.model.structure import Clock, Counter, ForeignKey, Index
 from transfer.model.tables import Table, TableName
 from transfer.model.types import Kind
-
-if TYPE_CHECKING:
-    from transfer.engines.postgres.dialect import PostgresDialect
 
 # The default 64 MB sorts all but small tables on disk.
 MORE_SORT_MEMORY = (
@@ -33,8 +30,20 @@ _NARROWER = (
 _MAX_STEM_BYTES = 63 - len("_seq")
 
 
+class _SchemaSql(TableSql, Protocol):
+    """What this builder needs of `PostgresDialect`."""
+
+    default_schema: str
+    schemas: tuple[str, ...]
+
+    def searching(self, schemas: Iterable[str]) -> tuple[str, str]: ...
+    def has_schema(self, schema: str) -> bool: ...
+    def may_create_in(self, schema: str) -> bool: ...
+    def create_schema(self, schema: str) -> str: ...
+
+
 class PostgresBuilder(DdlBuilder):
-    dialect: "PostgresDialect"
+    dialect: _SchemaSql
     carries = frozenset(Part)
     clocks = DdlBuilder.clocks | {Clock.UTC_NOW: "(now() AT TIME ZONE 'UTC')"}
     find_constraint = f"SELECT 1 FROM pg_constraint WHERE conrelid {_OF_TABLE} AND conname = ?"
@@ -85,7 +94,7 @@ class PostgresBuilder(DdlBuilder):
         return super().index(table, index)
 
     def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
-        """Added unchecked and then checked, so that tables are checked side by side.
+        """It is added unchecked and then checked, so that tables are checked side by side.
 
         If the source holds orphans, it stays in force for new rows.
         """
@@ -108,10 +117,10 @@ class PostgresBuilder(DdlBuilder):
             yield Step(Stage.SERIAL, label, self._make_counter(table, counter), (done, ()))
         if counter.native:
             yield from self._adjust_sequence(table, counter, mine, created)
-        # Never back: other tables may share the sequence, and the target may be in use.
+        # It never moves back, since other tables may share it and the target may be in use.
         last, furthest = ("max", "greatest") if counter.step > 0 else ("min", "least")
         source = "NULL" if counter.next is None else counter.next
-        # setval() of the last value used, since only a used value can be read back next time.
+        # It is set to the last value used, since only a used value can be read back next time.
         move = (
             f"SELECT setval(seqrelid, least(greatest(used, seqmin), seqmax)::bigint)"
             f" FROM pg_attribute a JOIN pg_sequence ON seqrelid = {SEQUENCE_OF}, LATERAL (SELECT"
@@ -151,11 +160,11 @@ class PostgresBuilder(DdlBuilder):
             when = "ALWAYS" if counter.always else "BY DEFAULT"
             identity = f"ADD GENERATED {when} AS IDENTITY ({options})"
             return (self.alter(table, f"ALTER COLUMN {name} {identity}"),)
-        place, statements = self._sequence_for(table, counter), []
+        wanted, statements = self._sequence_for(table, counter), []
         # A plan may have the sequence only as the source printed its name.
-        sequence = (not counter.sequence and counter.native) or self.dialect.qualified(place)
-        if place.schema != table.name.schema and not self.dialect.has_schema(place.schema):
-            statements.append(self.dialect.create_schema(place.schema))
+        sequence = (not counter.sequence and counter.native) or self.dialect.qualified(wanted)
+        if wanted.schema != table.name.schema and not self.dialect.has_schema(wanted.schema):
+            statements.append(self.dialect.create_schema(wanted.schema))
         statements.append(f"CREATE SEQUENCE IF NOT EXISTS {sequence} {options} {settings}".strip())
         if not counter.native:
             statements[-1] += f" OWNED BY {self.dialect.qualified(table.name)}.{name}"

@@ -14,7 +14,7 @@ from transfer.model.tables import Column
 _KINDS = {"s": "STORED", "v": "VIRTUAL"}
 _FIRST_OWN_OID = 16384
 _NO_COLLATION, _DEFAULT_COLLATION = 0, 100
-# bytea, real and double precision, which print as the settings of whoever wrote the row say.
+# Values of bytea, real and double precision print as the settings of whoever wrote the row say.
 _PRINTED_BY_SETTING = {17, 700, 701}
 
 _EXACT_NODES = frozenset(
@@ -71,7 +71,7 @@ def described(
     collations = _numbers("collid", tree) - {_NO_COLLATION}
     unmatched = (
         kind not in _KINDS
-        # A system column, such as tableoid.
+        # It reads a system column, such as tableoid.
         or ":varattno -" in tree
         or max(calls, default=0) >= _FIRST_OWN_OID
         or own_types - _numbers("vartype", tree) - {type_oid}
@@ -100,19 +100,19 @@ def described(
 
 
 def unmet(connection: Connection, column: Column) -> Iterator[str]:
-    """What another server's column relies on, and this server does not have."""
+    """Yields what another server's column relies on and this server does not have."""
     facts = _facts(connection).values() if column.relies_on else ()
     for need in column.relies_on:
         subject, _, signature = need.partition(" ")
         if subject == "function":
-            if not connection.execute("SELECT to_regprocedure(?)", [signature])[0][0]:
+            if not connection.scalar("SELECT to_regprocedure(?)", [signature]):
                 yield need
         elif need not in facts:
             yield need
 
 
 def expression(clause: str) -> str:
-    """In its brackets."""
+    """The expression keeps its brackets."""
     return clause.removeprefix("GENERATED ALWAYS AS ").rpartition(" ")[0]
 
 
@@ -121,7 +121,7 @@ def is_virtual(column: Column) -> bool:
 
 
 def _facts(connection: Connection) -> dict[str, str]:
-    """By subject."""
+    """Returns what is true of this server, by subject."""
     [(version, encoding, locale, path)] = connection.execute(_ENVIRONMENT)
     facts = {
         "version": version,
@@ -135,5 +135,5 @@ def _facts(connection: Connection) -> dict[str, str]:
 
 
 def _numbers(field: str, tree: str) -> set[int]:
-    """The values of every field whose name ends so."""
+    """Returns the values of every field whose name ends so."""
     return {int(number) for number in re.findall(rf"{field}(?:id)? (\d+)", tree)}

@@ -6,7 +6,7 @@ Objects are listed unless they are known to be carried, so a kind that a newer s
 from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.schema.user_types import SELF_CONTAINED_DOMAIN
 
-# The sequence behind an identity column, or behind a default that is just its nextval().
+# This finds the sequence behind an identity column, or behind a default that is just its nextval().
 # Here and below, OFFSET makes a look-up of what, as a join, would read a catalog for each table.
 SEQUENCE_OF = """coalesce(
     CASE WHEN a.attidentity <> '' THEN pg_get_serial_sequence(a.attrelid::regclass::text,
@@ -152,4 +152,4 @@ _OTHER_OBJECTS = f"""
 
 
 def other_objects(connection: Connection, copied: list[int]) -> tuple[str, ...]:
-    return tuple(name for (name,) in connection.execute(_OTHER_OBJECTS, [copied]))
+    return tuple(connection.column(_OTHER_OBJECTS, [copied]))

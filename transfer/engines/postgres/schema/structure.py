@@ -91,7 +91,7 @@ _RowsByQuery = dict[str, list[list[Any]]]
 def structures(
     connection: Connection, relations: Collection[Relation]
 ) -> dict[TableName, Structure]:
-    """Of all at once, so that a slow link is crossed a few times and not a few times a table."""
+    """All tables are asked about at once, so that a slow link is crossed only a few times."""
     found: dict[int, _RowsByQuery] = {relation.oid: defaultdict(list) for relation in relations}
     for query in (_TABLE, OF_TABLES, _INDEXES, _FOREIGN_KEYS, _CHECKS, _COLUMNS):
         for oid, *row in connection.execute(query, [list(found)]):
@@ -153,7 +153,7 @@ def _index(names: list[str], name: str, kind: str | None, row: list[Any]) -> Ind
 
 
 def _primary_key(relation: Relation, index: Index) -> Index | None:
-    """None if it is just what ADD PRIMARY KEY would make."""
+    """Returns None if it is just what ADD PRIMARY KEY would make."""
     bare = re.sub(_QUOTED, "x", index.native or "")
     plain = index.plain and bool(re.fullmatch(r"PRIMARY KEY \([^()]*\)", bare))
     if plain and index.name == f"{relation.table.name.name}_pkey":
@@ -177,7 +177,7 @@ def _counter(connection: Connection, column: str, row: list[Any]) -> Counter:
     sequence, following = qualified(TableName(schema, name)), None
     if readable:
         query = f"SELECT last_value::numeric + {step} * is_called::int FROM {sequence}"
-        following = int(connection.execute(query)[0][0])
+        following = int(connection.scalar(query))
     settings = [] if identity else [f"AS {kind}"]
     if start != 1 and not limits:
         settings.append(f"START {start}")

@@ -31,7 +31,7 @@ SELF_CONTAINED_DOMAIN = """typtype = 'd' AND NOT EXISTS (
     SELECT FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass)
     AND (objid = t.oid OR objid IN (SELECT oid FROM pg_constraint WHERE contypid = t.oid)))"""
 
-# Innermost first. A type that cannot be made from here, such as an extension's, gets no SQL.
+# The innermost comes first. A type that cannot be made from here, such as an extension's, gets no SQL.
 _DEFINITIONS = f"""{_TREE}
     SELECT name, CASE
         WHEN EXISTS (SELECT FROM pg_depend WHERE objid = t.oid AND deptype = 'e') THEN NULL
@@ -71,12 +71,11 @@ _TRY = """
 
 
 def parts(connection: Connection, oid: int) -> str:
-    type_name: str = connection.execute(_PARTS, [oid])[0][0]
-    return type_name
+    return str(connection.scalar(_PARTS, [oid]))
 
 
 def definitions(connection: Connection, oid: int) -> tuple[Pairs, Pairs]:
-    """A column's `definitions` and its `type_schemas`."""
+    """Returns a column's `definitions` and its `type_schemas`."""
     found = connection.execute(_DEFINITIONS, [oid])
     return (
         tuple((name, _with_schema(sql or "", hidden)) for name, sql, hidden, _ in found),
@@ -95,7 +94,7 @@ def _made_in(schema: str, name: str, sql: str) -> str:
 
 
 def in_schema(column: Column, name: str, schema: str) -> Column:
-    """With one of its types, whose `name` has no schema, given one."""
+    """Returns the column with one of its types, whose `name` has no schema, put in `schema`."""
     full = f"{quote(schema)}.{name}"
     return replace(
         column,
@@ -112,7 +111,7 @@ def create(connection: Connection, name: str, definition: str, default_schema: s
     if not _WITH_SCHEMA.match(definition):
         definition = _made_in(default_schema, name, definition)
     found = _WITH_SCHEMA.match(definition)
-    if found and connection.execute("SELECT to_regnamespace(?)", [found[1]])[0][0]:
+    if found and connection.scalar("SELECT to_regnamespace(?)", [found[1]]):
         definition = definition[found.end() :]
     connection.execute(definition)
 
@@ -126,24 +125,23 @@ def understands(connection: Connection, name: str, definition: str, base: str) -
         return True
     query = f"SELECT {', '.join(filter(None, expressions))} FROM (SELECT NULL::{base}) v (value) LIMIT 0"
     attempt = literal(_TRY.format(literal(query)))
-    return connection.execute(f"DO {attempt}; SELECT current_setting('transfer.understood')") == [
-        ("true",)
-    ]
+    understood = "SELECT current_setting('transfer.understood')::bool"
+    return bool(connection.scalar(f"DO {attempt}; {understood}"))
 
 
 def add_labels(connection: Connection, name: str, definition: str) -> None:
-    """Those of an enum's `definition` that the type lacks, each in its place."""
+    """Adds the labels of an enum's `definition` that the type lacks, each in its place."""
     labels = re.findall(r"E?'(?:[^']|'')*'", definition.partition(f"{name} AS ENUM (")[2])
-    place = ""
+    position = ""
     for label in reversed(labels):
         known = f"SELECT 1 FROM pg_enum WHERE enumtypid = {literal(name)}::regtype AND enumlabel = {label}"
         if not connection.execute(known):
-            connection.execute(f"ALTER TYPE {name} ADD VALUE {label} {place}")
-        place = f"BEFORE {label}"
+            connection.execute(f"ALTER TYPE {name} ADD VALUE {label} {position}")
+        position = f"BEFORE {label}"
 
 
 def match_checks(connection: Connection, name: str, definition: str) -> None:
-    """Give a domain the constraints of its `definition`. Rows that break them are about to be repaired."""
+    """Gives a domain the constraints of its `definition`. Rows that break them are about to be repaired."""
     if f"CREATE DOMAIN {name} " not in definition:
         return
     head, *wanted = _BEFORE_CHECK.split(definition)
@@ -160,5 +158,5 @@ def match_checks(connection: Connection, name: str, definition: str) -> None:
 
 
 def existing(connection: Connection, name: str) -> int | None:
-    oid: int | None = connection.execute("SELECT to_regtype(?)::oid", [name])[0][0]
+    oid: int | None = connection.scalar("SELECT to_regtype(?)::oid", [name])
     return oid
