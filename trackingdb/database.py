@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, inspect, text
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.pool import ConnectionPoolEntry
 
@@ -14,6 +15,7 @@ from trackingdb.schema import REVISION
 
 # On PostgreSQL the tables get a schema of their own, clear of the database's other "jobs".
 SCHEMA = "_transfer_tracking"
+Rows = list[dict[str, Any]]
 _READ_ONLY = "25006"
 
 
@@ -48,7 +50,7 @@ def open_database(url: URL) -> Engine:
         engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
         event.listen(engine, "connect", _set_up_sqlite)
     else:
-        # Imported here, since `status` with the usual tracking database has no use for a driver.
+        # The driver is imported here, since `status` with the usual tracking database needs none.
         from trackingdb.postgres import tracking_engine
 
         engine = tracking_engine(url, SCHEMA)
@@ -64,9 +66,13 @@ def open_database(url: URL) -> Engine:
 def transaction(engine: Engine, write: bool = True) -> Iterator[Connection]:
     with translate_errors(engine.url), engine.begin() as connection:
         if engine.name == "sqlite":
-            # A reader that turns writer fails at once if another has written; this one waits.
+            # IMMEDIATE waits for other writers. A plain BEGIN would fail at its first write.
             connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
         yield connection
+
+
+def fetch(db: Connection, query: Executable) -> Rows:
+    return [dict(row) for row in db.execute(query).mappings()]
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: ConnectionPoolEntry) -> None:
@@ -80,7 +86,7 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _migrate(engine: Engine) -> None:
-    # Imported here because Alembic takes longer to import than `status` takes to run.
+    # Alembic is imported here because it takes longer to import than `status` takes to run.
     from alembic import command
     from alembic.config import Config
 
@@ -98,6 +104,6 @@ def _migrate(engine: Engine) -> None:
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
     if engine.name == "sqlite" and found is None:
-        # WAL lets `status` read past a frozen writer. Racing another first open, we do without.
+        # WAL lets `status` read past a frozen writer. It is skipped if another process is in the way.
         with suppress(OperationalError), engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -1,15 +1,12 @@
 """Everything recorded about one run, read at one moment."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Executable, case, func, select
+from sqlalchemy import case, func, select
 
-from trackingdb.database import transaction
+from trackingdb.database import Rows, fetch, transaction
 from trackingdb.schema import attempts, chunks, events, pauses, phases, repairs, run_tables
 from trackingdb.store import Store
-
-Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -34,40 +31,29 @@ def read_history(store: Store, run: str) -> History:
         *(func.sum(chunks.c[name]).label(name) for name in ("rows", "bytes", "seconds")),
         func.coalesce(last_timed, func.min(chunks.c.recorded_at)).label("last_at"),
     )
+    queries = (
+        select(run_tables).where(run_tables.c.run == run).order_by(run_tables.c.number),
+        select(attempts).where(attempts.c.run == run).order_by(attempts.c.number),
+        select(phases).where(phases.c.attempt.in_(of_run)).order_by(phases.c.id),
+        loads.where(chunks.c.run == run).group_by(chunks.c.table_number, chunks.c.epoch),
+        select(repairs).where(repairs.c.attempt.in_(of_run)),
+        select(pauses).where(pauses.c.attempt.in_(of_run)).order_by(pauses.c.id),
+    )
     with transaction(store.engine, write=False) as db:
-
-        def rows(query: Executable) -> Rows:
-            return [dict(row) for row in db.execute(query).mappings()]
-
-        return History(
-            rows(select(run_tables).where(run_tables.c.run == run).order_by(run_tables.c.number)),
-            rows(select(attempts).where(attempts.c.run == run).order_by(attempts.c.number)),
-            rows(select(phases).where(phases.c.attempt.in_(of_run)).order_by(phases.c.id)),
-            rows(loads.where(chunks.c.run == run).group_by(chunks.c.table_number, chunks.c.epoch)),
-            rows(select(repairs).where(repairs.c.attempt.in_(of_run))),
-            rows(select(pauses).where(pauses.c.attempt.in_(of_run)).order_by(pauses.c.id)),
-        )
+        return History(*(fetch(db, query) for query in queries))
 
 
-def read_chunks(store: Store, run: str) -> dict[int, Rows]:
-    """By table number."""
-    found: dict[int, Rows] = {}
-    with transaction(store.engine, write=False) as db:
-        query = select(chunks).where(chunks.c.run == run).order_by(chunks.c.number)
-        for row in db.execute(query).mappings():
-            found.setdefault(row["table_number"], []).append(dict(row))
-    return found
+def read_chunks(store: Store, run: str) -> Rows:
+    return store.read(select(chunks).where(chunks.c.run == run).order_by(chunks.c.number))
 
 
 def read_timed_chunks(store: Store, run: str) -> Rows:
-    """Those whose runner saw them commit, in that order, without their bounds."""
+    """Return the chunks whose runner saw them commit, in that order, without their bounds."""
     columns = chunks.c["table_number", "epoch", "rows", "seconds", "recorded_at"]
     query = select(*columns).where(chunks.c.run == run, chunks.c.seconds > 0)
-    with transaction(store.engine, write=False) as db:
-        return [dict(row) for row in db.execute(query.order_by(chunks.c.recorded_at)).mappings()]
+    return store.read(query.order_by(chunks.c.recorded_at))
 
 
 def read_events(store: Store, job: str, kind: str) -> Rows:
-    query = select(events).where(events.c.job == job, events.c.kind == kind).order_by(events.c.id)
-    with transaction(store.engine, write=False) as db:
-        return [dict(row) for row in db.execute(query).mappings()]
+    query = select(events).where(events.c.job == job, events.c.kind == kind)
+    return store.read(query.order_by(events.c.id))

@@ -1,4 +1,4 @@
-"""One lock per job, which dies with its holder: so a crash shows at once, with no heartbeat."""
+"""One lock per job. It dies with its process, so a crash shows at once, with no heartbeat."""
 
 import hashlib
 import sqlite3
@@ -11,8 +11,8 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from trackingdb.database import translate_errors
 
-# Long enough to outlast a `status` that is only looking.
-_PATIENCE_SECONDS = 1
+# This outlasts a `status` that is only checking the lock.
+_WAIT_SECONDS = 1
 # With the keepalives, the lock of a machine that lost power does not outlive it by two hours.
 _SET_UP = """
     SELECT count(set_config(name, value, :local)) FROM (VALUES
@@ -23,7 +23,7 @@ _SET_UP = """
 
 
 def job_lock(engine: Engine, job: str, shared: bool) -> AbstractContextManager[bool]:
-    """Yields whether the lock was had. Runners take it exclusively; those who only look share it."""
+    """Yields whether the lock was taken. A runner takes it exclusively, and a check shares it."""
     digest = hashlib.sha256(job.encode()).digest()[:8]
     if engine.name == "sqlite":
         return _file_lock(engine, digest.hex(), shared)
@@ -37,7 +37,7 @@ def _file_lock(engine: Engine, key: str, shared: bool) -> Iterator[bool]:
     folder.mkdir(exist_ok=True)
     with translate_errors(engine.url):
         lock = sqlite3.connect(
-            folder / key, timeout=0 if shared else _PATIENCE_SECONDS, check_same_thread=False
+            folder / key, timeout=0 if shared else _WAIT_SECONDS, check_same_thread=False
         )
     with closing(lock):
         with translate_errors(engine.url):
@@ -55,7 +55,7 @@ def _file_lock(engine: Engine, key: str, shared: bool) -> Iterator[bool]:
 
 @contextmanager
 def _advisory_lock(engine: Engine, key: int, shared: bool) -> Iterator[bool]:
-    wait = 1 if shared else _PATIENCE_SECONDS * 1000
+    wait = 1 if shared else _WAIT_SECONDS * 1000
     with translate_errors(engine.url):
         connection = engine.connect().execution_options(isolation_level="AUTOCOMMIT")
     try:
@@ -78,12 +78,12 @@ def _advisory_lock(engine: Engine, key: int, shared: bool) -> Iterator[bool]:
         try:
             yield held
         finally:
-            # Said and answered, since a goodbye that was lost would leave the lock held.
+            # The unlock is explicit, since a disconnect that is lost would leave the lock held.
             with suppress(DBAPIError):
                 connection.execute(
                     text("ROLLBACK" if pooled else "SELECT pg_advisory_unlock_all()")
                 )
     finally:
-        # Closed for real, not returned to the pool with the lock still on it.
+        # The connection must not return to the pool with the lock still on it.
         connection.invalidate()
         connection.close()

@@ -1,4 +1,4 @@
-"""What one attempt writes down as it goes."""
+"""Recording what one attempt does."""
 
 import os
 import socket
@@ -44,8 +44,8 @@ class AttemptRecorder:
                 self._update_run(db, parks=0)
             if command == "retry":
                 # Through a long outage, only the latest of the retries that got nowhere is kept.
-                vain = attempts.c.command == "retry", attempts.c.epoch.is_(None)
-                db.execute(delete(attempts).where(attempts.c.run == run, *vain))
+                idle = attempts.c.command == "retry", attempts.c.epoch.is_(None)
+                db.execute(delete(attempts).where(attempts.c.run == run, *idle))
             row = insert(attempts).values(
                 run=run,
                 number=self.number,
@@ -55,7 +55,7 @@ class AttemptRecorder:
                 state=State.RUNNING,
             )
             db.execute(row)
-            # Not RETURNING, which the SQLite of some supported systems lacks.
+            # The SQLite of some supported systems lacks RETURNING.
             newest = select(func.max(attempts.c.id)).where(attempts.c.run == run)
             self._attempt = db.scalar(newest)
             change_state(db, run, State.RUNNING, f"by {command}")
@@ -67,12 +67,9 @@ class AttemptRecorder:
             self._update_run(db, **described)
             job = self.record.job
             db.execute(update(jobs).where(jobs.c.name == job).values(refusal=None))
-            # From here on, a service that has to run it again must not begin it again.
-            db.execute(
-                update(queue)
-                .where(queue.c.job == job, queue.c.action == "start")
-                .values(action="resume")
-            )
+            # From here on, a service that has to run it again must resume it, not start it.
+            starting = queue.c.job == job, queue.c.action == "start"
+            db.execute(update(queue).where(*starting).values(action="resume"))
 
     def begin_phase(self, name: str, of_run: bool) -> None:
         """A phase that is not `of_run` is timed, but does not say how far the run has got."""
@@ -107,13 +104,8 @@ class AttemptRecorder:
             self._add_chunks(db, rows)
             for number, (rejected, replaced) in handled.items():
                 if rejected or replaced:
-                    table = run_tables.c
-                    mine = update(run_tables).where(table.run == self._run, table.number == number)
-                    db.execute(
-                        mine.values(
-                            rejected=table.rejected + rejected, replaced=table.replaced + replaced
-                        )
-                    )
+                    sums = run_tables.c.rejected + rejected, run_tables.c.replaced + replaced
+                    self._update_table(db, number, rejected=sums[0], replaced=sums[1])
 
     def add_repair(
         self,
@@ -157,27 +149,24 @@ class AttemptRecorder:
     ) -> None:
         """`totals` gives, by table number, its repaired rows, rejects and replacements.
 
-        `repaired` of the rows written are on record already, as repairs.
+        `repaired` is how many of the rows written are already recorded as repairs.
         """
         stale = or_(rounds.c.number <= row["number"] - keep, rounds.c.number >= row["number"])
         with transaction(self._engine) as db:
             db.execute(delete(rounds).where(rounds.c.run == self._run, stale))
             db.execute(insert(rounds).values(run=self._run, **row))
-            self._update_attempt(
-                db,
-                captured_rows=attempts.c.captured_rows + row["written"] - repaired,
-                alive_at=now(),
-            )
+            captured = attempts.c.captured_rows + row["written"] - repaired
+            self._update_attempt(db, captured_rows=captured, alive_at=now())
             if row["number"] % _ROUNDS_PER_PRUNING == 0:
                 prune(db, self.record.job)
-            moment = {key: row[key] for key in ("position", "as_of")}
-            set_feed(db, self._run, released=False, **moment, **feed)
+            reached = {key: row[key] for key in ("position", "as_of")}
+            set_feed(db, self._run, released=False, **reached, **feed)
             for number, (rows, rejected, replaced) in totals.items():
-                mine = run_tables.c.run == self._run, run_tables.c.number == number
                 values = {"repaired_rows": rows, "rejected": rejected, "replaced": replaced}
-                db.execute(update(run_tables).where(*mine).values(values))
+                self._update_table(db, number, **values)
 
     def in_step(self, as_of: datetime) -> None:
+        """Record that the target was found to be up to date as of this time."""
         with transaction(self._engine) as db:
             set_feed(db, self._run, as_of=as_of)
             self._update_attempt(db, alive_at=now())
@@ -205,7 +194,7 @@ class AttemptRecorder:
             self.begin_phase(self._phase, of_run=False)
 
     def parked(self, limit: int) -> int | None:
-        """The number of the next retry, or None at the limit."""
+        """Count one more retry, and return its number, or None at the limit."""
         with transaction(self._engine) as db:
             parks: int = db.scalar(select(runs.c.parks).where(runs.c.id == self._run)) or 0
             if parks < limit:
@@ -224,9 +213,8 @@ class AttemptRecorder:
                 self._change(db, state, why)
             if state is State.COMPLETED:
                 # If the runner dies before it has left the queue, there is nothing to do again.
-                db.execute(
-                    update(queue).where(queue.c.job == self.record.job).values(action="resume")
-                )
+                entry = queue.c.job == self.record.job
+                db.execute(update(queue).where(entry).values(action="resume"))
 
     def withdraw(self, state: State, why: str) -> None:
         """Forget an attempt that was refused, and put the run's state back."""
@@ -235,11 +223,9 @@ class AttemptRecorder:
             db.execute(delete(attempts).where(attempts.c.id == self._attempt))
 
     def _change(self, db: Connection, state: State, why: str) -> None:
-        later = select(attempts.c.id).where(
-            attempts.c.run == self._run, attempts.c.number > self.number
-        )
-        # A runner that was replaced no longer speaks for the run.
-        if db.scalar(later.limit(1)) is not None:
+        later = attempts.c.run == self._run, attempts.c.number > self.number
+        # A runner that was replaced may not change the run's state.
+        if db.scalar(select(attempts.c.id).where(*later).limit(1)) is not None:
             return
         if db.scalar(select(runs.c.state).where(runs.c.id == self._run)) == State.CRASHED:
             change_state(db, self._run, State.RUNNING, "its runner had only lost its lock")
@@ -251,10 +237,13 @@ class AttemptRecorder:
             db.execute(insert(chunks), [{**common, **row} for row in rows])
 
     def _end_phase(self, db: Connection) -> None:
-        open_phase = (phases.c.attempt == self._attempt, phases.c.ended_at.is_(None))
-        db.execute(update(phases).where(*open_phase).values(ended_at=now()))
-        open_pause = (pauses.c.attempt == self._attempt, pauses.c.ended_at.is_(None))
-        db.execute(update(pauses).where(*open_pause).values(ended_at=now()))
+        for table in (phases, pauses):
+            unfinished = table.c.attempt == self._attempt, table.c.ended_at.is_(None)
+            db.execute(update(table).where(*unfinished).values(ended_at=now()))
+
+    def _update_table(self, db: Connection, number: int, **values: Any) -> None:
+        mine = run_tables.c.run == self._run, run_tables.c.number == number
+        db.execute(update(run_tables).where(*mine).values(values))
 
     def _update_attempt(self, db: Connection, **values: Any) -> None:
         db.execute(update(attempts).where(attempts.c.id == self._attempt).values(values))

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
-from trackingdb.database import transaction
+from trackingdb.database import Rows, transaction
 from trackingdb.schema import feeds, rounds
 from trackingdb.store import Store
 
@@ -20,13 +20,11 @@ def mark_released(store: Store, run: str) -> None:
 
 
 def read_feed(store: Store, run: str) -> dict[str, Any] | None:
-    with transaction(store.engine, write=False) as db:
-        row = db.execute(select(feeds).where(feeds.c.run == run)).mappings().first()
-    return dict(row) if row else None
+    rows = store.read(select(feeds).where(feeds.c.run == run))
+    return rows[0] if rows else None
 
 
-def read_rounds(store: Store, run: str, most: int | None = None) -> list[dict[str, Any]]:
-    """The latest, oldest first."""
-    query = select(rounds).where(rounds.c.run == run).order_by(rounds.c.number.desc()).limit(most)
-    with transaction(store.engine, write=False) as db:
-        return [dict(row) for row in db.execute(query).mappings()][::-1]
+def read_rounds(store: Store, run: str, limit: int | None = None) -> Rows:
+    """Return the latest rounds, oldest first."""
+    query = select(rounds).where(rounds.c.run == run).order_by(rounds.c.number.desc())
+    return store.read(query.limit(limit))[::-1]

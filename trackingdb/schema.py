@@ -1,4 +1,4 @@
-"""The tables as they are now. A test holds them equal to what the migrations build."""
+"""The tables, whose times are all UTC. A test checks that the migrations build just these."""
 
 from typing import Any
 
@@ -19,7 +19,6 @@ from sqlalchemy import (
 
 REVISION = "0003"
 
-
 metadata = MetaData()
 
 
@@ -27,14 +26,24 @@ def _child_of(parent: str) -> ForeignKey:
     return ForeignKey(parent, ondelete="CASCADE")
 
 
-# Times are UTC.
+def _of_job(name: str, *columns: Column[Any], unique: bool = False) -> Table:
+    job = Column("job", Text, _child_of("jobs.name"), nullable=False, index=True, unique=unique)
+    return Table(name, metadata, Column("id", Integer, primary_key=True), job, *columns)
+
+
+def _periods(name: str, *columns: Column[Any]) -> Table:
+    attempt = Column("attempt", Integer, _child_of("attempts.id"), nullable=False, index=True)
+    times = Column("started_at", DateTime, nullable=False), Column("ended_at", DateTime)
+    return Table(name, metadata, Column("id", Integer, primary_key=True), attempt, *columns, *times)
+
+
 jobs = Table(
     "jobs",
     metadata,
     Column("name", Text, primary_key=True),
     Column("created_at", DateTime, nullable=False),
     Column("last_tick", DateTime),
-    # Set when a service's attempt was refused. No tick fires until a person has acted.
+    # This is set when a service's attempt was refused, and suspends the job's schedule.
     Column("refusal", Text),
 )
 
@@ -51,7 +60,6 @@ runs = Table(
     Column("phase", Text, nullable=False),
     Column("started_at", DateTime, nullable=False),
     Column("left_behind", JSON, nullable=False),
-    # The last state of rest that it was in.
     Column("settled", Text, nullable=False),
     Column("parks", Integer, nullable=False),
     UniqueConstraint("job", "number"),
@@ -88,20 +96,13 @@ attempts = Table(
     Column("state", Text, nullable=False),
     Column("error", Text),
     Column("alive_at", DateTime),
-    # Written by key in its rounds, which are not all kept.
+    # This sums the rows that its rounds wrote by key, since old rounds are deleted.
     Column("captured_rows", BigInteger, nullable=False, server_default="0"),
     UniqueConstraint("run", "number"),
 )
 
-phases = Table(
-    "phases",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("attempt", Integer, _child_of("attempts.id"), nullable=False, index=True),
-    Column("name", Text, nullable=False),
-    Column("started_at", DateTime, nullable=False),
-    Column("ended_at", DateTime),
-)
+phases = _periods("phases", Column("name", Text, nullable=False))
+pauses = _periods("pauses")
 
 chunks = Table(
     "chunks",
@@ -135,7 +136,7 @@ feeds = Table(
     Column("run", Text, _child_of("runs.id"), primary_key=True),
     Column("position", Text),
     Column("last_transaction", Text),
-    # The latest moment of the source that the target is known to hold.
+    # This is the latest moment of the source that the target is known to hold.
     Column("as_of", DateTime),
     Column("compared_at", DateTime),
     Column("cut_over_at", DateTime),
@@ -160,30 +161,18 @@ rounds = Table(
     Column("compared", JSON, nullable=False),
 )
 
-requests = Table(
+requests = _of_job(
     "requests",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("job", Text, _child_of("jobs.name"), nullable=False, index=True),
     Column("action", Text, nullable=False),
     Column("at", DateTime, nullable=False),
 )
 
-events = Table(
+events = _of_job(
     "events",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("job", Text, _child_of("jobs.name"), nullable=False, index=True),
     Column("kind", Text, nullable=False),
     Column("detail", JSON, nullable=False),
     Column("at", DateTime, nullable=False),
 )
-
-
-def _of_job(name: str, *columns: Column[Any], unique: bool = False) -> Table:
-    job = Column("job", Text, _child_of("jobs.name"), nullable=False, index=True, unique=unique)
-    return Table(name, metadata, Column("id", Integer, primary_key=True), job, *columns)
-
 
 transitions = _of_job(
     "transitions",
@@ -224,15 +213,6 @@ queue = _of_job(
     Column("not_before", DateTime),
     Column("crashes", Integer, nullable=False),
     unique=True,
-)
-
-pauses = Table(
-    "pauses",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("attempt", Integer, _child_of("attempts.id"), nullable=False, index=True),
-    Column("started_at", DateTime, nullable=False),
-    Column("ended_at", DateTime),
 )
 
 variables = Table(

@@ -1,4 +1,4 @@
-"""How far each of a job's SQL scripts got. Kept by job, since a run that came to nothing is forgotten."""
+"""How far each of a job's SQL scripts got. It is kept by job, since a run can be discarded."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -28,9 +28,8 @@ class ScriptRecord:
 
 def read_scripts(store: Store, job: str) -> list[ScriptRecord]:
     columns = scripts.c.run, scripts.c.stage, scripts.c.name, scripts.c.progress
-    with transaction(store.engine, write=False) as db:
-        found = db.execute(select(*columns).where(scripts.c.job == job).order_by(scripts.c.at))
-        return [ScriptRecord(*row) for row in found]
+    rows = store.read(select(*columns).where(scripts.c.job == job).order_by(scripts.c.at))
+    return [ScriptRecord(**row) for row in rows]
 
 
 def write_scripts(store: Store, job: str, *records: ScriptRecord, forget: bool = False) -> None:

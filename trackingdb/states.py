@@ -13,7 +13,7 @@ class State(StrEnum):
     CREATED = "created"
     """Set by `create`."""
     WAITING = "waiting"
-    """Set by whoever puts the job in the queue, and by a woken runner that finds no place."""
+    """Set by whoever puts the job in the queue, and by a woken runner that finds no free slot."""
     RUNNING = "running"
     """Set by a runner once it holds the job's lock."""
     FOLLOWING = "following"
@@ -60,7 +60,7 @@ def change_state(db: Connection, run: str, new: State, why: str) -> None:
         raise TrackingError(f'"{found["job"]}" is {found["state"]}, and cannot become {new}.')
     settled = new if new in AT_REST else found["settled"]
     db.execute(update(runs).where(mine).values(state=new, settled=settled))
-    place = {"job": found["job"], "run_number": found["number"]}
-    db.execute(insert(transitions).values(**place, old=found["state"], new=new, why=why, at=now()))
+    change = {"old": found["state"], "new": new, "why": why, "at": now()}
+    db.execute(insert(transitions).values(job=found["job"], run_number=found["number"], **change))
     if Level.MINIMAL.within(found["definition"]["settings"].get("log_level")):
-        add_lines(db, place, Level.MINIMAL, [(f"{new}: {why}", None)])
+        add_lines(db, found["job"], found["number"], Level.MINIMAL, f"{new}: {why}")

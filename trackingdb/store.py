@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import URL, Connection, delete, func, insert, select, update
+from sqlalchemy import URL, Connection, Executable, delete, func, insert, select, update
 
-from trackingdb.database import now, open_database, transaction
+from trackingdb.database import Rows, fetch, now, open_database, transaction
 from trackingdb.locks import job_lock
 from trackingdb.logs import Level, add_lines
 from trackingdb.schema import attempts, events, jobs, queue, requests, runs, transitions
@@ -29,7 +29,9 @@ class RunRecord:
     started_at: datetime
     left_behind: list[str]
     settled: str
+    """The last state in `AT_REST` that the run was in."""
     parks: int
+    """How often the run has been parked and tried again."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,8 @@ class JobRecord:
 
 
 def latest_run(db: Connection, job: str) -> RunRecord | None:
-    query = select(runs).where(runs.c.job == job).order_by(runs.c.number.desc()).limit(1)
-    row = db.execute(query).mappings().first()
-    return RunRecord(**row) if row else None
+    rows = fetch(db, select(runs).where(runs.c.job == job).order_by(runs.c.number.desc()).limit(1))
+    return RunRecord(**rows[0]) if rows else None
 
 
 def add_event(db: Connection, job: str, kind: str, detail: Mapping[str, Any]) -> None:
@@ -57,9 +58,18 @@ class Store:
     def close(self) -> None:
         self.engine.dispose()
 
-    def job_names(self) -> list[str]:
+    def read(self, query: Executable) -> Rows:
         with transaction(self.engine, write=False) as db:
-            return list(db.scalars(select(jobs.c.name).order_by(jobs.c.name)))
+            return fetch(db, query)
+
+    def write(self, *statements: Executable) -> None:
+        """Run the statements in one transaction."""
+        with transaction(self.engine) as db:
+            for statement in statements:
+                db.execute(statement)
+
+    def job_names(self) -> list[str]:
+        return [row["name"] for row in self.read(select(jobs.c.name).order_by(jobs.c.name))]
 
     def latest_run(self, job: str) -> RunRecord | None:
         with transaction(self.engine, write=False) as db:
@@ -69,33 +79,26 @@ class Store:
         return run.state if (run := self.latest_run(job)) else None
 
     def job(self, name: str) -> JobRecord | None:
-        with transaction(self.engine, write=False) as db:
-            row = db.execute(select(jobs).where(jobs.c.name == name)).mappings().first()
-        return JobRecord(**row) if row else None
+        rows = self.read(select(jobs).where(jobs.c.name == name))
+        return JobRecord(**rows[0]) if rows else None
 
     def overview(self) -> list[tuple[JobRecord, RunRecord]]:
         """Every job with its latest run."""
         with transaction(self.engine, write=False) as db:
-            found = db.execute(select(runs).order_by(runs.c.number)).mappings()
-            latest = {row["job"]: RunRecord(**row) for row in found}
-            rows = db.execute(select(jobs).order_by(jobs.c.created_at, jobs.c.name)).mappings()
-            return [
-                (JobRecord(**row), latest[row["name"]]) for row in rows if row["name"] in latest
-            ]
+            found = fetch(db, select(runs).order_by(runs.c.number))
+            rows = fetch(db, select(jobs).order_by(jobs.c.created_at, jobs.c.name))
+        latest = {row["job"]: RunRecord(**row) for row in found}
+        return [(JobRecord(**row), latest[row["name"]]) for row in rows if row["name"] in latest]
 
     def all_runs(self, job: str) -> list[RunRecord]:
-        with transaction(self.engine, write=False) as db:
-            found = db.execute(select(runs).where(runs.c.job == job).order_by(runs.c.number))
-            return [RunRecord(**row) for row in found.mappings()]
+        rows = self.read(select(runs).where(runs.c.job == job).order_by(runs.c.number))
+        return [RunRecord(**row) for row in rows]
 
     def last_command(self, run: str) -> str | None:
         """What the user last asked of the run."""
-        asked = select(attempts.c.command).where(
-            attempts.c.run == run, attempts.c.command != "retry"
-        )
-        with transaction(self.engine, write=False) as db:
-            command: str | None = db.scalar(asked.order_by(attempts.c.number.desc()).limit(1))
-        return command
+        asked = select(attempts).where(attempts.c.run == run, attempts.c.command != "retry")
+        rows = self.read(asked.order_by(attempts.c.number.desc()).limit(1))
+        return rows[0]["command"] if rows else None
 
     @contextmanager
     def hold(self, job: str) -> Iterator[bool]:
@@ -117,7 +120,7 @@ class Store:
         if run is None or run.state not in LIVE | QUEUED:
             return
         with transaction(self.engine, write=False) as db:
-            # Read again together, since joining the queue changes both.
+            # The run and the queue are read together, since joining the queue changes both.
             queued = db.scalar(select(queue.c.id).where(queue.c.job == job))
             if latest_run(db, job) != run or (queued and run.state in QUEUED):
                 return
@@ -139,14 +142,8 @@ class Store:
             if last is None:
                 db.execute(insert(jobs).values(name=job, created_at=at))
             values = {"id": uuid4().hex, "job": job, "number": (last or 0) + 1, **described}
-            values |= {
-                "state": State.CREATED,
-                "settled": State.CREATED,
-                "parks": 0,
-                "phase": phase,
-                "started_at": now(),
-                "left_behind": [],
-            }
+            values |= {"state": State.CREATED, "settled": State.CREATED, "phase": phase}
+            values |= {"started_at": now(), "parks": 0, "left_behind": []}
             if (earlier := latest_run(db, job)) and earlier.state in QUEUED:
                 change_state(db, earlier.id, State(earlier.settled), "a new run begins")
             db.execute(insert(runs).values(values))
@@ -156,43 +153,35 @@ class Store:
         return replace(RunRecord(**values), state=state)
 
     def redefine(self, run: RunRecord, **described: Any) -> RunRecord:
-        with transaction(self.engine) as db:
-            db.execute(update(runs).where(runs.c.id == run.id).values(described))
+        self.write(update(runs).where(runs.c.id == run.id).values(described))
         return replace(run, **described)
 
     def take_up(self, run: RunRecord, other: str, phase: str) -> RunRecord:
-        """A run that has done nothing becomes the one that a target's ledger knows."""
-        with transaction(self.engine) as db:
-            db.execute(delete(attempts).where(attempts.c.run == run.id))
-            db.execute(update(runs).where(runs.c.id == run.id).values(id=other, phase=phase))
+        """Give a run that has done nothing the ID of a run that a target's ledger knows."""
+        renamed = update(runs).where(runs.c.id == run.id).values(id=other, phase=phase)
+        self.write(delete(attempts).where(attempts.c.run == run.id), renamed)
         return replace(run, id=other, phase=phase)
 
     def hold_for_a_person(self, job: str, refusal: str | None) -> None:
-        with transaction(self.engine) as db:
-            db.execute(update(jobs).where(jobs.c.name == job).values(refusal=refusal))
+        self.write(update(jobs).where(jobs.c.name == job).values(refusal=refusal))
 
     def last_reason(self, run: RunRecord) -> str | None:
-        """Why it is in its present state."""
+        """Why the run is in its present state."""
         mine = transitions.c.job == run.job, transitions.c.run_number == run.number
-        latest = select(transitions.c.why).where(*mine).order_by(transitions.c.id.desc()).limit(1)
-        with transaction(self.engine, write=False) as db:
-            why: str | None = db.scalar(latest)
-        return why
+        rows = self.read(
+            select(transitions).where(*mine).order_by(transitions.c.id.desc()).limit(1)
+        )
+        return rows[0]["why"] if rows else None
 
     def last_transition(self) -> int:
-        with transaction(self.engine, write=False) as db:
-            return db.scalar(select(func.max(transitions.c.id))) or 0
+        return self.read(select(func.max(transitions.c.id).label("id")))[0]["id"] or 0
 
-    def transitions_after(self, last: int) -> list[dict[str, Any]]:
-        query = select(transitions).where(transitions.c.id > last).order_by(transitions.c.id)
-        with transaction(self.engine, write=False) as db:
-            return [dict(row) for row in db.execute(query).mappings()]
+    def transitions_after(self, last: int) -> Rows:
+        return self.read(select(transitions).where(transitions.c.id > last).order_by("id"))
 
     def log(self, run: RunRecord, level: Level, message: str, *data: Any) -> None:
-        """One line, or one for each of `data`."""
         with transaction(self.engine) as db:
-            place = {"job": run.job, "run_number": run.number}
-            add_lines(db, place, level, [(message, each) for each in data or [None]])
+            add_lines(db, run.job, run.number, level, message, *data)
 
     def discard_run(self, run: RunRecord) -> None:
         """Forget a run that never touched its target, and the job too if it has no other."""
@@ -202,23 +191,18 @@ class Store:
                 db.execute(delete(jobs).where(jobs.c.name == run.job))
 
     def remove(self, job: str) -> None:
-        with transaction(self.engine) as db:
-            db.execute(delete(jobs).where(jobs.c.name == job))
+        self.write(delete(jobs).where(jobs.c.name == job))
 
     def request(self, job: str, action: str) -> None:
-        if action in self.requested(job):
-            return
-        with transaction(self.engine) as db:
-            db.execute(insert(requests).values(job=job, action=action, at=now()))
+        if action not in self.requested(job):
+            self.write(insert(requests).values(job=job, action=action, at=now()))
 
     def requested(self, job: str) -> set[str]:
-        with transaction(self.engine, write=False) as db:
-            return set(db.scalars(select(requests.c.action).where(requests.c.job == job)))
+        return {row["action"] for row in self.read(select(requests).where(requests.c.job == job))}
 
     def clear_requests(self, job: str, action: str | None = None) -> None:
         only = [requests.c.action == action] if action else []
-        with transaction(self.engine) as db:
-            db.execute(delete(requests).where(requests.c.job == job, *only))
+        self.write(delete(requests).where(requests.c.job == job, *only))
 
     def add_event(self, job: str, kind: str, detail: Mapping[str, Any]) -> None:
         with transaction(self.engine) as db:

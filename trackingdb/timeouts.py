@@ -15,5 +15,5 @@ def silence_seconds() -> int:
 
 
 def to_connect(silence: int) -> int:
-    """Short enough that a quiet server can be asked twice before its time is up."""
+    """The timeout for connecting. It lets a silent server be tried twice within its time."""
     return max(2, round(silence * 3 / 8))

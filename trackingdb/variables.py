@@ -4,20 +4,17 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import delete, insert, select
 
-from trackingdb.database import transaction
 from trackingdb.schema import variables
 from trackingdb.store import Store
 
 Stored = dict[str, tuple[str, str]]
-"""By name: "value" and the value itself, or "env" or "file" and where a secret is to be found."""
+"""Each name has "value" and the value itself, or "env" or "file" and where a secret is kept."""
 
 
 def read_sets(store: Store) -> dict[str, Stored]:
     sets: dict[str, Stored] = {}
-    query = select(variables).order_by(variables.c.variable_set, variables.c.name)
-    with transaction(store.engine, write=False) as db:
-        for group, name, kind, value in db.execute(query):
-            sets.setdefault(group, {})[name] = kind, value
+    for row in store.read(select(variables).order_by(variables.c.variable_set, variables.c.name)):
+        sets.setdefault(row["variable_set"], {})[row["name"]] = row["kind"], row["value"]
     return sets
 
 
@@ -25,9 +22,8 @@ def change_set(
     store: Store, group: str, put: Mapping[str, tuple[str, str]], drop: Iterable[str] = ()
 ) -> None:
     mine = variables.c.variable_set == group
-    with transaction(store.engine) as db:
-        db.execute(delete(variables).where(mine, variables.c.name.in_([*put, *drop])))
-        for name, (kind, value) in put.items():
-            db.execute(
-                insert(variables).values(variable_set=group, name=name, kind=kind, value=value)
-            )
+    inserts = [
+        insert(variables).values(variable_set=group, name=name, kind=kind, value=value)
+        for name, (kind, value) in put.items()
+    ]
+    store.write(delete(variables).where(mine, variables.c.name.in_([*put, *drop])), *inserts)

@@ -11,11 +11,11 @@ from typing import Any
 from trackingdb.database import TrackingError
 from trackingdb.store import Store
 from transfer.compare.difference import Difference
-from transfer.errors import Failed
+from transfer.errors import BadUsage, Failed
 from transfer.job import definition
 from transfer.job.file import is_job_file, job_name
 from transfer.job.home import open_store
-from transfer.reports.status import look_up, status
+from transfer.reports.status import current_run, status
 from transfer.run import operations
 from transfer.run.remote_control import wake
 from transfer.runtime.control import Control
@@ -28,7 +28,7 @@ JobSpec = str | os.PathLike[str] | Mapping[str, Any]
 class Outcome:
     name: str
     rows: int
-    """In the target, from the whole run."""
+    """The rows in the target, from the whole run."""
     tables: dict[str, int]
     rejected: int
     repaired: list[Difference]
@@ -41,7 +41,7 @@ class Verification:
 
 
 def start(job: JobSpec, *, clear_target: bool = False, stop: Event | None = None) -> Outcome:
-    """Setting `stop` lets the chunks in flight commit, and then raises `Stopped`."""
+    """Setting `stop` lets the current chunks commit, and then raises `Stopped`."""
     with _opened(job, new=True) as (store, found):
         operations.start(store, found, Control(stop or Event()), clear_target)
         return _outcome(store, found.name, [])
@@ -78,7 +78,7 @@ def cutover(job: JobSpec, *, quiet_seconds: float = 3, stop: Event | None = None
 
 
 def verify(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Verification:
-    """With `repair`, `tables` holds what was put right."""
+    """With `repair`, `tables` holds what was repaired."""
     with _opened(job) as (store, found):
         control = Control(stop or Event())
         if repair:
@@ -89,16 +89,24 @@ def verify(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> 
 
 @contextmanager
 def _opened(job: JobSpec, new: bool = False) -> Iterator[tuple[Store, definition.Job]]:
-    given = job.items() if isinstance(job, Mapping) else ()
-    keys = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in given}
-    argument = str(keys.get("name", "")) if isinstance(job, Mapping) else os.fspath(job)
+    keys: dict[str, Any] = {}
+    if isinstance(job, Mapping):
+        keys = {key: str(value) if isinstance(value, Path) else value for key, value in job.items()}
+        argument = str(keys.get("name", ""))
+    elif isinstance(job, str | os.PathLike):
+        argument = os.fsdecode(job)
+    else:
+        raise BadUsage(
+            "A job must be given as its name, the path of its file or a mapping of its settings,"
+            f" not as {type(job).__name__}."
+        )
     file = Path(argument) if not keys and is_job_file(argument) else None
     try:
         with closing(open_store()) as store:
             if new and (keys or file):
                 yield store, definition.define(keys, file)
             else:
-                remembered = look_up(store, job_name(argument))[0].definition
+                remembered = current_run(store, job_name(argument)).definition
                 yield store, definition.recall(remembered, keys, file)
     except TrackingError as error:
         raise Failed(str(error)) from None

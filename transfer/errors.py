@@ -18,7 +18,7 @@ class Exit(IntEnum):
 
 
 class TransferError(Exception):
-    """An ending that the user is told about in words: the cause, and what to do next.
+    """An error that is explained to the user, with its cause and what to do next.
 
     A database's own text can quote a row, so it goes in `said` and never in `summary`. The terminal
     shows `message`, which has both. Logs and hooks get `public`, which has only the summary.
@@ -34,14 +34,14 @@ class TransferError(Exception):
 
     @classmethod
     def wrapping(cls, error: "TransferError", before: str = "", remedy: str | None = None) -> Self:
-        """`error` as one of this class, with the words `before` it and perhaps another remedy."""
+        """Convert `error` to this class, with the text `before` it and perhaps another remedy."""
         wrapped = cls.__new__(cls)
         TransferError.__init__(wrapped, before + error.message, remedy or error.remedy)
         wrapped.public, wrapped.said = before + error.public, error.said
         return wrapped
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # So that it crosses processes, although each subclass takes other arguments.
+        # This lets it be pickled, although each subclass takes other arguments.
         return _rebuilt, (type(self), self.message), vars(self)
 
 
@@ -50,15 +50,15 @@ def _rebuilt(kind: type[TransferError], message: str) -> TransferError:
 
 
 class Failed(TransferError):
-    """Trying again will not help until something is put right. Committed work is kept."""
+    """Trying again will not help until something is corrected. Committed work is kept."""
 
 
 class DdlRejected(Failed):
-    """The target will not have a key, index or constraint. The rows are none the worse for that."""
+    """The target rejected a key, index or constraint. The rows are not affected."""
 
 
 class Hidden(Failed):
-    """The source does not show us something, such as its open transactions. That is not absence."""
+    """The login cannot see something in the source, such as open transactions, which may exist."""
 
 
 class LoginFailed(Failed):
@@ -95,16 +95,16 @@ def in_table(table: str, part: str = "") -> Iterator[None]:
     except (BadValue, LoginFailed):
         raise
     except Failed as error:
-        place = f"{table}, {part}" if part else table
-        raise Failed.wrapping(error, f"Table {place}: ") from None
+        where = f"{table}, {part}" if part else table
+        raise Failed.wrapping(error, f"Table {where}: ") from None
 
 
 class Transient(TransferError):
-    """A dropped connection, a deadlock, a restart: worth another attempt."""
+    """An error that is worth another attempt, such as a dropped connection or a deadlock."""
 
 
 class SnapshotLost(Transient):
-    """The next attempt must not go on under the same view."""
+    """The next attempt must not go on under the same snapshot."""
 
 
 class Blocked(Transient):
@@ -112,7 +112,7 @@ class Blocked(Transient):
 
 
 class SnapshotReleased(Exception):
-    """A pause must not keep this view, or not for any longer. Going on is then a resume."""
+    """A paused job has to release its snapshot, so it can only continue by a resume."""
 
 
 class Parked(TransferError):

@@ -80,6 +80,12 @@ def test_the_published_schema_is_current_and_every_key_is_documented(transfer):
     assert [key for key in keys if f"`{key}`" not in manual] == []
 
 
+@pytest.mark.parametrize("job", [None, 5, ["job"]])
+def test_the_python_api_says_how_a_job_is_given(job):
+    with pytest.raises(api.BadUsage, match=f"its name, the path.* not as {type(job).__name__}"):
+        api.start(job)
+
+
 def test_the_python_api(transfer, sqlite, duck, monkeypatch, capfd):
     monkeypatch.setenv("TRANSFER_HOME", str(transfer.home))
     shop.fill_dense(sqlite)

@@ -1,11 +1,17 @@
 """Schedules, on a clock that the test sets."""
 
+import re
 import signal
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
 
+from trackingdb.database import now
+from trackingdb.queue import Queue
+from transfer.job.home import open_store
 from transfer.job.schedule import Schedule
+from transfer.service.scheduler import Scheduler
 
 NEW_YORK = ("--timezone", "America/New_York")
 
@@ -140,6 +146,19 @@ def test_a_refused_tick_of_a_completed_job_does_not_show_as_completed(
     assert "completed" not in transfer("list").out
     transfer("sync", "job", "--reload", "dense")
     assert transfer.status()["state"] == "completed"
+
+
+def test_a_file_that_broke_before_the_service_started_shows_and_falls_due(
+    transfer, small, copy, monkeypatch
+):
+    file = transfer.job_file(small, copy, "every = '1h'")
+    transfer("create", file)
+    file.write_text("from = ")
+    assert re.search("cannot run on its schedule.* not valid TOML", transfer("status", "job").out)
+    monkeypatch.setenv("TRANSFER_HOME", str(transfer.home))
+    with closing(open_store()) as store:
+        Scheduler(store, print).fire(now())
+        assert Queue(store).entry("job").action == "resume"
 
 
 @pytest.mark.parametrize("day", ["2027-03-14", "2027-11-07"])

@@ -18,17 +18,17 @@ from typing import Any
 from transfer.errors import Blocked, Failed
 from transfer.job import file_tasks
 
-_holders: list[tuple[Path, object]] = []
-_holders_lock = Lock()
+_open_files: list[tuple[Path, object]] = []
+_open_files_lock = Lock()
 
 
-def in_child(errand: Callable[..., Any], *arguments: object) -> Any:
+def in_child(task: Callable[..., Any], *arguments: object) -> Any:
     """Call a function of `file_tasks` in another process. Any failure is an `OSError`."""
     command = [sys.executable, "-I", "-S", file_tasks.__file__]
-    # One that outlives a killed runner has nothing to tell the user.
+    # A child that outlives a killed runner has nothing to tell the user.
     with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as child:
         assert child.stdin and child.stdout
-        child.stdin.write(json.dumps([errand.__name__, *arguments]).encode() + b"\n")
+        child.stdin.write(json.dumps([task.__name__, *arguments]).encode() + b"\n")
         child.stdin.flush()
         answer = json.loads(child.stdout.read() or '{"error": "a child process was killed"}')
     if "error" in answer:
@@ -43,7 +43,9 @@ def engine_of(path: Path) -> str | None:
         header = bytes.fromhex(in_child(file_tasks.header, str(path)))
     except OSError as error:
         raise Failed(f"Cannot read {path}", said=str(error)) from None
-    return "sqlite" if header == b"SQLite format 3\0" else "duckdb" if b"DUCK" in header else None
+    if header == b"SQLite format 3\0":
+        return "sqlite"
+    return "duckdb" if b"DUCK" in header else None
 
 
 class OpenHere(Blocked):
@@ -56,21 +58,21 @@ class OpenHere(Blocked):
 
 @contextmanager
 def held(path: Path, library: object) -> Iterator[None]:
-    """To be entered for as long as `library` has the file open. It may open it many times.
+    """Enter this for as long as `library` has the file open, which it may do many times.
 
     Raises `OpenHere` if anything else in this process, such as the caller of the API, has locked it.
     """
-    with _holders_lock:
+    with _open_files_lock:
         # Under a second name, a file would get a second log.
-        holders = {holder for holder in _holders if _is_same_file(holder[0], path)}
-        if holders - {(path, library)} or (not holders and _is_locked_here(path)):
+        users = {entry for entry in _open_files if _is_same_file(entry[0], path)}
+        if users - {(path, library)} or (not users and _is_locked_here(path)):
             raise OpenHere(path)
-        _holders.append((path, library))
+        _open_files.append((path, library))
     try:
         yield
     finally:
-        with _holders_lock:
-            _holders.remove((path, library))
+        with _open_files_lock:
+            _open_files.remove((path, library))
 
 
 def _is_same_file(one: Path, other: Path) -> bool:

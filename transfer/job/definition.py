@@ -1,4 +1,4 @@
-"""A job: settings from a file and from flags, and the form in which they are remembered."""
+"""A job: settings from a file and from flags, and the form in which they are stored."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,37 +13,28 @@ from transfer.job.schedule import Schedule
 from transfer.job.settings import Settings
 from transfer.job.urls import Endpoint, resolve, without_password
 from transfer.job.validation import validate
-from transfer.job.variables import Variables
+from transfer.job.variables import HOOKS, Variables
 from transfer.model.mapping import Mapping as TableMapping
 from transfer.model.mapping import digest
 from transfer.model.plan import Selection
 
-_WITH_PATHS = (
-    "from",
-    "to",
-    "before",
-    "after",
-    "results",
-    "on_complete",
-    "on_failure",
-    "on_refusal",
-)
-_ENDS = ("name", "from", "to", "variable_set")
+_WITH_PATHS = ("from", "to", "before", "after", "results", *HOOKS)
+_ENDPOINT_KEYS = ("name", "from", "to", "variable_set")
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
     flags: Mapping[str, Any] = field(repr=False)
-    """Settings from the command line, which beat the file's."""
+    """Settings from the command line, which override the file's."""
     file: Path | None
     folders: Mapping[str, Path]
-    """By key, where a relative path in it starts. For other keys that is the file's folder."""
+    """Where each key's relative paths start. For other keys that is the file's folder."""
     variables: Variables = field(repr=False)
     unfilled: Mapping[str, Any] = field(repr=False)
     """The settings that have variables, as they were written."""
     passwords: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Typed at a prompt, by role."""
+    """The passwords that were typed at a prompt, by role."""
 
     @property
     def name(self) -> str:
@@ -51,7 +42,7 @@ class Job:
 
     @cached_property
     def mappings(self) -> dict[str, TableMapping]:
-        """By section, with the masks' secrets. They are read once, so that all rows get the same."""
+        """Each section's mapping. The masks' secrets are read once, so that all rows get the same."""
         found = {}
         for section, entry in self.settings.map.items():
             masks = {name: self.variables.mask(sql) for name, sql in entry.mask.items()}
@@ -74,7 +65,7 @@ class Job:
 
     @cached_property
     def expressions(self) -> dict[str, str]:
-        """By the digests that stand for them in a ledger."""
+        """The expressions, by the digests that stand for them in a ledger."""
         return {digest(sql): sql for m in self.mappings.values() for sql in m.compute.values()}
 
     @property
@@ -111,7 +102,7 @@ class Job:
         }
 
     def described(self) -> dict[str, Any]:
-        """As a run records it."""
+        """What a run records about its job."""
         return {"definition": self.stored(), "source": str(self.source), "target": str(self.target)}
 
 
@@ -143,7 +134,7 @@ def recall(
     file: Path | None = None,
     only: Collection[str] | None = None,
 ) -> Job:
-    """A remembered job with new flags. Its file is read again while it still describes this job.
+    """Load a stored job, with new flags. Its file is read again while it still describes this job.
 
     With `only`, the other keys are left out, so that no fault in them gets in the way.
     """
@@ -168,10 +159,10 @@ def stored_schedule(stored: Mapping[str, Any]) -> Schedule:
 
 
 def endpoint_of(role: str, stored: Mapping[str, Any], shown: str) -> Endpoint:
-    """The job's file may hold the password, but may also be broken or point elsewhere by now."""
+    """The job's file may hold the password, but may also be broken or name another database."""
     for definition in (stored, {**stored, "file": None}):
         try:
-            found: Endpoint = getattr(recall(definition, {}, only=_ENDS), role)
+            found: Endpoint = getattr(recall(definition, {}, only=_ENDPOINT_KEYS), role)
         except TransferError:
             continue
         if str(found) == shown:

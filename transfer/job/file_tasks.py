@@ -1,6 +1,6 @@
-"""A program of its own, which does to a database file what the runner must not do itself.
+"""Operations on a database file that must run in a child process, as `database_files` explains.
 
-See `database_files`. It reads one request from its input, and prints one answer. Both are JSON.
+As a program, this reads one JSON request from its input and prints one JSON answer.
 """
 
 import json
@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from threading import Thread
 
-# The byte that a SQLite writer locks: in the file itself, and in WAL mode in its index.
+# A SQLite writer locks one byte of the file itself or, in WAL mode, one of its index.
 _WRITE_LOCKS = {"": 0x4000_0001, "-shm": 120}
 
 

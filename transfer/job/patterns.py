@@ -17,7 +17,7 @@ from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 def select(names: Sequence[TableName], selection: Selection) -> list[TableName]:
     chosen = {name for pattern in selection.tables for name in _matches(names, pattern)}
     if not selection.tables:
-        # Not by the pattern *, which could be one table's exact name.
+        # The pattern * would not do, since it could be one table's exact name.
         chosen = {n for n in names if not (n.is_view or n.name.startswith(LEDGER_PREFIX))}
     chosen -= {name for pattern in selection.exclude for name in _matches(names, pattern)}
     if len(chosen) > MAX_TABLES:
@@ -29,20 +29,15 @@ def select(names: Sequence[TableName], selection: Selection) -> list[TableName]:
 
 
 def select_strictly(names: Sequence[TableName], selection: Selection) -> list[TableName]:
-    """For a new run, where a pattern that matches nothing is taken to be a slip."""
+    """Select for a new run, in which a pattern that matches nothing is taken for a typo."""
     for option, patterns in (("table", selection.tables), ("exclude", selection.exclude)):
         for pattern in patterns:
             if not _matches(names, pattern):
-                raise _no_match(
-                    f'The {option} pattern "{pattern}" matches no table in the source.',
-                    pattern,
-                    names,
-                )
-    chosen = select(names, selection)
-    if not chosen:
-        raise BadUsage(
-            "Every table is excluded." if selection.exclude else "The source has no tables."
-        )
+                message = f'The {option} pattern "{pattern}" matches no table in the source.'
+                raise _no_match(message, pattern, names)
+    if not (chosen := select(names, selection)):
+        message = "Every table is excluded." if selection.exclude else "The source has no tables."
+        raise BadUsage(message)
     check_sections(chosen, selection)
     return chosen
 
@@ -51,9 +46,8 @@ def check_sections(chosen: Sequence[TableName], selection: Selection) -> None:
     """A section that fits no table could be a mask that would silently not be applied."""
     for section in selection.sections:
         if not any(_is_named(name, section) for name in chosen):
-            raise _no_match(
-                f'The job has a mapping for "{section}", but copies no such table.', section, chosen
-            )
+            message = f'The job has a mapping for "{section}", but copies no such table.'
+            raise _no_match(message, section, chosen)
 
 
 def section_for(settings: Settings, name: TableName) -> str | None:
@@ -74,7 +68,7 @@ def entry_for(job: Job, name: TableName) -> tuple[Mapping, Policy]:
 
 
 def in_full(name: TableName, texts: Iterable[str]) -> list[str]:
-    """Those that are its whole name, and not patterns that happen to match it."""
+    """The texts that are the table's whole name, and not patterns that happen to match it."""
     return [text for text in texts if _is_named(name, text)]
 
 
@@ -89,7 +83,7 @@ def check_named(names: Sequence[TableName], patterns: Sequence[str]) -> None:
 
 
 def with_other_sections(kept: Sequence[TableName], then: Selection, now: Selection) -> Selection:
-    """`then`, but with what `now` says about any table other than these, whose rows are kept."""
+    """Take the mappings of the `kept` tables from `then`, and all others from `now`."""
     bound = {spelling.lower() for name in kept for spelling in _spellings(name)}
     mappings = {key: value for key, value in then.mappings.items() if key.lower() in bound}
     mappings |= {key: value for key, value in now.mappings.items() if key.lower() not in bound}
@@ -98,17 +92,17 @@ def with_other_sections(kept: Sequence[TableName], then: Selection, now: Selecti
 
 def watermark_for(settings: Settings, table: Table) -> tuple[str | None, str | None]:
     """The table's column, if it has one, and the entry of `watermark` that gives it."""
-    columns = {c.name.lower(): c.name for c in table.columns} | {
-        c.name: c.name for c in table.columns
-    }
-    # Those that name a table come first.
+    columns = {c.name.lower(): c.name for c in table.columns}
+    columns |= {c.name: c.name for c in table.columns}
+    # Entries that name a table come first.
     for entry in sorted(settings.watermark, key=lambda entry: "=" not in entry):
-        of, named_one, column = (part.strip() for part in entry.rpartition("="))
-        found = columns.get(column) or columns.get(column.lower())
-        if named_one and _is_named(table.name, of) and not found:
-            raise BadUsage(f'{table.name} has no column "{column}" to be its watermark.')
-        if found and (not named_one or _is_named(table.name, of)):
+        name, equals, column = (part.strip() for part in entry.rpartition("="))
+        if equals and not _is_named(table.name, name):
+            continue
+        if found := columns.get(column) or columns.get(column.lower()):
             return found, entry
+        if equals:
+            raise BadUsage(f'{table.name} has no column "{column}" to be its watermark.')
     return None, None
 
 
@@ -131,12 +125,5 @@ def _matches(names: Sequence[TableName], pattern: str) -> list[TableName]:
     if exact := [name for name in names if pattern in _spellings(name)]:
         return exact
     regex = re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), re.I | re.S)
-    return [
-        name
-        for name in names
-        if (
-            _is_named(name, pattern)
-            if name.is_view
-            else any(map(regex.fullmatch, _spellings(name)))
-        )
-    ]
+    tables = [n for n in names if not n.is_view and any(map(regex.fullmatch, _spellings(n)))]
+    return tables + [name for name in names if name.is_view and _is_named(name, pattern)]

@@ -1,4 +1,4 @@
-"""Whether a place in SQL is within quotes, which decides how a variable's value is written there."""
+"""Whether an offset in SQL is within quotes, which decides how a variable's value is written there."""
 
 import re
 
@@ -14,9 +14,9 @@ _DOLLAR_QUOTE = re.compile(r"\$\w*\$(?!\{\w+\})")
 _DOLLAR_QUOTED = re.compile(rf"({_DOLLAR_QUOTE.pattern}).*?\1", re.S)
 
 
-def quotes_at(sql: str, places: list[int]) -> list[str]:
-    """For each of the ascending places: its quote mark, "" outside quotes, COMMENT or UNCLEAR."""
-    first, second = _read(_STANDARD, sql, places), _read(_OTHER, _balanced(sql), places)
+def quotes_at(sql: str, offsets: list[int]) -> list[str]:
+    """For each of the ascending offsets: its quote mark, "" outside quotes, COMMENT or UNCLEAR."""
+    first, second = _read(_STANDARD, sql, offsets), _read(_OTHER, _balanced(sql), offsets)
     return [one if one == other else UNCLEAR for one, other in zip(first, second, strict=True)]
 
 
@@ -33,12 +33,12 @@ def _balanced(sql: str) -> str:
     return _DOLLAR_QUOTED.sub(blanked, sql)
 
 
-def _read(reading: re.Pattern[str], sql: str, places: list[int]) -> list[str]:
-    parts, marks = reading.finditer(sql), []
+def _read(pattern: re.Pattern[str], sql: str, offsets: list[int]) -> list[str]:
+    parts, marks = pattern.finditer(sql), []
     part = next(parts, None)
-    for place in places:
-        while part and part.end() <= place:
+    for offset in offsets:
+        while part and part.end() <= offset:
             part = next(parts, None)
-        mark = part[0][0] if part and part.start() < place else ""
+        mark = part[0][0] if part and part.start() < offset else ""
         marks.append(COMMENT if mark in ("-", "/", "#") else mark)
     return marks

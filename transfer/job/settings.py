@@ -177,11 +177,7 @@ class Settings(BaseModel):
 
     model_config = _STRICT | ConfigDict(str_strip_whitespace=True, title="transfer job")
 
-    name: str = Field(
-        pattern=r"^\w[\w.-]*$",
-        max_length=100,
-        description="The job's name. By default it is the file's.",
-    )
+    name: str = Field(pattern=r"^\w[\w.-]*$", max_length=100, description="Defaults to the file's.")
     source: _Text = Field(alias="from", repr=False, description="The source's URL or file.")
     target: _Text = Field(alias="to", repr=False, description="The target's URL or file.")
     table: _Names = Field((), description="Patterns of the tables to copy; by default all.")
@@ -192,9 +188,7 @@ class Settings(BaseModel):
     capture: Annotated[Capture | None, BeforeValidator(_loosely)] = Field(
         None, description="Find changes in the source's log, or by a watermark column."
     )
-    watermark: _Names = Field(
-        (), description="A column that rises with each change, as COLUMN or TABLE=COLUMN."
-    )
+    watermark: _Names = Field((), description="A [TABLE=]COLUMN that rises with each change.")
     map: dict[str, Annotated[TableSettings, BeforeValidator(_keys_loosely)]] = {}
     on_new: Annotated[Literal["copy", "skip"] | None, BeforeValidator(_loosely)] = Field(
         None,

@@ -22,7 +22,7 @@ _LOGIN = re.compile(
     re.S,
 )
 _SECRET_OPTION = re.compile(r"(?<=[?&])[\w-]*(?:password|passwd|pwd)=([^&]*)&?", re.I)
-# Apart from those, since a token is an ordinary part of a webhook's address.
+# These are kept apart, since a token is an ordinary part of a webhook's address.
 _DATABASE_SECRET = re.compile(r"(?<=[?&])(?:[\w-]*(?:secret|token)|scram_\w+_key)=([^&]*)&?", re.I)
 _HOSTS = re.compile(
     r"(?P<head>postgres[\w+]*://(?:[^?]*@)?)(?P<hosts>[^/?@]*)(?P<rest>.*)", re.I | re.S
@@ -79,7 +79,7 @@ class Endpoint:
 
 
 def without_password(text: str) -> str:
-    """A URL as typed, less its secrets. A ${VARIABLE} only refers to one, so it stays."""
+    """Remove the secrets from a URL as it was typed. A ${VARIABLE} only refers to one, so it stays."""
     if odbc := _ODBC.fullmatch(text):
         connect = _ODBC_SECRET.sub(_unless_variable, _decoded(odbc["connect"]))
         return _without_login(odbc["head"]) + connect.rstrip(";")
@@ -120,7 +120,7 @@ def resolve(
     password: str | None = None,
     variable: Lookup = os.environ.get,
 ) -> Endpoint:
-    """Relative paths start at `folder`. A `password` given here beats every other."""
+    """Relative paths start at `folder`. A `password` given here overrides every other."""
     text = _expand(role, text, variable)
     url = _parse(role, text) if "://" in text else _bare_path(role, text, folder)
     if url.drivername in _FILE_ENGINES:
@@ -166,8 +166,8 @@ def _parse(role: str, text: str) -> URL:
         user, password = (login[part].replace("@", "%40") for part in ("user", "password"))
         text = f"{login['scheme']}{user}:{password}@{login['rest']}"
     elif "?" in text:
-        place, _, options = text.partition("?")
-        text = f"{place}?{options.replace('@', '%40')}"
+        address, _, options = text.partition("?")
+        text = f"{address}?{options.replace('@', '%40')}"
     try:
         url = make_url(_hosts_as_options(text))
     except (ArgumentError, ValueError):
@@ -190,11 +190,11 @@ def _hosts_as_options(text: str) -> str:
             raise ValueError
         hosts.append(unquote(host["ipv6"] or host["name"] or ""))
         ports.append(host["port"] or "")
-    place = {"host": ",".join(hosts)}
+    server = {"host": ",".join(hosts)}
     if any(ports):
-        place["port"] = ",".join(ports)
+        server["port"] = ",".join(ports)
     path, _, options = url["rest"].partition("?")
-    return f"{url['head']}{path or '/'}?{urlencode(place)}&{options}"
+    return f"{url['head']}{path or '/'}?{urlencode(server)}&{options}"
 
 
 def _bare_path(role: str, text: str, folder: Path) -> URL:

@@ -1,10 +1,10 @@
-"""From what a user wrote to settings, or to what is wrong with it in words."""
+"""Turning what a user wrote into settings, or into an explanation of what is wrong."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from transfer.errors import BadUsage
 from transfer.job.settings import Script, Settings, TableSettings
@@ -46,12 +46,13 @@ def _explain(problem: Mapping[str, Any]) -> str:
     return f'"{key}" {message}.' if key else f"{message}."
 
 
+def _keys(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
 def _hint(path: list[str]) -> str:
-    own, of_job = (
-        [f.alias or n for n, f in m.model_fields.items()]
-        for m in (TableSettings if path[0] == "map" else Script, Settings)
-    )
-    key, keys = path[-1], own if len(path) > 1 else of_job
+    key, of_job = path[-1], _keys(Settings)
+    keys = _keys(TableSettings if path[0] == "map" else Script) if len(path) > 1 else of_job
     if len(path) > 1 and key in of_job and key not in _OTHER_WORDS:
         return "it belongs to the whole job, so move it above the first [section]."
     guesses = [_OTHER_WORDS.get(key), *get_close_matches(key, keys, 1)]

@@ -17,19 +17,9 @@ from transfer.job.file import user_path
 from transfer.job.home import open_store
 from transfer.job.urls import VARIABLE, has_password, without_password
 
+HOOKS = ("on_complete", "on_failure", "on_refusal")
 # These, and masks, are filled each time they are used, and stored as they were written.
-_LATER = (
-    "name",
-    "from",
-    "to",
-    "variable_set",
-    "before",
-    "after",
-    "park_until",
-    "on_complete",
-    "on_failure",
-    "on_refusal",
-)
+_FILLED_ON_USE = ("name", "from", "to", "variable_set", "before", "after", "park_until", *HOOKS)
 _SQL = ("where", "compute", "replace")
 # Without a name it only looks like a variable, as ${ NAME }, ${NAME:-x} and ${NAME do.
 _REFERENCE = re.compile(
@@ -54,7 +44,7 @@ class Variables:
         return cls(group, sets[known_set(group, sets)])
 
     def get(self, name: str) -> str | None:
-        """From the set, or else the environment."""
+        """Look in the set, and then in the environment."""
         kind, value = self.stored.get(name, ("env", name))
         if kind == "file":
             try:
@@ -70,7 +60,7 @@ class Variables:
 
     @property
     def environment(self) -> dict[str, str]:
-        """For a command, whose arguments others could see. A secret that is missing is left out."""
+        """The variables for a hook, whose arguments others could see. A missing secret is left out."""
         found = {}
         for name in self.stored:
             with suppress(BadUsage):
@@ -142,7 +132,7 @@ class Variables:
                 return [walk(each, path) for each in value]
             if not isinstance(value, str) or part == "mask":
                 return value
-            # What stands in for a dropped column, such as a key, is filled as a mask is.
+            # An expression that replaces a dropped column, such as a key, is filled like a mask.
             if part == "compute" and drops and self.has_secret(value):
                 return value
             if part in _SQL:
@@ -153,7 +143,8 @@ class Variables:
         for key in ("from", "to"):
             _check_spelling(without_password(str(values.get(key, ""))))
         return {
-            key: value if key in _LATER else walk(value, (key,)) for key, value in values.items()
+            key: value if key in _FILLED_ON_USE else walk(value, (key,))
+            for key, value in values.items()
         }
 
 
@@ -162,7 +153,7 @@ def _as_text(found: re.Match[str]) -> str:
 
 
 def _check_spelling(text: str) -> None:
-    """A slip in a variable's name would otherwise be taken as text."""
+    """A typo in a variable's name would otherwise be taken as text."""
     for found in _REFERENCE.finditer(text):
         if not (found["escaped"] or found["name"]):
             raise BadUsage(
@@ -173,10 +164,10 @@ def _check_spelling(text: str) -> None:
 
 
 def _filled_sql(text: str, value_of: Callable[[str], str], backslashes: bool = False) -> str:
-    places = [found.start() for found in _REFERENCE.finditer(text)]
-    if not places:
+    offsets = [found.start() for found in _REFERENCE.finditer(text)]
+    if not offsets:
         return text
-    marks, tags = iter(quoting.quotes_at(text, places)), quoting.dollar_quotes(text)
+    marks, tags = iter(quoting.quotes_at(text, offsets)), quoting.dollar_quotes(text)
 
     def filled(found: re.Match[str]) -> str:
         mark = next(marks)
@@ -212,14 +203,15 @@ def _filled_sql(text: str, value_of: Callable[[str], str], backslashes: bool = F
 
 def known_set(group: str, sets: Mapping[str, Stored]) -> str:
     if group not in sets:
-        guess = "".join(f'Did you mean "{each}"?' for each in get_close_matches(group, sets, 1))
-        hint = guess or f"To make it:  transfer vars set {group} NAME=VALUE"
+        hint = f"To create it:  transfer vars set {group} NAME=VALUE"
+        if guesses := get_close_matches(group, sets, 1):
+            hint = f'Did you mean "{guesses[0]}"?'
         raise BadUsage(f'There is no variable set named "{group}".', hint)
     return group
 
 
 def assignments(kind: str, words: list[str]) -> Stored:
-    """From NAME=TEXT. No message repeats the text, which may be a secret typed by mistake."""
+    """Parse NAME=TEXT. No message repeats the text, which may be a secret typed by mistake."""
     result: Stored = {}
     for word in words:
         name, equals, text = word.partition("=")

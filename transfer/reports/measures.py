@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from trackingdb.history import Rows
+from trackingdb.database import Rows
 from transfer.model.plan import Phase
 from transfer.reports.common import Report, grouped
 from transfer.reports.run_details import Attempt

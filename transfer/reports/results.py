@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from trackingdb.history import read_chunks, read_history
 from trackingdb.store import RunRecord, Store
-from transfer.reports.common import Report
+from transfer.reports.common import Report, grouped
 from transfer.reports.status import attempt_report
 
 _MAX_FOLDERS, _MAX_NAME = 1000, 200
@@ -24,7 +24,8 @@ def write_results(
     store: Store, record: RunRecord, root: Path, numbers: list[int], sure: bool
 ) -> None:
     """Write the files of these attempts. `sure` says that the records were checked against the ledger."""
-    history, chunks = read_history(store, record.id), read_chunks(store, record.id)
+    history = read_history(store, record.id)
+    chunks = grouped(read_chunks(store, record.id), "table_number")
     for attempt in (each for each in history.attempts if each["number"] in numbers):
         folder = _fresh(folder_of(root, record, attempt["number"]))
         epoch = max(
@@ -34,7 +35,7 @@ def write_results(
         if not sure:
             lines.append("The target's ledger could not be read, so more chunks may be committed.")
         for table in history.tables:
-            done = [c for c in chunks.get(table["number"], []) if c["epoch"] <= epoch]
+            done = [c for c in chunks[table["number"]] if c["epoch"] <= epoch]
             summary, detail = _table(table, done)
             lines.append(f"{table['name']}: {summary}")
             # A name can hold anything, and two may differ only in case.

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from trackingdb.history import History, Rows, read_timed_chunks
+from trackingdb.database import Rows
+from trackingdb.history import History, read_timed_chunks
 from trackingdb.rounds import read_rounds
 from trackingdb.store import RunRecord, Store
 from transfer.reports.common import Report, grouped

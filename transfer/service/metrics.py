@@ -19,16 +19,16 @@ class _Jobs(Collector):
         self._store = store
 
     def collect(self) -> Iterator[Metric]:
-        def gauge(name: str, in_table: str, *labels: str) -> GaugeMetricFamily:
+        def gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
             # Prometheus keeps the label "job" for itself.
-            return GaugeMetricFamily(f"transfer_{name}", in_table, labels=["name", *labels])
+            return GaugeMetricFamily(f"transfer_{name}", description, labels=["name", *labels])
 
         rows = gauge("rows", "Rows in the target.", "table")
         states = gauge("state", "1 for the state that the job is in.", "state")
         lag = gauge("lag_seconds", "How far the target is behind the source.")
         held = gauge("held_log_bytes", "Log that the source kept for the job at its last round.")
-        waits = gauge("awaits_person", "1 after a refusal that holds the job's schedule.")
-        refusals = CounterMetricFamily("transfer_refusals", "By code.", labels=["name", "code"])
+        waits = gauge("awaits_person", "1 after a refusal that suspends the job's schedule.")
+        refusals = CounterMetricFamily("transfer_refusals", "Refusals.", labels=["name", "code"])
         for report in all_jobs(self._store):
             name, feed = report["name"], report["feed"] or {}
             for table in report["tables"]:

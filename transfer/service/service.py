@@ -21,11 +21,11 @@ from trackingdb.store import Store
 from transfer.errors import TransferError
 from transfer.job.schedule import clock
 from transfer.runtime.control import DEFER, SHUTDOWN_FILE, STOP_FILE, clear_stale_files
-from transfer.service.scheduler import Ticks
+from transfer.service.scheduler import Scheduler
 from transfer.service.worker import work
 
 _POLL_SECONDS, _TICK_SECONDS = 0.2, 0.5
-_LONGEST_DELAY, _HEALTHY_SECONDS = 300, 60
+_MAX_DELAY_SECONDS, _HEALTHY_SECONDS = 300, 60
 
 if sys.platform == "win32":
     _PROCESSES = multiprocessing.get_context("spawn")
@@ -36,65 +36,69 @@ else:
 @dataclass(frozen=True)
 class Child:
     process: BaseProcess
-    born: float
+    started_at: float
 
 
 class Service:
-    def __init__(self, store: Store, places: int, folder: Path, say: Callable[[str], None]) -> None:
-        self._store, self._places, self._folder, self._say = store, places, folder, say
-        self._queue, self._ticks = Queue(store), Ticks(store, say)
+    def __init__(
+        self, store: Store, max_jobs: int, folder: Path, say: Callable[[str], None]
+    ) -> None:
+        self._store, self._max_jobs, self._folder, self._say = store, max_jobs, folder, say
+        self._queue, self._scheduler = Queue(store), Scheduler(store, say)
         # No job's name has a space, so this lock cannot be a job's.
         self._name, self._lock = f"service {uuid4().hex}", ExitStack()
         self._children: dict[str, Child] = {}
-        self._ticked_at, self._told = 0.0, store.last_transition()
+        self._ticked_at, self._last_logged = 0.0, store.last_transition()
         self._draining = False
 
     def serve(self, stop: Event) -> None:
-        """Until stopped or shut down, and then until its own jobs have ended."""
+        """Run until it is stopped or shut down, and then until its own jobs have ended."""
         clear_stale_files(self._folder)
         # Forked from a process that has done the imports, a job starts in a few milliseconds.
         _PROCESSES.set_forkserver_preload([work.__module__, "duckdb"])
-        self._say(f"Serving, with {self._places} at once. To stop:  touch {STOP_FILE}")
-        complaint = None
+        self._say(f"Serving, with --max-jobs {self._max_jobs}. To stop:  touch {STOP_FILE}")
+        last_error = None
         with self._lock:
             while True:
                 if (self._folder / STOP_FILE).exists():
                     stop.set()
                 self._draining |= (self._folder / SHUTDOWN_FILE).exists()
                 try:
-                    busy, complaint = self._step(stop.is_set()), None
+                    busy, last_error = self._step(stop.is_set()), None
                 except (TrackingError, TransferError) as error:
-                    if complaint != str(error):
-                        self._say(complaint := str(error))
+                    if last_error != str(error):
+                        self._say(last_error := str(error))
                     busy = not stop.is_set()
-                for child in self._children.values() if stop.is_set() else ():
-                    child.process.terminate()
-                living = [
-                    c.process.sentinel for c in self._children.values() if c.process.is_alive()
-                ]
+                processes = [child.process for child in self._children.values()]
+                if stop.is_set():
+                    for process in processes:
+                        process.terminate()
+                living = [process.sentinel for process in processes if process.is_alive()]
                 if (stop.is_set() or self._draining) and not (busy or living):
                     return
                 wait(living, _POLL_SECONDS)
 
     def _step(self, stopping: bool) -> bool:
-        """Returns whether any job that it answers for still has a runner."""
+        """Returns whether any job that this service supervises still has a runner."""
         if not self._is_alive(self._name):
             self._lock.close()
             self._lock.enter_context(job_lock(self._store.engine, self._name, shared=False))
         moment, busy = clock(), False
         if not (stopping or self._draining) and monotonic() - self._ticked_at > _TICK_SECONDS:
             self._ticked_at = monotonic()
-            self._ticks.fire(moment)
-        # Noted before the entries are read, or one that had just been ended would look crashed.
+            self._scheduler.fire(moment)
+        # This comes before the entries are read, or a job that had just ended would look crashed.
         ended = {ticket for ticket, child in self._children.items() if not child.process.is_alive()}
         for entry in self._queue.entries():
             if entry.ticket:
-                busy |= self._tend(entry, ended, stopping or not self._may_go_on(entry, moment))
+                busy |= self._supervise(
+                    entry, ended, stopping or not self._may_go_on(entry, moment)
+                )
         self._children = {t: child for t, child in self._children.items() if t not in ended}
         if not (stopping or self._draining):
-            self._fill_places(moment)
-        for change in self._store.transitions_after(self._told):
-            self._told = change["id"]
+            self._fill_slots(moment)
+        for change in self._store.transitions_after(self._last_logged):
+            self._last_logged = change["id"]
             self._say(f"{change['job']}: {change['new']}, {change['why']}")
         return busy
 
@@ -103,16 +107,14 @@ class Service:
             return not free
 
     def _may_go_on(self, entry: Entry, moment: datetime) -> bool:
-        run = self._store.latest_run(entry.job) if self._draining else None
-        endless = (
-            run
-            and run.state in (State.FOLLOWING, State.PAUSED, State.WAITING)
-            and not (run.state == State.WAITING and entry.placed)
-        )
-        return not endless and self._ticks.allows(entry, moment)
+        # A shutdown waits for jobs to end, so it stops those that would never end by themselves.
+        state = self._store.state(entry.job) if self._draining else None
+        endless = state in (State.FOLLOWING, State.PAUSED)
+        endless |= state == State.WAITING and not entry.placed
+        return not endless and self._scheduler.allows(entry, moment)
 
-    def _tend(self, entry: Entry, ended: set[str], halt: bool) -> bool:
-        """An entry of its own or of a dead service. Returns whether it has a runner."""
+    def _supervise(self, entry: Entry, ended: set[str], halt: bool) -> bool:
+        """Look after an entry of this service or of a dead one. Returns whether it has a runner."""
         child = self._children.get(entry.ticket or "")
         if entry.service != self._name and self._is_alive(entry.service or ""):
             return False
@@ -124,23 +126,25 @@ class Service:
             self._queue.leave(entry.job, "its runner died while it was paused")
             return False
         # A job that keeps killing its process must not keep the others from their turn.
-        crashes = entry.crashes + 1 if child and monotonic() - child.born < _HEALTHY_SECONDS else 0
-        delay = timedelta(seconds=min(2 ** (crashes - 1) - 1, _LONGEST_DELAY) if crashes else 0)
+        crashes, delay = 0, timedelta()
+        if child and monotonic() - child.started_at < _HEALTHY_SECONDS:
+            crashes = entry.crashes + 1
+            delay = timedelta(seconds=min(2**entry.crashes - 1, _MAX_DELAY_SECONDS))
         self._queue.put_back(entry.job, entry.ticket, crashes=crashes, not_before=now() + delay)
         return False
 
-    def _fill_places(self, moment: datetime) -> None:
+    def _fill_slots(self, moment: datetime) -> None:
         entries = self._queue.entries()
-        free = self._places - sum(entry.placed for entry in entries)
+        free = self._max_jobs - sum(entry.placed for entry in entries)
         for entry in entries:
             early = entry.not_before and entry.not_before > now()
-            if entry.placed or entry.paused or early or not self._ticks.allows(entry, moment):
+            if entry.placed or entry.paused or early or not self._scheduler.allows(entry, moment):
                 continue
             if not entry.ticket and (free > 0 or entry.not_before):
-                self._queue.mark_waiting(entry.job, "it may go on")
+                self._queue.mark_waiting(entry.job, "it is ready to run")
             ticket = entry.ticket or uuid4().hex
             mine = {} if entry.ticket else {"ticket": ticket, "service": self._name}
-            if free > 0 and self._queue.place(entry, self._places, **mine):
+            if free > 0 and self._queue.place(entry, self._max_jobs, **mine):
                 free -= 1
                 if mine:
                     process = _PROCESSES.Process(target=work, args=(entry.job, ticket))

@@ -16,13 +16,13 @@ def create(store: Store, job: Job) -> None:
         if not held or store.latest_run(job.name):
             raise BadUsage(
                 f'A job named "{job.name}" exists already.',
-                f"Choose another name, or forget that job:  transfer remove {job.name}",
+                f"Choose another name, or remove that job:  transfer remove {job.name}",
             )
         store.begin_run(job.name, Phase.PLAN, State.CREATED, clock(), **job.described())
 
 
 def submit(store: Store, job: Job, action: str, **options: object) -> None:
-    """The entry has the job as it is now. The run takes that over only if it gets under way."""
+    """The entry stores the job's settings. They replace the run's only once an attempt begins."""
     if action == "start" and not store.latest_run(job.name):
         create(store, job)
     state = current_run(store, job.name).state

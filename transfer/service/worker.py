@@ -48,7 +48,7 @@ def _run(store: Store, entry: Entry, control: Control) -> None:
     job = recall(options.get("definition", record.definition), {})
     follow = options.get("follow", False) or job.settings.follow
     repair = options.get("repair", False) or job.settings.on_unsafe == "repair"
-    # What was cut off in extract cannot be resumed, but has loaded nothing.
+    # A run that was cut off in extract cannot be resumed, but has loaded nothing.
     if entry.action == "start" or record.phase == Phase.EXTRACT:
         clear = entry.action == "start" and options.get("clear", False)
         operations.start(store, job, control, clear, options.get("scripts"))
@@ -59,12 +59,12 @@ def _run(store: Store, entry: Entry, control: Control) -> None:
 
 
 def _give_up(store: Store, entry: Entry, control: Control, error: Exception) -> None:
-    """For an error that came before any attempt, such as a job file that no longer reads."""
+    """Record an error that came before any attempt, such as a job file that cannot be read."""
     queue = Queue(store)
     if (left := queue.entry(entry.job)) and left.ticket == entry.ticket:
-        words = error.public if isinstance(error, TransferError) else type(error).__name__
-        store.log(find_run(store, entry.job), Level.ERROR, words)
-        queue.leave(entry.job, words, State.FAILED)
+        message = error.public if isinstance(error, TransferError) else type(error).__name__
+        store.log(find_run(store, entry.job), Level.ERROR, message)
+        queue.leave(entry.job, message, State.FAILED)
         stored = entry.options.get("definition") or find_run(store, entry.job).definition
         as_stored: dict[str, Any] = {**stored, "unfilled": {}, "file": None}
         announce(store, recall(as_stored, {}, only=_FOR_HOOKS), control, error)
