@@ -20,6 +20,7 @@ from transfer.job.definition import Job
 from transfer.runtime.control import Control
 
 Result = TypeVar("Result")
+_STOPPING = "Stopping once the current chunks commit. Press Ctrl-C again to abandon them."
 
 
 def in_foreground(job: Job, as_json: bool, operation: Callable[[Job, Control], Result]) -> Result:
@@ -40,20 +41,15 @@ def _with_progress(job: Job, as_json: bool, operation: Callable[[Job, Control], 
         interrupts.append(number)
         control.stop.set()
         if len(interrupts) == 1:
-            control.notes.append(
-                "Stopping once the current chunks commit. Press Ctrl-C again to abandon them."
-            )
+            control.notes.append(_STOPPING)
 
     quiet = job.settings.log_level.within(Level.ERROR)
     signals = (signal.SIGINT, signal.SIGTERM)
     handlers = [signal.signal(number, on_signal) for number in signals]
     try:
         # The work gets a thread, because no signal handler runs while the main one waits in a driver.
-        with (
-            ThreadPoolExecutor(1) as executor,
-            ProgressDisplay(job.name, control, quiet) as display,
-        ):
-            future = executor.submit(operation, job, control)
+        with ThreadPoolExecutor(1) as pool, ProgressDisplay(job.name, control, quiet) as display:
+            future = pool.submit(operation, job, control)
             while not wait([future], 0.1).done:
                 if signal.SIGINT in interrupts[1:]:
                     display.close()

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that --help and `status` load no engine."""
+"""The entry point of the command line."""
 
 import gc
 import io
@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from transfer.cli import copy_commands, manage_commands, report_commands, variables
 from transfer.cli import options as o
+from transfer.cli.commands import copy, manage, report, variables
+from transfer.cli.terminal import print_json
 from transfer.errors import BadUsage, Exit
 
 app = typer.Typer(
@@ -46,29 +47,16 @@ def demo(as_json: o.Json = False) -> None:
 @app.command()
 def schema(as_json: o.Json = True) -> None:
     """Print the JSON Schema with which an editor can check job files."""
-    from transfer.cli.terminal import print_json
     from transfer.job.settings import json_schema
 
     print_json(json_schema())
 
 
 for _panel, _commands in {
-    "Copy": (copy_commands.plan, copy_commands.start, copy_commands.resume, copy_commands.verify),
-    "Keep up to date": (copy_commands.sync, copy_commands.follow, copy_commands.cutover),
-    "Manage": (
-        manage_commands.init,
-        manage_commands.create,
-        manage_commands.pause,
-        manage_commands.stop,
-        manage_commands.remove,
-        manage_commands.serve,
-    ),
-    "Report": (
-        report_commands.status,
-        report_commands.list_jobs,
-        report_commands.stats,
-        report_commands.logs,
-    ),
+    "Copy": (copy.plan, copy.start, copy.resume, copy.verify),
+    "Keep up to date": (copy.sync, copy.follow, copy.cutover),
+    "Manage": (manage.init, manage.create, manage.pause, manage.stop, manage.remove, manage.serve),
+    "Report": (report.status, report.list_jobs, report.stats, report.logs),
 }.items():
     for _command in _commands:
         app.command(_command.__name__.partition("_")[0], rich_help_panel=_panel)(_command)

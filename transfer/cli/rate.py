@@ -32,6 +32,6 @@ class RateMeter:
     def describe(self, expected: int) -> tuple[str, str]:
         """Return the rate and the time left, as text."""
         rate, left = self.rate, expected - self._samples[-1][1]
-        return (
-            (f"{rate:,.0f}/s", f"{duration(left / rate)} left") if rate and left > 0 else ("", "")
-        )
+        if not rate or left <= 0:
+            return "", ""
+        return f"{rate:,.0f}/s", f"{duration(left / rate)} left"

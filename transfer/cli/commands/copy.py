@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from transfer.cli import options as o
+from transfer.cli.terminal import say, warn
 from transfer.errors import BadUsage, Exit
 
 
@@ -69,7 +70,6 @@ def resume(
 ) -> None:
     """Continue a job that was paused, stopped, failed or crashed, if that is safe."""
     from transfer.cli.invocation import Invocation, for_each_job, invoked
-    from transfer.cli.terminal import say, warn
     from transfer.run.remote_control import wake
 
     with invoked("resume", "", as_json) as call:
@@ -137,7 +137,6 @@ def sync(
 ) -> None:
     """Bring a completed job's target up to date, once."""
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import say
 
     with invoked("sync", name, as_json) as call:
         job, tables = call.job(flags), reload or []

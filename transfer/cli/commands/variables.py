@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from transfer.cli import options as o
+from transfer.cli.terminal import print_table, say
 from transfer.errors import BadUsage
 
 app = typer.Typer(help="Manage named sets of variables, which fill ${NAME} in a job.")
@@ -51,7 +52,6 @@ def show(
     """Show every set, or just one. For a secret, only its location is shown."""
     from trackingdb.variables import read_sets
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import print_table, say
     from transfer.job.variables import known_set
 
     with invoked("vars", "", as_json) as call:
@@ -78,7 +78,6 @@ def remove(
     """Remove these variables, or the whole set."""
     from trackingdb.variables import change_set, read_sets
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import say
     from transfer.job.variables import known_set
     from transfer.reports.formatting import count
 

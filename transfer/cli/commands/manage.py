@@ -1,24 +1,24 @@
 """The commands that create, control and remove jobs."""
 
+import signal
 from pathlib import Path
+from threading import Event
 from typing import Annotated
 
 import typer
 
 from transfer.cli import options as o
+from transfer.cli.terminal import log_line, say, warn
 
 
 @o.with_settings(["from", "to"])
 def init(
     flags: o.Flags,
-    name: Annotated[
-        str, typer.Argument(metavar="NAME", help="The file will be NAME.toml.")
-    ] = "job",
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Write NAME.toml.")] = "job",
     as_json: o.Json = False,
 ) -> None:
     """Write a commented job file to start from."""
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import say
     from transfer.job.template import write_template
 
     with invoked("init", "", as_json) as call:
@@ -48,7 +48,6 @@ def stop(
 ) -> None:
     """Stop a job once its current chunks have committed, and wait for that."""
     from transfer.cli.invocation import Invocation, for_each_job, invoked
-    from transfer.cli.terminal import warn
     from transfer.run import remote_control
 
     with invoked("stop", "", as_json) as call:
@@ -81,7 +80,6 @@ def remove(
 ) -> None:
     """Remove a job, and release its tables and its change feed. The copied rows stay."""
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import say, warn
 
     with invoked("remove", name, as_json) as call:
         from transfer.run import removal
@@ -93,23 +91,15 @@ def remove(
 
 
 def serve(
-    max_jobs: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many jobs run at once.")
-    ] = 2,
+    max_jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Run N jobs at once.")] = 2,
     metrics: Annotated[
         str | None,
-        typer.Option(
-            metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1."
-        ),
+        typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics (host 127.0.0.1)."),
     ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Run queued and scheduled jobs, each in its own process, until stopped."""
-    import signal
-    from threading import Event
-
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import log_line
     from transfer.service.service import Service
 
     stopping = Event()

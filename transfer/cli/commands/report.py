@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from transfer.cli import options as o
+from transfer.cli.terminal import print_json, say, warn
 from transfer.errors import BadUsage
 
 _POLL_SECONDS = 0.3
@@ -55,7 +56,6 @@ def stats(
     """Show rows, bytes, rate and time, since the last resume and in total."""
     from transfer.cli.invocation import invoked
     from transfer.cli.render.statistics import print_stats
-    from transfer.cli.terminal import warn
     from transfer.reports.csv_export import write_csv
     from transfer.reports.run_details import read_run_details
     from transfer.reports.stats import stats_report
@@ -93,7 +93,6 @@ def logs(
     """Show a job's log."""
     from trackingdb.logs import Level, read_lines
     from transfer.cli.invocation import invoked
-    from transfer.cli.terminal import print_json, say
     from transfer.reports.status import current_run
 
     with invoked("logs", name, as_json) as call, suppress(KeyboardInterrupt):
