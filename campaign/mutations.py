@@ -29,7 +29,7 @@ def _no_shared_transaction():
 
 
 def _no_proof():
-    from transfer.resume import check
+    from transfer.resuming import check
 
     _replace(check, "proved", lambda *_: True)
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from transfer.capture.round import Round
+from transfer.capture.apply import Round
 from transfer.compare.difference import StillDiffers
 from transfer.compare.recheck import recheck
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
 from transfer.model.plan import RowTotals
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.evidence import SourceEvidence
 
 

@@ -10,7 +10,7 @@ from trackingdb.logs import Level
 from trackingdb.rounds import mark_released, read_feed
 from trackingdb.store import RunRecord, Store
 from transfer.capture import coverage
-from transfer.capture.round import Round
+from transfer.capture.apply import Round
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.feed import Feed, FeedPosition, HasLog, RetainsLog, WatermarkColumn
@@ -22,7 +22,7 @@ from transfer.job.definition import endpoint_of
 from transfer.job.home import home
 from transfer.model.plan import Capture, Phase, TablePlan
 from transfer.planning.plan import Plan
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.reasons import Refused
 
 

@@ -7,8 +7,8 @@ from trackingdb.database import now
 from trackingdb.logs import Level
 from trackingdb.states import State
 from transfer.capture import feed
+from transfer.capture.apply import Round
 from transfer.capture.confirm import confirm_repairs, unconfirmed
-from transfer.capture.round import Round
 from transfer.compare.difference import Difference
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.source import Snapshot
@@ -18,11 +18,11 @@ from transfer.failpoints import failpoint
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import Capture, Phase
 from transfer.model.tables import TableName
-from transfer.resume.check import chooser, proved, suspect
+from transfer.resuming.check import chooser, proved, suspect
 from transfer.run.attempt import attempt
-from transfer.run.course import whole_course
-from transfer.run.request import Mode, Request
-from transfer.runtime.context import Context
+from transfer.run.workflows import whole_course
+from transfer.runtime.recorder import Context
+from transfer.runtime.request import Mode, Request
 from transfer.safety.evidence import SourceEvidence
 
 # A position that moved with no change to the tables is stored only this often. Until it is

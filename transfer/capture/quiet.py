@@ -11,8 +11,8 @@ from transfer.engines.contracts.source import Snapshot
 from transfer.errors import Hidden
 from transfer.ledger.state import LedgerState
 from transfer.model.tables import TableName
-from transfer.resume.check import chooser, proved, suspect
-from transfer.runtime.context import Context
+from transfer.resuming.check import chooser, proved, suspect
+from transfer.runtime.recorder import Context
 from transfer.safety.reasons import still_writing
 
 

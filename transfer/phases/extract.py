@@ -16,7 +16,7 @@ from transfer.model.tables import Split
 from transfer.phases.chunk import Chunk, pending
 from transfer.phases.throttle import Throttle
 from transfer.planning.plan import chunk_rows
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.workers import worker_pool
 
 

@@ -12,7 +12,7 @@ from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.workers import group_small, worker_pool
 
 _KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --clear-target."

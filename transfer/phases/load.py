@@ -14,7 +14,7 @@ from transfer.ledger.state import LedgerState
 from transfer.phases.chunk import Chunk, Connections, Copied, copy_chunks, pending
 from transfer.phases.throttle import Throttle
 from transfer.run.cluster.coordinator import connected
-from transfer.runtime.context import Context, chunk_row
+from transfer.runtime.recorder import Context, chunk_row
 from transfer.shaping.shaper import too_many
 from transfer.workers import WorkerPool, group_small, worker_pool
 

@@ -10,7 +10,7 @@ from transfer.ledger.state import LedgerState
 from transfer.model.plan import Phase, RowTotals
 from transfer.phases.finalize import drop_foreign_keys
 from transfer.planning.plan import Plan
-from transfer.runtime.context import Context, staging_of
+from transfer.runtime.recorder import Context, staging_of
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Refused
 from transfer.safety.verdict import judge_start

@@ -5,7 +5,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from transfer.engines.contracts.target import Session
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 
 _FAR_SECONDS = 0.003
 

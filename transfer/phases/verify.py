@@ -4,7 +4,7 @@ from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import RowTotals
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Reason, Refused
 from transfer.safety.verdict import judge_target

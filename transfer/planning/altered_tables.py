@@ -6,7 +6,7 @@ from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import TableName
 from transfer.planning.schema_changes import Alteration, evolve, is_altered
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.reasons import Reason, schema_changed
 
 

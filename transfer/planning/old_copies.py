@@ -5,7 +5,7 @@ from transfer.engines.contracts.target import Session
 from transfer.job.patterns import select
 from transfer.ledger.ledger import Ledger
 from transfer.planning.plan import Plan
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 
 
 def clear_old_copies(

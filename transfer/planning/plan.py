@@ -27,7 +27,7 @@ from transfer.model.types import Kind
 from transfer.planning.columns import ColumnMapper, IncompatibleTable
 from transfer.planning.constraints import carry
 from transfer.planning.naming import moved_to_default, table_names
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Code, Reason, Refused, reload
 from transfer.safety.verdict import judge_start

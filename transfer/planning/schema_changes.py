@@ -12,7 +12,7 @@ from transfer.model.tables import Column, Table, unqualified
 from transfer.model.types import widens
 from transfer.planning.columns import IncompatibleTable
 from transfer.planning.plan import described, fit_to
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.evidence import SourceEvidence
 from transfer.safety.reasons import Reason, schema_changed
 

@@ -19,11 +19,11 @@ from transfer.phases.tuning import tune_workers
 from transfer.phases.verify import verify_counts
 from transfer.planning.old_copies import clear_old_copies
 from transfer.planning.plan import Plan, plan, recall_last_run
-from transfer.resume.catch_up import catch_up
-from transfer.resume.check import check
+from transfer.resuming.catch_up import catch_up
+from transfer.resuming.check import check
 from transfer.run.condition import await_condition
-from transfer.run.request import Mode, Request
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
+from transfer.runtime.request import Mode, Request
 from transfer.safety.reasons import Refused, already_running, ledger_gone
 
 

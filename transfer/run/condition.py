@@ -6,7 +6,7 @@ from trackingdb.states import State
 from transfer.engines.contracts.source import RunsQueries
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, Parked, Transient
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 
 _FALSE = ("", "0", "f", "false", "n", "no")
 

@@ -9,10 +9,10 @@ from transfer.compare.difference import Difference, Differs
 from transfer.failpoints import failpoint
 from transfer.model.plan import Capture, Phase
 from transfer.phases.finalize import finalizing
-from transfer.resume.compare_all import compare_all
+from transfer.resuming.compare_all import compare_all
 from transfer.run.attempt import attempt, current_state
-from transfer.run.request import Request
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
+from transfer.runtime.request import Request
 from transfer.safety.reasons import still_writing
 
 

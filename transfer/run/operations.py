@@ -14,13 +14,13 @@ from transfer.job.validation import validate
 from transfer.ledger.ledger import Ledger
 from transfer.model.plan import Phase
 from transfer.reports.status import find_run, has_loaded
-from transfer.resume.check import check
-from transfer.resume.compare_all import compare_all
+from transfer.resuming.check import check
+from transfer.resuming.compare_all import compare_all
 from transfer.run.attempt import first_plan
-from transfer.run.request import Mode, Request
 from transfer.run.runner import Runner
 from transfer.run.scripts import any_broken, carry_over, named
 from transfer.runtime.control import Control
+from transfer.runtime.request import Mode, Request
 from transfer.safety.reasons import START_OVER, Code, Reason, Refused, ledger_gone, then_and_now
 from transfer.safety.verdict import judge_selection
 

@@ -13,8 +13,8 @@ from transfer.job.definition import Job
 from transfer.reports.common import ATTEMPT_FAILED
 from transfer.reports.results import folder_of, write_refusal, write_results
 from transfer.reports.status import status
-from transfer.runtime.context import Context
 from transfer.runtime.control import Control
+from transfer.runtime.recorder import Context
 from transfer.safety.reasons import Refused
 
 

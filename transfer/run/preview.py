@@ -18,8 +18,8 @@ from transfer.planning.plan import Plan, recall_last_run
 from transfer.run.attempt import plan_all
 from transfer.run.cluster.coordinator import check_cluster
 from transfer.run.scripts import Scripts
-from transfer.runtime.context import Context
 from transfer.runtime.control import Control
+from transfer.runtime.recorder import Context
 
 _LOCKS = {
     Locking.SNAPSHOT: "A snapshot is held while rows are read. DDL on the tables waits; writers go on.",

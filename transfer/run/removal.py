@@ -19,8 +19,8 @@ from transfer.model.plan import Phase
 from transfer.reports.status import find_run
 from transfer.run.remote_control import stop
 from transfer.run.runner import Runner
-from transfer.runtime.context import staging_of
 from transfer.runtime.control import Control
+from transfer.runtime.recorder import staging_of
 
 
 def remove(store: Store, name: str, target: str | None, force: bool) -> list[str]:

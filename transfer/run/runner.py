@@ -32,11 +32,11 @@ from transfer.job.home import home
 from transfer.model.plan import Phase
 from transfer.phases.tuning import with_fewer_workers
 from transfer.run import outcome
-from transfer.run.course import whole_course
 from transfer.run.cutover import cut_over
-from transfer.run.request import Request
-from transfer.runtime.context import Context
+from transfer.run.workflows import whole_course
 from transfer.runtime.control import Control, clear_stale_files, listening
+from transfer.runtime.recorder import Context
+from transfer.runtime.request import Request
 from transfer.safety.reasons import Refused, already_running
 
 _LONGEST_PAUSE, _LONGEST_PAUSE_FOLLOWING = 15.0, 4.0

@@ -13,7 +13,7 @@ from transfer.errors import BadUsage, Failed, TransferError
 from transfer.failpoints import failpoint
 from transfer.job.definition import Job
 from transfer.job.settings import Script
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.reasons import SCRIPT_CHOICES, script_cut_off
 
 _MAX_BYTES = 16 << 20

@@ -14,7 +14,7 @@ from transfer.model.plan import Locking
 from transfer.model.tables import Split
 from transfer.phases.chunk import Chunk, Copied
 from transfer.run.cluster import worker
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.workers import worker_pool
 
 if TYPE_CHECKING:

@@ -15,9 +15,9 @@ from trackingdb.database import TrackingError, now
 from trackingdb.logs import Level
 from trackingdb.recorder import AttemptRecorder
 from trackingdb.store import Store
-from transfer.capture.round import Round
+from transfer.capture.apply import Round
+from transfer.capture.hidden_watermark import WithholdingFeed
 from transfer.capture.watermark import WatermarkFeed
-from transfer.capture.withheld import WithholdingFeed
 from transfer.compare.comparer import Comparer, Sides, comparing
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.base import Options
@@ -38,8 +38,8 @@ from transfer.model.structure import Structure
 from transfer.model.tables import TableName
 from transfer.planning import notes as remarks
 from transfer.planning.new_objects import Newcomers, skip_notes
+from transfer.run.pause import rest
 from transfer.runtime.control import Control, TableProgress
-from transfer.runtime.pause import rest
 from transfer.safety.reasons import already_running
 
 _READER_SECONDS = 3

@@ -9,7 +9,7 @@ from transfer.errors import SnapshotReleased
 from transfer.model.plan import Locking
 
 if TYPE_CHECKING:
-    from transfer.runtime.context import Context
+    from transfer.runtime.recorder import Context
 
 _POLL_SECONDS = 0.05
 

@@ -9,7 +9,7 @@ from transfer.model.mapping import Policy
 from transfer.model.plan import BadValueCounts, Phase, RowTotals, TablePlan
 from transfer.planning.columns import IncompatibleTable
 from transfer.planning.plan import firing, fit_to
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
 from transfer.safety.evidence import TargetState
 
 

@@ -5,9 +5,9 @@ from transfer.model.plan import Phase
 from transfer.run.attempt import attempt
 from transfer.run.cluster.coordinator import check_cluster
 from transfer.run.condition import await_condition
-from transfer.run.request import Request
 from transfer.run.scripts import Scripts
-from transfer.runtime.context import Context
+from transfer.runtime.recorder import Context
+from transfer.runtime.request import Request
 
 
 def whole_course(context: Context, order: Request, reached: Phase) -> list[Difference]:

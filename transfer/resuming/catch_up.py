@@ -15,8 +15,8 @@ from transfer.model.plan import Phase, TablePlan
 from transfer.phases.finalize import drop_foreign_keys, retire
 from transfer.phases.prepare import claim, create_tables
 from transfer.planning.schema_changes import Alteration
-from transfer.resume.check import ResumePlan
-from transfer.runtime.context import Context
+from transfer.resuming.check import ResumePlan
+from transfer.runtime.recorder import Context
 
 
 def catch_up(

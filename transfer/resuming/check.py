@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from transfer.capture import feed
+from transfer.capture.apply import TableToCompare
 from transfer.capture.feed import FeedBatch
-from transfer.capture.round import TableToCompare
 from transfer.compare.difference import Difference
 from transfer.engines.contracts.source import Choose, Snapshot
 from transfer.engines.contracts.target import Session
@@ -17,9 +17,9 @@ from transfer.planning.altered_tables import altered_tables
 from transfer.planning.old_copies import clear_old_copies
 from transfer.planning.plan import Plan, chunk_rows, plan, with_structures
 from transfer.planning.schema_changes import Alteration
-from transfer.resume.observe import observe_targets
-from transfer.run.request import Mode, Request
-from transfer.runtime.context import Context
+from transfer.resuming.observe import observe_targets
+from transfer.runtime.recorder import Context
+from transfer.runtime.request import Mode, Request
 from transfer.safety.evidence import Observed, Recorded, TargetState
 from transfer.safety.reasons import REPAIR, Code, Reason, Refused, already_cut_over, with_one_reload
 from transfer.safety.verdict import judge

@@ -9,9 +9,9 @@ from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import Split
 from transfer.planning.plan import fit_to
-from transfer.resume.check import chooser, suspect, verdict
-from transfer.resume.observe import observe_targets
-from transfer.runtime.context import Context
+from transfer.resuming.check import chooser, suspect, verdict
+from transfer.resuming.observe import observe_targets
+from transfer.runtime.recorder import Context
 from transfer.safety.reasons import Code, Refused
 
 _HARMLESS = (Code.NO_LOCK, Code.TARGET_HAS_RULES, Code.WRONG_PHASE, Code.STAGING_GONE)
