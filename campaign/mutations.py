@@ -29,9 +29,11 @@ def _no_shared_transaction():
 
 
 def _no_proof():
+    from transfer.capture import apply
     from transfer.resuming import check
 
-    _replace(check, "proved", lambda *_: True)
+    for module in apply, check:
+        _replace(module, "is_unchanged", lambda *_: True)
 
 
 def _no_file_lock():

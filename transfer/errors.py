@@ -74,17 +74,22 @@ class BadValue(Failed):
     """A value that cannot arrive exactly."""
 
     def __init__(self, table: object, column: str, row: str, why: str) -> None:
-        super().__init__(
-            f'Table {table}, column "{column}", {row}: {why}.',
-            "Its chunk or round was not written."
-            " Correct the value and resume, or tell the job what to do:\n"
-            "  to set such rows aside:  resume --on-bad-value reject\n"
-            f"  to replace such values, in the job file under [map.{json.dumps(str(table))}]:"
-            f'  replace.{json.dumps(column)} = "EXPRESSION"\n'
-            f"  to keep them as text (there too; then sync --reload TABLE):"
-            f'  types.{json.dumps(column)} = "text"',
-        )
+        super().__init__(f'Table {table}, column "{column}", {row}: {why}.')
         self.public = f'Table {table}, column "{column}" holds a value that cannot be stored.'
+        self._section, self._key = json.dumps(str(table)), json.dumps(column)
+        self.advise("resume")
+
+    def advise(self, command: str) -> None:
+        """Set the remedy, for the command that goes on from here."""
+        self.remedy = (
+            "Its chunk or round was not written."
+            f" Correct the value and {command}, or tell the job what to do:\n"
+            f"  to set such rows aside:  {command} --on-bad-value reject\n"
+            f"  to replace such values, in the job file under [map.{self._section}]:"
+            f'  replace.{self._key} = "EXPRESSION"\n'
+            "  to keep them as text (there too; then sync --reload TABLE):"
+            f'  types.{self._key} = "text"'
+        )
 
 
 @contextmanager

@@ -170,9 +170,9 @@ def test_workers_need_their_own_password_and_release_and_share_max_rejects(
     ("engines", "options", "why"),
     [
         (("postgres", "duckdb"), (), "a duckdb target is not a server"),
-        (("sqlite", "postgres"), (), "a sqlite source cannot share its view"),
+        (("sqlite", "postgres"), (), "a sqlite source cannot share its snapshot"),
         (("postgres", "postgres"), ("--staged",), "a staged job loads from files"),
-        (("postgres", "postgres"), ("--locking", "no-lock"), "no view to share"),
+        (("postgres", "postgres"), ("--locking", "no-lock"), "no snapshot to share"),
     ],
 )
 def test_other_jobs_are_told_why_not_before_anything_is_written(

@@ -9,7 +9,6 @@ from tests.support import shop
 from transfer.engines.contracts.base import Options
 from transfer.job.validation import validate
 from transfer.phases import tuning
-from transfer.runtime.control import Control
 
 
 def test_too_many_tables_or_columns_are_refused_before_anything_is_written(
@@ -62,8 +61,8 @@ def test_a_slow_link_gets_more_workers_unless_the_job_says(
     monkeypatch.setattr(tuning, "perf_counter", lambda: clock[-1])
     settings = validate({"name": "j", "from": "a", "to": "b", "workers": asked}, "")
     options = Options(settings.worker_count, 1, tmp_path)
-    context = SimpleNamespace(
-        job=SimpleNamespace(settings=settings), options=options, snapshot=None, control=Control()
-    )
-    tuning.tune_workers(context, SimpleNamespace(execute=lambda _: clock.append(clock[-1] + trip)))
-    assert context.options.workers == factor * settings.worker_count
+    config = SimpleNamespace(settings=settings, options=options)
+    target = SimpleNamespace(workers=options.workers, was_full=False)
+    session = SimpleNamespace(execute=lambda _: clock.append(clock[-1] + trip))
+    tuning.tune_workers(config, target, session, None)
+    assert target.workers == factor * settings.worker_count

@@ -78,7 +78,7 @@ def test_the_throttle_holds_its_rate_when_estimates_are_wrong():
     while now[0] < 100:
         now[0] += 0.01
         if throttle.admit(100):
-            throttle.settle(100, 700)
+            throttle.correct(100, 700)
             rows += 700
     assert 99_000 < rows < 101_000
 

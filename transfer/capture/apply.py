@@ -1,70 +1,109 @@
-"""Bringing the target's rows up to a view, within one transaction that the caller has opened.
+"""Writing a round's rows, within the transaction that the round has opened.
 
-Keys that a feed names are deleted, and read again by the reader that the load uses. Tables that
-it cannot name are compared. With no feed, comparing is all there is.
+The keys that a feed names are deleted, and read again by the reader that the load uses. A table
+whose changes it cannot name is compared and repaired. With no feed, comparing is all there is.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from time import monotonic
 
 from transfer.arrow.batches import Batches
-from transfer.compare.comparer import Comparer, Sides, comparing
+from transfer.compare.comparer import Comparer, comparing
 from transfer.compare.difference import Difference
-from transfer.compare.recheck import Receipt
+from transfer.compare.proof import is_unchanged
+from transfer.compare.recheck import Receipt, recheck
+from transfer.config import RunConfig
 from transfer.engines.changes import Changes
-from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.feed import KeyLookup
-from transfer.engines.contracts.source import Reader, Snapshot
+from transfer.engines.contracts.source import Reader, Readers, Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.errors import Failed, Transient, in_table
 from transfer.failpoints import failpoint
-from transfer.ledger.state import TableState
+from transfer.ledger.state import LedgerState, TableState
 from transfer.model.plan import BadValueCounts, RowTotals, TablePlan
 from transfer.model.tables import Span, TableName
+from transfer.runtime.target import TargetHandle
 from transfer.shaping.shaper import Shaper, copy_rows, too_many
 
 
 @dataclass(frozen=True)
 class TableToCompare:
-    """A table whose committed rows must be compared."""
-
-    table: TableState
-    """Fitted to its target table as that is now."""
     plan: TablePlan
     chunks: Sequence[int]
-    """Those of `plan` that hold the committed rows."""
+    """These chunks of the plan hold the committed rows."""
+    reason: str | None = None
+    new_columns: tuple[str, ...] = ()
 
 
-@dataclass
-class Round:
-    sides: Sides
-    options: Options
-    tick: Callable[[int], None]
-    tables: dict[int, TableState]
-    """By table number. They are kept in step with what is written."""
-    unreliable: set[TableName]
-    """Gathers the tables whose rows were not found by their keys, for the next round to compare."""
-    differences: dict[int, Difference] = field(default_factory=dict)
-    receipts: list[Receipt] = field(default_factory=list)
-    """What the repairs wrote, to be read back after the commit."""
-    written: int = 0
-    deleted: int = 0
-    """A row that was updated counts as both."""
-    transaction: str | None = None
-    """The target's."""
+def table_to_compare(
+    config: RunConfig, snapshot: Snapshot | None, table: TableState, reason: str | None = None
+) -> TableToCompare:
+    plan = table.plan
+    if snapshot is None or not plan.files:
+        return TableToCompare(plan, table.committed, reason)
+    # Its chunks were files. All of them are loaded, so any way of splitting the source will do.
+    split = snapshot.split(plan.source, plan.size, config.chunk_rows(plan.size))
+    return TableToCompare(replace(plan, split=split), range(split.chunks), reason)
 
-    def repair(self, suspects: Sequence[TableToCompare]) -> None:
-        if suspects:
-            with comparing(self.sides, self.options, self.tick) as comparer:
-                for suspect in suspects:
-                    self._repair(comparer, suspect)
 
-    def _repair(self, comparer: Comparer, suspect: TableToCompare) -> None:
-        table = self.tables[suspect.plan.number]
-        found = comparer.compare(suspect.plan, suspect.chunks)
+def unproved_tables(
+    config: RunConfig,
+    snapshot: Snapshot,
+    session: Session,
+    state: LedgerState,
+    doubts: Mapping[TableName, str | None],
+) -> list[TableToCompare]:
+    """List the tables in doubt that a quick check cannot show to be unchanged."""
+    found = []
+    for table in (table for table in state.tables if table.plan.source.name in doubts):
+        config.options.checkpoint()
+        if not is_unchanged(table, state, snapshot, session.dialect):
+            found.append(table_to_compare(config, snapshot, table, doubts[table.plan.source.name]))
+    return found
+
+
+class RowUpdater:
+    def __init__(
+        self,
+        target: TargetHandle,
+        readers: Readers,
+        session: Session,
+        tables: Iterable[TableState],
+        unreliable: set[TableName],
+    ) -> None:
+        """A table whose keys do not find their rows is added to `unreliable`."""
+        self._sides, self._options = target.sides(readers, session), target.options
+        self._tick, self._unreliable = target.count_compared, unreliable
+        self.tables = {table.plan.number: table for table in tables}
+        """Their totals are kept in step with what is written."""
+        self.differences: dict[int, Difference] = {}
+        self.receipts: list[Receipt] = []
+        """These record what the repairs wrote, so that it can be read back after the commit."""
+        self.written = self.deleted = 0
+        """An updated row counts as both."""
+        self.transaction: str | None = None
+        self.repair_seconds = 0.0
+
+    def repair(self, tables: Sequence[TableToCompare]) -> None:
+        if tables:
+            began = monotonic()
+            with comparing(self._sides, self._options, self._tick) as comparer:
+                for table in tables:
+                    self._repair(comparer, table)
+            self.repair_seconds = monotonic() - began
+
+    def read_back(self) -> dict[int, Difference]:
+        """After the commit, find the tables that do not hold what their repair wrote."""
+        return recheck(self.receipts, self._sides.target, self._options, self._tick)
+
+    def _repair(self, comparer: Comparer, to_compare: TableToCompare) -> None:
+        table = self.tables[to_compare.plan.number]
+        found = comparer.compare(to_compare.plan, to_compare.chunks)
         if found and (receipt := comparer.repair()):
             self.receipts.append(receipt)
-        totals = self.sides.target.totals(table.plan.target, checksum=True)
+        totals = self._sides.target.totals(table.plan.target, checksum=True)
         if totals.rows != comparer.source_rows:
             raise Failed(
                 f"After its repair {found.name} would hold {totals.rows:,} rows,"
@@ -72,13 +111,13 @@ class Round:
                 "Nothing was changed. Is something else writing to it, or to a source read with no-lock?",
             )
         failpoint("repair")
-        self.differences[suspect.plan.number] = found
+        self.differences[to_compare.plan.number] = found
         self.written += found.missing + found.different
         self.deleted += found.extra + found.different
-        self._book(table, totals - table.totals, comparer.bad_values - table.bad_values)
+        self._add_totals(table, totals - table.totals, comparer.bad_values - table.bad_values)
 
     def apply(self, snapshot: Snapshot, changes: Changes) -> None:
-        """To the tables that have rows in the target and have not just been compared."""
+        """Apply them to the tables that have rows in the target and have not just been compared."""
         named = changes.tables
         tables = [
             table
@@ -95,15 +134,15 @@ class Round:
     def _apply(
         self, snapshot: Snapshot, reader: Reader, table: TableState, changes: Changes
     ) -> None:
-        plan, target, rejects = table.plan, self.sides.target, self.sides.rejects
-        shaper = Shaper(plan, target.dialect, self.sides.max_rejects)
-        deleted, pardoned, name = RowTotals(), 0, plan.source.name
+        plan, target, rejects = table.plan, self._sides.target, self._sides.rejects
+        shaper = Shaper(plan, target.dialect, self._sides.max_rejects)
+        deleted, unrejected, name = RowTotals(), 0, plan.source.name
         if name not in changes.appended:
             held = rejects.keys(plan.name) if table.bad_values.rejected else set()
             met: set[str] = set()
             with closing(self._keys(snapshot, reader, plan, changes)) as keys:
                 deleted = target.delete(plan.written, shaper.keys(keys, held, met))
-            pardoned = rejects.remove(plan.name, met)
+            unrejected = rejects.remove(plan.name, met)
         failpoint("round")
         spans = plan.split.spans(table.committed) if table.pending else [Span()]
         parts = ((where, span) for where in self._rows(snapshot, plan, changes) for span in spans)
@@ -112,10 +151,12 @@ class Round:
         if not (plan.fit.shaped.where or table.pending):
             self._require_found(plan, changes, written.totals.rows + len(shaper.rejects))
         rejects.add(plan.name, shaper.rejects)
-        self._book(table, written.totals - deleted, shaper.bad_values - BadValueCounts(pardoned))
+        self._add_totals(
+            table, written.totals - deleted, shaper.bad_values - BadValueCounts(unrejected)
+        )
         rejected = sum(each.bad_values.rejected for each in self.tables.values())
-        if shaper.rejects and rejected > self.sides.max_rejects:
-            raise too_many(plan.name, self.sides.max_rejects)
+        if shaper.rejects and rejected > self._sides.max_rejects:
+            raise too_many(plan.name, self._sides.max_rejects)
         self.written += written.totals.rows
         self.deleted += deleted.rows
         self.transaction = written.transaction or self.transaction
@@ -126,7 +167,7 @@ class Round:
         if name in changes.appended or name in changes.rewritten:
             return
         if (lacking := changes.distinct[name] - changes.gone[name] - found) > 0:
-            self.unreliable.add(name)
+            self._unreliable.add(name)
             raise Transient(
                 f"The keys of {lacking:,} changed rows of {plan.name} found no row in the source,"
                 " so the round was undone and the table will be compared."
@@ -135,13 +176,13 @@ class Round:
     def _keys(
         self, snapshot: Snapshot, reader: Reader, plan: TablePlan, changes: Changes
     ) -> Batches:
-        # Without the job's filter, since a row that no longer meets it must go.
+        # The job's filter is left out, since a row that no longer meets it must be deleted.
         table = replace(plan.read.identifying, where=changes.rewritten.get(plan.source.name))
         if table.where:
             yield from reader.read(table, Span())
         for keys in changes.keys(plan.source.name):
             assert isinstance(snapshot, KeyLookup)
-            self.tick(0)
+            self._tick(0)
             yield snapshot.parse_keys(table, keys)
 
     def _rows(self, snapshot: Snapshot, plan: TablePlan, changes: Changes) -> Iterator[str]:
@@ -151,10 +192,10 @@ class Round:
             return
         for keys in changes.keys(name):
             assert isinstance(snapshot, KeyLookup)
-            self.tick(0)
+            self._tick(0)
             yield snapshot.key_filter(replace(plan.source, key=plan.fit.shaped.key), keys)
 
-    def _book(self, table: TableState, rows: RowTotals, bad_values: BadValueCounts) -> None:
+    def _add_totals(self, table: TableState, rows: RowTotals, bad_values: BadValueCounts) -> None:
         self.tables[table.plan.number] = replace(
             table,
             repaired=table.repaired + rows,

@@ -15,7 +15,7 @@ from transfer.model.tables import Table
 _TICKET = "withheld "
 
 
-class WithholdingFeed(WatermarkFeed):
+class HiddenWatermarkFeed(WatermarkFeed):
     """Such marks stay in memory, and the ledger gets a ticket for them.
 
     Another process cannot redeem it and has no need to, since it begins by comparing every table.
@@ -31,7 +31,7 @@ class WithholdingFeed(WatermarkFeed):
     ) -> FeedPosition:
         marks = self._marks.get(since) if since and since.startswith(_TICKET) else since
         reached = super().read(snapshot, tables, marks, changes)
-        if not any(map(self._is_withheld, tables)):
+        if not any(map(self._is_hidden, tables)):
             return reached
         same = since in self._marks and reached.position == marks
         ticket = since if since and same else _TICKET + uuid4().hex
@@ -42,7 +42,7 @@ class WithholdingFeed(WatermarkFeed):
     def acknowledge(self, position: str) -> None:
         self._stored = position
 
-    def _is_withheld(self, table: Table) -> bool:
+    def _is_hidden(self, table: Table) -> bool:
         if not (column := watermark_for(self._job.settings, table)[0]):
             return False
         mapping, names = entry_for(self._job, table.name)[0], [c.name for c in table.columns]

@@ -33,12 +33,12 @@ class Mark:
     column: str
     settled: str | None = None
     seen: str | None = None
-    """The highest value at some view. It is settled by the first view after `waiting` have ended."""
+    """This was the highest value in some snapshot. It is settled once `waiting` have all ended."""
     waiting: tuple[str, ...] = ()
     digest: str = ""
-    """Of the rows last read from `settled` on, so that ties are not written round after round."""
+    """It covers the rows last read from `settled` on, so that ties are not written in every round."""
     identifier: str = ""
-    """The table's. The mark says nothing of another table that takes its name."""
+    """It identifies the table, since the mark says nothing of another that takes its name."""
 
 
 _MARKS = TypeAdapter(dict[str, Mark])
@@ -99,7 +99,7 @@ class WatermarkFeed(Feed):
                 then = Mark(column)
             highest = snapshot.max_value(table, column)
             compared = table.name in changes.compare
-            digest = "" if compared else _name(snapshot, table, then, highest, changes)
+            digest = "" if compared else _name_changes(snapshot, table, then, highest, changes)
             advanced = _advanced(then, highest, running)
             marks[str(table.name)] = replace(advanced, digest=digest, identifier=identifier)
         self._compare_all = False
@@ -111,11 +111,11 @@ class WatermarkFeed(Feed):
 
     def _column(self, table: Table) -> str | None:
         column = watermark_for(self._settings, table)[0]
-        # A table that was added after the start has not been surveyed.
+        # A table that was added after the start has not had its watermark column checked.
         return column if column and _can_mark(table.column(column)) else None
 
     def newest_rows(self, snapshot: Snapshot, tables: Sequence[Table]) -> dict[TableName, object]:
-        """For each table, something that differs in a later view if a row was written at its mark."""
+        """Return a value for each table that changes when a row is written at its mark."""
         assert isinstance(snapshot, WatermarkColumn)
         found: dict[TableName, object] = {}
         for table in tables:
@@ -126,7 +126,7 @@ class WatermarkFeed(Feed):
         return found
 
     def close(self) -> None:
-        """It reads only through the view."""
+        """It reads only through the snapshot."""
 
 
 def _can_mark(column: Column) -> bool:
@@ -143,10 +143,10 @@ def _advanced(then: Mark, highest: str | None, running: frozenset[str] | None) -
     return Mark(then.column, then.seen, highest, tuple(sorted(running)))
 
 
-def _name(
+def _name_changes(
     snapshot: Snapshot, table: Table, mark: Mark, highest: str | None, changes: Changes
 ) -> str:
-    """Returns the digest of the rows from the mark on."""
+    """Return the digest of the rows from the mark on."""
     assert isinstance(snapshot, WatermarkColumn)
     if mark.settled is None and highest is not None:
         changes.compare[table.name] = "its watermark is not settled yet"
@@ -166,7 +166,7 @@ def _name(
 
 
 def _digest(snapshot: Snapshot, table: Table) -> str:
-    # As text where the source has it so, since then no value is out of range.
+    # A column with invalid values is read as text, in which no value is out of range.
     columns = (replace(c, type=OTHER) if c.odd else c for c in table.columns)
     total = blake2b(digest_size=16, key=_DIGEST_KEY)
     with closing(snapshot.reader(False)) as reader:
@@ -174,6 +174,6 @@ def _digest(snapshot: Snapshot, table: Table) -> str:
             for batch in reader.read(replace(table, columns=tuple(columns)), Span()):
                 total.update(batch.serialize())
         except BadValue:
-            # The job may have a way with that value, or may not copy its column at all.
+            # The job may replace or reject that value, or may not copy its column at all.
             return ""
     return total.hexdigest()

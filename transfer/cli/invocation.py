@@ -101,7 +101,7 @@ class Invocation:
         report = status(self.store, self.name)
         feed = report["feed"]
         if feed and feed["held_bytes"] is not None and report["state"] != State.FOLLOWING:
-            from transfer.capture.feed import held_bytes
+            from transfer.capture.release import held_bytes
 
             record, found = current_run(self.store, self.name), list[int | None]()
 

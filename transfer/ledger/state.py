@@ -69,7 +69,19 @@ class LedgerState:
     selection: Selection
     evidence: SourceEvidence
     tables: tuple[TableState, ...]
-    watermark: FeedState | None
+    feed: FeedState | None
+
+    @property
+    def plans(self) -> list[TablePlan]:
+        return [table.plan for table in self.tables]
+
+    @property
+    def has_chunks(self) -> bool:
+        return any(table.chunks for table in self.tables)
+
+    @property
+    def is_cut_over(self) -> bool:
+        return bool(self.feed and self.feed.released)
 
     def without(self, names: Collection[TableName]) -> "LedgerState":
         seen = tuple(table for table in self.evidence.tables if table.name not in names)
@@ -84,7 +96,7 @@ class LedgerState:
     @property
     def needs_new_feed(self) -> bool:
         """With no position or no row to lose, a feed is made anew rather than read."""
-        return not self.watermark or (self.loading and not self.begun)
+        return not self.feed or (self.loading and not self.begun)
 
     @property
     def loading(self) -> bool:

@@ -29,6 +29,11 @@ class Phase(StrEnum):
     FINALIZE = "finalize"
     VERIFY = "verify"
 
+    @property
+    def may_lack_ledger(self) -> bool:
+        """A run's ledger is opened during the prepare phase."""
+        return self in (Phase.PLAN, Phase.PREPARE)
+
 
 @dataclass(frozen=True)
 class Selection:

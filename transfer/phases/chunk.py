@@ -1,4 +1,4 @@
-"""Chunks' rows and their ledger entries, in one target transaction: in a thread, or on a cluster."""
+"""A chunk's rows commit together with its record in the ledger, in a thread or on a cluster."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ from transfer.shaping.shaper import Sample, Shaper, copy_rows
 
 @dataclass(frozen=True)
 class Chunk:
-    """Plain data: whoever holds connections to the view and the target can copy it."""
+    """It is plain data, so any process that can reach the snapshot and the target can copy it."""
 
     plan: TablePlan
     number: int
     span: Span
     epoch: int
     sampled: int
-    """How many of its rows to log."""
+    """This many of its rows are logged."""
 
     @property
     def raw(self) -> bool:
@@ -35,7 +35,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Copied:
-    entry: ChunkRecord
+    record: ChunkRecord
     seconds: float
     sample: Sample
 
@@ -44,10 +44,10 @@ class Allowance(Protocol):
     """How many rows the whole run may set aside."""
 
     @property
-    def most(self) -> int: ...
+    def limit(self) -> int: ...
 
     def take(self, table: str, rows: int) -> None:
-        """Within the chunk's transaction. Raises if they are too many."""
+        """Call this within the chunk's transaction. It raises if the rows are too many."""
 
 
 @dataclass(frozen=True)
@@ -68,19 +68,18 @@ def copy_chunks(connections: Connections, chunks: Sequence[Chunk]) -> list[Copie
     began = monotonic()
     with connections.ledger.fenced(chunks[0].epoch, lambda: failpoint("before-commit")):
         done = [_copy(connections, chunk) for chunk in chunks]
-        connections.ledger.add_chunks([entry for entry, _ in done])
+        connections.ledger.add_chunks([record for record, _ in done])
         failpoint("before-fence")
     failpoint("after-commit")
-    return [Copied(entry, (monotonic() - began) / len(done), sample) for entry, sample in done]
+    return [Copied(record, (monotonic() - began) / len(done), sample) for record, sample in done]
 
 
 def _copy(connections: Connections, chunk: Chunk) -> tuple[ChunkRecord, Sample]:
     plan, session = chunk.plan, connections.session
-    shaper = Shaper(plan, session.dialect, connections.allowance.most, chunk.sampled)
+    shaper = Shaper(plan, session.dialect, connections.allowance.limit, chunk.sampled)
     with in_table(plan.name):
         written = copy_rows(connections.reader, session, shaper, [(None, chunk.span)])
         connections.allowance.take(plan.name, len(shaper.rejects))
         connections.rejects.add(plan.name, shaper.rejects)
-    return ChunkRecord(
-        plan.number, chunk.number, chunk.epoch, written, shaper.bad_values
-    ), shaper.sample
+    record = ChunkRecord(plan.number, chunk.number, chunk.epoch, written, shaper.bad_values)
+    return record, shaper.sample

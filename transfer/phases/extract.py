@@ -1,4 +1,4 @@
-"""The extract phase of a staged job: write the whole view to files, so that it can be let go."""
+"""The extract phase of a staged job: write every row to files, so that the snapshot can end."""
 
 from collections import deque
 from contextlib import closing
@@ -6,6 +6,7 @@ from dataclasses import replace
 from threading import Lock
 
 from transfer.arrow.batches import Batches
+from transfer.config import RunConfig
 from transfer.engines.contracts.source import Reader, Snapshot
 from transfer.errors import BadValue
 from transfer.failpoints import failpoint
@@ -15,18 +16,24 @@ from transfer.model.plan import DataFile, Phase
 from transfer.model.tables import Split
 from transfer.phases.chunk import Chunk, pending
 from transfer.phases.throttle import Throttle
-from transfer.planning.plan import chunk_rows
-from transfer.runtime.recorder import Context
+from transfer.runtime.control import Control
 from transfer.workers import worker_pool
 
 
-def extract(context: Context, snapshot: Snapshot, ledger: Ledger, state: LedgerState) -> None:
-    staging, control = context.staging, context.control
+def extract(
+    config: RunConfig,
+    control: Control,
+    snapshot: Snapshot,
+    ledger: Ledger,
+    state: LedgerState,
+    workers: int,
+) -> None:
+    staging = config.staging
     staging.begin()
-    spans = [chunk for table in state.tables for chunk in pending(table, state.epoch)]
+    chunks = [chunk for table in state.tables for chunk in pending(table, state.epoch)]
     files: dict[tuple[int, int], list[DataFile]] = {}
 
-    throttle, turn = Throttle(context.job.settings.max_rows_per_second), Lock()
+    throttle, turn = Throttle(config.settings.max_rows_per_second), Lock()
 
     def write(reader: Reader, chunk: Chunk) -> None:
         plan, progress = chunk.plan, control.numbered[chunk.plan.number]
@@ -41,9 +48,8 @@ def extract(context: Context, snapshot: Snapshot, ledger: Ledger, state: LedgerS
                 progress.rows += len(batch)
                 yield batch
 
-        # A span is cut again in case the source could not cut it, as plain ODBC cannot.
-        max_rows = chunk_rows(context.job.settings, plan.size)
-        max_rows *= 1 if plan.split.chunks == 1 else 2
+        # A chunk is split into several files if the source could not split it, as plain ODBC cannot.
+        max_rows = config.chunk_rows(plan.size) * (1 if plan.split.chunks == 1 else 2)
         with closing(reader.read(plan.read, chunk.span)) as batches:
             stem = f"{plan.number}-{chunk.number}"
             files[plan.number, chunk.number] = staging.write(
@@ -56,14 +62,12 @@ def extract(context: Context, snapshot: Snapshot, ledger: Ledger, state: LedgerS
         control.checkpoint()
         return not control.pause.is_set()
 
-    with worker_pool(
-        min(context.options.workers, len(spans)), lambda: closing(snapshot.reader(False))
-    ) as pool:
+    with worker_pool(min(workers, len(chunks)), lambda: closing(snapshot.reader(False))) as pool:
         try:
-            deque(pool.run(write, spans, admit, context.rest), maxlen=0)
+            deque(pool.run(write, chunks, admit, control.wait_while_paused), maxlen=0)
         except BadValue as error:
-            # An extract cannot be resumed. After the two commands come names, which must stay.
-            error.remedy = (error.remedy or "").replace("resume", "start", 2)
+            # An extract cannot be resumed.
+            error.advise("start")
             raise
     staging.seal()
     with ledger.fenced(state.epoch):
@@ -73,7 +77,7 @@ def extract(context: Context, snapshot: Snapshot, ledger: Ledger, state: LedgerS
 
 
 def _staged(table: TableState, files: dict[tuple[int, int], list[DataFile]]) -> TableState:
-    """From here on a chunk is a file."""
+    """From here on, each chunk is one file."""
     plan = table.plan
     mine = tuple(file for n in range(plan.split.chunks) for file in files[plan.number, n])
     split = Split((), tuple((str(number),) for number in range(1, len(mine))))

@@ -12,7 +12,7 @@ from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
-from transfer.runtime.recorder import Context
+from transfer.runtime.target import TargetHandle
 from transfer.workers import group_small, worker_pool
 
 _KEY_NOT_UNIQUE = "If the mapping's key is not unique, remove it and start --clear-target."
@@ -21,30 +21,37 @@ Task = list[tuple[TablePlan, Step]]
 
 @contextmanager
 def finalizing(
-    context: Context, session: Session, ledger: Ledger, state: LedgerState, links: bool = False
+    target: TargetHandle,
+    session: Session,
+    ledger: Ledger,
+    state: LedgerState,
+    cutover: bool = False,
 ) -> Iterator[None]:
-    """All is built on entry, but for the last stage, which runs beside the body.
+    """Everything is built on entry except the last stage, which runs beside the body.
 
-    A job with a feed gets its foreign keys only when they are asked for as `links`.
+    A job with a feed gets its foreign keys only at its cutover.
     """
     failpoint("finalize")
-    plans = sorted((table.plan for table in state.tables), key=lambda plan: -plan.size.rows)
-    fed = state.selection.capture is not None
-    steps = [(plan, step) for plan in plans for step in steps_for(session, plan, fed, links)]
-    declined = {plan.number: [*plan.declined] * plan.finished for plan in plans}
+    plans, checkpoint = (
+        sorted(state.plans, key=lambda plan: -plan.size.rows),
+        target.options.checkpoint,
+    )
+    has_feed = state.selection.capture is not None
+    steps = [(plan, step) for plan in plans for step in steps_for(session, plan, has_feed, cutover)]
+    declined = {plan.number: list(plan.declined) if plan.finished else [] for plan in plans}
 
     def build(connection: tuple[Session, Ledger], tasks: list[Task]) -> None:
         session, ledger = connection
         steps = [each for task in tasks for each in task]
         if len(tasks) > 1:
-            context.control.checkpoint()
+            checkpoint()
             # If one fails, each is tried by itself.
             with suppress(Failed):
                 with ledger.fenced(state.epoch):
                     _run(session, *(step for _, step in steps))
                 return
         for plan, step in steps:
-            context.control.checkpoint()
+            checkpoint()
             with in_table(plan.name, step.label):
                 try:
                     with ledger.fenced(state.epoch):
@@ -59,34 +66,30 @@ def finalizing(
                     raise
 
     together = session.dialect.rolls_back_ddl
-    *stages, aside = [
+    *stages, background = [
         group_small(_tasks(stage, steps), lambda task: together and task[0][0].small)
         for stage in Stage
     ]
-    size = min(context.options.workers, max(map(len, [*stages, aside])))
+    size = min(target.workers, max(map(len, [*stages, background])))
     if not size:
         yield
     else:
         with (
-            worker_pool(size, lambda: context.session(True)) as pool,
-            ThreadPoolExecutor(1) as beside,
+            worker_pool(size, lambda: target.session(write=True)) as pool,
+            ThreadPoolExecutor(1) as executor,
         ):
             for tasks in stages:
                 pool.finish(build, tasks)
-            last = beside.submit(pool.finish, build, aside)
+            last = executor.submit(pool.finish, build, background)
             yield
             last.result()
-    built = [
-        replace(
-            a,
-            plan=replace(
-                a.plan, finished=True, declined=tuple(dict.fromkeys(declined[a.plan.number]))
-            ),
-        )
-        for a in state.tables
-    ]
+    changed = []
+    for table in state.tables:
+        rejected = tuple(dict.fromkeys(declined[table.plan.number]))
+        if (plan := replace(table.plan, finished=True, declined=rejected)) != table.plan:
+            changed.append(replace(table, plan=plan))
     with ledger.fenced(state.epoch):
-        ledger.replan([new for new, old in zip(built, state.tables, strict=True) if new != old])
+        ledger.replan(changed)
 
 
 def _run(session: Session, *steps: Step) -> None:
@@ -98,8 +101,8 @@ def _run(session: Session, *steps: Step) -> None:
     failpoint("finalize")
 
 
-def steps_for(session: Session, plan: TablePlan, fed: bool, links: bool) -> Iterator[Step]:
-    """Counters are moved on after every sync. The rest is built once, and is then the user's."""
+def steps_for(session: Session, plan: TablePlan, has_feed: bool, cutover: bool) -> Iterator[Step]:
+    """Counters are advanced after every sync. The rest is built once, and is then the user's."""
     dialect, table = session.dialect, plan.target
     if not plan.finished:
         if table.key and dialect.builds_keys:
@@ -108,15 +111,15 @@ def steps_for(session: Session, plan: TablePlan, fed: bool, links: bool) -> Iter
                 yield from dialect.builder.key(table)
         yield from dialect.builder.steps(table)
         yield from dialect.builder.statistics(table)
-        if fed and plan.created:
-            yield from _tightened(session, plan)
-    if links or not (fed or plan.finished):
+        if has_feed and plan.created:
+            yield from _not_null_steps(session, plan)
+    if cutover or not (has_feed or plan.finished):
         yield from dialect.builder.links(table)
     for counter in table.structure.counters:
         yield from dialect.builder.counter(table, counter, plan.created and not plan.finished)
 
 
-def _tightened(session: Session, plan: TablePlan) -> Iterator[Step]:
+def _not_null_steps(session: Session, plan: TablePlan) -> Iterator[Step]:
     """A column that was added to a table with rows could not forbid NULL until it was filled."""
     for ours, theirs in zip(plan.fit.shaped.columns, plan.target.columns, strict=True):
         if theirs.nullable and not ours.nullable:
@@ -135,7 +138,7 @@ def _tasks(stage: Stage, steps: Task) -> list[Task]:
 
 
 def drop_foreign_keys(session: Session, plans: Sequence[TablePlan]) -> None:
-    """Those that the job built, so that emptying or repairing a table fires none of them."""
+    """Drop those that the job built, so that emptying or repairing a table fires none of them."""
     builder = session.dialect.builder
     for table in (plan.target for plan in plans):
         for key in table.structure.foreign_keys:
@@ -143,8 +146,8 @@ def drop_foreign_keys(session: Session, plans: Sequence[TablePlan]) -> None:
                 session.execute(builder.drop(table, key))
 
 
-def retire(session: Session, before: TablePlan, after: TablePlan) -> None:
-    """Drop what the job built and the source has since dropped or changed, lest it refuse new rows."""
-    for there, drop in session.dialect.builder.retire(before.target, after.target.structure):
-        if not there or session.execute(*there):
+def drop_obsolete_parts(session: Session, before: TablePlan, after: TablePlan) -> None:
+    """Drop what the job built and the source has since dropped or changed. It could refuse new rows."""
+    for exists, drop in session.dialect.builder.retire(before.target, after.target.structure):
+        if not exists or session.execute(*exists):
             session.execute(drop)

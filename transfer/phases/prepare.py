@@ -1,16 +1,19 @@
-"""The prepare phase: claim the tables in the ledger, then create them."""
+"""The prepare phase: claim the tables in the ledger, and then create them."""
 
-from transfer.capture.feed import release_earlier
-from transfer.engines.contracts.source import Snapshot
+from collections.abc import Sequence
+
+from transfer.capture.release import release_earlier_feeds
+from transfer.config import RunConfig, staging_of
 from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects
-from transfer.ledger.state import LedgerState
-from transfer.model.plan import Phase, RowTotals
+from transfer.model.plan import Phase, RowTotals, TablePlan
 from transfer.phases.finalize import drop_foreign_keys
 from transfer.planning.plan import Plan
-from transfer.runtime.recorder import Context, staging_of
+from transfer.runtime.recorder import Recorder
+from transfer.runtime.source import SourceHandle
+from transfer.runtime.target import TargetHandle
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Refused
 from transfer.safety.verdict import judge_start
@@ -19,57 +22,63 @@ from transfer.safety.verdict import judge_start
 _TABLES_PER_TRANSACTION = 100
 
 
-def begin_run(
-    context: Context, snapshot: Snapshot, session: Session, ledger: Ledger, plan: Plan
-) -> int:
-    """Returns the run's first epoch."""
-    earlier = {*plan.earlier_runs} | {run.id for run in context.store.all_runs(context.job.name)}
+def open_ledger(
+    config: RunConfig,
+    recorder: Recorder,
+    source: SourceHandle,
+    target: TargetHandle,
+    session: Session,
+    ledger: Ledger,
+    plan: Plan,
+) -> None:
+    """Begin the run in the ledger, in place of the job's earlier runs, and take its lease."""
+    assert source.snapshot
+    job, rejects = config.job.name, Rejects(session, config.run)
+    earlier = {*plan.earlier_runs, *(run.id for run in recorder.store.all_runs(job))}
     for run in plan.earlier_runs:
-        context.target.evict(run)
+        target.engine.evict(run)
     with session.transaction():
-        ledger.lock(for_feed=context.selection.capture is not None)
-        # Before any row is touched, since some engines commit whatever is open when they meet DDL.
-        drop_foreign_keys(
-            session, [claim.plan for claim in ledger.claims().values() if claim.run in earlier]
-        )
+        ledger.lock(for_feed=config.selection.capture is not None)
+        # DDL comes before any row is touched, since some engines commit whatever is open at DDL.
+        drop_foreign_keys(session, [o.plan for o in ledger.claims().values() if o.run in earlier])
         if any(table.fit.policy.set_aside for table in plan.tables):
-            Rejects(session, context.run).create()
+            rejects.create()
         ledger.forget(sorted(earlier))
-        Rejects(session, context.run).forget(sorted(earlier))
-        epoch = ledger.open(
-            context.job.name, context.runner_id, context.selection, snapshot.evidence
-        )
-        claim(context, session, ledger, plan)
+        rejects.forget(sorted(earlier))
+        epoch = ledger.open(job, target.runner_id, config.selection, source.snapshot.evidence)
+        claim_tables(job, session, ledger, plan)
         failpoint("prepare")
-    for run in earlier - {context.run}:
+    for run in earlier - {config.run}:
         staging_of(run).remove()
-    release_earlier(context, plan.earlier_runs)
-    return epoch
+    notes = release_earlier_feeds(config, recorder.store, source.engine, plan.earlier_runs)
+    recorder.control.notes.extend(notes)
+    target.record_lease(epoch, source.snapshot)
 
 
-def claim(context: Context, session: Session, ledger: Ledger, plan: Plan) -> None:
-    """Within a transaction that has locked the ledger."""
-    # Asked again under the lock, because another job may have started since the plan was made.
-    claims = ledger.claims()
+def claim_tables(job: str, session: Session, ledger: Ledger, plan: Plan) -> None:
+    """The caller's transaction must have locked the ledger."""
+    # This is asked again under the lock, since another job may have started after the plan was made.
+    owners = ledger.claims()
     owned = [
-        TargetState(table.target.name, None, RowTotals(), owner=taken.job)
+        TargetState(table.target.name, None, RowTotals(), owner=owner.job)
         for table in plan.tables
-        if (taken := claims.get(ledger.place_of(table.target.name)))
+        if (owner := owners.get(ledger.place_of(table.target.name)))
     ]
-    if reasons := judge_start(context.job.name, owned, clear=False):
+    if reasons := judge_start(job, owned, clear=False):
         raise Refused(reasons)
     session.clear(plan.drop, plan.empty)
     ledger.add_tables(plan.tables)
     ledger.set_phase(Phase.PREPARE)
 
 
-def create_tables(context: Context, session: Session, ledger: Ledger, state: LedgerState) -> None:
-    """Those that are missing, so it can be run again."""
-    missing = [a.plan.target for a in state.tables if not session.inspect(a.plan.target.name)]
+def create_tables(
+    config: RunConfig, session: Session, ledger: Ledger, epoch: int, plans: Sequence[TablePlan]
+) -> None:
+    """Only the missing tables are created, so this can be run again."""
+    missing = [plan.target for plan in plans if not session.inspect(plan.target.name)]
     for start in range(0, len(missing), _TABLES_PER_TRANSACTION):
-        context.control.checkpoint()
-        tables = missing[start : start + _TABLES_PER_TRANSACTION]
-        with ledger.fenced(state.epoch):
-            for table in tables:
+        config.options.checkpoint()
+        with ledger.fenced(epoch):
+            for table in missing[start : start + _TABLES_PER_TRANSACTION]:
                 session.create(table)
             failpoint("create-tables")

@@ -1,4 +1,4 @@
-"""--max-rows-per-second. A chunk waits before it begins, so no transaction sits open meanwhile."""
+"""The limit on rows per second. A chunk waits before it begins, so no transaction sits open."""
 
 from collections.abc import Callable
 from time import monotonic
@@ -14,8 +14,8 @@ class Throttle:
             return True
         now = self._clock()
         # A slow spell does not earn a burst afterwards.
-        most = expected_rows + self._rate / 4
-        self._allowance = min(self._allowance + (now - self._at) * self._rate, most)
+        ceiling = expected_rows + self._rate / 4
+        self._allowance = min(self._allowance + (now - self._at) * self._rate, ceiling)
         self._at = now
         # A chunk far larger than the limit is paid for mostly afterwards, or the run would look hung.
         if self._allowance < min(expected_rows, self._rate):
@@ -23,5 +23,5 @@ class Throttle:
         self._allowance -= expected_rows
         return True
 
-    def settle(self, expected_rows: int, rows: int) -> None:
+    def correct(self, expected_rows: int, rows: int) -> None:
         self._allowance += expected_rows - rows

@@ -1,20 +1,21 @@
-"""The verify phase: the target's counts against the ledger's. It needs no source."""
+"""The verify phase: check the target's row counts against the ledger's. It needs no source."""
+
+from collections.abc import Callable
 
 from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import RowTotals
-from transfer.runtime.recorder import Context
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Reason, Refused
 from transfer.safety.verdict import judge_target
 
 
-def verify_counts(context: Context, session: Session, state: LedgerState) -> None:
+def verify_counts(session: Session, state: LedgerState, checkpoint: Callable[[], None]) -> None:
     failpoint("verify")
     reasons: list[Reason] = []
     for table in state.tables:
-        context.control.checkpoint()
+        checkpoint()
         target = table.plan.target
         left = TargetState(target.name, target.shape, RowTotals(table.totals.rows))
         found = TargetState(target.name, target.shape, session.totals(target, checksum=False))

@@ -1,19 +1,20 @@
 """Choosing each column's type in the target, or checking the one that it already has."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from transfer.engines.contracts.target import TargetTable
+from transfer.config import RunConfig
+from transfer.engines.contracts.target import DefinesTypes, RawWriter, Session, TargetTable
 from transfer.engines.sql.ddl import Part
-from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.expressions import mentioned
+from transfer.job.patterns import entry_for
 from transfer.model.plan import ColumnPlan
 from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import OTHER, TEXT, DataType, Kind, carried_as
 from transfer.planning.naming import column_names
 from transfer.shaping.mapping import Mapped
+from transfer.shaping.mapping import mapped as apply_mapping
 
-# Readers stop at the odd values of these, such as zero dates. As text, every value gets through.
+# Readers stop at invalid values of these kinds, such as zero dates. As text, every value arrives.
 _MAY_BE_ODD = (Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 _TEXTS = (Kind.TEXT, Kind.OTHER, Kind.JSON)
 
@@ -22,34 +23,34 @@ class IncompatibleTable(Exception):
     """A table cannot take the source's values unchanged."""
 
 
-@dataclass(frozen=True)
 class ColumnMapper:
-    dialect: Dialect
-    same_engine: bool
-    takes_raw: bool
-    snake_case: bool
-    can_define: Callable[[Column], bool]
-    """Whether the target has, or can be given, a column's type of the user's own."""
+    def __init__(self, config: RunConfig, session: Session) -> None:
+        self.dialect, self.same_engine = session.dialect, config.options.same_engine
+        self._job, self._session = config.job, session
+        self._snake_case = config.settings.snake_case
+        self._takes_raw = isinstance(session, RawWriter) and not config.selection.staged
 
-    def fit(self, mapped: Mapped, name: TableName, existing: TargetTable | None) -> ColumnPlan:
+    def fit(self, table: Table, name: TableName, existing: TargetTable | None) -> ColumnPlan:
+        """Plan the columns that carry the source's `table` into the target's table `name`."""
+        mapped = apply_mapping(table, *entry_for(self._job, table.name), self._job.source.engine)
         mapped = mapped if self.same_engine else self._odd_as_text(mapped, existing)
         source = mapped.table
         if not source.columns:
             raise IncompatibleTable("the source's table has no columns")
-        if len(source.columns) > (most := self.dialect.max_columns):
+        if len(source.columns) > (limit := self.dialect.max_columns):
             raise IncompatibleTable(
-                f"it has {len(source.columns):,} columns, and the target allows {most:,}"
+                f"it has {len(source.columns):,} columns, and the target allows {limit:,}"
             )
         if existing and existing.unfit:
             raise IncompatibleTable(existing.unfit)
-        names = column_names(source.columns, mapped.rename, self.snake_case, self.dialect)
-        pairs = [self._new(mapped, column, names) for column in source.columns]
+        names = column_names(source.columns, mapped.rename, self._snake_case, self.dialect)
+        pairs = [self._new_column(mapped, column, names) for column in source.columns]
         ideal = self.dialect.fit_together(
             [c for c, _ in pairs], [names[part] for part in source.key]
         )
         pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
         if existing:
-            pairs = self._into(existing, mapped, names, pairs)
+            pairs = self._fit_existing(existing, mapped, names, pairs)
         columns, carried = (tuple(side) for side in zip(*pairs, strict=True))
         target = Table(name, columns, tuple(columns[list(names).index(n)].name for n in source.key))
         fetched = tuple(
@@ -58,10 +59,10 @@ class ColumnMapper:
         untouched = not (
             mapped.types or mapped.inputs or mapped.policy.replace or mapped.policy.set_aside
         )
-        # Text that the target might lack a character for must be looked at on its way.
+        # Text must be checked on its way if the target's character set might not hold it.
         if self.dialect.limited_charset and any(c.type.kind in _TEXTS for c in source.columns):
             untouched = False
-        raw = self.takes_raw and self.same_engine and untouched and all(
+        raw = self._takes_raw and self.same_engine and untouched and all(
             not column.expression and ours.native and ours.native == theirs.native
             for column, ours, theirs in zip(source.columns, ideal, columns, strict=True)
         )  # fmt: skip
@@ -71,11 +72,11 @@ class ColumnMapper:
         )
 
     def _odd_as_text(self, mapped: Mapped, existing: TargetTable | None) -> Mapped:
-        """Unless the target's column is already of another type: the odd values are then bad ones."""
+        """Carry columns with invalid values as text, unless the target's column has another type."""
         narrow, fold = not self.dialect.floats_are_ieee, self.dialect.fold
         present = existing.table.columns if existing else ()
         typed = {fold(column.name) for column in present if column.type.kind is not Kind.TEXT}
-        names = column_names(mapped.table.columns, mapped.rename, self.snake_case, self.dialect)
+        names = column_names(mapped.table.columns, mapped.rename, self._snake_case, self.dialect)
         columns = tuple(
             replace(c, type=OTHER)
             if (c.odd or (c.extreme and narrow)) and fold(names[c.name]) not in typed
@@ -84,7 +85,7 @@ class ColumnMapper:
         )
         return replace(mapped, table=replace(mapped.table, columns=columns))
 
-    def _new(
+    def _new_column(
         self, mapped: Mapped, column: Column, names: dict[str, str]
     ) -> tuple[Column, DataType]:
         name, wanted = names[column.name], mapped.types.get(column.name)
@@ -96,7 +97,7 @@ class ColumnMapper:
             raise IncompatibleTable(
                 f'"{column.name}" cannot be converted to or from binary; compute it instead'
             )
-        holds = self._still_holds(mapped, column, names) and self._keeps_types(mapped, column)
+        holds = self._keeps_inputs(mapped, column, names) and self._keeps_types(mapped, column)
         generated = self.dialect.generation(column) if holds else None
         if self.same_engine and not wanted:
             own = self._has_own_type(column)
@@ -122,7 +123,10 @@ class ColumnMapper:
         ), carried
 
     def _has_own_type(self, column: Column) -> bool:
-        return bool(column.definitions) and self.can_define(self.dialect.placed(column))
+        """Whether the column has a user-defined type that the target has, or can be given."""
+        if not (column.definitions and isinstance(self._session, DefinesTypes)):
+            return False
+        return self._session.can_define(self.dialect.placed(column))
 
     def _keeps_types(self, mapped: Mapped, column: Column) -> bool:
         used = (column.name, *mentioned(column.generated or "", mapped.source_names))
@@ -131,7 +135,7 @@ class ColumnMapper:
             for each in map(mapped.table.column, used)
         )
 
-    def _still_holds(self, mapped: Mapped, column: Column, names: dict[str, str]) -> bool:
+    def _keeps_inputs(self, mapped: Mapped, column: Column, names: dict[str, str]) -> bool:
         """Whether the mapping leaves a generated column's expression with the same inputs."""
         if not (
             column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries
@@ -145,7 +149,7 @@ class ColumnMapper:
         }
         return all(names.get(name) == name and name not in changed for name in used)
 
-    def _into(
+    def _fit_existing(
         self,
         existing: TargetTable,
         mapped: Mapped,
@@ -157,7 +161,7 @@ class ColumnMapper:
         for source, (wanted, carried) in zip(mapped.table.columns, pairs, strict=True):
             if (found := present.get(self.dialect.fold(wanted.name))) is None:
                 raise IncompatibleTable(f'it has no column "{wanted.name}"')
-            checks = self.dialect.checks_generated and self._still_holds(mapped, source, names)
+            checks = self.dialect.checks_generated and self._keeps_inputs(mapped, source, names)
             if found.generated and checks:
                 found = replace(found, checked=self._may_differ(mapped, source, found, present))
             elif found.generated and found.generated != wanted.generated:
@@ -204,7 +208,7 @@ class ColumnMapper:
             return carried if self.same_engine and other == source.type else other
         raise IncompatibleTable(
             f'its column "{found.name}" is {found.native or found.declared} in the target, which'
-            f" {_harm(source, found)}. To keep every value, make it {wanted.declared} there"
+            f" {_risk(source, found)}. To keep every value, make it {wanted.declared} there"
         )
 
 
@@ -214,7 +218,7 @@ def _spelling(column: Column) -> tuple[str | None, ...]:
     return unqualified(column.declared), column.native, unqualified(column.parts or "")
 
 
-def _harm(source: Column, found: Column) -> str:
+def _risk(source: Column, found: Column) -> str:
     ours, theirs = source.type, found.type
     if theirs.kind is Kind.JSON:
         return "may reorder keys or respell values"
@@ -225,7 +229,7 @@ def _harm(source: Column, found: Column) -> str:
 
 
 def _fetched(mapped: Mapped, column: Column, carried: DataType) -> DataType:
-    """What is asked of the reader. If that is not what travels, it is text, and is then parsed."""
+    """Choose the type that the reader is asked for. Text is parsed into the `carried` type later."""
     if carried.kind in _TEXTS:
         return carried if column.type.kind in _TEXTS else TEXT
     odd = (

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from transfer.config import RunConfig
 from transfer.engines.sql.ddl import Part
 from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.expressions import mentioned
@@ -43,30 +44,27 @@ _CONSTANTS = {
 }
 
 
-def carry(
+def translate_constraints(
+    config: RunConfig,
     plans: Sequence[TablePlan],
     structures: dict[int, Structure],
     claimed: Iterable[Table],
     dialect: Dialect,
-    same_engine: bool,
-    snake_case: bool,
 ) -> list[TablePlan]:
-    """The plans, each with its source's structure (by plan number) put on its target table.
+    """Put each source table's structure, given by plan number, on its target table.
 
-    `claimed` are the target's tables as the ledger has them, whichever job's they are.
+    `claimed` holds the target's tables of every job, as the ledger has them.
     """
     namespace = Namespace(plans, claimed, dialect)
     tables = {
-        plan.source.name: _Table(
-            plan, structures[plan.number], dialect, same_engine, snake_case, namespace
-        )
+        plan.source.name: _Translator(config, plan, structures[plan.number], dialect, namespace)
         for plan in plans
     }
     return [table.with_structure(tables) for table in tables.values()]
 
 
 def _same_type(ours: Column, theirs: Column) -> bool:
-    """Between two servers of one engine. SQLite has no native types, only what a column holds."""
+    """Both are of one engine. SQLite has no native types, so there the values' types are compared."""
     if ours.definitions and unqualified(ours.declared) == unqualified(theirs.declared):
         return True
     return theirs.declared in (ours.declared, ours.native) or (
@@ -75,72 +73,77 @@ def _same_type(ours: Column, theirs: Column) -> bool:
 
 
 def _text(item: Item) -> str:
-    """All that a part would put in a statement."""
+    """Join all the text that the item would put in a statement."""
     return "".join(value for value in vars(item).values() if isinstance(value, str))
 
 
-class _Table:
+class _Translator:
     def __init__(
         self,
+        config: RunConfig,
         plan: TablePlan,
         source: Structure,
         dialect: Dialect,
-        same_engine: bool,
-        snake_case: bool,
         namespace: Namespace,
     ) -> None:
         self.plan, self._source, self._dialect, self._namespace = plan, source, dialect, namespace
-        self._same, self._snake_case, self._left = same_engine, snake_case, list(source.left_behind)
+        self._same_engine, self._snake_case = config.options.same_engine, config.settings.snake_case
+        self._left_behind = list(source.left_behind)
         pairs = list(zip(plan.fit.shaped.columns, plan.target.columns, strict=True))
         replaced = plan.fit.policy.replace
-        # Columns whose values arrive as they were, and those that also keep their name and type.
+        # Kept columns are not computed. Unchanged ones have no replaced values either,
+        # and identical ones also keep their name and type.
         self.kept = {ours.name: theirs for ours, theirs in pairs if not ours.expression}
-        self._steady = set(self.kept) - set(replaced)
-        self._alike = {
+        self._unchanged = set(self.kept) - set(replaced)
+        self._identical = {
             ours.name
             for ours, theirs in pairs
-            if ours.name in self._steady and same_engine and ours.name == theirs.name
+            if ours.name in self._unchanged and self._same_engine and ours.name == theirs.name
             and _same_type(ours, theirs)
         }  # fmt: skip
         self._key = self._primary(source.key) if source.key and plan.created else None
-        self.indexes = tuple(self._each(Part.INDEX, source.indexes, self._index))
+        self.indexes = tuple(self._translated(Part.INDEX, source.indexes, self._index))
 
-    def with_structure(self, tables: dict[TableName, "_Table"]) -> TablePlan:
+    def with_structure(self, tables: dict[TableName, "_Translator"]) -> TablePlan:
         source, plan = self._source, self.plan
         for ours, theirs in zip(plan.fit.shaped.columns, plan.target.columns, strict=True):
             if ours.generated and not theirs.generated:
-                self._left.append(f"the expression that generates {ours.name}")
-        self._left += self._dialect.differences(plan.fit.shaped, plan.target, self._same)
+                self._left_behind.append(f"the expression that generates {ours.name}")
+        self._left_behind += self._dialect.differences(
+            plan.fit.shaped, plan.target, self._same_engine
+        )
         comments = [c for c in source.comments if c.column is None or c.column in self.kept]
         structure = Structure(
             self.indexes,
             tuple(
-                self._each(Part.FOREIGN_KEY, source.foreign_keys, lambda k: self._link(k, tables))
+                self._translated(
+                    Part.FOREIGN_KEY, source.foreign_keys, lambda k: self._foreign_key(k, tables)
+                )
             ),
-            tuple(self._each(Part.CHECK, source.checks, self._check)),
-            tuple(self._each(Part.DEFAULT, self._of_kept(source.defaults), self._default)),
-            tuple(self._each(Part.COUNTER, self._of_kept(source.counters), self._counter)),
+            tuple(self._translated(Part.CHECK, source.checks, self._check)),
+            tuple(self._translated(Part.DEFAULT, self._of_kept(source.defaults), self._default)),
+            tuple(self._translated(Part.COUNTER, self._of_kept(source.counters), self._counter)),
             tuple(
-                self._each(
+                self._translated(
                     Part.COMMENT,
                     comments,
                     lambda c: replace(c, column=c.column and self.kept[c.column].name),
                 )
             ),
             key=self._key,
-            search_path=source.search_path if self._same else (),
+            search_path=source.search_path if self._same_engine else (),
         )
         if plan.target.key and not (self._dialect.builds_keys or self._dialect.declares_keys):
-            self._left.append("primary key")
-        # A table that the user made is as they want it, so nothing is missed there.
-        left = tuple(dict.fromkeys(self._left)) if plan.created else ()
+            self._left_behind.append("primary key")
+        # A table that the user made is as they want it, so nothing is reported as left behind.
+        left = tuple(dict.fromkeys(self._left_behind)) if plan.created else ()
         target = replace(plan.target, structure=replace(structure, left_behind=left))
         return replace(plan, fit=replace(plan.fit, target=target))
 
-    def _each(
+    def _translated(
         self, part: Part, items: Sequence[Item], convert: Callable[[Item], Item | None]
     ) -> Iterator[Item]:
-        """An existing table only has its counters moved on."""
+        """A table that the user made gets nothing, except that its counters are advanced."""
         allowed = part in self._dialect.builder.carries and (
             self.plan.created or part is Part.COUNTER
         )
@@ -152,9 +155,9 @@ class _Table:
             ):
                 yield converted
             elif isinstance(item, Default | Counter):
-                self._left.append(f"{part} of {item.column}")
+                self._left_behind.append(f"{part} of {item.column}")
             else:
-                self._left.append(
+                self._left_behind.append(
                     "comments" if isinstance(item, Comment) else f"{part} {item.name}"
                 )
 
@@ -171,18 +174,22 @@ class _Table:
     def _name(self, part: Part, name: str) -> str:
         wanted = snake(name) if self._snake_case else name
         given = self._namespace.give(self.plan, part, wanted)
-        if self._same and given != wanted and not self._renamed:
-            self._left.append(f"the name of {part} {name} (it is {given})")
+        if self._same_engine and given != wanted and not self._renamed:
+            self._left_behind.append(f"the name of {part} {name} (it is {given})")
         return given
 
     def _primary(self, key: Index) -> Index | None:
-        """Where it cannot keep its definition, the table has an ordinary key on the same columns."""
+        """If the key cannot keep its definition, the table gets a plain key on the same columns."""
         columns = [column.name for column in self.plan.source.columns]
         same_key = self.plan.fit.shaped.key == self.plan.source.key
-        if self._same and same_key and self._alike.issuperset(mentioned(key.native or "", columns)):
+        if (
+            self._same_engine
+            and same_key
+            and self._identical.issuperset(mentioned(key.native or "", columns))
+        ):
             return replace(key, name=self._name(Part.INDEX, key.name))
         if not key.plain:
-            self._left.append(f"the definition of primary key {key.name}")
+            self._left_behind.append(f"the definition of primary key {key.name}")
         return None
 
     def _index(self, index: Index) -> Index | None:
@@ -191,10 +198,10 @@ class _Table:
         )
         native = (
             index.native
-            if self._same and self._alike.issuperset([*index.columns, *involved])
+            if self._same_engine and self._identical.issuperset([*index.columns, *involved])
             else None
         )
-        usable = self._steady if index.unique else self.kept.keys()
+        usable = self._unchanged if index.unique else self.kept.keys()
         if not (native or index.plain) or not set(index.columns) <= usable:
             return None
         columns, descending = self._names(index.columns), self._names(index.descending)
@@ -206,15 +213,18 @@ class _Table:
             native=native,
         )
 
-    def _link(self, key: ForeignKey, tables: dict[TableName, "_Table"]) -> ForeignKey | None:
+    def _foreign_key(
+        self, key: ForeignKey, tables: dict[TableName, "_Translator"]
+    ) -> ForeignKey | None:
         parent = tables.get(TableName(key.parent_schema, key.parent))
         if not parent or parent.plan.fit.shaped.where:
             return None
-        as_it_is = self._same and self._alike.issuperset(key.columns)
+        as_it_is = self._same_engine and self._identical.issuperset(key.columns)
         if not (key.plain or as_it_is):
             return None
         if not (
-            self._steady.issuperset(key.columns) and parent._steady.issuperset(key.parent_columns)
+            self._unchanged.issuperset(key.columns)
+            and parent._unchanged.issuperset(key.parent_columns)
         ):
             return None
         theirs = parent._names(key.parent_columns)
@@ -232,11 +242,11 @@ class _Table:
         if order is None or (kinds[0] != kinds[1] and not as_it_is):
             return None
         ours = self._names(key.columns)
-        if not self._same and theirs not in unique:
+        if not self._same_engine and theirs not in unique:
             # MySQL wants them in the order of the parent's key.
             ours, theirs = tuple(ours[theirs.index(name)] for name in order), order
         place = parent.plan.target.name
-        actions = key.on_delete, key.on_update, key.native if self._same else None
+        actions = key.on_delete, key.on_update, key.native if self._same_engine else None
         return ForeignKey(
             self._name(Part.FOREIGN_KEY, key.name),
             ours,
@@ -250,9 +260,9 @@ class _Table:
         )
 
     def _check(self, check: Check) -> Check | None:
-        if self._same and check.native and self._alike.issuperset(check.columns):
+        if self._same_engine and check.native and self._identical.issuperset(check.columns):
             return replace(check, name=self._name(Part.CHECK, check.name))
-        numbers = {name for name in self._steady if self.kept[name].type.kind in _NUMBERS}
+        numbers = {name for name in self._unchanged if self.kept[name].type.kind in _NUMBERS}
         if not check.comparisons or not numbers.issuperset(c.column for c in check.comparisons):
             return None
         comparisons = tuple(replace(c, column=self.kept[c.column].name) for c in check.comparisons)
@@ -260,7 +270,7 @@ class _Table:
 
     def _default(self, default: Default) -> Default | None:
         column, own = self.kept[default.column], self.plan.source.column(default.column)
-        if self._same and default.native and _same_type(own, column):
+        if self._same_engine and default.native and _same_type(own, column):
             return Default(column.name, default.native)
         clock, kind = default.clock, own.type.kind
         if clock is Clock.UTC_NOW and kind is Kind.TIMESTAMPTZ:
@@ -292,16 +302,16 @@ class _Table:
         if counter.owned and counter.sequence:
             # A renamed table has its old name's sequence, which the old copy still owns.
             name = counter.sequence[1]
-            holder = self._namespace.holder(theirs, name)
-            moved |= bool(holder) and not (counter.native and holder == replace(theirs, name=name))
-        named = self._same and not (moved and counter.owned)
-        if counter.options and not self._same:
-            self._left.append(f"limits of the counter of {counter.column}")
+            owner = self._namespace.owner(theirs, name)
+            moved |= bool(owner) and not (counter.native and owner == replace(theirs, name=name))
+        named = self._same_engine and not (moved and counter.owned)
+        if counter.options and not self._same_engine:
+            self._left_behind.append(f"limits of the counter of {counter.column}")
         return replace(
             counter,
             column=column.name,
             native=counter.native if named else None,
-            options=counter.options if self._same else None,
+            options=counter.options if self._same_engine else None,
             sequence=counter.sequence if named else None,
-            settings=counter.settings if counter.column in self._alike else None,
+            settings=counter.settings if counter.column in self._identical else None,
         )

@@ -19,12 +19,12 @@ def snake(name: str) -> str:
 def column_names(
     columns: Sequence[Column], rename: dict[str, str], snake_case: bool, dialect: Dialect
 ) -> dict[str, str]:
-    """By the source's names, in their order."""
+    """Map each column's name in the source to its name in the target, in the columns' order."""
     taken = set(dialect.reserved_columns)
     spell = snake if snake_case else str
     wanted = {c.name: dialect.fold(rename.get(c.name) or spell(c.name)) for c in columns}
     for column in (column for column in columns if column.expression):
-        # Told apart as usual, a mask could end up beside the very column that it was meant to hide.
+        # With a suffix as usual, a mask could end up beside the column that it was meant to hide.
         if list(wanted.values()).count(wanted[column.name]) > 1:
             raise BadUsage(
                 f'The computed column "{column.name}" would have the same name as another.',
@@ -32,7 +32,7 @@ def column_names(
             )
     chosen = {old: _asked_for(new, taken, dialect, dialect.usable) for old, new in rename.items()}
     return {
-        name: chosen.get(name) or free(spell(name), name, taken, dialect)
+        name: chosen.get(name) or take_name(spell(name), name, taken, dialect)
         for name in (column.name for column in columns)
     }
 
@@ -58,12 +58,12 @@ def table_names(
         if not dialect.has_schemas and schema != default_schema:
             schema, own = default_schema, f"{schema}_{own}"
         elif schema != default_schema:
-            schema = free(schema, schema, set(), dialect, dialect.usable_schema)
+            schema = take_name(schema, schema, set(), dialect, dialect.usable_schema)
         others = taken.setdefault(dialect.fold(schema), set())
         own = (
             _asked_for(own, others, dialect, dialect.usable_table)
             if mapping.to
-            else free(own, str(name), others, dialect, dialect.usable_table)
+            else take_name(own, str(name), others, dialect, dialect.usable_table)
         )
         chosen[name] = TableName(schema, own, schema == default_schema)
     return chosen
@@ -81,14 +81,14 @@ def moved_to_default(
     )
 
 
-def free(
+def take_name(
     name: str,
     whole: str,
     taken: set[str],
     dialect: Dialect,
     usable: Callable[[str], str] | None = None,
 ) -> str:
-    """`name` if it will do, and it is then taken. `whole` is what tells it from its rivals."""
+    """Take `name` if the target allows it. Otherwise add a suffix that is derived from `whole`."""
     near = (usable or dialect.usable)(name)
     too_long = dialect.name_length(name) > dialect.max_name_bytes
     if not name or near != name or too_long or dialect.fold(name) in taken:
@@ -98,7 +98,7 @@ def free(
 
 
 def suffixed(name: str, whole: str, dialect: Dialect) -> str:
-    # From the name alone, so that it comes out the same on every run.
+    # The suffix depends on the name alone, so that it is the same in every run.
     suffix = "_" + hashlib.sha256(whole.encode()).hexdigest()[:8]
     name = dialect.usable(name)[: dialect.max_name_bytes]
     while dialect.name_length(name + suffix) > dialect.max_name_bytes:
@@ -109,7 +109,7 @@ def suffixed(name: str, whole: str, dialect: Dialect) -> str:
 def _asked_for(name: str, taken: set[str], dialect: Dialect, usable: Callable[[str], str]) -> str:
     if usable(name) != name:
         raise BadUsage(f'The job maps to the name "{name}", which the target cannot hold.')
-    if name.startswith(LEDGER_PREFIX) or free(name, name, taken, dialect) != name:
+    if name.startswith(LEDGER_PREFIX) or take_name(name, name, taken, dialect) != name:
         raise BadUsage(
             f'The job maps to the name "{name}", which is used twice, reserved or too long.'
         )

@@ -1,52 +1,64 @@
 """Tables and columns that appear after a job was planned, and whether `on_new` lets them in.
 
-What the job was told of is what its ledger has planned, and what it names in full.
+A table or column is not new if the ledger has a plan for it, or if the job names it in full.
 """
 
 import json
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
+from transfer.engines.contracts.source import Choose
+from transfer.engines.contracts.target import Session
 from transfer.engines.sql.hidden_tables import is_trial
 from transfer.job.definition import Job
 from transfer.job.patterns import entry_for, in_full, section_for, select
+from transfer.ledger.ledger import Ledger
+from transfer.ledger.state import LedgerState
 from transfer.model.mapping import matching, own_name
 from transfer.model.plan import Selection, TablePlan
 from transfer.model.tables import Table, TableName
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-_Choose = Callable[[Sequence[TableName]], list[TableName]]
 
+class NewObjects:
+    """`report` is called once for each table or column that is skipped."""
 
-class Newcomers:
-    """For one process. `tell` hears of each skip once."""
-
-    def __init__(self, job: Job, tell: Callable[[str], None]) -> None:
-        self._job, self._tell = job, tell
+    def __init__(self, job: Job, report: Callable[[str], None]) -> None:
+        self._job, self._report_once = job, cache(report)
         self.skipping = False
         self._known: dict[TableName, Table] = {}
         self._selected: Selection | None = None
         self._asked_for: list[str] = []
         self._skipped: list[TableName] = []
-        self._told: set[str] = set()
 
-    def recall(
-        self, plans: Sequence[TablePlan], selection: Selection, reload: Sequence[str] = ()
-    ) -> None:
-        """From the ledger, before any view is opened."""
-        settings = self._job.settings
+    def recall_last_run(self, session: Session) -> None:
+        """A job that starts again goes on skipping what its last run would have skipped."""
+        job = self._job
+        if not (job.settings.hides or job.settings.on_new == "skip"):
+            return
+        runs = {
+            owner.run for owner in Ledger(session, "").claims().values() if owner.job == job.name
+        }
+        state = Ledger(session, min(runs)).state() if runs else None
+        if state and (job.settings.on_new == "skip" or any(plan.hidden for plan in state.plans)):
+            self.recall(state)
+
+    def recall(self, state: LedgerState, reload: Sequence[str] = ()) -> None:
+        """Learn from the ledger what is not new. This comes before a snapshot is opened."""
+        settings, plans = self._job.settings, state.plans
         self._known = {plan.source.name: plan.source for plan in plans}
-        self._selected = selection
+        self._selected = state.selection
         self.skipping = settings.on_new == "skip" or (
-            settings.on_new is None and settings.hides and self._withholds(plans)
+            settings.on_new is None and settings.hides and self._hides_columns(plans)
         )
         if self.skipping:
-            # A name that is a known table's does not stand for another that differs only in case.
+            # The name of a known table does not also ask for a new one that differs only in case.
             texts = {text.lower() for text in (*settings.table, *settings.map, *reload)}
             self._asked_for = sorted(texts - {t for n in self._known for t in in_full(n, texts)})
 
-    def _withholds(self, plans: Sequence[TablePlan]) -> bool:
+    def _hides_columns(self, plans: Sequence[TablePlan]) -> bool:
         settings = self._job.settings
         if any(entry.mask or entry.drop for entry in settings.map.values()):
             return True
@@ -62,23 +74,21 @@ class Newcomers:
                 return True
         return False
 
-    def among(self, choose: _Choose) -> _Choose:
-        """`choose`, less the tables that are skipped."""
-
-        def without_skipped(names: Sequence[TableName]) -> list[TableName]:
+    def without_skipped(self, choose: Choose) -> Choose:
+        def choose_known(names: Sequence[TableName]) -> list[TableName]:
             chosen = choose(names)
             unasked = self._unasked(chosen, names) if self.skipping else []
             if not is_trial(names):
                 self._skipped = unasked
                 for name in unasked:
-                    self._report(
+                    self._report_once(
                         f"The new table {name} is skipped. To copy it, give it any masks that it"
                         f" needs, then:  {self._reload(name)}"
                     )
             skipped = set(unasked)
             return [name for name in chosen if name not in skipped]
 
-        return without_skipped
+        return choose_known
 
     def _unasked(self, chosen: list[TableName], names: Sequence[TableName]) -> list[TableName]:
         new = [n for n in chosen if n not in self._known and not in_full(n, self._asked_for)]
@@ -92,32 +102,31 @@ class Newcomers:
     def left_behind(self) -> list[str]:
         return [f"new table {name} (skipped)" for name in self._skipped]
 
-    def marked(self, source: Table) -> Table:
-        """The table as the source now describes it, with the columns that are to be skipped."""
+    def with_skipped_columns(self, source: Table) -> Table:
         if not (self.skipping and (then := self._known.get(source.name))):
             return source
         names = [column.name for column in source.columns]
         mapping, policy = entry_for(self._job, source.name)
         named = [*mapping.columns, *mapping.drop, *mapping.compute, *mapping.rename, *mapping.types]
-        told = {column.name for column in then.columns}.difference(then.skipped)
+        known = {column.name for column in then.columns}.difference(then.skipped)
         for name in (*named, *mapping.key, *policy.replace):
-            told.update(matching(name, names))
-        skipped = tuple(name for name in names if name not in told)
+            known.update(matching(name, names))
+        skipped = tuple(name for name in names if name not in known)
         for name in skipped:
             self._report_column(source.name, f'"{name}"', name)
         return replace(source, skipped=skipped)
 
     def only_skips(self, then: TableEvidence | None, now: TableEvidence | None) -> bool:
-        """Whether the table's columns have changed, and only by such as are skipped."""
+        """Whether the table's columns have changed, and only skipped columns are affected."""
         if not (self.skipping and then and now and (source := self._known.get(then.name))):
             return False
         skipped = {f"{c.name} {c.declared}" for c in source.columns if c.name in source.skipped}
-        told = [column for column in then.shape if column not in skipped]
-        still = [column for column in now.shape if column in told]
-        return then.shape != now.shape and (then.key, told) == (now.key, still)
+        known = [column for column in then.shape if column not in skipped]
+        still = [column for column in now.shape if column in known]
+        return then.shape != now.shape and (then.key, known) == (now.key, still)
 
-    def discounted(self, then: SourceEvidence, now: SourceEvidence) -> SourceEvidence:
-        """`now`, as if no table had gained or lost a column that is skipped."""
+    def ignoring_skipped(self, then: SourceEvidence, now: SourceEvidence) -> SourceEvidence:
+        """Return `now` as if no table had gained or lost a column that is skipped."""
         tables = []
         for table in now.tables:
             old = then.table(table.name)
@@ -137,20 +146,10 @@ class Newcomers:
     def _report_column(self, table: TableName, column: str, name: str = "NAME") -> None:
         texts = str(table), name, own_name(name)
         section, key, mask = (json.dumps(text, ensure_ascii=False) for text in texts)
-        self._report(
+        self._report_once(
             f"The new column {column} of {table} is skipped. To copy it, give it a mask under"
             f" [map.{section}] (mask.{key} = {mask} leaves it as it is), then:  {self._reload(table)}"
         )
 
     def _reload(self, table: TableName) -> str:
         return f"transfer sync {self._job.name} --reload {shlex.quote(str(table))}"
-
-    def _report(self, line: str) -> None:
-        if line not in self._told:
-            self._told.add(line)
-            self._tell(line)
-
-
-def skip_notes(plan: TablePlan) -> list[str]:
-    """Words to follow the table's name."""
-    return [f'has the new column "{name}", which is skipped' for name in plan.source.skipped]

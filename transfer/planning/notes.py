@@ -1,4 +1,4 @@
-"""What is not in the target as a user would assume, in words."""
+"""Notes on what is not in the target as a user would assume. Each follows a table's name."""
 
 from collections.abc import Iterator
 
@@ -8,32 +8,38 @@ from transfer.model.types import Kind
 from transfer.planning.naming import snake
 
 
-def notes(plan: TablePlan, asked_for: set[str]) -> list[str]:
+def all_notes(plan: TablePlan, asked_for: set[str]) -> list[str]:
     texts = [
         f'column "{ours.name}" ({ours.declared or "no type"}) arrives as text'
         for ours, theirs in _pairs(plan)
         if theirs.type.kind is Kind.TEXT and (ours.widened or not _is_text(ours))
     ]
     declined = [f"could not be given its {part}" for part in plan.declined]
-    return [*renamed(plan, asked_for), *texts, *declined]
+    return [*skipped(plan), *renamed(plan, asked_for), *texts, *declined]
+
+
+def skipped(plan: TablePlan) -> list[str]:
+    return [f'has the new column "{name}", which is skipped' for name in plan.source.skipped]
 
 
 def renamed(plan: TablePlan, asked_for: set[str]) -> list[str]:
-    """A name is remarked on unless the job `asked_for` it or only its style has changed."""
+    """A name gets a note unless the job `asked_for` it or only its style has changed."""
 
     def surprising(ours: str, theirs: str) -> bool:
         return theirs not in asked_for and theirs.lower() not in (ours.lower(), snake(ours))
 
-    moved = surprising(plan.source.name.name, plan.target.name.name)
-    return [f"is named {plan.target.name} in the target"] * moved + [
+    notes = [
         f'column "{ours.name}" is named "{theirs.name}" in the target'
         for ours, theirs in _pairs(plan)
         if surprising(ours.name, theirs.name)
     ]
+    if surprising(plan.source.name.name, plan.target.name.name):
+        notes.insert(0, f"is named {plan.target.name} in the target")
+    return notes
 
 
 def retyped(plan: TablePlan) -> list[tuple[str, str, str]]:
-    """Each column whose type in the target is not the obvious one: its name, and both types."""
+    """List the name and both types of each column that does not get the obvious type."""
     return [
         (
             theirs.name,

@@ -1,66 +1,51 @@
-"""The plan phase: decide everything, write nothing."""
+"""Planning the tables of a run. Everything that is wrong is gathered, and nothing is written."""
 
 import re
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from transfer.engines.contracts.source import ReflectsConstraints, Snapshot
-from transfer.engines.contracts.target import (
-    ChecksTables,
-    DefinesTypes,
-    RawWriter,
-    Session,
-    TargetTable,
-)
+from transfer.config import RunConfig
+from transfer.engines.contracts.target import ChecksTables, Session, TargetTable
 from transfer.errors import BadUsage, Failed, TransferError
-from transfer.job.patterns import entry_for
-from transfer.job.settings import Settings
+from transfer.job.patterns import entry_for, select
 from transfer.ledger.ledger import Ledger
 from transfer.ledger.state import TableOwner
 from transfer.model.blueprint import blueprint
-from transfer.model.mapping import digest as digest_of
-from transfer.model.plan import ColumnPlan, RowTotals, TablePlan
-from transfer.model.structure import Structure
-from transfer.model.tables import Column, Size, Span, Table, TableName
-from transfer.model.types import Kind
+from transfer.model.plan import RowTotals, TablePlan
+from transfer.model.tables import Span, TableName
 from transfer.planning.columns import ColumnMapper, IncompatibleTable
-from transfer.planning.constraints import carry
+from transfer.planning.constraints import translate_constraints
+from transfer.planning.existing_tables import must_be_recreated, rules_that_fire
 from transfer.planning.naming import moved_to_default, table_names
-from transfer.runtime.recorder import Context
+from transfer.planning.source_tables import SourceTables
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Code, Reason, Refused, reload
 from transfer.safety.verdict import judge_start
 from transfer.shaping import leaks
-from transfer.shaping.mapping import mapped
-
-# DuckDB writes a whole row group straight to its file; anything less goes through its log first.
-_ROW_GROUP = 122_880
-_CHUNK_BYTES = 64 << 20
-_MAX_CHUNKS = 20_000
 
 
 @dataclass
 class Plan:
     tables: list[TablePlan] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)
-    """Relations to empty."""
+    """These relations are emptied."""
     drop: list[TableName] = field(default_factory=list)
-    """Tables to make anew."""
+    """These tables are dropped."""
     supersedes: list[TableOwner] = field(default_factory=list)
-    """What earlier runs of this job hold of the tables."""
+    """These are the claims that earlier runs of the job have on the tables."""
     reasons: list[Reason] = field(default_factory=list)
     problems: list[TransferError] = field(default_factory=list)
     costs: dict[str, str] = field(default_factory=dict)
-    """By table, what each round of a feed will cost beyond its changed rows."""
+    """This says, by table, what each round of a feed costs beyond its changed rows."""
     warnings: list[str] = field(default_factory=list)
-    """What does not keep the job from starting but will matter later, each with its remedy."""
+    """These do not keep the job from starting, but they will matter later."""
 
     @property
     def earlier_runs(self) -> list[str]:
-        return sorted({claim.run for claim in self.supersedes})
+        return sorted({owner.run for owner in self.supersedes})
 
-    def or_raise(self) -> "Plan":
+    def raise_problems(self) -> None:
         if self.reasons:
             raise Refused(self.reasons)
         if self.problems:
@@ -69,286 +54,173 @@ class Plan:
             error = kind("\n".join(p.message for p in self.problems), "\n".join(remedies) or None)
             error.public = "\n".join(problem.public for problem in self.problems)
             raise error
-        return self
 
 
-def plan(
-    context: Context,
-    snapshot: Snapshot,
-    session: Session,
-    planned: Sequence[TablePlan] = (),
-    clear: Collection[TableName] = (),
-) -> Plan:
-    """For every table of the view that is not yet `planned`. All that is wrong is gathered at once.
+class Planner:
+    def __init__(self, config: RunConfig, source: SourceTables, session: Session) -> None:
+        self._config, self._job, self._source, self._session = config, config.job, source, session
+        self._ledger, self._mapper = Ledger(session, config.run), ColumnMapper(config, session)
+        self._owners = self._ledger.claims()
 
-    The targets of those in `clear` may be emptied.
-    """
-    known = {table.source.name for table in planned}
-    names = [table.name for table in snapshot.evidence.tables if table.name not in known]
-    result, settings = Plan(), context.job.settings
-    if not names:
+    def plan(self, planned: Sequence[TablePlan] = (), clear: Collection[TableName] = ()) -> Plan:
+        """Plan the tables that are not yet `planned`. The copies of those in `clear` may be emptied."""
+        known, result = {table.source.name for table in planned}, Plan()
+        if not (names := [name for name in self._source.names if name not in known]):
+            return result
+        own = [owner.plan for owner in self._owners.values() if owner.job == self._job.name]
+        taken = [table.target.name for table in planned]
+        targets = self._target_names(names, taken, own)
+        in_job = {*targets.values(), *taken}
+        # A run never uses a number twice, since the tracking database keeps chunks by it.
+        used = (o.plan.number for o in self._owners.values() if o.run == self._config.run)
+        first = max(used, default=-1) + 1
+        for name in names:
+            self._config.options.checkpoint()
+            present = self._session.inspect(targets[name])
+            found = self._target_state(targets[name], present, own, in_job)
+            for reason in judge_start(self._job.name, [found], name in clear):
+                if planned and reason.code is Code.TARGET_NOT_EMPTY:
+                    reason = replace(reason, remedy=reload([str(name)]), reloads=(str(name),))
+                result.reasons.append(reason)
+            try:
+                self._add_table(result, first + len(result.tables), name, found, present)
+            except IncompatibleTable as why:
+                remedy = "Alter such tables, map them otherwise, or leave them out with --exclude."
+                result.problems.append(
+                    Failed(f"{found.name} cannot be filled exactly: {why}.", remedy)
+                )
+            except (BadUsage, Failed) as error:
+                # A missing grant gives the same error for every table.
+                if error.message not in (problem.message for problem in result.problems):
+                    result.problems.append(error)
+        result.problems += self._copies_of_masked_columns(planned, result.tables)
+        result.tables = self.with_constraints([*planned, *result.tables])[len(planned) :]
         return result
-    ledger = Ledger(session, context.run)
-    mappings = {name: entry_for(context.job, name)[0] for name in names}
-    taken = [table.target.name for table in planned]
-    claims = ledger.claims()
-    own = [claim.plan for claim in claims.values() if claim.job == context.job.name]
-    earlier = {p.source.name: entry_for(context.job, p.source.name)[0] for p in own}
-    keep_schemas = (
-        context.same_engine
-        and session.dialect.keeps_schemas
-        and not moved_to_default(own, earlier, session.default_schema)
-    )
-    targets = table_names(
-        mappings, settings.snake_case, session.default_schema, session.dialect, taken, keep_schemas
-    )
-    # Numbers are not used twice in a run, since the tracking database keeps chunks by them.
-    first = max((c.plan.number + 1 for c in claims.values() if c.run == context.run), default=0)
-    ours = {*targets.values(), *taken}
-    for name in names:
-        context.control.checkpoint()
-        present, claim = session.inspect(targets[name]), claims.get(ledger.place_of(targets[name]))
-        state = _state(session, targets[name], present, claim)
-        if present and state.totals.rows and (outside := set(present.referenced_by) - ours):
-            state = replace(
+
+    def with_constraints(self, plans: Sequence[TablePlan]) -> list[TablePlan]:
+        structures = {plan.number: self._source.structure(plan.source.name) for plan in plans}
+        dialect, claimed = self._session.dialect, [o.plan.target for o in self._owners.values()]
+        # Text that its own server never validated cannot go as raw bytes to a server that does.
+        if self._source.snapshot.any_bytes and not dialect.text_holds_any_bytes:
+            plans = [replace(plan, fit=replace(plan.fit, raw=False)) for plan in plans]
+        return translate_constraints(self._config, plans, structures, claimed, dialect)
+
+    def clear_old_copies(self, new: Plan, of_dropped_tables: bool) -> None:
+        """Have `new` also clear the job's copies that loading again would leave behind."""
+        taken = {self._ledger.place_of(table.target.name) for table in new.tables}
+        # A copy under an earlier name may hold unmasked values that the job now hides.
+        hiding = {table.source.name for table in new.tables if table.hidden}
+        for key, owner in self._owners.items():
+            name, copy = owner.plan.source.name, owner.plan.target.name
+            if owner.job != self._job.name or key in taken:
+                continue
+            dropped = (
+                of_dropped_tables
+                and not self._source.snapshot.evidence.table(name)
+                and select([name], self._config.selection)
+            )
+            if not ((dropped or name in hiding) and (present := self._session.inspect(copy))):
+                continue
+            if owner.run != self._config.run:
+                new.supersedes.append(owner)
+            if owner.plan.created:
+                new.drop.append(copy)
+            else:
+                new.empty.append(present.relation)
+
+    def _target_names(
+        self, names: Sequence[TableName], taken: Sequence[TableName], own: Sequence[TablePlan]
+    ) -> dict[TableName, TableName]:
+        dialect, schema = self._session.dialect, self._session.default_schema
+        mappings = {name: entry_for(self._job, name)[0] for name in names}
+        earlier = {plan.source.name: entry_for(self._job, plan.source.name)[0] for plan in own}
+        keep_schemas = (
+            self._mapper.same_engine
+            and dialect.keeps_schemas
+            and not moved_to_default(own, earlier, schema)
+        )
+        snake_case = self._config.settings.snake_case
+        return table_names(mappings, snake_case, schema, dialect, taken, keep_schemas)
+
+    def _target_state(
+        self,
+        name: TableName,
+        present: TargetTable | None,
+        own: Sequence[TablePlan],
+        in_job: set[TableName],
+    ) -> TargetState:
+        owner = self._owners.get(self._ledger.place_of(name))
+        state = TargetState(name, None, RowTotals(), owner=owner.job if owner else None)
+        if not present:
+            return state
+        if not present.unfit:
+            totals = self._session.totals(present.table, checksum=False)
+            state = replace(state, shape=present.table.shape, totals=totals)
+        if state.totals.rows and (outside := set(present.referenced_by) - in_job):
+            return replace(
                 state, rules=f"{min(outside)}, which is not in the job, refers to its rows"
             )
-        elif present:
-            state = replace(state, rules=firing(present, own), lifted_by=present.lifted_by)
-        for reason in judge_start(context.job.name, [state], name in clear):
-            if planned and reason.code is Code.TARGET_NOT_EMPTY:
-                reason = replace(reason, remedy=reload([str(name)]), reloads=(str(name),))
-            result.reasons.append(reason)
+        return replace(state, rules=rules_that_fire(present, own), lifted_by=present.lifted_by)
+
+    def _add_table(
+        self,
+        result: Plan,
+        number: int,
+        name: TableName,
+        found: TargetState,
+        present: TargetTable | None,
+    ) -> None:
+        source, size = self._source.describe(name)
+        owner = self._owners.get(self._ledger.place_of(found.name))
+        created = not present or bool(owner and owner.plan.created)
+        if owner and owner.run != self._config.run:
+            result.supersedes.append(owner)
+        digest = blueprint(self._source.structure(name))
+        if (
+            present
+            and owner
+            and must_be_recreated(self._mapper, source, digest, present, owner.plan)
+        ):
+            result.drop.append(found.name)
+            present = None
+        fit = self._mapper.fit(source, found.name, present)
+        if present and (found.totals.rows or owner):
+            result.empty.append(present.relation)
+        # Chunk bounds are stored in the target's ledger, so they must not be values that are hidden.
+        visible = {column.name for column in fit.shaped.columns if not column.expression}
+        to_split = source if visible.issuperset(source.key) else replace(source, key=())
+        split = self._source.snapshot.split(to_split, size, self._config.chunk_rows(size))
+        table = TablePlan(number, source, fit, split, size, created, blueprint=digest)
+        if fit.shaped.where:
+            self._try_filter(table)
+        result.tables.append(table)
+        if not present and isinstance(self._session, ChecksTables):
+            self._session.check_creatable(fit.target)
+
+    def _try_filter(self, table: TablePlan) -> None:
+        """A mistake in the filter must be found before the target has been emptied."""
+        nothing = replace(table.read, where=f"({table.read.where} AND 1 = 0)")
         try:
-            _add(context, snapshot, session, result, _Place(name, state, present, claim), first)
-        except IncompatibleTable as why:
-            remedy = "Alter such tables, map them otherwise, or leave them out with --exclude."
-            result.problems.append(
-                Failed(f"{targets[name]} cannot be filled exactly: {why}.", remedy)
-            )
-        except (BadUsage, Failed) as error:
-            # A missing grant is the same problem for every table.
-            if error.message not in (problem.message for problem in result.problems):
-                result.problems.append(error)
-    result.problems += _copies_of_masked(
-        context, snapshot, [*planned, *result.tables], result.tables
-    )
-    everything = with_structures(context, snapshot, session, [*planned, *result.tables])
-    result.tables = everything[len(planned) :]
-    return result
+            with closing(self._source.snapshot.reader(False)) as reader:
+                list(reader.read(nothing, Span()))
+        except Failed as error:
+            remedy = None
+            if re.search(r"[^\S\x00-\x7f]|[\u2018\u2019\u201c\u201d]", table.read.where or ""):
+                remedy = "It has a no-break space or a curly quote, as text pasted from a page may."
+            before = f"The filter of {table.name} cannot be used. "
+            raise BadUsage.wrapping(error, before, remedy) from None
 
-
-def recall_last_run(context: Context, session: Session) -> None:
-    """For a new run. To start again tells the job of nothing that the last run would have skipped."""
-    job = context.job
-    if not (job.settings.hides or job.settings.on_new == "skip"):
-        return
-    claims = Ledger(session, context.run).claims().values()
-    runs = sorted({claim.run for claim in claims if claim.job == job.name})
-    if runs and (state := Ledger(session, runs[0]).state()):
-        plans = [table.plan for table in state.tables]
-        if job.settings.on_new == "skip" or any(plan.hidden for plan in plans):
-            context.newcomers.recall(plans, state.selection)
-
-
-def _copies_of_masked(
-    context: Context, snapshot: Snapshot, plans: Sequence[TablePlan], new: Sequence[TablePlan]
-) -> list[BadUsage]:
-    if not (hiding := {plan.source.name: plan for plan in plans if plan.hidden}):
-        return []
-    # A table that is already copied matters only for what it holds of a mask that is new.
-    fresh = {plan.source.name: plan for plan in new}
-    problems: list[BadUsage] = []
-    for plan in plans:
-        name = plan.source.name
-        mapping, structure = entry_for(context.job, name)[0], _structure(context, snapshot, name)
-        others = hiding if name in fresh else fresh
-        problems += leaks.copies(plan, mapping, structure, others, context.job.source.engine)
-    return problems
-
-
-@dataclass(frozen=True)
-class _Place:
-    source: TableName
-    state: TargetState
-    present: TargetTable | None
-    claim: TableOwner | None
-
-
-def _add(
-    context: Context, snapshot: Snapshot, session: Session, result: Plan, place: _Place, first: int
-) -> None:
-    source, size, structure = described(context, snapshot, place.source)
-    name, present, claim = place.state.name, place.present, place.claim
-    created = not present or bool(claim and claim.plan.created)
-    if claim and claim.run != context.run:
-        result.supersedes.append(claim)
-    digest = blueprint(structure)
-    if present and claim and _must_be_remade(context, session, source, present, claim.plan, digest):
-        result.drop.append(name)
-        present = None
-    fitted = fit_to(context, session, source, name, present)
-    if present and (place.state.totals.rows or claim):
-        result.empty.append(present.relation)
-    # Bounds are kept in the target's ledger, so they must not be values that the job withholds.
-    shown = {column.name for column in fitted.shaped.columns if not column.expression}
-    cut = source if shown.issuperset(source.key) else replace(source, key=())
-    split = snapshot.split(cut, size, chunk_rows(context.job.settings, size))
-    table = TablePlan(
-        first + len(result.tables), source, fitted, split, size, created, blueprint=digest
-    )
-    if fitted.shaped.where:
-        _try_filter(snapshot, table)
-    result.tables.append(table)
-    if not present and isinstance(session, ChecksTables):
-        session.check_creatable(fitted.target)
-
-
-def described(
-    context: Context, snapshot: Snapshot, name: TableName
-) -> tuple[Table, Size, Structure]:
-    source, size = snapshot.describe(name)
-    structure = _structure(context, snapshot, name)
-    source = context.newcomers.marked(source)
-    return source if context.same_engine else _with_keyed_text(source, structure), size, structure
-
-
-def _with_keyed_text(source: Table, structure: Structure) -> Table:
-    texts = {column.name for column in source.columns if column.type.kind is Kind.TEXT}
-    keys = [index.columns for index in structure.indexes if index.unique and index.plain]
-    keyed = texts & set().union(*keys, *(key.columns for key in structure.foreign_keys))
-    columns = tuple(replace(c, keyed=True) if c.name in keyed else c for c in source.columns)
-    return replace(source, columns=columns)
-
-
-def _try_filter(snapshot: Snapshot, table: TablePlan) -> None:
-    """Now, so that a slip in it is found before the target has been emptied."""
-    nothing = replace(table.read, where=f"({table.read.where} AND 1 = 0)")
-    try:
-        with closing(snapshot.reader(False)) as reader:
-            list(reader.read(nothing, Span()))
-    except Failed as error:
-        remedy = None
-        if re.search(r"[^\S\x00-\x7f]|[\u2018\u2019\u201c\u201d]", table.read.where or ""):
-            remedy = "It has a no-break space or a curly quote, as text pasted from a page may."
-        before = f"The filter of {table.name} cannot be used. "
-        raise BadUsage.wrapping(error, before, remedy) from None
-
-
-def fit_to(
-    context: Context, session: Session, source: Table, name: TableName, present: TargetTable | None
-) -> ColumnPlan:
-    settings = context.job.settings
-    fitter = ColumnMapper(
-        session.dialect,
-        context.same_engine,
-        isinstance(session, RawWriter) and not context.selection.staged,
-        settings.snake_case,
-        session.can_define if isinstance(session, DefinesTypes) else lambda _: False,
-    )
-    mapping, policy = entry_for(context.job, source.name)
-    return fitter.fit(mapped(source, mapping, policy, context.job.source.engine), name, present)
-
-
-def with_structures(
-    context: Context, snapshot: Snapshot, session: Session, plans: Sequence[TablePlan]
-) -> list[TablePlan]:
-    structures = {plan.number: _structure(context, snapshot, plan.source.name) for plan in plans}
-    claimed = [claim.plan.target for claim in Ledger(session, context.run).claims().values()]
-    # Text that its own server never checked cannot go as untouched bytes to one that does.
-    if snapshot.any_bytes and not session.dialect.text_holds_any_bytes:
-        plans = [replace(plan, fit=replace(plan.fit, raw=False)) for plan in plans]
-    return carry(
-        plans,
-        structures,
-        claimed,
-        session.dialect,
-        context.same_engine,
-        context.job.settings.snake_case,
-    )
-
-
-def _structure(context: Context, snapshot: Snapshot, name: TableName) -> Structure:
-    if name not in context.structures:
-        context.structures[name] = (
-            snapshot.structure(name) if isinstance(snapshot, ReflectsConstraints) else Structure()
-        )
-    return context.structures[name]
-
-
-def firing(present: TargetTable, own: Sequence[TablePlan]) -> str | None:
-    """The job's own foreign keys do not count: it drops them before it writes, and builds them again."""
-    mine = {key.name for plan in own for key in plan.target.structure.foreign_keys}
-    others = [f"foreign key {name}" for name in present.foreign_keys if name not in mine]
-    return ", ".join(filter(None, [present.rules, *others])) or None
-
-
-def _state(
-    session: Session, name: TableName, present: TargetTable | None, claim: TableOwner | None
-) -> TargetState:
-    owner = claim.job if claim else None
-    if not present or present.unfit:
-        return TargetState(name, None, RowTotals(), owner=owner)
-    return TargetState(
-        name, present.table.shape, session.totals(present.table, checksum=False), owner=owner
-    )
-
-
-def _must_be_remade(
-    context: Context,
-    session: Session,
-    source: Table,
-    present: TargetTable,
-    before: TablePlan,
-    digest: str,
-) -> bool:
-    """A table of our own making is kept, with the user's indexes and grants, while it will do."""
-    if not before.created:
-        return False
-    if before.blueprint != digest:
-        return True
-    try:
-        kept = fit_to(context, session, source, present.table.name, present)
-    except IncompatibleTable:
-        return not present.unfit
-    then, now = (
-        plan.with_expressions(digest_of).fit for plan in (before, replace(before, fit=kept))
-    )
-    dialect = session.dialect
-
-    def is_carried(column: Column) -> bool:
-        return bool(context.same_engine and column.generated and dialect.generation(column))
-
-    def bearing(table: Table) -> list[Column]:
-        """Without what a table that still fits is none the worse for."""
-        return [
-            replace(
-                column,
-                generated=column.generated if is_carried(column) else None,
-                native=None if dialect.loosely_typed else column.native,
-            )
-            for column in table.columns
-        ]
-
-    def made_for(table: Table, fit: ColumnPlan) -> object:
-        return (
-            table.name,
-            table.key,
-            bearing(table),
-            bearing(fit.shaped),
-            fit.target.key,
-            fit.carried,
-        )
-
-    return made_for(before.source, then) != made_for(source, now)
-
-
-def chunk_rows(settings: Settings, size: Size) -> int:
-    if settings.chunk_rows:
-        return settings.chunk_rows
-    rows = min(_ROW_GROUP, _CHUNK_BYTES * max(size.rows, 1) // max(size.bytes, 1))
-    if settings.max_rows_per_second:
-        # The limit is kept by spacing chunks out, which small ones do smoothly.
-        rows = min(rows, settings.max_rows_per_second // 4)
-    rows = max(rows, 1)
-    return rows * (size.rows // (rows * _MAX_CHUNKS) + 1)
+    def _copies_of_masked_columns(
+        self, old: Sequence[TablePlan], new: Sequence[TablePlan]
+    ) -> list[BadUsage]:
+        if not (hiding := {plan.source.name: plan for plan in (*old, *new) if plan.hidden}):
+            return []
+        added = {plan.source.name: plan for plan in new}
+        problems: list[BadUsage] = []
+        for plan in (*old, *new):
+            name = plan.source.name
+            mapping, structure = entry_for(self._job, name)[0], self._source.structure(name)
+            # A table that is already copied is checked only against the masks that are new.
+            others = hiding if name in added else added
+            problems += leaks.copies(plan, mapping, structure, others, self._job.source.engine)
+        return problems

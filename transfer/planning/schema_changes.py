@@ -2,71 +2,106 @@
 
 from dataclasses import dataclass, replace
 
-from transfer.engines.contracts.source import Snapshot
+from transfer.config import RunConfig
 from transfer.engines.contracts.target import Session, TargetTable
 from transfer.engines.sql.dialect import Dialect
 from transfer.errors import BadUsage
-from transfer.ledger.state import TableState
+from transfer.ledger.state import LedgerState, TableState
 from transfer.model.plan import ColumnPlan, TablePlan
-from transfer.model.tables import Column, Table, unqualified
+from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import widens
-from transfer.planning.columns import IncompatibleTable
-from transfer.planning.plan import described, fit_to
-from transfer.runtime.recorder import Context
-from transfer.safety.evidence import SourceEvidence
+from transfer.planning.columns import ColumnMapper, IncompatibleTable
+from transfer.planning.new_objects import NewObjects
+from transfer.planning.source_tables import SourceTables
 from transfer.safety.reasons import Reason, schema_changed
 
 
 @dataclass(frozen=True)
 class Alteration:
     table: TableState
-    """As it will be once the statements have run and the table has been compared."""
+    """This is the table as it will be once the statements have run and it has been compared."""
     statements: tuple[str, ...]
     typed: Table
-    """The target's columns, with the source's definitions of their types."""
+    """These are the target's columns, with the source's definitions of their types."""
     added: tuple[str, ...]
-    """The columns that the statements add to the target."""
+    """The statements add these columns to the target."""
 
 
-def is_altered(then: SourceEvidence, now: SourceEvidence, plan: TablePlan) -> bool:
-    old, new = then.table(plan.source.name), now.table(plan.source.name)
-    return bool(old) and (not new or (old is not None and old.form != new.form))
+def schema_changes(
+    config: RunConfig,
+    source: SourceTables,
+    new_objects: NewObjects,
+    session: Session,
+    state: LedgerState,
+) -> dict[TableName, Alteration | Reason]:
+    """A job with a feed takes up any change that loses nothing.
+
+    Other jobs only skip new columns, and follow a generated column's new expression.
+    """
+    mapper = ColumnMapper(config, session)
+    found: dict[TableName, Alteration | Reason] = {}
+    for table in state.tables:
+        plan, name = table.plan, table.plan.source.name
+        old, new = state.evidence.table(name), source.snapshot.evidence.table(name)
+        if state.selection.capture:
+            now_copied = bool(plan.source.skipped) and not new_objects.skipping
+            changed = now_copied or bool(old and (not new or old.form != new.form))
+        else:
+            changed = new_objects.only_skips(old, new) or bool(old and old.recomputed_in(new))
+        if changed or plan.adding:
+            found[name] = _alteration(mapper, source, session, table)
+    return found
 
 
-def evolve(
-    context: Context, snapshot: Snapshot, session: Session, table: TableState
+def _alteration(
+    mapper: ColumnMapper, tables: SourceTables, session: Session, table: TableState
 ) -> Alteration | Reason:
     old = table.plan
-    if not snapshot.evidence.table(old.source.name):
+    if not tables.snapshot.evidence.table(old.source.name):
         return schema_changed(
             old.name, "was dropped or renamed", "the source has no such table", gone=True
         )
     try:
-        source = _now(old.source, described(context, snapshot, old.source.name)[0])
-        ideal = fit_to(context, session, source, old.target.name, None)
+        source = _with_earlier_types(old.source, tables.describe(old.source.name)[0])
+        ideal = mapper.fit(source, old.target.name, None)
         _check_nothing_is_lost(old, source, ideal, not session.dialect.declares_keys)
         present, statements = session.inspect(old.target.name), list[str]()
         added: tuple[str, ...] = ()
         if present:
             had = {column.name for column in present.table.columns}
-            present, statements = _altered(session, old, ideal, present)
+            present, statements = _altered(session.dialect, old, ideal, present)
             added = tuple(c.name for c in present.table.columns if c.name not in had)
-        fit = fit_to(context, session, source, old.target.name, present)
+        fit = mapper.fit(source, old.target.name, present)
     except (IncompatibleTable, BadUsage) as why:
         return schema_changed(old.name, "changed in a way that cannot be followed", str(why))
+    if exposure := _exposure(old, source):
+        return schema_changed(old.name, "may have had a hidden column renamed", exposure)
     fit = replace(fit, target=replace(fit.target, structure=old.target.structure))
-    plan = replace(old, source=source, fit=fit, finished=False, created=old.created or not present)
-    plan = replace(plan, adding=())
+    created = old.created or not present
+    plan = replace(old, source=source, fit=fit, finished=False, created=created, adding=())
     pairs = enumerate(zip(ideal.target.columns, fit.target.columns, strict=True))
     alike = [index for index, (wanted, found) in pairs if _same_type(wanted, found)]
     return Alteration(replace(table, plan=plan), tuple(statements), ideal.target.only(alike), added)
+
+
+def _exposure(old: TablePlan, new: Table) -> str | None:
+    """Masks go by name, so values that take another column's name would arrive unmasked."""
+    if not set(old.hidden).difference(old.source.skipped):
+        return None
+    then = [column.name for column in old.source.columns if column.name not in old.source.skipped]
+    now = [column.name for column in new.columns if column.name in then]
+    if gone := set(old.masked).difference(now):
+        return f'the masked column "{min(gone)}" was dropped or renamed'
+    if [name for name in then if name in now] != now:
+        return f"its columns are now in another order: {', '.join(now)}"
+    return None
 
 
 def _definition(column: Column) -> object:
     return column.declared, column.parts, column.definitions, column.srid
 
 
-def _now(old: Table, new: Table) -> Table:
+def _with_earlier_types(old: Table, new: Table) -> Table:
     """A column that was left alone keeps the type that its values were first given."""
     kept = {(column.name, _definition(column)): column for column in old.columns}
     homes = {column.declared: column.type_schemas for column in old.columns}
@@ -109,21 +144,21 @@ def _check_nothing_is_lost(
 
 
 def _altered(
-    session: Session, old: TablePlan, ideal: ColumnPlan, present: TargetTable
+    dialect: Dialect, old: TablePlan, ideal: ColumnPlan, present: TargetTable
 ) -> tuple[TargetTable, list[str]]:
-    """From the table as it is, so that statements which a crash cut off are not repeated."""
-    dialect, statements = session.dialect, []
+    """Start from the table as it is, so that statements that ran before a crash are not repeated."""
+    statements = []
     columns = {dialect.fold(column.name): column for column in present.table.columns}
     before = {column.name: column for column in old.fit.shaped.columns}
     still_wanted = {dialect.fold(column.name) for column in ideal.target.columns}
-    # Such a column is empty, and the source has since dropped or renamed its own.
+    # A round that never committed added these columns, and the source has since lost them.
     for name in sorted(set(map(dialect.fold, old.adding)) - still_wanted):
         if stray := columns.pop(name, None):
             table_name = dialect.qualified(present.table.name)
             statements.append(f"ALTER TABLE {table_name} DROP COLUMN {dialect.quote(stray.name)}")
     for ours, wanted in zip(ideal.shaped.columns, ideal.target.columns, strict=True):
         if (found := columns.get(dialect.fold(wanted.name))) is None:
-            # It is empty until the table has been compared.
+            # The column is empty until the table has been compared.
             new = replace(wanted, nullable=True)
             needed = dialect.add_column(present.table, new)
         else:
@@ -134,7 +169,7 @@ def _altered(
                 statements += needed_first
             retyped = not ((then and then.declared == ours.declared) or _same_type(wanted, found))
             if then and then.srid != ours.srid and found.srid not in (None, wanted.srid):
-                # The rows that the target holds are in the old system.
+                # The rows that the target holds are in the old reference system.
                 if wanted.srid is not None:
                     raise IncompatibleTable(
                         f'column "{ours.name}" went from SRID {found.srid} to {ours.srid}'

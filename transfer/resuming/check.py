@@ -1,236 +1,185 @@
-"""Gather the evidence on a run, take the verdict, and prove the committed rows. The target is only read."""
+"""Gather the evidence, ask `decide`, and do the part of its plan that only reads the target."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from transfer.capture import feed
-from transfer.capture.apply import TableToCompare
-from transfer.capture.feed import FeedBatch
+from transfer.capture.apply import TableToCompare, table_to_compare
+from transfer.capture.feed import FeedBatch, FeedHandle
 from transfer.compare.difference import Difference
-from transfer.engines.contracts.source import Choose, Snapshot
+from transfer.compare.proof import is_unchanged
+from transfer.config import RunConfig
 from transfer.engines.contracts.target import Session
-from transfer.job.patterns import check_named, check_sections, named, select, with_other_sections
+from transfer.job.patterns import check_named, check_sections, named, with_other_sections
 from transfer.ledger.state import LedgerState, TableState
-from transfer.model.plan import Locking, Phase
-from transfer.model.tables import Span, TableName
-from transfer.planning.altered_tables import altered_tables
-from transfer.planning.old_copies import clear_old_copies
-from transfer.planning.plan import Plan, chunk_rows, plan, with_structures
-from transfer.planning.schema_changes import Alteration
-from transfer.resuming.observe import observe_targets
-from transfer.runtime.recorder import Context
-from transfer.runtime.request import Mode, Request
-from transfer.safety.evidence import Observed, Recorded, TargetState
-from transfer.safety.reasons import REPAIR, Code, Reason, Refused, already_cut_over, with_one_reload
-from transfer.safety.verdict import judge
+from transfer.model.tables import TableName
+from transfer.planning.plan import Plan, Planner
+from transfer.planning.schema_changes import Alteration, schema_changes
+from transfer.planning.source_tables import SourceTables
+from transfer.resuming.decide import (
+    Action,
+    Evidence,
+    ResumePlan,
+    cut_off_in_extract,
+    decide,
+    needs_rows,
+)
+from transfer.resuming.observe import observe_target
+from transfer.runtime.request import Request
+from transfer.runtime.source import SourceHandle, tables_of
+from transfer.runtime.target import TargetHandle
+from transfer.safety.reasons import Code, Reason, Refused, repairable, with_one_reload
 
 
 @dataclass(frozen=True)
-class ResumePlan:
-    suspects: list[TableToCompare] = field(default_factory=list)
-    added: Plan = field(default_factory=Plan)
-    """For tables that the source has gained, or that are to be loaded again."""
+class CatchUp:
+    """What must be written before the run can go on."""
+
     tables: list[TableState] = field(default_factory=list)
-    """All the others, fitted to the job, the source's structure and the target as they are now."""
-    dropped: list[int] = field(default_factory=list)
-    """The numbers of the tables that are to be loaded again."""
+    """The tables that are kept, planned for the job, the source and the target as they are now."""
     alterations: list[Alteration] = field(default_factory=list)
-    reading: FeedBatch | None = None
+    added: Plan = field(default_factory=Plan)
+    """This plans the tables that the source has gained, and those that are to be loaded again."""
+    dropped: list[TableState] = field(default_factory=list)
+    """The ledger forgets these tables, so that they can be loaded again."""
+    batch: FeedBatch | None = None
+    to_compare: list[TableToCompare] = field(default_factory=list)
 
 
-def check(context: Context, session: Session, state: LedgerState, order: Request) -> ResumePlan:
-    """Raises `Refused` unless the run can go on."""
-    if state.watermark and state.watermark.released:
-        raise already_cut_over()
-    again = named([table.plan.source.name for table in state.tables], order.reload)
-    dropped = [a.plan.number for a in state.tables if a.plan.source.name in again]
-    context.newcomers.recall([a.plan for a in state.tables], state.selection, order.reload)
-    kept = [a.plan.source.name for a in state.tables if a.plan.number not in dropped]
-    selection = with_other_sections(kept, state.selection, context.selection)
-    state = replace(state.without(again), selection=selection)
-    new_feed = state.needs_new_feed
-    try:
-        return replace(_check(context, session, state, order, again, new_feed), dropped=dropped)
-    except Refused as refusal:
-        if not (order.recreate_feed and [r.code for r in refusal.reasons] == [Code.LOG_GONE]):
-            raise Refused(with_one_reload(refusal.reasons, order.reload)) from None
-    context.close_feed()
-    return replace(_check(context, session, state, order, again, True), dropped=dropped)
+@dataclass(frozen=True)
+class ResumeCheck:
+    config: RunConfig
+    source: SourceHandle
+    feed: FeedHandle
+    target: TargetHandle
+    session: Session
+    request: Request
 
+    def run(self, state: LedgerState) -> CatchUp:
+        """Raise `Refused` unless the run can go on."""
+        reloaded = named([plan.source.name for plan in state.plans], self.request.reload)
+        dropped = [table for table in state.tables if table.plan.source.name in reloaded]
+        self.source.new_objects.recall(state, self.request.reload)
+        state = state.without(reloaded)
+        kept = [plan.source.name for plan in state.plans]
+        state = replace(
+            state, selection=with_other_sections(kept, state.selection, self.config.selection)
+        )
+        try:
+            return replace(self._check(state, reloaded, state.needs_new_feed), dropped=dropped)
+        except Refused as refusal:
+            only_a_gap = [reason.code for reason in refusal.reasons] == [Code.LOG_GONE]
+            if not (only_a_gap and self.request.recreate_feed):
+                raise Refused(with_one_reload(refusal.reasons, self.request.reload)) from None
+        self.feed.close()
+        return replace(self._check(state, reloaded, new_feed=True), dropped=dropped)
 
-def _check(
-    context: Context,
-    session: Session,
-    state: LedgerState,
-    order: Request,
-    again: Sequence[TableName],
-    new_feed: bool,
-) -> ResumePlan:
-    mode, fed = order.mode, state.selection.capture is not None
-    left, found, tables = observe_targets(context, session, state, checksum=True)
-    doubted = {
-        table.plan.number
-        for table, then, now in zip(tables, left, found, strict=True)
-        if (then.columns, then.totals) != (now.columns, now.totals)
-    }
-    wanted = fed or state.loading or mode in (Mode.SYNC, Mode.REPAIR_ALL)
-    wanted |= mode is Mode.REPAIR and bool(doubted)
-    snapshot = _snapshot(context, session, state, order, new_feed) if wanted else None
-    offered = [table.name for table in snapshot.evidence.tables] if snapshot else []
-    check_named([*again, *offered], order.reload)
-    reasons, alterations = _judged(context, session, state, snapshot, left, found)
-    if not wanted:
-        reasons = [reason for reason in reasons if reason.code is not Code.TARGET_HAS_RULES]
-    if any(mode is Mode.RESUME or not reason.repairable for reason in reasons):
-        raise Refused(reasons)
-    if not wanted:
-        return ResumePlan()
+    def _check(self, state: LedgerState, reloaded: Sequence[TableName], new_feed: bool) -> CatchUp:
+        evidence, tables = Evidence(state, self.config.selection), list[TableState]()
+        source, alterations = None, list[Alteration]()
+        # After a cutover the target is the user's, and the feed must not be set up again.
+        if not state.is_cut_over:
+            evidence, tables = observe_target(
+                self.config, self.session, state, self.target.runner_id, checksum=True
+            )
+            evidence = replace(evidence, new_feed=new_feed)
+            source = self._open_source(evidence)
+            check_named([*reloaded, *(source.names if source else ())], self.request.reload)
+        if source:
+            evidence, alterations = self._observe_source(source, evidence)
 
-    evolved = {each.table.plan.number: each.table for each in alterations}
-    tables = [evolved.get(table.plan.number, table) for table in tables]
-    added, reading = Plan(), None
-    if snapshot:
-        check_sections(offered, context.selection)
-        known = [table.plan for table in tables]
-        added = plan(context, snapshot, session, known, named(offered, order.reload)).or_raise()
-        if again:
-            clear_old_copies(context, snapshot, session, added, whole_job=False)
-        plans = with_structures(context, snapshot, session, [*known, *added.tables])
-        tables = [replace(a, plan=fresh) for a, fresh in zip(tables, plans, strict=False)]
-        if fed and not (new_feed and order.dry_run):
-            since = state.watermark.position if state.watermark and not new_feed else None
-            reading = feed.read(context, snapshot, plans, since)
+        plan = decide(self.request.mode, evidence)
+        if plan.refusals:
+            raise Refused(plan.refusals)
+        if plan.actions is None:
+            return CatchUp()
 
-    def in_doubt(table: TableState) -> bool:
+        altered = {each.table.plan.number: each.table for each in alterations}
+        work = CatchUp([altered.get(table.plan.number, table) for table in tables], alterations)
+        if source:
+            work = self._replan(source, work, bool(reloaded))
+            if state.selection.capture and not (new_feed and self.request.dry_run):
+                since = state.feed.position if state.feed and not new_feed else None
+                plans = [*(table.plan for table in work.tables), *work.added.tables]
+                work = replace(work, batch=self.feed.read(source.snapshot, plans, since))
+        to_compare = self._unproved(source, state, plan, work)
+        if plan.repair:
+            return replace(work, to_compare=to_compare)
+        self._require_equal(state, to_compare, staged=source is None)
+        return work
+
+    def _open_source(self, evidence: Evidence) -> SourceTables | None:
+        state, request = evidence.state, self.request
+        staged = state.loading_from_files or cut_off_in_extract(evidence)
+        if staged or not needs_rows(request.mode, evidence):
+            return None
         if (
-            mode is Mode.REPAIR_ALL
-            or table.plan.number in doubted
-            or table.plan.number in evolved
-            or _overtaken(state, table)
+            state.selection.capture
+            and state.selection == evidence.selection
+            and not request.dry_run
         ):
-            return True
-        unnamed = new_feed or _beyond(reading, table)
-        return unnamed and not proved(context, snapshot, session, state, table)
+            self.feed.prepare(state, evidence.new_feed)
+        return self.source.open(tables_of(state), self.session)
 
-    suspects = [suspect(context, snapshot, table) for table in tables if in_doubt(table)]
-    if mode is not Mode.RESUME or (fed and snapshot):
-        return ResumePlan(suspects, added, tables, alterations=alterations, reading=reading)
-    if suspects:
-        with context.comparer(state, session) as comparer:
-            differences = [comparer.compare(s.plan, s.chunks) for s in suspects]
+    def _observe_source(
+        self, source: SourceTables, evidence: Evidence
+    ) -> tuple[Evidence, list[Alteration]]:
+        state, new_objects = evidence.state, self.source.new_objects
+        changes = schema_changes(self.config, source, new_objects, self.session, state)
+        now = new_objects.ignoring_skipped(
+            state.without(changes).evidence, source.snapshot.evidence
+        )
+        altered = {name: c if isinstance(c, Reason) else None for name, c in changes.items()}
+        alterations = [change for change in changes.values() if isinstance(change, Alteration)]
+        return replace(evidence, source=now, altered=altered), alterations
+
+    def _replan(self, source: SourceTables, work: CatchUp, reloading: bool) -> CatchUp:
+        """Plan the new tables, and take up the source's current indexes and constraints."""
+        check_sections(source.names, self.config.selection)
+        planner, known = Planner(self.config, source, self.session), [t.plan for t in work.tables]
+        added = planner.plan(known, clear=named(source.names, self.request.reload))
+        added.raise_problems()
+        if reloading:
+            planner.clear_old_copies(added, of_dropped_tables=False)
+        plans = planner.with_constraints([*known, *added.tables])
+        tables = [replace(t, plan=plan) for t, plan in zip(work.tables, plans, strict=False)]
+        return replace(work, tables=tables, added=added)
+
+    def _unproved(
+        self, source: SourceTables | None, state: LedgerState, plan: ResumePlan, work: CatchUp
+    ) -> list[TableToCompare]:
+        assert plan.actions is not None
+        snapshot, to_compare = source.snapshot if source else None, []
+        beyond_feed = work.batch.changes.compare if work.batch else {}
+        new_columns = {each.table.plan.number: each.added for each in work.alterations}
+        for table in work.tables:
+            self.config.options.checkpoint()
+            number, name = table.plan.number, table.plan.source.name
+            action = plan.actions[number]
+            if action is Action.APPLY_FEED and name not in beyond_feed:
+                continue
+            if action is Action.COMPARE or not is_unchanged(
+                table, state, snapshot, self.session.dialect
+            ):
+                cause = plan.causes.get(number) or beyond_feed.get(name)
+                found = table_to_compare(self.config, snapshot, table, cause)
+                to_compare.append(replace(found, new_columns=new_columns.get(number, ())))
+        return to_compare
+
+    def _require_equal(
+        self, state: LedgerState, tables: Sequence[TableToCompare], staged: bool
+    ) -> None:
+        if not tables:
+            return
+        with self.target.comparer(self.source.readers(state), self.session) as comparer:
+            differences = [comparer.compare(table.plan, table.chunks) for table in tables]
         if any(differences):
-            raise Refused([_differs(each, staged=snapshot is None) for each in differences if each])
-    return ResumePlan([], added, tables, alterations=alterations)
+            raise Refused([_refusal(each, staged) for each in differences if each])
 
 
-def _snapshot(
-    context: Context, session: Session, state: LedgerState, order: Request, new_feed: bool
-) -> Snapshot | None:
-    if state.loading_from_files or _cut_off_in_extract(context, state):
-        return None
-    if state.selection.capture and not order.dry_run and state.selection == context.selection:
-        context.prepare_feed(chooser(state), new_feed, needed=state.begun)
-    return context.open_snapshot(chooser(state), session)
-
-
-def _judged(
-    context: Context,
-    session: Session,
-    state: LedgerState,
-    snapshot: Snapshot | None,
-    left: Sequence[TargetState],
-    found: Sequence[TargetState],
-) -> tuple[list[Reason], list[Alteration]]:
-    """The verdict, except that a job with a feed follows those changes to columns that lose nothing."""
-    altered = altered_tables(context, snapshot, session, state) if snapshot else {}
-    steady = [i for i, a in enumerate(state.tables) if a.plan.source.name not in altered]
-    sides = ([side[index] for index in steady] for side in (left, found))
-    reasons = verdict(context, state.without(altered), snapshot, *sides)
-    if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
-        reasons += [each for each in altered.values() if isinstance(each, Reason)]
-    return reasons, [each for each in altered.values() if isinstance(each, Alteration)]
-
-
-def _overtaken(state: LedgerState, table: TableState) -> bool:
-    then = state.evidence.table(table.plan.source.name)
-    return then is not None and then.overtaken
-
-
-def _beyond(reading: FeedBatch | None, table: TableState) -> bool:
-    """Whether the feed cannot say how the table's committed rows have changed."""
-    # Chunks that are ranges of physical addresses gain and lose rows with no event.
-    adrift = bool(table.pending) and not table.plan.split.by
-    return not reading or adrift or table.plan.source.name in reading.changes.compare
-
-
-def suspect(context: Context, snapshot: Snapshot | None, table: TableState) -> TableToCompare:
-    planned = table.plan
-    if snapshot is None or not planned.files:
-        return TableToCompare(table, planned, table.committed)
-    # Its chunks were files. All of them are loaded, so any way of cutting the source will do.
-    split = snapshot.split(
-        planned.source, planned.size, chunk_rows(context.job.settings, planned.size)
-    )
-    return TableToCompare(table, replace(planned, split=split), range(split.chunks))
-
-
-def _cut_off_in_extract(context: Context, state: LedgerState) -> bool:
-    """A runner that is only retrying just extracts again, since nothing has been loaded."""
-    return state.phase is Phase.EXTRACT and state.runner_id != context.runner_id
-
-
-def chooser(state: LedgerState) -> Choose:
-    planned = {table.plan.source.name for table in state.tables}
-
-    def choose(names: Sequence[TableName]) -> list[TableName]:
-        return sorted(planned.intersection(names).union(select(names, state.selection)))
-
-    return choose
-
-
-def verdict(
-    context: Context,
-    state: LedgerState,
-    snapshot: Snapshot | None,
-    left: Sequence[TargetState],
-    found: Sequence[TargetState],
-) -> list[Reason]:
-    begun = state.phase is not Phase.PREPARE or any(a.chunks for a in state.tables)
-    bare = begun and state.loading and not (state.to_extract or state.loading_from_files)
-    extracting = _cut_off_in_extract(context, state)
-    recorded = Recorded(state.selection, state.evidence, tuple(left), bare, extracting)
-    files = [file for a in state.tables for file in a.plan.files if state.loading_from_files]
-    problems = tuple(context.staging.problems(files))
-    evidence = context.newcomers.discounted(state.evidence, snapshot.evidence) if snapshot else None
-    return judge(recorded, Observed(context.selection, evidence, tuple(found), problems))
-
-
-def proved(
-    context: Context,
-    snapshot: Snapshot | None,
-    session: Session,
-    state: LedgerState,
-    table: TableState,
-) -> bool:
-    """Without comparing. With no view the rows are staged, and their checksums have been checked."""
-    context.control.checkpoint()
-    if not table.chunks or (snapshot and snapshot.evidence.view == state.evidence.view):
-        return True
-    if snapshot is None or not session.dialect.has_checksum:
-        return session.dialect.has_checksum
-    planned = table.plan
-    # A filter or a view can depend on other tables. Rejects are rows that no checksum covers.
-    indirect = planned.fit.shaped.where or planned.source.name.is_view or table.bad_values.rejected
-    if indirect or _overtaken(state, table) or state.selection.locking is Locking.NO_LOCK:
-        return False
-    spans = [Span()] if planned.files else planned.split.spans(table.committed)
-    return snapshot.unchanged(planned.source, spans, table.totals.rows, state.evidence)
-
-
-def _differs(difference: Difference, staged: bool) -> Reason:
+def _refusal(difference: Difference, staged: bool) -> Reason:
     name, evidence = difference.name, (f"in the target: {difference}", *difference.examples)
     if staged:
         summary = f"{name} in the target no longer matches the staged files"
-        return Reason(Code.TARGET_CHANGED, summary, evidence, REPAIR, name)
+        return repairable(Code.TARGET_CHANGED, summary, evidence, name)
     summary = f"rows of {name} that were already copied have changed in the source"
-    return Reason(Code.SOURCE_CHANGED, summary, evidence, REPAIR, name)
+    return repairable(Code.SOURCE_CHANGED, summary, evidence, name)

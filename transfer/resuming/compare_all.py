@@ -1,43 +1,56 @@
-"""Every row of every selected table, against the source as it is now. It writes nothing."""
+"""Comparing every row of every selected table with the source as it is now. Nothing is written."""
 
 from dataclasses import asdict, replace
 
+from transfer.capture.apply import table_to_compare
 from transfer.compare.difference import Difference
+from transfer.config import RunConfig
 from transfer.engines.contracts.target import Session
 from transfer.failpoints import failpoint
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import Split
-from transfer.planning.plan import fit_to
-from transfer.resuming.check import chooser, suspect, verdict
-from transfer.resuming.observe import observe_targets
-from transfer.runtime.recorder import Context
+from transfer.planning.columns import ColumnMapper
+from transfer.resuming.decide import reasons_against
+from transfer.resuming.observe import observe_target
+from transfer.runtime.recorder import Recorder
+from transfer.runtime.source import SourceHandle, tables_of
+from transfer.runtime.target import TargetHandle
 from transfer.safety.reasons import Code, Refused
 
+# These would refuse a resume, but do not keep rows from being compared.
 _HARMLESS = (Code.NO_LOCK, Code.TARGET_HAS_RULES, Code.WRONG_PHASE, Code.STAGING_GONE)
 
 
-def compare_all(context: Context, session: Session, state: LedgerState) -> list[Difference]:
-    context.enter("compare")
-    context.newcomers.recall([table.plan for table in state.tables], state.selection)
-    left, found, tables = observe_targets(context, session, state, checksum=False)
-    snapshot = context.open_snapshot(chooser(state), session)
+def compare_all(
+    config: RunConfig,
+    recorder: Recorder,
+    source: SourceHandle,
+    target: TargetHandle,
+    session: Session,
+    state: LedgerState,
+) -> list[Difference]:
+    recorder.enter("compare")
+    source.new_objects.recall(state)
+    evidence, tables = observe_target(config, session, state, target.runner_id, checksum=False)
+    snapshot = source.open(tables_of(state), session).snapshot
     failpoint("compare")
-    reasons = verdict(context, state, snapshot, left, found)
+    now = source.new_objects.ignoring_skipped(state.evidence, snapshot.evidence)
+    reasons = reasons_against(replace(evidence, source=now))
     if fatal := [r for r in reasons if not r.repairable and r.code not in _HARMLESS]:
         raise Refused(fatal)
-    sides = [
-        (suspect(context, snapshot, table).plan, bool(now.shape))
-        for table, now in zip(tables, found, strict=True)
+    plans = [
+        (table_to_compare(config, snapshot, table).plan, bool(found.shape))
+        for table, found in zip(tables, evidence.targets, strict=True)
     ]
-    planned = {plan.source.name for plan, _ in sides}
+    planned = {plan.source.name for plan in state.plans}
     for name in (t.name for t in snapshot.evidence.tables if t.name not in planned):
-        source, size = snapshot.describe(name)
-        fitted = fit_to(context, session, source, name, None)
-        sides.append((TablePlan(-1, source, fitted, Split(), size, False), False))
-    with context.comparer(None, session) as comparer:
-        compared = [comparer.compare(p, range(p.split.chunks), there) for p, there in sides]
+        new, size = snapshot.describe(name)
+        fit = ColumnMapper(config, session).fit(new, name, None)
+        plans.append((TablePlan(-1, new, fit, Split(), size, created=False), False))
+    with target.comparer(snapshot.reader, session) as comparer:
+        compared = [comparer.compare(p, range(p.split.chunks), exists) for p, exists in plans]
     counts = [asdict(replace(difference, examples=())) for difference in compared]
-    detail = {"run": context.run, "equal": not any(compared), "tables": counts}
-    context.store.add_event(context.job.name, "verified", detail)
+    detail = {"run": config.run, "equal": not any(compared), "tables": counts}
+    recorder.store.add_event(config.job.name, "verified", detail)
     return compared

@@ -1,62 +1,63 @@
-"""The target's tables as they are now, beside what the ledger says of them."""
+"""Gathering the evidence about the target."""
 
 from dataclasses import replace
 
+from transfer.config import RunConfig
 from transfer.engines.contracts.target import Session
 from transfer.errors import BadUsage
 from transfer.ledger.state import LedgerState, TableState
-from transfer.model.mapping import Policy
-from transfer.model.plan import BadValueCounts, Phase, RowTotals, TablePlan
-from transfer.planning.columns import IncompatibleTable
-from transfer.planning.plan import firing, fit_to
-from transfer.runtime.recorder import Context
+from transfer.model.plan import RowTotals, TablePlan
+from transfer.planning.columns import ColumnMapper, IncompatibleTable
+from transfer.planning.existing_tables import rules_that_fire
+from transfer.resuming.decide import Evidence
 from transfer.safety.evidence import TargetState
 
 
-def observe_targets(
-    context: Context, session: Session, state: LedgerState, checksum: bool
-) -> tuple[list[TargetState], list[TargetState], list[TableState]]:
-    """Each table as it was left and as it is found, and its account fitted to what is found."""
-    left, found, tables = [], [], []
-    # A staged job makes its tables only once it has its input, and its condition holds.
-    unprepared = state.phase is Phase.PREPARE or (
-        state.selection.staged and not any(table.chunks for table in state.tables)
-    )
+def observe_target(
+    config: RunConfig, session: Session, state: LedgerState, runner_id: str, checksum: bool
+) -> tuple[Evidence, list[TableState]]:
+    """Also return the ledger's tables, with their plans fitted to the target as it is now."""
+    found, tables = [], []
     for table in state.tables:
-        context.control.checkpoint()
-        now, table_plan = _observe(context, session, state, table.plan, checksum)
-        if state.loading_from_files and table_plan.fit.carried != table.plan.fit.carried:
+        config.options.checkpoint()
+        now, plan = _observe(config, session, state, table.plan, checksum)
+        if state.loading_from_files and plan.fit.carried != table.plan.fit.carried:
             now = replace(now, unfit="its types no longer suit the staged files")
-        not_yet_made = unprepared and not table.chunks and not now.shape
-        shape = None if not_yet_made else table.plan.fit.shape
-        policy = table.plan.fit.policy if table.bad_values != BadValueCounts() else Policy()
-        left.append(TargetState(now.name, shape, table.totals, policy=policy))
         found.append(now)
-        tables.append(replace(table, plan=table_plan))
-    return left, found, tables
+        tables.append(replace(table, plan=plan))
+    files = (
+        [file for plan in state.plans for file in plan.files] if state.loading_from_files else []
+    )
+    evidence = Evidence(
+        state,
+        config.selection,
+        tuple(found),
+        staging_problems=tuple(config.staging.problems(files)),
+        is_retry=state.runner_id == runner_id,
+    )
+    return evidence, tables
 
 
 def _observe(
-    context: Context, session: Session, state: LedgerState, planned: TablePlan, checksum: bool
+    config: RunConfig, session: Session, state: LedgerState, plan: TablePlan, checksum: bool
 ) -> tuple[TargetState, TablePlan]:
-    name = planned.target.name
+    name = plan.target.name
     present = session.inspect(name)
     try:
-        fitted = fit_to(context, session, planned.source, name, present)
+        fit = ColumnMapper(config, session).fit(plan.source, name, present)
     except (IncompatibleTable, BadUsage) as why:
-        if isinstance(why, BadUsage) and state.selection == context.selection:
+        if isinstance(why, BadUsage) and state.selection == config.selection:
             raise
-        return TargetState(
-            name, (), RowTotals(), unfit=str(why), policy=planned.fit.policy
-        ), planned
-    target = replace(fitted.target, structure=planned.target.structure)
-    # Staged files hold the values as they were fetched then.
-    fetched = planned.fit.fetched if state.loading_from_files else fitted.fetched
-    planned = replace(planned, fit=replace(fitted, target=target, fetched=fetched))
+        return TargetState(name, (), RowTotals(), unfit=str(why), policy=plan.fit.policy), plan
+    target = replace(fit.target, structure=plan.target.structure)
+    # Staged files hold the values in the types in which they were fetched then.
+    fetched = plan.fit.fetched if state.loading_from_files else fit.fetched
+    plan = replace(plan, fit=replace(fit, target=target, fetched=fetched))
     if not present:
-        now = TargetState(name, None, RowTotals(), policy=fitted.policy)
-        return now, replace(planned, created=True, finished=False)
-    totals = session.totals(fitted.target, checksum)
-    rules = firing(present, [a.plan for a in state.tables])
-    now = TargetState(name, fitted.shape, totals, rules=rules, policy=fitted.policy)
-    return replace(now, lifted_by=present.lifted_by), planned
+        missing = TargetState(name, None, RowTotals(), policy=fit.policy)
+        return missing, replace(plan, created=True, finished=False)
+    totals, rules = session.totals(fit.target, checksum), rules_that_fire(present, state.plans)
+    now = TargetState(
+        name, fit.shape, totals, rules=rules, policy=fit.policy, lifted_by=present.lifted_by
+    )
+    return now, plan

@@ -6,41 +6,44 @@ from trackingdb.states import State
 from transfer.engines.contracts.source import RunsQueries
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, Parked, Transient
-from transfer.runtime.recorder import Context
+from transfer.run.resources import Resources
 
 _FALSE = ("", "0", "f", "false", "n", "no")
 
 
-def await_condition(context: Context) -> None:
-    settings, store = context.job.settings, context.store
+def await_condition(resources: Resources) -> None:
+    """Raise `Parked` unless the condition holds."""
+    job, recorder = resources.config.job, resources.recorder
+    settings, store = job.settings, recorder.store
     for other in settings.after_job:
         if not (record := store.latest_run(other)):
             raise Parked(f'there is no job "{other}" yet')
         if record.state != State.COMPLETED:
             raise Parked(f'"{other}" has not completed')
-    record = store.latest_run(context.job.name)
+    record = store.latest_run(job.name)
     if settings.park_until and record:
         query = settings.park_until.replace("${RETRIES}", str(record.parks))
         try:
-            rows = _ask(context, context.job.variables.sql(query))
+            rows = _ask(resources, job.variables.sql(query))
         except Transient:
             raise Parked(f"the {settings.park_on} could not be asked") from None
         except Failed as error:
             failed = type(error).wrapping(error, "The condition park_until cannot be used. ")
-            if context.job.variables.has_secret(query):
+            if job.variables.has_secret(query):
                 failed.message = failed.public
             raise failed from None
         answer = rows[0][0] if rows else None
         if not answer or str(answer).strip().lower() in _FALSE:
             raise Parked("its condition is false")
-    if record and record.parks and context.journal:
-        context.journal.unparked()
+    if record and record.parks:
+        recorder.attempt.unparked()
 
 
-def _ask(context: Context, query: str) -> list[tuple[object, ...]]:
-    role = context.job.settings.park_on
-    if isinstance(engine := getattr(context, role), RunsQueries):
+def _ask(resources: Resources, query: str) -> list[tuple[object, ...]]:
+    config, engine = resources.config, resources.source.engine
+    on_source = config.settings.park_on == "source"
+    if on_source and isinstance(engine, RunsQueries):
         return engine.ask(query)
-    target = target_for(getattr(context.job, role), context.options)
-    with closing(target.connect(context.run, write=False)) as session:
+    target = target_for(config.job.source if on_source else config.job.target, config.options)
+    with closing(target.connect(config.run, write=False)) as session:
         return session.execute(query)

@@ -1,63 +1,72 @@
-"""The end of a migration. The feed goes last, so until then it can be run again."""
+"""The end of a migration. The feed is released last, so until then a cutover can be run again."""
 
 from contextlib import suppress
 from dataclasses import replace
 
-from transfer.capture import quiet
-from transfer.capture.follow import Rounds, SchemaChanged
+from transfer.capture.follow import Follower, SchemaChanged
+from transfer.capture.quiet import QuietCheck
 from transfer.compare.difference import Difference, Differs
 from transfer.failpoints import failpoint
 from transfer.model.plan import Capture, Phase
 from transfer.phases.finalize import finalizing
 from transfer.resuming.compare_all import compare_all
-from transfer.run.attempt import attempt, current_state
-from transfer.runtime.recorder import Context
+from transfer.run.attempt import attempt
+from transfer.run.resources import Resources
 from transfer.runtime.request import Request
 from transfer.safety.reasons import still_writing
 
 
-def cut_over(context: Context, order: Request, reached: Phase) -> list[Difference]:
-    with context.session(write=False) as (_, ledger):
-        state = ledger.state()
-    if not (state and state.watermark and state.watermark.released):
-        attempt(context, order, reached)
-        # A feed may name a write again in the round after it, which would look like a new one.
+def cut_over(resources: Resources, request: Request, reached: Phase) -> list[Difference]:
+    state = resources.target.read_ledger()
+    if not (state and state.is_cut_over):
+        attempt(resources, request, reached)
+        # A log may name a write again in the next round, where it would look like a new write.
         with suppress(SchemaChanged):
-            if context.selection.capture is Capture.LOG and Rounds(context).run():
-                attempt(context, order, Phase.CATCH_UP)
-        _prove_and_mark(context, order)
+            has_log = resources.config.selection.capture is Capture.LOG
+            if has_log and Follower(*resources).run_round():
+                attempt(resources, request, Phase.CATCH_UP)
+        _prove_and_mark(resources, request.quiet_seconds)
     failpoint("release")
-    context.feed.release()
-    if context.journal:
-        context.journal.cut_over()
+    resources.feed.engine.release()
+    resources.recorder.attempt.cut_over()
     return []
 
 
-def _prove_and_mark(context: Context, order: Request) -> None:
+def _prove_and_mark(resources: Resources, quiet_seconds: float) -> None:
     """No row is written from here on, since the foreign keys that are built would fire."""
-    assert context.state
-    logged = context.selection.capture is Capture.LOG
-    context.enter("quiet")
-    context.control.wait(order.quiet_seconds)
-    (quiet.require_quiet_log if logged else quiet.require_no_writers)(context, context.state)
-    context.close_feed()
-    context.enter(Phase.FINALIZE)
-    with context.session(write=True) as (session, ledger):
-        with finalizing(context, session, ledger, current_state(context, ledger), links=True):
-            context.enter(Phase.VERIFY)
-        state = current_state(context, ledger)
-    with context.session(write=False) as (session, _):
-        differences = compare_all(context, session, state)
-    assert context.snapshot
-    if logged:
-        quiet.require_quiet_log(context, state)
+    config, recorder, source, feed, target = resources
+    assert recorder.state
+    has_log, quiet = (
+        config.selection.capture is Capture.LOG,
+        QuietCheck(config, source, feed, target),
+    )
+    recorder.enter("quiet")
+    recorder.control.wait(quiet_seconds)
+    if has_log:
+        quiet.require_quiet_log(recorder.state)
+    else:
+        quiet.require_no_writers(recorder.state)
+    feed.close()
+
+    recorder.enter(Phase.FINALIZE)
+    with target.session(write=True) as (session, ledger):
+        with finalizing(target, session, ledger, target.current_state(ledger), cutover=True):
+            recorder.enter(Phase.VERIFY)
+        state = target.current_state(ledger)
+    with target.session(write=False) as (session, _):
+        differences = compare_all(config, recorder, source, target, session, state)
+
+    assert source.snapshot
+    if has_log:
+        quiet.require_quiet_log(state)
         if any(differences):
-            raise Differs(context.job.name, differences)
+            raise Differs(config.job.name, differences)
     elif any(differences):
         # The attempt has just compared every table, so these are new writes.
         raise still_writing([f"{each.name}: {each}" for each in differences if each])
     else:
-        newest = quiet.newest_rows(context, context.snapshot, state)
-        quiet.require_unchanged(context, replace(state, evidence=context.snapshot.evidence), newest)
-    with context.session(write=True) as (_, ledger), ledger.fenced(state.epoch):
+        quiet.require_unchanged_since(
+            source.snapshot, replace(state, evidence=source.snapshot.evidence)
+        )
+    with target.session(write=True) as (_, ledger), ledger.fenced(state.epoch):
         ledger.release()

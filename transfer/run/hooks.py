@@ -16,7 +16,7 @@ _KEYS = {"completed": "on_complete", "failed": "on_failure", "refused": "on_refu
 
 
 def tell(job: Job, event: str, facts: Report) -> str | None:
-    """Returns what went wrong, in words that hold no part of the hook: its URL may be a secret."""
+    """Return what went wrong, without quoting the hook, since its URL may be a secret."""
     hook: str | None = getattr(job.settings, _KEYS[event])
     if not hook:
         return None
@@ -27,7 +27,7 @@ def tell(job: Job, event: str, facts: Report) -> str | None:
         elif hook.startswith(("http://", "https://")):
             _post(job.variables.text(hook), body)
         else:
-            # Split first, so that a variable's value stays one argument.
+            # The line is split first, so that a variable's value stays one argument.
             words = [job.variables.text(word, secrets=False) for word in shlex.split(hook)]
             environment = (
                 os.environ

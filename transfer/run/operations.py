@@ -13,10 +13,10 @@ from transfer.job.schedule import clock
 from transfer.job.validation import validate
 from transfer.ledger.ledger import Ledger
 from transfer.model.plan import Phase
+from transfer.phases.plan import plan_run
 from transfer.reports.status import find_run, has_loaded
-from transfer.resuming.check import check
+from transfer.resuming.check import ResumeCheck
 from transfer.resuming.compare_all import compare_all
-from transfer.run.attempt import first_plan
 from transfer.run.runner import Runner
 from transfer.run.scripts import any_broken, carry_over, named
 from transfer.runtime.control import Control
@@ -28,11 +28,11 @@ from transfer.safety.verdict import judge_selection
 def start(
     store: Store, job: Job, control: Control, clear: bool, scripts: str | None = None
 ) -> None:
-    order = Request("start", Mode.RESUME, clear, follow=job.settings.follow, scripts=scripts)
+    request = Request("start", Mode.RESUME, clear, follow=job.settings.follow, scripts=scripts)
     with Runner(store, job.name, control) as runner:
         earlier, description = store.latest_run(job.name), job.described()
         if earlier and earlier.phase == Phase.PLAN:
-            # It was created, parked or cut off before it had written anything.
+            # The earlier run was created, parked or cut off before it had written anything.
             record = store.redefine(earlier, **description)
         else:
             if earlier and not clear:
@@ -41,7 +41,7 @@ def start(
             if earlier and control.restarting and earlier.phase in (Phase.PREPARE, Phase.EXTRACT):
                 carry_over(store, earlier, record)
         try:
-            _run(runner, job, record, order)
+            _run(runner, job, record, request)
         except Parked:
             raise
         except TransferError as error:
@@ -53,31 +53,31 @@ def start(
             raise
 
 
-def _needs_feed(job: Job, needed: bool = True) -> None:
-    if needed and not job.settings.capture:
+def _require_feed(job: Job) -> None:
+    if not job.settings.capture:
         raise BadUsage(
             f'"{job.name}" has no feed: that takes a start with --capture log or watermark.',
             f"To bring it up to date by comparing:  transfer sync {job.name}",
         )
 
 
-def _run(runner: Runner, job: Job, record: RunRecord, order: Request) -> list[Difference]:
+def _run(runner: Runner, job: Job, record: RunRecord, request: Request) -> list[Difference]:
     try:
-        return runner.run(job, record, order)
+        return runner.run(job, record, request)
     except Stopped:
         # Once all is loaded, being stopped is how following is meant to end.
-        if not (order.follow and has_loaded(runner.store, find_run(runner.store, job.name))):
+        if not (request.follow and has_loaded(runner.store, find_run(runner.store, job.name))):
             raise
         return []
 
 
 def _has_ledger(runner: Runner, job: Job, record: RunRecord) -> bool:
-    """True when in doubt: the commit may have gone through although its reply was lost."""
+    """In doubt the answer is yes, since the commit may have gone through although its reply was lost."""
     if find_run(runner.store, job.name).phase == Phase.PLAN:
         return False
     try:
-        with runner.context(job, record.id) as context, context.session(False) as (_, ledger):
-            return ledger.state() is not None
+        with runner.open(job, record.id) as resources:
+            return resources.target.read_ledger() is not None
     except TransferError:
         return True
 
@@ -110,14 +110,15 @@ def resume(
     follow: bool = False,
     scripts: str | None = None,
 ) -> list[Difference]:
-    """Returns what was repaired."""
-    _needs_feed(job, follow)
+    """Return what was repaired."""
+    if follow:
+        _require_feed(job)
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
         if follow:
             mode = Mode.SYNC if repair or has_loaded(store, record) else Mode.RESUME
-            order = Request("follow", mode, recreate_feed=repair, follow=True, scripts=scripts)
-            return _run(runner, job, record, order)
+            request = Request("follow", mode, recreate_feed=repair, follow=True, scripts=scripts)
+            return _run(runner, job, record, request)
         if record.settled == State.COMPLETED and not (repair or any_broken(store, job.name)):
             store.hold_for_a_person(job.name, None)
             control.notes.append(
@@ -132,8 +133,8 @@ def resume(
             command, mode = "sync", Mode.SYNC
         else:
             command, mode = "resume", Mode.REPAIR if repair else Mode.RESUME
-        order = Request(command, mode, recreate_feed=repair, scripts=scripts, fresh=completed)
-        return runner.run(job, record, order)
+        request = Request(command, mode, recreate_feed=repair, scripts=scripts, new_sync=completed)
+        return runner.run(job, record, request)
 
 
 def _current_run(runner: Runner, job: Job) -> RunRecord:
@@ -151,13 +152,16 @@ def _current_run(runner: Runner, job: Job) -> RunRecord:
 
 def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
     """A job that was made again, after its tracking database was lost, goes on from its ledger."""
-    with runner.context(job, record.id) as context, context.session(False) as (session, ledger):
-        runs = {claim.run for claim in ledger.claims().values() if claim.job == job.name}
+    with (
+        runner.open(job, record.id) as resources,
+        resources.target.session(write=False) as (session, ledger),
+    ):
+        runs = {owner.run for owner in ledger.claims().values() if owner.job == job.name}
         state = Ledger(session, runs.pop()).state() if len(runs) == 1 else None
     if not state:
         return record
     if state.phase is Phase.VERIFY:
-        # They may have run, and nothing is left that could say.
+        # The after scripts may have run, and no record is left that could say.
         unknown = (
             ScriptRecord(state.run, "after", name, Progress.BEGUN) for name in named(job, "after")
         )
@@ -166,25 +170,27 @@ def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
 
 
 def check_resume(store: Store, job: Job, control: Control) -> float:
-    """Raises `Refused` if `resume` would. Returns the seconds that it took to decide."""
+    """Raise `Refused` if `resume` would. Return the seconds that it took to decide."""
     with Runner(store, job.name, control, dry_run=True) as runner:
         record = _current_run(runner, job)
-        with runner.context(job, record.id) as context:
-            began = monotonic()
-            with context.session(write=False) as (session, ledger):
+        with runner.open(job, record.id) as (config, recorder, source, feed, target):
+            began, request = monotonic(), Request("resume", Mode.RESUME, dry_run=True)
+            with target.session(write=False) as (session, ledger):
                 if state := ledger.state():
-                    context.enter("check")
-                    check(context, session, state, Request("resume", Mode.RESUME, dry_run=True))
+                    recorder.enter("check")
+                    ResumeCheck(config, source, feed, target, session, request).run(state)
+                elif Phase(record.phase).may_lack_ledger:
+                    plan_run(config, recorder, source, feed, session, clear=False)
                 else:
-                    first_plan(context, session, Phase(record.phase), clear=False)
+                    raise ledger_gone()
             return monotonic() - began
 
 
 def sync(
     store: Store, job: Job, control: Control, repair: bool = False, reload: Sequence[str] = ()
 ) -> list[Difference]:
-    order = Request("sync", Mode.SYNC, recreate_feed=repair, reload=tuple(reload))
-    return _update(store, job, control, order)
+    request = Request("sync", Mode.SYNC, recreate_feed=repair, reload=tuple(reload))
+    return _update(store, job, control, request)
 
 
 def repair_all(store: Store, job: Job, control: Control) -> list[Difference]:
@@ -192,31 +198,34 @@ def repair_all(store: Store, job: Job, control: Control) -> list[Difference]:
 
 
 def cutover(store: Store, job: Job, control: Control, quiet_seconds: float) -> None:
-    _needs_feed(job)
+    _require_feed(job)
     _update(store, job, control, Request("cutover", Mode.SYNC, quiet_seconds=quiet_seconds))
 
 
-def _update(store: Store, job: Job, control: Control, order: Request) -> list[Difference]:
+def _update(store: Store, job: Job, control: Control, request: Request) -> list[Difference]:
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
         unfinished = store.last_command(record.id) == "sync" and record.settled != State.COMPLETED
-        order.fresh = order.command == "sync" and not unfinished
+        request.new_sync = request.command == "sync" and not unfinished
         # A feed makes it safe to finish the load on the way.
-        if not (job.settings.capture or order.reload or unfinished or has_loaded(store, record)):
+        if not (job.settings.capture or request.reload or unfinished or has_loaded(store, record)):
             raise BadUsage(
                 f'"{job.name}" has not finished copying.',
                 f"To bring it up to date and finish:  transfer resume {job.name} --repair",
             )
-        return runner.run(job, record, order)
+        return runner.run(job, record, request)
 
 
 def verify(store: Store, job: Job, control: Control) -> list[Difference]:
-    """Every row of every selected table, as the source is now."""
+    """Compare every row of every selected table with the source as it is now."""
     with Runner(store, job.name, control) as runner:
         record = _current_run(runner, job)
-        with runner.context(job, record.id) as context, context.session(False) as (session, ledger):
-            if not (state := ledger.state()):
-                if record.phase in (Phase.PLAN, Phase.PREPARE):
-                    raise Failed(f'"{job.name}" has not copied anything yet.')
-                raise ledger_gone()
-            return compare_all(context, session, state)
+        with (
+            runner.open(job, record.id) as (config, recorder, source, _, target),
+            target.session(write=False) as (session, ledger),
+        ):
+            if state := ledger.state():
+                return compare_all(config, recorder, source, target, session, state)
+        if Phase(record.phase).may_lack_ledger:
+            raise Failed(f'"{job.name}" has not copied anything yet.')
+        raise ledger_gone()

@@ -1,4 +1,4 @@
-"""All that is written down, and all who are told, when an attempt or a runner ends."""
+"""Recording how an attempt or a runner ended, and telling the hooks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +13,9 @@ from transfer.job.definition import Job
 from transfer.reports.common import ATTEMPT_FAILED
 from transfer.reports.results import folder_of, write_refusal, write_results
 from transfer.reports.status import status
+from transfer.run.resources import Resources
 from transfer.runtime.control import Control
-from transfer.runtime.recorder import Context
+from transfer.runtime.recorder import Recorder
 from transfer.safety.reasons import Refused
 
 
@@ -28,78 +29,78 @@ def _public(error: BaseException) -> str:
     return str(error) if isinstance(error, TrackingError | OSError) else type(error).__name__
 
 
-def stored(context: Context, error: BaseException) -> str:
-    """As it may be written down. An error can quote a value that the job masks or drops."""
-    return _public(error) if context.job.settings.hides else message(error)
+def stored(recorder: Recorder, error: BaseException) -> str:
+    """Return the text that may be stored. An error can quote a value that the job masks or drops."""
+    return _public(error) if recorder.settings.hides else message(error)
 
 
 def finish(
-    context: Context, state: State, why: str, error: str | None = None, goes_on: bool = False
+    resources: Resources, state: State, why: str, error: str | None = None, goes_on: bool = False
 ) -> None:
-    """With `goes_on` only the attempt ends so, and the job's state stays."""
-    if not (journal := context.journal):
+    """With `goes_on`, only the attempt ends in this state, and the job keeps its own."""
+    config, recorder, _, _, target = resources
+    if not recorder.has_attempt:
         return
-    sure = state is State.COMPLETED or not context.state or (not goes_on and _read_again(context))
-    journal.end(state, why, error, goes_on)
-    if not (goes_on and not context.holding):
-        with _results(context):
-            root = context.job.results
-            # A runner that was killed could not write its own.
-            numbers = [
-                number
-                for number in journal.crashed_before
-                if context.state and not folder_of(root, journal.record, number).exists()
-            ]
-            write_results(context.store, journal.record, root, [*numbers, journal.number], sure)
+    attempt, root = recorder.attempt, config.job.results
+    certain = (
+        state is State.COMPLETED or not recorder.state or (not goes_on and _read_again(resources))
+    )
+    attempt.end(state, why, error, goes_on)
+    if goes_on and not target.has_lease:
+        return
+    with _writing_results(recorder.control):
+        # A runner that was killed could not write its own results.
+        crashed = attempt.crashed_before if recorder.state else []
+        numbers = [n for n in crashed if not folder_of(root, attempt.record, n).exists()]
+        write_results(recorder.store, attempt.record, root, [*numbers, attempt.number], certain)
 
 
-def _read_again(context: Context) -> bool:
+def _read_again(resources: Resources) -> bool:
     """A chunk may have committed although the reply was lost."""
-    with suppress(TransferError), context.session(write=False) as (_, ledger):
-        if (state := ledger.state()) and state.runner_id == context.runner_id:
-            context.mirror(state)
+    with suppress(TransferError):
+        state = resources.target.read_ledger()
+        if state and state.runner_id == resources.target.runner_id:
+            resources.recorder.mirror(state)
             return True
     return False
 
 
 @contextmanager
-def _results(context: Context) -> Iterator[None]:
+def _writing_results(control: Control) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        context.control.notes.append(f"The result files could not be written: {error}")
+        control.notes.append(f"The result files could not be written: {error}")
 
 
-def fail(context: Context, error: Exception, goes_on: bool = False) -> None:
-    _log(context, error)
-    finish(context, State.FAILED, ATTEMPT_FAILED, stored(context, error), goes_on)
+def fail(resources: Resources, error: Exception, goes_on: bool = False) -> None:
+    _log(resources.recorder, error)
+    finish(resources, State.FAILED, ATTEMPT_FAILED, stored(resources.recorder, error), goes_on)
 
 
-def withdraw(context: Context, error: TransferError, state: State) -> None:
-    """For an attempt that was turned down before it had done anything."""
-    assert context.journal
-    _log(context, error)
-    reasons = error.reasons if isinstance(error, Refused) else ()
+def withdraw(job: Job, recorder: Recorder, error: TransferError, state: State) -> None:
+    """Forget an attempt that was turned down before it had done anything."""
+    _log(recorder, error)
+    attempt, reasons = recorder.attempt, error.reasons if isinstance(error, Refused) else ()
     lines = [line for r in reasons for line in (f"{r.summary} [{r.code}]", *r.evidence)]
-    with _results(context):
-        journal = context.journal
+    with _writing_results(recorder.control):
         write_refusal(
-            journal.record, context.job.results, journal.number, lines or [stored(context, error)]
+            attempt.record, job.results, attempt.number, lines or [stored(recorder, error)]
         )
-    # Unattended, a bad setting would otherwise look like nothing at all.
-    failed = context.control.ticket and not reasons
+    # Under a service, a bad setting would otherwise look as if nothing had happened.
+    failed = recorder.control.ticket and not reasons
     why = f"its latest command was refused: {_public(error)}" if reasons else _public(error)
-    context.journal.withdraw(State.FAILED if failed else state, why)
+    attempt.withdraw(State.FAILED if failed else state, why)
 
 
-def _log(context: Context, error: Exception) -> None:
-    context.log(Level.ERROR, _public(error))
-    if stored(context, error) != _public(error):
-        context.log(Level.ROW, message(error))
+def _log(recorder: Recorder, error: Exception) -> None:
+    recorder.log(Level.ERROR, _public(error))
+    if stored(recorder, error) != _public(error):
+        recorder.log(Level.ROW, message(error))
 
 
 def end_entry(store: Store, job: str, control: Control, error: BaseException | None) -> None:
-    """Under the job's lock, since whoever finds an entry with no runner takes it for a crash."""
+    """Hold the job's lock for this, since an entry with no runner is taken for a crash."""
     queue = Queue(store)
     if isinstance(error, Parked):
         queue.put_back(job, control.ticket, not_before=error.until, crashes=0)
@@ -120,13 +121,12 @@ def announce(store: Store, job: Job, control: Control, error: BaseException | No
     hooked = settings.on_complete or settings.on_failure or settings.on_refusal
     if not hooked or isinstance(error, Stopped | Parked):
         return
-    # Imported here, since most jobs have no use for an HTTP client.
+    # This is imported here, since most jobs have no use for an HTTP client.
     from transfer.run.hooks import tell
 
     facts: dict[str, object] = {"error": _public(error)} if error else {}
-    facts |= (
-        {"codes": sorted({r.code for r in error.reasons})} if isinstance(error, Refused) else {}
-    )
+    if isinstance(error, Refused):
+        facts["codes"] = sorted({reason.code for reason in error.reasons})
     with suppress(TransferError, TrackingError):
         report = status(store, job.name)
         facts |= {key: report[key] for key in ("state", "phase", "rows", "run", "ended_at")}

@@ -1,44 +1,43 @@
 """Waiting out a pause, at a point where nothing is half done."""
 
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from trackingdb.queue import Queue
 from trackingdb.states import State
 from transfer.errors import SnapshotReleased
 from transfer.model.plan import Locking
-
-if TYPE_CHECKING:
-    from transfer.runtime.recorder import Context
+from transfer.run.resources import Resources
 
 _POLL_SECONDS = 0.05
 
 
-def rest(context: "Context") -> None:
-    """The view is kept, so whatever is written meanwhile, the run can go on without a proof."""
-    control, journal, settings = context.control, context.journal, context.job.settings
-    if not journal or not (control.pause.is_set() or control.resting):
+def wait_while_paused(resources: Resources) -> None:
+    """The snapshot is kept for a while, so that the run can go on without proving its rows again."""
+    config, recorder, source, feed, _ = resources
+    control, settings, job = recorder.control, config.settings, config.job.name
+    if not (control.pause.is_set() or control.resting):
         return
-    queue, patience = Queue(context.store), settings.pause_seconds
-    if context.snapshot and settings.locking is Locking.UPDATE_LOCK:
+    if source.snapshot and settings.locking is Locking.UPDATE_LOCK:
         raise SnapshotReleased
-    context.close_feed()
+    feed.close()
     control.resting = True
-    journal.pause()
-    queue.amend(context.job.name, control.ticket, placed=False, paused=True)
-    give_up_at = monotonic() + (float("inf") if settings.locking is Locking.NO_LOCK else patience)
+    recorder.attempt.pause()
+    queue = Queue(recorder.store)
+    queue.amend(job, control.ticket, placed=False, paused=True)
+    keep_seconds = float("inf") if settings.locking is Locking.NO_LOCK else settings.pause_seconds
+    release_at = monotonic() + keep_seconds
 
     def wait() -> None:
         control.wait(_POLL_SECONDS)
-        if context.snapshot and monotonic() > give_up_at:
+        if source.snapshot and monotonic() > release_at:
             raise SnapshotReleased
 
     while control.pause.is_set():
         wait()
-    queue.amend(context.job.name, control.ticket, paused=False)
-    while (entry := queue.entry(context.job.name)) and not entry.placed:
+    queue.amend(job, control.ticket, paused=False)
+    while (entry := queue.entry(job)) and not entry.placed:
         if not queue.place(entry, entry.places or 1):
-            journal.set_state(State.WAITING, "woken while every place is taken")
+            recorder.attempt.set_state(State.WAITING, "woken while every place is taken")
             wait()
-    journal.wake(State.FOLLOWING if control.following else State.RUNNING)
+    recorder.attempt.wake(State.FOLLOWING if control.following else State.RUNNING)
     control.resting = False

@@ -1,6 +1,7 @@
 """`transfer plan`: all that `start` would do, and all that would stop it. It writes nothing."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,14 +13,13 @@ from transfer.job.definition import Job
 from transfer.job.patterns import select_strictly
 from transfer.model.plan import Locking, Selection, TablePlan
 from transfer.phases.finalize import steps_for
-from transfer.planning import notes as remarks
-from transfer.planning.new_objects import skip_notes
-from transfer.planning.plan import Plan, recall_last_run
-from transfer.run.attempt import plan_all
+from transfer.phases.plan import plan_tables
+from transfer.planning import notes
+from transfer.planning.plan import Plan
 from transfer.run.cluster.coordinator import check_cluster
+from transfer.run.resources import open_resources
 from transfer.run.scripts import Scripts
 from transfer.runtime.control import Control
-from transfer.runtime.recorder import Context
 
 _LOCKS = {
     Locking.SNAPSHOT: "A snapshot is held while rows are read. DDL on the tables waits; writers go on.",
@@ -31,43 +31,37 @@ _LOCKS = {
 def preview(
     store: Store, job: Job, control: Control, clear: bool, ddl: bool
 ) -> tuple[dict[str, Any], Plan]:
-    """The report, and the plan with its `reasons` and `problems`."""
+    """Return the report, and the plan with its `reasons` and `problems`."""
     result, control.phase = Plan(), "plan"
+
+    @contextmanager
+    def noting_problems() -> Iterator[None]:
+        try:
+            yield
+        except TransferError as error:
+            result.problems.append(error)
+
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="transfer-plan-")))
-        context = Context.of(job, "", store, scratch, control)
-        source, target = context.source, context.target
-        stack.callback(context.release_snapshot)
-        stack.callback(context.close_feed)
-        selection, session = context.selection, None
-        try:
-            session = stack.enter_context(closing(target.connect("", write=False)))
-        except TransferError as error:
-            result.problems.append(error)
-        try:
-            # Only looking is no reason to hold writers off.
-            locking = (
-                Locking.NO_LOCK if selection.locking is Locking.UPDATE_LOCK else selection.locking
-            )
+        resources = stack.enter_context(open_resources(job, "", store, scratch, control))
+        config, recorder, source, feed, target = resources
+        selection, session = config.selection, None
+        with noting_problems():
+            session = stack.enter_context(closing(target.engine.connect("", write=False)))
+        with noting_problems():
             if session:
-                recall_last_run(context, session)
-            choose = context.newcomers.among(lambda names: select_strictly(names, selection))
-            snapshot = context.snapshot = source.open_snapshot(choose, locking)
+                source.new_objects.recall_last_run(session)
+            # A preview is no reason to hold writers off.
+            locking = Locking.NO_LOCK if selection.locking is Locking.UPDATE_LOCK else None
+            found = source.open(lambda names: select_strictly(names, selection), session, locking)
             if session:
-                context.open_snapshot(list, session)
-                result = plan_all(context, snapshot, session, clear)
-        except TransferError as error:
-            result.problems.append(error)
-        try:
-            Scripts(context).check()
-        except TransferError as error:
-            result.problems.append(error)
-        try:
-            check_cluster(context, reach=bool(session and context.snapshot))
-        except TransferError as error:
-            result.problems.append(error)
+                result = plan_tables(config, found, feed, session, clear)
+        with noting_problems():
+            Scripts(config, recorder, source.engine, target.engine).check()
+        with noting_problems():
+            check_cluster(resources, reach=bool(session and source.snapshot))
         tables = [
-            _table(context, session, table, ddl) | {"rounds": result.costs.get(table.name)}
+            _table(job, session, table, ddl) | {"rounds": result.costs.get(table.name)}
             for table in result.tables
             if session
         ]
@@ -76,20 +70,20 @@ def preview(
             "from": str(job.source),
             "to": str(job.target),
             "ok": not (result.reasons or result.problems),
-            "locks": source.locks.get(selection.locking, _LOCKS[selection.locking]),
+            "locks": source.engine.locks.get(selection.locking, _LOCKS[selection.locking]),
             "resume": _resume(selection),
             "capture": selection.capture,
             "tables": tables,
             "warnings": result.warnings,
             "left_behind": [
-                *context.newcomers.left_behind,
-                *(context.snapshot.evidence.left_behind if context.snapshot else ()),
+                *source.new_objects.left_behind,
+                *(source.snapshot.evidence.left_behind if source.snapshot else ()),
             ],
         }
     return report, result
 
 
-def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> dict[str, Any]:
+def _table(job: Job, session: Session, table: TablePlan, ddl: bool) -> dict[str, Any]:
     exists = session.inspect(table.target.name) is not None
     report = {
         "name": table.name,
@@ -100,19 +94,20 @@ def _table(context: Context, session: Session, table: TablePlan, ddl: bool) -> d
         "chunks": table.split.chunks,
         "filtered": bool(table.fit.shaped.where),
         "types": [
-            dict(zip(("column", "from", "to"), each, strict=True))
-            for each in remarks.retyped(table)
+            dict(zip(("column", "from", "to"), each, strict=True)) for each in notes.retyped(table)
         ],
         "computed": [
             {"column": column.name, "action": "replaces" if column.name in table.masked else "adds"}
             for column in table.fit.shaped.columns
             if column.expression
         ],
-        "notes": remarks.renamed(table, context.job.settings.names_asked_for) + skip_notes(table),
+        "notes": notes.renamed(table, job.settings.names_asked_for) + notes.skipped(table),
         "left_behind": list(table.target.structure.left_behind),
     }
     if ddl:
-        steps = sorted(steps_for(session, table, False, False), key=lambda step: step.stage)
+        steps = sorted(
+            steps_for(session, table, has_feed=False, cutover=False), key=lambda step: step.stage
+        )
         create = [] if exists else session.dialect.definition(table.target)
         report["ddl"] = [
             *create,

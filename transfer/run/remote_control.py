@@ -15,12 +15,12 @@ _POLL_SECONDS = 0.1
 
 
 def stop(store: Store, jobs: Sequence[str], finish_tables: bool = False) -> list[str]:
-    """Wait until their runners have gone, and take them from the queue. Returns those that were idle."""
+    """Wait until their runners have gone, and take them from the queue. Return those that were idle."""
     action, idle, left = FINISH_TABLES if finish_tables else STOP, set(jobs), list(jobs)
     while left:
         for job in [*left]:
-            # Asked even if the lock is free: a runner may have lost it for a moment. And asked
-            # again, since a runner that is just starting clears stale requests.
+            # The request is made even if the lock is free, since a runner may have lost it for a
+            # moment. It is repeated, since a runner that is just starting clears stale requests.
             store.request(job, action)
             if store.is_held(job):
                 idle.discard(job)
@@ -38,12 +38,13 @@ def stop(store: Store, jobs: Sequence[str], finish_tables: bool = False) -> list
                     if (run := current_run(store, job)).number > 1 and run.phase == Phase.PLAN:
                         store.discard_run(run)
             left = [each for each in left if each != job or not held]
-        sleep(_POLL_SECONDS * bool(left))
+        if left:
+            sleep(_POLL_SECONDS)
     return [job for job in jobs if job in idle]
 
 
 def pause(store: Store, jobs: Sequence[str], waiting: Callable[[str], None]) -> None:
-    """Wait until each has paused or ended. `waiting` hears of each that has not yet."""
+    """Wait until each has paused or ended. `waiting` is called for each that has not yet."""
     for job in jobs:
         state = State(current_run(store, job).state)
         if State.PAUSED not in {state, *ALLOWED[state]}:
@@ -57,7 +58,7 @@ def pause(store: Store, jobs: Sequence[str], waiting: Callable[[str], None]) -> 
 
 
 def wake(store: Store, job: str) -> bool:
-    """Returns whether it was paused, or about to be."""
+    """Return whether it was paused, or about to be."""
     if not (PAUSE in store.requested(job) and store.is_held(job)):
         return False
     store.clear_requests(job, PAUSE)

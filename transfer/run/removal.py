@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trackingdb.states import State
 from trackingdb.store import Store
-from transfer.capture import feed as feeding
+from transfer.capture.release import release_feed
+from transfer.config import staging_of
 from transfer.engines.contracts.base import Options
 from transfer.engines.registry import target_for
 from transfer.errors import Failed, TransferError
@@ -20,13 +21,12 @@ from transfer.reports.status import find_run
 from transfer.run.remote_control import stop
 from transfer.run.runner import Runner
 from transfer.runtime.control import Control
-from transfer.runtime.recorder import staging_of
 
 
 def remove(store: Store, name: str, target: str | None, force: bool) -> list[str]:
     """With `target`, the name's tables there are released even if the job is not known here.
 
-    Returns a note for each ledger or feed that had to be left.
+    Return a note for each ledger or feed that had to be left.
     """
     notes = []
 
@@ -47,16 +47,16 @@ def remove(store: Store, name: str, target: str | None, force: bool) -> list[str
         runs = store.all_runs(name)
         ids = {run.id for run in runs}
         named = resolve("target", target, Path.cwd()) if target else None
-        if not (named and _release(named, lambda claim: claim.job == name)):
+        if not (named and _release(named, lambda owner: owner.job == name)):
             find_run(store, name)
         for run in runs:
             with unless_forced(f"The feed in {run.source} was left."):
-                feeding.release(store, run)
+                release_feed(store, run)
         for run in {run.target: run for run in runs if run.phase != Phase.PLAN}.values():
             with unless_forced(f"The ledger in {run.target} was left as it is."):
                 if run.target != str(named):
                     endpoint = endpoint_of("target", run.definition, run.target)
-                    _release(endpoint, lambda claim: claim.run in ids)
+                    _release(endpoint, lambda owner: owner.run in ids)
         for run_id in ids:
             staging_of(run_id).remove()
         store.remove(name)
@@ -65,9 +65,9 @@ def remove(store: Store, name: str, target: str | None, force: bool) -> list[str
 
 def _release(endpoint: Endpoint, mine: Callable[[TableOwner], bool]) -> bool:
     target = target_for(endpoint, Options(1, 30, home() / "scratch"))
-    # Looked at first, so that a target file that has been deleted is not made again.
+    # It is only read at first, so that a target file that has been deleted is not made again.
     with closing(target.connect("", write=False)) as session:
-        runs = sorted({claim.run for claim in Ledger(session, "").claims().values() if mine(claim)})
+        runs = sorted({owner.run for owner in Ledger(session, "").claims().values() if mine(owner)})
     for run in runs:
         target.evict(run)
     if runs:

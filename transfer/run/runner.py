@@ -6,14 +6,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from time import monotonic
 
 from trackingdb.database import TrackingError, now
 from trackingdb.queue import Queue
-from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store
-from transfer.capture.follow import follow
 from transfer.compare.difference import Difference
 from transfer.engines.errors import ConnectionLost, TooManyConnections
 from transfer.engines.links.peers import orphans
@@ -30,27 +29,27 @@ from transfer.errors import (
 from transfer.job.definition import Job
 from transfer.job.home import home
 from transfer.model.plan import Phase
-from transfer.phases.tuning import with_fewer_workers
 from transfer.run import outcome
 from transfer.run.cutover import cut_over
-from transfer.run.workflows import whole_course
+from transfer.run.pause import wait_while_paused
+from transfer.run.resources import Resources, open_resources
+from transfer.run.workflows import follow, run_with_scripts
 from transfer.runtime.control import Control, clear_stale_files, listening
-from transfer.runtime.recorder import Context
 from transfer.runtime.request import Request
 from transfer.safety.reasons import Refused, already_running
 
 _LONGEST_PAUSE, _LONGEST_PAUSE_FOLLOWING = 15.0, 4.0
 
 
-class NotOurs(Exception):
+class EntryWithdrawn(Exception):
     """The entry that this process was started for has since been withdrawn, or given to another."""
 
 
 class Runner:
-    """Exists only while it holds the job's lock."""
+    """It holds the job's lock for the length of a `with` block."""
 
     def __init__(self, store: Store, name: str, control: Control, dry_run: bool = False) -> None:
-        """One that is only `looking` leaves no record of a refusal."""
+        """A dry run leaves no record of a refusal."""
         self.store, self._name, self._control, self._dry_run = store, name, control, dry_run
         self._lock, self._queue = ExitStack(), Queue(store)
         self._ran: Job | None = None
@@ -63,7 +62,7 @@ class Runner:
             entry = self._queue.entry(self._name)
             if not entry or entry.ticket != ticket:
                 self._lock.close()
-                raise NotOurs
+                raise EntryWithdrawn
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -73,7 +72,7 @@ class Runner:
                 self.store.add_event(self._name, "refused", {"reasons": reasons})
             if self._control.ticket:
                 outcome.end_entry(self.store, self._name, self._control, error)
-        # With the lock free, so that a hook can itself run a command on the job.
+        # The lock is free by now, so a hook can itself run a command on the job.
         if self._ran:
             outcome.announce(self.store, self._ran, self._control, error)
 
@@ -84,141 +83,153 @@ class Runner:
             raise already_running("it has the job's lock in the tracking database")
 
     @contextmanager
-    def context(self, job: Job, run: str) -> Iterator[Context]:
+    def open(self, job: Job, run: str) -> Iterator[Resources]:
         if job.source.is_same_file(job.target):
             raise BadUsage("The source and the target are the same database.")
         owner = f"{self.store.engine.url} {job.name}"
         scratch = home() / "scratch" / hashlib.sha256(owner.encode()).hexdigest()[:16]
-        context = Context.of(job, run, self.store, scratch, self._control)
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700, parents=True)
         try:
-            with listening(self.store, job.name, self._control):
-                yield context
+            with (
+                open_resources(job, run, self.store, scratch, self._control) as resources,
+                listening(self.store, job.name, self._control),
+            ):
+                yield resources
         finally:
-            context.release_snapshot()
-            context.close_feed()
+            self._control.wait_while_paused = lambda: None
             orphans.settle()
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def run(self, job: Job, record: RunRecord, order: Request) -> list[Difference]:
-        self._ran = job
-        if not self._control.ticket:
+    def run(self, job: Job, record: RunRecord, request: Request) -> list[Difference]:
+        self._ran, control = job, self._control
+        if not control.ticket:
             self._queue.leave(self._name, "run by hand instead")
-        with self.context(job, record.id) as context:
+        with self.open(job, record.id) as resources:
+            control.wait_while_paused = partial(wait_while_paused, resources)
             # Nobody is there to correct a URL, and a job that has loaded rows has the right ones.
-            unattended = order.follow or bool(self._control.ticket)
-            context.answered = unattended and record.phase not in (Phase.PLAN, Phase.PREPARE)
+            unattended = request.follow or bool(control.ticket)
+            control.has_connected = unattended and not Phase(record.phase).may_lack_ledger
             try:
-                return self._retrying(context, order, State(record.settled))
+                return self._retrying(resources, request, State(record.settled))
             except Parked:
                 raise
             except TransferError as error:
                 if isinstance(error, Refused):
-                    error.untouched = context.epoch is None
+                    error.untouched = resources.target.epoch is None
                 if not (isinstance(error, Refused) and error.contended):
-                    self._drop_idle_feed(context)
+                    self._drop_unused_feed(resources)
                 raise
 
-    def _retrying(self, context: Context, order: Request, state: State) -> list[Difference]:
-        command, pause, give_up_at, progress = order.command, 0.0, 0.0, None
-        control, patience = self._control, context.job.settings.retry_seconds
+    def _retrying(self, resources: Resources, request: Request, state: State) -> list[Difference]:
+        command, pause, give_up_at, progress = request.command, 0.0, 0.0, None
+        control, target = self._control, resources.target
         while True:
             try:
-                return self._attempt(context, order, command, state)
+                return self._attempt(resources, request, command, state)
             except SnapshotReleased:
                 command, state = "retry", State.STOPPED
             except Parked as parked:
-                self._park(context, parked)
+                self._park(resources, parked)
                 command, state = "retry", State.FAILED
             except (Transient, TrackingError) as error:
-                context.answered |= isinstance(error, ConnectionLost | TooManyConnections)
+                control.has_connected |= isinstance(error, ConnectionLost | TooManyConnections)
                 if isinstance(error, TooManyConnections):
-                    with_fewer_workers(context)
+                    target.workers, target.was_full = max(1, target.workers // 2), True
                 # Every retry of a load begins with a round, which brings its end no nearer.
-                rounds = control.rounds if control.following else 0
-                if progress != (progress := ([t.rows for t in control.tables], rounds)):
-                    pause, give_up_at = 0.25, monotonic() + patience
+                latest = (
+                    [t.rows for t in control.tables],
+                    control.rounds if control.following else 0,
+                )
+                if latest != progress:
+                    progress, pause = latest, 0.25
+                    give_up_at = monotonic() + resources.config.settings.retry_seconds
                 pause = min(pause * 2, _LONGEST_PAUSE)
-                if order.follow and not context.idle_feed:
+                if request.follow and not resources.feed.is_disposable:
                     pause, give_up_at = min(pause, _LONGEST_PAUSE_FOLLOWING), float("inf")
-                self._pause_or_give_up(context, error, pause, give_up_at)
+                self._pause_or_give_up(resources, error, pause, give_up_at)
                 command, state = "retry", State.FAILED
 
-    def _drop_idle_feed(self, context: Context) -> None:
+    def _drop_unused_feed(self, resources: Resources) -> None:
         """It would hold back the source's log for a run that has nothing to lose."""
         kept = any(t.rows for t in self._control.tables) and self._control.phase != Phase.EXTRACT
-        if context.idle_feed and not kept:
-            context.release_snapshot()
+        if resources.feed.is_disposable and not kept:
+            resources.source.release()
             with suppress(TransferError):
-                context.close_feed()
-                context.feed.release()
+                resources.feed.close()
+                resources.feed.engine.release()
 
     def _attempt(
-        self, context: Context, order: Request, command: str, state: State
+        self, resources: Resources, request: Request, command: str, state: State
     ) -> list[Difference]:
         """`state` is what the run goes back to if the attempt is refused."""
+        config, recorder, source, _, target = resources
         if command == "retry":
-            self._regain(context)
+            self._regain(resources)
         record = self.store.latest_run(self._name)
-        if record is None or record.id != context.run:
+        if record is None or record.id != config.run:
             raise already_running("it has removed the job or started it anew")
-        epoch, context.holding, self._control.following = context.epoch, False, False
-        context.journal = journal = AttemptRecorder(self.store, record, command)
-        self._control.abandon = lambda: journal.end(State.STOPPED, "abandoned")
-        work = cut_over if order.command == "cutover" else follow if order.follow else whole_course
+        epoch, target.has_lease, self._control.following = target.epoch, False, False
+        attempt = recorder.begin_attempt(record, command)
+        self._control.abandon = lambda: attempt.end(State.STOPPED, "abandoned")
+        work = (
+            cut_over
+            if request.command == "cutover"
+            else follow
+            if request.follow
+            else run_with_scripts
+        )
         try:
             try:
-                context.rest()
-                repaired = work(context, order, Phase(record.phase))
+                wait_while_paused(resources)
+                repaired = work(resources, request, Phase(record.phase))
             except SnapshotReleased:
-                context.release_snapshot()
-                context.rest()
-                outcome.finish(context, State.STOPPED, "its view was let go", goes_on=True)
+                source.release()
+                wait_while_paused(resources)
+                outcome.finish(resources, State.STOPPED, "its snapshot was released", goes_on=True)
                 raise
         except (Transient, TrackingError, Parked, SnapshotReleased):
             raise
         except Stopped:
-            outcome.finish(context, State.STOPPED, "on request")
+            outcome.finish(resources, State.STOPPED, "on request")
             raise
         except Exception as error:
-            if isinstance(error, Refused | BadUsage) and context.epoch == epoch:
-                outcome.withdraw(context, error, state)
+            if isinstance(error, Refused | BadUsage) and target.epoch == epoch:
+                outcome.withdraw(config.job, recorder, error, state)
             else:
-                outcome.fail(context, error)
+                outcome.fail(resources, error)
             raise
-        outcome.finish(context, State.COMPLETED, f"by {order.command}")
+        outcome.finish(resources, State.COMPLETED, f"by {request.command}")
         return repaired
 
-    def _regain(self, context: Context) -> None:
-        """Before a retry: a runner that has been replaced must not take the job back."""
+    def _regain(self, resources: Resources) -> None:
+        """Take the lock again before a retry. A runner that was replaced must not get the job back."""
         if self._control.lock_lost.is_set() or not self.store.is_held(self._name):
             self._take_lock()
             self._control.lock_lost.clear()
-        if context.epoch is not None:
-            with context.session(write=False) as (_, ledger):
-                if state := ledger.state():
-                    try:
-                        context.still_holds(state)
-                    except Refused as error:
-                        with suppress(TrackingError):
-                            outcome.fail(context, error)
-                        raise
+        target = resources.target
+        if target.epoch is not None and (state := target.read_ledger()):
+            try:
+                target.require_lease(state)
+            except Refused as error:
+                with suppress(TrackingError):
+                    outcome.fail(resources, error)
+                raise
 
-    def _park(self, context: Context, parked: Parked) -> None:
-        """A service's runner ends, and leaves its entry. Any other waits here."""
-        assert context.journal
-        settings, control = context.job.settings, self._control
-        context.release_snapshot()
-        context.close_feed()
-        if (parks := context.journal.parked(settings.park_limit)) is None:
+    def _park(self, resources: Resources, parked: Parked) -> None:
+        """A service's runner ends, and keeps its entry in the queue. Any other runner waits here."""
+        config, recorder, source, feed, _ = resources
+        settings, control = config.settings, self._control
+        source.release()
+        feed.close()
+        if (parks := recorder.attempt.parked(settings.park_limit)) is None:
             error = Failed(
                 f'"{self._name}" has been tried again {settings.park_limit:,} times, and {parked.why}.',
                 f"To wait as long again:  transfer resume {self._name}",
             )
-            outcome.fail(context, error)
+            outcome.fail(resources, error)
             raise error
-        outcome.finish(context, State.PARKED, parked.why)
+        outcome.finish(resources, State.PARKED, parked.why)
         if control.ticket:
             parked.until = now() + timedelta(seconds=settings.park_seconds)
             raise parked
@@ -229,26 +240,28 @@ class Runner:
         try:
             control.idle(settings.park_seconds)
         except Stopped:
-            context.journal.set_state(State.STOPPED, "on request")
+            recorder.attempt.set_state(State.STOPPED, "on request")
             raise
 
     def _pause_or_give_up(
-        self, context: Context, error: Exception, pause: float, give_up_at: float
+        self, resources: Resources, error: Exception, pause: float, give_up_at: float
     ) -> None:
-        context.close_feed()
-        if isinstance(error, SnapshotLost) or context.selection.capture:
-            context.release_snapshot()
+        config, recorder, source, feed, _ = resources
+        feed.close()
+        if isinstance(error, SnapshotLost) or config.selection.capture:
+            source.release()
         lasting = isinstance(error, TrackingError) and not error.transient
-        if lasting or not context.answered or monotonic() + pause > give_up_at:
-            with suppress(TrackingError):
-                outcome.fail(context, error)
-            if isinstance(error, TransferError):
-                raise Failed.wrapping(error) from None
-            raise Failed(outcome.message(error)) from None
+        give_up = lasting or not self._control.has_connected or monotonic() + pause > give_up_at
         with suppress(TrackingError):
-            outcome.fail(context, error, goes_on=True)
+            outcome.fail(resources, error, goes_on=not give_up)
+        if give_up and isinstance(error, TransferError):
+            raise Failed.wrapping(error) from None
+        if give_up:
+            raise Failed(outcome.message(error)) from None
         self._control.notes.append(f"{outcome.message(error)}\nTrying again in {pause:g} s.")
         if self._control.stop.wait(pause * random.uniform(0.8, 1)):
             with suppress(TrackingError):
-                outcome.finish(context, State.STOPPED, "on request", outcome.stored(context, error))
+                outcome.finish(
+                    resources, State.STOPPED, "on request", outcome.stored(recorder, error)
+                )
             raise Stopped

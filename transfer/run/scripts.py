@@ -1,4 +1,4 @@
-"""The user's SQL, before and after a run. Nobody can tell how far a broken script got, so they must say."""
+"""The user's SQL before and after a run. Only the user can tell how far a broken script got."""
 
 from dataclasses import replace
 from time import monotonic
@@ -7,13 +7,16 @@ from zlib import crc32
 from trackingdb.logs import Level
 from trackingdb.scripts import Progress, ScriptRecord, read_scripts, write_scripts
 from trackingdb.store import RunRecord, Store
+from transfer.config import RunConfig
 from transfer.engines.contracts.base import RunsScripts
+from transfer.engines.contracts.source import Source
+from transfer.engines.contracts.target import Target
 from transfer.engines.registry import target_for
 from transfer.errors import BadUsage, Failed, TransferError
 from transfer.failpoints import failpoint
 from transfer.job.definition import Job
 from transfer.job.settings import Script
-from transfer.runtime.recorder import Context
+from transfer.runtime.recorder import Recorder
 from transfer.safety.reasons import SCRIPT_CHOICES, script_cut_off
 
 _MAX_BYTES = 16 << 20
@@ -24,7 +27,7 @@ _DONE = (Progress.FINISHED, Progress.SKIPPED)
 def named(job: Job, stage: str) -> dict[str, Script]:
     result: dict[str, Script] = {}
     for script in getattr(job.settings, stage):
-        # By its text and not its place, so that editing the list neither skips nor repeats one.
+        # A script is known by its text, so that editing the list neither skips nor repeats one.
         name = script.file or f"{''.join(script.sql.split()[:1])} {crc32(script.sql.encode()):08x}"
         while name in result:
             name += " again"
@@ -47,7 +50,7 @@ def text_of(job: Job, stage: str, script: Script) -> str:
 
 
 def carry_over(store: Store, old: RunRecord, new: RunRecord) -> None:
-    """What ran before a run that the service must begin again is not run again."""
+    """When the service has to begin a run again, the scripts that had finished are not repeated."""
     records = (r for r in read_scripts(store, old.job) if r.run == old.id and r.progress in _DONE)
     write_scripts(store, new.job, *(replace(record, run=new.id) for record in records))
 
@@ -57,17 +60,20 @@ def any_broken(store: Store, job: str) -> bool:
 
 
 class Scripts:
-    def __init__(self, context: Context) -> None:
-        self._context, self._job = context, context.job
+    def __init__(
+        self, config: RunConfig, recorder: Recorder, source: Source, target: Target
+    ) -> None:
+        self._job, self._run, self._options = config.job, config.run, config.options
+        self._recorder, self._source, self._target = recorder, source, target
 
     def _records(self) -> list[ScriptRecord]:
-        return read_scripts(self._context.store, self._job.name)
+        return read_scripts(self._recorder.store, self._job.name)
 
     def _write(self, *records: ScriptRecord, forget: bool = False) -> None:
-        write_scripts(self._context.store, self._job.name, *records, forget=forget)
+        write_scripts(self._recorder.store, self._job.name, *records, forget=forget)
 
     def _pending(self, stage: str, every: bool, syncing: bool) -> dict[ScriptRecord, Script]:
-        run = self._context.run
+        run = self._run
         known = {r.name: r.progress for r in self._records() if (r.run, r.stage) == (run, stage)}
         return {
             ScriptRecord(run, stage, name, Progress.DUE): script
@@ -77,25 +83,25 @@ class Scripts:
         }
 
     def check(self) -> None:
-        """Now, so that a slip in the last script is not found only after the load."""
+        """A mistake in the last script must not be found only after the load."""
         for stage in ("before", "after"):
             for script in self._pending(stage, True, False).values():
                 self._job.variables.sql(text_of(self._job, stage, script))
                 self._engine(script)
 
-    def settle(self, choice: str | None) -> None:
-        """Those that were cut off or failed, in this run or in one that came to nothing."""
+    def resolve_broken(self, choice: str | None) -> None:
+        """Apply the user's choice to scripts that were cut off or failed, in this run or a discarded one."""
         broken = [r for r in self._records() if r.progress in _BROKEN]
         if broken and not choice:
             raise script_cut_off([(r.stage, r.name, r.progress == Progress.FAILED) for r in broken])
         progress = Progress.SKIPPED if choice == "skip" else Progress.DUE
         self._write(*broken, forget=True)
-        mine = (r for r in broken if r.stage == "before" or r.run == self._context.run)
-        self._write(*(replace(r, run=self._context.run, progress=progress) for r in mine))
+        mine = (r for r in broken if r.stage == "before" or r.run == self._run)
+        self._write(*(replace(r, run=self._run, progress=progress) for r in mine))
 
     def renew(self) -> None:
         again = (
-            ScriptRecord(self._context.run, stage, name, Progress.DUE)
+            ScriptRecord(self._run, stage, name, Progress.DUE)
             for stage in ("before", "after")
             for name, script in named(self._job, stage).items()
             if script.each_sync
@@ -103,20 +109,19 @@ class Scripts:
         self._write(*again, forget=True)
 
     @property
-    def closing(self) -> bool:
-        """All else was done. The scripts may since have changed the very rows that a check reads."""
-        mine = (r for r in self._records() if (r.run, r.stage) == (self._context.run, "after"))
+    def after_scripts_have_begun(self) -> bool:
+        mine = (r for r in self._records() if (r.run, r.stage) == (self._run, "after"))
         return any(record.progress not in _DONE for record in mine)
 
     def run(self, stage: str, every: bool, syncing: bool) -> None:
-        context, pending = self._context, self._pending(stage, every, syncing)
+        pending = self._pending(stage, every, syncing)
         self._write(
             *(r for r in self._records() if r.stage == stage and r.progress == Progress.DUE),
             forget=True,
         )
         self._write(*pending)
         for record, script in pending.items():
-            context.enter("script")
+            self._recorder.enter("script")
             text, began = text_of(self._job, stage, script), monotonic()
             filled = self._job.variables.sql(text)
             with self._engine(script).console() as execute:
@@ -133,13 +138,15 @@ class Scripts:
                     raise failed from None
             failpoint("script")
             self._write(replace(record, progress=Progress.FINISHED))
-            context.log(Level.BASIC, f"{stage} script {record.name}: {monotonic() - began:.1f} s")
+            self._recorder.log(
+                Level.BASIC, f"{stage} script {record.name}: {monotonic() - began:.1f} s"
+            )
 
     def _engine(self, script: Script) -> RunsScripts:
-        context, endpoint = self._context, getattr(self._job, script.on)
-        engine: object = getattr(context, script.on)
+        endpoint = self._job.source if script.on == "source" else self._job.target
+        engine: object = self._source if script.on == "source" else self._target
         if script.on == "source" and not isinstance(engine, RunsScripts):
-            engine = target_for(endpoint, context.options)
+            engine = target_for(endpoint, self._options)
         if not isinstance(engine, RunsScripts):
             raise BadUsage(f"A {endpoint.engine} {script.on} cannot run a script.")
         return engine

@@ -1,32 +1,51 @@
-"""An attempt with what the user put around it: the job's condition, and its scripts."""
+"""What a command does around its attempts: the job's condition, its scripts, and following."""
 
+from trackingdb.states import State
+from transfer.capture.follow import Follower
 from transfer.compare.difference import Difference
 from transfer.model.plan import Phase
 from transfer.run.attempt import attempt
 from transfer.run.cluster.coordinator import check_cluster
 from transfer.run.condition import await_condition
+from transfer.run.resources import Resources
 from transfer.run.scripts import Scripts
-from transfer.runtime.recorder import Context
-from transfer.runtime.request import Request
+from transfer.runtime.request import Mode, Request
 
 
-def whole_course(context: Context, order: Request, reached: Phase) -> list[Difference]:
-    scripts, repaired = Scripts(context), []
-    beginning, syncing = reached is Phase.PLAN, order.command == "sync"
+def run_with_scripts(resources: Resources, request: Request, reached: Phase) -> list[Difference]:
+    config, recorder, source, _, target = resources
+    scripts, repaired = Scripts(config, recorder, source.engine, target.engine), []
+    beginning, syncing = reached is Phase.PLAN, request.command == "sync"
     scripts.check()
-    # Later on there may be nothing to load, and then the cluster need not be there.
-    check_cluster(context, reach=beginning)
-    closing = scripts.closing
-    scripts.settle(order.scripts)
-    order.scripts = None
-    if not closing:
-        if order.fresh:
+    # Later there may be nothing left to load, and then the cluster need not be there.
+    check_cluster(resources, reach=beginning)
+    only_after_scripts_left = scripts.after_scripts_have_begun
+    scripts.resolve_broken(request.scripts)
+    request.scripts = None
+    # The after scripts may have changed the very rows that a check would read.
+    if not only_after_scripts_left:
+        if request.new_sync:
             scripts.renew()
-            order.fresh = False
-        # A staged job is asked once it has its input. It must not empty the target before that.
-        if syncing or (beginning and (order.clear or not context.selection.staged)):
-            await_condition(context)
+            request.new_sync = False
+        # A staged job is asked once it has its rows, unless it would empty the target before that.
+        if syncing or (beginning and (request.clear or not config.selection.staged)):
+            await_condition(resources)
         scripts.run("before", every=beginning, syncing=syncing)
-        repaired = attempt(context, order, reached)
+        repaired = attempt(resources, request, reached)
     scripts.run("after", every=True, syncing=syncing)
     return repaired
+
+
+def follow(resources: Resources, request: Request, reached: Phase) -> list[Difference]:
+    """Only an exception ends it, such as `Stopped`."""
+    recorder, sync = resources.recorder, Request(request.command, Mode.SYNC)
+    run_with_scripts(resources, request, reached)
+    if not resources.target.has_lease:
+        # Only the after scripts were left, so no attempt has checked the tables yet.
+        attempt(resources, sync, reached)
+    while True:
+        recorder.enter(Phase.CATCH_UP)
+        recorder.control.following = True
+        recorder.attempt.set_state(State.FOLLOWING, "all is loaded")
+        Follower(*resources).follow()
+        attempt(resources, sync, Phase.CATCH_UP)

@@ -16,7 +16,7 @@ from transfer.errors import Stopped, Transient
 
 STOP, FINISH_TABLES, PAUSE = "stop", "finish-tables", "pause"
 DEFER = "defer"
-"""A service's stop: the job keeps its turn in the queue."""
+"""A service that shuts down asks for this. The job stops, but keeps its turn in the queue."""
 STOP_FILE, SHUTDOWN_FILE = ".transfer.Stop", ".transfer.Shutdown"
 _POLL_SECONDS = 0.2
 _POLLS_PER_LOCK_CHECK = 10
@@ -44,27 +44,29 @@ class Control:
     finish_tables: bool = False
     deferred: bool = False
     ticket: str | None = None
-    """Its entry's in the queue, if a service started it."""
+    """This identifies the job's entry in the queue, if a service started the runner."""
     restarting: bool = False
     """The service has run that entry before."""
     folder: Path | None = None
-    """Where to look for the files that ask it to stop."""
+    """The files that ask the runner to stop are looked for here."""
     abandon: Callable[[], None] = lambda: None
-    """Records the attempt as stopped, for a process that is about to exit without waiting."""
+    """This records the attempt as stopped, for a process that is about to exit without waiting."""
+    wait_while_paused: Callable[[], None] = lambda: None
+    """This is called wherever the runner can pause with nothing half done."""
 
     phase: str = "connect"
     numbered: dict[int, TableProgress] = field(default_factory=dict)
     following: bool = False
     resting: bool = False
-    crowded: bool = False
-    """A server has turned a connection away for want of room."""
+    has_connected: bool = False
+    """Both databases have answered once, so a failure to connect is an outage and not a typo."""
     rounds: int = 0
     as_of: datetime | None = None
     last_transaction: str = ""
     compared_rows: int = 0
     notes: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_UNREAD))
     lines: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_UNREAD))
-    """Of the log, at the levels that say more than the progress does."""
+    """These are the lines of the log, at the levels that say more than the progress display."""
 
     @property
     def tables(self) -> list[TableProgress]:
@@ -79,7 +81,7 @@ class Control:
         self.checkpoint()
 
     def idle(self, seconds: float) -> None:
-        """With no table in flight. A pause cuts it short."""
+        """Wait while no table is being copied. A pause ends the wait early."""
         deadline = monotonic() + seconds
         while True:
             if self.finish_tables:
@@ -89,7 +91,7 @@ class Control:
                 return
 
     def checkpoint(self) -> None:
-        """Called wherever the runner can stop with nothing half done."""
+        """This is called wherever the runner can stop with nothing half done."""
         if self.stop.is_set():
             raise Stopped
         if self.lock_lost.is_set():

@@ -16,19 +16,19 @@ class TableEvidence:
     shape: tuple[str, ...]
     key: tuple[str, ...]
     layout: str = ""
-    """Whatever else the engine's cheap proof needs to find unchanged."""
+    """This holds whatever else the engine's quick check needs to find unchanged."""
     updated: str | None = None
-    """The last-update timestamp, where the engine keeps one."""
+    """This is the time of the last update, where the engine keeps one."""
     details: str = ""
-    """A digest of what `shape` leaves out: which columns allow NULL, and what their types hold."""
+    """This is a digest of what `shape` leaves out: which columns allow NULL, and what their types hold."""
     identifier: str = ""
-    """The engine's own, which tells the table from another that takes its name."""
+    """This is the engine's own identifier, which tells the table from another that takes its name."""
     overtaken: bool = False
-    """A round has since written rows from a later view, so this evidence proves nothing of them."""
+    """A round has since written rows from a later snapshot, so this evidence proves nothing of them."""
     generated: tuple[tuple[str, str], ...] = ()
-    """Each generated column, with its clause."""
+    """This pairs each generated column with its clause."""
     srids: tuple[tuple[str, int], ...] = ()
-    """Each column that is bound to a reference system, which `shape` does not show."""
+    """This pairs each spatial column with its reference system, which `shape` does not show."""
 
     @property
     def form(self) -> object:
@@ -62,25 +62,25 @@ class TableEvidence:
 
 @dataclass(frozen=True)
 class SourceEvidence:
-    """The source as one view saw it."""
+    """The source as one snapshot saw it."""
 
     view: str
-    """Unique to the view."""
+    """This identifies the snapshot."""
     identity: str
-    """The server and database."""
+    """This identifies the server and the database."""
     tables: tuple[TableEvidence, ...]
     position: int | None = None
-    """A log position that goes back only when the database is restored."""
+    """This log position goes back only when the database is restored."""
     transaction: str | None = None
-    """The snapshot's transaction IDs."""
+    """These are the snapshot's transaction IDs."""
     started: str | None = None
-    """When the server started, on engines that forget `updated` at a restart."""
+    """This is when the server started, on engines that forget `updated` at a restart."""
     left_behind: tuple[str, ...] = ()
-    """For the report: what the database has beside its tables, such as "view totals"."""
+    """The report lists these objects that are not tables, such as "view totals"."""
     database: str | None = None
-    """Stands in for `identity` under a log feed that itself tells a replica from another server."""
+    """This replaces `identity` under a log feed that can itself tell a replica from another server."""
     lineage: str | None = None
-    """How `identity` ends on each replica, if the source is one of a group that `database` names."""
+    """This is how `identity` ends on each replica, if the source is one of a group that `database` names."""
 
     def continues(self, identity: str, database: str | None) -> bool:
         """Whether this is the source that was recorded so, or a replica that took over from it."""
@@ -92,8 +92,12 @@ class SourceEvidence:
 
     @property
     def outline(self) -> object:
-        """Equal for two views of one database whose tables have the same columns and keys."""
+        """It is equal for two snapshots of one database whose tables have the same columns and keys."""
         return self.identity, [table.form for table in self.tables]
+
+    def is_overtaken(self, name: TableName) -> bool:
+        table = self.table(name)
+        return table is not None and table.overtaken
 
     def overtaken_for(self, names: Collection[TableName]) -> "SourceEvidence":
         tables = (replace(t, overtaken=True) if t.name in names else t for t in self.tables)
@@ -111,22 +115,22 @@ class SourceEvidence:
 class TargetState:
     name: TableName
     shape: tuple[str, ...] | None
-    """None where the table does not exist."""
+    """This is None where the table does not exist."""
     totals: RowTotals
     unfit: str | None = None
-    """Why the table cannot take the source's rows."""
+    """This says why the table cannot take the source's rows."""
     rules: str | None = None
-    """Triggers or cascades that would fire and cannot be held off."""
+    """These triggers or cascades would fire and cannot be held off."""
     policy: Policy = field(default_factory=Policy)
-    """Left empty while no value of the table has been replaced or set aside."""
+    """It is left empty while no value of the table has been replaced or set aside."""
     owner: str | None = None
-    """The job whose ledger claims the table."""
+    """This job's ledger claims the table."""
     lifted_by: str | None = None
-    """A statement after which the session could hold off the `rules`."""
+    """After this statement the session could hold off the `rules`."""
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """The shape, without the schemas that a server prints or omits as its search path has it."""
+        """This is the shape without the schemas that a server prints or omits as its search path has it."""
         return None if self.shape is None else tuple(map(unqualified, self.shape))
 
 
@@ -146,6 +150,6 @@ class Recorded:
 class Observed:
     selection: Selection
     source: SourceEvidence | None
-    """None where the source's rows are no longer needed."""
+    """This is None where the source's rows are no longer needed."""
     targets: tuple[TargetState, ...]
     staging_problems: tuple[str, ...] = ()

@@ -29,7 +29,6 @@ class Code(StrEnum):
 
 
 # In a remedy, {job} stands for the job's name, {to} for its target and {start} for its start command.
-REPAIR = "To copy just the differences and go on:  transfer resume {job} --repair"
 START_OVER = "To empty the job's tables and start again:  {start} --clear-target"
 PUT_BACK = "Put the settings back as they were, or:\n" + START_OVER
 SCRIPT_CHOICES = (
@@ -47,11 +46,16 @@ class Reason:
     remedy: str
     table: str | None = None
     reloads: tuple[str, ...] = ()
-    """The tables that the remedy reloads."""
+    """The remedy reloads these tables."""
+    repairable: bool = False
+    """Comparing and repairing the rows would remove this reason."""
 
-    @property
-    def repairable(self) -> bool:
-        return self.remedy == REPAIR
+
+def repairable(
+    code: Code, summary: str, evidence: tuple[str, ...], table: str | None = None
+) -> Reason:
+    remedy = "To copy just the differences and go on:  transfer resume {job} --repair"
+    return Reason(code, summary, evidence, remedy, table, repairable=True)
 
 
 class Refused(TransferError):
@@ -61,7 +65,7 @@ class Refused(TransferError):
         super().__init__("; ".join(f"{reason.summary} [{reason.code}]" for reason in reasons))
         self.reasons = tuple(reasons)
         self.untouched = True
-        """False if the command had already written to the target when it met these reasons."""
+        """This is false if the command had already written to the target when it met these reasons."""
 
     @property
     def contended(self) -> bool:
@@ -122,7 +126,7 @@ def still_writing(evidence: Sequence[str]) -> Refused:
 
 
 def script_cut_off(scripts: Sequence[tuple[str, str, bool]]) -> Refused:
-    """Each with its stage, its name, and whether it failed."""
+    """Each script is given as its stage, its name, and whether it failed."""
     evidence = ("some of its statements may have taken effect",)
     summaries = (
         f"the {stage} script {name} {'failed' if failed else 'was cut off'}"
@@ -131,14 +135,14 @@ def script_cut_off(scripts: Sequence[tuple[str, str, bool]]) -> Refused:
     return Refused([Reason(Code.SCRIPT_CUT_OFF, s, evidence, SCRIPT_CHOICES) for s in summaries])
 
 
-def already_cut_over() -> Refused:
+def already_cut_over() -> Reason:
     summary = "it has been cut over, so the target is no longer a copy to be overwritten"
     remedy = "To forget the job:  transfer remove {job}\n" + START_OVER
-    return Refused([Reason(Code.CUT_OVER, summary, ("its feed was released",), remedy)])
+    return Reason(Code.CUT_OVER, summary, ("its feed was released",), remedy)
 
 
 def log_gone(summary: str, *evidence: str) -> Refused:
-    return Refused([Reason(Code.LOG_GONE, summary, evidence, REPAIR)])
+    return Refused([repairable(Code.LOG_GONE, summary, evidence)])
 
 
 def restored(*evidence: str) -> Refused:

@@ -1,4 +1,4 @@
-"""The cheap refusals. Passing them proves nothing yet: the committed rows are proved after."""
+"""The refusals that need no row to be read. Passing them does not yet prove the copied rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -7,11 +7,11 @@ from transfer.model.plan import Capture, Locking, Selection
 from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
 from transfer.safety.reasons import (
     PUT_BACK,
-    REPAIR,
     START_OVER,
     Code,
     Reason,
     reload,
+    repairable,
     restored,
     staging_gone,
     then_and_now,
@@ -19,18 +19,18 @@ from transfer.safety.reasons import (
 
 
 def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
-    """Every reason against going on with a run."""
+    """List every reason against going on with a run."""
     reasons = list(judge_selection(recorded.selection, observed.selection))
     if recorded.extracting:
         summary = "it ended during extract, and a staged job resumes only from load on"
-        evidence = ("the files hold part of a view that no longer exists",)
+        evidence = ("the files hold part of a snapshot that no longer exists",)
         reasons.append(Reason(Code.WRONG_PHASE, summary, evidence, "To extract again:  {start}"))
     if observed.staging_problems:
         reasons.append(staging_gone(observed.staging_problems))
     if recorded.loading and recorded.selection.locking is Locking.NO_LOCK:
         summary = "rows were read with no-lock, so changes to them could not be tracked"
         reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
-    fed = recorded.selection.capture is not None
+    has_feed = recorded.selection.capture is not None
     if observed.source is not None and observed.source.view != recorded.source.view:
         then, now = recorded.source, observed.source
         if (
@@ -39,7 +39,7 @@ def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
             and then.database == now.database
         ):
             then = replace(then, identity=now.identity)
-        reasons += _source(then, now, recorded.loading, fed)
+        reasons += _source(then, now, recorded.loading, has_feed)
     # Under another mapping the tables are bound to look wrong, which would only confuse.
     if recorded.selection == observed.selection:
         for left, found in zip(recorded.targets, observed.targets, strict=True):
@@ -48,7 +48,7 @@ def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
 
 
 def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[Reason]:
-    """Every reason against beginning to fill these tables."""
+    """List every reason against beginning to fill these tables."""
     reasons: list[Reason] = []
     for state in targets:
         table = str(state.name)
@@ -116,7 +116,8 @@ def _policy(left: TargetState, found: TargetState) -> Iterator[Reason]:
     changes = [
         f"replace.{name}" for name, sql in then.replace.items() if now.replace.get(name) != sql
     ]
-    changes += ["on_bad_value"] * (then.set_aside and not now.set_aside)
+    if then.set_aside and not now.set_aside:
+        changes.append("on_bad_value")
     if changes:
         summary = f"the job now treats the bad values of {left.name} otherwise"
         evidence = tuple(f"changed   {change}" for change in changes)
@@ -130,10 +131,10 @@ def _setting(value: object) -> str:
 
 
 def _source(
-    then: SourceEvidence, now: SourceEvidence, loading: bool, fed: bool
+    then: SourceEvidence, now: SourceEvidence, loading: bool, has_feed: bool
 ) -> Iterator[Reason]:
-    loading &= not fed
-    remedy = "To take up the change:  transfer sync {job}" if fed else START_OVER
+    loading &= not has_feed
+    remedy = "To take up the change:  transfer sync {job}" if has_feed else START_OVER
     if not now.continues(then.identity, then.database):
         evidence = then_and_now("source", then.identity, now.identity)
         yield Reason(Code.SOURCE_REPLACED, "the source is another database", evidence, START_OVER)
@@ -145,7 +146,7 @@ def _source(
     if loading and restarted:
         summary = "the source restarted, and has forgotten when its tables were last updated"
         evidence = then_and_now("server start", then.started, now.started)
-        yield Reason(Code.SOURCE_RESTARTED, summary, evidence, REPAIR)
+        yield repairable(Code.SOURCE_RESTARTED, summary, evidence)
     for old in then.tables:
         table, new = str(old.name), now.table(old.name)
         if new is None:
@@ -161,7 +162,7 @@ def _source(
         elif loading and not restarted and old.updated != new.updated:
             summary = f"{table} was written to after the transfer stopped"
             evidence = then_and_now("last update", old.updated, new.updated)
-            yield Reason(Code.SOURCE_CHANGED, summary, evidence, REPAIR, table)
+            yield repairable(Code.SOURCE_CHANGED, summary, evidence, table)
 
 
 def _changes(then: tuple[str, ...], now: tuple[str, ...]) -> tuple[str, ...]:
@@ -192,8 +193,11 @@ def judge_target(left: TargetState, found: TargetState) -> Iterator[Reason]:
         )
     else:
         return
-    table, remedy = str(found.name), START_OVER if found.unfit else REPAIR
-    yield Reason(Code.TARGET_CHANGED, f"{table} in the target {what}", evidence, remedy, table)
+    table, summary = str(found.name), f"{found.name} in the target {what}"
+    if found.unfit:
+        yield Reason(Code.TARGET_CHANGED, summary, evidence, START_OVER, table)
+    else:
+        yield repairable(Code.TARGET_CHANGED, summary, evidence, table)
 
 
 def _rules(state: TargetState) -> Iterator[Reason]:

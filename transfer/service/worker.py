@@ -16,7 +16,7 @@ from transfer.model.plan import Phase
 from transfer.reports.status import find_run
 from transfer.run import operations
 from transfer.run.outcome import announce
-from transfer.run.runner import NotOurs
+from transfer.run.runner import EntryWithdrawn
 from transfer.runtime.control import Control
 from transfer.safety.reasons import Refused
 
@@ -33,7 +33,7 @@ def work(name: str, ticket: str) -> None:
         if entry and entry.ticket == ticket:
             try:
                 _run(store, entry, control)
-            except (Stopped, Parked, NotOurs, Refused):
+            except (Stopped, Parked, EntryWithdrawn, Refused):
                 pass
             except TrackingError:
                 raise

@@ -1,4 +1,4 @@
-"""The runner's side: whether a job can use its cluster, and handing chunks to it."""
+"""The runner's side of a cluster: checking that the job can use it, and handing it chunks."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -7,43 +7,49 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
 
-from transfer.engines.contracts.source import ExportsSnapshot, SharesSnapshot
+from transfer.config import RunConfig
+from transfer.engines.contracts.source import ExportsSnapshot, SharesSnapshot, Source
+from transfer.engines.contracts.target import Target
 from transfer.errors import BadUsage, Failed
 from transfer.job.settings import MAX_WORKERS
 from transfer.model.plan import Locking
 from transfer.model.tables import Split
 from transfer.phases.chunk import Chunk, Copied
+from transfer.phases.load import Copier, Task
 from transfer.run.cluster import worker
-from transfer.runtime.recorder import Context
-from transfer.workers import worker_pool
+from transfer.run.resources import Resources
+from transfer.runtime.source import SourceHandle
+from transfer.workers import WorkerPool, worker_pool
 
 if TYPE_CHECKING:
     from transfer.run.cluster.scheduler import Scheduler
 
 
 class Cluster:
-    """One whose workers have all shown that they can do the job."""
+    """It exists only once every worker has shown that it can do the job."""
 
-    def __init__(self, context: Context, scheduler: "Scheduler") -> None:
-        job, settings = context.job, context.job.settings
-        self._context, self._scheduler = context, scheduler
+    def __init__(
+        self, config: RunConfig, source: SourceHandle, target: Target, scheduler: "Scheduler"
+    ) -> None:
+        job, settings = config.job, config.settings
+        self._source, self._scheduler = source, scheduler
         self._access = worker.Access(
             str(job.source),
             str(job.target),
-            context.run,
+            config.run,
             settings.lock_timeout,
             settings.max_rejects,
         )
-        self._places = worker.places(context.source, context.target)
+        self._databases = worker.database_ids(source.engine, target)
         threads = scheduler.threads()
         self.size = settings.workers or min(sum(threads.values()), MAX_WORKERS)
         with worker_pool(min(len(threads), self.size), lambda: nullcontext(self)) as pool:
             pool.finish(Cluster._examine, threads)
 
     def _examine(self, address: str) -> None:
-        found = self._scheduler.run(partial(worker.look, self._access), address)
-        for role, place in vars(self._places).items():
-            if getattr(found, role) != place:
+        found = self._scheduler.run(partial(worker.identify, self._access), address)
+        for role, database in vars(self._databases).items():
+            if getattr(found, role) != database:
                 raise Failed(
                     f"From the worker at {address}, the {role}'s URL leads to another database.",
                     "Name a host and a database that mean the same on every machine.",
@@ -53,44 +59,58 @@ class Cluster:
         return [self._copy(chunk) for chunk in chunks]
 
     def _copy(self, chunk: Chunk) -> Copied:
-        invitation = cast(ExportsSnapshot, self._context.snapshot).export_snapshot(
+        exported = cast(ExportsSnapshot, self._source.snapshot).export_snapshot(
             chunk.plan.source.name
         )
         # A chunk has its own span, and has no use for the thousands of other bounds.
         light = replace(chunk, plan=replace(chunk.plan, split=Split()))
         return self._scheduler.run(
-            partial(worker.copy, self._access, self._places, invitation, light)
+            partial(worker.copy, self._access, self._databases, exported, light)
         )
 
 
 @contextmanager
-def connected(context: Context, address: str) -> Iterator[Cluster]:
-    _check_job(context)
-    # Imported here, since Dask is an extra.
+def cluster_copiers(resources: Resources, tasks: list[Task]) -> Iterator[WorkerPool[Copier]]:
+    """Each thread waits while a worker of the cluster copies its chunk."""
+    with _connected(resources) as cluster:
+        remote: Copier = cluster.copy
+        with worker_pool(min(cluster.size, len(tasks)), lambda: nullcontext(remote)) as pool:
+            yield pool
+
+
+def check_cluster(resources: Resources, reach: bool) -> None:
+    """Raise whatever would keep the load off the job's cluster. It is contacted only with `reach`."""
+    config, _, source, _, target = resources
+    if config.settings.cluster and reach:
+        with _connected(resources):
+            pass
+    elif config.settings.cluster:
+        _check_job(config, source.engine, target.engine)
+
+
+@contextmanager
+def _connected(resources: Resources) -> Iterator[Cluster]:
+    config, recorder, source, _, target = resources
+    assert config.settings.cluster
+    _check_job(config, source.engine, target.engine)
+    # This is imported here, since Dask is an optional extra.
     from transfer.run.cluster.scheduler import Scheduler
 
-    with closing(Scheduler(address, context.control.stop)) as scheduler:
-        yield Cluster(context, scheduler)
+    with closing(Scheduler(config.settings.cluster, recorder.control.stop)) as scheduler:
+        yield Cluster(config, source, target.engine, scheduler)
 
 
-def check_cluster(context: Context, reach: bool) -> None:
-    """Raises whatever would keep the load off the job's cluster. Only with `reach` is it asked."""
-    if (address := context.job.settings.cluster) and reach:
-        with connected(context, address):
-            pass
-    elif address:
-        _check_job(context)
-
-
-def _check_job(context: Context) -> None:
-    job, selection, reasons = context.job, context.selection, []
-    if not isinstance(context.source, SharesSnapshot):
-        reasons.append(f"a {job.source.engine} source cannot share its view with other machines")
+def _check_job(config: RunConfig, source: Source, target: Target) -> None:
+    job, selection, reasons = config.job, config.selection, []
+    if not isinstance(source, SharesSnapshot):
+        reasons.append(
+            f"a {job.source.engine} source cannot share its snapshot with other machines"
+        )
     if selection.locking is Locking.NO_LOCK:
-        reasons.append("with no-lock there is no view to share")
+        reasons.append("with no-lock there is no snapshot to share")
     if selection.staged:
         reasons.append("a staged job loads from files on this machine")
-    if not context.target.on_server:
+    if not target.on_server:
         reasons.append(f"a {job.target.engine} target is not a server that workers can reach")
     if not find_spec("distributed"):
         reasons.append("Dask is not installed (in transfer's own folder:  pip install '.[dask]')")

@@ -14,7 +14,7 @@ DISTRIBUTION = "bulk-transfer"
 
 
 def run(release: str, work: bytes) -> tuple[str, bytes | None]:
-    """This worker's release, and if that is the one asked for, the result or the error."""
+    """Return this worker's release and, if that is the one asked for, the result or the error."""
     if (own := version(DISTRIBUTION)) != release:
         return own, None
     task = pickle.loads(work)

@@ -43,7 +43,7 @@ class Scheduler:
             raise Failed(f"Dask cannot connect to {address}: {error}", _REMEDY) from None
 
     def threads(self) -> dict[str, int]:
-        """By worker. There is at least one."""
+        """Count each worker's threads. There is at least one worker."""
         with self._translate_errors():
             threads: dict[str, int] = self._client.nthreads()
         if not threads:
@@ -51,7 +51,7 @@ class Scheduler:
         return threads
 
     def run(self, work: Callable[[], Result], preferred: str | None = None) -> Result:
-        """On any worker, unless the `preferred` one is still there. Raises what `work` raised."""
+        """Use the `preferred` worker if it is still there, or else any. Raise what `work` raised."""
         with self._translate_errors():
             future = self._client.submit(
                 envelope.run,

@@ -33,7 +33,7 @@ class Access:
 
 
 @dataclass(frozen=True)
-class Places:
+class DatabaseIds:
     """Which databases the URLs lead to. From another machine, "localhost" leads elsewhere."""
 
     source: str
@@ -44,30 +44,30 @@ class Places:
 class LedgerAllowance:
     """Workers share no memory, so they count the rows set aside in the ledger."""
 
-    most: int
+    limit: int
     ledger: Ledger
 
     def take(self, table: str, rows: int) -> None:
-        if rows and self.ledger.lock_rejects() + rows > self.most:
-            raise too_many(table, self.most)
+        if rows and self.ledger.lock_rejects() + rows > self.limit:
+            raise too_many(table, self.limit)
 
 
-def places(source: Source, target: Target) -> Places:
+def database_ids(source: Source, target: Target) -> DatabaseIds:
     with (
         closing(source.open_snapshot(lambda _: [], Locking.SNAPSHOT)) as snapshot,
         closing(target.connect("", write=False)) as session,
     ):
-        return Places(snapshot.database_id, session.database_id)
+        return DatabaseIds(snapshot.database_id, session.database_id)
 
 
-def look(access: Access) -> Places:
+def identify(access: Access) -> DatabaseIds:
     with _engines(access) as (source, target):
-        return places(source, target)
+        return database_ids(source, target)
 
 
-def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Copied:
+def copy(access: Access, expected: DatabaseIds, exported: str, chunk: Chunk) -> Copied:
     """Dask may run this twice, even at once. The ledger's key lets one commit, and both report it."""
-    # The target first: then whoever has joined a view can be evicted by the attempt that follows it.
+    # The target comes first, so that the next attempt can evict any worker that holds the snapshot.
     with (
         _engines(access) as (source, target),
         closing(target.connect(access.run, write=True)) as session,
@@ -81,7 +81,7 @@ def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Cop
         allowance = LedgerAllowance(access.max_rejects, ledger)
         try:
             with closing(
-                cast(SharesSnapshot, source).import_snapshot(invitation, chunk.raw)
+                cast(SharesSnapshot, source).import_snapshot(exported, chunk.raw)
             ) as reader:
                 connections = Connections(reader, session, ledger, rejects, allowance)
                 return copy_chunks(connections, [chunk])[0]
@@ -93,8 +93,8 @@ def copy(access: Access, expected: Places, invitation: str, chunk: Chunk) -> Cop
 
 
 def _committed(ledger: Ledger, chunk: Chunk) -> Copied | None:
-    entry = ledger.entry(chunk.plan.number, chunk.number)
-    return Copied(entry, 0, []) if entry and entry.epoch == chunk.epoch else None
+    record = ledger.entry(chunk.plan.number, chunk.number)
+    return Copied(record, 0, []) if record and record.epoch == chunk.epoch else None
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def _engines(access: Access) -> Iterator[tuple[Source, Target]]:
         try:
             yield source, target
         except LoginFailed as error:
-            # No longer a LoginFailed, or the coordinator would prompt for a password it cannot send.
+            # For a LoginFailed, the runner would prompt for a password that it cannot send.
             raise Failed(
                 f"A worker on {gethostname()} cannot log in. {error.message}",
                 "No password is sent to the cluster."

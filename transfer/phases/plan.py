@@ -1,0 +1,42 @@
+"""The plan phase: open the snapshot and decide everything. Nothing is written."""
+
+from transfer.capture.feed import FeedHandle
+from transfer.config import RunConfig
+from transfer.engines.contracts.target import Session
+from transfer.failpoints import failpoint
+from transfer.job.patterns import select_strictly
+from transfer.model.plan import Phase
+from transfer.planning.plan import Plan, Planner
+from transfer.planning.source_tables import SourceTables
+from transfer.runtime.recorder import Recorder
+from transfer.runtime.source import SourceHandle
+
+
+def plan_run(
+    config: RunConfig,
+    recorder: Recorder,
+    source: SourceHandle,
+    feed: FeedHandle,
+    session: Session,
+    clear: bool,
+) -> Plan:
+    recorder.enter(Phase.PLAN)
+    source.new_objects.recall_last_run(session)
+    tables = source.open(lambda names: select_strictly(names, config.selection), session)
+    plan = plan_tables(config, tables, feed, session, clear)
+    plan.raise_problems()
+    recorder.control.notes.extend(f"{name} {cost}." for name, cost in plan.costs.items())
+    recorder.control.notes.extend(plan.warnings)
+    failpoint("plan")
+    return plan
+
+
+def plan_tables(
+    config: RunConfig, tables: SourceTables, feed: FeedHandle, session: Session, clear: bool
+) -> Plan:
+    planner = Planner(config, tables, session)
+    plan = planner.plan(clear=set(tables.names) if clear else ())
+    if clear:
+        planner.clear_old_copies(plan, of_dropped_tables=True)
+    feed.check_requirements(tables.snapshot, plan)
+    return plan

@@ -1,0 +1,53 @@
+"""Judging the tables that the target already has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from transfer.engines.contracts.target import TargetTable
+from transfer.model.mapping import digest
+from transfer.model.plan import ColumnPlan, TablePlan
+from transfer.model.tables import Column, Table
+from transfer.planning.columns import ColumnMapper, IncompatibleTable
+
+
+def rules_that_fire(present: TargetTable, own: Sequence[TablePlan]) -> str | None:
+    """The job's own foreign keys do not count, since it drops them before it writes."""
+    mine = {key.name for plan in own for key in plan.target.structure.foreign_keys}
+    others = [f"foreign key {name}" for name in present.foreign_keys if name not in mine]
+    return ", ".join(filter(None, [present.rules, *others])) or None
+
+
+def must_be_recreated(
+    mapper: ColumnMapper, source: Table, blueprint: str, present: TargetTable, before: TablePlan
+) -> bool:
+    """A table that the job made is kept while it fits, and so are the user's indexes and grants."""
+    if not before.created:
+        return False
+    if before.blueprint != blueprint:
+        return True
+    try:
+        kept = mapper.fit(source, present.table.name, present)
+    except IncompatibleTable:
+        return not present.unfit
+    dialect = mapper.dialect
+
+    def is_generated_in_target(column: Column) -> bool:
+        return bool(mapper.same_engine and column.generated and dialect.generation(column))
+
+    def significant(table: Table) -> list[Column]:
+        """Leave out the attributes that make no difference to the target's table."""
+        return [
+            replace(
+                column,
+                generated=column.generated if is_generated_in_target(column) else None,
+                native=None if dialect.loosely_typed else column.native,
+            )
+            for column in table.columns
+        ]
+
+    def design(table: Table, fit: ColumnPlan) -> object:
+        fit = replace(before, fit=fit).with_expressions(digest).fit
+        columns = significant(table), significant(fit.shaped)
+        return table.name, table.key, columns, fit.target.key, fit.carried
+
+    return design(before.source, before.fit) != design(source, kept)

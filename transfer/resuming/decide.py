@@ -1,0 +1,144 @@
+"""The resume decision: a pure function from evidence to a plan of action."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from transfer.ledger.state import LedgerState, TableState
+from transfer.model.mapping import Policy
+from transfer.model.plan import BadValueCounts, Phase, Selection
+from transfer.model.tables import TableName
+from transfer.runtime.request import Mode
+from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
+from transfer.safety.reasons import Code, Reason, already_cut_over
+from transfer.safety.verdict import judge
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the ledger recorded, and what the job, the target and the source are like now."""
+
+    state: LedgerState
+    selection: Selection
+    targets: tuple[TargetState, ...] = ()
+    """There is one for each of the ledger's tables, in their order."""
+    source: SourceEvidence | None = None
+    """This is None if the rows are staged, or are no longer needed."""
+    altered: Mapping[TableName, Reason | None] = field(default_factory=dict)
+    """These source tables have changed columns. A reason says why the target cannot follow."""
+    staging_problems: tuple[str, ...] = ()
+    is_retry: bool = False
+    """This runner was the last to hold the ledger."""
+    new_feed: bool = False
+    """The feed starts at this snapshot, so it knows nothing of earlier changes."""
+
+
+class Action(Enum):
+    """How a table's committed rows are shown to be right, from the cheapest way to the dearest."""
+
+    APPLY_FEED = auto()
+    """Apply the changes that the feed names. If it cannot name them, go on as for PROVE."""
+    PROVE = auto()
+    """Make the engine's quick check. If that does not show the rows unchanged, compare them."""
+    COMPARE = auto()
+
+
+@dataclass(frozen=True)
+class ResumePlan:
+    refusals: tuple[Reason, ...] = ()
+    """If there are any, nothing is done."""
+    actions: Mapping[int, Action] | None = None
+    """These are by table number. None means that the rows need no check at all."""
+    causes: Mapping[int, str] = field(default_factory=dict)
+    """These tell the user why a table is compared, where the command itself does not."""
+    repair: bool = False
+    """Rows that differ are repaired. Otherwise any difference refuses the resume."""
+
+
+def decide(mode: Mode, evidence: Evidence) -> ResumePlan:
+    state = evidence.state
+    if state.is_cut_over:
+        return ResumePlan((already_cut_over(),))
+    reasons, checks_rows = reasons_against(evidence), needs_rows(mode, evidence)
+    if not checks_rows:
+        # No row will be written, so no trigger can fire.
+        reasons = [reason for reason in reasons if reason.code is not Code.TARGET_HAS_RULES]
+    if any(mode is Mode.RESUME or not reason.repairable for reason in reasons):
+        return ResumePlan(tuple(reasons))
+    if not checks_rows:
+        return ResumePlan()
+
+    has_feed = bool(state.selection.capture and evidence.source)
+    changed_in_target = _changed_in_target(evidence)
+    actions, causes = {}, {}
+    for table in state.tables:
+        number, name = table.plan.number, table.plan.source.name
+        # Chunks that are ranges of physical addresses gain and lose rows with no event in the feed.
+        physical_chunks = table.pending and not table.plan.split.by
+        if name in evidence.altered:
+            actions[number], causes[number] = Action.COMPARE, "its columns changed"
+        elif number in changed_in_target:
+            actions[number], causes[number] = Action.COMPARE, "it was changed in the target"
+        elif mode is Mode.REPAIR_ALL or state.evidence.is_overtaken(name):
+            actions[number] = Action.COMPARE
+        elif has_feed and evidence.new_feed:
+            actions[number], causes[number] = Action.PROVE, "its feed was created again"
+        elif has_feed and not physical_chunks:
+            actions[number] = Action.APPLY_FEED
+        else:
+            actions[number] = Action.PROVE
+    return ResumePlan((), actions, causes, repair=has_feed or mode is not Mode.RESUME)
+
+
+def needs_rows(mode: Mode, evidence: Evidence) -> bool:
+    """A run that has loaded everything can finish with no source. This asks only about the target."""
+    state = evidence.state
+    if state.selection.capture or state.loading or mode in (Mode.SYNC, Mode.REPAIR_ALL):
+        return True
+    return mode is Mode.REPAIR and bool(_changed_in_target(evidence))
+
+
+def cut_off_in_extract(evidence: Evidence) -> bool:
+    """A runner that is only retrying extracts again, since nothing has been loaded."""
+    return evidence.state.phase is Phase.EXTRACT and not evidence.is_retry
+
+
+def reasons_against(evidence: Evidence) -> list[Reason]:
+    """List all that speaks against going on. Altered tables are judged only by their alteration."""
+    pairs = [
+        (_as_left(evidence.state, table, found), found)
+        for table, found in zip(evidence.state.tables, evidence.targets, strict=True)
+        if table.plan.source.name not in evidence.altered
+    ]
+    left, found = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
+    state = evidence.state.without(evidence.altered)
+    begun = state.phase is not Phase.PREPARE or state.has_chunks
+    from_source = begun and state.loading and not (state.to_extract or state.loading_from_files)
+    reasons = judge(
+        Recorded(state.selection, state.evidence, left, from_source, cut_off_in_extract(evidence)),
+        Observed(evidence.selection, evidence.source, found, evidence.staging_problems),
+    )
+    # In another database or under another mapping, tables are bound to look altered.
+    if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
+        reasons += filter(None, evidence.altered.values())
+    return reasons
+
+
+def _changed_in_target(evidence: Evidence) -> set[int]:
+    changed = set()
+    for table, found in zip(evidence.state.tables, evidence.targets, strict=True):
+        left = _as_left(evidence.state, table, found)
+        if (left.columns, left.totals) != (found.columns, found.totals):
+            changed.add(table.plan.number)
+    return changed
+
+
+def _as_left(state: LedgerState, table: TableState, found: TargetState) -> TargetState:
+    """Describe the target's table as the ledger says it was left."""
+    policy = table.plan.fit.policy if table.bad_values != BadValueCounts() else Policy()
+    left = TargetState(found.name, table.plan.fit.shape, table.totals, policy=policy)
+    if table.chunks or found.shape:
+        return left
+    # A staged job creates its tables only when it has extracted its rows and its condition holds.
+    unprepared = state.phase is Phase.PREPARE or (state.selection.staged and not state.has_chunks)
+    return replace(left, shape=None) if unprepared else left

@@ -1,0 +1,61 @@
+"""Opening and closing all that a command works with."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from trackingdb.store import Store
+from transfer.capture.feed import FeedHandle
+from transfer.config import RunConfig
+from transfer.engines.contracts.base import Options
+from transfer.engines.registry import source_for, target_for
+from transfer.job.definition import Job
+from transfer.model.limits import Budget
+from transfer.planning.new_objects import NewObjects
+from transfer.runtime.control import Control
+from transfer.runtime.recorder import Recorder
+from transfer.runtime.source import SourceHandle
+from transfer.runtime.target import TargetHandle
+
+
+class Resources(NamedTuple):
+    """Only this package passes them around together. The packages below take the ones they use."""
+
+    config: RunConfig
+    recorder: Recorder
+    source: SourceHandle
+    feed: FeedHandle
+    target: TargetHandle
+
+
+@contextmanager
+def open_resources(
+    job: Job, run: str, store: Store, scratch: Path, control: Control
+) -> Iterator[Resources]:
+    """Nothing connects to a database until it is used."""
+    settings, budget = job.settings, Budget(job.settings.memory_limit)
+    options = Options(
+        workers=budget.workers(settings.worker_count),
+        lock_timeout=settings.lock_timeout,
+        scratch=scratch,
+        followed=bool(settings.capture),
+        budget=budget,
+        checkpoint=control.checkpoint,
+        hides=settings.hides,
+        same_engine=job.source.engine == job.target.engine,
+    )
+    source_engine, target_engine = source_for(job.source, options), target_for(job.target, options)
+    staged = job.selection.staged or source_engine.always_staged
+    config = RunConfig(job, run, replace(job.selection, staged=staged), options)
+    new_objects = NewObjects(job, lambda line: recorder.report_skip(line))
+    recorder: Recorder = Recorder(settings, store, control, new_objects)
+    source = SourceHandle(config, recorder, source_engine, new_objects)
+    with closing(FeedHandle(config, recorder, source)) as feed:
+        try:
+            yield Resources(
+                config, recorder, source, feed, TargetHandle(config, recorder, target_engine)
+            )
+        finally:
+            source.release()

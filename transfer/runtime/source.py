@@ -1,0 +1,97 @@
+"""The source, and the one snapshot that a runner holds in it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from trackingdb.database import now
+from trackingdb.logs import Level
+from transfer.config import RunConfig
+from transfer.engines.contracts.source import Choose, Readers, Snapshot, Source
+from transfer.engines.contracts.target import Session
+from transfer.engines.staging import StagedReader
+from transfer.errors import BadUsage
+from transfer.job.patterns import select
+from transfer.ledger.state import LedgerState
+from transfer.model.plan import Locking
+from transfer.model.tables import TableName
+from transfer.planning.new_objects import NewObjects
+from transfer.planning.source_tables import SourceTables
+from transfer.runtime.recorder import Recorder
+
+
+class SourceHandle:
+    """The snapshot outlives a failed attempt, so a retry does not have to prove the rows again."""
+
+    def __init__(
+        self, config: RunConfig, recorder: Recorder, engine: Source, new_objects: NewObjects
+    ) -> None:
+        self.engine, self.new_objects = engine, new_objects
+        self.opened_at = now()
+        self._config, self._recorder = config, recorder
+        self._tables: SourceTables | None = None
+        self._with_snapshot = ExitStack()
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        return self._tables.snapshot if self._tables else None
+
+    def open(
+        self, choose: Choose, target: Session | None = None, locking: Locking | None = None
+    ) -> SourceTables:
+        """Open a snapshot, unless the one that is held is still alive."""
+        if self.snapshot and not self.snapshot.alive():
+            self.release()
+        if not self._tables:
+            self.opened_at = now()
+            snapshot = self.engine.open_snapshot(
+                self.new_objects.without_skipped(choose), locking or self._config.settings.locking
+            )
+            self._with_snapshot.callback(snapshot.close)
+            self._tables = SourceTables(
+                snapshot, self.new_objects, self._config.options.same_engine
+            )
+            position = snapshot.evidence.transaction or "its latest commit"
+            self._recorder.log(Level.DEBUG, f"snapshot opened at {position}")
+        if target:
+            _require_two_databases(self._tables.snapshot.database_id, target.database_id)
+        self._recorder.control.has_connected = True
+        return self._tables
+
+    @contextmanager
+    def new_snapshot(self, state: LedgerState) -> Iterator[Snapshot]:
+        self.release()
+        try:
+            yield self.open(tables_of(state)).snapshot
+        finally:
+            self.release()
+
+    def on_release(self, close: Callable[[], None]) -> None:
+        self._with_snapshot.callback(close)
+
+    def release(self) -> None:
+        self._tables = None
+        self._with_snapshot.close()
+
+    def readers(self, state: LedgerState) -> Readers:
+        """Rows come from the staged files while any is still to be loaded, else from the snapshot."""
+        if self.snapshot and not state.loading_from_files:
+            return self.snapshot.reader
+        plans = state.plans
+        return lambda _: StagedReader(self._config.staging, plans)
+
+
+def tables_of(state: LedgerState) -> Choose:
+    """Choose the run's tables, and any new ones that its patterns select."""
+    planned = {plan.source.name for plan in state.plans}
+
+    def choose(names: Sequence[TableName]) -> list[TableName]:
+        return sorted(planned.intersection(names).union(select(names, state.selection)))
+
+    return choose
+
+
+def _require_two_databases(source: str, target: str) -> None:
+    if source == target:
+        raise BadUsage("The source and the target are the same database.")
+    if target.startswith(f"{source}@"):
+        raise BadUsage("The source is a replica of the target, so they are the same database.")

@@ -1,0 +1,97 @@
+"""The target, and this runner's lease on the run's ledger there."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
+from time import monotonic
+from uuid import uuid4
+
+from trackingdb.logs import Level
+from transfer.compare.comparer import Comparer, Sides, comparing
+from transfer.config import RunConfig
+from transfer.engines.contracts.base import Options
+from transfer.engines.contracts.source import Readers, Snapshot
+from transfer.engines.contracts.target import Session, Target
+from transfer.errors import Blocked
+from transfer.failpoints import failpoint
+from transfer.ledger.ledger import Ledger
+from transfer.ledger.rejects import Rejects
+from transfer.ledger.state import LedgerState
+from transfer.runtime.recorder import Recorder
+from transfer.safety.reasons import already_running, ledger_gone
+
+_WAIT_FOR_READERS_SECONDS = 3
+
+
+class TargetHandle:
+    """An attempt takes the lease by raising the ledger's epoch, which stops all earlier commits."""
+
+    def __init__(self, config: RunConfig, recorder: Recorder, engine: Target) -> None:
+        self.engine, self.runner_id = engine, uuid4().hex
+        self.epoch: int | None = None
+        """The last epoch that this runner raised."""
+        self.has_lease = False
+        """Whether the current attempt raised it."""
+        self.workers = config.options.workers
+        self.was_full = False
+        """Whether a server has turned a connection away because it had too many."""
+        self.count_compared = recorder.control.compared
+        self._config, self._recorder = config, recorder
+
+    @property
+    def options(self) -> Options:
+        return replace(self._config.options, workers=self.workers)
+
+    @contextmanager
+    def session(self, write: bool) -> Iterator[tuple[Session, Ledger]]:
+        with closing(self._connect(write)) as session:
+            yield session, Ledger(session, self._config.run, self._config.job.expressions)
+
+    def _connect(self, write: bool) -> Session:
+        """Between the rounds of a feed, other programs may have a target file open for a moment."""
+        control, deadline = self._recorder.control, monotonic() + _WAIT_FOR_READERS_SECONDS
+        while True:
+            try:
+                return self.engine.connect(self._config.run, write)
+            except Blocked:
+                if not self._config.selection.capture:
+                    raise
+                control.has_connected = True
+                if monotonic() >= deadline:
+                    raise
+                control.wait(0.01)
+
+    def read_ledger(self) -> LedgerState | None:
+        with self.session(write=False) as (_, ledger):
+            return ledger.state()
+
+    def take_over(self, ledger: Ledger, checked: LedgerState, snapshot: Snapshot | None) -> None:
+        """Take the lease, provided that the ledger is still as it was when it was checked."""
+        self.record_lease(ledger.take_over(checked, self.runner_id), snapshot)
+        failpoint("take-over")
+
+    def record_lease(self, epoch: int, snapshot: Snapshot | None) -> None:
+        self.epoch, self.has_lease = epoch, True
+        self._recorder.control.has_connected = True
+        transaction = snapshot.evidence.transaction if snapshot else None
+        self._recorder.attempt.claimed(epoch, transaction, **self._config.job.described())
+        self._recorder.log(Level.DEBUG, f"epoch {epoch}, with {self.workers} workers")
+
+    def require_lease(self, state: LedgerState) -> None:
+        if state.runner_id != self.runner_id:
+            raise already_running("a later attempt has taken over the target's ledger")
+
+    def current_state(self, ledger: Ledger) -> LedgerState:
+        """Read the ledger under the lease, and bring the tracking database into line with it."""
+        if (state := ledger.state()) is None:
+            raise ledger_gone()
+        self.require_lease(state)
+        self._recorder.mirror(state)
+        return state
+
+    def sides(self, readers: Readers, session: Session) -> Sides:
+        rejects = Rejects(session, self._config.run)
+        return Sides(readers, session, rejects, self._config.settings.max_rejects)
+
+    def comparer(self, readers: Readers, session: Session) -> AbstractContextManager[Comparer]:
+        return comparing(self.sides(readers, session), self.options, self.count_compared)
