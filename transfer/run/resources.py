@@ -45,6 +45,7 @@ def open_resources(
         checkpoint=control.checkpoint,
         hides=settings.hides,
         same_engine=job.source.engine == job.target.engine,
+        note=control.note_once,
     )
     source_engine, target_engine = source_for(job.source, options), target_for(job.target, options)
     staged = job.selection.staged or source_engine.always_staged

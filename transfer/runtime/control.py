@@ -67,10 +67,16 @@ class Control:
     notes: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_UNREAD))
     lines: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_UNREAD))
     """These are the lines of the log, at the levels that say more than the progress display."""
+    _noted: dict[str, object] = field(default_factory=dict)
 
     @property
     def tables(self) -> list[TableProgress]:
         return list(self.numbered.values())
+
+    def note_once(self, note: str) -> None:
+        """Any thread may call this."""
+        if self._noted.setdefault(note, token := object()) is token:
+            self.notes.append(note)
 
     def defer(self) -> None:
         self.deferred |= not (self.stop.is_set() or self.pause.is_set())
