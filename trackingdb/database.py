@@ -39,9 +39,9 @@ def translate_errors(url: URL) -> Iterator[None]:
         read_only = getattr(getattr(error, "orig", None), "sqlstate", None) == _READ_ONLY
         dropped = not on_file and (isinstance(error, OperationalError) or read_only)
         host = url.host or url.query.get("host") or "this machine"
-        place = url.database if on_file else f"{url.database} on {host}"
+        where = url.database if on_file else f"{url.database} on {host}"
         raise TrackingError(
-            f"Cannot use the tracking database {place}: {cause}", dropped
+            f"Cannot use the tracking database {where}: {cause}", dropped
         ) from error
 
 

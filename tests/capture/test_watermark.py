@@ -121,7 +121,7 @@ def test_follow_compares_at_its_interval(transfer, sqlite, other_postgres):
         (by("photo"), "is a BLOB, which cannot be a watermark"),
         (("--capture", "watermark"), "go together"),
         (("--capture", "log"), "has no log to follow"),
-        (("--capture", "log", "--locking", "no-lock"), "cannot go with no-lock"),
+        (("--capture", "log", "--locking", "no-lock"), "cannot be used with no-lock"),
         (("--follow",), "has no feed"),
     ],
 )
