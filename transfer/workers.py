@@ -1,4 +1,4 @@
-"""Worker threads, each task borrowing one set of open connections."""
+"""Worker threads. Each task borrows one set of open connections."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.02
-_MAX_TOGETHER, _LEAST_BUNDLES = 50, 20
+_MAX_GROUP_SIZE, _MIN_GROUPS = 50, 20
 
 
 class WorkerPool(Generic[Resources]):
@@ -31,30 +31,31 @@ class WorkerPool(Generic[Resources]):
         admit: Callable[[Task], bool],
         idle: Callable[[], None] = lambda: None,
     ) -> Iterator[Result]:
-        """Results as they come. A task waits while `admit` says no, and `idle` is called if all do.
+        """Yield results as they come. A task waits until `admit` lets it begin.
 
-        Once a task or `admit` raises, no more begin; those in flight finish and are yielded,
-        and then the error is raised.
+        `idle` is called while tasks wait and none runs. Once a task or `admit` raises, no more
+        begin; those that are running finish and are yielded, and then the error is raised.
         """
         waiting, error = deque(tasks), None
-        flying: set[Future[Result]] = set()
+        running: set[Future[Result]] = set()
         done: list[Result] = []
-        while flying or done or (waiting and not error):
+        while running or done or (waiting and not error):
             try:
-                while waiting and not error and len(flying) < self._size and admit(waiting[0]):
-                    flying.add(self._executor.submit(self._do, work, waiting.popleft()))
+                while waiting and not error and len(running) < self._size and admit(waiting[0]):
+                    running.add(self._executor.submit(self._do, work, waiting.popleft()))
             except Exception as refused:
                 error = refused
-            # Only now, so that no worker stands idle while the caller deals with a result.
+            # Tasks are begun first, so that no worker is idle while the caller handles a result.
             while done:
                 yield done.pop()
-            held_back = waiting and not error and len(flying) < self._size
-            if held_back and not flying:
+            held_back = waiting and not error and len(running) < self._size
+            if held_back and not running:
                 idle()
-            if flying or held_back:
+            if running or held_back:
                 timeout = _POLL_SECONDS if held_back else None
-                finished = wait(flying or [Future()], timeout, FIRST_COMPLETED).done
-                flying -= finished
+                # With nothing running, a future that never ends makes this a sleep.
+                finished = wait(running or [Future()], timeout, FIRST_COMPLETED).done
+                running -= finished
                 for future in finished:
                     try:
                         done.append(future.result())
@@ -64,7 +65,7 @@ class WorkerPool(Generic[Resources]):
             raise error
 
     def finish(self, work: Callable[[Resources, Task], None], tasks: Iterable[Task]) -> None:
-        deque(self.run(work, tasks, lambda _: True), maxlen=0)
+        list(self.run(work, tasks, lambda _: True))
 
     def _do(self, work: Callable[[Resources, Task], Result], task: Task) -> Result:
         resources = self._idle.get()
@@ -75,11 +76,11 @@ class WorkerPool(Generic[Resources]):
 
 
 def group_small(tasks: Iterable[Task], is_small: Callable[[Task], bool]) -> list[list[Task]]:
-    """Where small tasks are many they go together, since a commit costs more than one of them does."""
+    """Group small tasks if there are many, since a commit costs more than one of them does."""
     large, small = list[Task](), list[Task]()
     for task in tasks:
         (small if is_small(task) else large).append(task)
-    step = min(max(len(small) // _LEAST_BUNDLES, 1), _MAX_TOGETHER)
+    step = min(max(len(small) // _MIN_GROUPS, 1), _MAX_GROUP_SIZE)
     return [[task] for task in large] + [small[at : at + step] for at in range(0, len(small), step)]
 
 
@@ -87,20 +88,20 @@ def group_small(tasks: Iterable[Task], is_small: Callable[[Task], bool]) -> list
 def worker_pool(
     size: int, connect: Callable[[], AbstractContextManager[Resources]]
 ) -> Iterator[WorkerPool[Resources]]:
-    """Up to `size` workers, or as many as the servers have room for."""
+    """Connect up to `size` workers, or as many as the servers have room for."""
     # The executor is left first, so no connection closes under a task.
     with ExitStack() as opened, ThreadPoolExecutor(size, "worker") as executor:
         stacks = [opened.enter_context(ExitStack()) for _ in range(size)]
-        asked = [executor.submit(lambda s: s.enter_context(connect()), stack) for stack in stacks]
-        hired = []
-        for stack, future in zip(stacks, asked, strict=True):
+        futures = [executor.submit(lambda s: s.enter_context(connect()), stack) for stack in stacks]
+        connected = []
+        for stack, future in zip(stacks, futures, strict=True):
             # If this is an outage and not a limit, the others will show it.
             with suppress(Transient):
-                hired.append((stack, future.result()))
-        if not hired:
+                connected.append((stack, future.result()))
+        if not connected:
             # Each may have had one of its connections while another had the last that was left.
-            hired.append((stacks[0], stacks[0].enter_context(connect())))
-        elif 1 < len(hired) < size:
-            # Room for a reader's second connection, and for asking after a long statement.
-            hired.pop()[0].close()
-        yield WorkerPool(executor, [resources for _, resources in hired])
+            connected.append((stacks[0], stacks[0].enter_context(connect())))
+        elif 1 < len(connected) < size:
+            # This leaves room for a reader's second connection, or one that checks on a long statement.
+            connected.pop()[0].close()
+        yield WorkerPool(executor, [resources for _, resources in connected])

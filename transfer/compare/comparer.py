@@ -19,7 +19,7 @@ from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.arrow.batches import Batches
 from transfer.compare.difference import EXAMPLES, Difference, example
-from transfer.compare.digests import WHAT, Layout, open_scratch
+from transfer.compare.digests import COUNTS, WHAT, Layout, open_scratch
 from transfer.compare.recheck import Receipt, receipt
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.source import Reader, Readers
@@ -41,11 +41,11 @@ _ROWS_PER_BUCKET, _MAX_BUCKETS = 128, 1 << 18
 _BUCKET = "((digest >> 64)::UBIGINT % {buckets})::INTEGER"
 _SIDE, _LOW = f"IF(chunk = {_TARGET}, -1, 1)", 2**56 - 1
 _UNEQUAL = f"""
-    CREATE OR REPLACE TABLE unsettled AS SELECT {_BUCKET} AS bucket FROM seen GROUP BY ALL
+    CREATE OR REPLACE TABLE unequal_buckets AS SELECT {_BUCKET} AS bucket FROM seen GROUP BY ALL
     HAVING sum({_SIDE}) <> 0 OR sum({_SIDE} * (digest & {_LOW}::UHUGEINT)::BIGINT) <> 0
         OR sum({_SIDE} * (digest >> 56 & {_LOW}::UHUGEINT)::BIGINT) <> 0;
     CREATE OR REPLACE TABLE unequal AS SELECT digest, sum({_SIDE})::BIGINT AS surplus
-    FROM seen WHERE {_BUCKET} IN (FROM unsettled) GROUP BY digest HAVING surplus <> 0"""
+    FROM seen WHERE {_BUCKET} IN (FROM unequal_buckets) GROUP BY digest HAVING surplus <> 0"""
 
 # One row for each key that differs, or for each distinct row of a table with no key.
 _WRONG = """
@@ -65,7 +65,7 @@ class Sides:
 
 
 class Comparer:
-    """After `compare`, `source_rows` and `handled` say what that table's source gave."""
+    """After `compare`, `source_rows` and `bad_values` describe that table's source rows."""
 
     def __init__(
         self,
@@ -75,30 +75,30 @@ class Comparer:
         options: Options,
         tick: Callable[[int], None],
     ) -> None:
-        self._options = options
-        self._database, self._crew, self._sides, self._tick = database, pool, sides, tick
+        self._database, self._pool, self._sides = database, pool, sides
+        self._options, self._tick = options, tick
 
     def compare(self, plan: TablePlan, chunks: Sequence[int], in_target: bool = True) -> Difference:
-        """These chunks of the source against the whole target table, or against nothing."""
+        """Compare these source chunks with the whole target table, or with none if not `in_target`."""
         self._plan, self._layout = plan, Layout(plan)
-        layout, shapers = self._layout, []
+        layout, results = self._layout, []
         empty = values.arrow_schema(plan.written).empty_table()
         with local_duckdb.translate_errors(WHAT), local_duckdb.incoming(self._database, empty):
             self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
 
-        def take(reader: Reader, chunk: int) -> None:
+        def read(reader: Reader, chunk: int) -> None:
             if chunk != _TARGET:
                 shaper = self._shaper()
-                self._digest(layout, chunk, shaper.read(reader, plan.split.span(chunk)))
-                shapers.append((shaper.rejects, shaper.bad_values))
-                if sum(len(rejects) for rejects, _ in shapers) > self._sides.max_rejects:
+                self._digest(chunk, shaper.read(reader, plan.split.span(chunk)))
+                results.append((shaper.rejects, shaper.bad_values))
+                if sum(len(rejects) for rejects, _ in results) > self._sides.max_rejects:
                     raise too_many(plan.name, self._sides.max_rejects)
             elif in_target:
-                self._digest(layout, chunk, self._sides.target.read(layout.table))
+                self._digest(chunk, self._sides.target.read(layout.table))
 
-        self._crew.finish(take, [_TARGET, *chunks])
-        self._rejects = [reject for rejects, _ in shapers for reject in rejects]
-        self.bad_values = sum((bad_values for _, bad_values in shapers), BadValueCounts())
+        self._pool.finish(read, [_TARGET, *chunks])
+        self._rejects = [reject for rejects, _ in results for reject in rejects]
+        self.bad_values = sum((bad_values for _, bad_values in results), BadValueCounts())
         [(self.source_rows,)] = self._sql(f"SELECT count(*) FROM seen WHERE chunk <> {_TARGET}")
         return self._difference()
 
@@ -107,45 +107,34 @@ class Comparer:
 
     def _difference(self) -> Difference:
         """A reject that is not on record counts as missing, and a record of no reject as extra."""
-        plan, layout, both = self._plan, self._layout, "least(lacking, spare)"
-        due = Counter(reject.row for reject in self._rejects)
+        plan, layout = self._plan, self._layout
+        expected = Counter(reject.row for reject in self._rejects)
         recorded = Counter(self._sides.rejects.rows(plan.name) if plan.fit.policy.set_aside else ())
-        found = Difference(
-            plan.name,
-            (due - recorded).total(),
-            (recorded - due).total(),
-            rejected=(due & recorded).total(),
-        )
+        unrecorded, stale = (expected - recorded).total(), (recorded - expected).total()
+        rejected = (expected & recorded).total()
         buckets = min(self.source_rows // _ROWS_PER_BUCKET + 1024, _MAX_BUCKETS)
         self._sql(_UNEQUAL.format(buckets=buckets))
         self._rows_differ = bool(self._sql("SELECT 1 FROM unequal LIMIT 1"))
         if not self._rows_differ:
-            return found
+            return Difference(plan.name, unrecorded, stale, rejected=rejected)
         any_key = "".join(f", any_value(c{index}) AS c{index}" for index in layout.key)
         self._sql(_WRONG.format(id=layout.stored_id, key=layout.and_key, any_key=any_key))
-        [(missing, extra, different)] = self._sql(
-            f"SELECT sum(lacking - {both}), sum(spare - {both}), sum({both}) FROM wrong"
-        )
-        counts = found.missing + missing, found.extra + extra, different
-        return Difference(plan.name, *counts, self._examples(plan, layout), found.rejected)
+        [(missing, extra, different)] = self._sql(f"SELECT {COUNTS} FROM wrong")
+        counts = missing + unrecorded, extra + stale, different
+        return Difference(plan.name, *counts, self._examples(plan, layout), rejected)
 
-    def _digest(self, layout: Layout, chunk: int, batches: Batches) -> None:
-        with (
-            local_duckdb.translate_errors(WHAT),
-            closing(self._database.cursor()) as cursor,
-            closing(batches),
-        ):
+    def _digest(self, chunk: int, batches: Batches) -> None:
+        with self._cursor() as cursor, closing(batches):
             for piece in local_duckdb.pieces(batches):
                 with local_duckdb.incoming(cursor, piece):
-                    cursor.execute(f"INSERT INTO seen {layout.digests(chunk)}")
+                    cursor.execute(f"INSERT INTO seen {self._layout.digests(chunk)}")
                 self._tick(0 if chunk == _TARGET else len(piece))
 
     def _examples(self, plan: TablePlan, layout: Layout) -> tuple[str, ...]:
         if not layout.key:
             return ()
-        key = ", ".join(f"c{index}::VARCHAR" for index in layout.key)
-        rows = self._sql(f"SELECT lacking, spare, [{key}] FROM wrong ORDER BY id LIMIT {EXAMPLES}")
-        return tuple(example(plan.fit.shaped.key, *row) for row in rows)
+        query = f"SELECT lacking, spare, {layout.key_texts} FROM wrong ORDER BY id LIMIT {EXAMPLES}"
+        return tuple(example(plan.fit.shaped.key, *row) for row in self._sql(query))
 
     def repair(self) -> Receipt | None:
         """Write what `compare` has just found, within the target's open transaction.
@@ -162,15 +151,15 @@ class Comparer:
         self._sql(
             "CREATE OR REPLACE TABLE redo AS SELECT * FROM"
             f" (SELECT *, {layout.stored_id} AS id FROM seen) SEMI JOIN wrong USING (id);"
-            # Its memory is better spent by the target.
+            # The target needs that table's memory more.
             " DROP TABLE seen"
         )
         counts = dict(self._sql("SELECT chunk, count(*) FROM redo GROUP BY chunk ORDER BY chunk"))
-        if doomed := counts.pop(_TARGET, 0):
+        if to_delete := counts.pop(_TARGET, 0):
             deleted = self._delete(layout, target)
-            if deleted != doomed:
+            if deleted != to_delete:
                 raise Failed(
-                    f"Repairing {plan.name} should have deleted {doomed:,} rows, not {deleted:,}.",
+                    f"Repairing {plan.name} should have deleted {to_delete:,} rows, not {deleted:,}.",
                     "Nothing was changed. Is something else writing to the target?",
                 )
         if not counts:
@@ -183,22 +172,22 @@ class Comparer:
         """`counts` says how many rows of each chunk are to be redone."""
         plan, target = self._plan, self._sides.target
 
-        def again(reader: Reader, *chunks: int) -> Batches:
+        def reread(reader: Reader, *chunks: int) -> Batches:
             for chunk in chunks:
                 rows = self._shaper().read(reader, plan.split.span(chunk))
-                yield from self._only(self._layout, chunk, rows)
+                yield from self._to_redo(chunk, rows)
 
         def stream(reader: Reader, chunks: list[int]) -> None:
-            with closing(again(reader, *chunks)) as rows:
+            with closing(reread(reader, *chunks)) as rows:
                 write(target, plan, rows)
 
         def spool(reader: Reader, chunk: int) -> Path:
-            # On disk, since even a few rows may be very wide.
+            # They wait on disk, since even a few rows may be very wide.
             path = self._options.scratch / f"redo-{uuid4().hex}.arrow"
             with (
                 parquet_files.translate_errors(path),
                 pa.ipc.new_stream(str(path), values.arrow_schema(plan.written)) as file,
-                closing(again(reader, chunk)) as rows,
+                closing(reread(reader, chunk)) as rows,
             ):
                 for batch in rows:
                     file.write(batch)
@@ -207,45 +196,45 @@ class Comparer:
         # A few rows can wait for their turn, so those chunks are read side by side.
         few = {chunk for chunk, rows in counts.items() if rows <= _FEW_ROWS and len(counts) > 1}
         if few:
-            spooled = self._crew.run(spool, sorted(few), lambda _: True)
-            write(target, plan, chain.from_iterable(map(_unspooled, spooled)))
+            spooled = self._pool.run(spool, sorted(few), lambda _: True)
+            write(target, plan, chain.from_iterable(map(_read_spool, spooled)))
         if others := sorted(counts.keys() - few):
-            self._crew.finish(stream, [others])
+            self._pool.finish(stream, [others])
 
     def _delete(self, layout: Layout, target: Session) -> int:
         table = layout.table
         if not layout.key:
-            # No room was spent on whole rows, so they are fetched again to say which must go.
-            with closing(self._only(layout, _TARGET, target.read(table))) as rows:
+            # Only digests were kept, so the rows to delete are read again.
+            with closing(self._to_redo(_TARGET, target.read(table))) as rows:
                 return target.delete(table, rows).rows
         table = table.identifying
         key = ", ".join(
-            f"c{index}{'::BLOB' * (column.type.kind is Kind.UUID)}"
+            f"c{index}::BLOB" if column.type.kind is Kind.UUID else f"c{index}"
             for index, column in zip(layout.key, table.columns, strict=True)
         )
-        with local_duckdb.translate_errors(WHAT), closing(self._database.cursor()) as cursor:
+        with self._cursor() as cursor:
             found = cursor.sql(f"SELECT {key} FROM redo WHERE chunk = {_TARGET}")
             keys = (values.conform(table, batch.columns) for batch in found.to_arrow_reader(65_536))
             return target.delete(layout.table, keys).rows
 
-    def _only(self, layout: Layout, chunk: int, batches: Batches) -> Batches:
-        """The rows that are to be redone."""
-        wanted = f"{layout.incoming_id} IN (SELECT id FROM redo WHERE chunk = {chunk})"
-        with (
-            local_duckdb.translate_errors(WHAT),
-            closing(self._database.cursor()) as cursor,
-            closing(batches),
-        ):
+    def _to_redo(self, chunk: int, batches: Batches) -> Batches:
+        wanted = f"{self._layout.incoming_id} IN (SELECT id FROM redo WHERE chunk = {chunk})"
+        with self._cursor() as cursor, closing(batches):
             for piece in local_duckdb.pieces(batches):
                 self._tick(0)
                 yield from piece.take(local_duckdb.positions(cursor, piece, wanted)).to_batches()
+
+    @contextmanager
+    def _cursor(self) -> Iterator[local_duckdb.Database]:
+        with local_duckdb.translate_errors(WHAT), closing(self._database.cursor()) as cursor:
+            yield cursor
 
     def _sql(self, statement: str) -> list[Any]:
         with local_duckdb.translate_errors(WHAT):
             return self._database.execute(statement).fetchall()
 
 
-def _unspooled(path: Path) -> Batches:
+def _read_spool(path: Path) -> Batches:
     with parquet_files.translate_errors(path):
         with pa.OSFile(str(path)) as file:
             yield from pa.ipc.open_stream(file)
@@ -254,7 +243,7 @@ def _unspooled(path: Path) -> Batches:
 
 @contextmanager
 def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> Iterator[Comparer]:
-    """`tick` hears how many source rows were just read, and may raise to end the comparison."""
+    """`tick` is told how many source rows were just read, and may raise to end the comparison."""
     database = open_scratch(options)
     if not options.budget.limit:
         # The buckets are then a plain array, which is faster but is not counted as its memory.

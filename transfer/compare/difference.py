@@ -1,3 +1,5 @@
+"""How a target differs from its source, and the errors that report it."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,8 +10,6 @@ EXAMPLES = 5
 
 @dataclass(frozen=True)
 class Difference:
-    """How one table in the target differs from the source."""
-
     name: str
     missing: int = 0
     extra: int = 0
@@ -17,7 +17,7 @@ class Difference:
     """Rows whose key both sides have. In a table with no key they count as missing and extra."""
     examples: tuple[str, ...] = ()
     rejected: int = 0
-    """Rows that are rightly in the rejects table instead. They are no difference."""
+    """Rows that are rightly in the rejects table instead. They do not count as differences."""
 
     def __bool__(self) -> bool:
         return bool(self.missing or self.extra or self.different)
@@ -27,8 +27,10 @@ class Difference:
 
 
 def example(names: Sequence[str], lacking: int, spare: int, key: Sequence[str]) -> str:
-    """One key that differs, given how many rows under it the target lacks and has too many."""
-    what = "missing" if not spare else "extra" if not lacking else "different"
+    """Describe a key that differs, given how many of its rows the target lacks or has spare."""
+    what = "extra" if spare else "missing"
+    if lacking and spare:
+        what = "different"
     return f"{what}: " + ", ".join(f"{n} = {v}" for n, v in zip(names, key, strict=True))
 
 
@@ -47,15 +49,12 @@ class StillDiffers(TransferError):
     exit_code = Exit.DIFFERENT
 
     def __init__(self, differences: Sequence[Difference]) -> None:
-        summary = (
-            "The repair was written, but the target does not hold the rows as they were given:"
-        )
-        counts = [f"  {each.name}: {each}" for each in differences]
+        counts = "".join(f"\n  {each.name}: {each}" for each in differences)
         super().__init__(
-            "\n".join([summary, *counts]),
+            f"The repair was written, but the target does not hold the rows as they were given:{counts}",
             "The target changes these rows itself, by a column's type, a generated column or a"
             " trigger. Alter that there, and repair again.",
         )
-        # Keys are for the terminal alone.
+        # Keys are data, so the terminal shows them and the log does not.
         keys = (f"\n  {each.name}, {shown}" for each in differences for shown in each.examples)
         self.message += "".join(keys)

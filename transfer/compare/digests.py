@@ -10,6 +10,10 @@ from transfer.model.plan import TablePlan
 from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens
 
 WHAT = "the scratch space for comparing"
+COUNTS = """
+    coalesce(sum(greatest(lacking - spare, 0)), 0), coalesce(sum(greatest(spare - lacking, 0)), 0),
+    coalesce(sum(least(lacking, spare)), 0)"""
+"""The missing, extra and different rows, from how many the target lacks or has spare under each key."""
 
 
 def open_scratch(options: Options) -> local_duckdb.Database:
@@ -23,15 +27,18 @@ class Layout:
     def __init__(self, plan: TablePlan) -> None:
         written = plan.written
         pairs = zip(written.columns, plan.target.columns, strict=True)
-        compared = tuple(replace(ours, type=_roomier(ours.type, held.type)) for ours, held in pairs)
+        compared = tuple(
+            replace(ours, type=_compared_as(ours.type, held.type)) for ours, held in pairs
+        )
         self.table = replace(written, columns=compared)
-        """The target's, with the types in which it is read and in which both sides are digested."""
+        """The target table, with the types in which both sides are digested."""
         columns = [
-            (_read(index, column.type, written.columns[index].type), column)
+            (_cast(index, column.type, written.columns[index].type), column)
             for index, column in enumerate(compared)
         ]
         names = [column.name for column in plan.target.columns]
         self.key = [names.index(name) for name in plan.target.key]
+        self.key_texts = "[" + ", ".join(f"c{index}::VARCHAR" for index in self.key) + "]"
         self.and_key = "".join(f", c{index}" for index in self.key)
         self._and_key_read = "".join(f", {columns[index][0]} AS c{index}" for index in self.key)
         self.digest = f"md5_number({local_duckdb.exact_bytes(columns)})"
@@ -45,12 +52,12 @@ class Layout:
         )
 
 
-def _read(index: int, compared: DataType, carried: DataType) -> str:
+def _cast(index: int, compared: DataType, carried: DataType) -> str:
     return f"c{index}" if compared == carried else f"c{index}::{duckdb_types.exported(compared)}"
 
 
-def _roomier(carried: DataType, held: DataType) -> DataType:
-    """Something else may have given the target's column a number that the source's type cannot hold."""
+def _compared_as(carried: DataType, held: DataType) -> DataType:
+    """Another writer may have put a number in the target that the source's type cannot hold."""
     numbers = (Kind.INTEGER, Kind.DECIMAL)
     if carried.kind not in numbers or held.kind not in numbers:
         return carried

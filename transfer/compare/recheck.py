@@ -1,4 +1,4 @@
-"""Reading back what a repair wrote, since a target may compute, convert or round what it is given.
+"""Read back what a repair wrote, since a target may compute, convert or round what it is given.
 
 It is read after the commit: that is what every target can read, and what its users will see.
 """
@@ -12,7 +12,7 @@ from uuid import uuid4
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow.duckdb import INCOMING
 from transfer.compare.difference import EXAMPLES, Difference, example
-from transfer.compare.digests import WHAT, Layout, open_scratch
+from transfer.compare.digests import COUNTS, WHAT, Layout, open_scratch
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.target import Session
 from transfer.engines.sql.dialect import Dialect
@@ -25,10 +25,6 @@ _UNEQUAL = """
     SELECT id, sum(greatest(surplus, 0))::BIGINT AS lacking, sum(greatest(-surplus, 0))::BIGINT AS spare
     FROM (SELECT id, sum(side) AS surplus FROM sides GROUP BY id, digest HAVING surplus <> 0)
     GROUP BY id"""
-_COUNTS = """
-    SELECT sum(greatest(lacking - spare, 0)), sum(greatest(spare - lacking, 0)),
-           sum(least(lacking, spare))
-    FROM unequal"""
 _EXAMPLES = f"""
     SELECT lacking, spare, any_value(key) FROM unequal JOIN read_parquet(?) USING (id)
     GROUP BY id, lacking, spare ORDER BY id LIMIT {EXAMPLES}"""
@@ -40,7 +36,7 @@ class Receipt:
 
     plan: TablePlan
     file: Path
-    """In the scratch folder. It holds each row's identity, digest and key."""
+    """A file in the scratch folder that holds each row's identity, digest and key."""
     where: str | None
     """A condition in the target's SQL that they all meet."""
 
@@ -50,19 +46,19 @@ def receipt(
 ) -> Receipt:
     """`rows` is a relation in `database` with the `id`, `digest` and key columns of `Layout`."""
     layout, file = Layout(plan), scratch / f"repaired-{uuid4().hex}.parquet"
-    key = ", ".join(f"c{index}::VARCHAR" for index in layout.key)
-    kept = f"SELECT {_as_blob(layout, 'id')} AS id, digest::VARCHAR AS digest, [{key}]::VARCHAR[] AS key"
+    identity, key = _as_blob(layout, "id"), f"{layout.key_texts}::VARCHAR[]"
+    kept = f"SELECT {identity} AS id, digest::VARCHAR AS digest, {key} AS key"
     with local_duckdb.translate_errors(WHAT):
         database.execute(f"COPY ({kept} FROM {rows}) TO ? (FORMAT parquet)", [str(file)])
-        return Receipt(plan, file, _around(database, rows, plan, dialect))
+        return Receipt(plan, file, _key_filter(database, rows, plan, dialect))
 
 
 def _as_blob(layout: Layout, identity: str) -> str:
-    """With no key it is the digest, a number too wide for Parquet."""
+    """With no key the identity is the digest, a number too wide for Parquet."""
     return identity if layout.key else f"encode({identity}::VARCHAR)"
 
 
-def _around(
+def _key_filter(
     database: local_duckdb.Database, rows: str, plan: TablePlan, dialect: Dialect
 ) -> str | None:
     """Only whole numbers are spelled and ordered alike in every target."""
@@ -85,7 +81,7 @@ def _around(
 def recheck(
     receipts: Sequence[Receipt], target: Session, options: Options, tick: Callable[[int], None]
 ) -> dict[int, Difference]:
-    """By table number, the repaired tables that still differ. The repair must have committed."""
+    """Return the repaired tables that still differ, by number. The repair must have committed."""
     if not receipts:
         return {}
     with local_duckdb.translate_errors(WHAT), closing(open_scratch(options)) as database:
@@ -112,9 +108,8 @@ def _recheck(
                     f" FROM {INCOMING} WHERE found IN (SELECT id FROM sides)"
                 )
     database.execute(_UNEQUAL)
-    counts = [count or 0 for count in database.execute(_COUNTS).fetchall()[0]]
+    [(missing, extra, different)] = database.execute(f"SELECT {COUNTS} FROM unequal").fetchall()
     shown = database.execute(_EXAMPLES, file).fetchall() if layout.key else []
     written.file.unlink()
-    missing, extra, different = counts
     examples = tuple(example(plan.fit.shaped.key, *each) for each in shown)
     return Difference(plan.name, missing, extra, different, examples)

@@ -25,16 +25,16 @@ class TableState:
     plan: TablePlan
     chunks: tuple[ChunkRecord, ...]
     repaired: RowTotals
-    """What repairs have added to the chunks' own tallies."""
+    """What repairs have added to the chunks' own totals."""
     repair_bad_values: BadValueCounts
 
     @property
     def bad_values(self) -> BadValueCounts:
-        return sum((entry.bad_values for entry in self.chunks), self.repair_bad_values)
+        return sum((chunk.bad_values for chunk in self.chunks), self.repair_bad_values)
 
     @property
     def loaded(self) -> RowTotals:
-        return sum((entry.written.totals for entry in self.chunks), RowTotals())
+        return sum((chunk.written.totals for chunk in self.chunks), RowTotals())
 
     @property
     def totals(self) -> RowTotals:
@@ -42,7 +42,7 @@ class TableState:
 
     @property
     def committed(self) -> list[int]:
-        return sorted(entry.chunk for entry in self.chunks)
+        return sorted(chunk.chunk for chunk in self.chunks)
 
     @property
     def pending(self) -> list[int]:
@@ -85,13 +85,13 @@ class LedgerState:
 
     def without(self, names: Collection[TableName]) -> "LedgerState":
         seen = tuple(table for table in self.evidence.tables if table.name not in names)
-        tables = tuple(a for a in self.tables if a.plan.source.name not in names)
+        tables = tuple(t for t in self.tables if t.plan.source.name not in names)
         return replace(self, tables=tables, evidence=replace(self.evidence, tables=seen))
 
     @property
     def begun(self) -> bool:
         """Whether any row has been kept, in the target or in staged files."""
-        return any(a.totals.rows or a.bad_values.rejected or a.plan.files for a in self.tables)
+        return any(t.totals.rows or t.bad_values.rejected or t.plan.files for t in self.tables)
 
     @property
     def needs_new_feed(self) -> bool:

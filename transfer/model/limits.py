@@ -7,8 +7,8 @@ MAX_TABLES = 10_000
 MAX_ROW_BYTES = 1000 * MIB
 LEAST_MEMORY = 512_000_000
 
-# Measured: the interpreter with its libraries, and one chunk in flight at its largest.
-_OWN, _PER_WORKER = 220 * MIB, 150 * MIB
+# These were measured: the interpreter with its libraries, and one chunk in flight at its largest.
+_BASE, _PER_WORKER = 220 * MIB, 150 * MIB
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,14 @@ class Budget:
     limit: int | None = None
 
     def workers(self, wanted: int) -> int:
-        return min(wanted, max(1, (self.limit - _OWN) // _PER_WORKER)) if self.limit else wanted
+        return min(wanted, max(1, (self.limit - _BASE) // _PER_WORKER)) if self.limit else wanted
 
     @property
     def comparing(self) -> int:
-        """For the scratch database, which spills the rest."""
-        return min((self.limit - _OWN) // 4, 1024 * MIB) if self.limit else 192 * MIB
+        """The memory for the scratch database, which spills the rest to disk."""
+        return min((self.limit - _BASE) // 4, 1024 * MIB) if self.limit else 192 * MIB
 
     @property
     def embedded(self) -> int | None:
         """The most that a database inside this process may be given for very wide rows."""
-        return self.limit and self.limit - _OWN
+        return self.limit and self.limit - _BASE

@@ -10,7 +10,7 @@ _DIGEST = "#digest:"
 
 @cache
 def digest(expression: str) -> str:
-    """What a ledger holds in place of an expression, which may have a salt in it.
+    """Return what a ledger holds in place of an expression, which may have a salt in it.
 
     It is slow, to hinder guessing. It is not valid SQL, and the digest of a digest is itself.
     """
@@ -21,12 +21,12 @@ def digest(expression: str) -> str:
 
 
 def matching(name: str, columns: Sequence[str]) -> list[str]:
-    """The columns that a job may mean by a name. Case counts only if one is spelled just so."""
+    """Return the columns that a job may mean by a name. Case counts only if one is spelled just so."""
     return [name] if name in columns else [c for c in columns if c.lower() == name.lower()]
 
 
 def own_name(column: str) -> str:
-    """The expression that is just the column."""
+    """Return the expression that is just the column."""
     is_word = column.isidentifier() and column.lower() not in ("null", "true", "false")
     return column if is_word else _quoted(column)
 
@@ -37,7 +37,7 @@ def _quoted(column: str) -> str:
 
 @dataclass(frozen=True)
 class Mapping:
-    """Columns go by their names in the source."""
+    """Its columns go by their names in the source."""
 
     schema: str | None = None
     to: str | None = None
@@ -46,16 +46,16 @@ class Mapping:
     rename: dict[str, str] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
     compute: dict[str, str] = field(default_factory=dict, repr=False)
-    """The masks too."""
+    """The expression for each computed or masked column."""
     where: str | None = None
     key: tuple[str, ...] = ()
     masks: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
-    """Those of `compute` that must replace a column, each with a stand-in for its secrets."""
+    """The entries of `compute` that must replace a column, with stand-ins for their secrets."""
     shown: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
-    """The others that have secrets, with such stand-ins."""
+    """The other entries that have secrets, with such stand-ins."""
 
     def let_through(self, columns: Sequence[str]) -> set[str]:
-        """Those whose mask is just their own name, which says that they are to be copied as they are."""
+        """Return the columns whose mask is just their own name. Those are copied as they are."""
         return {
             column
             for name, sql in self.masks.items()

@@ -1,4 +1,4 @@
-"""What a run decided to do. Stored in the ledger and never worked out again."""
+"""What a run decided to do. It is stored in the ledger and never worked out again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -45,7 +45,7 @@ class Selection:
     staged: bool = False
     snake_case: bool = False
     mappings: dict[str, Mapping] = field(default_factory=dict)
-    """With digests in place of their expressions."""
+    """They hold digests in place of their expressions."""
     sections: tuple[str, ...] = field(default=(), compare=False)
     """Every table that the job has a section for, even one that only handles bad values."""
     capture: Capture | None = None
@@ -56,7 +56,7 @@ class ColumnPlan:
     """How a source table's columns go into a target table."""
 
     shaped: Table
-    """The source's table as the job maps it. The rest match its columns one for one."""
+    """The source's table as the job maps it. The other fields match its columns one for one."""
     inputs: tuple[Column, ...]
     """Source columns that are read as well, for expressions and to name a row."""
     fetched: tuple[DataType, ...]
@@ -64,7 +64,7 @@ class ColumnPlan:
     carried: tuple[DataType, ...]
     """The type in which it is written. Where the two differ, the first is text."""
     target: Table
-    """With the target's own names and types."""
+    """The same table with the target's own names and types."""
     shape: tuple[str, ...]
     """All the target table's columns, which may be more than the job fills."""
     policy: Policy
@@ -84,18 +84,19 @@ class TablePlan:
     number: int
     source: Table
     fit: ColumnPlan
+    """How the source's columns go into the target's."""
     split: Split
     size: Size
     created: bool
     """Whether this job made the target table, and so may make it anew on --clear-target."""
     files: tuple[DataFile, ...] = ()
-    """Once it is staged: the file of each chunk. `split` then no longer refers to the source."""
+    """The file of each chunk, once the table is staged. `split` then no longer refers to the source."""
     blueprint: str = ""
     """A digest of the source's indexes, constraints and defaults when the table was planned."""
     finished: bool = False
     """Whether finalize has built its keys, indexes and the rest."""
     declined: tuple[str, ...] = ()
-    """Those that the target would not have, and why."""
+    """The keys, indexes and constraints that the target rejected, and why."""
     adding: tuple[str, ...] = ()
     """Columns that the job may have added to the target, in a round that has not committed."""
 
@@ -187,11 +188,11 @@ _CHECKSUMS = 2**63
 
 @dataclass(frozen=True)
 class RowTotals:
-    """Some rows of a target table. Tallies of disjoint rows add up."""
+    """Some rows of a target table. Totals of disjoint rows add up."""
 
     rows: int = 0
     checksum: int = 0
-    """Changes when a row is rewritten. Always 0 on an engine that has no cheap way to tell."""
+    """It changes when a row is rewritten. It is 0 on an engine that has no cheap way to tell."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "checksum", self.checksum % _CHECKSUMS)

@@ -12,12 +12,12 @@ from enum import StrEnum
 class Index:
     name: str
     columns: tuple[str, ...]
-    """In order if it is `plain`; otherwise just all that it mentions."""
+    """Its columns in order if it is `plain`, and otherwise all that it mentions."""
     unique: bool = False
     constraint: bool = False
-    """A UNIQUE constraint, not only an index."""
+    """It is a UNIQUE constraint, not only an index."""
     plain: bool = True
-    """An ordinary index on whole columns, over every row."""
+    """It is an ordinary index on whole columns, over every row."""
     descending: tuple[str, ...] = ()
     native: str | None = None
 
@@ -54,7 +54,7 @@ class Check:
     columns: tuple[str, ...]
     native: str | None = None
     comparisons: tuple[Comparison, ...] = ()
-    """Set if the check is just that all of these hold."""
+    """These are set if the check is just that all of them hold."""
     clauses: str | None = None
     """What follows `native`, such as NOT ENFORCED."""
 
@@ -79,7 +79,7 @@ class Counter:
 
     column: str
     next: int | None
-    """None if it could not be read. The target's goes past the column's values in any case."""
+    """It is None if it could not be read. The target's counter goes past the column's values in any case."""
     step: int = 1
     always: bool = False
     native: str | None = None
@@ -97,7 +97,7 @@ class Counter:
 @dataclass(frozen=True)
 class Comment:
     column: str | None
-    """None for the table's own."""
+    """It is None for the table's own comment."""
     text: str
 
 
@@ -116,9 +116,9 @@ class Structure:
     search_path: tuple[str, ...] = ()
     """The schemas in which the names in its native SQL are looked up."""
     ancestors: tuple[tuple[str, str], ...] = ()
-    """The schema and name of each table that it inherits from, at any remove."""
+    """The schema and name of each table that it inherits from, directly or not."""
 
     @property
     def definition(self) -> "Structure":
-        """Without what changes in the ordinary course of things."""
+        """The structure without the parts that change while the schema stays the same."""
         return replace(self, counters=(), left_behind=(), key=None, search_path=(), ancestors=())

@@ -40,11 +40,11 @@ class Column:
     odd: bool = False
     """It holds a value that its `type` does not, such as NaN in a decimal."""
     extreme: bool = False
-    """It holds one that only some targets' types do: infinity, NaN, 24:00, a year outside 1 to 9999."""
+    """It holds a value that only some targets can: infinity, NaN, 24:00, a year outside 1 to 9999."""
     expression: str | None = field(default=None, repr=False)
     """The DuckDB expression by which the job computes it."""
     keyed: bool = False
-    """Text in a unique index or a foreign key, which another engine must type as it does a key."""
+    """It is text in a unique index or a foreign key, which another engine must type as it does a key."""
     widened: bool = False
     """Its `type` was chosen by its values, some of which are not what `declared` says."""
     # The rest describe the column's surroundings, and so do not tell one column from another.
@@ -63,7 +63,7 @@ class Column:
 
 
 def unqualified(spelling: str) -> str:
-    """Without the schemas of types, which a server prints or omits as its search path has it."""
+    """Remove the schemas of types, which a server prints or omits as its search path has it."""
     return _STRING_OR_SCHEMA.sub(lambda found: found[1] or "", spelling)
 
 
@@ -75,7 +75,7 @@ class Table:
     where: str | None = None
     """A filter in brackets, in the source's SQL. A reader gives only the rows that meet it."""
     structure: Structure = field(default_factory=Structure)
-    """Set on the tables that are to be made in a target."""
+    """It is set only on the tables that are to be made in a target."""
     skipped: tuple[str, ...] = ()
     """Columns that the source gained later, and that the job leaves out since it was not told of them."""
 
@@ -91,7 +91,7 @@ class Table:
 
     @property
     def identifying(self) -> "Table":
-        """Only the columns of its key, or all of them if it has none."""
+        """The table with only its key's columns, or with all of them if it has no key."""
         return replace(self, columns=tuple(map(self.column, self.key)) or self.columns)
 
     @property
@@ -130,7 +130,7 @@ class Split:
         return Span(self.by, low, self.bounds[last] if last < len(self.bounds) else None)
 
     def spans(self, chunks: Iterable[int]) -> list[Span]:
-        """The given chunks, with neighbours joined."""
+        """Return the spans of the given chunks, with neighbours joined."""
         numbers = set(chunks)
         firsts = sorted(n for n in numbers if n - 1 not in numbers)
         lasts = sorted(n for n in numbers if n + 1 not in numbers)
@@ -139,7 +139,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Size:
-    """An estimate."""
+    """Both figures are estimates."""
 
     rows: int
     bytes: int

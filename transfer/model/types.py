@@ -51,16 +51,11 @@ OTHER = DataType(Kind.OTHER)
 BIGINT = DataType(Kind.INTEGER, 64)
 DOUBLE = DataType(Kind.FLOAT, 64)
 
-
+_PLAIN = (Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Kind.UUID, Kind.JSON, Kind.BINARY)
+_WITH_SECONDS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL)
 _NAMED = {
-    **{
-        kind.value: DataType(kind)
-        for kind in (Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Kind.UUID, Kind.JSON, Kind.BINARY)
-    },
-    **{
-        kind.value: DataType(kind, scale=6)
-        for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.INTERVAL)
-    },
+    **{kind.value: DataType(kind) for kind in _PLAIN},
+    **{kind.value: DataType(kind, scale=6) for kind in _WITH_SECONDS},
     "smallint": DataType(Kind.INTEGER, 16),
     "integer": DataType(Kind.INTEGER, 32),
     "bigint": BIGINT,
@@ -77,7 +72,7 @@ _SYNONYMS = {
 
 
 def named_type(name: str) -> DataType:
-    """A type as a job names it: the same for every target."""
+    """Parse a type as a job names it, which is the same for every target."""
     bare = "".join(name.lower().split())
     if found := re.fullmatch(r"varchar\(([1-9]\d*)\)", bare):
         return DataType(Kind.TEXT, int(found[1]))
@@ -111,7 +106,7 @@ def carried_as(source: DataType, target: DataType) -> DataType | None:
     """The type in which values can go from one column to another without being altered.
 
     The target may still be too small for some values (an integer's range, a text's length);
-    those are caught one by one. None where it would round or reinterpret them unnoticed.
+    those are caught one by one. It is None if the target would round or reinterpret them unnoticed.
     """
     if target.kind is Kind.TEXT and source.kind is not Kind.BINARY:
         return source if source.kind is Kind.OTHER else TEXT

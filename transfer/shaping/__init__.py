@@ -1,1 +1,1 @@
-"""From the rows that a reader gives to the rows that are written: one path for load and compare."""
+"""Turn the rows that are read into the rows that are written, for both loading and comparing."""

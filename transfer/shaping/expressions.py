@@ -1,4 +1,4 @@
-"""Users' DuckDB expressions: checked to give one value per row, the same each time, and walled in."""
+"""Users' DuckDB expressions. Each must give one fixed value for a row, and runs in a sandbox."""
 
 import json
 import re
@@ -20,6 +20,7 @@ from transfer.model.types import DataType, Kind
 _CLOCKS = re.compile(
     r"(?i)current_\w+|localtime\w*|session_user|user|get_current_\w+|today|ago|age|pg_\w+_time"
 )
+_MULTIPLY_ROWS = {"unnest", "unlist", "generate_subscripts"}
 _NOT_PER_ROW = {
     "SUBQUERY": "a subquery",
     "WINDOW": "a window function",
@@ -29,7 +30,7 @@ _NOT_PER_ROW = {
 
 
 def sandbox() -> local_duckdb.Database:
-    """It can reach no file and no network, and cannot be told otherwise."""
+    """Open a database that can reach no file and no network, and cannot be told otherwise."""
     database = local_duckdb.open_database(
         ":memory:", False, threads=1, enable_external_access=False, preserve_insertion_order=True
     )
@@ -38,7 +39,7 @@ def sandbox() -> local_duckdb.Database:
 
 
 def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType, str]:
-    """The columns that it reads, and its type in the model and as DuckDB spells it."""
+    """Return the columns that the expression reads, its type, and DuckDB's name for that type."""
     import duckdb
 
     with closing(sandbox()) as database:
@@ -52,27 +53,27 @@ def analyse(sql: str, columns: Sequence[Column]) -> tuple[list[Column], DataType
         used = [column for column in columns if column.name in meant]
         called = {n["function_name"].lower() for n in nodes if n.get("class") == "FUNCTION"}
         for name in sorted(called | (named - {column.name.lower() for column in used})):
-            if _CLOCKS.fullmatch(name) or (name in called and name in _unsteady()):
+            if _CLOCKS.fullmatch(name) or (name in called and name in _forbidden_functions()):
                 raise BadUsage(
                     f"{name} does not give one fixed value for a row, so no resume could prove it"
                 )
         empty = values.arrow_schema(Table(TableName("", ""), tuple(used or columns))).empty_table()
         try:
             with local_duckdb.incoming(database, empty):
-                spelled = str(database.sql(select([sql], used)).types[0])
+                type_name = str(database.sql(select([sql], used)).types[0])
         except duckdb.Error as error:
             raise BadUsage(str(error).splitlines()[0]) from None
-    return used, duckdb_types.to_model(spelled), spelled
+    return used, duckdb_types.to_model(type_name), type_name
 
 
 def select(expressions: Sequence[str], inputs: Sequence[Column]) -> str:
-    """Over `local_duckdb.INCOMING`, whose columns are `inputs` in order."""
-    names = ", ".join(
-        f"c{index}{'::JSON' * (column.type.kind is Kind.JSON)} AS {quote(column.name)}"
-        for index, column in enumerate(inputs)
-    )
+    """Build a query over `local_duckdb.INCOMING`, whose columns are `inputs` in order."""
+    names = []
+    for index, column in enumerate(inputs):
+        cast = "::JSON" if column.type.kind is Kind.JSON else ""
+        names.append(f"c{index}{cast} AS {quote(column.name)}")
     selected = ", ".join(f"(\n{sql}\n)" for sql in expressions)
-    return f"SELECT {selected} FROM (SELECT {names or 1} FROM {local_duckdb.INCOMING})"
+    return f"SELECT {selected} FROM (SELECT {', '.join(names) or 1} FROM {local_duckdb.INCOMING})"
 
 
 def evaluate(
@@ -84,12 +85,12 @@ def evaluate(
 
 
 def _parsed(database: local_duckdb.Database, sql: str) -> Any:
-    def tree(text: str) -> Any:
-        return json.loads(database.execute("SELECT json_serialize_sql(?)", [text]).fetchall()[0][0])
-
-    # Both bare and in brackets: only a single whole expression parses each way.
+    # Only a single whole expression parses both bare and in brackets.
     for text in (f"SELECT \n{sql}\n", f"SELECT (\n{sql}\n)"):
-        if (found := tree(text))["error"]:
+        found = json.loads(
+            database.execute("SELECT json_serialize_sql(?)", [text]).fetchall()[0][0]
+        )
+        if found["error"]:
             raise BadUsage(found["error_message"])
     return found["statements"]
 
@@ -97,23 +98,19 @@ def _parsed(database: local_duckdb.Database, sql: str) -> Any:
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
-    for child in (
-        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
-    ):
-        yield from _nodes(child)
+        yield from _nodes(list(tree.values()))
+    elif isinstance(tree, list):
+        for child in tree:
+            yield from _nodes(child)
 
 
 @cache
-def _unsteady() -> set[str]:
-    """Aggregates, functions that vary or multiply rows, and macros that run a query."""
+def _forbidden_functions() -> set[str]:
+    """List the aggregates, the functions that vary or multiply rows, and the macros that run a query."""
     with closing(sandbox()) as database:
         found = database.execute(
             "SELECT function_name FROM duckdb_functions() GROUP BY 1"
             " HAVING bool_and(function_type = 'aggregate' OR stability <> 'CONSISTENT')"
             " OR bool_or(stability = 'VOLATILE' OR macro_definition ILIKE '%SELECT %')"
         ).fetchall()
-    return {name.lower() for (name,) in found} - {"error"} | {
-        "unnest",
-        "unlist",
-        "generate_subscripts",
-    }
+    return {name.lower() for (name,) in found} - {"error"} | _MULTIPLY_ROWS

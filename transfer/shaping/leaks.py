@@ -10,11 +10,11 @@ from transfer.model.plan import TablePlan
 from transfer.model.structure import Structure
 from transfer.model.tables import Table, TableName
 
-_WAYS_OUT = "Drop or mask it too. To copy it as it is, give it a mask that is just its own name."
+_REMEDY = "Drop or mask it too. To copy it as it is, give it a mask that is just its own name."
 
 
 def check_added(name: str, in_clear: dict[str, str]) -> None:
-    """`in_clear` has the source's name of each column that is copied, by each name that it goes by."""
+    """`in_clear` maps the old and new name of each unmasked column to its name in the source."""
     for other, column in in_clear.items():
         if name != other and _alike(name, other):
             raise BadUsage(
@@ -25,7 +25,7 @@ def check_added(name: str, in_clear: dict[str, str]) -> None:
 
 
 def _alike(one: str, other: str) -> bool:
-    """They differ only in case, accents, punctuation, or two letters that have changed places."""
+    """Say whether names differ only in case, accents, punctuation or two swapped letters."""
     first, second = _letters(one), _letters(other)
     if not first or len(first) != len(second):
         return False
@@ -42,11 +42,11 @@ def _letters(name: str) -> str:
 def check_generated(source: Table, masked: Sequence[str], in_clear: Collection[str]) -> None:
     for column, origin in _generated_from(source, masked):
         if column in in_clear:
-            raise BadUsage(f'"{column}" is generated from the masked "{origin}"', _WAYS_OUT)
+            raise BadUsage(f'"{column}" is generated from the masked "{origin}"', _REMEDY)
 
 
 def _generated_from(source: Table, origins: Sequence[str]) -> list[tuple[str, str]]:
-    """Each column with its origin. One generated column may be made from another."""
+    """Pair each generated column with its origin. One generated column may be made from another."""
     reached = [(name, name) for name in origins]
     for name, origin in reached:
         for column in source.columns:
@@ -63,34 +63,34 @@ def copies(
     others: dict[TableName, TablePlan],
     engine: str,
 ) -> Iterator[BadUsage]:
-    """For each column that the source's catalog shows to hold the values that one of `others` hides."""
+    """Yield an error for each column that the catalog shows to repeat what one of `others` hides."""
     in_clear = {column.name for column in plan.fit.shaped.columns if not column.expression}
     in_clear -= mapping.let_through(list(in_clear))
+
+    def leak(column: str, how: str) -> BadUsage:
+        return BadUsage(f'"{column}" of {plan.name} {how}.', _REMEDY)
+
     for key in structure.foreign_keys:
         other = others.get(TableName(key.parent_schema, key.parent))
-        theirs = other.masked if other else []
         for column, parent in zip(key.columns, key.parent_columns, strict=False):
-            if column in in_clear and parent in theirs:
-                what = f'refers to the masked "{parent}" of {key.parent}'
-                yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
+            if other and column in in_clear and parent in other.masked:
+                yield leak(column, f'refers to the masked "{parent}" of {key.parent}')
     for ancestor in (TableName(*name) for name in structure.ancestors):
         if other := others.get(ancestor):
             for column in sorted(in_clear.intersection(other.hidden)):
-                what = f"is inherited from {other.name}, where it is hidden"
-                yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
-    masked = plan.masked if plan.source.name in others else []
-    if plan.source.name in others:
-        dropped = [name for name in plan.hidden if name not in masked]
-        for column, origin in _generated_from(plan.source, dropped):
-            if column in in_clear:
-                what = f'is generated from "{origin}", which is not copied'
-                yield BadUsage(f'"{column}" of {plan.name} {what}.', _WAYS_OUT)
+                yield leak(column, f"is inherited from {other.name}, where it is hidden")
+    if plan.source.name not in others:
+        return
+    masked = plan.masked
+    dropped = [name for name in plan.hidden if name not in masked]
+    for column, origin in _generated_from(plan.source, dropped):
+        if column in in_clear:
+            yield leak(column, f'is generated from "{origin}", which is not copied')
     for default in structure.defaults:
         named = mentioned(default.native or "", masked)
         if default.column in in_clear and default.native and default.constant is None and named:
-            # Imported here, since the parser takes long to load.
+            # The parser takes long to load, so it is imported only when it is needed.
             from transfer.engines.sql.filters import columns_in
 
             if read := columns_in(default.native, engine, named):
-                what = f'takes its default from the masked "{read[0]}"'
-                yield BadUsage(f'"{default.column}" of {plan.name} {what}.', _WAYS_OUT)
+                yield leak(default.column, f'takes its default from the masked "{read[0]}"')

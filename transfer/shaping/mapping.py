@@ -1,4 +1,4 @@
-"""A table as the job's mapping has it: its columns, key and filter. Names are still the source's."""
+"""Apply a job's mapping to a table's columns, key and filter. Names are still the source's."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,22 +17,21 @@ from transfer.shaping.expressions import analyse
 class Mapped:
     table: Table
     inputs: tuple[Column, ...]
-    """Source columns that must be read besides: for expressions, and to name a row."""
+    """Source columns that must also be read: for expressions, and to name a row."""
     rename: dict[str, str]
     types: dict[str, DataType]
     policy: Policy
     source_names: tuple[str, ...]
 
 
-def mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Mapped:
-    """`engine` is the source's."""
+def mapped(source: Table, mapping: Mapping, policy: Policy, source_engine: str) -> Mapped:
     try:
-        return _mapped(source, mapping, policy, engine)
+        return _mapped(source, mapping, policy, source_engine)
     except BadUsage as error:
         raise BadUsage(f"In the mapping of {source.name}, {error.message}.", error.remedy) from None
 
 
-def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Mapped:
+def _mapped(source: Table, mapping: Mapping, policy: Policy, source_engine: str) -> Mapped:
     source_names = tuple(column.name for column in source.columns)
     keep = _names(mapping.columns, source.columns) or source_names
     dropped = {*_names(mapping.drop, source.columns), *source.skipped}
@@ -59,7 +58,7 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Map
     if not columns:
         raise BadUsage("no column is left")
     listed = list(columns.values())
-    rename = dict(zip(_names(mapping.rename, listed), mapping.rename.values(), strict=True))
+    rename = _by_column(mapping.rename, listed)
     in_clear = {column.name: column.name for column in listed if not column.expression}
     hidden = [name for name in masked.values() if name not in let_through]
     leaks.check_generated(source, hidden, in_clear.keys() - let_through)
@@ -70,10 +69,8 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Map
     if not set(key) <= set(columns):
         key = ()
     columns |= {name: replace(columns[name], nullable=False) for name in key}
-    types = dict(
-        zip(_names(mapping.types, listed), map(_type, mapping.types.values()), strict=True)
-    )
-    replaced = dict(zip(_names(policy.replace, listed), policy.replace.values(), strict=True))
+    types = {name: _type(text) for name, text in _by_column(mapping.types, listed).items()}
+    replaced = _by_column(policy.replace, listed)
     if changed := [name for name in key if columns[name].expression or name in replaced]:
         raise BadUsage(
             f'"{changed[0]}" is in the key, whose values cannot be changed',
@@ -86,10 +83,14 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy, engine: str) -> Map
         columns[name] = replace(columns[name], nullable=True)
 
     inputs |= {n: source.column(n) for n in source.key if n not in columns or columns[n].expression}
-    where = _filter(mapping.where, source, engine)
+    where = _filter(mapping.where, source, source_engine)
     table = Table(source.name, tuple(columns.values()), key, where)
     policy = replace(policy, replace=replaced)
     return Mapped(table, tuple(inputs.values()), rename, types, policy, source_names)
+
+
+def _by_column(settings: dict[str, str], columns: Sequence[Column]) -> dict[str, str]:
+    return dict(zip(_names(settings, columns), settings.values(), strict=True))
 
 
 def _names(wanted: Iterable[str], columns: Sequence[Column]) -> list[str]:
@@ -127,13 +128,13 @@ def _type(name: str) -> DataType:
         raise BadUsage(str(error)) from None
 
 
-def _filter(sql: str | None, source: Table, engine: str) -> str | None:
-    """In brackets of its own, which it must not be able to leave: chunk bounds are added to it."""
+def _filter(sql: str | None, source: Table, source_engine: str) -> str | None:
+    """Put the filter in brackets that it cannot leave, since chunk bounds are added to it."""
     if sql is None:
         return None
-    # Imported here, since the parser takes long to load.
+    # The parser takes long to load, so it is imported only when it is needed.
     from transfer.engines.sql.filters import beyond_the_row
 
     where = f"(\n{sql}\n)"
-    beyond_the_row(where, engine, source.columns)
+    beyond_the_row(where, source_engine, source.columns)
     return where

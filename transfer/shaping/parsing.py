@@ -1,4 +1,4 @@
-"""Text to a type, exactly or not at all. DuckDB's own casts would round, or drop a zone."""
+"""Convert text to a type, exactly or not at all. DuckDB's own casts would round, or drop a zone."""
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ _UNDER_A_MICROSECOND = r"(?i)\.(\d{6}0*[1-9]|\d{3}0*[1-9]\d* *(ms|millis)|0*[1-9
 def parse(
     database: local_duckdb.Database, text: pa.Array, own: DataType, wanted: DataType
 ) -> pa.Array:
-    """NULL wherever the text, printed from a column of type `own`, is no value of the type wanted."""
+    """The text was printed from a column of type `own`. What is not exactly `wanted` gives NULL."""
     fraction = rf"(\.\d{{0,{wanted.scale or 0}}}0*)?"
     time = rf"\d\d:\d\d(:\d\d{fraction})?"
     patterns = {
@@ -34,11 +34,10 @@ def parse(
         value = rf"regexp_replace({value}, ' ([+-]\d)', '\1')"
     value = f"TRY_CAST({value} AS {duckdb_types.from_model(wanted)})"
     if pattern := patterns.get(wanted.kind):
-        value = (
-            f"CASE WHEN regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}') THEN {value} END"
-        )
+        matches = f"regexp_full_match(replace(c0, ' (BC)', ''), '{pattern}')"
+        value = f"CASE WHEN {matches} THEN {value} END"
     if wanted.kind is Kind.FLOAT and own != wanted:
-        # So few digits always print back the same, within the normal range. Others must be seen to.
+        # So few digits always print back the same, within the normal range. Others are checked.
         few, least = (6, 1.2e-38) if wanted.size == 32 else (15, 2.3e-308)
         digits = r"length(trim(regexp_replace(c0, '[eE].*|\D', '', 'g'), '0'))"
         same = f"{value}::VARCHAR IN (c0, c0 || '.0')"
@@ -48,8 +47,7 @@ def parse(
         fits = f"abs(hour({value})) <= {values.MAX_INTERVAL_HOURS}"
         exact = f"NOT regexp_matches(c0, '{_UNDER_A_MICROSECOND}')"
         value = f"CASE WHEN {fits} AND {exact} THEN {value} END"
-    as_bytes = "::BLOB" * (wanted.kind is Kind.UUID)
-    [parsed] = evaluate(
-        database, f"SELECT ({value}){as_bytes} FROM {local_duckdb.INCOMING}", [text]
-    )
+    if wanted.kind is Kind.UUID:
+        value = f"({value})::BLOB"
+    [parsed] = evaluate(database, f"SELECT {value} FROM {local_duckdb.INCOMING}", [text])
     return values.cast(parsed, values.arrow_type(wanted))

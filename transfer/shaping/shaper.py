@@ -33,12 +33,12 @@ Faults = list[tuple[pa.Array, str]]
 
 
 class Shaper:
-    """For one read. It gathers the rows that it sets aside, and counts the values it replaces."""
+    """It serves one read, keeps the rows that it sets aside, and counts the values it replaces."""
 
     def __init__(
         self, plan: TablePlan, dialect: Dialect, max_rejects: int, sampled: int = 0
     ) -> None:
-        self.plan, self._dialect, self._most = plan, dialect, max_rejects
+        self.plan, self._dialect, self._max_rejects = plan, dialect, max_rejects
         self._table, self._schema = plan.fit.shaped, values.arrow_schema(plan.written)
         self.rejects: list[Reject] = []
         self._replaced = 0
@@ -54,17 +54,18 @@ class Shaper:
         return expressions.sandbox()
 
     def read(self, reader: Reader, span: Span, where: str | None = None) -> Batches:
-        """Batches of `plan.written`."""
+        """Yield batches of `plan.written`."""
         with closing(reader.read_loosely(self.plan.read.within(where), span)) as batches:
             for batch, strays in batches:
-                yield (shaped := self._shape(batch, strays))
+                shaped = self._shape(batch, strays)
+                yield shaped
                 names = [column.name for column in self.plan.target.columns]
                 for row in range(min(len(shaped), self.sampled - len(self.sample))):
                     cells = (values.plain(array[row]) for array in shaped.columns)
                     self.sample.append(dict(zip(names, cells, strict=True)))
 
     def keys(self, batches: Batches, rejected: set[str], met: set[str]) -> Batches:
-        """From keys as they are read to keys as they are written, less any that never could be.
+        """Convert source keys to the target's types, and leave out those that it cannot hold.
 
         Those that are among the `rejected` rows' keys are noted in `met`.
         """
@@ -72,8 +73,8 @@ class Shaper:
         schema = values.arrow_schema(self.plan.written.identifying)
         for batch in batches:
             if rejected:
-                spelled = (values.key_of(table, batch.columns, row) for row in range(len(batch)))
-                met.update(rejected.intersection(map(self._dialect.storable, spelled)))
+                texts = (values.key_of(table, batch.columns, row) for row in range(len(batch)))
+                met.update(rejected.intersection(map(self._dialect.storable, texts)))
             pairs = zip(table.key, batch.columns, strict=True)
             converted = [self._convert(names.index(name), array) for name, array in pairs]
             keys = pa.RecordBatch.from_arrays([array for array, _ in converted], schema=schema)
@@ -102,7 +103,7 @@ class Shaper:
         return shaped.filter(self._set_aside(fetched, strays, faults)) if any(faults) else shaped
 
     def _admitted(self, batch: pa.RecordBatch, strays: Strays) -> Strays:
-        """By their places in the shaped table. One that the job has no rule for stops the run."""
+        """Index the strays by shaped column. One that the job has no rule for stops the run."""
         read, policy = self.plan.read, self.plan.fit.policy
         own = [index for index, column in enumerate(self._table.columns) if not column.expression]
         # Inputs come last, and no rule can help with those.
@@ -140,7 +141,7 @@ class Shaper:
         except Failed:
             if not self.plan.hidden:
                 raise
-            raise self._unquoted(casts, inputs, batch) from None
+            raise self._safe_failure(casts, inputs, batch) from None
         read = iter(batch.columns)
         return [
             values.cast(next(results), values.arrow_type(kind)) if column.expression else next(read)
@@ -151,8 +152,10 @@ class Shaper:
         query = expressions.select(casts, self.plan.fit.inputs)
         return expressions.evaluate(self._database, query, inputs)
 
-    def _unquoted(self, casts: list[str], inputs: list[pa.Array], batch: pa.RecordBatch) -> Failed:
-        """Which expression fails, and on which row. DuckDB's words could quote a value or a salt."""
+    def _safe_failure(
+        self, casts: list[str], inputs: list[pa.Array], batch: pa.RecordBatch
+    ) -> Failed:
+        """Find which expression fails on which row. DuckDB's message could quote a value or a salt."""
 
         def fails(cast: str, rows: int) -> bool:
             try:
@@ -195,34 +198,29 @@ class Shaper:
         return pc.replace_with_mask(text, bad, others)
 
     def _set_aside(self, fetched: list[pa.Array], strays: Strays, faults: list[Faults]) -> pa.Array:
-        """Returns the mask of the rows that stay."""
-        reasons: dict[int, tuple[int, str]] = {}
-        for index, row, why in _each(faults):
-            column = self._table.columns[index]
-            if not self.plan.fit.policy.set_aside:
-                raise values.bad_value(self._table, fetched, column, row, why)
-            reasons.setdefault(row, (index, why))
-            if len(self.rejects) + len(reasons) > self._most:
-                raise too_many(self.plan.name, self._most)
-        for row, (index, why) in sorted(reasons.items()):
-            cells = {
-                c.name: values.plain(a[row])
-                for c, a in zip(self._table.columns, fetched, strict=True)
-            }
-            for place, texts in strays.items():
-                if texts[row].is_valid:
-                    cells[self._table.columns[place].name] = values.plain(texts[row])
-            key = self._dialect.storable(values.key_of(self._table, fetched, row))
-            self.rejects.append(
-                Reject(key, self._table.columns[index].name, why, json.dumps(cells))
-            )
+        """Return the mask of the rows that stay."""
+        table, reasons = self._table, dict[int, tuple[str, str]]()
+        for column, found in zip(table.columns, faults, strict=True):
+            for row, why in _faulty_rows(found):
+                if not self.plan.fit.policy.set_aside:
+                    raise values.bad_value(table, fetched, column, row, why)
+                reasons.setdefault(row, (column.name, why))
+                if len(self.rejects) + len(reasons) > self._max_rejects:
+                    raise too_many(self.plan.name, self._max_rejects)
+        for row, (name, why) in sorted(reasons.items()):
+            cells = {}
+            for index, column in enumerate(table.columns):
+                is_stray = index in strays and strays[index][row].is_valid
+                cells[column.name] = values.plain((strays if is_stray else fetched)[index][row])
+            key = self._dialect.storable(values.key_of(table, fetched, row))
+            self.rejects.append(Reject(key, name, why, json.dumps(cells)))
         return pc.invert(reduce(pc.or_, (mask for found in faults for mask, _ in found)))
 
 
 def copy_rows(
     reader: Reader, session: Session, shaper: Shaper, parts: Iterable[tuple[str | None, Span]]
 ) -> WriteResult:
-    """The rows of each span that meet its condition: as untouched bytes, if both ends allow."""
+    """Copy the rows of each span that meet its condition, as untouched bytes if both ends allow."""
     plan = shaper.plan
     raw = plan.fit.raw and not shaper.sampled
     if raw and isinstance(reader, RawReader) and isinstance(session, RawWriter):
@@ -245,7 +243,7 @@ def copy_rows(
 
 
 def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) -> WriteResult:
-    """Shaped batches, less the columns that the target computes for itself."""
+    """Write shaped batches, without the columns that the target computes for itself."""
     stored = plan.stored
     table = plan.written.only(stored)
     schema = values.arrow_schema(table)
@@ -255,15 +253,12 @@ def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) 
     return session.write(table, kept)
 
 
-def _each(faults: list[Faults]) -> Iterator[tuple[int, int, str]]:
-    for index, found in enumerate(faults):
-        for mask, why in found:
-            for row in pc.indices_nonzero(mask):
-                yield index, row.as_py(), why
+def _faulty_rows(faults: Faults) -> Iterator[tuple[int, str]]:
+    return ((row.as_py(), why) for mask, why in faults for row in pc.indices_nonzero(mask))
 
 
-def too_many(table: str, most: int) -> Failed:
+def too_many(table: str, max_rejects: int) -> Failed:
     return Failed(
-        f"With those of {table}, more than {most:,} rows would be set aside.",
+        f"With those of {table}, more than {max_rejects:,} rows would be set aside.",
         "Those so far are in the target's _transfer_rejects. To allow more, resume with --max-rejects N.",
     )

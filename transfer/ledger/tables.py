@@ -1,0 +1,54 @@
+"""The tables that a job keeps in its target, in SQL that every target understands."""
+
+from collections.abc import Sequence
+
+from transfer.engines.contracts.target import Session
+from transfer.model.tables import TableName
+
+RUNS, TABLES, CHUNKS = "_transfer_runs", "_transfer_tables", "_transfer_chunks"
+FEEDS, REJECTS = "_transfer_feeds", "_transfer_rejects"
+
+_COLUMNS = {
+    RUNS: """
+        run VARCHAR(32) NOT NULL PRIMARY KEY, job {name} NOT NULL, format INTEGER NOT NULL,
+        epoch INTEGER NOT NULL, holder VARCHAR(32) NOT NULL, phase VARCHAR(16) NOT NULL,
+        selection {document} NOT NULL, evidence {document} NOT NULL""",
+    TABLES: """
+        run VARCHAR(32) NOT NULL, table_number INTEGER NOT NULL, table_plan {document} NOT NULL,
+        repaired_rows BIGINT NOT NULL, repaired_checksum BIGINT NOT NULL,
+        repaired_rejects BIGINT NOT NULL, repaired_replacements BIGINT NOT NULL,
+        PRIMARY KEY (run, table_number)""",
+    CHUNKS: """
+        run VARCHAR(32) NOT NULL, table_number INTEGER NOT NULL, chunk INTEGER NOT NULL,
+        epoch INTEGER NOT NULL, row_count BIGINT NOT NULL, row_checksum BIGINT NOT NULL,
+        byte_count BIGINT NOT NULL, target_transaction VARCHAR(64),
+        rejects BIGINT NOT NULL, replacements BIGINT NOT NULL,
+        PRIMARY KEY (run, table_number, chunk)""",
+    FEEDS: """
+        run VARCHAR(32) NOT NULL PRIMARY KEY, round_number BIGINT NOT NULL,
+        watermark {document} NOT NULL, released INTEGER NOT NULL""",
+    REJECTS: """
+        run VARCHAR(32) NOT NULL, table_name {name} NOT NULL, row_key {document} NOT NULL,
+        column_name {name} NOT NULL, reason {document} NOT NULL, row_json {document} NOT NULL""",
+}
+
+
+def exists(session: Session, table: str) -> bool:
+    return session.inspect(TableName(session.default_schema, table)) is not None
+
+
+def create_if_missing(session: Session, table: str) -> None:
+    if exists(session, table):
+        return
+    dialect, schema = session.dialect, session.default_schema
+    columns = _COLUMNS[table].format(name=dialect.ledger_name, document=dialect.ledger_document)
+    if table == REJECTS and dialect.spare_key:
+        columns += f", {dialect.spare_key}"
+    # Left to itself, SQL Server may make a new schema that is named after the login.
+    name = dialect.qualified(TableName(schema, table)) if schema else table
+    session.execute(f"CREATE TABLE {name} ({columns})")
+
+
+def insert(session: Session, table: str, rows: Sequence[Sequence[object]]) -> None:
+    marks = ", ".join(f"({', '.join('?' for _ in row)})" for row in rows)
+    session.execute(f"INSERT INTO {table} VALUES {marks}", [value for row in rows for value in row])
