@@ -81,6 +81,7 @@ def test_a_mask_that_fails_names_its_row_but_neither_the_value_nor_the_salt(tran
     failure = transfer("start", file, expect=1).err
     assert holders(transfer.home, CLEAR) == []
     assert '"email" of people fails on a row: key id = 17' in failure
+    assert "transfer sync job --reload people" in failure
 
     transfer.environment["SALT"] = "73519"
     transfer.job_file(sqlite, duck, text.format("mask.email", "'${SALT}'", "bigint"))

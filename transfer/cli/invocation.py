@@ -153,6 +153,7 @@ def invoked(command: str, argument: str, as_json: bool) -> Iterator[Invocation]:
         if isinstance(error, Refused):
             print_refusal(error, command, placeholders, as_json)
         else:
+            error.remedy = error.remedy and error.remedy.replace("{job}", placeholders["job"])
             print_error(error, as_json)
         raise typer.Exit(error.exit_code) from None
 

@@ -173,7 +173,7 @@ class Shaper:
                     f'The expression for "{name}" of {self.plan.name} fails on a row',
                     "The cause is not shown, since it could quote a hidden value. Correct the row"
                     " and resume, or the expression (TRY_CAST may help) and then:  transfer sync"
-                    f" NAME --reload {shlex.quote(self.plan.name)}",
+                    f" {{job}} --reload {shlex.quote(self.plan.name)}",
                     f"key {key}." if key else "it has no key.",
                 )
         return Failed(f"The expressions of {self.plan.name} failed.", "Memory may have run out.")
