@@ -13,7 +13,7 @@ from transfer.arrow.batches import Batches
 from transfer.compare.comparer import Comparer, comparing
 from transfer.compare.difference import Difference
 from transfer.compare.proof import is_unchanged
-from transfer.compare.recheck import Receipt, recheck
+from transfer.compare.recheck import RepairedRows, recheck
 from transfer.config import RunConfig
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.feed import KeyLookup
@@ -25,7 +25,7 @@ from transfer.ledger.state import LedgerState, TableState
 from transfer.model.plan import BadValueCounts, RowTotals, TablePlan
 from transfer.model.tables import Span, TableName
 from transfer.runtime.target import TargetHandle
-from transfer.shaping.shaper import Shaper, copy_rows, too_many
+from transfer.shaping.shaper import Shaper, copy_rows, too_many_rejects
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class RowUpdater:
         self.tables = {table.plan.number: table for table in tables}
         """Their totals are kept in step with what is written."""
         self.differences: dict[int, Difference] = {}
-        self.receipts: list[Receipt] = []
+        self.repairs: list[RepairedRows] = []
         """These record what the repairs wrote, so that it can be read back after the commit."""
         self.written = self.deleted = 0
         """An updated row counts as both."""
@@ -96,13 +96,13 @@ class RowUpdater:
 
     def read_back(self) -> dict[int, Difference]:
         """After the commit, find the tables that do not hold what their repair wrote."""
-        return recheck(self.receipts, self._sides.target, self._options, self._tick)
+        return recheck(self.repairs, self._sides.target, self._options, self._tick)
 
     def _repair(self, comparer: Comparer, to_compare: TableToCompare) -> None:
         table = self.tables[to_compare.plan.number]
         found = comparer.compare(to_compare.plan, to_compare.chunks)
-        if found and (receipt := comparer.repair()):
-            self.receipts.append(receipt)
+        if found and (repaired := comparer.repair()):
+            self.repairs.append(repaired)
         totals = self._sides.target.totals(table.plan.target, checksum=True)
         if totals.rows != comparer.source_rows:
             raise Failed(
@@ -156,7 +156,7 @@ class RowUpdater:
         )
         rejected = sum(each.bad_values.rejected for each in self.tables.values())
         if shaper.rejects and rejected > self._sides.max_rejects:
-            raise too_many(plan.name, self._sides.max_rejects)
+            raise too_many_rejects(plan.name, self._sides.max_rejects)
         self.written += written.totals.rows
         self.deleted += deleted.rows
         self.transaction = written.transaction or self.transaction

@@ -46,7 +46,7 @@ class Round:
             change_tables()
             evidence = self._evidence()
             # If the runner dies before it has read a repair back, that table is compared again.
-            unconfirmed = evidence.overtaken_for({r.plan.source.name for r in rows.receipts})
+            unconfirmed = evidence.overtaken_for({r.plan.source.name for r in rows.repairs})
             if unconfirmed != state.evidence:
                 ledger.set_evidence(unconfirmed)
             if self.batch:
@@ -56,7 +56,7 @@ class Round:
         )
         if self.resuming:
             self._record_repairs()
-        if rows.receipts:
+        if rows.repairs:
             self._confirm_repairs(ledger)
 
     def finish(self, feed: FeedHandle) -> None:
@@ -81,10 +81,10 @@ class Round:
             if after is before or after == before:
                 continue
             if after.plan is before.plan:
-                ledger.adjust(after)
+                ledger.set_repair_totals(after)
             else:
                 replanned.append(after)
-        ledger.replan(replanned)
+        ledger.update_tables(replanned)
 
     def _evidence(self) -> SourceEvidence:
         """Choose the evidence against which the next resume proves the rows."""
@@ -117,7 +117,9 @@ class Round:
             ledger.set_evidence(self.state.evidence)
             for table in (self.rows.tables[number] for number in wrong):
                 # A checksum that cannot match makes the next attempt compare these rows.
-                ledger.adjust(replace(table, repaired=table.repaired + RowTotals(checksum=1)))
+                ledger.set_repair_totals(
+                    replace(table, repaired=table.repaired + RowTotals(checksum=1))
+                )
         self._still_different = list(wrong.values())
 
     def _record_repairs(self) -> None:

@@ -19,8 +19,8 @@ from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.arrow.batches import Batches
 from transfer.compare.difference import EXAMPLES, Difference, example
-from transfer.compare.digests import COUNTS, WHAT, Layout, open_scratch
-from transfer.compare.recheck import Receipt, receipt
+from transfer.compare.digests import COUNTS, SCRATCH_SPACE, Layout, open_scratch
+from transfer.compare.recheck import RepairedRows, record_repair
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.source import Reader, Readers
 from transfer.engines.contracts.target import Session
@@ -28,7 +28,7 @@ from transfer.errors import Failed
 from transfer.ledger.rejects import Rejects
 from transfer.model.plan import BadValueCounts, TablePlan
 from transfer.model.types import Kind
-from transfer.shaping.shaper import Shaper, too_many, write
+from transfer.shaping.shaper import Shaper, too_many_rejects, write
 from transfer.workers import WorkerPool, worker_pool
 
 _FEW_ROWS = 10_000
@@ -83,7 +83,10 @@ class Comparer:
         self._plan, self._layout = plan, Layout(plan)
         layout, results = self._layout, []
         empty = values.arrow_schema(plan.written).empty_table()
-        with local_duckdb.translate_errors(WHAT), local_duckdb.incoming(self._database, empty):
+        with (
+            local_duckdb.translate_errors(SCRATCH_SPACE),
+            local_duckdb.incoming(self._database, empty),
+        ):
             self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
 
         def read(reader: Reader, chunk: int) -> None:
@@ -92,7 +95,7 @@ class Comparer:
                 self._digest(chunk, shaper.read(reader, plan.split.span(chunk)))
                 results.append((shaper.rejects, shaper.bad_values))
                 if sum(len(rejects) for rejects, _ in results) > self._sides.max_rejects:
-                    raise too_many(plan.name, self._sides.max_rejects)
+                    raise too_many_rejects(plan.name, self._sides.max_rejects)
             elif in_target:
                 self._digest(chunk, self._sides.target.read(layout.table))
 
@@ -136,11 +139,11 @@ class Comparer:
         query = f"SELECT lacking, spare, {layout.key_texts} FROM wrong ORDER BY id LIMIT {EXAMPLES}"
         return tuple(example(plan.fit.shaped.key, *row) for row in self._sql(query))
 
-    def repair(self) -> Receipt | None:
+    def repair(self) -> RepairedRows | None:
         """Write what `compare` has just found, within the target's open transaction.
 
         Every row of a key that differs is deleted, and the source's are read again in its place.
-        If any were written, give the receipt to `recheck` once the transaction has committed.
+        If any were written, give the result to `recheck` once the transaction has committed.
         """
         plan, layout, target = self._plan, self._layout, self._sides.target
         if plan.fit.policy.set_aside:
@@ -166,7 +169,7 @@ class Comparer:
             return None
         self._insert(counts)
         written = f"(FROM redo WHERE chunk <> {_TARGET})"
-        return receipt(self._database, written, plan, target.dialect, self._options.scratch)
+        return record_repair(self._database, written, plan, target.dialect, self._options.scratch)
 
     def _insert(self, counts: dict[int, int]) -> None:
         """`counts` says how many rows of each chunk are to be redone."""
@@ -226,11 +229,14 @@ class Comparer:
 
     @contextmanager
     def _cursor(self) -> Iterator[local_duckdb.Database]:
-        with local_duckdb.translate_errors(WHAT), closing(self._database.cursor()) as cursor:
+        with (
+            local_duckdb.translate_errors(SCRATCH_SPACE),
+            closing(self._database.cursor()) as cursor,
+        ):
             yield cursor
 
     def _sql(self, statement: str) -> list[Any]:
-        with local_duckdb.translate_errors(WHAT):
+        with local_duckdb.translate_errors(SCRATCH_SPACE):
             return self._database.execute(statement).fetchall()
 
 

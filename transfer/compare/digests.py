@@ -9,7 +9,7 @@ from transfer.engines.contracts.base import Options
 from transfer.model.plan import TablePlan
 from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens
 
-WHAT = "the scratch space for comparing"
+SCRATCH_SPACE = "the scratch space for comparing"
 COUNTS = """
     coalesce(sum(greatest(lacking - spare, 0)), 0), coalesce(sum(greatest(spare - lacking, 0)), 0),
     coalesce(sum(least(lacking, spare)), 0)"""

@@ -12,7 +12,7 @@ from uuid import uuid4
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow.duckdb import INCOMING
 from transfer.compare.difference import EXAMPLES, Difference, example
-from transfer.compare.digests import COUNTS, WHAT, Layout, open_scratch
+from transfer.compare.digests import COUNTS, SCRATCH_SPACE, Layout, open_scratch
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.target import Session
 from transfer.engines.sql.dialect import Dialect
@@ -31,7 +31,7 @@ _EXAMPLES = f"""
 
 
 @dataclass(frozen=True)
-class Receipt:
+class RepairedRows:
     """The rows that a repair wrote to one table."""
 
     plan: TablePlan
@@ -41,16 +41,16 @@ class Receipt:
     """A condition in the target's SQL that they all meet."""
 
 
-def receipt(
+def record_repair(
     database: local_duckdb.Database, rows: str, plan: TablePlan, dialect: Dialect, scratch: Path
-) -> Receipt:
+) -> RepairedRows:
     """`rows` is a relation in `database` with the `id`, `digest` and key columns of `Layout`."""
     layout, file = Layout(plan), scratch / f"repaired-{uuid4().hex}.parquet"
     identity, key = _as_blob(layout, "id"), f"{layout.key_texts}::VARCHAR[]"
     kept = f"SELECT {identity} AS id, digest::VARCHAR AS digest, {key} AS key"
-    with local_duckdb.translate_errors(WHAT):
+    with local_duckdb.translate_errors(SCRATCH_SPACE):
         database.execute(f"COPY ({kept} FROM {rows}) TO ? (FORMAT parquet)", [str(file)])
-        return Receipt(plan, file, _key_filter(database, rows, plan, dialect))
+        return RepairedRows(plan, file, _key_filter(database, rows, plan, dialect))
 
 
 def _as_blob(layout: Layout, identity: str) -> str:
@@ -79,18 +79,21 @@ def _key_filter(
 
 
 def recheck(
-    receipts: Sequence[Receipt], target: Session, options: Options, tick: Callable[[int], None]
+    repairs: Sequence[RepairedRows], target: Session, options: Options, tick: Callable[[int], None]
 ) -> dict[int, Difference]:
     """Return the repaired tables that still differ, by number. The repair must have committed."""
-    if not receipts:
+    if not repairs:
         return {}
-    with local_duckdb.translate_errors(WHAT), closing(open_scratch(options)) as database:
-        found = {each.plan.number: _recheck(database, each, target, tick) for each in receipts}
+    with local_duckdb.translate_errors(SCRATCH_SPACE), closing(open_scratch(options)) as database:
+        found = {each.plan.number: _recheck(database, each, target, tick) for each in repairs}
     return {number: difference for number, difference in found.items() if difference}
 
 
 def _recheck(
-    database: local_duckdb.Database, written: Receipt, target: Session, tick: Callable[[int], None]
+    database: local_duckdb.Database,
+    written: RepairedRows,
+    target: Session,
+    tick: Callable[[int], None],
 ) -> Difference:
     plan, layout, file = written.plan, Layout(written.plan), [str(written.file)]
     database.execute(

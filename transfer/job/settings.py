@@ -28,7 +28,7 @@ from transfer.job.schedule import (
     parse_zone,
 )
 from transfer.job.urls import has_password
-from transfer.model.limits import LEAST_MEMORY
+from transfer.model.limits import MIN_MEMORY
 from transfer.model.mapping import Mapping
 from transfer.model.plan import Capture, Locking, Selection
 
@@ -53,7 +53,7 @@ def _number(value: object) -> object:
 
 
 def _enough(size: int) -> int:
-    if size < LEAST_MEMORY:
+    if size < MIN_MEMORY:
         raise ValueError("must be at least 512MB, and have its unit")
     return size
 

@@ -90,7 +90,7 @@ class Ledger:
             for number, plan, *sums in self._select(columns, TABLES, " ORDER BY table_number")
         )
 
-    def entry(self, table: int, chunk: int) -> ChunkRecord | None:
+    def chunk(self, table: int, chunk: int) -> ChunkRecord | None:
         return next(self._chunks(" AND table_number = ? AND chunk = ?", table, chunk), None)
 
     def _chunks(self, condition: str = "", *values: int) -> Iterator[ChunkRecord]:
@@ -111,15 +111,15 @@ class Ledger:
         [(by_chunks,)] = self._select("sum(rejects)", CHUNKS)
         return int(by_repairs or 0) + int(by_chunks or 0)
 
-    def claims(self) -> dict[tuple[str, str], TableOwner]:
-        """Return every table that any run has claimed in this target, by `place_of` its name."""
+    def owners(self) -> dict[tuple[str, str], TableOwner]:
+        """Return every table that any run has claimed in this target, by its `table_id`."""
         if not self._exists():
             return {}
         query = f"SELECT r.run, r.job, t.table_plan FROM {RUNS} r JOIN {TABLES} t ON t.run = r.run"
         owners = [TableOwner(run, job, _PLAN.validate_json(p)) for run, job, p in self._sql(query)]
-        return {self.place_of(owner.plan.target.name): owner for owner in owners}
+        return {self.table_id(owner.plan.target.name): owner for owner in owners}
 
-    def place_of(self, name: TableName) -> tuple[str, str]:
+    def table_id(self, name: TableName) -> tuple[str, str]:
         return self._session.dialect.fold(name.schema), self._session.dialect.fold(name.name)
 
     def _exists(self) -> bool:
@@ -163,7 +163,7 @@ class Ledger:
                     raise already_running("it is still committing to the target")
                 if self._holds_expressions:
                     self.set_selection(now.selection)
-                    self.replan(now.tables)
+                    self.update_tables(now.tables)
         except Blocked:
             raise already_running("it holds a lock on the target's ledger") from None
         return now.epoch
@@ -181,7 +181,7 @@ class Ledger:
     def add_tables(self, plans: Iterable[TablePlan]) -> None:
         self._insert_tables([TableState(plan, (), RowTotals(), BadValueCounts()) for plan in plans])
 
-    def replan(self, tables: Sequence[TableState]) -> None:
+    def update_tables(self, tables: Sequence[TableState]) -> None:
         for batch in _batches(tables):
             numbers = ", ".join(str(table.plan.number) for table in batch)
             self._sql(
@@ -205,7 +205,7 @@ class Ledger:
             rows.append([*row, written.bytes, written.transaction, *astuple(record.bad_values)])
         insert(self._session, CHUNKS, rows)
 
-    def adjust(self, table: TableState) -> None:
+    def set_repair_totals(self, table: TableState) -> None:
         change = "repaired_rows = ?, repaired_checksum = ?, repaired_rejects = ?, repaired_replacements = ?"
         self._update(TABLES, change, *_repair_sums(table), table_number=table.plan.number)
 

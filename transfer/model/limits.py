@@ -5,7 +5,7 @@ from dataclasses import dataclass
 MIB = 1 << 20
 MAX_TABLES = 10_000
 MAX_ROW_BYTES = 1000 * MIB
-LEAST_MEMORY = 512_000_000
+MIN_MEMORY = 512_000_000
 
 # These were measured: the interpreter with its libraries, and one chunk in flight at its largest.
 _BASE, _PER_WORKER = 220 * MIB, 150 * MIB

@@ -71,7 +71,7 @@ def extract(
             raise
     staging.seal()
     with ledger.fenced(state.epoch):
-        ledger.replan([_staged(table, files) for table in state.tables])
+        ledger.update_tables([_staged(table, files) for table in state.tables])
         ledger.set_evidence(snapshot.evidence)
         ledger.set_phase(Phase.LOAD)
 

@@ -89,7 +89,7 @@ def finalizing(
         if (plan := replace(table.plan, finished=True, declined=rejected)) != table.plan:
             changed.append(replace(table, plan=plan))
     with ledger.fenced(state.epoch):
-        ledger.replan(changed)
+        ledger.update_tables(changed)
 
 
 def _run(session: Session, *steps: Step) -> None:

@@ -17,7 +17,7 @@ from transfer.phases.throttle import Throttle
 from transfer.runtime.recorder import Recorder, chunk_row
 from transfer.runtime.source import SourceHandle
 from transfer.runtime.target import TargetHandle
-from transfer.shaping.shaper import too_many
+from transfer.shaping.shaper import too_many_rejects
 from transfer.workers import WorkerPool, group_small, worker_pool
 
 _LOGGED_ROWS = 1000
@@ -35,7 +35,7 @@ class LocalAllowance:
     def take(self, table: str, rows: int) -> None:
         with self._lock:
             if rows and self._used + rows > self.limit:
-                raise too_many(table, self.limit)
+                raise too_many_rejects(table, self.limit)
             self._used += rows
 
 

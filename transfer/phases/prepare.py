@@ -40,7 +40,7 @@ def open_ledger(
     with session.transaction():
         ledger.lock(for_feed=config.selection.capture is not None)
         # DDL comes before any row is touched, since some engines commit whatever is open at DDL.
-        drop_foreign_keys(session, [o.plan for o in ledger.claims().values() if o.run in earlier])
+        drop_foreign_keys(session, [o.plan for o in ledger.owners().values() if o.run in earlier])
         if any(table.fit.policy.set_aside for table in plan.tables):
             rejects.create()
         ledger.forget(sorted(earlier))
@@ -58,11 +58,11 @@ def open_ledger(
 def claim_tables(job: str, session: Session, ledger: Ledger, plan: Plan) -> None:
     """The caller's transaction must have locked the ledger."""
     # This is asked again under the lock, since another job may have started after the plan was made.
-    owners = ledger.claims()
+    owners = ledger.owners()
     owned = [
         TargetState(table.target.name, None, RowTotals(), owner=owner.job)
         for table in plan.tables
-        if (owner := owners.get(ledger.place_of(table.target.name)))
+        if (owner := owners.get(ledger.table_id(table.target.name)))
     ]
     if reasons := judge_start(job, owned, clear=False):
         raise Refused(reasons)

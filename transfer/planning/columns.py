@@ -11,8 +11,7 @@ from transfer.model.plan import ColumnPlan
 from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import OTHER, TEXT, DataType, Kind, carried_as
 from transfer.planning.naming import column_names
-from transfer.shaping.mapping import Mapped
-from transfer.shaping.mapping import mapped as apply_mapping
+from transfer.shaping.mapping import MappedTable, apply_mapping
 
 # Readers stop at invalid values of these kinds, such as zero dates. As text, every value arrives.
 _MAY_BE_ODD = (Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
@@ -71,7 +70,7 @@ class ColumnMapper:
             source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw
         )
 
-    def _odd_as_text(self, mapped: Mapped, existing: TargetTable | None) -> Mapped:
+    def _odd_as_text(self, mapped: MappedTable, existing: TargetTable | None) -> MappedTable:
         """Carry columns with invalid values as text, unless the target's column has another type."""
         narrow, fold = not self.dialect.floats_are_ieee, self.dialect.fold
         present = existing.table.columns if existing else ()
@@ -86,7 +85,7 @@ class ColumnMapper:
         return replace(mapped, table=replace(mapped.table, columns=columns))
 
     def _new_column(
-        self, mapped: Mapped, column: Column, names: dict[str, str]
+        self, mapped: MappedTable, column: Column, names: dict[str, str]
     ) -> tuple[Column, DataType]:
         name, wanted = names[column.name], mapped.types.get(column.name)
         if (
@@ -128,14 +127,14 @@ class ColumnMapper:
             return False
         return self._session.can_define(self.dialect.placed(column))
 
-    def _keeps_types(self, mapped: Mapped, column: Column) -> bool:
+    def _keeps_types(self, mapped: MappedTable, column: Column) -> bool:
         used = (column.name, *mentioned(column.generated or "", mapped.source_names))
         return all(
             self._has_own_type(each) if each.definitions else each.native
             for each in map(mapped.table.column, used)
         )
 
-    def _keeps_inputs(self, mapped: Mapped, column: Column, names: dict[str, str]) -> bool:
+    def _keeps_inputs(self, mapped: MappedTable, column: Column, names: dict[str, str]) -> bool:
         """Whether the mapping leaves a generated column's expression with the same inputs."""
         if not (
             column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries
@@ -152,7 +151,7 @@ class ColumnMapper:
     def _fit_existing(
         self,
         existing: TargetTable,
-        mapped: Mapped,
+        mapped: MappedTable,
         names: dict[str, str],
         pairs: list[tuple[Column, DataType]],
     ) -> list[tuple[Column, DataType]]:
@@ -181,7 +180,7 @@ class ColumnMapper:
         return fitted
 
     def _may_differ(
-        self, mapped: Mapped, source: Column, found: Column, present: dict[str, Column]
+        self, mapped: MappedTable, source: Column, found: Column, present: dict[str, Column]
     ) -> bool:
         if found.checked or found.generated != source.generated:
             return True
@@ -228,7 +227,7 @@ def _risk(source: Column, found: Column) -> str:
     return f"might alter {spelled}"
 
 
-def _fetched(mapped: Mapped, column: Column, carried: DataType) -> DataType:
+def _fetched(mapped: MappedTable, column: Column, carried: DataType) -> DataType:
     """Choose the type that the reader is asked for. Text is parsed into the `carried` type later."""
     if carried.kind in _TEXTS:
         return carried if column.type.kind in _TEXTS else TEXT

@@ -39,7 +39,7 @@ class NewObjects:
         if not (job.settings.hides or job.settings.on_new == "skip"):
             return
         runs = {
-            owner.run for owner in Ledger(session, "").claims().values() if owner.job == job.name
+            owner.run for owner in Ledger(session, "").owners().values() if owner.job == job.name
         }
         state = Ledger(session, min(runs)).state() if runs else None
         if state and (job.settings.on_new == "skip" or any(plan.hidden for plan in state.plans)):

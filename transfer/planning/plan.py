@@ -60,7 +60,7 @@ class Planner:
     def __init__(self, config: RunConfig, source: SourceTables, session: Session) -> None:
         self._config, self._job, self._source, self._session = config, config.job, source, session
         self._ledger, self._mapper = Ledger(session, config.run), ColumnMapper(config, session)
-        self._owners = self._ledger.claims()
+        self._owners = self._ledger.owners()
 
     def plan(self, planned: Sequence[TablePlan] = (), clear: Collection[TableName] = ()) -> Plan:
         """Plan the tables that are not yet `planned`. The copies of those in `clear` may be emptied."""
@@ -107,7 +107,7 @@ class Planner:
 
     def clear_old_copies(self, new: Plan, of_dropped_tables: bool) -> None:
         """Have `new` also clear the job's copies that loading again would leave behind."""
-        taken = {self._ledger.place_of(table.target.name) for table in new.tables}
+        taken = {self._ledger.table_id(table.target.name) for table in new.tables}
         # A copy under an earlier name may hold unmasked values that the job now hides.
         hiding = {table.source.name for table in new.tables if table.hidden}
         for key, owner in self._owners.items():
@@ -149,7 +149,7 @@ class Planner:
         own: Sequence[TablePlan],
         in_job: set[TableName],
     ) -> TargetState:
-        owner = self._owners.get(self._ledger.place_of(name))
+        owner = self._owners.get(self._ledger.table_id(name))
         state = TargetState(name, None, RowTotals(), owner=owner.job if owner else None)
         if not present:
             return state
@@ -171,7 +171,7 @@ class Planner:
         present: TargetTable | None,
     ) -> None:
         source, size = self._source.describe(name)
-        owner = self._owners.get(self._ledger.place_of(found.name))
+        owner = self._owners.get(self._ledger.table_id(found.name))
         created = not present or bool(owner and owner.plan.created)
         if owner and owner.run != self._config.run:
             result.supersedes.append(owner)
@@ -222,5 +222,5 @@ class Planner:
             mapping, structure = entry_for(self._job, name)[0], self._source.structure(name)
             # A table that is already copied is checked only against the masks that are new.
             others = hiding if name in added else added
-            problems += leaks.copies(plan, mapping, structure, others, self._job.source.engine)
+            problems += leaks.find_leaks(plan, mapping, structure, others, self._job.source.engine)
         return problems

@@ -78,7 +78,7 @@ def _drop_obstacles(
     state = replace(state, tables=tuple(map(_unfinished, state.tables)))
     # This commits before the round, whose readers would wait for the locks that it takes.
     with ledger.fenced(state.epoch):
-        ledger.replan(state.tables)
+        ledger.update_tables(state.tables)
         drop_foreign_keys(session, state.plans)
         for before, after in obsolete:
             if session.inspect(before.target.name):
@@ -98,7 +98,7 @@ def _alter_tables(
         )
         state = replace(state, tables=tables)
         with ledger.fenced(state.epoch):
-            ledger.replan([table for table in tables if table.plan.number in added])
+            ledger.update_tables([table for table in tables if table.plan.number in added])
     for alteration in alterations:
         plan = alteration.table.plan
         with in_table(plan.name), ledger.fenced(state.epoch):

@@ -156,7 +156,7 @@ def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
         runner.open(job, record.id) as resources,
         resources.target.session(write=False) as (session, ledger),
     ):
-        runs = {owner.run for owner in ledger.claims().values() if owner.job == job.name}
+        runs = {owner.run for owner in ledger.owners().values() if owner.job == job.name}
         state = Ledger(session, runs.pop()).state() if len(runs) == 1 else None
     if not state:
         return record

@@ -67,7 +67,7 @@ def _release(endpoint: Endpoint, mine: Callable[[TableOwner], bool]) -> bool:
     target = target_for(endpoint, Options(1, 30, home() / "scratch"))
     # It is only read at first, so that a target file that has been deleted is not made again.
     with closing(target.connect("", write=False)) as session:
-        runs = sorted({owner.run for owner in Ledger(session, "").claims().values() if mine(owner)})
+        runs = sorted({owner.run for owner in Ledger(session, "").owners().values() if mine(owner)})
     for run in runs:
         target.evict(run)
     if runs:

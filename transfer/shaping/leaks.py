@@ -56,7 +56,7 @@ def _generated_from(source: Table, origins: Sequence[str]) -> list[tuple[str, st
     return reached[len(origins) :]
 
 
-def copies(
+def find_leaks(
     plan: TablePlan,
     mapping: Mapping,
     structure: Structure,

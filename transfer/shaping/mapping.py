@@ -14,7 +14,7 @@ from transfer.shaping.expressions import analyse
 
 
 @dataclass(frozen=True)
-class Mapped:
+class MappedTable:
     table: Table
     inputs: tuple[Column, ...]
     """Source columns that must also be read: for expressions, and to name a row."""
@@ -24,14 +24,18 @@ class Mapped:
     source_names: tuple[str, ...]
 
 
-def mapped(source: Table, mapping: Mapping, policy: Policy, source_engine: str) -> Mapped:
+def apply_mapping(
+    source: Table, mapping: Mapping, policy: Policy, source_engine: str
+) -> MappedTable:
     try:
-        return _mapped(source, mapping, policy, source_engine)
+        return _apply_mapping(source, mapping, policy, source_engine)
     except BadUsage as error:
         raise BadUsage(f"In the mapping of {source.name}, {error.message}.", error.remedy) from None
 
 
-def _mapped(source: Table, mapping: Mapping, policy: Policy, source_engine: str) -> Mapped:
+def _apply_mapping(
+    source: Table, mapping: Mapping, policy: Policy, source_engine: str
+) -> MappedTable:
     source_names = tuple(column.name for column in source.columns)
     keep = _names(mapping.columns, source.columns) or source_names
     dropped = {*_names(mapping.drop, source.columns), *source.skipped}
@@ -86,7 +90,7 @@ def _mapped(source: Table, mapping: Mapping, policy: Policy, source_engine: str)
     where = _filter(mapping.where, source, source_engine)
     table = Table(source.name, tuple(columns.values()), key, where)
     policy = replace(policy, replace=replaced)
-    return Mapped(table, tuple(inputs.values()), rename, types, policy, source_names)
+    return MappedTable(table, tuple(inputs.values()), rename, types, policy, source_names)
 
 
 def _by_column(settings: dict[str, str], columns: Sequence[Column]) -> dict[str, str]:

@@ -206,7 +206,7 @@ class Shaper:
                     raise values.bad_value(table, fetched, column, row, why)
                 reasons.setdefault(row, (column.name, why))
                 if len(self.rejects) + len(reasons) > self._max_rejects:
-                    raise too_many(self.plan.name, self._max_rejects)
+                    raise too_many_rejects(self.plan.name, self._max_rejects)
         for row, (name, why) in sorted(reasons.items()):
             cells = {}
             for index, column in enumerate(table.columns):
@@ -257,7 +257,7 @@ def _faulty_rows(faults: Faults) -> Iterator[tuple[int, str]]:
     return ((row.as_py(), why) for mask, why in faults for row in pc.indices_nonzero(mask))
 
 
-def too_many(table: str, max_rejects: int) -> Failed:
+def too_many_rejects(table: str, max_rejects: int) -> Failed:
     return Failed(
         f"With those of {table}, more than {max_rejects:,} rows would be set aside.",
         "Those so far are in the target's _transfer_rejects. To allow more, resume with --max-rejects N.",

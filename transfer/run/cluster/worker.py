@@ -18,7 +18,7 @@ from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects
 from transfer.model.plan import Locking
 from transfer.phases.chunk import Chunk, Connections, Copied, copy_chunks
-from transfer.shaping.shaper import too_many
+from transfer.shaping.shaper import too_many_rejects
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class LedgerAllowance:
 
     def take(self, table: str, rows: int) -> None:
         if rows and self.ledger.lock_rejects() + rows > self.limit:
-            raise too_many(table, self.limit)
+            raise too_many_rejects(table, self.limit)
 
 
 def database_ids(source: Source, target: Target) -> DatabaseIds:
@@ -93,7 +93,7 @@ def copy(access: Access, expected: DatabaseIds, exported: str, chunk: Chunk) -> 
 
 
 def _committed(ledger: Ledger, chunk: Chunk) -> Copied | None:
-    record = ledger.entry(chunk.plan.number, chunk.number)
+    record = ledger.chunk(chunk.plan.number, chunk.number)
     return Copied(record, 0, []) if record and record.epoch == chunk.epoch else None
 
 
