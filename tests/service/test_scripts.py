@@ -1,6 +1,8 @@
 """SQL before and after a run."""
 
 import re
+import sqlite3
+from contextlib import closing
 from textwrap import dedent
 
 import pytest
@@ -53,6 +55,19 @@ def test_a_script_that_was_cut_off_or_failed_waits_for_a_decision(transfer, smal
     assert transfer("resume", "job", "--script", "rerun", "--json").json["state"] == "completed"
     assert postgres.rows("notes") == {("before; once",): 1, ("after; once",): 1}
     assert postgres.one("SELECT count(*) FROM dense") == 19
+
+
+def test_a_follower_goes_on_when_only_an_after_script_was_left(transfer, small, copy):
+    text = 'capture = "watermark"\nwatermark = "id"\nafter = { sql = "SELECT 1" }'
+    transfer("start", transfer.job_file(small, copy, text), fail="script", expect=KILLED)
+    # This is how a stop just before the script leaves it.
+    with closing(sqlite3.connect(transfer.home / "tracking.sqlite")) as tracking, tracking:
+        assert tracking.execute("UPDATE scripts SET progress = 'due'").rowcount == 1
+    small.run("DELETE FROM dense WHERE id = 1")
+    runner = transfer.follow()
+    transfer("stop", "job")
+    runner.wait()
+    assert copy.contents() == small.contents()
 
 
 def test_a_script_can_ask_to_run_around_each_sync(transfer, small, copy):
