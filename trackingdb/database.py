@@ -8,41 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, inspect, text
-from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.pool import ConnectionPoolEntry
 
+from trackingdb.errors import TrackingError, translate_errors
 from trackingdb.schema import REVISION
 
 # On PostgreSQL the tables get a schema of their own, clear of the database's other "jobs".
 SCHEMA = "_transfer_tracking"
 Rows = list[dict[str, Any]]
-_READ_ONLY = "25006"
 
 
 def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
-
-
-class TrackingError(Exception):
-    def __init__(self, message: str, transient: bool = False) -> None:
-        super().__init__(message)
-        self.transient = transient
-
-
-@contextmanager
-def translate_errors(url: URL) -> Iterator[None]:
-    try:
-        yield
-    except (DBAPIError, sqlite3.Error) as error:
-        cause = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
-        on_file = url.get_backend_name() == "sqlite"
-        read_only = getattr(getattr(error, "orig", None), "sqlstate", None) == _READ_ONLY
-        dropped = not on_file and (isinstance(error, OperationalError) or read_only)
-        host = url.host or url.query.get("host") or "this machine"
-        where = url.database if on_file else f"{url.database} on {host}"
-        raise TrackingError(
-            f"Cannot use the tracking database {where}: {cause}", dropped
-        ) from error
 
 
 def open_database(url: URL) -> Engine:

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import Engine, text
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from trackingdb.database import translate_errors
+from trackingdb.errors import translate_errors
 
 # This outlasts a `status` that is only checking the lock.
 _WAIT_SECONDS = 1

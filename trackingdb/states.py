@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from sqlalchemy import Connection, insert, select, update
 
-from trackingdb.database import TrackingError, now
+from trackingdb.database import now
+from trackingdb.errors import TrackingError
 from trackingdb.logs import Level, add_lines
 from trackingdb.schema import runs, transitions
 

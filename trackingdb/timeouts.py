@@ -2,7 +2,7 @@
 
 import os
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 
 _SILENCE_SECONDS = 40
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 from trackingdb.store import Store
 from transfer.compare.difference import Difference
 from transfer.errors import BadUsage, Failed

@@ -18,7 +18,8 @@ from hypothesis.stateful import (
 )
 from sqlalchemy import make_url
 
-from trackingdb.database import TrackingError, now
+from trackingdb.database import now
+from trackingdb.errors import TrackingError
 from trackingdb.queue import Queue
 from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State

@@ -11,7 +11,8 @@ from sqlalchemy import make_url
 
 from tests.support import shop
 from tests.support.command import KILLED
-from trackingdb.database import TrackingError, now, transaction
+from trackingdb.database import now, transaction
+from trackingdb.errors import TrackingError
 from trackingdb.states import State, change_state
 from trackingdb.store import Store
 

@@ -6,7 +6,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import make_url, text
 
 from trackingdb import schema
-from trackingdb.database import TrackingError, now
+from trackingdb.database import now
+from trackingdb.errors import TrackingError
 from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 from trackingdb.states import State
 from trackingdb.store import Store
 from transfer.cli.render.errors import print_error, print_refusal

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 from trackingdb.logs import Level
 from trackingdb.queue import Queue
 from trackingdb.states import State

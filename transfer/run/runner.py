@@ -9,7 +9,8 @@ from datetime import timedelta
 from functools import partial
 from time import monotonic
 
-from trackingdb.database import TrackingError, now
+from trackingdb.database import now
+from trackingdb.errors import TrackingError
 from trackingdb.queue import Queue
 from trackingdb.states import State
 from trackingdb.store import RunRecord, Store

@@ -10,7 +10,7 @@ from pathlib import Path
 from threading import Event, Thread
 from time import monotonic
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 from trackingdb.store import Store
 from transfer.errors import Stopped, Transient
 

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 from trackingdb.logs import Level
 from trackingdb.recorder import AttemptRecorder
 from trackingdb.store import RunRecord, Store

@@ -4,7 +4,7 @@ import signal
 from contextlib import closing, suppress
 from typing import Any
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 from trackingdb.logs import Level
 from trackingdb.queue import Entry, Queue
 from trackingdb.states import State

@@ -7,7 +7,7 @@ from threading import Lock, Thread
 from time import monotonic, sleep
 from typing import Any, Protocol
 
-from trackingdb.database import TrackingError
+from trackingdb.errors import TrackingError
 from trackingdb.timeouts import silence_seconds, to_connect
 from transfer.engines.contracts.base import Options
 from transfer.engines.links.sockets import Tap
