@@ -7,9 +7,13 @@ from functools import cached_property
 
 from transfer.engines.contracts.source import Choose
 from transfer.engines.mssql import catalog
-from transfer.engines.mssql.catalog import Database, Relation
+from transfer.engines.mssql.database import (
+    Database,
+    describe_database,
+)
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import dependencies
 from transfer.engines.mssql.schema.dependencies import Found, Reference, Use
 from transfer.engines.sql import hidden_tables
@@ -149,7 +153,7 @@ class Access:
         if reference.database and reference.database != here:
             server = self._connection.server.of_database(reference.database)
             with closing(Connection(server)) as connection:
-                there = Access(connection, catalog.database(connection), lambda _: [])
+                there = Access(connection, describe_database(connection), lambda _: [])
                 there._check_beneath(reference._replace(database=None), use, "dbo", path)
             return
         if not self._sees_definitions:
@@ -172,7 +176,7 @@ class Access:
             self._check_beneath(inner, used, found.name.schema, {*path, (here, found.id)})
 
     def _check_table(self, found: Found, use: Use) -> None:
-        if not (table := catalog.relation(self._connection, found.name)):
+        if not (table := find_relation(self._connection, found.name)):
             return
         # A column that is computed from a masked one is masked too.
         any_column = use.unknown or use.columns & table.generated

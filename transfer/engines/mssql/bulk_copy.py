@@ -12,7 +12,11 @@ from uuid import uuid4
 import pyarrow as pa
 
 from transfer.engines.mssql import catalog
+from transfer.engines.mssql.database import (
+    describe_database,
+)
 from transfer.engines.mssql.driver.connection import Connection, Server
+from transfer.engines.mssql.quoting import qualified
 from transfer.errors import TransferError, Transient
 from transfer.model.tables import LEDGER_PREFIX, TableName
 
@@ -39,7 +43,7 @@ class Stage:
 
     def fill(self, width: int, pieces: Iterable[list[pa.Array]]) -> str:
         """Returns a new table with columns c0, c1 and so on."""
-        table = catalog.qualified(TableName(self._schema, _prefix(self._run) + uuid4().hex))
+        table = qualified(TableName(self._schema, _prefix(self._run) + uuid4().hex))
         names = [f"c{i}" for i in range(width)]
         columns = ", ".join(f"{name} nvarchar(max) NULL" for name in names)
         self._connection.execute(f"CREATE TABLE {table} ({columns})")
@@ -61,6 +65,6 @@ class Stage:
 
 def sweep(connection: Connection, run: str) -> None:
     """Drop the tables that a killed runner left."""
-    for name in catalog.table_names(connection, catalog.database(connection)):
+    for name in catalog.table_names(connection, describe_database(connection)):
         if name.name.startswith(_prefix(run)):
-            connection.execute(f"DROP TABLE IF EXISTS {catalog.qualified(name)}")
+            connection.execute(f"DROP TABLE IF EXISTS {qualified(name)}")

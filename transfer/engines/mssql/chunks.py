@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from transfer.engines.mssql import types
-from transfer.engines.mssql.catalog import Relation
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.relations import Relation
 from transfer.engines.sql.splitting import even_bounds, walk_bounds
 from transfer.model.tables import Bound, Size, Span, Split
 from transfer.model.types import Kind

@@ -2,9 +2,15 @@
 
 import re
 
+from transfer.model.tables import TableName
+
 
 def quote(name: str) -> str:
     return "[" + name.replace("]", "]]") + "]"
+
+
+def qualified(name: TableName) -> str:
+    return f"{quote(name.schema)}.{quote(name.name)}"
 
 
 def literal(text: str) -> str:

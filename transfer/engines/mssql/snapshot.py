@@ -15,8 +15,13 @@ from transfer.engines.contracts.source import Choose, ReflectsConstraints
 from transfer.engines.mssql import catalog, chunks, reading, types, watermark
 from transfer.engines.mssql.access import Access
 from transfer.engines.mssql.capture import keys as keyed
+from transfer.engines.mssql.database import (
+    database_identity,
+    describe_database,
+)
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import structure
 from transfer.engines.mssql.transactions import Moment
 from transfer.engines.sql.one_reader import OneReader
@@ -35,7 +40,7 @@ _CHOICES = """Choose one:
       Blocks no one. Rows may be missed, repeated or uncommitted, and the run cannot be resumed."""
 
 
-def _evidence(relation: catalog.Relation, updated: str | None) -> TableEvidence:
+def _evidence(relation: Relation, updated: str | None) -> TableEvidence:
     found = TableEvidence.of(relation.table, updated=updated, identifier=str(relation.id))
     # A computed column can be dropped and added again with the same name and type.
     if formulas := [(c.name, c.generated) for c in relation.table.columns if c.generated]:
@@ -49,13 +54,13 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         self._moment, self._lost = moment, False
         self._connection = connection = moment.connections[0]
         self._reader = OneReader(self._read)
-        self.database = database = catalog.database(connection)
+        self.database = database = describe_database(connection)
         if locking is Locking.SNAPSHOT and not database.allows_snapshots:
             raise BadUsage(
                 f"The source database {database.name} does not allow snapshots.",
                 _CHOICES.format(database=quote(database.name)),
             )
-        identity = catalog.identity(connection, database)
+        identity = database_identity(connection, database)
         self._access = Access(connection, database, choose)
         names = self._access.chosen
         others = structure.other_objects(connection, database, set(names))
@@ -88,14 +93,12 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         self._moment.touch(name)
         self._moment.check_same(self.relations[name])
 
-    def _relation(self, name: TableName) -> catalog.Relation:
-        if relation := catalog.relation(self._connection, name):
+    def _relation(self, name: TableName) -> Relation:
+        if relation := find_relation(self._connection, name):
             return relation
         raise SnapshotLost(f"The source's table {name} was dropped while it was being opened.")
 
-    def _updated(
-        self, updates: dict[int, str | None] | None, relation: catalog.Relation
-    ) -> str | None:
+    def _updated(self, updates: dict[int, str | None] | None, relation: Relation) -> str | None:
         if not relation.is_table:
             return None
         if updates is None:
@@ -121,14 +124,14 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
             self._access.check_rows(relation)
             return self._surveyed(relation), self._size(relation)
 
-    def _size(self, relation: catalog.Relation) -> Size:
+    def _size(self, relation: Relation) -> Size:
         if not relation.in_memory:
             return catalog.size(self._connection, relation)
         connection, hints = self._moment.way(relation.table.name)
         [(rows,)] = connection.execute(f"SELECT COUNT_BIG(*) FROM {relation.sql} WITH ({hints})")
         return Size(rows, rows * 16 * len(relation.table.columns))
 
-    def _surveyed(self, relation: catalog.Relation) -> Table:
+    def _surveyed(self, relation: Relation) -> Table:
         """Most seven-digit columns never use the seventh, and are more use as times than as text."""
         table = relation.table
         if_empty = int(self._connection.server.options.followed)

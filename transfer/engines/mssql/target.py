@@ -14,9 +14,14 @@ from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
 from transfer.engines.mssql import bulk_copy, catalog, chunks, encoding, reading, types, writing
+from transfer.engines.mssql.database import (
+    OPENJSON_LEVEL,
+    describe_database,
+)
 from transfer.engines.mssql.dialect import MssqlDialect
 from transfer.engines.mssql.driver.connection import Connection, Server
-from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.quoting import qualified, quote
+from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
@@ -89,9 +94,9 @@ class MssqlSession(SqlTables):
     def __init__(self, connection: Connection, run: str, write: bool) -> None:
         self._connection, self._run = connection, run
         self._tagging = f"SET CONTEXT_INFO {_tag(run)}"
-        self._relations: dict[TableName, catalog.Relation] = {}
+        self._relations: dict[TableName, Relation] = {}
         self._stage: bulk_copy.Stage | None = None
-        self._database = database = catalog.database(connection)
+        self._database = database = describe_database(connection)
         self.dialect = MssqlDialect(connection, database.collation)
         self.default_schema, self.database_id = database.default_schema, database.database_id
         if not database.has_json:
@@ -99,7 +104,7 @@ class MssqlSession(SqlTables):
                 f"The target database has compatibility level {database.compatibility},"
                 " which lacks OPENJSON.",
                 f"ALTER DATABASE {quote(database.name)}"
-                f" SET COMPATIBILITY_LEVEL = {catalog.OPENJSON_LEVEL};",
+                f" SET COMPATIBILITY_LEVEL = {OPENJSON_LEVEL};",
             )
         self._hints = ""
         if write:
@@ -131,7 +136,7 @@ class MssqlSession(SqlTables):
                 self._stage.clear()
 
     def inspect(self, name: TableName) -> TargetTable | None:
-        relation = catalog.relation(self._connection, name)
+        relation = find_relation(self._connection, name)
         if relation is None:
             return None
         self._relations[name] = relation
@@ -162,7 +167,7 @@ class MssqlSession(SqlTables):
             unfit = f"keeping the values of its identity column needs:  {grant}"
         keys = catalog.foreign_keys(self._connection, relation)
         fold, own = self.dialect.fold, relation.sql
-        children = {child for _, child in keys if fold(catalog.qualified(child)) != fold(own)}
+        children = {child for _, child in keys if fold(qualified(child)) != fold(own)}
         return TargetTable(
             table,
             relation.sql,
@@ -174,7 +179,7 @@ class MssqlSession(SqlTables):
             referenced_by=tuple(sorted(children)),
         )
 
-    def _relation(self, table: Table) -> catalog.Relation:
+    def _relation(self, table: Table) -> Relation:
         if table.name not in self._relations and not self.inspect(table.name):
             raise Failed(f"The target's table {table.name} has been dropped.")
         return self._relations[table.name]

@@ -9,6 +9,8 @@ from contextlib import closing, contextmanager, nullcontext
 
 from transfer.engines.mssql import catalog
 from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import qualified
+from transfer.engines.mssql.relations import Relation
 from transfer.errors import SnapshotLost, TransferError, in_table
 from transfer.model.plan import Locking
 from transfer.model.tables import TableName
@@ -54,7 +56,7 @@ class Moment:
         """Takes the lock or fixes the snapshot, or fails if DDL has run since."""
         _touch(*self.way(name), name)
 
-    def check_same(self, relation: catalog.Relation) -> None:
+    def check_same(self, relation: Relation) -> None:
         """Names and storage have no versions, and not every change to them ends a snapshot."""
         name = relation.table.name
         number, storage = catalog.whereabouts(self.way(name)[0], name)
@@ -75,7 +77,7 @@ class Moment:
 def _touch(connection: Connection, hints: str, name: TableName) -> None:
     hinted = f" WITH ({hints})" if hints else ""
     # TOP (0) might never touch the table.
-    connection.execute(f"SELECT TOP (1) 1 FROM {catalog.qualified(name)}{hinted}")
+    connection.execute(f"SELECT TOP (1) 1 FROM {qualified(name)}{hinted}")
 
 
 @contextmanager

@@ -4,9 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from transfer.engines.mssql import chunks, types
-from transfer.engines.mssql.catalog import Database, Relation
+from transfer.engines.mssql.database import (
+    Database,
+)
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import literal, quote
+from transfer.engines.mssql.relations import Relation
 from transfer.errors import Failed, Hidden
 from transfer.model.tables import Span
 

@@ -15,9 +15,8 @@ import pyarrow.compute as pc
 from transfer.arrow import values
 from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.engines.mssql import encoding, types
-from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.driver.connection import Connection
-from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.quoting import qualified, quote
 from transfer.model.tables import Column, Table
 
 

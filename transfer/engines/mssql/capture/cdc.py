@@ -9,9 +9,12 @@ from transfer.engines.changes import Changes
 from transfer.engines.mssql import types
 from transfer.engines.mssql.capture import keys
 from transfer.engines.mssql.capture.positions import Commit, Followed
-from transfer.engines.mssql.catalog import Database, Relation
+from transfer.engines.mssql.database import (
+    Database,
+)
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import literal, quote
+from transfer.engines.mssql.relations import Relation
 from transfer.errors import Failed
 from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored

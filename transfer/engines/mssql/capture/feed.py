@@ -13,8 +13,8 @@ from transfer.engines.mssql.capture.cdc import Captured
 from transfer.engines.mssql.capture.change_tracking import Tracked
 from transfer.engines.mssql.capture.coverage import Coverage
 from transfer.engines.mssql.capture.positions import Commit, Followed, Position
-from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.driver.connection import Connection, Server
+from transfer.engines.mssql.quoting import qualified
 from transfer.engines.mssql.snapshot import MssqlSnapshot
 from transfer.errors import BadUsage
 from transfer.model.tables import Table

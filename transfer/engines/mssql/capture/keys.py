@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from transfer.engines.changes import Changes, Keys
 from transfer.engines.mssql import reading, types
-from transfer.engines.mssql.catalog import Relation
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import literal, quote
+from transfer.engines.mssql.relations import Relation
 from transfer.model.tables import LEDGER_PREFIX, Table
 
 _BATCH_ROWS = 10_000

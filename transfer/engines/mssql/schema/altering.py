@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from transfer.engines.mssql import catalog, types
+from transfer.engines.mssql import types
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import expressions, structure
 from transfer.engines.sql.ddl import DdlBuilder
 from transfer.model.structure import Structure
@@ -31,7 +32,7 @@ def alter_column(
     connection: Connection, builder: DdlBuilder, table: Table, old: Column, new: Column
 ) -> list[str] | None:
     """`table.structure` holds what is not there yet, but will be when the statements run."""
-    relation = catalog.relation(connection, table.name)
+    relation = find_relation(connection, table.name)
     was, will_be = types.parse(old.declared), types.parse(new.declared)
     # Another collation could change which rows an application finds, or which are duplicates.
     recollated = was.collation and will_be.collation and was.collation != will_be.collation
@@ -82,9 +83,7 @@ def _checks(builder: DdlBuilder, table: Table, present: Structure, column: str) 
             yield builder.drop_constraint(table, check.name), make
 
 
-def _key(
-    connection: Connection, builder: DdlBuilder, table: Table, relation: catalog.Relation
-) -> Remade:
+def _key(connection: Connection, builder: DdlBuilder, table: Table, relation: Relation) -> Remade:
     """`table` has the types that the key's columns are about to have."""
     [(name, kind)] = connection.execute(_KEY, [relation.id])
     descending = {column for (column,) in connection.execute(_DESCENDING, [relation.id])}

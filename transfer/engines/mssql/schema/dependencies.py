@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from transfer.engines.mssql.catalog import qualified
 from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import qualified
 from transfer.model.tables import TableName
 
 # Unlike sys.sql_expression_dependencies, this is open to every user and names the columns.

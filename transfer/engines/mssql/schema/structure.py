@@ -6,9 +6,12 @@ from dataclasses import replace
 from itertools import compress, groupby
 from typing import NamedTuple
 
-from transfer.engines.mssql.catalog import Database, Relation
+from transfer.engines.mssql.database import (
+    Database,
+)
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.relations import Relation
 from transfer.engines.mssql.schema import expressions
 from transfer.engines.sql import expressions as meanings
 from transfer.model.structure import (

@@ -1,0 +1,187 @@
+"""The columns and the key of a table or a view, as the catalog gives them."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from transfer.engines.mssql import types
+from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.quoting import qualified
+from transfer.engines.mssql.schema import expressions
+from transfer.model.tables import Column, Table, TableName
+
+_DIMENSIONS = "SELECT name, vector_dimensions FROM sys.columns WHERE object_id = ?"
+_COMPUTED = """
+    SELECT name, definition, is_persisted FROM sys.computed_columns
+    WHERE object_id = ? AND COLUMNPROPERTY(object_id, name, 'IsDeterministic') = 1"""
+_COLUMNS = """
+    SELECT o.object_id, o.type, c.name, TYPE_NAME(c.system_type_id), TYPE_NAME(c.user_type_id),
+           c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable, c.is_identity,
+           c.is_computed, c.generated_always_type, c.is_masked, c.encryption_type,
+           c.default_object_id, k.key_ordinal, c.is_ansi_padded, c.is_hidden, t.is_memory_optimized
+    FROM sys.objects o
+    LEFT JOIN sys.tables t ON t.object_id = o.object_id
+    LEFT JOIN sys.columns c ON c.object_id = o.object_id AND c.is_column_set = 0
+    LEFT JOIN sys.indexes i ON i.object_id = o.object_id AND i.is_primary_key = 1
+    LEFT JOIN sys.index_columns k
+        ON k.object_id = o.object_id AND k.index_id = i.index_id AND k.column_id = c.column_id
+    WHERE o.object_id = OBJECT_ID(?) ORDER BY c.column_id"""
+# 240 stands for every assembly type.
+_RESULT = """
+    SELECT name, TYPE_NAME(system_type_id), max_length, precision, scale, collation_name
+    FROM sys.dm_exec_describe_first_result_set(?, NULL, 0)
+    WHERE system_type_id <> 240"""
+_OWN_NAMES = ("hierarchyid", "geography", "geometry", "json", "vector")
+# By name, because SQL Server 2016 has no graph_type to ask for.
+_GRAPH_INTERNAL = r"(graph|from|to)(_obj)?_id_[0-9A-F]{32}"
+_GRAPH_ID = r"\$(node|edge|from|to)_id_[0-9A-F]{32}"
+
+
+@dataclass(frozen=True)
+class Relation:
+    id: int
+    is_table: bool
+    table: Table
+    identity: str | None
+    generated: frozenset[str]
+    """Columns whose values the server works out."""
+    required: tuple[str, ...]
+    masked: tuple[str, ...]
+    encrypted: tuple[str, ...]
+    trimmed: frozenset[str]
+    """Columns that drop trailing spaces or zeros, having been made under ANSI_PADDING OFF."""
+    internal: frozenset[str]
+    """A graph table's columns that no query may name. They are not among the table's."""
+    in_memory: bool
+
+    @property
+    def sql(self) -> str:
+        return qualified(self.table.name)
+
+    def type_of(self, column: str) -> types.SqlType:
+        return types.parse(self.table.column(column).declared)
+
+
+class _ColumnRow(NamedTuple):
+    object_id: int
+    object_type: str
+    name: str
+    system_type: str | None
+    user_type: str | None
+    size: int
+    digits: int
+    scale: int
+    collation: str | None
+    nullable: bool
+    identity: bool
+    computed: bool
+    generated_always: int
+    masked: bool
+    encryption: int | None
+    default: int
+    key_position: int | None
+    padded: bool
+    hidden: bool
+    in_memory: bool | None
+
+    @property
+    def column(self) -> Column:
+        own = self.user_type if self.user_type in _OWN_NAMES else None
+        base = own or self.system_type or "clr"
+        sql = types.from_catalog(base, self.size, self.digits, self.scale, self.collation)
+        native = (sql.varying if self.trimmed else sql).native
+        return Column(self.name, types.to_model(sql), str(sql), bool(self.nullable), native)
+
+    @property
+    def trimmed(self) -> bool:
+        if self.padded or self.computed or self.size < 0 or self.user_type in _OWN_NAMES:
+            return False
+        is_fixed = self.system_type in ("char", "binary")
+        return bool(self.nullable) if is_fixed else self.system_type in ("varchar", "varbinary")
+
+    @property
+    def internal(self) -> bool:
+        return bool(self.hidden and re.fullmatch(_GRAPH_INTERNAL, self.name))
+
+    @property
+    def generated(self) -> bool:
+        return bool(self.computed or self.generated_always or self.system_type == "timestamp")
+
+    @property
+    def required(self) -> bool:
+        return not (self.nullable or self.default or self.identity or self.generated)
+
+
+def find_relation(connection: Connection, name: TableName) -> Relation | None:
+    found = [_ColumnRow(*row) for row in connection.execute(_COLUMNS, [qualified(name)])]
+    if not found:
+        return None
+    if found[0].object_type.strip() == "V":
+        found = _as_returned(connection, name, found)
+    internal = [row for row in found if row.name is not None and row.internal]
+    rows = [row for row in found if row.name is not None and not row.internal]
+    key = sorted((row.key_position, row.name) for row in rows if row.key_position)
+    if any(row.key_position for row in internal):
+        key = []
+    table = Table(name, tuple(row.column for row in rows), tuple(part for _, part in key))
+    is_table = found[0].object_type.strip() == "U"
+    if not is_table:
+        # What the catalog says of a view's columns dates from when the view was made.
+        table = replace(table, columns=tuple(replace(c, nullable=True) for c in table.columns))
+    elif any(row.computed for row in rows):
+        table = _with_expressions(connection, found[0].object_id, table)
+    if vectors := {row.name: row.size for row in rows if row.user_type == "vector"}:
+        table = _with_dimensions(connection, found[0].object_id, table, vectors)
+    return Relation(
+        id=found[0].object_id,
+        is_table=is_table,
+        table=table,
+        identity=next((row.name for row in rows if row.identity), None),
+        generated=frozenset(row.name for row in rows if row.generated),
+        required=tuple(row.name for row in rows if row.required),
+        masked=tuple(row.name for row in rows if row.masked),
+        encrypted=tuple(row.name for row in rows if row.encryption),
+        trimmed=frozenset(row.name for row in rows if row.trimmed),
+        internal=frozenset(row.name for row in internal),
+        in_memory=bool(found[0].in_memory),
+    )
+
+
+def _as_returned(
+    connection: Connection, view: TableName, listed: list[_ColumnRow]
+) -> list[_ColumnRow]:
+    """The catalog keeps a view's old types when a table beneath it is altered."""
+    rows = {row.name: row for row in listed}
+    query = f"SELECT * FROM {qualified(view)}"
+    for name, kind, size, digits, scale, collation in connection.execute(_RESULT, [query]):
+        if name in rows and rows[name].user_type not in _OWN_NAMES:
+            rows[name] = rows[name]._replace(
+                system_type=kind, size=size, digits=digits, scale=scale, collation=collation
+            )
+    return list(rows.values())
+
+
+def _with_dimensions(
+    connection: Connection, object_id: int, table: Table, sizes: dict[str, int]
+) -> Table:
+    """`sizes` has each vector's bytes, of which eight are a header."""
+    columns = {column.name: column for column in table.columns}
+    for name, count in connection.execute(_DIMENSIONS, [object_id]):
+        if name in sizes:
+            arguments = (count, 16) if sizes[name] == 8 + 2 * count else (count,)
+            columns[name] = replace(columns[name], native=types.SqlType("vector", arguments).bare)
+    return replace(table, columns=tuple(columns.values()))
+
+
+def _with_expressions(connection: Connection, object_id: int, table: Table) -> Table:
+    """Only those that another database would compute alike. The rest pass for plain columns."""
+    columns = {column.name: column for column in table.columns}
+    for name, sql, persisted in connection.execute(_COMPUTED, [object_id]):
+        if not sql or name in table.key or not expressions.stands_alone(sql):
+            continue
+        if re.fullmatch(_GRAPH_ID, name):
+            continue
+        if expressions.keeps_type(sql, column := columns[name], table.columns):
+            stored = " PERSISTED" + " NOT NULL" * (not column.nullable) if persisted else ""
+            columns[name] = replace(column, generated=f"AS {sql}{stored}")
+    return replace(table, columns=tuple(columns.values()))
