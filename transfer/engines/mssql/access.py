@@ -15,7 +15,7 @@ from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import dependencies
-from transfer.engines.mssql.schema.dependencies import Found, Reference, Use
+from transfer.engines.mssql.schema.dependencies import ColumnUse, Reference, SchemaObject
 from transfer.engines.sql import hidden_tables
 from transfer.errors import BadUsage, Failed, Hidden, SnapshotLost, in_table
 
@@ -29,7 +29,7 @@ _FILTERED = """
     WHERE p.is_enabled = 1 AND f.predicate_type = 0"""
 # NULL before SQL Server 2022, which has UNMASK only for a whole database.
 _UNMASKED = "SELECT HAS_PERMS_BY_NAME(?, 'OBJECT', 'UNMASK', ?, 'COLUMN')"
-_COUNTS = 5
+_COUNT_ATTEMPTS = 5
 
 
 class Access:
@@ -48,14 +48,14 @@ class Access:
         try:
             self.chosen = choose(self._visible)
         except BadUsage as error:
-            if not self._closed_schemas:
+            if not self._restricted_schemas:
                 raise
-            grants = f"This user cannot see every table. To let it:\n{self._grants(self._closed_schemas)}"
+            grants = f"This user cannot see every table. To let it:\n{self._grants(self._restricted_schemas)}"
             remedy = "\n".join(filter(None, [error.remedy, grants]))
             raise BadUsage.wrapping(error, remedy=remedy) from None
 
     @cached_property
-    def _closed_schemas(self) -> list[str]:
+    def _restricted_schemas(self) -> list[str]:
         """Those in which a table is listed only if the user has a permission on that very table."""
         if self._sees_definitions:
             return []
@@ -76,7 +76,7 @@ class Access:
         default = self._database.default_schema
         return [
             schema
-            for schema in self._closed_schemas
+            for schema in self._restricted_schemas
             if hidden_tables.would_choose(self._choose, self._visible, schema, schema == default)
         ]
 
@@ -111,7 +111,9 @@ class Access:
             return
         if not relation.is_table:
             with in_table(str(name)):
-                self._check_beneath(Reference(None, name.schema, name.name), Use(), "", set())
+                self._check_dependencies(
+                    Reference(None, name.schema, name.name), ColumnUse(), "", set()
+                )
             self._counted.add(relation.id)
             return
         if self._sees_definitions and not policy:
@@ -127,7 +129,7 @@ class Access:
             way_on = "Turn the policy off for the copy, or leave the table out with --exclude."
             raise Hidden(f"{which} may hide rows of {name}.", way_on if policy else grant)
 
-        for _ in range(_COUNTS):
+        for _ in range(_COUNT_ATTEMPTS):
             shown, fewest, most = self._count(relation)
             if shown >= most:
                 self._counted.add(relation.id)
@@ -145,8 +147,8 @@ class Access:
             f"{way_on}\nIf the server's count is stale:  DBCC UPDATEUSAGE (0) WITH COUNT_ROWS",
         )
 
-    def _check_beneath(
-        self, reference: Reference, use: Use, beside: str, path: set[tuple[str, int]]
+    def _check_dependencies(
+        self, reference: Reference, use: ColumnUse, beside: str, path: set[tuple[str, int]]
     ) -> None:
         """A view shows the masks and the policies of whatever it reads. `path` leads to this."""
         here = self._database.name
@@ -154,7 +156,7 @@ class Access:
             server = self._connection.server.of_database(reference.database)
             with closing(Connection(server)) as connection:
                 there = Access(connection, describe_database(connection), lambda _: [])
-                there._check_beneath(reference._replace(database=None), use, "dbo", path)
+                there._check_dependencies(reference._replace(database=None), use, "dbo", path)
             return
         if not self._sees_definitions:
             raise Hidden(
@@ -173,9 +175,9 @@ class Access:
                 "Turn the policy off for the copy, or leave the view out.",
             )
         for inner, used in dependencies.references(self._connection, found).items():
-            self._check_beneath(inner, used, found.name.schema, {*path, (here, found.id)})
+            self._check_dependencies(inner, used, found.name.schema, {*path, (here, found.id)})
 
-    def _check_table(self, found: Found, use: Use) -> None:
+    def _check_table(self, found: SchemaObject, use: ColumnUse) -> None:
         if not (table := find_relation(self._connection, found.name)):
             return
         # A column that is computed from a masked one is masked too.

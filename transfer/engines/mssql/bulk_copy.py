@@ -33,11 +33,11 @@ def _copy(cursor: Any, table: str, rows: pa.Table) -> None:
         raise Transient("Bulk copy into the target failed", said=str(error)) from None
 
 
-class Stage:
-    def __init__(self, server: Server, schema: str, run: str, tagging: str) -> None:
+class StagingTables:
+    def __init__(self, server: Server, schema: str, run: str, set_tag: str) -> None:
         # Not the session's connection: bulk copy would wait for its CREATE TABLE to commit.
         self._connection = Connection(server)
-        self._connection.execute(tagging)
+        self._connection.execute(set_tag)
         self._schema, self._run = schema, run
         self._tables: list[str] = []
 

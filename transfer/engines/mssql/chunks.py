@@ -28,7 +28,7 @@ def rows_of(relation: Relation, hints: str, span: Span, only: str | None = None)
     parameters: list[str] = []
     for bound, is_low in ((span.low, True), (span.high, False)):
         if bound and span.by:
-            condition, used = _beyond(relation, span.by, bound, is_low, inline=bool(only))
+            condition, used = _compare_key(relation, span.by, bound, is_low, inline=bool(only))
             conditions.append(condition)
             parameters += used
         elif bound:
@@ -38,7 +38,7 @@ def rows_of(relation: Relation, hints: str, span: Span, only: str | None = None)
     return Rows(f"FROM {relation.sql}{hinted}{where}", tuple(parameters))
 
 
-def _beyond(
+def _compare_key(
     relation: Relation, by: tuple[str, ...], bound: Bound, is_low: bool, inline: bool
 ) -> tuple[str, list[str]]:
     """T-SQL cannot compare tuples. Each part leads with a plain range, which an index can seek."""
@@ -49,7 +49,7 @@ def _beyond(
     column = quote(by[0])
     if len(by) == 1:
         return f"{column} {'>=' if is_low else '<'} {value}", own
-    rest, used = _beyond(relation, by[1:], bound[1:], is_low, inline)
+    rest, used = _compare_key(relation, by[1:], bound[1:], is_low, inline)
     side = ">" if is_low else "<"
     condition = f"({column} {side}= {value} AND ({column} {side} {value} OR {rest}))"
     return condition, [*own, *own, *used]
@@ -58,11 +58,11 @@ def _beyond(
 def _hashed(relation: Relation) -> list[str]:
     """Not computed columns, which may read differently each time."""
     names = [c.name for c in relation.table.columns if c.name not in relation.generated]
-    return [name for name in names if _plain(relation.type_of(name))][:_MAX_HASHED_COLUMNS]
+    return [name for name in names if _is_comparable(relation.type_of(name))][:_MAX_HASHED_COLUMNS]
 
 
-def _plain(sql: types.SqlType) -> bool:
-    return sql.base != "sql_variant" and (sql.width is not None or sql.bare.endswith("(max)"))
+def _is_comparable(sql: types.SqlType) -> bool:
+    return sql.base != "sql_variant" and (sql.width is not None or sql.name.endswith("(max)"))
 
 
 def _bucket(relation: Relation) -> str:
@@ -78,7 +78,7 @@ def split(
         # Each chunk would run the whole view again, and it need not give the same rows twice.
         return Split()
     by = relation.table.key
-    if not by or not all(_plain(relation.type_of(name)) for name in by):
+    if not by or not all(_is_comparable(relation.type_of(name)) for name in by):
         chunks = min(-(-size.rows // chunk_rows), _MAX_SCANS) if _hashed(relation) else 1
         return Split((), tuple((str(_BUCKETS * n // chunks),) for n in range(1, chunks)))
 

@@ -44,9 +44,9 @@ class MssqlDialect(Dialect):
         return str(chosen), types.accepted(chosen)
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
-        return [self._if_known(column) for column in columns]
+        return [self._supported(column) for column in columns]
 
-    def _if_known(self, column: Column) -> Column:
+    def _supported(self, column: Column) -> Column:
         """As text, if its type is newer than this server."""
         base = types.parse(column.declared).base
         if base not in types.RECENT or self._connection.execute(f"SELECT TYPE_ID('{base}')")[0][0]:

@@ -52,9 +52,9 @@ def check(table: Table, batch: pa.RecordBatch) -> None:
     for column, array in zip(table.columns, batch.columns, strict=True):
         sql = types.parse(column.declared)
         lengths = _lengths(sql, array)
-        for misfits in _misfits(sql, column.type.kind, array, lengths):
+        for misfits in _out_of_range(sql, column.type.kind, array, lengths):
             if (row := pc.index(misfits, True).as_py()) >= 0:
-                why = f"the value does not fit the target's {sql.bare}"
+                why = f"the value does not fit the target's {sql.name}"
                 raise values.bad_value(table, batch.columns, column, row, why)
         if column.name in table.key and lengths is not None and sql.width:
             key_bytes = pc.add(key_bytes, pc.multiply(lengths, 2 if sql.base[0] == "n" else 1))
@@ -86,7 +86,7 @@ def _lengths(sql: types.SqlType, array: pa.Array) -> pa.Array | None:
     return pc.add(pc.utf8_length(array), pairs)
 
 
-def _misfits(
+def _out_of_range(
     sql: types.SqlType, kind: Kind, array: pa.Array, lengths: pa.Array | None
 ) -> Iterator[pa.Array]:
     if lengths is not None:

@@ -20,18 +20,18 @@ from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
-_AS_THEY_ARE = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
+_FETCHED_NATIVELY = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
 _UTF_16 = ("nchar", "nvarchar", "ntext", "sql_variant")
 _MAX_ROWS = 65_536
 _WIDEST_VECTOR = 65_536
-_MISFIT = r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
+_LOSSY_TIME = r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
 
 
 def read(connection: Connection, table: Table, rows: Rows) -> Batches:
     selections = (_selection(column, table.name.is_view) for column in table.columns)
     selected, fetched = zip(*selections, strict=True)
     query = f"SELECT {', '.join(selected)} {rows.sql}"
-    batch_rows = max(1, min(BATCH_BYTES // _widest(connection, table, rows), _MAX_ROWS))
+    batch_rows = max(1, min(BATCH_BYTES // _max_row_bytes(connection, table, rows), _MAX_ROWS))
     wide = [i for i, c in enumerate(table.columns) if types.parse(c.declared).base in _UTF_16]
     suspects: set[int] = set()
     converters = {
@@ -59,7 +59,7 @@ def from_texts(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
     """
     for index, column in enumerate(table.columns):
         if column.type.kind in types.TIMES.values():
-            fitting = pc.invert(pc.match_substring_regex(texts[index], _MISFIT))
+            fitting = pc.invert(pc.match_substring_regex(texts[index], _LOSSY_TIME))
             texts = [array.filter(fitting) for array in texts]
     arrays = [_as_fetched(*pair) for pair in zip(table.columns, texts, strict=True)]
     return values.conform(table, [_parsed(table, arrays, index) for index in range(len(arrays))])
@@ -110,12 +110,12 @@ def _selection(column: Column, of_view: bool = False) -> tuple[str, pa.DataType]
         return name, pa.string()
     if column.type.kind is Kind.BINARY:
         return f"CONVERT(varbinary({sql.length or 'max'}), {name})", pa.binary()
-    if column.type.kind in _AS_THEY_ARE:
+    if column.type.kind in _FETCHED_NATIVELY:
         return name, values.arrow_type(types.to_model(sql))
     return types.to_text(sql, name), pa.string()
 
 
-def _widest(connection: Connection, table: Table, rows: Rows) -> int:
+def _max_row_bytes(connection: Connection, table: Table, rows: Rows) -> int:
     widths = [
         (column.name, _WIDEST_VECTOR if _is_vector(column) else types.parse(column.declared).width)
         for column in table.columns
@@ -141,8 +141,8 @@ def _parsed(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
         return array
 
     sql = types.parse(column.declared)
-    if types.misfit(sql, column.name):
-        lossy = pc.match_substring_regex(array, _MISFIT)
+    if types.lossy_condition(sql, column.name):
+        lossy = pc.match_substring_regex(array, _LOSSY_TIME)
         if (row := pc.index(lossy, True).as_py()) >= 0:
             why = (
                 f"{array[row]} has a seventh digit or an offset, which {kind},"

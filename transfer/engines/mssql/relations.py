@@ -31,7 +31,7 @@ _RESULT = """
     SELECT name, TYPE_NAME(system_type_id), max_length, precision, scale, collation_name
     FROM sys.dm_exec_describe_first_result_set(?, NULL, 0)
     WHERE system_type_id <> 240"""
-_OWN_NAMES = ("hierarchyid", "geography", "geometry", "json", "vector")
+_NAMED_BY_USER_TYPE = ("hierarchyid", "geography", "geometry", "json", "vector")
 # By name, because SQL Server 2016 has no graph_type to ask for.
 _GRAPH_INTERNAL = r"(graph|from|to)(_obj)?_id_[0-9A-F]{32}"
 _GRAPH_ID = r"\$(node|edge|from|to)_id_[0-9A-F]{32}"
@@ -86,7 +86,7 @@ class _ColumnRow(NamedTuple):
 
     @property
     def column(self) -> Column:
-        own = self.user_type if self.user_type in _OWN_NAMES else None
+        own = self.user_type if self.user_type in _NAMED_BY_USER_TYPE else None
         base = own or self.system_type or "clr"
         sql = types.from_catalog(base, self.size, self.digits, self.scale, self.collation)
         native = (sql.varying if self.trimmed else sql).native
@@ -94,7 +94,7 @@ class _ColumnRow(NamedTuple):
 
     @property
     def trimmed(self) -> bool:
-        if self.padded or self.computed or self.size < 0 or self.user_type in _OWN_NAMES:
+        if self.padded or self.computed or self.size < 0 or self.user_type in _NAMED_BY_USER_TYPE:
             return False
         is_fixed = self.system_type in ("char", "binary")
         return bool(self.nullable) if is_fixed else self.system_type in ("varchar", "varbinary")
@@ -154,7 +154,7 @@ def _as_returned(
     rows = {row.name: row for row in listed}
     query = f"SELECT * FROM {qualified(view)}"
     for name, kind, size, digits, scale, collation in connection.execute(_RESULT, [query]):
-        if name in rows and rows[name].user_type not in _OWN_NAMES:
+        if name in rows and rows[name].user_type not in _NAMED_BY_USER_TYPE:
             rows[name] = rows[name]._replace(
                 system_type=kind, size=size, digits=digits, scale=scale, collation=collation
             )
@@ -169,7 +169,7 @@ def _with_dimensions(
     for name, count in connection.execute(_DIMENSIONS, [object_id]):
         if name in sizes:
             arguments = (count, 16) if sizes[name] == 8 + 2 * count else (count,)
-            columns[name] = replace(columns[name], native=types.SqlType("vector", arguments).bare)
+            columns[name] = replace(columns[name], native=types.SqlType("vector", arguments).name)
     return replace(table, columns=tuple(columns.values()))
 
 
@@ -177,7 +177,7 @@ def _with_expressions(connection: Connection, object_id: int, table: Table) -> T
     """Only those that another database would compute alike. The rest pass for plain columns."""
     columns = {column.name: column for column in table.columns}
     for name, sql, persisted in connection.execute(_COMPUTED, [object_id]):
-        if not sql or name in table.key or not expressions.stands_alone(sql):
+        if not sql or name in table.key or not expressions.is_self_contained(sql):
             continue
         if re.fullmatch(_GRAPH_ID, name):
             continue

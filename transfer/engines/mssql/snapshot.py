@@ -23,7 +23,7 @@ from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import structure
-from transfer.engines.mssql.transactions import Moment
+from transfer.engines.mssql.transactions import Transactions
 from transfer.engines.sql.one_reader import OneReader
 from transfer.errors import BadUsage, Failed, SnapshotLost, TransferError
 from transfer.model.plan import Locking
@@ -50,9 +50,9 @@ def _evidence(relation: Relation, updated: str | None) -> TableEvidence:
 
 
 class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriters):
-    def __init__(self, moment: Moment, choose: Choose, locking: Locking) -> None:
-        self._moment, self._lost = moment, False
-        self._connection = connection = moment.connections[0]
+    def __init__(self, transactions: Transactions, choose: Choose, locking: Locking) -> None:
+        self._transactions, self._lost = transactions, False
+        self._connection = connection = transactions.connections[0]
         self._reader = OneReader(self._read)
         self.database = database = describe_database(connection)
         if locking is Locking.SNAPSHOT and not database.allows_snapshots:
@@ -67,9 +67,11 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         # Before a snapshot, so that a write which it misses moves them afterwards.
         updates = catalog.last_updates(connection)
         # Likewise: afterwards, it could have passed a transaction that the snapshot cannot see.
-        self._open_stamp = None if database.read_only else watermark.lowest_open_stamp(connection)
+        self._lowest_open = (
+            None if database.read_only else watermark.min_active_rowversion(connection)
+        )
 
-        moment.begin(names)
+        transactions.begin(names)
         if locking is Locking.UPDATE_LOCK and updates is not None:
             updates = catalog.last_updates(connection)
         self.relations = {name: self._relation(name) for name in names}
@@ -90,8 +92,8 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
 
     def touch(self, name: TableName) -> None:
         """Fails if DDL has run on the table since the view was opened."""
-        self._moment.touch(name)
-        self._moment.check_same(self.relations[name])
+        self._transactions.touch(name)
+        self._transactions.check_same(self.relations[name])
 
     def _relation(self, name: TableName) -> Relation:
         if relation := find_relation(self._connection, name):
@@ -106,7 +108,7 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         return updates.get(relation.id) or "none since the database was opened"
 
     @contextmanager
-    def entered(self) -> Iterator[Connection]:
+    def checked_connection(self) -> Iterator[Connection]:
         """Some errors roll the transaction back yet leave the connection reading newer rows."""
         if not self.alive():
             raise SnapshotLost("The source's transaction has ended.")
@@ -119,31 +121,35 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         relation = self.relations[name]
-        with self.entered():
+        with self.checked_connection():
             self._access.check_tables()
             self._access.check_rows(relation)
-            return self._surveyed(relation), self._size(relation)
+            return self._with_narrowed_times(relation), self._size(relation)
 
     def _size(self, relation: Relation) -> Size:
         if not relation.in_memory:
             return catalog.size(self._connection, relation)
-        connection, hints = self._moment.way(relation.table.name)
+        connection, hints = self._transactions.way(relation.table.name)
         [(rows,)] = connection.execute(f"SELECT COUNT_BIG(*) FROM {relation.sql} WITH ({hints})")
         return Size(rows, rows * 16 * len(relation.table.columns))
 
-    def _surveyed(self, relation: Relation) -> Table:
+    def _with_narrowed_times(self, relation: Relation) -> Table:
         """Most seven-digit columns never use the seventh, and are more use as times than as text."""
         table = relation.table
         if_empty = int(self._connection.server.options.followed)
         tests = {
-            column.name: f"ISNULL(MAX(CASE WHEN {misfit} THEN 1"
+            column.name: f"ISNULL(MAX(CASE WHEN {lossy_condition} THEN 1"
             f" WHEN {quote(column.name)} IS NOT NULL THEN 0 END), {if_empty})"
             for column in table.columns
-            if (misfit := types.misfit(relation.type_of(column.name), quote(column.name)))
+            if (
+                lossy_condition := types.lossy_condition(
+                    relation.type_of(column.name), quote(column.name)
+                )
+            )
         }
         if not tests:
             return table
-        connection, hints = self._moment.way(table.name)
+        connection, hints = self._transactions.way(table.name)
         rows = chunks.rows_of(relation, hints, Span())
         query = f"SELECT {', '.join(tests.values())} {rows.sql}"
         found = connection.execute(query, rows.parameters)[0]
@@ -156,7 +162,7 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
 
     def structure(self, name: TableName) -> Structure:
         relation = self.relations[name]
-        with self.entered():
+        with self.checked_connection():
             found = structure.structure(self._connection, relation)
         if policy := self._access.policies.get(relation.id):
             return replace(found, left_behind=(*found.left_behind, f"security policy {policy}"))
@@ -165,20 +171,23 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = self.relations[table.name]
         relation = replace(relation, table=replace(relation.table, key=table.key))
-        connection, hints = self._moment.way(table.name)
-        with self.entered():
+        connection, hints = self._transactions.way(table.name)
+        with self.checked_connection():
             return chunks.split(connection, relation, hints, size, chunk_rows)
 
     def reader(self, raw: bool) -> OneReader:
         return self._reader
 
     def _read(self, table: Table, span: Span) -> Batches:
-        relation, (connection, hints) = self.relations[table.name], self._moment.way(table.name)
+        relation, (connection, hints) = (
+            self.relations[table.name],
+            self._transactions.way(table.name),
+        )
         rows = chunks.rows_of(relation, hints, span, table.where)
-        with self.entered():
+        with self.checked_connection():
             self._access.check_rows(relation)
             yield from reading.read(connection, table, rows)
-            self._moment.check_same(relation)
+            self._transactions.check_same(relation)
 
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         """Not even a rowversion and a count would prove it: SWITCH brings in rows with old stamps."""
@@ -192,27 +201,27 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
 
     def max_value(self, table: Table, column: str) -> str | None:
         relation = self.relations[table.name]
-        if relation.type_of(column).base == "timestamp" and self._open_stamp:
-            return self._open_stamp
-        connection, hints = self._moment.way(table.name)
-        with self.entered():
+        if relation.type_of(column).base == "timestamp" and self._lowest_open:
+            return self._lowest_open
+        connection, hints = self._transactions.way(table.name)
+        with self.checked_connection():
             return watermark.max_value(connection, relation, column, hints)
 
     def since_filter(self, table: Table, column: str, mark: str) -> str:
         return watermark.since_filter(self.relations[table.name], column, mark)
 
     def open_transactions(self) -> frozenset[str] | None:
-        with self.entered():
+        with self.checked_connection():
             return watermark.open_transactions(self._connection, self.database)
 
     def writers(self) -> list[str]:
-        with self.entered():
+        with self.checked_connection():
             return watermark.writers(
-                self._moment.connections, self.database, self.relations.values()
+                self._transactions.connections, self.database, self.relations.values()
             )
 
     def alive(self) -> bool:
-        return not self._lost and self._moment.holds()
+        return not self._lost and self._transactions.holds()
 
     def close(self) -> None:
-        self._moment.close()
+        self._transactions.close()

@@ -9,7 +9,7 @@ from transfer.engines.contracts.source import Choose
 from transfer.engines.mssql.capture.feed import MssqlFeed
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.snapshot import MssqlSnapshot
-from transfer.engines.mssql.transactions import Moment
+from transfer.engines.mssql.transactions import Transactions
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 
@@ -29,9 +29,9 @@ class MssqlSource(HasLog):
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> MssqlSnapshot:
         with ExitStack() as cleanup:
-            moment = Moment(Connection(Server(self._endpoint, self._options)), locking)
-            cleanup.callback(moment.close)
-            snapshot = MssqlSnapshot(moment, choose, locking)
+            transactions = Transactions(Connection(Server(self._endpoint, self._options)), locking)
+            cleanup.callback(transactions.close)
+            snapshot = MssqlSnapshot(transactions, choose, locking)
             cleanup.pop_all()
         return snapshot
 

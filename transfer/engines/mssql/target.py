@@ -93,9 +93,9 @@ def _declared(column: Column) -> str:
 class MssqlSession(SqlTables):
     def __init__(self, connection: Connection, run: str, write: bool) -> None:
         self._connection, self._run = connection, run
-        self._tagging = f"SET CONTEXT_INFO {_tag(run)}"
+        self._set_tag = f"SET CONTEXT_INFO {_tag(run)}"
         self._relations: dict[TableName, Relation] = {}
-        self._stage: bulk_copy.Stage | None = None
+        self._staging: bulk_copy.StagingTables | None = None
         self._database = database = describe_database(connection)
         self.dialect = MssqlDialect(connection, database.collation)
         self.default_schema, self.database_id = database.default_schema, database.database_id
@@ -108,7 +108,7 @@ class MssqlSession(SqlTables):
             )
         self._hints = ""
         if write:
-            self.execute(f"SET XACT_ABORT ON; {self._tagging}")
+            self.execute(f"SET XACT_ABORT ON; {self._set_tag}")
             return
         if database.allows_snapshots:
             self.execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")
@@ -132,8 +132,8 @@ class MssqlSession(SqlTables):
                 self.execute("ROLLBACK TRANSACTION")
             raise
         finally:
-            if self._stage:
-                self._stage.clear()
+            if self._staging:
+                self._staging.clear()
 
     def inspect(self, name: TableName) -> TargetTable | None:
         relation = find_relation(self._connection, name)
@@ -212,7 +212,7 @@ class MssqlSession(SqlTables):
 
         with self._keeping_identity(table):
             if self._connection.server.driver.bulk_copy:
-                staged = self._staging().fill(len(table.columns), encoded())
+                staged = self._open_staging().fill(len(table.columns), encoded())
                 writing.insert(self._connection, table, staged, [])
             else:
                 for columns in encoded():
@@ -220,11 +220,13 @@ class MssqlSession(SqlTables):
         transaction = self.execute("SELECT CURRENT_TRANSACTION_ID()")[0][0]
         return WriteResult(RowTotals(rows), size, str(transaction))
 
-    def _staging(self) -> bulk_copy.Stage:
-        if self._stage is None:
+    def _open_staging(self) -> bulk_copy.StagingTables:
+        if self._staging is None:
             server = self._connection.server
-            self._stage = bulk_copy.Stage(server, self.default_schema, self._run, self._tagging)
-        return self._stage
+            self._staging = bulk_copy.StagingTables(
+                server, self.default_schema, self._run, self._set_tag
+            )
+        return self._staging
 
     @contextmanager
     def _keeping_identity(self, table: Table) -> Iterator[None]:
@@ -247,7 +249,7 @@ class MssqlSession(SqlTables):
         # The batches may be coming from this very connection, which does one thing at a time.
         deleted = sum(
             writing.delete(self._connection, table, indexed, piece)
-            for batch in writing.drained(batches, table, self._connection.server.options.scratch)
+            for batch in writing.spooled(batches, table, self._connection.server.options.scratch)
             for piece in writing.pieces(batch)
         )
         return RowTotals(deleted)
@@ -261,5 +263,5 @@ class MssqlSession(SqlTables):
 
     def close(self) -> None:
         self._connection.close()
-        if self._stage:
-            self._stage.close()
+        if self._staging:
+            self._staging.close()

@@ -22,7 +22,7 @@ _LOCK_WAIT_MILLISECONDS = 500
 _PAUSE_SECONDS = 0.5
 
 
-class Moment:
+class Transactions:
     def __init__(self, connection: Connection, locking: Locking) -> None:
         self._locking, self.connections = locking, [connection]
         self._in_memory: set[TableName] = set()
@@ -40,7 +40,7 @@ class Moment:
             connection.execute("BEGIN TRANSACTION")
         # While the tables on disk stand still, their snapshot is of the same moment as the other.
         both = is_snapshot and on_disk and self._in_memory
-        with _writers_held_off(main, on_disk) if both else nullcontext():
+        with _writers_blocked(main, on_disk) if both else nullcontext():
             for name in (*on_disk, *sorted(self._in_memory)):
                 with in_table(str(name)):
                     self.touch(name)
@@ -81,7 +81,7 @@ def _touch(connection: Connection, hints: str, name: TableName) -> None:
 
 
 @contextmanager
-def _writers_held_off(beside: Connection, names: Sequence[TableName]) -> Iterator[None]:
+def _writers_blocked(beside: Connection, names: Sequence[TableName]) -> Iterator[None]:
     options = beside.server.options
     deadline = time.monotonic() + options.lock_timeout
     with closing(Connection(beside.server)) as gate:

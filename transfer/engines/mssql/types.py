@@ -47,7 +47,7 @@ class SqlType:
     collation: str | None = None
 
     @property
-    def bare(self) -> str:
+    def name(self) -> str:
         if self.base == "vector" and len(self.arguments) == 2:
             return f"vector({self.arguments[0]}, float{self.arguments[1]})"
         if self.arguments:
@@ -55,7 +55,7 @@ class SqlType:
         return f"{self.base}(max)" if "var" in self.base.removeprefix("sql_var") else self.base
 
     def __str__(self) -> str:
-        return f"{self.bare} COLLATE {self.collation}" if self.collation else self.bare
+        return f"{self.name} COLLATE {self.collation}" if self.collation else self.name
 
     @property
     def length(self) -> int | None:
@@ -65,7 +65,7 @@ class SqlType:
     @property
     def width(self) -> int | None:
         """The most bytes that a value can take. None for a large object."""
-        if self.base in _LARGE or self.bare.endswith("(max)"):
+        if self.base in _LARGE or self.name.endswith("(max)"):
             return None
         if self.length:
             return self.length * (2 if self.base[0] == "n" else 1)
@@ -78,7 +78,7 @@ class SqlType:
 
     @property
     def native(self) -> str | None:
-        if self.base in ("sql_variant", "clr") or self.bare == "vector":
+        if self.base in ("sql_variant", "clr") or self.name == "vector":
             return None
         # A rowversion column would stamp values of its own.
         return "binary(8)" if self.base == "timestamp" else str(self)
@@ -111,18 +111,18 @@ def to_model(sql: SqlType) -> DataType:
     if sql.base in BINARIES:
         return DataType(Kind.BINARY, 8 if sql.base == "timestamp" else sql.length)
     if sql.base in TIMES:
-        if misfit(sql, "x"):
+        if lossy_condition(sql, "x"):
             return DataType(Kind.OTHER, _TEXT_LENGTHS[sql.base])
         return narrowed(sql)
     return _FIXED.get(sql.base, OTHER)
 
 
 def narrowed(sql: SqlType) -> DataType:
-    """For a time type, when no value is a `misfit`."""
+    """For a time type, when no value is a `lossy_condition`."""
     return DataType(TIMES[sql.base], scale=min(sql.arguments[0], 6))
 
 
-def whole_range(sql: SqlType) -> tuple[int, int]:
+def integer_range(sql: SqlType) -> tuple[int, int]:
     """The least and the greatest value of an integer, or of a decimal with no fraction."""
     if sql.arguments:
         return 1 - 10 ** sql.arguments[0], 10 ** sql.arguments[0] - 1
@@ -130,7 +130,7 @@ def whole_range(sql: SqlType) -> tuple[int, int]:
     return (0, 255) if sql.base == "tinyint" else (-half, half - 1)
 
 
-def misfit(sql: SqlType, value: str) -> str | None:
+def lossy_condition(sql: SqlType, value: str) -> str | None:
     """A condition for the values that `narrowed` cannot hold, if there can be any."""
     tests = []
     if sql.base in TIMES and sql.arguments == (7,):
@@ -237,22 +237,22 @@ def from_text(sql: SqlType, text: str) -> str:
     """SQL for the value of exactly this type that `text`, an nvarchar, stands for."""
     if sql.base in STRINGS:
         # Collated first, so that the column's own code page and order are used.
-        into = {"text": "varchar(max)", "ntext": "nvarchar(max)"}.get(sql.base, sql.bare)
+        into = {"text": "varchar(max)", "ntext": "nvarchar(max)"}.get(sql.base, sql.name)
         return f"CONVERT({into}, {text} COLLATE {sql.collation})"
     if sql.base in BINARIES:
         stored = f"CONVERT(varbinary(max), {text}, 1)"
-        into = "binary(8)" if sql.base == "timestamp" else sql.bare
+        into = "binary(8)" if sql.base == "timestamp" else sql.name
         return stored if sql.base in ("image", "clr") else f"CONVERT({into}, {stored})"
     match sql.base:
         case "datetime" | "smalldatetime":
-            return f"CONVERT({sql.bare}, CONVERT(datetime2(7), {text}, 121))"
+            return f"CONVERT({sql.name}, CONVERT(datetime2(7), {text}, 121))"
         case "real":
             return f"CONVERT(real, CONVERT(float, {text}))"
         case "hierarchyid":
             return f"CONVERT(hierarchyid, CONVERT(nvarchar(4000), {text}))"
         case "xml":
             return f"CONVERT(xml, {text}, 1)"
-    return f"CONVERT({sql.bare}, {text}{', 121' if sql.base in _DATED else ''})"
+    return f"CONVERT({sql.name}, {text}{', 121' if sql.base in _DATED else ''})"
 
 
 def digest(texts: list[str]) -> str:

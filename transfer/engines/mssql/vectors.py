@@ -14,11 +14,11 @@ def exact_text(fetched: Sequence[float] | str | None, is_half: bool) -> str | No
     if fetched is None:
         return None
     if not isinstance(fetched, str):
-        return f"[{','.join(map(_spelled, fetched))}]"
-    return fetched if is_half or all(map(_is_one_float, fetched[1:-1].split(","))) else INEXACT
+        return f"[{','.join(map(_format_element, fetched))}]"
+    return fetched if is_half or all(map(_is_unambiguous, fetched[1:-1].split(","))) else INEXACT
 
 
-def _spelled(element: float) -> str:
+def _format_element(element: float) -> str:
     """As the server does, wherever that reads back as the same float."""
     text = f"{element:.7e}"
     if _SINGLE.pack(float(text)) != _SINGLE.pack(element):
@@ -26,7 +26,7 @@ def _spelled(element: float) -> str:
     return f"{text[:-2]}0{text[-2:]}"
 
 
-def _is_one_float(text: str) -> bool:
+def _is_unambiguous(text: str) -> bool:
     if not (size := abs(float(text))):
         return True
     [bits] = _BITS.unpack(_SINGLE.pack(size))

@@ -34,7 +34,7 @@ _WRITE_LOCKS = """
       AND request_mode IN ('IX', 'SIX', 'UIX', 'X', 'BU') AND request_session_id <> @@SPID"""
 
 
-def lowest_open_stamp(connection: Connection) -> str:
+def min_active_rowversion(connection: Connection) -> str:
     """Every rowversion below it has committed."""
     stamp = types.to_text(types.parse("binary(8)"), "MIN_ACTIVE_ROWVERSION()")
     return str(connection.execute(f"SELECT {stamp}")[0][0])
@@ -54,7 +54,7 @@ def since_filter(relation: Relation, column: str, mark: str) -> str:
 
 
 def open_transactions(connection: Connection, database: Database) -> frozenset[str]:
-    with _seen(database):
+    with _needing_server_state(database):
         return frozenset(str(number) for query in _OPEN for (number,) in connection.execute(query))
 
 
@@ -63,7 +63,7 @@ def writers(
 ) -> list[str]:
     """`connections` are the view's own."""
     names, main = {relation.id: relation.table.name for relation in relations}, connections[0]
-    with _seen(database):
+    with _needing_server_state(database):
         found = [
             f"session {session} has an open transaction that has written to {names[table]}"
             for session, table in sorted(set(main.execute(_WRITE_LOCKS)))
@@ -82,7 +82,7 @@ def writers(
 
 
 @contextmanager
-def _seen(database: Database) -> Iterator[None]:
+def _needing_server_state(database: Database) -> Iterator[None]:
     if database.is_replica:
         summary = "The source is a replica, which does not show the primary's open transactions."
         raise Hidden(summary, "Connect to the primary.")

@@ -27,7 +27,7 @@ def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield batch.slice(start, rows)
 
 
-def drained(batches: Iterable[pa.RecordBatch], table: Table, folder: Path) -> Batches:
+def spooled(batches: Iterable[pa.RecordBatch], table: Table, folder: Path) -> Batches:
     """The same batches, but all taken from their source before the first is given."""
     with TemporaryFile(dir=folder) as file:
         with pa.ipc.new_stream(file, values.arrow_schema(table)) as writer:
@@ -45,14 +45,14 @@ def as_json(columns: list[pa.Array]) -> tuple[str, list[str]]:
     return f"OPENJSON(CONVERT(nvarchar(max), ?)) WITH ({paths})", [document]
 
 
-def _typed(table: Table) -> list[str]:
+def _typed_values(table: Table) -> list[str]:
     pairs = enumerate(table.columns)
     return [types.from_text(types.parse(column.declared), f"j.c{i}") for i, column in pairs]
 
 
 def insert(connection: Connection, table: Table, rows: str, parameters: list[str]) -> None:
     names = ", ".join(quote(column.name) for column in table.columns)
-    selected = ", ".join(_typed(table))
+    selected = ", ".join(_typed_values(table))
     into = f"INSERT INTO {qualified(table.name)} ({names})"
     connection.execute(f"{into} SELECT {selected} FROM {rows} AS j", parameters)
 
@@ -82,7 +82,7 @@ def delete(
         return types.digest([types.to_text(types.parse(c.declared), value) for c, value in columns])
 
     ours = [(column, f"t.{quote(column.name)}") for column in table.columns]
-    theirs = list(zip(table.columns, _typed(table), strict=True))
+    theirs = list(zip(table.columns, _typed_values(table), strict=True))
     # = ignores trailing spaces and often case, and some types have none. It is only for the index.
     same = [f"t.{quote(c.name)} = {value}" for c, value in theirs if c.name in indexed]
     same.append(f"{digest(ours)} = {digest(theirs)}")

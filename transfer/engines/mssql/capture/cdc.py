@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from transfer.engines.changes import Changes
 from transfer.engines.mssql import types
 from transfer.engines.mssql.capture import keys
-from transfer.engines.mssql.capture.positions import Commit, Followed
+from transfer.engines.mssql.capture.positions import Commit, FollowedTable
 from transfer.engines.mssql.database import (
     Database,
 )
@@ -23,9 +23,9 @@ _POLL_SECONDS = 0.1
 # Azure SQL Database scans every 20 s, and that cannot be changed.
 _AZURE_SCAN_SECONDS = 30
 # It can take three scans, and each may be seen to begin and to end.
-_MAX_SIGNS_OF_LIFE = 6
+_MAX_EXTENSIONS = 6
 _ENABLED = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
-_HOLDS = (
+_REPLICATION_CHECKS = (
     "SELECT 1 FROM sys.databases"
     " WHERE name = DB_NAME() AND (replica_id IS NOT NULL OR is_sync_with_backup = 1)",
     "SELECT 1 FROM sys.database_mirroring WHERE database_id = DB_ID() AND mirroring_guid IS NOT NULL",
@@ -131,7 +131,7 @@ def _may_be_held_back(connection: Connection) -> bool:
     """The job reads only what a replica, mirror or backup has, and its scans then find nothing."""
     # Azure SQL Database has no mirroring, and no view of it.
     with suppress(Failed):
-        return any(map(connection.execute, _HOLDS))
+        return any(map(connection.execute, _REPLICATION_CHECKS))
     return False
 
 
@@ -155,7 +155,7 @@ def wait_for_capture(
     while end is None or last_commit(connection).number < end:
         latest = (trusts_scans and scans(connection)) or []
         # The job has the whole time for each scan, since it pauses between them.
-        if latest and latest[-1:] != before[-1:] and scanned < _MAX_SIGNS_OF_LIFE:
+        if latest and latest[-1:] != before[-1:] and scanned < _MAX_EXTENSIONS:
             deadline, scanned, before = time.monotonic() + seconds, scanned + 1, latest
         for number, count, errors, ended in latest:
             later = count > 0 if number > session else number == session and count > empties + 1
@@ -169,7 +169,7 @@ def wait_for_capture(
 
 
 @dataclass(frozen=True)
-class Captured:
+class CapturedTable:
     """One table, with the capture instances that the view sees."""
 
     database: Database
@@ -178,36 +178,36 @@ class Captured:
     instances: list[Instance]
 
     @property
-    def blind(self) -> str | None:
+    def why_unlisted(self) -> str | None:
         """Why some of its changes may not be listed at all, in words to follow its name."""
         if all(instance.missing for instance in self.instances):
             return f'has the column "{self.instances[-1].missing[0]}", which CDC does not capture'
         return None
 
     @property
-    def nameless(self) -> str | None:
+    def why_no_keys(self) -> str | None:
         """Likewise, why its changes, though listed, do not give its keys."""
         key = self.table.key
         if not key:
             return "has no key"
         captured = {name for instance in self.instances for name in instance.captured}
-        if not (keys.can_name(self.relation, key) and captured.issuperset(key)):
+        if not (keys.is_usable(self.relation, key) and captured.issuperset(key)):
             return "has a key that CDC does not give"
         for sql in map(self.relation.type_of, key):
             if sql.base in types.NARROW_TEXT and sql.collation != self.database.collation:
                 return "has a key that CDC may garble, its collation not being the database's"
         return None
 
-    def reaching(self, since: int, then: Followed) -> Instance | None:
+    def instance_since(self, since: int, before: FollowedTable) -> Instance | None:
         """One that has every change. None if those that began early enough have been dropped."""
         whole = [instance for instance in self.instances if not instance.missing]
         for instance in whole:
             # One that was there for the last view may begin after the last LSN captured by then.
             lowest = instance.lowest
-            if lowest and (lowest <= since + 1 or lowest == then.instances.get(instance.id)):
+            if lowest and (lowest <= since + 1 or lowest == before.instances.get(instance.id)):
                 return instance
         for instance in whole:
-            if then.instances.get(instance.id):
+            if before.instances.get(instance.id):
                 raise self._gone(since, instance.lowest)
         return None
 
@@ -218,7 +218,7 @@ class Captured:
             f"lowest LSN kept   {shown(lowest) if lowest else 'none'}",
         )
 
-    def name_changes(
+    def collect_changes(
         self, connection: Connection, instance: Instance, since: int, changes: Changes
     ) -> set[int]:
         """Returns their commits' LSNs. `connection` must see what was captured after the view."""
@@ -226,7 +226,7 @@ class Captured:
         rows = f"FROM cdc.{quote(instance.name + '_CT')} AS c"
         rows += f" WHERE c.[__$start_lsn] > {_binary(since)}"
         lsn = "CONVERT(nvarchar(22), c.[__$start_lsn], 1)"
-        if why := self.nameless:
+        if why := self.why_no_keys:
             found = {text for (text,) in connection.execute(f"SELECT TOP (1) {lsn} {rows}")}
             if found:
                 changes.compare[self.table.name] = f"it {why}"

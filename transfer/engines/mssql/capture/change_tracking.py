@@ -50,7 +50,7 @@ def check_history(connection: Connection, saved: Commit, version: int) -> None:
 
 
 @dataclass(frozen=True)
-class Tracked:
+class TrackedTable:
     """One table, on the view's connection."""
 
     connection: Connection
@@ -59,7 +59,7 @@ class Tracked:
     begin: int
 
     @property
-    def blind(self) -> str | None:
+    def why_unlisted(self) -> str | None:
         """Why some of its changes may not be listed at all, in words to follow its name."""
         for column in self.relation.table.columns:
             if (base := self.relation.type_of(column.name).base) in ("text", "ntext", "image"):
@@ -67,17 +67,17 @@ class Tracked:
         return None
 
     @property
-    def nameless(self) -> str | None:
+    def why_no_keys(self) -> str | None:
         """Likewise, why its changes, though listed, do not give its keys."""
         key = self.table.key
-        if keys.can_name(self.relation, key) and set(key) <= set(self.relation.table.key):
+        if keys.is_usable(self.relation, key) and set(key) <= set(self.relation.table.key):
             return None
         return "has a key that Change Tracking does not give"
 
     @property
-    def respellable(self) -> bool:
+    def key_has_spellings(self) -> bool:
         sqls = map(self.relation.type_of, self.table.key)
-        return not self.nameless and any(map(keys.has_spellings, sqls))
+        return not self.why_no_keys and any(map(keys.has_spellings, sqls))
 
     def _changed(self, since: int) -> str:
         return f"CHANGETABLE(CHANGES {self.relation.sql}, {since}) AS c"
@@ -106,17 +106,17 @@ class Tracked:
         survivor = f"SELECT TOP (1) 1 FROM {self.relation.sql} AS t WHERE NOT EXISTS ({changed})"
         return not self.connection.execute(survivor)
 
-    def name_changes(self, since: int, changes: Changes, has_json: bool) -> set[str]:
+    def collect_changes(self, since: int, changes: Changes, has_json: bool) -> set[str]:
         """Returns their versions."""
         version, changed = "CONVERT(nvarchar(20), c.SYS_CHANGE_VERSION)", self._changed(since)
-        if why := self.nameless:
+        if why := self.why_no_keys:
             last = self.connection.execute(f"SELECT MAX(c.SYS_CHANGE_VERSION) FROM {changed}")[0][0]
             if last is None:
                 return set()
             changes.compare[self.table.name] = f"it {why}"
             return {str(last)}
         sources = {"c": changed}
-        if self.respellable:
+        if self.key_has_spellings:
             sources["t"] = f"{changed} JOIN {self.relation.sql} AS t ON {self._same_row}"
         versions: set[str] = set()
         for alias, source in sources.items():

@@ -7,8 +7,8 @@ from hashlib import sha256
 
 from transfer.engines.contracts.feed import Requirements
 from transfer.engines.mssql.capture import cdc, change_tracking
-from transfer.engines.mssql.capture.cdc import Captured
-from transfer.engines.mssql.capture.change_tracking import Tracked
+from transfer.engines.mssql.capture.cdc import CapturedTable
+from transfer.engines.mssql.capture.change_tracking import TrackedTable
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.snapshot import MssqlSnapshot
@@ -22,7 +22,7 @@ _DEFINITIONS = """
     LEFT JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2
     ORDER BY t.object_id, p.partition_number"""
 # A function that reads other tables can still count as deterministic.
-_UNSTEADY = """
+_VOLATILE_COLUMNS = """
     SELECT object_id, name FROM sys.computed_columns
     WHERE is_persisted = 0 AND (COLUMNPROPERTY(object_id, name, 'IsDeterministic') = 0
         OR COLUMNPROPERTY(object_id, name, 'UserDataAccess') = 1
@@ -41,27 +41,27 @@ class Coverage:
         if self._has_cdc:
             with suppress(Failed):
                 self._instances = cdc.instances(connection)
-        self._unsteady: dict[int, str] = dict(connection.execute(_UNSTEADY))
+        self._volatile_columns: dict[int, str] = dict(connection.execute(_VOLATILE_COLUMNS))
         self._definitions: dict[int, list[object]] = defaultdict(list)
         for table, *facts in connection.execute(_DEFINITIONS):
             self._definitions[table] += facts
 
-    def of(self, table: Table) -> Tracked | Captured | None:
+    def of(self, table: Table) -> TrackedTable | CapturedTable | None:
         """Change Tracking where there are both, since it needs no waiting."""
         relation = self._snapshot.relations[table.name]
         if (begin := self._begins.get(relation.id)) is not None:
-            return Tracked(self._connection, relation, table, begin)
+            return TrackedTable(self._connection, relation, table, begin)
         if found := (self._instances or {}).get(relation.id):
-            return Captured(self._snapshot.database, relation, table, found)
+            return CapturedTable(self._snapshot.database, relation, table, found)
         return None
 
-    def blind(self, table: Table) -> str | None:
+    def why_unlisted(self, table: Table) -> str | None:
         """Why its rows may change with nothing listed, in words to follow its name."""
-        if (way := self.of(table)) is None:
+        if (method := self.of(table)) is None:
             return "has neither Change Tracking nor CDC that this user can read"
-        if column := self._unsteady.get(self._snapshot.relations[table.name].id):
+        if column := self._volatile_columns.get(self._snapshot.relations[table.name].id):
             return f'has the computed column "{column}", which can change without a write'
-        return way.blind
+        return method.why_unlisted
 
     def definition(self, table: Table) -> str:
         number = self._snapshot.relations[table.name].id
@@ -69,32 +69,34 @@ class Coverage:
         return sha256(repr(facts).encode()).hexdigest()[:16]
 
     def check_requirements(self, tables: Sequence[Table]) -> Requirements:
-        survey, bare = Requirements(), []
+        requirements, untracked = Requirements(), []
         for table in tables:
-            way = self.of(table)
+            method = self.of(table)
             relation = self._snapshot.relations[table.name]
-            if way is None and relation.in_memory:
-                survey.notes[table.name] = (
+            if method is None and relation.in_memory:
+                requirements.notes[table.name] = (
                     "is memory-optimized, which Change Tracking does not follow"
                 )
-            elif way is None and relation.table.key:
-                bare.append(table)
-            elif way is None:
-                survey.notes[table.name] = "has no primary key and no CDC"
-            elif why := self.blind(table) or way.nameless:
-                survey.notes[table.name] = why
-            elif isinstance(way, Tracked) and way.respellable:
-                survey.notes[table.name] = "has a key of which Change Tracking gives one spelling"
+            elif method is None and relation.table.key:
+                untracked.append(table)
+            elif method is None:
+                requirements.notes[table.name] = "has no primary key and no CDC"
+            elif why := self.why_unlisted(table) or method.why_no_keys:
+                requirements.notes[table.name] = why
+            elif isinstance(method, TrackedTable) and method.key_has_spellings:
+                requirements.notes[table.name] = (
+                    "has a key of which Change Tracking gives one spelling"
+                )
         user = quote(self._snapshot.database.user)
-        if bare:
-            names = ", ".join(str(table.name) for table in bare)
+        if untracked:
+            names = ", ".join(str(table.name) for table in untracked)
             message = f"Neither Change Tracking nor CDC can be read for {names}."
-            survey.unmet.append(BadUsage(message, "\n".join(self._enabling(bare, user))))
-        uses_cdc = any(isinstance(self.of(table), Captured) for table in tables)
+            requirements.unmet.append(BadUsage(message, "\n".join(self._enabling(untracked, user))))
+        uses_cdc = any(isinstance(self.of(table), CapturedTable) for table in tables)
         if uses_cdc and cdc.scans(self._connection) is None:
             message = "This user cannot see how far the CDC capture job has got."
-            survey.unmet.append(BadUsage(message, f"GRANT VIEW DATABASE STATE TO {user};"))
-        return survey
+            requirements.unmet.append(BadUsage(message, f"GRANT VIEW DATABASE STATE TO {user};"))
+        return requirements
 
     def _enabling(self, tables: list[Table], user: str) -> list[str]:
         statements = []

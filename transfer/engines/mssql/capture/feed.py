@@ -9,10 +9,10 @@ from transfer.engines.changes import Changes
 from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements
 from transfer.engines.contracts.source import Snapshot
 from transfer.engines.mssql.capture import cdc, change_tracking
-from transfer.engines.mssql.capture.cdc import Captured
-from transfer.engines.mssql.capture.change_tracking import Tracked
+from transfer.engines.mssql.capture.cdc import CapturedTable
+from transfer.engines.mssql.capture.change_tracking import TrackedTable
 from transfer.engines.mssql.capture.coverage import Coverage
-from transfer.engines.mssql.capture.positions import Commit, Followed, Position
+from transfer.engines.mssql.capture.positions import Commit, FollowedTable, Position
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import qualified
 from transfer.engines.mssql.snapshot import MssqlSnapshot
@@ -42,7 +42,7 @@ class MssqlFeed(Feed):
         if snapshot.database.read_only:
             why = "The source is read-only, and a replica's record of changes can be incomplete."
             return Requirements([BadUsage(why, "Connect to the primary.")])
-        with snapshot.entered() as inside:
+        with snapshot.checked_connection() as inside:
             return Coverage(snapshot, inside).check_requirements(tables)
 
     def read(
@@ -52,8 +52,10 @@ class MssqlFeed(Feed):
         saved = Position.loads(since) if since else None
         if saved and not snapshot.evidence.continues(saved.identity, saved.database):
             raise restored(f"it was   {saved.identity}", f"it is    {snapshot.evidence.identity}")
-        with snapshot.entered() as inside:
-            reached = _Reading(snapshot, inside, self._connected(), saved, changes).read(tables)
+        with snapshot.checked_connection() as inside:
+            reached = _ChangeReader(snapshot, inside, self._connected(), saved, changes).read(
+                tables
+            )
         self._seen_before_read, self._read_at = self._last_seen, time.monotonic()
         return reached
 
@@ -70,7 +72,7 @@ class MssqlFeed(Feed):
         self._connection = self._last_seen = self._seen_before_read = None
 
 
-class _Reading:
+class _ChangeReader:
     """One call of `read`."""
 
     def __init__(
@@ -91,12 +93,12 @@ class _Reading:
 
     def read(self, tables: Sequence[Table]) -> FeedPosition:
         followed = {qualified(table.name): self._follow(table) for table in tables}
-        ways = {type(self._coverage.of(table)) for table in tables}
+        methods = {type(self._coverage.of(table)) for table in tables}
         version, lsn, shown = Commit(), Commit(), []
-        if Tracked in ways:
+        if TrackedTable in methods:
             version = change_tracking.commit(self._outside, self._version)
             shown.append(f"version {version.number}")
-        if Captured in ways:
+        if CapturedTable in methods:
             lsn = self._lsn
             shown.append(f"LSN {cdc.shown(lsn.number)}")
         # Later ones will be met again, and counted then.
@@ -115,34 +117,34 @@ class _Reading:
         """What had been captured when the view was opened had also committed by then."""
         return cdc.last_commit(self._inside)
 
-    def _follow(self, table: Table) -> Followed:
+    def _follow(self, table: Table) -> FollowedTable:
         self._changes.tick()
-        way, then = self._coverage.of(table), self._saved.tables.get(qualified(table.name))
+        method, before = self._coverage.of(table), self._saved.tables.get(qualified(table.name))
         # The catalog is not part of a snapshot. Touching the table fails if it has run ahead.
         self._snapshot.touch(table.name)
-        now = Followed(self._coverage.definition(table))
-        blind = self._coverage.blind(table)
+        now = FollowedTable(self._coverage.definition(table))
+        blind = self._coverage.why_unlisted(table)
         why = blind and f"it {blind}"
-        if not why and not (then and then.definition == now.definition):
+        if not why and not (before and before.definition == now.definition):
             why = "it was truncated, altered or replaced, or its tracking began again"
-        if then and not why and isinstance(way, Tracked):
-            why, key_sum = self._from_tracking(way, then)
-            if not why and self._maybe_rolled_back:
+        if before and not why and isinstance(method, TrackedTable):
+            why, key_sum = self._from_tracking(method, before)
+            if not why and self._maybe_restored:
                 why, key_sum = (
                     "the source restarted, and does not show that its history is the same",
                     None,
                 )
             now = replace(now, key_sum=key_sum)
-        elif then and not why and isinstance(way, Captured):
-            why = self._from_cdc(way, then)
+        elif before and not why and isinstance(method, CapturedTable):
+            why = self._from_cdc(method, before)
         if why and not self._first:
             self._changes.compare[table.name] = why
 
-        if isinstance(way, Captured):
-            return replace(now, instances={each.id: each.lowest for each in way.instances})
-        if not way or blind or not (way.respellable or way.begin >= self._version):
+        if isinstance(method, CapturedTable):
+            return replace(now, instances={each.id: each.lowest for each in method.instances})
+        if not method or blind or not (method.key_has_spellings or method.begin >= self._version):
             return replace(now, key_sum=None)
-        return replace(now, key_sum=way.key_sum()) if now.key_sum is None else now
+        return replace(now, key_sum=method.key_sum()) if now.key_sum is None else now
 
     @cached_property
     def _since_version(self) -> int:
@@ -150,7 +152,7 @@ class _Reading:
         return self._saved.version.number
 
     @cached_property
-    def _maybe_rolled_back(self) -> bool:
+    def _maybe_restored(self) -> bool:
         """A disk image that is put back gives out the same versions again, after a restart."""
         saved = self._saved
         if saved.started == self._snapshot.evidence.started or not saved.version.number:
@@ -159,27 +161,31 @@ class _Reading:
             saved.version.time and change_tracking.commit(self._outside, saved.version.number).time
         )
 
-    def _from_tracking(self, way: Tracked, then: Followed) -> tuple[str | None, int | None]:
+    def _from_tracking(
+        self, method: TrackedTable, before: FollowedTable
+    ) -> tuple[str | None, int | None]:
         """Why the table must be compared after all, and the sum of its keys if that is known."""
         since, versions = self._since_version, set[str]()
         if since < self._version:
-            versions = way.name_changes(since, self._changes, self._snapshot.database.has_json)
+            versions = method.collect_changes(
+                since, self._changes, self._snapshot.database.has_json
+            )
             self._versions.update(map(int, versions))
         doubt = None
-        if way.maybe_truncated(since):
+        if method.maybe_truncated(since):
             doubt = "it may have been truncated"
-        elif versions and way.respellable:
+        elif versions and method.key_has_spellings:
             doubt = "a key may have changed only in case, accents or padding"
         elif since == self._version:
-            return None, then.key_sum
-        key_sum = None if versions else then.key_sum
+            return None, before.key_sum
+        key_sum = None if versions else before.key_sum
         if doubt:
-            key_sum = way.key_sum()
-            doubt = None if key_sum - way.key_sum_growth(since) == then.key_sum else doubt
+            key_sum = method.key_sum()
+            doubt = None if key_sum - method.key_sum_growth(since) == before.key_sum else doubt
         # Last, since without a snapshot clean-up could run at any time.
-        if gap := way.gap(since):
+        if gap := method.gap(since):
             # A TRUNCATE in the last moment looks the same, but needs only a new view.
-            self._snapshot.touch(way.table.name)
+            self._snapshot.touch(method.table.name)
             raise gap
         return doubt, key_sum
 
@@ -191,12 +197,12 @@ class _Reading:
     def _lag(self) -> str | None:
         return cdc.wait_for_capture(self._outside, self._snapshot.database, self._changes.tick)
 
-    def _from_cdc(self, way: Captured, then: Followed) -> str | None:
+    def _from_cdc(self, method: CapturedTable, before: FollowedTable) -> str | None:
         """Why the table must be compared after all."""
         since = self._saved.lsn.number
-        instance = way.reaching(since, then)
+        instance = method.instance_since(since, before)
         if instance is None or not self._same_log:
             return "its CDC capture began again"
         if not self._lag:
-            self._lsns |= way.name_changes(self._outside, instance, since, self._changes)
+            self._lsns |= method.collect_changes(self._outside, instance, since, self._changes)
         return self._lag

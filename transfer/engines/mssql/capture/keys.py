@@ -18,7 +18,7 @@ _BATCH_ROWS = 10_000
 _MAX_LISTED_KEYS = 5_000
 
 
-def can_name(relation: Relation, key: Sequence[str]) -> bool:
+def is_usable(relation: Relation, key: Sequence[str]) -> bool:
     sqls = [relation.type_of(name) for name in key]
     return bool(key) and all(sql.width and sql.base != "sql_variant" for sql in sqls)
 

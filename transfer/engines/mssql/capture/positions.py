@@ -13,7 +13,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Followed:
+class FollowedTable:
     definition: str
     """A digest of whatever DDL moves."""
     key_sum: int | None = None
@@ -27,7 +27,7 @@ class Position:
     identity: str
     version: Commit
     lsn: Commit
-    tables: dict[str, Followed]
+    tables: dict[str, FollowedTable]
     database: str | None = None
     started: str | None = None
     """These two as in `SourceEvidence`."""
@@ -38,6 +38,6 @@ class Position:
     @classmethod
     def loads(cls, document: str) -> "Position":
         parts = json.loads(document)
-        tables = {name: Followed(**facts) for name, facts in parts["tables"].items()}
+        tables = {name: FollowedTable(**facts) for name, facts in parts["tables"].items()}
         commits = Commit(**parts["version"]), Commit(**parts["lsn"])
         return cls(parts["identity"], *commits, tables, parts.get("database"), parts.get("started"))

@@ -36,7 +36,7 @@ class Driver:
 
     @property
     def connection_string(self) -> str:
-        return _joined(self.settings)
+        return _connection_string(self.settings)
 
     @property
     def has_arrow(self) -> bool:
@@ -48,7 +48,7 @@ class Driver:
         return not self.has_arrow and "tds_version" not in self.settings
 
     def connect(self, to_master: bool = False) -> Any:
-        master = _joined({**self.settings, "database": "master"})
+        master = _connection_string({**self.settings, "database": "master"})
         text = master if to_master else self.connection_string
         return self.library.connect(text, autocommit=True, timeout=self.login_seconds)
 
@@ -105,7 +105,7 @@ def _login_seconds(options: dict[str, str], role: str) -> int:
     return seconds
 
 
-def _joined(settings: Mapping[str, str | None]) -> str:
+def _connection_string(settings: Mapping[str, str | None]) -> str:
     def braced(value: str) -> str:
         # Only where needed, since FreeTDS 1.3 does not read }} as }.
         return (

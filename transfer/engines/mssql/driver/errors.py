@@ -45,10 +45,10 @@ DECLINED = {
     *(15097, 1088, NO_IDENTITY),
 }
 
-_DRIVERS_WORDS = r"^Executing parameters: |(^|(?<=[;:] ))(\[[^\]]*\] ?)+| \(SQL\w+\)"
+_DRIVER_PREFIXES = r"^Executing parameters: |(^|(?<=[;:] ))(\[[^\]]*\] ?)+| \(SQL\w+\)"
 
 
-class Complaint:
+class DriverError:
     """A driver's exception, taken apart."""
 
     def __init__(self, error: Exception, password: str | None) -> None:
@@ -60,6 +60,6 @@ class Complaint:
             # pyodbc has the number only in the text, after a message that may quote a user's value.
             found = re.findall(r"\((\d+)\)(?= \(SQL\w+\)|; \[|$)", text)
         self.numbers = {int(number) for number in found} - {0}
-        text = re.sub(_DRIVERS_WORDS, "", text)
+        text = re.sub(_DRIVER_PREFIXES, "", text)
         text = " ".join(text.split())
         self.text = text.replace(f"={password}", "=***") if password else text

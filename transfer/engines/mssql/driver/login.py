@@ -12,7 +12,7 @@ from transfer.engines.errors import (
 )
 from transfer.engines.mssql.driver import errors
 from transfer.engines.mssql.driver.choice import driver_for
-from transfer.engines.mssql.driver.errors import Complaint
+from transfer.engines.mssql.driver.errors import DriverError
 from transfer.engines.mssql.quoting import quote
 from transfer.errors import (
     BadUsage,
@@ -43,7 +43,7 @@ class Login:
         return kind(f"The {self.role} broke off", said=why)
 
     def explain(self, error: Exception) -> TransferError:
-        said = Complaint(error, self._url.password)
+        said = DriverError(error, self._url.password)
         if said.numbers & errors.LOCK_TIMED_OUT:
             return lock_timed_out(self.role, self.options)
         if link := said.numbers & errors.FREETDS_LINK:
@@ -59,7 +59,7 @@ class Login:
         what = f"error {min(said.numbers)}" if said.numbers else "an error"
         return kind(f"The {self.role} reports {what}", self._remedy(said), said.text)
 
-    def _remedy(self, said: Complaint) -> str | None:
+    def _remedy(self, said: DriverError) -> str | None:
         user = quote(self._url.username or "user")
         on_table = r"The (\w+) permission was denied on .*object '(.*)', database .*, schema '(.*)'"
         if said.numbers & errors.DENIED_ON_OBJECT and (found := re.search(on_table, said.text)):
@@ -81,7 +81,7 @@ class Login:
         return None
 
     def explain_connect(self, error: Exception) -> TransferError:
-        said = Complaint(error, self._url.password)
+        said = DriverError(error, self._url.password)
         summary = f"Cannot connect to the {self.role}"
         if said.numbers & errors.NO_MORE_CONNECTIONS:
             return TooManyConnections(summary, said=said.text)
@@ -111,6 +111,6 @@ class Login:
         try:
             self.driver.connect(to_master=True).close()
         except self.driver.library.Error as error:
-            said = Complaint(error, self._url.password)
+            said = DriverError(error, self._url.password)
             return not (said.numbers & errors.LOGIN_REFUSED or said.state == "28000")
         return True

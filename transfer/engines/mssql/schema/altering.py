@@ -24,7 +24,7 @@ _DEFAULT = """
     WHERE c.object_id = ? AND c.name = ?"""
 _CLUSTERED = 1
 
-Remade = tuple[str, str]
+DropAndCreate = tuple[str, str]
 """The statement that drops something, and the one that makes it again."""
 
 
@@ -40,7 +40,7 @@ def alter_column(
         return None
     present = structure.structure(connection, relation)
     indexed = list(_indexes(builder, table, present, old.name))
-    others: list[Remade] = []
+    others: list[DropAndCreate] = []
     if was != will_be:
         computed = (expressions.names(c.generated or "") for c in relation.table.columns)
         linked = (key.columns for key in present.foreign_keys)
@@ -66,7 +66,7 @@ def alter_column(
 
 def _indexes(
     builder: DdlBuilder, table: Table, present: Structure, column: str
-) -> Iterator[Remade]:
+) -> Iterator[DropAndCreate]:
     # The server will have declined one on a (max) column.
     bounded = {c.name for c in table.columns if types.parse(c.declared).width}
     planned = (index for index in table.structure.indexes if bounded.issuperset(index.columns))
@@ -76,14 +76,18 @@ def _indexes(
             yield builder.drop_index(table, index), builder.index(table, index)
 
 
-def _checks(builder: DdlBuilder, table: Table, present: Structure, column: str) -> Iterator[Remade]:
+def _checks(
+    builder: DdlBuilder, table: Table, present: Structure, column: str
+) -> Iterator[DropAndCreate]:
     for check in present.checks:
         if column in check.columns:
             make = builder.add(table, check.name, f"CHECK ({builder.condition(check)})")
             yield builder.drop_constraint(table, check.name), make
 
 
-def _key(connection: Connection, builder: DdlBuilder, table: Table, relation: Relation) -> Remade:
+def _key(
+    connection: Connection, builder: DdlBuilder, table: Table, relation: Relation
+) -> DropAndCreate:
     """`table` has the types that the key's columns are about to have."""
     [(name, kind)] = connection.execute(_KEY, [relation.id])
     descending = {column for (column,) in connection.execute(_DESCENDING, [relation.id])}

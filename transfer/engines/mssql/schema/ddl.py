@@ -33,7 +33,7 @@ def identity_of(table: Table) -> tuple[str, str] | None:
     if not counters:
         return None
     counter = counters[0]
-    low, high = types.whole_range(types.parse(table.column(counter.column).declared))
+    low, high = types.integer_range(types.parse(table.column(counter.column).declared))
     seed = min(max(1 if counter.next is None else counter.next, low), high)
     return counter.column, f"IDENTITY({seed}, {counter.step})"
 

@@ -33,32 +33,34 @@ class Reference(NamedTuple):
 
 
 @dataclass
-class Use:
+class ColumnUse:
     columns: set[str] = field(default_factory=set)
     unknown: bool = False
     """Whether it may read other columns too."""
 
 
-class Found(NamedTuple):
+class SchemaObject(NamedTuple):
     id: int
     kind: str
     name: TableName
 
 
-def find(connection: Connection, reference: Reference, beside: str) -> Found | None:
+def find(connection: Connection, reference: Reference, beside: str) -> SchemaObject | None:
     """A name with no schema is looked for `beside` the object that uses it, and then in dbo."""
     for schema in [reference.schema] if reference.schema else [beside, "dbo"]:
         spelled = qualified(TableName(schema, reference.name))
         for number, kind, *name in connection.execute(_OBJECT, [spelled]):
-            return Found(number, kind.strip(), TableName(*name))
+            return SchemaObject(number, kind.strip(), TableName(*name))
     return None
 
 
-def references(connection: Connection, found: Found) -> dict[Reference, Use]:
+def references(connection: Connection, found: SchemaObject) -> dict[Reference, ColumnUse]:
     """Not those on a linked server, which decides by itself what it shows."""
     if found.kind == "SN":
-        return {Reference(*r): Use(unknown=True) for r in connection.execute(_SYNONYM, [found.id])}
-    uses: dict[Reference, Use] = defaultdict(Use)
+        return {
+            Reference(*r): ColumnUse(unknown=True) for r in connection.execute(_SYNONYM, [found.id])
+        }
+    uses: dict[Reference, ColumnUse] = defaultdict(ColumnUse)
     for *place, column, complete in connection.execute(_REFERENCES, [qualified(found.name)]):
         use = uses[Reference(*place)]
         use.unknown |= not complete

@@ -25,7 +25,7 @@ def names(sql: str) -> list[str]:
     return [each[1:-1].replace("]]", "]") for each in found if each[0] == "["]
 
 
-def stands_alone(sql: str) -> bool:
+def is_self_contained(sql: str) -> bool:
     """Functions and sequences of the user's own are not copied."""
     return not re.search(r"(?i)\.\[\]\(|NEXT VALUE FOR", _skeleton(sql))
 

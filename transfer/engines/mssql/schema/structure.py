@@ -128,16 +128,16 @@ def other_objects(
 
 
 def structure(connection: Connection, relation: Relation) -> Structure:
-    return _Survey(connection, relation).structure() if relation.is_table else Structure()
+    return _StructureReader(connection, relation).structure() if relation.is_table else Structure()
 
 
-class _Survey:
+class _StructureReader:
     def __init__(self, connection: Connection, relation: Relation) -> None:
-        self._ask, self._relation, self._id = connection.execute, relation, [relation.id]
-        self._left: list[str] = []
+        self._execute, self._relation, self._id = connection.execute, relation, [relation.id]
+        self._left_behind: list[str] = []
 
     def structure(self) -> Structure:
-        comments = self._ask(_COMMENTS, self._id)
+        comments = self._execute(_COMMENTS, self._id)
         return Structure(
             tuple(self._indexes()),
             tuple(self._foreign_keys()),
@@ -145,43 +145,43 @@ class _Survey:
             tuple(self._defaults()),
             tuple(self._counters()),
             tuple(Comment(column, text) for column, text in comments if text),
-            (*self._left, *self._extras()),
+            (*self._left_behind, *self._extras()),
         )
 
     def _indexes(self) -> Iterator[Index]:
-        found = (_IndexRow(*row) for row in self._ask(_INDEXES, self._id))
+        found = (_IndexRow(*row) for row in self._execute(_INDEXES, self._id))
         for name, group in groupby(found, lambda row: row.name):
             rows = list(group)
             first = rows[0]
             is_internal = any(row.column in self._relation.internal for row in rows)
             if first.disabled or is_internal or first.kind not in (_CLUSTERED, _NONCLUSTERED):
-                self._left.append(f"index {name}")
+                self._left_behind.append(f"index {name}")
             elif first.filtered and not first.condition:
-                self._left.append(f"index {name}, {_HIDDEN}")
+                self._left_behind.append(f"index {name}, {_HIDDEN}")
             else:
-                self._left += [f"clustering on {name}"] * (first.kind == _CLUSTERED)
+                self._left_behind += [f"clustering on {name}"] * (first.kind == _CLUSTERED)
                 yield _index(rows)
 
     def _foreign_keys(self) -> Iterator[ForeignKey]:
-        for head, group in groupby(self._ask(_FOREIGN_KEYS, self._id), lambda row: row[:-2]):
+        for head, group in groupby(self._execute(_FOREIGN_KEYS, self._id), lambda row: row[:-2]):
             name, disabled, schema, parent, on_delete, on_update = head
             ours, theirs = zip(*(row[-2:] for row in group), strict=True)
             if disabled or not parent:
-                self._left.append(f"foreign key {name}")
+                self._left_behind.append(f"foreign key {name}")
             else:
                 actions = _ACTIONS[on_delete], _ACTIONS[on_update]
                 yield ForeignKey(name, ours, schema, parent, theirs, *actions)
 
     def _checks(self) -> Iterator[Check]:
         columns = [column.name for column in self._relation.table.columns]
-        for name, sql, disabled in self._ask(_CHECKS, self._id):
+        for name, sql, disabled in self._execute(_CHECKS, self._id):
             if disabled:
-                self._left.append(f"check {name}")
+                self._left_behind.append(f"check {name}")
             elif self._usable(f"check {name}", sql):
                 yield meanings.check(name, sql, columns)
 
     def _defaults(self) -> Iterator[Default]:
-        for column, sql in self._ask(_DEFAULTS, self._id):
+        for column, sql in self._execute(_DEFAULTS, self._id):
             if self._usable(f"default of {column}", sql):
                 found = meanings.default(column, sql)
                 is_date = self._relation.type_of(column).base == "date"
@@ -189,17 +189,17 @@ class _Survey:
                 yield replace(found, clock=Clock.TODAY) if today else found
 
     def _usable(self, label: str, sql: str | None) -> bool:
-        if sql and expressions.stands_alone(sql):
+        if sql and expressions.is_self_contained(sql):
             return True
-        self._left.append(label if sql else f"{label}, {_HIDDEN}")
+        self._left_behind.append(label if sql else f"{label}, {_HIDDEN}")
         return False
 
     def _counters(self) -> Iterator[Counter]:
         if not self._relation.identity:
             return
-        for column, following, step in self._ask(_IDENTITY, [self._relation.sql, *self._id]):
+        for column, following, step in self._execute(_IDENTITY, [self._relation.sql, *self._id]):
             if following is None:
-                self._left.append(f"the next value of {column}, {_HIDDEN}")
+                self._left_behind.append(f"the next value of {column}, {_HIDDEN}")
             yield Counter(column, None if following is None else int(following), int(step))
 
     def _extras(self) -> Iterator[str]:
@@ -207,7 +207,7 @@ class _Survey:
         for each in relation.table.columns:
             if each.name in relation.generated and not each.generated:
                 yield f"the expression that generates {each.name}"
-        for column, *options in self._ask(_OPTIONS, self._id):
+        for column, *options in self._execute(_OPTIONS, self._id):
             if column not in relation.internal:
                 labels = compress(_COLUMN_OPTIONS.values(), options)
                 yield from (label.format(column) for label in labels)
@@ -216,11 +216,13 @@ class _Survey:
         if relation.in_memory:
             yield "memory optimization"
         yield from (f"mask of {column}" for column in relation.masked)
-        yield from (f"trigger {name}" for (name,) in self._ask(_TRIGGERS, self._id))
-        yield from sorted({f"extended property {n}" for (n,) in self._ask(_PROPERTIES, self._id)})
-        if self._ask(_FULL_TEXT, self._id):
+        yield from (f"trigger {name}" for (name,) in self._execute(_TRIGGERS, self._id))
+        yield from sorted(
+            {f"extended property {n}" for (n,) in self._execute(_PROPERTIES, self._id)}
+        )
+        if self._execute(_FULL_TEXT, self._id):
             yield "full-text index"
-        for temporal, partitions, grants in self._ask(_EXTRAS, self._id):
+        for temporal, partitions, grants in self._execute(_EXTRAS, self._id):
             if temporal == _SYSTEM_VERSIONED:
                 yield "system versioning"
             if partitions > 1:
