@@ -7,10 +7,8 @@ from functools import cached_property
 
 from transfer.engines.contracts.source import Choose
 from transfer.engines.mssql import catalog
-from transfer.engines.mssql.database import (
-    Database,
-    describe_database,
-)
+from transfer.engines.mssql.chunks import Rows
+from transfer.engines.mssql.database import Database, describe_database
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.relations import Relation, find_relation
@@ -19,7 +17,7 @@ from transfer.engines.mssql.schema.dependencies import ColumnUse, Reference, Sch
 from transfer.engines.sql import hidden_tables
 from transfer.errors import BadUsage, Failed, Hidden, SnapshotLost, in_table
 
-# Every user sees every schema. The others here are the server's own.
+# Every user sees every schema. Those that this leaves out are the server's own.
 _SCHEMAS = """
     SELECT name FROM sys.schemas
     WHERE (schema_id = 1 OR (schema_id > 4 AND schema_id < 16384)) AND name <> 'cdc' ORDER BY name"""
@@ -27,42 +25,42 @@ _FILTERED = """
     SELECT f.target_object_id, p.name
     FROM sys.security_predicates f JOIN sys.security_policies p ON p.object_id = f.object_id
     WHERE p.is_enabled = 1 AND f.predicate_type = 0"""
-# NULL before SQL Server 2022, which has UNMASK only for a whole database.
+# This is NULL before SQL Server 2022, which has UNMASK only for a whole database.
 _UNMASKED = "SELECT HAS_PERMS_BY_NAME(?, 'OBJECT', 'UNMASK', ?, 'COLUMN')"
 _COUNT_ATTEMPTS = 5
 
 
 class Access:
-    """What one view's login is shown."""
+    """This checks that a snapshot's login is shown all that the job copies."""
 
     def __init__(self, connection: Connection, database: Database, choose: Choose) -> None:
         self._connection, self._database, self._choose = connection, database, choose
         self._user = quote(database.user)
-        self._sees_definitions = catalog.may(connection, "VIEW DEFINITION")
+        self._sees_definitions = catalog.has_permission(connection, "VIEW DEFINITION")
         self.policies: dict[int, str] = dict(connection.execute(_FILTERED))
-        """The security policy that filters a table's rows, by object ID."""
-        self._counted: set[int] = set()
+        """This maps a table's object ID to the security policy that filters its rows."""
+        self._checked: set[int] = set()
 
-        names = catalog.table_names(connection, database)
-        self._visible = [*names, *catalog.view_names(connection, database)]
+        self._visible = catalog.names(connection, database.default_schema)
+        self._visible += catalog.names(connection, database.default_schema, of_views=True)
         try:
             self.chosen = choose(self._visible)
         except BadUsage as error:
             if not self._restricted_schemas:
                 raise
-            grants = f"This user cannot see every table. To let it:\n{self._grants(self._restricted_schemas)}"
-            remedy = "\n".join(filter(None, [error.remedy, grants]))
+            hint = "This user cannot see every table. To let it:"
+            grants = self._grants(self._restricted_schemas)
+            remedy = "\n".join(filter(None, [error.remedy, hint, grants]))
             raise BadUsage.wrapping(error, remedy=remedy) from None
 
     @cached_property
     def _restricted_schemas(self) -> list[str]:
-        """Those in which a table is listed only if the user has a permission on that very table."""
+        """In these schemas a table is listed only if the user has a permission on that very table."""
         if self._sees_definitions:
             return []
 
         def has(permission: str, schema: str) -> bool:
-            query = f"SELECT HAS_PERMS_BY_NAME(?, 'SCHEMA', '{permission}')"
-            return bool(self._connection.execute(query, [quote(schema)])[0][0])
+            return catalog.has_permission(self._connection, permission, "SCHEMA", quote(schema))
 
         schemas = [name for (name,) in self._connection.execute(_SCHEMAS)]
         return [s for s in schemas if not (has("SELECT", s) or has("VIEW DEFINITION", s))]
@@ -72,7 +70,7 @@ class Access:
 
     @cached_property
     def _missed_schemas(self) -> list[str]:
-        """Those of which the job would take a table that the user cannot see, if there is one."""
+        """If one of these schemas has a table that the user cannot see, the job would select it."""
         default = self._database.default_schema
         return [
             schema
@@ -97,8 +95,10 @@ class Access:
                 "Leave the table out with --exclude.",
             )
         for column in relation.masked:
-            [(unmasked,)] = self._connection.execute(_UNMASKED, [relation.sql, column])
-            if not (catalog.may(self._connection, "UNMASK") if unmasked is None else unmasked):
+            unmasked = self._connection.scalar(_UNMASKED, [relation.sql, column])
+            if unmasked is None:
+                unmasked = catalog.has_permission(self._connection, "UNMASK")
+            if not unmasked:
                 raise Hidden(
                     f'Column "{column}" of {name} is masked for this user.',
                     f"GRANT UNMASK TO {self._user};",
@@ -106,33 +106,28 @@ class Access:
 
     def check_rows(self, relation: Relation) -> None:
         """A policy binds even the owner, unless its own function lets the login through."""
-        policy, name = self.policies.get(relation.id), relation.table.name
-        if relation.id in self._counted:
+        if relation.id in self._checked:
             return
+        policy, name = self.policies.get(relation.id), relation.table.name
         if not relation.is_table:
             with in_table(str(name)):
-                self._check_dependencies(
-                    Reference(None, name.schema, name.name), ColumnUse(), "", set()
-                )
-            self._counted.add(relation.id)
-            return
-        if self._sees_definitions and not policy:
-            return
-        grant = f"GRANT VIEW DEFINITION TO {self._user};"
-        way_on = (
-            "Use a login that the policy lets see every row, turn the policy off for the copy,"
-            " or leave the table out with --exclude."
-        )
+                view = Reference(None, name.schema, name.name)
+                self._check_dependencies(view, ColumnUse(), "", set())
+        elif policy or not self._sees_definitions:
+            self._check_count(relation, policy)
+        self._checked.add(relation.id)
+
+    def _check_count(self, relation: Relation, policy: str | None) -> None:
+        name, grant = relation.table.name, f"GRANT VIEW DEFINITION TO {self._user};"
         if relation.in_memory:
             # sys.partitions does not count its rows.
             which = f"The security policy {policy}" if policy else "An unseen security policy"
-            way_on = "Turn the policy off for the copy, or leave the table out with --exclude."
-            raise Hidden(f"{which} may hide rows of {name}.", way_on if policy else grant)
+            remedy = "Turn the policy off for the copy, or leave the table out with --exclude."
+            raise Hidden(f"{which} may hide rows of {name}.", remedy if policy else grant)
 
         for _ in range(_COUNT_ATTEMPTS):
             shown, fewest, most = self._count(relation)
             if shown >= most:
-                self._counted.add(relation.id)
                 return
         counts = f"This user sees {shown:,} of the {most:,} rows that the server counts in {name}"
         if not policy:
@@ -144,13 +139,18 @@ class Access:
             )
         raise Hidden(
             f"The security policy {policy} hides rows of {name}. {counts}.",
-            f"{way_on}\nIf the server's count is stale:  DBCC UPDATEUSAGE (0) WITH COUNT_ROWS",
+            "Use a login that the policy lets see every row, turn the policy off for the copy,"
+            " or leave the table out with --exclude.\n"
+            "If the server's count is stale:  DBCC UPDATEUSAGE (0) WITH COUNT_ROWS",
         )
 
     def _check_dependencies(
-        self, reference: Reference, use: ColumnUse, beside: str, path: set[tuple[str, int]]
+        self, reference: Reference, use: ColumnUse, schema: str, path: set[tuple[str, int]]
     ) -> None:
-        """A view shows the masks and the policies of whatever it reads. `path` leads to this."""
+        """A view shows the masks and the policies of whatever it reads.
+
+        `schema` is that of the object that uses `reference`, and `path` has all that lead to it.
+        """
         here = self._database.name
         if reference.database and reference.database != here:
             server = self._connection.server.of_database(reference.database)
@@ -163,7 +163,7 @@ class Access:
                 f"This user cannot see whether masks or security policies in {here} alter the view.",
                 f"In {here}:  GRANT VIEW DEFINITION TO {self._user};",
             )
-        found = dependencies.find(self._connection, reference, beside)
+        found = dependencies.find(self._connection, reference, schema)
         if not found or (here, found.id) in path:
             return
         if found.kind == "U":
@@ -187,10 +187,9 @@ class Access:
         self.check_rows(table)
 
     def _count(self, relation: Relation) -> tuple[int, int, int]:
-        """The rows shown, then the lower and the higher of the server's counts before and after."""
+        """Return the rows shown, and the lower and the higher of the server's counts around that."""
         before = catalog.size(self._connection, relation).rows
         # The server's count takes in rows that have not committed, so this one must too.
-        query = f"SELECT COUNT_BIG(*) FROM {relation.sql} WITH (NOLOCK)"
-        [(shown,)] = self._connection.execute(query)
+        shown = Rows(self._connection, relation, "NOLOCK").count()
         after = catalog.size(self._connection, relation).rows
         return shown, min(before, after), max(before, after)

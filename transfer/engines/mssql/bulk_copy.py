@@ -1,4 +1,4 @@
-"""Bulk copy. It runs on a connection of its own, so it can only fill a table on the side.
+"""Bulk copy. It runs on a connection of its own, so it can only fill a staging table.
 
 The session then moves those rows in the transaction that writes their ledger entry.
 """
@@ -12,11 +12,10 @@ from uuid import uuid4
 import pyarrow as pa
 
 from transfer.engines.mssql import catalog
-from transfer.engines.mssql.database import (
-    describe_database,
-)
+from transfer.engines.mssql.database import describe_database
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import qualified
+from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import TransferError, Transient
 from transfer.model.tables import LEDGER_PREFIX, TableName
 
@@ -35,14 +34,15 @@ def _copy(cursor: Any, table: str, rows: pa.Table) -> None:
 
 class StagingTables:
     def __init__(self, server: Server, schema: str, run: str, set_tag: str) -> None:
-        # Not the session's connection: bulk copy would wait for its CREATE TABLE to commit.
+        # On the session's connection, bulk copy would wait for the CREATE TABLE to commit.
         self._connection = Connection(server)
-        self._connection.execute(set_tag)
+        with closed_on_error(self._connection):
+            self._connection.execute(set_tag)
         self._schema, self._run = schema, run
         self._tables: list[str] = []
 
     def fill(self, width: int, pieces: Iterable[list[pa.Array]]) -> str:
-        """Returns a new table with columns c0, c1 and so on."""
+        """Return a new table with columns c0, c1 and so on."""
         table = qualified(TableName(self._schema, _prefix(self._run) + uuid4().hex))
         names = [f"c{i}" for i in range(width)]
         columns = ", ".join(f"{name} nvarchar(max) NULL" for name in names)
@@ -54,7 +54,7 @@ class StagingTables:
         return table
 
     def clear(self) -> None:
-        """Once the session's transaction has ended. What a failure leaves, `sweep` takes."""
+        """Call this once the session's transaction has ended. `sweep` drops what a failure leaves."""
         with suppress(TransferError):
             while self._tables:
                 self._connection.execute(f"DROP TABLE IF EXISTS {self._tables.pop()}")
@@ -65,6 +65,6 @@ class StagingTables:
 
 def sweep(connection: Connection, run: str) -> None:
     """Drop the tables that a killed runner left."""
-    for name in catalog.table_names(connection, describe_database(connection)):
+    for name in catalog.names(connection, describe_database(connection).default_schema):
         if name.name.startswith(_prefix(run)):
             connection.execute(f"DROP TABLE IF EXISTS {qualified(name)}")

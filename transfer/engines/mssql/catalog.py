@@ -1,13 +1,10 @@
 """Short questions to the system views about a database's tables."""
 
 from collections import defaultdict
-from contextlib import suppress
 
-from transfer.engines.mssql.database import Database
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import qualified
 from transfer.engines.mssql.relations import Relation
-from transfer.errors import Failed
 from transfer.model.tables import Size, TableName
 
 _TABLES = """
@@ -17,7 +14,7 @@ _STORAGE = """
     SELECT s.name, t.name, p.hobt_id
     FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id
     JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2"""
-_WHEREABOUTS = """
+_STORAGE_OF_ONE = """
     SELECT o.id, p.hobt_id FROM (VALUES (OBJECT_ID(?))) AS o (id)
     LEFT JOIN sys.partitions p ON p.object_id = o.id AND p.index_id < 2"""
 _VIEWS = """
@@ -37,14 +34,11 @@ _FOREIGN_KEYS = """
     JOIN sys.tables t ON t.object_id = k.parent_object_id
     JOIN sys.schemas s ON s.schema_id = t.schema_id
     WHERE k.is_disabled = 0 AND ? IN (k.parent_object_id, k.referenced_object_id) ORDER BY k.name"""
-_WRITERS = """
-    SELECT session_id FROM sys.dm_exec_sessions
-    WHERE SUBSTRING(context_info, 1, 32) = {tag} AND session_id <> @@SPID"""
 
 
-def table_names(connection: Connection, known: Database) -> list[TableName]:
-    rows = connection.execute(_TABLES)
-    return [TableName(schema, name, schema == known.default_schema) for schema, name in rows]
+def names(connection: Connection, default_schema: str, of_views: bool = False) -> list[TableName]:
+    rows = connection.execute(_VIEWS if of_views else _TABLES)
+    return [TableName(schema, name, schema == default_schema, of_views) for schema, name in rows]
 
 
 def in_memory_tables(connection: Connection) -> set[TableName]:
@@ -53,22 +47,16 @@ def in_memory_tables(connection: Connection) -> set[TableName]:
 
 
 def storage(connection: Connection) -> dict[TableName, set[int]]:
-    """The IDs of each table's partitions, which SWITCH takes with the rows."""
+    """Return the IDs of each table's partitions, which SWITCH moves with the rows."""
     found: dict[TableName, set[int]] = defaultdict(set)
     for schema, name, partition in connection.execute(_STORAGE):
         found[TableName(schema, name)].add(partition)
     return dict(found)
 
 
-def whereabouts(connection: Connection, name: TableName) -> tuple[int | None, set[int]]:
-    """The object ID that a name stands for, and its `storage`."""
-    rows = connection.execute(_WHEREABOUTS, [qualified(name)])
+def id_and_storage(connection: Connection, name: TableName) -> tuple[int | None, set[int]]:
+    rows = connection.execute(_STORAGE_OF_ONE, [qualified(name)])
     return rows[0][0], {partition for _, partition in rows}
-
-
-def view_names(connection: Connection, known: Database) -> list[TableName]:
-    rows = connection.execute(_VIEWS)
-    return [TableName(schema, name, schema == known.default_schema, True) for schema, name in rows]
 
 
 def size(connection: Connection, table: Relation) -> Size:
@@ -77,30 +65,23 @@ def size(connection: Connection, table: Relation) -> Size:
 
 
 def last_updates(connection: Connection) -> dict[int, str | None] | None:
-    """By object ID. None if the login may not see them."""
-    with suppress(Failed):
-        return dict(connection.execute(_UPDATES))
-    return None
+    """Return when each object was last written to, or None if the login may not see that."""
+    rows = connection.try_execute(_UPDATES)
+    return None if rows is None else dict(rows)
 
 
-def may(connection: Connection, permission: str, table: Relation | None = None) -> bool:
-    """On the table, or else on the database."""
-    on = "?, 'OBJECT'" if table else "QUOTENAME(DB_NAME()), 'DATABASE'"
+def has_permission(connection: Connection, permission: str, kind: str = "", name: str = "") -> bool:
+    """The permission is on the database, unless a quoted OBJECT or SCHEMA is named."""
+    on = f"?, '{kind}'" if kind else "QUOTENAME(DB_NAME()), 'DATABASE'"
     query = f"SELECT HAS_PERMS_BY_NAME({on}, '{permission}')"
-    return bool(connection.execute(query, [table.sql] if table else [])[0][0])
+    return bool(connection.scalar(query, [name] if kind else []))
 
 
-def triggers(connection: Connection, table: Relation) -> list[str]:
-    """Those that are enabled."""
+def enabled_triggers(connection: Connection, table: Relation) -> list[str]:
     return [name for (name,) in connection.execute(_TRIGGERS, [table.id])]
 
 
-def foreign_keys(connection: Connection, table: Relation) -> list[tuple[str, TableName]]:
-    """Those from or to it that are enabled, each with the table that has it."""
+def enabled_foreign_keys(connection: Connection, table: Relation) -> list[tuple[str, TableName]]:
+    """Return those from or to the table, each with the table that it belongs to."""
     rows = connection.execute(_FOREIGN_KEYS, [table.id])
     return [(name, TableName(schema, child)) for name, schema, child in rows]
-
-
-def sessions_tagged(connection: Connection, tag: str) -> list[int]:
-    """`tag` is a binary literal of 32 bytes."""
-    return [number for (number,) in connection.execute(_WRITERS.format(tag=tag))]

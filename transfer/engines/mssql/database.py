@@ -1,8 +1,6 @@
 """A database's settings, and what identifies it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.errors import Failed
@@ -11,7 +9,7 @@ OPENJSON_LEVEL = 130
 _OLDEST_VERSION = 13
 _AZURE_DATABASE, _AZURE_INSTANCE = 5, 8
 
-# The member of a group may have no default schema, and its names are then looked up in dbo.
+# A user who logs in through a group may have no default schema, and its names are then looked up in dbo.
 # tempdb is made anew at each start, and unlike the server's start time any login may see it.
 _DATABASE = """
     SELECT d.name, ISNULL(SCHEMA_NAME(), N'dbo'), USER_NAME(), SUSER_SNAME(), d.collation_name,
@@ -43,7 +41,7 @@ class Database:
     created: str
     started: str | None
     group: str | None
-    """Its ID in an availability group, which is the same on each replica."""
+    """This is its ID in an availability group, which is the same on each replica."""
     set_read_only: bool
     in_standby: bool
     updateability: str
@@ -55,7 +53,7 @@ class Database:
 
     @property
     def is_replica(self) -> bool:
-        """It is written to somewhere else, unlike a database that was just set READ_ONLY."""
+        """A replica is written to somewhere else, unlike a database that was just set READ_ONLY."""
         return self.read_only and bool(self.group or self.in_standby or not self.set_read_only)
 
     @property
@@ -75,17 +73,9 @@ class Database:
         return f"{self.server}/{self.name}/{self.created}/{self.started}"
 
 
-class Identity(NamedTuple):
-    """The fields of `SourceEvidence` that say which database this is."""
-
-    identity: str
-    database: str | None
-    lineage: str | None
-
-
 def describe_database(connection: Connection) -> Database:
-    *facts, version = connection.execute(_DATABASE)[0]
-    found = Database(*facts)
+    *settings, version = connection.execute(_DATABASE)[0]
+    found = Database(*settings)
     # Azure calls itself version 12, whatever it can do.
     in_azure = found.edition in (_AZURE_DATABASE, _AZURE_INSTANCE)
     if int(version.partition(".")[0]) < _OLDEST_VERSION and not in_azure:
@@ -93,16 +83,18 @@ def describe_database(connection: Connection) -> Database:
     return found
 
 
-def database_identity(connection: Connection, known: Database) -> Identity:
-    """Changes when the database is restored to an earlier point, where the server will say.
+def database_identity(
+    connection: Connection, known: Database
+) -> tuple[str, str | None, str | None]:
+    """Return the `identity`, the `database` and the `lineage` of `SourceEvidence`.
 
-    Each replica of a group has a GUID of its own. They share the fork until a failover is forced.
+    A restore to an earlier point starts a new recovery fork, which not every login may see. Each
+    replica of a group has a GUID of its own, but they share the fork until a failover is forced.
     """
     own, fork = f"{known.server}/{known.name}, created {known.created}", ""
-    with suppress(Failed):
-        for guid, fork_guid in connection.execute(_LINEAGE):
-            fork = f", recovery fork {fork_guid}"
-            own = f"database {guid}{fork}"
+    for guid, fork_guid in connection.try_execute(_LINEAGE) or ():
+        fork = f", recovery fork {fork_guid}"
+        own = f"database {guid}{fork}"
     if not known.group:
-        return Identity(own, None, None)
-    return Identity(own, f"availability database {known.group}{fork}", fork or own)
+        return own, None, None
+    return own, f"availability database {known.group}{fork}", fork or own

@@ -29,7 +29,7 @@ class MssqlDialect(Dialect):
     read_epoch = (
         "SELECT epoch FROM _transfer_runs WITH (HOLDLOCK) WHERE run = CONVERT(varchar(32), ?)"
     )
-    # It reports a time-out only in its return value.
+    # sp_getapplock reports a time-out only in its return value.
     lock_ledger = (
         "DECLARE @granted int;"
         " EXEC @granted = sp_getapplock @Resource = '_transfer_ledger', @LockMode = 'Exclusive';"
@@ -47,9 +47,9 @@ class MssqlDialect(Dialect):
         return [self._supported(column) for column in columns]
 
     def _supported(self, column: Column) -> Column:
-        """As text, if its type is newer than this server."""
-        base = types.parse(column.declared).base
-        if base not in types.RECENT or self._connection.execute(f"SELECT TYPE_ID('{base}')")[0][0]:
+        """A column becomes text if its type is newer than this server."""
+        base = types.of(column).base
+        if base not in types.SINCE_2025 or self._connection.scalar(f"SELECT TYPE_ID('{base}')"):
             return column
         declared, chosen = self.choose(TEXT, in_key=False)
         return replace(column, type=chosen, declared=declared, native=None)
@@ -71,17 +71,17 @@ class MssqlDialect(Dialect):
         name, identity = quote(column.name), identity_of(table)
         if column.generated:
             return f"{name} {column.generated}"
-        counted = f" {identity[1]}" if identity and identity[0] == column.name else ""
-        # Spelled out, since what a bare column allows depends on the session's settings.
+        numbering = f" {identity[1]}" if identity and identity[0] == column.name else ""
+        # This is spelled out, since what a bare column allows depends on the session's settings.
         nulls = "NULL" if column.nullable and column.name not in table.key else "NOT NULL"
-        return f"{name} {column.declared}{counted} {nulls}"
+        return f"{name} {column.declared}{numbering} {nulls}"
 
     def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
         return altering.alter_column(self._connection, self.builder, table, old, new)
 
     def add_key(self, table: Table) -> list[str]:
         columns = [table.column(name) for name in table.key]
-        widths = [types.parse(column.declared).width for column in columns]
+        widths = [types.of(column).width for column in columns]
         if None in widths:
             # A table that was already there has a (max) column, which no index can hold.
             return []

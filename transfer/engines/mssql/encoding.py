@@ -1,7 +1,8 @@
 """Values as the text that `types.from_text` reads, stopping at any that a column cannot hold."""
 
+import json
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -12,10 +13,11 @@ import pyarrow.compute as pc
 
 from transfer.arrow import values
 from transfer.engines.mssql import types
-from transfer.model.tables import Table
+from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
-_DAY = 86_400_000_000
+_MICROSECONDS_A_DAY = 86_400_000_000
+_PADDING = {pa.string(): " ", pa.binary(): "\0"}
 _MONEY_BITS = {"money": 63, "smallmoney": 31}
 
 
@@ -24,9 +26,20 @@ def encode(table: Table, batch: pa.RecordBatch) -> list[pa.Array]:
     return [_text(column.type.kind, array) for column, array in pairs]
 
 
+def json_rows(columns: Sequence[pa.Array]) -> str:
+    rows = list(zip(*(column.to_pylist() for column in columns), strict=True))
+    return json.dumps(rows, ensure_ascii=False, separators=(",", ":"))
+
+
+def open_json(document: str, names: Iterable[str]) -> str:
+    """Return a table expression over `document`, which is SQL for what `json_rows` has written."""
+    paths = ", ".join(f"{name} nvarchar(max) '$[{i}]'" for i, name in enumerate(names))
+    return f"OPENJSON({document}) WITH ({paths})"
+
+
 def _text(kind: Kind, array: pa.Array) -> pa.Array:
-    def each(source: pa.Array, spell: Any) -> pa.Array:
-        return pa.array([v if v is None else spell(v) for v in source.to_pylist()], pa.string())
+    def each(source: pa.Array, to_text: Callable[[Any], str]) -> pa.Array:
+        return pa.array([v if v is None else to_text(v) for v in source.to_pylist()], pa.string())
 
     match kind:
         case Kind.BOOLEAN:
@@ -46,33 +59,29 @@ def _text(kind: Kind, array: pa.Array) -> pa.Array:
     return array.cast(pa.string())
 
 
-def check(table: Table, batch: pa.RecordBatch) -> None:
-    """A conversion on the server would alter these in silence, or fail without naming a row."""
+def check(table: Table, batch: pa.RecordBatch, trimmed: Collection[str]) -> None:
+    """A conversion on the server would alter some values in silence, or fail without naming a row.
+
+    `trimmed` is as in `Relation`.
+    """
+
+    def reject(bad: pa.Array, column: Column, why: str) -> None:
+        if (row := pc.index(bad, True).as_py()) >= 0:
+            raise values.bad_value(table, batch.columns, column, row, why)
+
     key_bytes = pa.repeat(0, len(batch))
     for column, array in zip(table.columns, batch.columns, strict=True):
-        sql = types.parse(column.declared)
+        sql = types.of(column)
         lengths = _lengths(sql, array)
-        for misfits in _out_of_range(sql, column.type.kind, array, lengths):
-            if (row := pc.index(misfits, True).as_py()) >= 0:
-                why = f"the value does not fit the target's {sql.name}"
-                raise values.bad_value(table, batch.columns, column, row, why)
+        for bad in _out_of_range(sql, column.type.kind, array, lengths):
+            reject(bad, column, f"the value does not fit the target's {sql.name}")
         if column.name in table.key and lengths is not None and sql.width:
             key_bytes = pc.add(key_bytes, pc.multiply(lengths, 2 if sql.base[0] == "n" else 1))
-            too_long = pc.greater(key_bytes, types.NONCLUSTERED_KEY_BYTES)
-            if (row := pc.index(too_long, True).as_py()) >= 0:
-                why = f"the key is longer than SQL Server's {types.NONCLUSTERED_KEY_BYTES} bytes"
-                raise values.bad_value(table, batch.columns, column, row, why)
-
-
-def check_not_trimmed(table: Table, batch: pa.RecordBatch, trimmed: Collection[str]) -> None:
-    for column, array in zip(table.columns, batch.columns, strict=True):
-        if column.name in trimmed and (pa.types.is_string(array.type) or array.type == pa.binary()):
-            padding = "\0" if array.type == pa.binary() else " "
-            if (row := pc.index(pc.ends_with(array, padding), True).as_py()) >= 0:
-                why = (
-                    "the target's column was made under ANSI_PADDING OFF, and would trim the value"
-                )
-                raise values.bad_value(table, batch.columns, column, row, why)
+            why = f"the key is longer than SQL Server's {types.NONCLUSTERED_KEY_BYTES} bytes"
+            reject(pc.greater(key_bytes, types.NONCLUSTERED_KEY_BYTES), column, why)
+        if column.name in trimmed and array.type in _PADDING:
+            why = "the target's column was made under ANSI_PADDING OFF, and would trim the value"
+            reject(pc.ends_with(array, _PADDING[array.type]), column, why)
 
 
 def _lengths(sql: types.SqlType, array: pa.Array) -> pa.Array | None:
@@ -101,9 +110,9 @@ def _out_of_range(
         yield pc.invert(pc.is_finite(size))
         yield pc.and_(pc.greater(size, 0), pc.less(size, smallest))
     elif kind is Kind.TIME:
-        yield pc.greater_equal(array.view(pa.int64()), _DAY)
+        yield pc.greater_equal(array.view(pa.int64()), _MICROSECONDS_A_DAY)
     elif kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
-        ticks, per_day = (pa.int32(), 1) if kind is Kind.DATE else (pa.int64(), _DAY)
+        ticks, per_day = (pa.int32(), 1) if kind is Kind.DATE else (pa.int64(), _MICROSECONDS_A_DAY)
         first = date(1753 if sql.base == "datetime" else 1, 1, 1)
         low, high = ((day - date(1970, 1, 1)).days for day in (first, date.max))
         yield pc.less(array.view(ticks), low * per_day)

@@ -1,6 +1,7 @@
 """Names and text as T-SQL."""
 
 import re
+from collections.abc import Collection, Iterable
 
 from transfer.model.tables import TableName
 
@@ -11,6 +12,10 @@ def quote(name: str) -> str:
 
 def qualified(name: TableName) -> str:
     return f"{quote(name.schema)}.{quote(name.name)}"
+
+
+def ordered(columns: Iterable[str], descending: Collection[str]) -> str:
+    return ", ".join(f"{quote(c)} DESC" if c in descending else quote(c) for c in columns)
 
 
 def literal(text: str) -> str:

@@ -3,6 +3,7 @@
 Times are fetched as text, because each driver drops some digit or offset of its own.
 """
 
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from transfer.arrow import values
 from transfer.arrow.batches import BATCH_BYTES, Batches
 from transfer.engines.mssql import types, vectors
 from transfer.engines.mssql.chunks import Rows
-from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.driver.connection import Converters
 from transfer.engines.mssql.quoting import quote
 from transfer.errors import Failed
 from transfer.model.tables import Column, Table
@@ -24,15 +25,17 @@ _FETCHED_NATIVELY = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
 _UTF_16 = ("nchar", "nvarchar", "ntext", "sql_variant")
 _MAX_ROWS = 65_536
 _WIDEST_VECTOR = 65_536
+# This matches a time that has a seventh digit, or an offset other than +00:00.
 _LOSSY_TIME = r"\.\d{6}[1-9]| [+-](\d[1-9]|[1-9]|00:(\d[1-9]|[1-9]))"
 
+_Selection = tuple[str, pa.DataType]
+"""This pairs the SQL that selects a column with the type in which it is fetched."""
 
-def read(connection: Connection, table: Table, rows: Rows) -> Batches:
-    selections = (_selection(column, table.name.is_view) for column in table.columns)
-    selected, fetched = zip(*selections, strict=True)
-    query = f"SELECT {', '.join(selected)} {rows.sql}"
-    batch_rows = max(1, min(BATCH_BYTES // _max_row_bytes(connection, table, rows), _MAX_ROWS))
-    wide = [i for i, c in enumerate(table.columns) if types.parse(c.declared).base in _UTF_16]
+
+def read(table: Table, rows: Rows) -> Batches:
+    selections = [_selection(column, table.name.is_view) for column in table.columns]
+    batch_rows = max(1, min(BATCH_BYTES // _max_row_bytes(table, rows), _MAX_ROWS))
+    in_utf_16 = [i for i, column in enumerate(table.columns) if types.of(column).base in _UTF_16]
     suspects: set[int] = set()
     converters = {
         index: partial(vectors.exact_text, is_half="float16" in (column.native or ""))
@@ -40,20 +43,18 @@ def read(connection: Connection, table: Table, rows: Rows) -> Batches:
         if _is_vector(column)
     }
     try:
-        stream = connection.stream(query, rows.parameters, fetched, batch_rows, converters)
-        with closing(stream):
+        with closing(_stream(rows, selections, batch_rows, converters)) as stream:
             for arrays in stream:
-                suspects.update(i for i in wide if has_replacement(arrays[i]))
-                parsed = [_parsed(table, arrays, index) for index in range(len(arrays))]
-                yield values.conform(table, parsed)
+                suspects.update(i for i in in_utf_16 if has_replacement(arrays[i]))
+                yield _to_batch(table, arrays)
     except UnicodeError:
-        _check_unicode(connection, table, rows, wide, batch_rows)
+        _check_unicode(table, rows, in_utf_16, batch_rows)
         raise Failed(f"The driver cannot decode some text in {table.name}.") from None
-    _check_unicode(connection, table, rows, sorted(suspects), batch_rows)
+    _check_unicode(table, rows, sorted(suspects), batch_rows)
 
 
 def from_texts(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
-    """What `read` would give for the values that `types.to_text` has spelled so.
+    """Return what `read` would give for the values that `types.to_text` has written as `texts`.
 
     A row that `read` could not give is left out, since no target can have been given it.
     """
@@ -61,8 +62,7 @@ def from_texts(table: Table, texts: list[pa.Array]) -> pa.RecordBatch:
         if column.type.kind in types.TIMES.values():
             fitting = pc.invert(pc.match_substring_regex(texts[index], _LOSSY_TIME))
             texts = [array.filter(fitting) for array in texts]
-    arrays = [_as_fetched(*pair) for pair in zip(table.columns, texts, strict=True)]
-    return values.conform(table, [_parsed(table, arrays, index) for index in range(len(arrays))])
+    return _to_batch(table, list(map(_as_fetched, table.columns, texts)))
 
 
 def _as_fetched(column: Column, texts: pa.Array) -> pa.Array:
@@ -76,33 +76,36 @@ def has_replacement(array: pa.Array) -> bool:
     return data is not None and "\ufffd".encode() in data.to_pybytes()
 
 
-def _check_unicode(
-    connection: Connection, table: Table, rows: Rows, suspects: list[int], batch_rows: int
-) -> None:
+def _check_unicode(table: Table, rows: Rows, suspects: list[int], batch_rows: int) -> None:
     """nvarchar can hold half a surrogate pair. Drivers replace it, or fail without saying where."""
     for column in (table.columns[index] for index in suspects):
-        others = [c for c in table.columns if c.name in table.key and c.name != column.name]
-        text = types.to_utf_16(types.parse(column.declared), quote(column.name))
-        selections = [(text, pa.binary()), *map(_selection, others)]
-        selected, fetched = zip(*selections, strict=True)
-        query = f"SELECT {', '.join(selected)} {rows.sql}"
-        with closing(connection.stream(query, rows.parameters, fetched, batch_rows)) as stream:
+        key = [c for c in table.columns if c.name in table.key and c.name != column.name]
+        as_bytes = types.to_utf_16(types.of(column), quote(column.name)), pa.binary()
+        with closing(_stream(rows, [as_bytes, *map(_selection, key)], batch_rows, {})) as stream:
             for arrays in stream:
                 for row, units in enumerate(arrays[0].to_pylist()):
                     try:
                         (units or b"").decode("utf-16-le")
                     except UnicodeDecodeError:
-                        shown = replace(table, columns=(column, *others))
+                        shown = replace(table, columns=(column, *key))
                         why = "it holds half of a surrogate pair, which is not Unicode"
                         raise values.bad_value(shown, arrays, column, row, why) from None
 
 
+def _stream(
+    rows: Rows, selections: list[_Selection], batch_rows: int, converters: Converters
+) -> Generator[list[pa.Array], None, None]:
+    selected, fetched = zip(*selections, strict=True)
+    query = rows.query(selected)
+    return rows.connection.stream(query, rows.parameters, fetched, batch_rows, converters)
+
+
 def _is_vector(column: Column) -> bool:
-    return types.parse(column.declared).base == "vector"
+    return types.of(column).base == "vector"
 
 
-def _selection(column: Column, of_view: bool = False) -> tuple[str, pa.DataType]:
-    sql, name = types.parse(column.declared), quote(column.name)
+def _selection(column: Column, of_view: bool = False) -> _Selection:
+    sql, name = types.of(column), quote(column.name)
     if of_view and sql.length:
         # Its table's column may have been widened since, and CONVERT would cut values in silence.
         sql = replace(sql, arguments=())
@@ -115,17 +118,17 @@ def _selection(column: Column, of_view: bool = False) -> tuple[str, pa.DataType]
     return types.to_text(sql, name), pa.string()
 
 
-def _max_row_bytes(connection: Connection, table: Table, rows: Rows) -> int:
-    widths = [
-        (column.name, _WIDEST_VECTOR if _is_vector(column) else types.parse(column.declared).width)
-        for column in table.columns
-    ]
-    widest = sum(max(width or 0, 32) for _, width in widths)
-    large = [f"MAX(DATALENGTH({quote(name)}))" for name, width in widths if width is None]
+def _max_row_bytes(table: Table, rows: Rows) -> int:
+    widths = {c.name: _WIDEST_VECTOR if _is_vector(c) else types.of(c).width for c in table.columns}
+    total = sum(max(width or 0, 32) for width in widths.values())
+    large = [f"MAX(DATALENGTH({quote(name)}))" for name, width in widths.items() if width is None]
     if large:
-        found = connection.execute(f"SELECT {', '.join(large)} {rows.sql}", rows.parameters)
-        widest += sum(length or 0 for length in found[0])
-    return widest
+        total += sum(length or 0 for length in rows.first(large))
+    return total
+
+
+def _to_batch(table: Table, arrays: list[pa.Array]) -> pa.RecordBatch:
+    return values.conform(table, [_parsed(table, arrays, index) for index in range(len(arrays))])
 
 
 def _parsed(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
@@ -140,7 +143,7 @@ def _parsed(table: Table, arrays: list[pa.Array], index: int) -> pa.Array:
     if kind not in types.TIMES.values():
         return array
 
-    sql = types.parse(column.declared)
+    sql = types.of(column)
     if types.lossy_condition(sql, column.name):
         lossy = pc.match_substring_regex(array, _LOSSY_TIME)
         if (row := pc.index(lossy, True).as_py()) >= 0:

@@ -32,7 +32,7 @@ _RESULT = """
     FROM sys.dm_exec_describe_first_result_set(?, NULL, 0)
     WHERE system_type_id <> 240"""
 _NAMED_BY_USER_TYPE = ("hierarchyid", "geography", "geometry", "json", "vector")
-# By name, because SQL Server 2016 has no graph_type to ask for.
+# Graph columns are known by their names, because SQL Server 2016 has no graph_type to ask for.
 _GRAPH_INTERNAL = r"(graph|from|to)(_obj)?_id_[0-9A-F]{32}"
 _GRAPH_ID = r"\$(node|edge|from|to)_id_[0-9A-F]{32}"
 
@@ -44,14 +44,14 @@ class Relation:
     table: Table
     identity: str | None
     generated: frozenset[str]
-    """Columns whose values the server works out."""
+    """The server works out the values of these columns."""
     required: tuple[str, ...]
     masked: tuple[str, ...]
     encrypted: tuple[str, ...]
     trimmed: frozenset[str]
-    """Columns that drop trailing spaces or zeros, having been made under ANSI_PADDING OFF."""
+    """These columns were made under ANSI_PADDING OFF, and so drop trailing spaces or zeros."""
     internal: frozenset[str]
-    """A graph table's columns that no query may name. They are not among the table's."""
+    """No query may name these columns of a graph table, so `table` lacks them."""
     in_memory: bool
 
     @property
@@ -116,25 +116,25 @@ def find_relation(connection: Connection, name: TableName) -> Relation | None:
     found = [_ColumnRow(*row) for row in connection.execute(_COLUMNS, [qualified(name)])]
     if not found:
         return None
-    if found[0].object_type.strip() == "V":
-        found = _as_returned(connection, name, found)
+    object_id, object_type = found[0].object_id, found[0].object_type.strip()
+    if object_type == "V":
+        found = _with_current_types(connection, name, found)
     internal = [row for row in found if row.name is not None and row.internal]
     rows = [row for row in found if row.name is not None and not row.internal]
     key = sorted((row.key_position, row.name) for row in rows if row.key_position)
     if any(row.key_position for row in internal):
         key = []
     table = Table(name, tuple(row.column for row in rows), tuple(part for _, part in key))
-    is_table = found[0].object_type.strip() == "U"
-    if not is_table:
+    if object_type != "U":
         # What the catalog says of a view's columns dates from when the view was made.
         table = replace(table, columns=tuple(replace(c, nullable=True) for c in table.columns))
     elif any(row.computed for row in rows):
-        table = _with_expressions(connection, found[0].object_id, table)
+        table = _with_expressions(connection, object_id, table)
     if vectors := {row.name: row.size for row in rows if row.user_type == "vector"}:
-        table = _with_dimensions(connection, found[0].object_id, table, vectors)
+        table = _with_dimensions(connection, object_id, table, vectors)
     return Relation(
-        id=found[0].object_id,
-        is_table=is_table,
+        id=object_id,
+        is_table=object_type == "U",
         table=table,
         identity=next((row.name for row in rows if row.identity), None),
         generated=frozenset(row.name for row in rows if row.generated),
@@ -147,7 +147,7 @@ def find_relation(connection: Connection, name: TableName) -> Relation | None:
     )
 
 
-def _as_returned(
+def _with_current_types(
     connection: Connection, view: TableName, listed: list[_ColumnRow]
 ) -> list[_ColumnRow]:
     """The catalog keeps a view's old types when a table beneath it is altered."""
@@ -174,7 +174,7 @@ def _with_dimensions(
 
 
 def _with_expressions(connection: Connection, object_id: int, table: Table) -> Table:
-    """Only those that another database would compute alike. The rest pass for plain columns."""
+    """A column that another database might compute differently passes for a plain one."""
     columns = {column.name: column for column in table.columns}
     for name, sql, persisted in connection.execute(_COMPUTED, [object_id]):
         if not sql or name in table.key or not expressions.is_self_contained(sql):
@@ -182,6 +182,8 @@ def _with_expressions(connection: Connection, object_id: int, table: Table) -> T
         if re.fullmatch(_GRAPH_ID, name):
             continue
         if expressions.keeps_type(sql, column := columns[name], table.columns):
-            stored = " PERSISTED" + " NOT NULL" * (not column.nullable) if persisted else ""
-            columns[name] = replace(column, generated=f"AS {sql}{stored}")
+            clause = f"AS {sql}"
+            if persisted:
+                clause += " PERSISTED" if column.nullable else " PERSISTED NOT NULL"
+            columns[name] = replace(column, generated=clause)
     return replace(table, columns=tuple(columns.values()))

@@ -14,17 +14,15 @@ from transfer.engines.contracts.feed import KeyLookup, ListsWriters, WatermarkCo
 from transfer.engines.contracts.source import Choose, ReflectsConstraints
 from transfer.engines.mssql import catalog, chunks, reading, types, watermark
 from transfer.engines.mssql.access import Access
-from transfer.engines.mssql.capture import keys as keyed
-from transfer.engines.mssql.database import (
-    database_identity,
-    describe_database,
-)
+from transfer.engines.mssql.capture.keys import key_filter
+from transfer.engines.mssql.database import database_identity, describe_database
 from transfer.engines.mssql.driver.connection import Connection
-from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.quoting import literal, quote
 from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import structure
 from transfer.engines.mssql.transactions import Transactions
 from transfer.engines.sql.one_reader import OneReader
+from transfer.engines.sql.watermark import at_or_past
 from transfer.errors import BadUsage, Failed, SnapshotLost, TransferError
 from transfer.model.plan import Locking
 from transfer.model.structure import Structure
@@ -50,6 +48,8 @@ def _evidence(relation: Relation, updated: str | None) -> TableEvidence:
 
 
 class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriters):
+    """It cannot prove that rows are `unchanged`, since SWITCH brings in rows with old rowversions."""
+
     def __init__(self, transactions: Transactions, choose: Choose, locking: Locking) -> None:
         self._transactions, self._lost = transactions, False
         self._connection = connection = transactions.connections[0]
@@ -60,16 +60,14 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
                 f"The source database {database.name} does not allow snapshots.",
                 _CHOICES.format(database=quote(database.name)),
             )
-        identity = database_identity(connection, database)
+        identity, group_identity, lineage = database_identity(connection, database)
         self._access = Access(connection, database, choose)
         names = self._access.chosen
         others = structure.other_objects(connection, database, set(names))
-        # Before a snapshot, so that a write which it misses moves them afterwards.
+        # These are read before the snapshot, so that a write which it misses moves them afterwards.
         updates = catalog.last_updates(connection)
-        # Likewise: afterwards, it could have passed a transaction that the snapshot cannot see.
-        self._lowest_open = (
-            None if database.read_only else watermark.min_active_rowversion(connection)
-        )
+        # If this were read later, it could have passed a transaction that the snapshot cannot see.
+        self._lowest_open = None if database.read_only else watermark.lowest_open(connection)
 
         transactions.begin(names)
         if locking is Locking.UPDATE_LOCK and updates is not None:
@@ -78,20 +76,20 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         for relation in self.relations.values():
             self._access.check_columns(relation)
 
-        tables = tuple(_evidence(r, self._updated(updates, r)) for r in self.relations.values())
+        tables = tuple(_evidence(r, self._last_update(updates, r)) for r in self.relations.values())
         self.database_id = database.database_id
         self.evidence = SourceEvidence(
             uuid4().hex,
-            identity.identity,
+            identity,
             tables,
             started=database.started,
             left_behind=others,
-            database=identity.database,
-            lineage=identity.lineage,
+            database=group_identity,
+            lineage=lineage,
         )
 
     def touch(self, name: TableName) -> None:
-        """Fails if DDL has run on the table since the view was opened."""
+        """Fail if DDL has run on the table since the snapshot was opened."""
         self._transactions.touch(name)
         self._transactions.check_same(self.relations[name])
 
@@ -100,7 +98,7 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
             return relation
         raise SnapshotLost(f"The source's table {name} was dropped while it was being opened.")
 
-    def _updated(self, updates: dict[int, str | None] | None, relation: Relation) -> str | None:
+    def _last_update(self, updates: dict[int, str | None] | None, relation: Relation) -> str | None:
         if not relation.is_table:
             return None
         if updates is None:
@@ -129,8 +127,7 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
     def _size(self, relation: Relation) -> Size:
         if not relation.in_memory:
             return catalog.size(self._connection, relation)
-        connection, hints = self._transactions.way(relation.table.name)
-        [(rows,)] = connection.execute(f"SELECT COUNT_BIG(*) FROM {relation.sql} WITH ({hints})")
+        rows = self._transactions.rows(relation).count()
         return Size(rows, rows * 16 * len(relation.table.columns))
 
     def _with_narrowed_times(self, relation: Relation) -> Table:
@@ -138,24 +135,17 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         table = relation.table
         if_empty = int(self._connection.server.options.followed)
         tests = {
-            column.name: f"ISNULL(MAX(CASE WHEN {lossy_condition} THEN 1"
+            column.name: f"ISNULL(MAX(CASE WHEN {lossy} THEN 1"
             f" WHEN {quote(column.name)} IS NOT NULL THEN 0 END), {if_empty})"
             for column in table.columns
-            if (
-                lossy_condition := types.lossy_condition(
-                    relation.type_of(column.name), quote(column.name)
-                )
-            )
+            if (lossy := types.lossy_condition(types.of(column), quote(column.name)))
         }
         if not tests:
             return table
-        connection, hints = self._transactions.way(table.name)
-        rows = chunks.rows_of(relation, hints, Span())
-        query = f"SELECT {', '.join(tests.values())} {rows.sql}"
-        found = connection.execute(query, rows.parameters)[0]
-        fitting = {name for name, any_misfit in zip(tests, found, strict=True) if not any_misfit}
+        found = self._transactions.rows(relation).first(tests.values())
+        fitting = {name for name, any_lossy in zip(tests, found, strict=True) if not any_lossy}
         columns = tuple(
-            replace(c, type=types.narrowed(relation.type_of(c.name))) if c.name in fitting else c
+            replace(c, type=types.narrowed(types.of(c))) if c.name in fitting else c
             for c in table.columns
         )
         return replace(table, columns=columns)
@@ -169,32 +159,23 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         return found
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        relation = self.relations[table.name]
-        relation = replace(relation, table=replace(relation.table, key=table.key))
-        connection, hints = self._transactions.way(table.name)
+        rows = self._transactions.rows(self.relations[table.name])
         with self.checked_connection():
-            return chunks.split(connection, relation, hints, size, chunk_rows)
+            return chunks.split(rows, table.key, size, chunk_rows)
 
     def reader(self, raw: bool) -> OneReader:
         return self._reader
 
     def _read(self, table: Table, span: Span) -> Batches:
-        relation, (connection, hints) = (
-            self.relations[table.name],
-            self._transactions.way(table.name),
-        )
-        rows = chunks.rows_of(relation, hints, span, table.where)
+        relation = self.relations[table.name]
+        rows = self._transactions.rows(relation).within(span, table.where)
         with self.checked_connection():
             self._access.check_rows(relation)
-            yield from reading.read(connection, table, rows)
+            yield from reading.read(table, rows)
             self._transactions.check_same(relation)
 
-    def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
-        """Not even a rowversion and a count would prove it: SWITCH brings in rows with old stamps."""
-        return False
-
     def key_filter(self, table: Table, keys: Keys) -> str:
-        return keyed.key_filter(self.relations[table.name], table.key, keys, self.database.has_json)
+        return key_filter(self.relations[table.name], table.key, keys, self.database.has_json)
 
     def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
         return reading.from_texts(table, keys.columns)
@@ -203,25 +184,24 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         relation = self.relations[table.name]
         if relation.type_of(column).base == "timestamp" and self._lowest_open:
             return self._lowest_open
-        connection, hints = self._transactions.way(table.name)
         with self.checked_connection():
-            return watermark.max_value(connection, relation, column, hints)
+            return watermark.max_value(self._transactions.rows(relation), column)
 
     def since_filter(self, table: Table, column: str, mark: str) -> str:
-        return watermark.since_filter(self.relations[table.name], column, mark)
+        value = types.from_text(self.relations[table.name].type_of(column), literal(mark))
+        return at_or_past(quote(column), value)
 
     def open_transactions(self) -> frozenset[str] | None:
         with self.checked_connection():
             return watermark.open_transactions(self._connection, self.database)
 
     def writers(self) -> list[str]:
+        own = self._transactions.connections
         with self.checked_connection():
-            return watermark.writers(
-                self._transactions.connections, self.database, self.relations.values()
-            )
+            return watermark.writers(own, self.database, self.relations.values())
 
     def alive(self) -> bool:
-        return not self._lost and self._transactions.holds()
+        return not self._lost and self._transactions.are_open()
 
     def close(self) -> None:
         self._transactions.close()

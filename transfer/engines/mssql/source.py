@@ -1,6 +1,5 @@
 """SQL Server as a source."""
 
-from contextlib import ExitStack
 from typing import ClassVar
 
 from transfer.engines.contracts.base import Options
@@ -10,6 +9,7 @@ from transfer.engines.mssql.capture.feed import MssqlFeed
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.snapshot import MssqlSnapshot
 from transfer.engines.mssql.transactions import Transactions
+from transfer.engines.sql.connections import closed_on_error
 from transfer.job.urls import Endpoint
 from transfer.model.plan import Locking
 
@@ -28,12 +28,9 @@ class MssqlSource(HasLog):
         self._endpoint, self._options = endpoint, options
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> MssqlSnapshot:
-        with ExitStack() as cleanup:
-            transactions = Transactions(Connection(Server(self._endpoint, self._options)), locking)
-            cleanup.callback(transactions.close)
-            snapshot = MssqlSnapshot(transactions, choose, locking)
-            cleanup.pop_all()
-        return snapshot
+        connection = Connection(Server(self._endpoint, self._options))
+        with closed_on_error(Transactions(connection, locking)) as transactions:
+            return MssqlSnapshot(transactions, choose, locking)
 
     def feed(self, job: str, run: str) -> Feed:
         return MssqlFeed(Server(self._endpoint, self._options))

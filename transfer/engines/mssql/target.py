@@ -4,7 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,22 +13,26 @@ import pyarrow as pa
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
-from transfer.engines.mssql import bulk_copy, catalog, chunks, encoding, reading, types, writing
-from transfer.engines.mssql.database import (
-    OPENJSON_LEVEL,
-    describe_database,
-)
+from transfer.engines.errors import table_dropped
+from transfer.engines.mssql import bulk_copy, catalog, encoding, reading, types, writing
+from transfer.engines.mssql.chunks import Rows
+from transfer.engines.mssql.database import OPENJSON_LEVEL, describe_database
 from transfer.engines.mssql.dialect import MssqlDialect
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import qualified, quote
 from transfer.engines.mssql.relations import Relation, find_relation
+from transfer.engines.sql.connections import closed_on_error, transaction
 from transfer.engines.sql.tables import SqlTables
-from transfer.errors import Failed, TransferError
+from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import RowTotals
 from transfer.model.tables import LEDGER_PREFIX, Column, Span, Table, TableName
 
 _POLL_SECONDS = 0.05
+_TRANSACTION = ("BEGIN TRANSACTION", "COMMIT TRANSACTION", "ROLLBACK TRANSACTION")
+_TAGGED = """
+    SELECT session_id FROM sys.dm_exec_sessions
+    WHERE SUBSTRING(context_info, 1, 32) = {} AND session_id <> @@SPID"""
 
 
 class MssqlTarget(Target, RunsScripts):
@@ -41,10 +45,8 @@ class MssqlTarget(Target, RunsScripts):
         return Connection(Server(self._endpoint, self._options))
 
     def connect(self, run: str, write: bool) -> Session:
-        with ExitStack() as cleanup:
-            session = MssqlSession(cleanup.enter_context(closing(self._connection())), run, write)
-            cleanup.pop_all()
-        return session
+        with closed_on_error(self._connection()) as connection:
+            return MssqlSession(connection, run, write)
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
@@ -52,7 +54,7 @@ class MssqlTarget(Target, RunsScripts):
             # GO is not T-SQL. It tells the client where one batch ends.
             for batch in filter(str.strip, re.split(r"(?im)^[ \t]*GO[ \t;]*\r?$", text)):
                 connection.execute(f"{batch}\n")
-            while connection.execute("SELECT @@TRANCOUNT") != [(0,)]:
+            while connection.scalar("SELECT @@TRANCOUNT"):
                 connection.execute("COMMIT TRANSACTION")
 
         with closing(self._connection()) as connection:
@@ -63,31 +65,33 @@ class MssqlTarget(Target, RunsScripts):
         with closing(self._connection()) as connection:
             # The login may not be allowed to see or end them; the epoch still keeps them out.
             with suppress(Failed):
-                while time.monotonic() < deadline and (
-                    found := catalog.sessions_tagged(connection, _tag(run))
-                ):
+                while time.monotonic() < deadline and (found := _writers(connection, run)):
                     _kill(connection, found[0], run)
             bulk_copy.sweep(connection, run)
+
+
+def _writers(connection: Connection, run: str) -> list[int]:
+    return [session for (session,) in connection.execute(_TAGGED.format(_tag(run)))]
 
 
 def _kill(connection: Connection, session: int, run: str) -> None:
     try:
         connection.execute(f"KILL {session}")
     except Failed:
-        # Unless it has just gone by itself.
-        if session in catalog.sessions_tagged(connection, _tag(run)):
+        # It may just have gone by itself.
+        if session in _writers(connection, run):
             raise
     time.sleep(_POLL_SECONDS)
 
 
 def _tag(run: str) -> str:
-    """Kept in CONTEXT_INFO, because mssql-python does not let an application name itself."""
+    """The tag is kept in CONTEXT_INFO, because mssql-python does not let an application name itself."""
     return "0x" + hashlib.sha256(f"transfer {run}".encode()).hexdigest()
 
 
 def _declared(column: Column) -> str:
     """A vector is made with its dimensions, which a source leaves out of its stored shape."""
-    return column.native or "" if column.declared == "vector" else column.declared
+    return (column.native or "") if column.declared == "vector" else column.declared
 
 
 class MssqlSession(SqlTables):
@@ -113,7 +117,7 @@ class MssqlSession(SqlTables):
         if database.allows_snapshots:
             self.execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")
         else:
-            # The nearest thing to one moment: a table stays as it was when first read.
+            # This is the nearest thing to a snapshot: each table stays as it was when first read.
             self._hints = "TABLOCK, HOLDLOCK"
         self.execute("BEGIN TRANSACTION")
 
@@ -122,15 +126,9 @@ class MssqlSession(SqlTables):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.execute("BEGIN TRANSACTION")
         try:
-            yield
-            self.execute("COMMIT TRANSACTION")
-        except BaseException:
-            # The server may have rolled back already.
-            with suppress(TransferError):
-                self.execute("ROLLBACK TRANSACTION")
-            raise
+            with transaction(self.execute, *_TRANSACTION):
+                yield
         finally:
             if self._staging:
                 self._staging.clear()
@@ -145,7 +143,7 @@ class MssqlSession(SqlTables):
             replace(column, type=types.accepted(sql), declared=_declared(column))
             for column in relation.table.columns
             if (column.generated or column.name not in relation.generated)
-            and (sql := relation.type_of(column.name)).base != "sql_variant"
+            and (sql := types.of(column)).base != "sql_variant"
         )
         table = replace(relation.table, columns=columns)
         if not relation.is_table:
@@ -155,17 +153,21 @@ class MssqlSession(SqlTables):
             return TargetTable(table, relation.sql, unfit=f"it is {kind}")
         if name.name.startswith(LEDGER_PREFIX):
             return TargetTable(table, relation.sql)
-        # Disabling them for a chunk would lock the other workers out.
+        return self._with_rules(table, relation)
+
+    def _with_rules(self, table: Table, relation: Relation) -> TargetTable:
+        # Disabling triggers for a chunk would lock the other workers out.
         disabling = [
             f"ALTER TABLE {relation.sql} DISABLE TRIGGER {quote(trigger)};"
-            for trigger in catalog.triggers(self._connection, relation)
+            for trigger in catalog.enabled_triggers(self._connection, relation)
         ]
         rules = f"to hold them off:  {' '.join(disabling)}" if disabling else None
-        alterable, unfit = catalog.may(self._connection, "ALTER", relation), None
+        alterable = catalog.has_permission(self._connection, "ALTER", "OBJECT", relation.sql)
+        unfit = None
         if relation.identity and not alterable:
             grant = f"GRANT ALTER ON {relation.sql} TO {quote(self._database.user)};"
             unfit = f"keeping the values of its identity column needs:  {grant}"
-        keys = catalog.foreign_keys(self._connection, relation)
+        keys = catalog.enabled_foreign_keys(self._connection, relation)
         fold, own = self.dialect.fold, relation.sql
         children = {child for _, child in keys if fold(qualified(child)) != fold(own)}
         return TargetTable(
@@ -181,20 +183,20 @@ class MssqlSession(SqlTables):
 
     def _relation(self, table: Table) -> Relation:
         if table.name not in self._relations and not self.inspect(table.name):
-            raise Failed(f"The target's table {table.name} has been dropped.")
+            raise table_dropped(table.name)
         return self._relations[table.name]
 
     def _as_stored(self, table: Table) -> Table:
         """A char or binary column that trims its values behaves as the varying type does."""
         trimmed = self._relation(table).trimmed
         columns = (
-            replace(c, declared=str(types.parse(c.declared).varying)) if c.name in trimmed else c
+            replace(c, declared=str(types.of(c).varying)) if c.name in trimmed else c
             for c in table.columns
         )
         return replace(table, columns=tuple(columns))
 
-    def _rows(self, table: Table, only: str | None = None) -> chunks.Rows:
-        return chunks.rows_of(self._relation(table), self._hints, Span(), only)
+    def _rows(self, table: Table) -> Rows:
+        return Rows(self._connection, self._relation(table), self._hints)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         rows = size = 0
@@ -204,8 +206,7 @@ class MssqlSession(SqlTables):
             nonlocal rows, size
             for batch in batches:
                 for piece in writing.pieces(batch):
-                    encoding.check(table, piece)
-                    encoding.check_not_trimmed(table, piece, trimmed)
+                    encoding.check(table, piece, trimmed)
                     writing.check_code_pages(self._connection, table, piece)
                     rows, size = rows + len(piece), size + piece.nbytes
                     yield encoding.encode(table, piece)
@@ -217,8 +218,8 @@ class MssqlSession(SqlTables):
             else:
                 for columns in encoded():
                     writing.insert(self._connection, table, *writing.as_json(columns))
-        transaction = self.execute("SELECT CURRENT_TRANSACTION_ID()")[0][0]
-        return WriteResult(RowTotals(rows), size, str(transaction))
+        transaction_id = self._connection.scalar("SELECT CURRENT_TRANSACTION_ID()")
+        return WriteResult(RowTotals(rows), size, str(transaction_id))
 
     def _open_staging(self) -> bulk_copy.StagingTables:
         if self._staging is None:
@@ -228,21 +229,13 @@ class MssqlSession(SqlTables):
             )
         return self._staging
 
-    @contextmanager
-    def _keeping_identity(self, table: Table) -> Iterator[None]:
+    def _keeping_identity(self, table: Table) -> AbstractContextManager[None]:
         relation = self._relation(table)
         if all(column.name != relation.identity for column in table.columns):
-            yield
-            return
-        self.execute(f"SET IDENTITY_INSERT {relation.sql} ON")
-        try:
-            yield
-        except BaseException:
-            # A connection can have it on for only one table, and a rollback does not turn it off.
-            with suppress(TransferError):
-                self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
-            raise
-        self.execute(f"SET IDENTITY_INSERT {relation.sql} OFF")
+            return nullcontext()
+        # A connection can have it on for only one table, and a rollback does not turn it off.
+        on, off = (f"SET IDENTITY_INSERT {relation.sql} {state}" for state in ("ON", "OFF"))
+        return transaction(self.execute, begin=on, commit=off, rollback=off)
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         indexed, table = self._relation(table).table.key, self._as_stored(table.identifying)
@@ -255,11 +248,10 @@ class MssqlSession(SqlTables):
         return RowTotals(deleted)
 
     def read(self, table: Table) -> Batches:
-        yield from reading.read(self._connection, table, self._rows(table, table.where))
+        yield from reading.read(table, self._rows(table).within(Span(), table.where))
 
     def totals(self, table: Table, checksum: bool) -> RowTotals:
-        rows = self._rows(table)
-        return RowTotals(self.execute(f"SELECT COUNT_BIG(*) {rows.sql}", rows.parameters)[0][0])
+        return RowTotals(self._rows(table).count())
 
     def close(self) -> None:
         self._connection.close()

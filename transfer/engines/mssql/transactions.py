@@ -1,4 +1,4 @@
-"""The transactions that hold a view's tables at one moment.
+"""The transactions that hold a snapshot's tables at one moment.
 
 A snapshot transaction cannot read a memory-optimized table, so those get a connection of their own.
 """
@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 
 from transfer.engines.mssql import catalog
-from transfer.engines.mssql.driver.connection import Connection
+from transfer.engines.mssql.chunks import Rows
+from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import qualified
 from transfer.engines.mssql.relations import Relation
 from transfer.errors import SnapshotLost, TransferError, in_table
 from transfer.model.plan import Locking
 from transfer.model.tables import TableName
 
-# Not UPDLOCK: it lets inserts through, and escalates to a lock that shuts readers out.
+# UPDLOCK would let inserts through, and escalate to a lock that shuts readers out.
 _HINTS = {Locking.SNAPSHOT: "", Locking.UPDATE_LOCK: "TABLOCK, HOLDLOCK", Locking.NO_LOCK: "NOLOCK"}
 # Writers queue behind a lock that is waited for, so each wait is short.
 _LOCK_WAIT_MILLISECONDS = 500
@@ -39,33 +40,36 @@ class Transactions:
         for connection in self.connections:
             connection.execute("BEGIN TRANSACTION")
         # While the tables on disk stand still, their snapshot is of the same moment as the other.
-        both = is_snapshot and on_disk and self._in_memory
-        with _writers_blocked(main, on_disk) if both else nullcontext():
+        has_both = is_snapshot and on_disk and self._in_memory
+        with _writers_blocked(main.server, on_disk) if has_both else nullcontext():
             for name in (*on_disk, *sorted(self._in_memory)):
                 with in_table(str(name)):
                     self.touch(name)
         self._storage = catalog.storage(main) if is_snapshot else {}
 
-    def way(self, name: TableName) -> tuple[Connection, str]:
-        """The connection that reads a table, and its hints."""
+    def rows(self, relation: Relation) -> Rows:
+        connection, hints = self._connection_and_hints(relation.table.name)
+        return Rows(connection, relation, hints)
+
+    def _connection_and_hints(self, name: TableName) -> tuple[Connection, str]:
         if name in self._in_memory:
             return self.connections[1], "SNAPSHOT"
         return self.connections[0], _HINTS[self._locking]
 
     def touch(self, name: TableName) -> None:
-        """Takes the lock or fixes the snapshot, or fails if DDL has run since."""
-        _touch(*self.way(name), name)
+        """Take the lock or fix the snapshot. Once that is done, this fails if DDL has run since."""
+        _touch(*self._connection_and_hints(name), name)
 
     def check_same(self, relation: Relation) -> None:
         """Names and storage have no versions, and not every change to them ends a snapshot."""
         name = relation.table.name
-        number, storage = catalog.whereabouts(self.way(name)[0], name)
-        if number != relation.id or storage != self._storage.get(name, storage):
+        object_id, storage = catalog.id_and_storage(self.rows(relation).connection, name)
+        if object_id != relation.id or storage != self._storage.get(name, storage):
             raise SnapshotLost(f"The source's table {name} was replaced while it was being read.")
 
-    def holds(self) -> bool:
+    def are_open(self) -> bool:
         try:
-            return all(each.execute("SELECT @@TRANCOUNT") == [(1,)] for each in self.connections)
+            return all(each.scalar("SELECT @@TRANCOUNT") == 1 for each in self.connections)
         except TransferError:
             return False
 
@@ -81,24 +85,23 @@ def _touch(connection: Connection, hints: str, name: TableName) -> None:
 
 
 @contextmanager
-def _writers_blocked(beside: Connection, names: Sequence[TableName]) -> Iterator[None]:
-    options = beside.server.options
-    deadline = time.monotonic() + options.lock_timeout
-    with closing(Connection(beside.server)) as gate:
-        gate.execute(f"SET DEADLOCK_PRIORITY LOW; SET LOCK_TIMEOUT {_LOCK_WAIT_MILLISECONDS}")
+def _writers_blocked(server: Server, names: Sequence[TableName]) -> Iterator[None]:
+    deadline = time.monotonic() + server.options.lock_timeout
+    with closing(Connection(server)) as locker:
+        locker.execute(f"SET DEADLOCK_PRIORITY LOW; SET LOCK_TIMEOUT {_LOCK_WAIT_MILLISECONDS}")
         while True:
             try:
-                gate.execute("BEGIN TRANSACTION")
+                locker.execute("BEGIN TRANSACTION")
                 for name in names:
-                    _touch(gate, _HINTS[Locking.UPDATE_LOCK], name)
+                    _touch(locker, _HINTS[Locking.UPDATE_LOCK], name)
                 break
             except SnapshotLost:
                 if time.monotonic() > deadline:
                     raise
-            if gate.execute("SELECT @@TRANCOUNT") != [(0,)]:
-                gate.execute("ROLLBACK TRANSACTION")
-            options.checkpoint()
+            if locker.scalar("SELECT @@TRANCOUNT"):
+                locker.execute("ROLLBACK TRANSACTION")
+            server.options.checkpoint()
             time.sleep(_PAUSE_SECONDS)
         yield
         # This fails if the locks were lost with their connection.
-        gate.execute("COMMIT TRANSACTION")
+        locker.execute("COMMIT TRANSACTION")

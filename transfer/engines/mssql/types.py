@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache
 
+from transfer.model.tables import Column
 from transfer.model.types import OTHER, DataType, Kind
 
 EXACT_COLLATION = "Latin1_General_100_BIN2"
@@ -15,8 +16,7 @@ STRINGS = (*NARROW_TEXT, "nchar", "nvarchar", "ntext")
 # "clr" stands for any user's assembly type. These travel in the form that the server stores.
 BINARIES = ("binary", "varbinary", "image", "timestamp", "geography", "geometry", "clr")
 TIMES = {"time": Kind.TIME, "datetime2": Kind.TIMESTAMP, "datetimeoffset": Kind.TIMESTAMPTZ}
-RECENT = ("json", "vector")
-"""Since SQL Server 2025."""
+SINCE_2025 = ("json", "vector")
 _DATED = (*TIMES, "date", "datetime", "smalldatetime")
 _LARGE = ("text", "ntext", "image", "xml", "geography", "geometry", "clr", "json", "vector")
 _WIDTHS = {"sql_variant": 8016, "hierarchyid": 892, "uniqueidentifier": 16, "timestamp": 8}
@@ -43,28 +43,29 @@ _NAMES = {data_type: name for name, data_type in _FIXED.items()}
 class SqlType:
     base: str
     arguments: tuple[int, ...] = ()
-    """Empty for (max)."""
+    """There are none for (max)."""
     collation: str | None = None
 
     @property
     def name(self) -> str:
+        """This is the type with its arguments, but without its collation."""
         if self.base == "vector" and len(self.arguments) == 2:
             return f"vector({self.arguments[0]}, float{self.arguments[1]})"
         if self.arguments:
             return f"{self.base}({','.join(map(str, self.arguments))})"
-        return f"{self.base}(max)" if "var" in self.base.removeprefix("sql_var") else self.base
+        return f"{self.base}(max)" if self.base.startswith(("var", "nvar")) else self.base
 
     def __str__(self) -> str:
         return f"{self.name} COLLATE {self.collation}" if self.collation else self.name
 
     @property
     def length(self) -> int | None:
-        """Of a string: in bytes, or in UTF-16 units for the national types."""
+        """A string's length is in bytes, or in UTF-16 units for the national types."""
         return self.arguments[0] if self.arguments and self.base in STRINGS + BINARIES else None
 
     @property
     def width(self) -> int | None:
-        """The most bytes that a value can take. None for a large object."""
+        """This is the most bytes that a value can take, or None for a large object."""
         if self.base in _LARGE or self.name.endswith("(max)"):
             return None
         if self.length:
@@ -73,7 +74,7 @@ class SqlType:
 
     @property
     def varying(self) -> "SqlType":
-        """The type that holds the same values without padding them."""
+        """This type holds the same values without padding them."""
         return replace(self, base=f"var{self.base}") if self.base in ("char", "binary") else self
 
     @property
@@ -91,6 +92,10 @@ def parse(declared: str) -> SqlType:
     return SqlType(base, tuple(map(int, re.findall(r"\d+", arguments))), collation or None)
 
 
+def of(column: Column) -> SqlType:
+    return parse(column.declared)
+
+
 def from_catalog(base: str, size: int, digits: int, scale: int, collation: str | None) -> SqlType:
     arguments: tuple[int, ...] = ()
     if base in ("decimal", "numeric"):
@@ -103,7 +108,7 @@ def from_catalog(base: str, size: int, digits: int, scale: int, collation: str |
 
 
 def to_model(sql: SqlType) -> DataType:
-    """The type that holds every value the column could have."""
+    """Return the type that holds every value that the column could have."""
     if sql.base in ("decimal", "numeric"):
         return DataType(Kind.DECIMAL, sql.arguments[0], sql.arguments[1])
     if sql.base in STRINGS:
@@ -118,20 +123,20 @@ def to_model(sql: SqlType) -> DataType:
 
 
 def narrowed(sql: SqlType) -> DataType:
-    """For a time type, when no value is a `lossy_condition`."""
+    """Return the type for a column of times in which no value meets `lossy_condition`."""
     return DataType(TIMES[sql.base], scale=min(sql.arguments[0], 6))
 
 
 def integer_range(sql: SqlType) -> tuple[int, int]:
-    """The least and the greatest value of an integer, or of a decimal with no fraction."""
+    """Return the least and the greatest value of an integer, or of a decimal with no fraction."""
     if sql.arguments:
         return 1 - 10 ** sql.arguments[0], 10 ** sql.arguments[0] - 1
-    half = 1 << (to_model(sql).size or 64) - 1
+    half = 2 ** ((to_model(sql).size or 64) - 1)
     return (0, 255) if sql.base == "tinyint" else (-half, half - 1)
 
 
 def lossy_condition(sql: SqlType, value: str) -> str | None:
-    """A condition for the values that `narrowed` cannot hold, if there can be any."""
+    """Return a condition for the values that `narrowed` cannot hold, if there can be any."""
     tests = []
     if sql.base in TIMES and sql.arguments == (7,):
         tests.append(f"DATEPART(nanosecond, {value}) % 1000 <> 0")
@@ -141,7 +146,7 @@ def lossy_condition(sql: SqlType, value: str) -> str | None:
 
 
 def accepted(sql: SqlType) -> DataType:
-    """The values that a target's column stores without rounding or reinterpreting them."""
+    """Return the type of the values that a column stores without rounding or reinterpreting them."""
     if sql.base in TIMES:
         return narrowed(sql)
     if sql.base == "datetime":
@@ -180,7 +185,7 @@ def _length(units: int | None, unit_bytes: int, in_key: bool) -> tuple[int, ...]
 
 
 def to_text(sql: SqlType, value: str) -> str:
-    """SQL for the value as Unicode text that loses nothing, whatever the session's language."""
+    """Return SQL for the value as Unicode text that loses nothing, whatever the session's language."""
     if sql.base in STRINGS:
         length = sql.length if sql.length and sql.length <= 4000 else "max"
         if sql.base == "text":
@@ -205,7 +210,7 @@ def to_text(sql: SqlType, value: str) -> str:
 
 
 def to_utf_16(sql: SqlType, value: str) -> str:
-    """`to_text` as bytes, in which no driver replaces half a surrogate pair."""
+    """This is `to_text` as bytes, in which no driver replaces half a surrogate pair."""
     return f"CONVERT(varbinary(max), {to_text(sql, value)})"
 
 
@@ -234,9 +239,9 @@ def variant_text(value: str) -> str:
 
 
 def from_text(sql: SqlType, text: str) -> str:
-    """SQL for the value of exactly this type that `text`, an nvarchar, stands for."""
+    """Return SQL for the value of exactly this type that `text`, an nvarchar, stands for."""
     if sql.base in STRINGS:
-        # Collated first, so that the column's own code page and order are used.
+        # The text is collated first, so that the column's own code page and order are used.
         into = {"text": "varchar(max)", "ntext": "nvarchar(max)"}.get(sql.base, sql.name)
         return f"CONVERT({into}, {text} COLLATE {sql.collation})"
     if sql.base in BINARIES:
@@ -252,10 +257,11 @@ def from_text(sql: SqlType, text: str) -> str:
             return f"CONVERT(hierarchyid, CONVERT(nvarchar(4000), {text}))"
         case "xml":
             return f"CONVERT(xml, {text}, 1)"
-    return f"CONVERT({sql.name}, {text}{', 121' if sql.base in _DATED else ''})"
+    style = ", 121" if sql.base in _DATED else ""
+    return f"CONVERT({sql.name}, {text}{style})"
 
 
 def digest(texts: list[str]) -> str:
-    """Equal only for the same characters and the same NULLs. The server can hash-join on it."""
+    """Digests are equal only for the same characters and NULLs. The server can hash-join on them."""
     parts = [f"ISNULL(HASHBYTES('SHA2_256', {text}), 0x00)" for text in texts]
     return f"HASHBYTES('SHA2_256', CONVERT(varbinary(max), 0x00) + {' + '.join(parts)})"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _SINGLE, _BITS = struct.Struct("<f"), struct.Struct("<I")
 
 INEXACT = ""
-"""Stands for a vector that arrived as text which more than one vector has."""
+"""This stands for a vector whose text, as the server printed it, could mean several vectors."""
 
 
 def exact_text(fetched: Sequence[float] | str | None, is_half: bool) -> str | None:
@@ -19,7 +19,7 @@ def exact_text(fetched: Sequence[float] | str | None, is_half: bool) -> str | No
 
 
 def _format_element(element: float) -> str:
-    """As the server does, wherever that reads back as the same float."""
+    """Print it as the server does, unless that would read back as another float."""
     text = f"{element:.7e}"
     if _SINGLE.pack(float(text)) != _SINGLE.pack(element):
         text = f"{element:.8e}"

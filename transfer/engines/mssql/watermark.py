@@ -3,24 +3,23 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from transfer.engines.mssql import chunks, types
-from transfer.engines.mssql.database import (
-    Database,
-)
+from transfer.engines.mssql import types
+from transfer.engines.mssql.chunks import Rows
+from transfer.engines.mssql.database import Database
 from transfer.engines.mssql.driver.connection import Connection
-from transfer.engines.mssql.quoting import literal, quote
+from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.relations import Relation
+from transfer.engines.sql.watermark import not_future
 from transfer.errors import Failed, Hidden
 from transfer.model.tables import Span
 
-# A stray date in the future must not carry a mark past every real change.
-_LATEST = dict.fromkeys(("date", "smalldatetime", "datetime", "datetime2"), "SYSDATETIME()")
-_LATEST["datetimeoffset"] = "SYSDATETIMEOFFSET()"
+_CLOCKS = dict.fromkeys(("date", "smalldatetime", "datetime", "datetime2"), "SYSDATETIME()")
+_CLOCKS["datetimeoffset"] = "SYSDATETIMEOFFSET()"
 
 _SESSIONS = """FROM sys.dm_tran_session_transactions t
     JOIN sys.dm_exec_sessions s ON s.session_id = t.session_id
     WHERE s.database_id = DB_ID() AND s.session_id <> @@SPID"""
-# The first misses a transaction that has not used the database yet, and the second a statement
+# The first query misses a transaction that has not used the database yet, and the second a statement
 # that commits by itself. Type 3 is the server's own.
 _OPEN = (
     """SELECT transaction_id FROM sys.dm_tran_database_transactions
@@ -34,23 +33,18 @@ _WRITE_LOCKS = """
       AND request_mode IN ('IX', 'SIX', 'UIX', 'X', 'BU') AND request_session_id <> @@SPID"""
 
 
-def min_active_rowversion(connection: Connection) -> str:
-    """Every rowversion below it has committed."""
+def lowest_open(connection: Connection) -> str:
+    """Return the rowversion below which every one has committed."""
     stamp = types.to_text(types.parse("binary(8)"), "MIN_ACTIVE_ROWVERSION()")
-    return str(connection.execute(f"SELECT {stamp}")[0][0])
+    return str(connection.scalar(f"SELECT {stamp}"))
 
 
-def max_value(connection: Connection, relation: Relation, column: str, hints: str) -> str | None:
-    sql, name = relation.type_of(column), quote(column)
-    latest = _LATEST.get(sql.base)
-    rows = chunks.rows_of(relation, hints, Span(), latest and f"{name} <= {latest}")
-    query = f"SELECT TOP (1) {types.to_text(sql, name)} {rows.sql} ORDER BY {name} DESC"
-    return next((mark for (mark,) in connection.execute(query, rows.parameters)), None)
-
-
-def since_filter(relation: Relation, column: str, mark: str) -> str:
-    value = types.from_text(relation.type_of(column), literal(mark))
-    return f"({quote(column)} >= {value} OR {quote(column)} IS NULL)"
+def max_value(rows: Rows, column: str) -> str | None:
+    sql, name = rows.relation.type_of(column), quote(column)
+    if now := _CLOCKS.get(sql.base):
+        rows = rows.within(Span(), not_future(name, now))
+    found = rows.first([f"TOP (1) {types.to_text(sql, name)}"], f" ORDER BY {name} DESC")
+    return found[0] if found else None
 
 
 def open_transactions(connection: Connection, database: Database) -> frozenset[str]:
@@ -61,7 +55,7 @@ def open_transactions(connection: Connection, database: Database) -> frozenset[s
 def writers(
     connections: Sequence[Connection], database: Database, relations: Collection[Relation]
 ) -> list[str]:
-    """`connections` are the view's own."""
+    """`connections` are the snapshot's own."""
     names, main = {relation.id: relation.table.name for relation in relations}, connections[0]
     with _needing_server_state(database):
         found = [
@@ -71,12 +65,11 @@ def writers(
         ]
         # A write to a memory-optimized table takes no lock, and one beneath a view takes none on it.
         if unlocked := [r.table.name for r in relations if r.in_memory or not r.is_table]:
-            own = {each.execute("SELECT @@SPID")[0] for each in connections}
+            own = {each.scalar("SELECT @@SPID") for each in connections}
+            sessions = {number for (number,) in main.execute(f"SELECT s.session_id {_SESSIONS}")}
             found += [
                 f"session {session} has an open transaction, which may have written to {unlocked[0]}"
-                for (session,) in sorted(
-                    set(main.execute(f"SELECT s.session_id {_SESSIONS}")) - own
-                )
+                for session in sorted(sessions - own)
             ]
     return found
 

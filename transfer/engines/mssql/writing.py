@@ -4,7 +4,6 @@ The rows go as one JSON parameter. That is within the limit of 2,100 parameters 
 table is, needs one plan for every batch, and leaves no conversion to a driver.
 """
 
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transfer.arrow import values
-from transfer.arrow.batches import BATCH_BYTES, Batches
+from transfer.arrow.batches import BATCH_BYTES, Batches, slices
 from transfer.engines.mssql import encoding, types
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import qualified, quote
@@ -22,13 +21,11 @@ from transfer.model.tables import Column, Table
 
 def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """As text, rows take several times the room that they do in Arrow."""
-    rows = max(1, len(batch) * (BATCH_BYTES // 4) // max(batch.nbytes, 1))
-    for start in range(0, len(batch), rows):
-        yield batch.slice(start, rows)
+    return slices(batch, BATCH_BYTES // 4)
 
 
 def spooled(batches: Iterable[pa.RecordBatch], table: Table, folder: Path) -> Batches:
-    """The same batches, but all taken from their source before the first is given."""
+    """Yield the same batches, but take them all from their source before yielding the first."""
     with TemporaryFile(dir=folder) as file:
         with pa.ipc.new_stream(file, values.arrow_schema(table)) as writer:
             for batch in batches:
@@ -38,16 +35,13 @@ def spooled(batches: Iterable[pa.RecordBatch], table: Table, folder: Path) -> Ba
 
 
 def as_json(columns: list[pa.Array]) -> tuple[str, list[str]]:
-    """A table expression with columns c0, c1 and so on, and its parameters."""
-    paths = ", ".join(f"c{i} nvarchar(max) '$[{i}]'" for i in range(len(columns)))
-    rows = list(zip(*(column.to_pylist() for column in columns), strict=True))
-    document = json.dumps(rows, ensure_ascii=False, separators=(",", ":"))
-    return f"OPENJSON(CONVERT(nvarchar(max), ?)) WITH ({paths})", [document]
+    """Return a table expression with columns c0, c1 and so on, and its parameters."""
+    names = (f"c{i}" for i in range(len(columns)))
+    return encoding.open_json("CONVERT(nvarchar(max), ?)", names), [encoding.json_rows(columns)]
 
 
 def _typed_values(table: Table) -> list[str]:
-    pairs = enumerate(table.columns)
-    return [types.from_text(types.parse(column.declared), f"j.c{i}") for i, column in pairs]
+    return [types.from_text(types.of(column), f"j.c{i}") for i, column in enumerate(table.columns)]
 
 
 def insert(connection: Connection, table: Table, rows: str, parameters: list[str]) -> None:
@@ -60,7 +54,7 @@ def insert(connection: Connection, table: Table, rows: str, parameters: list[str
 def check_code_pages(connection: Connection, table: Table, batch: pa.RecordBatch) -> None:
     """The server puts ? or a look-alike for a character that a varchar's code page lacks."""
     for column, array in zip(table.columns, batch.columns, strict=True):
-        sql = types.parse(column.declared)
+        sql = types.of(column)
         if sql.base not in types.NARROW_TEXT:
             continue
         risky = pc.indices_nonzero(pc.invert(pc.string_is_ascii(array)))
@@ -79,11 +73,11 @@ def delete(
     connection: Connection, table: Table, indexed: tuple[str, ...], batch: pa.RecordBatch
 ) -> int:
     def digest(columns: list[tuple[Column, str]]) -> str:
-        return types.digest([types.to_text(types.parse(c.declared), value) for c, value in columns])
+        return types.digest([types.to_text(types.of(c), value) for c, value in columns])
 
     ours = [(column, f"t.{quote(column.name)}") for column in table.columns]
     theirs = list(zip(table.columns, _typed_values(table), strict=True))
-    # = ignores trailing spaces and often case, and some types have none. It is only for the index.
+    # = only serves the index, since it ignores trailing spaces and often case, and some types lack it.
     same = [f"t.{quote(c.name)} = {value}" for c, value in theirs if c.name in indexed]
     same.append(f"{digest(ours)} = {digest(theirs)}")
     rows, parameters = as_json(encoding.encode(table, batch))
@@ -91,4 +85,4 @@ def delete(
         f"DELETE t FROM {qualified(table.name)} AS t"
         f" WHERE EXISTS (SELECT 1 FROM {rows} AS j WHERE {' AND '.join(same)}); SELECT @@ROWCOUNT"
     )
-    return int(connection.execute(statement, parameters)[0][0])
+    return int(connection.scalar(statement, parameters))

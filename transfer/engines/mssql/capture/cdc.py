@@ -1,28 +1,25 @@
-"""CDC. A job fills its change tables from the log some seconds late, so they trail any view."""
+"""CDC. A job fills its change tables from the log some seconds late, so they trail any snapshot."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from transfer.engines.changes import Changes
 from transfer.engines.mssql import types
 from transfer.engines.mssql.capture import keys
 from transfer.engines.mssql.capture.positions import Commit, FollowedTable
-from transfer.engines.mssql.database import (
-    Database,
-)
+from transfer.engines.mssql.database import Database
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import literal, quote
 from transfer.engines.mssql.relations import Relation
-from transfer.errors import Failed
 from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored
 
 _POLL_SECONDS = 0.1
 # Azure SQL Database scans every 20 s, and that cannot be changed.
 _AZURE_SCAN_SECONDS = 30
-# It can take three scans, and each may be seen to begin and to end.
+# Catching up can take three scans, and each may be seen to begin and to end.
 _MAX_EXTENSIONS = 6
 _ENABLED = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
 _REPLICATION_CHECKS = (
@@ -53,7 +50,7 @@ def shown(lsn: int) -> str:
 
 
 def as_decimal(lsn: int) -> int:
-    """The form that backup headers print."""
+    """Backup headers print an LSN in this form."""
     return (lsn >> 48) * 10**15 + (lsn >> 16 & 0xFFFFFFFF) * 10**5 + (lsn & 0xFFFF)
 
 
@@ -79,15 +76,16 @@ class Instance:
 
 
 def is_enabled(connection: Connection) -> bool:
-    return bool(connection.execute(_ENABLED)[0][0])
+    return bool(connection.scalar(_ENABLED))
 
 
 def instances(connection: Connection) -> dict[int, list[Instance]]:
-    """By the object ID of their table."""
-    found: dict[int, dict[str, Instance]] = {}
+    """Return the capture instances by the object ID of their table."""
+    found: dict[int, dict[str, Instance]] = defaultdict(dict)
     for table, name, created, lowest, column, captured_as in connection.execute(_INSTANCES):
-        own = found.setdefault(table, {}).setdefault(name, Instance(name, created, _number(lowest)))
-        (own.captured if column == captured_as else own.missing).append(column)
+        instance = found[table].setdefault(name, Instance(name, created, _number(lowest)))
+        columns = instance.captured if column == captured_as else instance.missing
+        columns.append(column)
     return {table: list(named.values()) for table, named in found.items()}
 
 
@@ -99,7 +97,7 @@ def last_commit(connection: Connection, at: int | None = None) -> Commit:
 
 
 def check_history(connection: Connection, saved: Commit, lsn: int) -> bool:
-    """False if the saved commit is not there to show that this is still the same log."""
+    """Return False if the saved commit is not there to show that this is still the same log."""
     if lsn < saved.number:
         raise restored(
             f"its last captured LSN went back from {shown(saved.number)} to {shown(lsn)}"
@@ -113,53 +111,47 @@ def check_history(connection: Connection, saved: Commit, lsn: int) -> bool:
 
 
 def log_end(connection: Connection) -> int | None:
-    """None without the permission, or before SQL Server 2016 SP2."""
-    with suppress(Failed):
-        for (lsn,) in connection.execute("SELECT log_end_lsn FROM sys.dm_db_log_stats(DB_ID())"):
-            return int(lsn.replace(":", ""), 16) if lsn else None
-    return None
+    """Return None without the permission, or before SQL Server 2016 SP2."""
+    rows = connection.try_execute("SELECT log_end_lsn FROM sys.dm_db_log_stats(DB_ID())")
+    return int(rows[0][0].replace(":", ""), 16) if rows and rows[0][0] else None
 
 
 def scans(connection: Connection) -> list[tuple[int, int, int, int]] | None:
-    """The job's recent ones. None if the user may not see them."""
-    with suppress(Failed):
-        return connection.execute(_SCANS)
-    return None
+    """Return the capture job's recent scans, or None if the user may not see them."""
+    return connection.try_execute(_SCANS)
 
 
 def _may_be_held_back(connection: Connection) -> bool:
     """The job reads only what a replica, mirror or backup has, and its scans then find nothing."""
-    # Azure SQL Database has no mirroring, and no view of it.
-    with suppress(Failed):
-        return any(map(connection.execute, _REPLICATION_CHECKS))
-    return False
+    # Azure SQL Database has no sys.database_mirroring.
+    return any(map(connection.try_execute, _REPLICATION_CHECKS))
 
 
 def wait_for_capture(
     connection: Connection, database: Database, tick: Callable[[], None]
 ) -> str | None:
-    """Until every commit made before now is in the change tables. Returns why not, if it gives up.
+    """Wait until every earlier commit is in the change tables, or give up and return why.
 
-    Either a later commit has been captured, or a scan that began later has found nothing to do.
+    That is so once a later commit has been captured, or a scan that began later has found nothing to do.
     """
     seconds = connection.server.options.lock_timeout
     if database.is_azure_database:
         seconds = max(seconds, _AZURE_SCAN_SECONDS)
-    deadline, scanned = time.monotonic() + seconds, 0
+    deadline, extensions = time.monotonic() + seconds, 0
     end, before = log_end(connection), scans(connection)
     if before is None:
         return "this user cannot see how far the CDC capture job has got"
     # Empty scans in a row share one session. The next to be counted may have begun already.
-    session, empties, *_ = before[-1] if before else (0, 0)
+    session, empty_scans, *_ = before[-1] if before else (0, 0)
     trusts_scans = not _may_be_held_back(connection)
     while end is None or last_commit(connection).number < end:
-        latest = (trusts_scans and scans(connection)) or []
+        latest = (scans(connection) or []) if trusts_scans else []
         # The job has the whole time for each scan, since it pauses between them.
-        if latest and latest[-1:] != before[-1:] and scanned < _MAX_EXTENSIONS:
-            deadline, scanned, before = time.monotonic() + seconds, scanned + 1, latest
+        if latest and latest[-1:] != before[-1:] and extensions < _MAX_EXTENSIONS:
+            deadline, extensions, before = time.monotonic() + seconds, extensions + 1, latest
         for number, count, errors, ended in latest:
-            later = count > 0 if number > session else number == session and count > empties + 1
-            if later and ended and not errors:
+            begun_before = empty_scans + 1 if number == session else 0
+            if number >= session and count > begun_before and ended and not errors:
                 return None
         if time.monotonic() > deadline:
             return f"the CDC capture job did not catch up in {seconds} s"
@@ -170,7 +162,7 @@ def wait_for_capture(
 
 @dataclass(frozen=True)
 class CapturedTable:
-    """One table, with the capture instances that the view sees."""
+    """A table that CDC follows, with the capture instances that the snapshot sees."""
 
     database: Database
     relation: Relation
@@ -179,14 +171,14 @@ class CapturedTable:
 
     @property
     def why_unlisted(self) -> str | None:
-        """Why some of its changes may not be listed at all, in words to follow its name."""
+        """Say why some of its changes may not be listed at all, in words to follow its name."""
         if all(instance.missing for instance in self.instances):
             return f'has the column "{self.instances[-1].missing[0]}", which CDC does not capture'
         return None
 
     @property
     def why_no_keys(self) -> str | None:
-        """Likewise, why its changes, though listed, do not give its keys."""
+        """Say why its listed changes do not give its keys, in words to follow its name."""
         key = self.table.key
         if not key:
             return "has no key"
@@ -199,10 +191,10 @@ class CapturedTable:
         return None
 
     def instance_since(self, since: int, before: FollowedTable) -> Instance | None:
-        """One that has every change. None if those that began early enough have been dropped."""
+        """Return one that has every change, or None if those that began in time were dropped."""
         whole = [instance for instance in self.instances if not instance.missing]
         for instance in whole:
-            # One that was there for the last view may begin after the last LSN captured by then.
+            # One that was there for the last snapshot may begin after the last LSN captured by then.
             lowest = instance.lowest
             if lowest and (lowest <= since + 1 or lowest == before.instances.get(instance.id)):
                 return instance
@@ -221,8 +213,8 @@ class CapturedTable:
     def collect_changes(
         self, connection: Connection, instance: Instance, since: int, changes: Changes
     ) -> set[int]:
-        """Returns their commits' LSNs. `connection` must see what was captured after the view."""
-        # The table and not its function, which fails alike for a gap and for nothing new.
+        """Return their commits' LSNs. `connection` must see what was captured after the snapshot."""
+        # The change table is read directly, since its function fails alike for a gap and for no rows.
         rows = f"FROM cdc.{quote(instance.name + '_CT')} AS c"
         rows += f" WHERE c.[__$start_lsn] > {_binary(since)}"
         lsn = "CONVERT(nvarchar(22), c.[__$start_lsn], 1)"
@@ -231,11 +223,10 @@ class CapturedTable:
             if found:
                 changes.compare[self.table.name] = f"it {why}"
         else:
-            query = (
-                f"SELECT {lsn}, {', '.join(keys.texts(self.relation, self.table.key, 'c'))} {rows}"
-            )
+            key = ", ".join(keys.texts(self.relation, self.table.key, "c"))
+            query = f"SELECT {lsn}, {key} {rows}"
             found = keys.collect(connection, query, self.table, changes, self.database.has_json)
-        # Clean-up raises this before it deletes, so it shows any that ran during the reading.
+        # A clean-up raises start_lsn before it deletes, so this shows one that ran during the read.
         which = f"capture_instance = {literal(instance.name)}"
         kept = connection.execute(f"SELECT start_lsn FROM cdc.change_tables WHERE {which}")
         lowest = _number(kept[0][0]) if kept else None

@@ -1,6 +1,5 @@
-"""Change Tracking. It is written by each transaction, so a view sees just the changes in its rows."""
+"""Change Tracking. Each transaction writes it, so a snapshot sees just the changes in its rows."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from transfer.engines.changes import Changes
@@ -10,7 +9,6 @@ from transfer.engines.mssql.capture.positions import Commit
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.relations import Relation
-from transfer.errors import Failed
 from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored
 
@@ -23,22 +21,20 @@ _COMMIT_TIME = """
 
 
 def current_version(connection: Connection) -> int | None:
-    """None where it is off."""
-    version: int | None = connection.execute("SELECT CHANGE_TRACKING_CURRENT_VERSION()")[0][0]
+    """Return None if Change Tracking is off."""
+    version: int | None = connection.scalar("SELECT CHANGE_TRACKING_CURRENT_VERSION()")
     return version
 
 
 def tracked_tables(connection: Connection) -> dict[int, int | None]:
-    """By object ID, the version at which tracking began. None if the user may not read it."""
+    """Map each object ID to the version at which tracking began, or None if the user cannot read it."""
     rows = connection.execute(_TABLES)
-    return {table: None if lowest is None else begin or 0 for table, begin, lowest in rows}
+    return {table: None if lowest is None else (begin or 0) for table, begin, lowest in rows}
 
 
 def commit(connection: Connection, version: int) -> Commit:
-    with suppress(Failed):
-        for (time,) in connection.execute(_COMMIT_TIME.format(version)):
-            return Commit(version, time)
-    return Commit(version)
+    rows = connection.try_execute(_COMMIT_TIME.format(version))
+    return Commit(version, rows[0][0] if rows else None)
 
 
 def check_history(connection: Connection, saved: Commit, version: int) -> None:
@@ -51,7 +47,7 @@ def check_history(connection: Connection, saved: Commit, version: int) -> None:
 
 @dataclass(frozen=True)
 class TrackedTable:
-    """One table, on the view's connection."""
+    """A table that Change Tracking follows. `connection` is the snapshot's."""
 
     connection: Connection
     relation: Relation
@@ -60,15 +56,15 @@ class TrackedTable:
 
     @property
     def why_unlisted(self) -> str | None:
-        """Why some of its changes may not be listed at all, in words to follow its name."""
+        """Say why some of its changes may not be listed at all, in words to follow its name."""
         for column in self.relation.table.columns:
-            if (base := self.relation.type_of(column.name).base) in ("text", "ntext", "image"):
+            if (base := types.of(column).base) in ("text", "ntext", "image"):
                 return f'has the {base} column "{column.name}", where UPDATETEXT is not tracked'
         return None
 
     @property
     def why_no_keys(self) -> str | None:
-        """Likewise, why its changes, though listed, do not give its keys."""
+        """Say why its listed changes do not give its keys, in words to follow its name."""
         key = self.table.key
         if keys.is_usable(self.relation, key) and set(key) <= set(self.relation.table.key):
             return None
@@ -89,7 +85,7 @@ class TrackedTable:
     def gap(self, since: int) -> Refused | None:
         """An expired version gives some of the changes, and no error."""
         query = f"SELECT CHANGE_TRACKING_MIN_VALID_VERSION({self.relation.id})"
-        lowest = self.connection.execute(query)[0][0]
+        lowest = self.connection.scalar(query)
         if lowest is None or since < lowest:
             return log_gone(
                 f"Change Tracking no longer has all the changes to {self.table.name}",
@@ -107,10 +103,10 @@ class TrackedTable:
         return not self.connection.execute(survivor)
 
     def collect_changes(self, since: int, changes: Changes, has_json: bool) -> set[str]:
-        """Returns their versions."""
+        """Return their versions."""
         version, changed = "CONVERT(nvarchar(20), c.SYS_CHANGE_VERSION)", self._changed(since)
         if why := self.why_no_keys:
-            last = self.connection.execute(f"SELECT MAX(c.SYS_CHANGE_VERSION) FROM {changed}")[0][0]
+            last = self.connection.scalar(f"SELECT MAX(c.SYS_CHANGE_VERSION) FROM {changed}")
             if last is None:
                 return set()
             changes.compare[self.table.name] = f"it {why}"
@@ -129,7 +125,7 @@ class TrackedTable:
         return self._sum("t", f"{self.relation.sql} AS t")
 
     def key_sum_growth(self, since: int) -> int:
-        """What `key_sum` has gained, if every key that came or went is listed, and spelled so.
+        """Return what `key_sum` has gained if every key that came or went is listed as it is spelled.
 
         When 'a' becomes 'A' one of them is listed, and the target must be told to delete 'a'.
         """
@@ -140,4 +136,4 @@ class TrackedTable:
         digest = types.digest(keys.texts(self.relation, self.relation.table.key, alias))
         number = f"CONVERT(decimal(38, 0), CONVERT(bigint, SUBSTRING({digest}, 1, 8)))"
         query = f"SELECT CONVERT(nvarchar(40), SUM({number})) FROM {source}"
-        return int(self.connection.execute(query)[0][0] or 0)
+        return int(self.connection.scalar(query) or 0)

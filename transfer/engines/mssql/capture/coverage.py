@@ -15,7 +15,7 @@ from transfer.engines.mssql.snapshot import MssqlSnapshot
 from transfer.errors import BadUsage, Failed
 from transfer.model.tables import Table
 
-# Any ALTER moves the date. SWITCH is an ALTER of only one of its tables, but moves both's storage.
+# Any ALTER moves the date. SWITCH is an ALTER of only one of its tables, but moves the storage of both.
 _DEFINITIONS = """
     SELECT t.object_id, CONVERT(nvarchar(23), t.modify_date, 121), p.hobt_id
     FROM sys.tables t
@@ -30,8 +30,6 @@ _VOLATILE_COLUMNS = """
 
 
 class Coverage:
-    """As one view sees it."""
-
     def __init__(self, snapshot: MssqlSnapshot, connection: Connection) -> None:
         self._snapshot, self._connection = snapshot, connection
         self.version = change_tracking.current_version(connection)
@@ -47,7 +45,7 @@ class Coverage:
             self._definitions[table] += facts
 
     def of(self, table: Table) -> TrackedTable | CapturedTable | None:
-        """Change Tracking where there are both, since it needs no waiting."""
+        """Change Tracking is preferred to CDC, since it needs no waiting."""
         relation = self._snapshot.relations[table.name]
         if (begin := self._begins.get(relation.id)) is not None:
             return TrackedTable(self._connection, relation, table, begin)
@@ -56,7 +54,7 @@ class Coverage:
         return None
 
     def why_unlisted(self, table: Table) -> str | None:
-        """Why its rows may change with nothing listed, in words to follow its name."""
+        """Say why its rows may change with nothing listed, in words to follow its name."""
         if (method := self.of(table)) is None:
             return "has neither Change Tracking nor CDC that this user can read"
         if column := self._volatile_columns.get(self._snapshot.relations[table.name].id):
@@ -70,23 +68,20 @@ class Coverage:
 
     def check_requirements(self, tables: Sequence[Table]) -> Requirements:
         requirements, untracked = Requirements(), []
+        notes = requirements.notes
         for table in tables:
             method = self.of(table)
             relation = self._snapshot.relations[table.name]
             if method is None and relation.in_memory:
-                requirements.notes[table.name] = (
-                    "is memory-optimized, which Change Tracking does not follow"
-                )
+                notes[table.name] = "is memory-optimized, which Change Tracking does not follow"
             elif method is None and relation.table.key:
                 untracked.append(table)
             elif method is None:
-                requirements.notes[table.name] = "has no primary key and no CDC"
+                notes[table.name] = "has no primary key and no CDC"
             elif why := self.why_unlisted(table) or method.why_no_keys:
-                requirements.notes[table.name] = why
+                notes[table.name] = why
             elif isinstance(method, TrackedTable) and method.key_has_spellings:
-                requirements.notes[table.name] = (
-                    "has a key of which Change Tracking gives one spelling"
-                )
+                notes[table.name] = "has a key of which Change Tracking gives one spelling"
         user = quote(self._snapshot.database.user)
         if untracked:
             names = ", ".join(str(table.name) for table in untracked)

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements
@@ -16,26 +15,22 @@ from transfer.engines.mssql.capture.positions import Commit, FollowedTable, Posi
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import qualified
 from transfer.engines.mssql.snapshot import MssqlSnapshot
+from transfer.engines.sql.connections import LazyConnection
 from transfer.errors import BadUsage
 from transfer.model.tables import Table
 from transfer.safety.reasons import restored
 
-# A commit is in the log a moment before a view can see it, so a still log is not trusted for long.
+# A commit is in the log a moment before a snapshot can see it, so a quiet log is not trusted for long.
 _QUIET_SECONDS = 10
 
 
 class MssqlFeed(Feed):
     def __init__(self, server: Server) -> None:
-        self._server = server
-        self._connection: Connection | None = None
+        # This connection is outside any snapshot, so it sees what has happened since.
+        self._outside = LazyConnection(partial(Connection, server))
         self._last_seen: tuple[int | None, int | None] | None = None
         self._seen_before_read: tuple[int | None, int | None] | None = None
         self._read_at = 0.0
-
-    def _connected(self) -> Connection:
-        """Outside any view, so it sees what has happened since."""
-        self._connection = self._connection or Connection(self._server)
-        return self._connection
 
     def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         assert isinstance(snapshot, MssqlSnapshot)
@@ -49,31 +44,28 @@ class MssqlFeed(Feed):
         self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
     ) -> FeedPosition:
         assert isinstance(snapshot, MssqlSnapshot)
-        saved = Position.loads(since) if since else None
+        saved = Position.load(since) if since else None
         if saved and not snapshot.evidence.continues(saved.identity, saved.database):
             raise restored(f"it was   {saved.identity}", f"it is    {snapshot.evidence.identity}")
         with snapshot.checked_connection() as inside:
-            reached = _ChangeReader(snapshot, inside, self._connected(), saved, changes).read(
-                tables
-            )
+            reached = _ChangeReader(snapshot, inside, self._outside(), saved, changes).read(tables)
         self._seen_before_read, self._read_at = self._last_seen, time.monotonic()
         return reached
 
     def has_changes(self) -> bool:
-        outside = self._connected()
+        outside = self._outside()
         end = cdc.log_end(outside)
         self._last_seen = end, change_tracking.current_version(outside)
         overdue = time.monotonic() > self._read_at + _QUIET_SECONDS
         return end is None or overdue or self._last_seen != self._seen_before_read
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = self._last_seen = self._seen_before_read = None
+        self._outside.close()
+        self._last_seen = self._seen_before_read = None
 
 
 class _ChangeReader:
-    """One call of `read`."""
+    """This serves one call of `read`. `inside` is the snapshot's connection."""
 
     def __init__(
         self,
@@ -101,7 +93,7 @@ class _ChangeReader:
         if CapturedTable in methods:
             lsn = self._lsn
             shown.append(f"LSN {cdc.shown(lsn.number)}")
-        # Later ones will be met again, and counted then.
+        # Later commits will be met again, and counted then.
         for number in sorted(each for each in self._lsns if each <= lsn.number):
             self._changes.transaction(cdc.as_decimal(number), "LSN ")
         for number in sorted(self._versions):
@@ -110,11 +102,11 @@ class _ChangeReader:
         position = Position(
             evidence.identity, version, lsn, followed, evidence.database, evidence.started
         )
-        return FeedPosition(position.dumps(), ", ".join(shown) or "none")
+        return FeedPosition(position.dump(), ", ".join(shown) or "none")
 
     @cached_property
     def _lsn(self) -> Commit:
-        """What had been captured when the view was opened had also committed by then."""
+        """What had been captured when the snapshot was opened had also committed by then."""
         return cdc.last_commit(self._inside)
 
     def _follow(self, table: Table) -> FollowedTable:
@@ -122,29 +114,27 @@ class _ChangeReader:
         method, before = self._coverage.of(table), self._saved.tables.get(qualified(table.name))
         # The catalog is not part of a snapshot. Touching the table fails if it has run ahead.
         self._snapshot.touch(table.name)
-        now = FollowedTable(self._coverage.definition(table))
-        blind = self._coverage.why_unlisted(table)
-        why = blind and f"it {blind}"
-        if not why and not (before and before.definition == now.definition):
-            why = "it was truncated, altered or replaced, or its tracking began again"
-        if before and not why and isinstance(method, TrackedTable):
-            why, key_sum = self._from_tracking(method, before)
-            if not why and self._maybe_restored:
-                why, key_sum = (
-                    "the source restarted, and does not show that its history is the same",
-                    None,
-                )
-            now = replace(now, key_sum=key_sum)
-        elif before and not why and isinstance(method, CapturedTable):
-            why = self._from_cdc(method, before)
-        if why and not self._first:
-            self._changes.compare[table.name] = why
+        definition = self._coverage.definition(table)
+        why_compare, key_sum = None, None
+        if unlisted := self._coverage.why_unlisted(table):
+            why_compare = f"it {unlisted}"
+        elif not before or before.definition != definition:
+            why_compare = "it was truncated, altered or replaced, or its tracking began again"
+        elif isinstance(method, TrackedTable):
+            why_compare, key_sum = self._from_tracking(method, before)
+            if not why_compare and self._maybe_restored:
+                why_compare = "the source restarted, and does not show that its history is the same"
+                key_sum = None
+        elif isinstance(method, CapturedTable):
+            why_compare = self._from_cdc(method, before)
+        if why_compare and not self._first:
+            self._changes.compare[table.name] = why_compare
 
         if isinstance(method, CapturedTable):
-            return replace(now, instances={each.id: each.lowest for each in method.instances})
-        if not method or blind or not (method.key_has_spellings or method.begin >= self._version):
-            return replace(now, key_sum=None)
-        return replace(now, key_sum=method.key_sum()) if now.key_sum is None else now
+            return FollowedTable(definition, instances={i.id: i.lowest for i in method.instances})
+        if method and not unlisted and (method.key_has_spellings or method.begin >= self._version):
+            return FollowedTable(definition, method.key_sum() if key_sum is None else key_sum)
+        return FollowedTable(definition)
 
     @cached_property
     def _since_version(self) -> int:
@@ -157,14 +147,13 @@ class _ChangeReader:
         saved = self._saved
         if saved.started == self._snapshot.evidence.started or not saved.version.number:
             return False
-        return not (
-            saved.version.time and change_tracking.commit(self._outside, saved.version.number).time
-        )
+        number, when = saved.version.number, saved.version.time
+        return not (when and change_tracking.commit(self._outside, number).time)
 
     def _from_tracking(
         self, method: TrackedTable, before: FollowedTable
     ) -> tuple[str | None, int | None]:
-        """Why the table must be compared after all, and the sum of its keys if that is known."""
+        """Return why the table must be compared, if it must, and its `key_sum`, if that is known."""
         since, versions = self._since_version, set[str]()
         if since < self._version:
             versions = method.collect_changes(
@@ -181,10 +170,11 @@ class _ChangeReader:
         key_sum = None if versions else before.key_sum
         if doubt:
             key_sum = method.key_sum()
-            doubt = None if key_sum - method.key_sum_growth(since) == before.key_sum else doubt
-        # Last, since without a snapshot clean-up could run at any time.
+            if key_sum - method.key_sum_growth(since) == before.key_sum:
+                doubt = None
+        # This comes last, since without snapshot isolation a clean-up could run at any time.
         if gap := method.gap(since):
-            # A TRUNCATE in the last moment looks the same, but needs only a new view.
+            # A TRUNCATE in the last moment looks the same, but needs only a new snapshot.
             self._snapshot.touch(method.table.name)
             raise gap
         return doubt, key_sum
@@ -198,7 +188,7 @@ class _ChangeReader:
         return cdc.wait_for_capture(self._outside, self._snapshot.database, self._changes.tick)
 
     def _from_cdc(self, method: CapturedTable, before: FollowedTable) -> str | None:
-        """Why the table must be compared after all."""
+        """Return why the table must be compared, if it must."""
         since = self._saved.lsn.number
         instance = method.instance_since(since, before)
         if instance is None or not self._same_log:

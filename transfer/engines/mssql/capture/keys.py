@@ -1,13 +1,12 @@
 """Keys as text: taking them from a table of changes, and finding their rows again."""
 
-import json
 from collections.abc import Sequence
 from contextlib import closing
 
 import pyarrow as pa
 
 from transfer.engines.changes import Changes, Keys
-from transfer.engines.mssql import reading, types
+from transfer.engines.mssql import encoding, reading, types
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import literal, quote
 from transfer.engines.mssql.relations import Relation
@@ -24,7 +23,7 @@ def is_usable(relation: Relation, key: Sequence[str]) -> bool:
 
 
 def has_spellings(sql: types.SqlType) -> bool:
-    """Whether two different values can be equal. Every collation ignores trailing spaces."""
+    """Tell whether two different values can be equal. Every collation ignores trailing spaces."""
     if sql.base in ("char", "nchar"):
         return "_BIN" not in (sql.collation or "")
     return sql.base in ("varchar", "nvarchar", "varbinary", "datetimeoffset")
@@ -35,20 +34,18 @@ def texts(relation: Relation, key: Sequence[str], alias: str) -> list[str]:
 
 
 def key_filter(relation: Relation, key: Sequence[str], keys: Keys, has_json: bool) -> str:
-    # Named so as to hide none of the table's own columns.
+    # These names hide none of the table's own columns.
     names = [f"{LEDGER_PREFIX}k{index}" for index in range(len(key))]
-    rows = list(zip(*(column.to_pylist() for column in keys.columns), strict=True))
     if has_json:
-        document = literal(json.dumps(rows, ensure_ascii=False, separators=(",", ":")))
-        paths = ", ".join(f"{name} nvarchar(max) '$[{i}]'" for i, name in enumerate(names))
-        listed = f"OPENJSON({document}) WITH ({paths}) AS j"
+        listed = f"{encoding.open_json(literal(encoding.json_rows(keys.columns)), names)} AS j"
     else:
+        rows = zip(*(column.to_pylist() for column in keys.columns), strict=True)
         spelled = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
         listed = f"(VALUES {spelled}) AS j ({', '.join(names)})"
     same = []
     for column, text in zip(key, names, strict=True):
         sql = relation.type_of(column)
-        # The bare column against a value of its own type and collation, so that an index can seek.
+        # An index can seek only if the bare column meets a value of its own type and collation.
         same.append(f"{quote(column)} = {types.from_text(sql, text)}")
         if has_spellings(sql):
             own = types.to_text(sql, quote(column))
@@ -59,7 +56,7 @@ def key_filter(relation: Relation, key: Sequence[str], keys: Keys, has_json: boo
 def collect(
     connection: Connection, query: str, table: Table, changes: Changes, has_json: bool
 ) -> set[str]:
-    """Names the keys in a query's rows, each of which begins with its transaction. Returns those."""
+    """Each row of the query is a transaction and a key. Add the keys, and return the transactions."""
     transactions: set[str] = set()
     count, fetched = 0, [pa.string()] * (1 + len(table.key))
     unreadable = "a changed key is NULL, or may not be Unicode"

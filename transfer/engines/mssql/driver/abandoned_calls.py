@@ -1,4 +1,4 @@
-"""Letting a process exit while a call that was left behind still waits in the driver.
+"""Letting a process exit while an abandoned call still waits in the driver.
 
 mssql-python frees its handles at exit, which waits for every such call, and it aborts the process
 if one returns by then. So they are made to return first, by shutting their sockets down.
@@ -16,20 +16,22 @@ from threading import Event
 from transfer.errors import Stopped
 
 Sockets = set[tuple[int, int]]
-"""Each one's descriptor and inode, since a descriptor is used again."""
+"""A socket is known by its descriptor and its inode, since descriptors are reused."""
 
-_LAST_SECONDS = 5
+_EXIT_SECONDS = 5
 _calls: dict[object, Callable[[], Sockets]] = {}
 _exiting = Event()
 
 
 def open_sockets() -> Sockets:
     found: Sockets = set()
-    for entry in Path("/dev/fd").iterdir() if os.name == "posix" else ():
+    if os.name != "posix":
+        return found
+    for entry in Path("/dev/fd").iterdir():
         with suppress(OSError):
-            facts = os.fstat(int(entry.name))
-            if stat.S_ISSOCK(facts.st_mode):
-                found.add((int(entry.name), facts.st_ino))
+            status = os.fstat(int(entry.name))
+            if stat.S_ISSOCK(status.st_mode):
+                found.add((int(entry.name), status.st_ino))
     return found
 
 
@@ -48,7 +50,7 @@ def in_driver(sockets: Callable[[], Sockets]) -> Iterator[None]:
 
 def end_calls() -> None:
     _exiting.set()
-    deadline = time.monotonic() + _LAST_SECONDS
+    deadline = time.monotonic() + _EXIT_SECONDS
     while _calls and time.monotonic() < deadline:
         for sockets in list(_calls.values()):
             for descriptor, _ in sockets() & open_sockets():

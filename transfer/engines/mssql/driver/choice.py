@@ -22,14 +22,14 @@ _INSTALL = (
 _PREFERRED = ("ODBC Driver 18 for SQL Server", "ODBC Driver 17 for SQL Server", "FreeTDS")
 # Each of these would let a connection be replaced, or its text be recoded, unseen.
 _FIXED = ("connectretrycount", "mars_connection", "clientcharset")
-# Other clients' keywords for what ODBC takes as an attribute.
+# Other clients take the login timeout under these keywords, but ODBC takes it as an attribute.
 _TIMEOUTS = ("connecttimeout", "connectiontimeout", "logintimeout", "timeout")
 
 
 @dataclass(frozen=True)
 class Driver:
     library: Any
-    """The module: mssql_python or pyodbc."""
+    """This is the module mssql_python or pyodbc."""
     settings: Mapping[str, str | None] = field(repr=False)
     bulk_copy: bool
     login_seconds: int
@@ -44,12 +44,12 @@ class Driver:
 
     @property
     def sends_ntext(self) -> bool:
-        """For long text, unless told otherwise: Microsoft's driver does when pyodbc binds it."""
+        """Microsoft's driver sends long text as ntext when pyodbc binds it, unless told otherwise."""
         return not self.has_arrow and "tds_version" not in self.settings
 
     def connect(self, to_master: bool = False) -> Any:
-        master = _connection_string({**self.settings, "database": "master"})
-        text = master if to_master else self.connection_string
+        settings = {**self.settings, "database": "master"} if to_master else self.settings
+        text = _connection_string(settings)
         return self.library.connect(text, autocommit=True, timeout=self.login_seconds)
 
 
@@ -67,14 +67,13 @@ def driver_for(endpoint: Endpoint) -> Driver:
     bulk_copy = options.pop("bulk_copy", "no").lower()
     if bulk_copy not in ("yes", "no"):
         raise BadUsage(f"In the {role} URL, bulk_copy must be yes or no.")
-
-    seconds = _login_seconds(options, role)
+    seconds = _pop_login_seconds(options, role)
 
     host, _, instance = url.host.partition("\\")
     # With a port, there is no need to ask SQL Server Browser where an instance listens.
-    named = f"{host}\\{instance}" if instance and not url.port else host
+    server = f"{host}\\{instance}" if instance and not url.port else host
     port = f",{url.port}" if url.port else ""
-    address = {"server": f"tcp:{named}{port}", "connectretrycount": "0"}
+    address = {"server": f"tcp:{server}{port}", "connectretrycount": "0"}
     login = {"database": url.database, "uid": url.username, "pwd": url.password}
     if name is None and find_spec("mssql_python"):
         # Without it, a vector comes as text with a digit too few.
@@ -86,8 +85,8 @@ def driver_for(endpoint: Endpoint) -> Driver:
     pyodbc = _pyodbc()
     name = _installed(name, pyodbc.drivers())
     if re.search("freetds|tdsodbc", name, re.I):
-        address = {"server": named, "tds_version": "7.4", "clientcharset": "UTF-8"}
-        if named == host:
+        address = {"server": server, "tds_version": "7.4", "clientcharset": "UTF-8"}
+        if server == host:
             address["port"] = str(url.port or 1433)
         # FreeTDS would ignore Microsoft's keyword, and by default falls back to plain text.
         plain = options.pop("encrypt", "yes").lower() in ("no", "false", "optional")
@@ -95,8 +94,7 @@ def driver_for(endpoint: Endpoint) -> Driver:
     return Driver(pyodbc, {"driver": name} | address | login | options, False, seconds)
 
 
-def _login_seconds(options: dict[str, str], role: str) -> int:
-    """Takes its keyword out of `options`."""
+def _pop_login_seconds(options: dict[str, str], role: str) -> int:
     seconds = connect_seconds()
     for key in [key for key in options if re.sub("[ _]", "", key) in _TIMEOUTS]:
         if not re.fullmatch(r"[0-9]{1,4}", given := options.pop(key)):
@@ -106,15 +104,14 @@ def _login_seconds(options: dict[str, str], role: str) -> int:
 
 
 def _connection_string(settings: Mapping[str, str | None]) -> str:
-    def braced(value: str) -> str:
-        # Only where needed, since FreeTDS 1.3 does not read }} as }.
-        return (
-            value
-            if re.fullmatch(r"[^\s;{]([^;]*[^\s;])?", value)
-            else f"{{{value.replace('}', '}}')}}}"
-        )
+    return "".join(f"{key}={_escaped(value)};" for key, value in settings.items() if value)
 
-    return "".join(f"{key}={braced(value)};" for key, value in settings.items() if value)
+
+def _escaped(value: str) -> str:
+    """Braces are added only where they are needed, since FreeTDS 1.3 does not read }} as }."""
+    if re.fullmatch(r"[^\s;{]([^;]*[^\s;])?", value):
+        return value
+    return "{" + value.replace("}", "}}") + "}"
 
 
 @cache
@@ -127,7 +124,7 @@ def _mssql_python() -> Any:
             "On Debian or Ubuntu:  sudo apt-get install libltdl7 libkrb5-3 libgssapi-krb5-2",
         ) from None
     library.pooling(enabled=False)
-    # After the import, so that it runs before the library's own.
+    # This is registered after the import, so that it runs before the library's own handler.
     atexit.register(abandoned_calls.end_calls)
     return library
 

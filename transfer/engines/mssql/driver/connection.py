@@ -9,12 +9,13 @@ import pyarrow as pa
 from transfer.engines.links.watchdog import Link
 from transfer.engines.mssql.driver import abandoned_calls, sessions
 from transfer.engines.mssql.driver.login import Login
+from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import Failed, TransferError
 from transfer.job.urls import Endpoint
 
 Result = TypeVar("Result")
 Converters = Mapping[int, Callable[[Any], object]]
-"""By a column's position, what each of its values is passed through."""
+"""This maps a column's position to the function that each of its values is passed through."""
 
 # A server's "user options" could otherwise truncate values or open transactions unasked.
 _SETTINGS = (
@@ -24,7 +25,7 @@ _SETTINGS = (
     " SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 )
 _END = "end of results"
-# A longer one could go as ntext, which a UTF-8 or _SC collation refuses.
+# Longer text could be sent as ntext, which a UTF-8 or _SC collation refuses.
 _LONGEST_BOUNDED_TEXT = 2000
 _NVARCHAR_MAX = (-9, 0, 0)
 
@@ -38,9 +39,9 @@ class Server(Login):
 
 
 class Connection:
-    """One whose transactions are begun and ended by hand.
+    """It is in autocommit mode, so transactions are begun and ended in SQL.
 
-    No driver shows its socket, so each call is made in a thread that can be left behind.
+    No driver shows its socket, so each call is made in a thread that can be abandoned.
     """
 
     # Under XACT_ABORT, a question that failed would roll back the transaction that it was asked in.
@@ -56,15 +57,12 @@ class Connection:
 
         self._connection = self._link.connect(connect)
         self._sockets = abandoned_calls.open_sockets() - before
-        try:
+        with closed_on_error(self):
             self.execute(f"{_SETTINGS}; SET LOCK_TIMEOUT {server.options.lock_timeout * 1000}")
             self._link.established(None if probing else self.execute(sessions.WHO)[0], self)
-        except BaseException:
-            self.close()
-            raise
 
     def call(self, work: Callable[[], Result]) -> Result:
-        """Whatever may wait for the server."""
+        """Everything that may wait for the server goes through this."""
 
         def translate_errors() -> Result:
             try:
@@ -77,7 +75,7 @@ class Connection:
 
     @contextmanager
     def cursor(self) -> Iterator[Any]:
-        """To be used only within `call`."""
+        """The cursor may be used only within `call`."""
         cursor = self.call(self._connection.cursor)
         try:
             yield cursor
@@ -102,7 +100,7 @@ class Connection:
             cursor.execute(sql)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        """The last result's rows."""
+        """Return the rows of the last result."""
         # mssql-python can end a result early, with no error, when the connection is cut.
         ends_marked = sql.lstrip().startswith(("SELECT", "DELETE"))
         marked = f"{sql}; SELECT '{_END}'" if ends_marked else sql
@@ -110,6 +108,15 @@ class Connection:
         if ends_marked and results.pop() != [(_END,)]:
             raise self.server.broke_off("a result ended early")
         return results[-1]
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        return self.execute(sql, parameters)[0][0]
+
+    def try_execute(self, sql: str) -> list[tuple[Any, ...]] | None:
+        """Return None if the server refuses, as it does a view that it lacks or keeps from us."""
+        with suppress(Failed):
+            return self.execute(sql)
+        return None
 
     def _results(self, sql: str, parameters: Sequence[object]) -> list[list[tuple[Any, ...]]]:
         results: list[list[tuple[Any, ...]]] = [[]]
@@ -138,7 +145,7 @@ class Connection:
         rows: int,
         converters: Converters | None = None,
     ) -> Generator[list[pa.Array], None, None]:
-        """A query's columns, `rows` at a time."""
+        """Yield a query's columns, `rows` at a time."""
         received = 0
         with self.cursor() as cursor:
             self.call(lambda: self._send(cursor, f"{sql}; SELECT ROWCOUNT_BIG()", parameters))
@@ -152,7 +159,7 @@ class Connection:
     def _batch(
         self, cursor: Any, types: Sequence[pa.DataType], rows: int, converters: Converters
     ) -> list[pa.Array]:
-        """Empty after the last."""
+        """The list is empty after the last batch."""
         if self.server.driver.has_arrow and not converters:
             if not len(batch := cursor.arrow_batch(rows)):
                 return []

@@ -4,24 +4,12 @@ import re
 from typing import Any
 
 from transfer.engines.contracts.base import Options
-from transfer.engines.errors import (
-    ConnectionLost,
-    SnapshotConnectionLost,
-    TooManyConnections,
-    lock_timed_out,
-)
+from transfer.engines.errors import TooManyConnections, broke_off, lock_timed_out, reports
 from transfer.engines.mssql.driver import errors
 from transfer.engines.mssql.driver.choice import driver_for
 from transfer.engines.mssql.driver.errors import DriverError
 from transfer.engines.mssql.quoting import quote
-from transfer.errors import (
-    BadUsage,
-    DdlRejected,
-    Failed,
-    LoginFailed,
-    TransferError,
-    Transient,
-)
+from transfer.errors import BadUsage, DdlRejected, Failed, LoginFailed, TransferError, Transient
 from transfer.job.urls import Endpoint
 
 
@@ -30,6 +18,7 @@ class Login:
         self.role, self.options, self._url = endpoint.role, options, endpoint.url
         self.driver = driver_for(endpoint)
         self.address = self.driver.connection_string
+        self._user = quote(self._url.username or "user")
 
     def connect(self) -> Any:
         try:
@@ -39,8 +28,7 @@ class Login:
             raise self.explain_connect(error) from None
 
     def broke_off(self, why: str) -> Transient:
-        kind = SnapshotConnectionLost if self.role == "source" else ConnectionLost
-        return kind(f"The {self.role} broke off", said=why)
+        return broke_off(self.role, why)
 
     def explain(self, error: Exception) -> TransferError:
         said = DriverError(error, self._url.password)
@@ -48,28 +36,26 @@ class Login:
             return lock_timed_out(self.role, self.options)
         if link := said.numbers & errors.FREETDS_LINK:
             return self.broke_off(f"the connection was lost (FreeTDS error {min(link)})")
-        # The last is all that mssql-python says of a cut in the middle of a large value.
+        # mssql-python gives only these words when a connection is cut within a large value.
         cut = said.state.startswith("08") or said.text.startswith("Error fetching LOB")
         if cut or said.numbers & errors.RETRIED:
             return self.broke_off(said.text)
         if said.numbers & errors.NO_ROOM:
             return Failed(f"The {self.role} is full", "Make room, then resume.", said.text)
         is_duplicate = errors.DUPLICATE_KEY in said.numbers
-        kind = DdlRejected if said.numbers & errors.DECLINED and not is_duplicate else Failed
-        what = f"error {min(said.numbers)}" if said.numbers else "an error"
-        return kind(f"The {self.role} reports {what}", self._remedy(said), said.text)
+        kind = DdlRejected if said.numbers & errors.DDL_REJECTED and not is_duplicate else Failed
+        summary = reports(self.role, min(said.numbers, default=None))
+        return kind(summary, self._remedy(said), said.text)
 
     def _remedy(self, said: DriverError) -> str | None:
-        user = quote(self._url.username or "user")
+        user, text = self._user, said.text
         on_table = r"The (\w+) permission was denied on .*object '(.*)', database .*, schema '(.*)'"
-        if said.numbers & errors.DENIED_ON_OBJECT and (found := re.search(on_table, said.text)):
+        if said.numbers & errors.DENIED_ON_OBJECT and (found := re.search(on_table, text)):
             what, table, schema = found.groups()
             return f"GRANT {what} ON {quote(schema)}.{quote(table)} TO {user};"
-        if errors.DENIED_IN_DATABASE in said.numbers and (
-            found := re.search(r"CREATE \w+", said.text)
-        ):
+        if errors.DENIED_IN_DATABASE in said.numbers and (found := re.search(r"CREATE \w+", text)):
             return f"GRANT {found[0]} TO {user};"
-        if errors.NO_SCHEMA in said.numbers and (found := re.search(r'"(.*)"', said.text)):
+        if errors.NO_SCHEMA in said.numbers and (found := re.search(r'"(.*)"', text)):
             return f"GRANT ALTER ON SCHEMA::{quote(found[1])} TO {user};"
         if errors.MAY_NOT_RESEED in said.numbers:
             return f"ALTER ROLE db_ddladmin ADD MEMBER {user};"
@@ -90,27 +76,26 @@ class Login:
         if errors.CANNOT_OPEN_DATABASE in said.numbers or (
             errors.LOGIN_FAILED in said.numbers and self._password_may_be_right()
         ):
-            # Also what a database that is still recovering from a restart says.
-            user = quote(self._url.username or "user")
+            # A database that is still recovering from a restart says this too.
             return Transient(
                 f"The {self.role}'s database {self._url.database} cannot be opened",
-                f"Check its name and that it is online, or in it:  CREATE USER {user};",
+                f"Check its name and that it is online, or in it:  CREATE USER {self._user};",
                 said.text,
             )
-        if said.numbers & errors.LOGIN_REFUSED or said.state == "28000":
+        if said.login_refused:
             return LoginFailed(self.role, said.text)
         if "certificate" in said.text:
             remedy = "To accept it unchecked, add ?TrustServerCertificate=yes to the URL."
             return Failed(summary, remedy, said.text)
         if not isinstance(error, self.driver.library.Error):
             return BadUsage(f"The {self.role} URL is wrong: {said.text}")
-        return (Failed if "Can't open lib" in said.text else Transient)(summary, said=said.text)
+        kind = Failed if "Can't open lib" in said.text else Transient
+        return kind(summary, said=said.text)
 
     def _password_may_be_right(self) -> bool:
         """Most drivers show only the "login failed" that follows "cannot open database"."""
         try:
             self.driver.connect(to_master=True).close()
         except self.driver.library.Error as error:
-            said = DriverError(error, self._url.password)
-            return not (said.numbers & errors.LOGIN_REFUSED or said.state == "28000")
+            return not DriverError(error, self._url.password).login_refused
         return True

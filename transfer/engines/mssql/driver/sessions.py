@@ -3,7 +3,7 @@
 WHO = """SELECT session_id, CONVERT(nvarchar(23), login_time, 121)
     FROM sys.dm_exec_sessions WHERE session_id = @@SPID"""
 
-# Without VIEW SERVER STATE the view of connections is an error, where the others are just empty.
+# Without VIEW SERVER STATE, reading dm_exec_connections fails. The other two would just be empty.
 _SESSION = """FROM sys.dm_exec_connections c
     JOIN sys.dm_exec_sessions s ON s.session_id = c.session_id
     LEFT JOIN sys.dm_exec_requests r ON r.session_id = c.session_id

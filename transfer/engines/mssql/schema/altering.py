@@ -1,11 +1,11 @@
-"""Altering a column. The server will not while anything depends on it, so that is made again."""
+"""Altering a column. The server refuses while anything depends on it, so that is dropped and remade."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from transfer.engines.mssql import types
 from transfer.engines.mssql.driver.connection import Connection
-from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.quoting import ordered, quote
 from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import expressions, structure
 from transfer.engines.sql.ddl import DdlBuilder
@@ -25,7 +25,7 @@ _DEFAULT = """
 _CLUSTERED = 1
 
 DropAndCreate = tuple[str, str]
-"""The statement that drops something, and the one that makes it again."""
+"""The first statement drops something, and the second makes it again."""
 
 
 def alter_column(
@@ -33,7 +33,7 @@ def alter_column(
 ) -> list[str] | None:
     """`table.structure` holds what is not there yet, but will be when the statements run."""
     relation = find_relation(connection, table.name)
-    was, will_be = types.parse(old.declared), types.parse(new.declared)
+    was, will_be = types.of(old), types.of(new)
     # Another collation could change which rows an application finds, or which are duplicates.
     recollated = was.collation and will_be.collation and was.collation != will_be.collation
     if not relation or old.generated or new.generated or recollated:
@@ -67,8 +67,8 @@ def alter_column(
 def _indexes(
     builder: DdlBuilder, table: Table, present: Structure, column: str
 ) -> Iterator[DropAndCreate]:
-    # The server will have declined one on a (max) column.
-    bounded = {c.name for c in table.columns if types.parse(c.declared).width}
+    # The server will have rejected an index on a (max) column.
+    bounded = {c.name for c in table.columns if types.of(c).width}
     planned = (index for index in table.structure.indexes if bounded.issuperset(index.columns))
     indexes = {index.name: index for index in (*planned, *present.indexes)}
     for index in indexes.values():
@@ -92,8 +92,8 @@ def _key(
     [(name, kind)] = connection.execute(_KEY, [relation.id])
     descending = {column for (column,) in connection.execute(_DESCENDING, [relation.id])}
     key = relation.table.key
-    width = sum(types.parse(table.column(column).declared).width or 0 for column in key)
+    width = sum(types.of(table.column(column)).width or 0 for column in key)
     clustered = kind == _CLUSTERED and width <= types.CLUSTERED_KEY_BYTES
-    columns = ", ".join(quote(column) + " DESC" * (column in descending) for column in key)
+    columns = ordered(key, descending)
     clause = f"PRIMARY KEY {'CLUSTERED' if clustered else 'NONCLUSTERED'} ({columns})"
     return builder.drop_constraint(table, name), builder.add(table, name, clause)

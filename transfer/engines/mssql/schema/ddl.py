@@ -28,12 +28,12 @@ _FIND_COMMENT = (
 
 
 def identity_of(table: Table) -> tuple[str, str] | None:
-    """A column and its clause. A table can have one, and only from when it is made."""
+    """Return a column and its IDENTITY clause. A table can have one, and only from its creation."""
     counters = sorted(table.structure.counters, key=lambda each: each.column not in table.key)
     if not counters:
         return None
     counter = counters[0]
-    low, high = types.integer_range(types.parse(table.column(counter.column).declared))
+    low, high = types.integer_range(types.of(table.column(counter.column)))
     seed = min(max(1 if counter.next is None else counter.next, low), high)
     return counter.column, f"IDENTITY({seed}, {counter.step})"
 
@@ -57,7 +57,7 @@ class MssqlBuilder(DdlBuilder):
     def steps(self, table: Table) -> Iterator[Step]:
         uncommented = replace(table, structure=replace(table.structure, comments=()))
         for step in super().steps(uncommented):
-            # Each holds its table's locks until it commits, so two on one table could deadlock.
+            # Each index build holds its table's locks until it commits, so two could deadlock.
             yield replace(step, stage=Stage.KEY) if step.stage is Stage.INDEXES else step
         for comment in table.structure.comments:
             done: Query = _FIND_COMMENT + "e.minor_id = 0", (self.dialect.qualified(table.name),)
@@ -115,7 +115,7 @@ class MssqlBuilder(DdlBuilder):
         return f"EXEC sys.sp_addextendedproperty @name = N'MS_Description', @value = {value}, {on}"
 
     def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
-        """Added unchecked and then checked: if the source holds orphans, it binds new rows."""
+        """It is added unchecked and then checked, so it binds new rows even if there are orphans."""
         # NO ACTION is never deferred here, which makes it what RESTRICT is elsewhere.
         on_delete, on_update = (
             action.replace("RESTRICT", "NO ACTION") for action in (key.on_delete, key.on_update)
@@ -124,14 +124,14 @@ class MssqlBuilder(DdlBuilder):
         name = self.quote(key.name)
         add = self.alter(table, f"WITH NOCHECK ADD CONSTRAINT {name} {references}")
         yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
-        # A key that the server declined has nothing to check.
-        settled = (
+        # A key that the server rejected has nothing to check.
+        trusted = (
             "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.foreign_keys"
             " WHERE parent_object_id = OBJECT_ID(?) AND name = ? AND is_not_trusted = 1)"
         )
         check = self.alter(table, f"WITH CHECK CHECK CONSTRAINT {name}")
         label = f"check of existing rows against {key.name}"
-        yield Step(Stage.SERIAL, label, (check,), self.named(settled, table, key.name))
+        yield Step(Stage.SERIAL, label, (check,), self.named(trusted, table, key.name))
 
     def can_count(self, table: Table, column: str) -> bool:
         found = table.column(column)
@@ -145,7 +145,7 @@ class MssqlBuilder(DdlBuilder):
             yield Step(Stage.CLOSING, label, (f"THROW {NO_IDENTITY}, '{why}', 1",), declared)
 
         last, beyond = ("MAX", ">") if counter.step > 0 else ("MIN", "<")
-        # Locked, so that nobody takes a value between the reading and the reseeding.
+        # The table is locked, so that nobody takes a value between the reading and the reseeding.
         wanted = (
             f"(SELECT CONVERT(decimal(38, 0), {last}({self.quote(counter.column)}))"
             f" FROM {relation} WITH (TABLOCK, HOLDLOCK)) + {STEP}"
@@ -156,7 +156,7 @@ class MssqlBuilder(DdlBuilder):
             f"FROM sys.identity_columns i WHERE i.object_id = OBJECT_ID({literal(relation)})"
             f" AND i.name = {literal(counter.column)} AND {STEP} {beyond} 0"
         )
-        # Never back, since the target may be in use.
+        # The counter is never moved back, since the target may be in use.
         behind = f"{wanted} {beyond} IDENT_CURRENT({literal(relation)}) + {TO_NEXT}"
         yield Step(
             Stage.CLOSING,

@@ -36,7 +36,7 @@ class Reference(NamedTuple):
 class ColumnUse:
     columns: set[str] = field(default_factory=set)
     unknown: bool = False
-    """Whether it may read other columns too."""
+    """This is true if other columns may be read too."""
 
 
 class SchemaObject(NamedTuple):
@@ -45,9 +45,9 @@ class SchemaObject(NamedTuple):
     name: TableName
 
 
-def find(connection: Connection, reference: Reference, beside: str) -> SchemaObject | None:
-    """A name with no schema is looked for `beside` the object that uses it, and then in dbo."""
-    for schema in [reference.schema] if reference.schema else [beside, "dbo"]:
+def find(connection: Connection, reference: Reference, own_schema: str) -> SchemaObject | None:
+    """A name with no schema is looked for in that of the object that uses it, and then in dbo."""
+    for schema in [reference.schema] if reference.schema else [own_schema, "dbo"]:
         spelled = qualified(TableName(schema, reference.name))
         for number, kind, *name in connection.execute(_OBJECT, [spelled]):
             return SchemaObject(number, kind.strip(), TableName(*name))
@@ -55,14 +55,14 @@ def find(connection: Connection, reference: Reference, beside: str) -> SchemaObj
 
 
 def references(connection: Connection, found: SchemaObject) -> dict[Reference, ColumnUse]:
-    """Not those on a linked server, which decides by itself what it shows."""
+    """Objects on a linked server are left out, since it decides by itself what it shows."""
     if found.kind == "SN":
         return {
             Reference(*r): ColumnUse(unknown=True) for r in connection.execute(_SYNONYM, [found.id])
         }
     uses: dict[Reference, ColumnUse] = defaultdict(ColumnUse)
-    for *place, column, complete in connection.execute(_REFERENCES, [qualified(found.name)]):
-        use = uses[Reference(*place)]
+    for *parts, column, complete in connection.execute(_REFERENCES, [qualified(found.name)]):
+        use = uses[Reference(*parts)]
         use.unknown |= not complete
         if column:
             use.columns.add(column)

@@ -15,7 +15,7 @@ _TEXT_FUNCTIONS = {
 
 
 def _skeleton(sql: str) -> str:
-    """With every name in brackets as [], and every string as ''."""
+    """Reduce every name in brackets to [], and every string to ''."""
     return re.sub(f"{_NAME}|{_LITERAL}", lambda found: "[]" if found[0][0] == "[" else "''", sql)
 
 
@@ -31,7 +31,7 @@ def is_self_contained(sql: str) -> bool:
 
 
 def only_skips_nulls(condition: str, columns: Sequence[str]) -> bool:
-    """Whether an index's filter leaves out just rows with a NULL in one of these columns."""
+    """Tell whether an index's filter leaves out just rows with a NULL in one of these columns."""
     test = r"\[\] IS NOT NULL"
     bare = re.sub(r"[()]", "", _skeleton(condition))
     return bool(re.fullmatch(f"{test}( AND {test})*", bare)) and {*names(condition)} <= {*columns}
@@ -42,10 +42,8 @@ def keeps_type(sql: str, result: Column, columns: Sequence[Column]) -> bool:
     used = [column for column in columns if column.name in names(sql)]
     if any(column.native != column.declared for column in (result, *used)):
         return False
-    if not (collation := types.parse(result.declared).collation):
+    if not (collation := types.of(result).collation):
         return True
     # Text that is made from anything but text takes the collation of whichever database it is in.
     words = set(re.findall(r"[a-z_]+", _skeleton(sql).lower()))
-    return words <= _TEXT_FUNCTIONS and {types.parse(c.declared).collation for c in used} == {
-        collation
-    }
+    return words <= _TEXT_FUNCTIONS and {types.of(c).collation for c in used} == {collation}

@@ -6,14 +6,12 @@ from dataclasses import replace
 from itertools import compress, groupby
 from typing import NamedTuple
 
-from transfer.engines.mssql.database import (
-    Database,
-)
+from transfer.engines.mssql.database import Database
 from transfer.engines.mssql.driver.connection import Connection
-from transfer.engines.mssql.quoting import quote
+from transfer.engines.mssql.quoting import ordered, quote
 from transfer.engines.mssql.relations import Relation
 from transfer.engines.mssql.schema import expressions
-from transfer.engines.sql import expressions as meanings
+from transfer.engines.sql.expressions import check, default
 from transfer.model.structure import (
     Check,
     Clock,
@@ -36,7 +34,7 @@ _INDEXES = """
     WHERE i.object_id = ? AND i.type > 0 AND i.is_primary_key = 0 AND i.is_hypothetical = 0
     ORDER BY i.index_id, k.key_ordinal, k.index_column_id"""
 
-# Outer joins, because a parent on which the user has no permission is not listed.
+# These are outer joins, because a parent on which the user has no permission is not listed.
 _FOREIGN_KEYS = """
     SELECT f.name, f.is_disabled, s.name, t.name, f.delete_referential_action,
            f.update_referential_action, c.name, p.name
@@ -159,7 +157,8 @@ class _StructureReader:
             elif first.filtered and not first.condition:
                 self._left_behind.append(f"index {name}, {_HIDDEN}")
             else:
-                self._left_behind += [f"clustering on {name}"] * (first.kind == _CLUSTERED)
+                if first.kind == _CLUSTERED:
+                    self._left_behind.append(f"clustering on {name}")
                 yield _index(rows)
 
     def _foreign_keys(self) -> Iterator[ForeignKey]:
@@ -178,12 +177,12 @@ class _StructureReader:
             if disabled:
                 self._left_behind.append(f"check {name}")
             elif self._usable(f"check {name}", sql):
-                yield meanings.check(name, sql, columns)
+                yield check(name, sql, columns)
 
     def _defaults(self) -> Iterator[Default]:
         for column, sql in self._execute(_DEFAULTS, self._id):
             if self._usable(f"default of {column}", sql):
-                found = meanings.default(column, sql)
+                found = default(column, sql)
                 is_date = self._relation.type_of(column).base == "date"
                 today = re.fullmatch(_TODAY, sql) or (is_date and found.clock is Clock.NOW)
                 yield replace(found, clock=Clock.TODAY) if today else found
@@ -235,10 +234,12 @@ def _index(rows: list[_IndexRow]) -> Index:
     first, keys = rows[0], [row for row in rows if row.position]
     columns = tuple(row.column for row in keys)
     included = [row.column for row in rows if row.included]
-    native = f"({', '.join(quote(row.column) + ' DESC' * row.descending for row in keys)})"
-    native += f" INCLUDE ({', '.join(map(quote, included))})" * bool(included)
-    native += f" WHERE {first.condition}" * bool(first.condition)
     descending = tuple(row.column for row in keys if row.descending)
+    native = f"({ordered(columns, descending)})"
+    if included:
+        native += f" INCLUDE ({', '.join(map(quote, included))})"
+    if first.condition:
+        native += f" WHERE {first.condition}"
     # Skipping NULLs is how T-SQL spells what a unique index means everywhere else.
     plain = not first.condition or expressions.only_skips_nulls(first.condition, columns)
     if not plain:
