@@ -30,29 +30,29 @@ class Mirror:
         self._keys, self._held = keys or {}, {}
         self.feed, self.position = self._source.feed("job", "run"), None
 
-    def view(self):
+    def snapshot(self):
         return closing(self._source.open_snapshot(list, self._locking))
 
-    def tables(self, view):
-        found = (view.describe(each.name)[0] for each in view.evidence.tables)
+    def tables(self, snapshot):
+        found = (snapshot.describe(each.name)[0] for each in snapshot.evidence.tables)
         return [replace(t, key=self._keys.get(t.name.name, t.key)) for t in found]
 
-    def rows(self, view, table):
-        return _rows(view.reader(raw=False).read(table, Span()))
+    def rows(self, snapshot, table):
+        return _rows(snapshot.reader(raw=False).read(table, Span()))
 
     def check_requirements(self):
-        with self.view() as view:
-            return self.feed.check_requirements(view, self.tables(view))
+        with self.snapshot() as snapshot:
+            return self.feed.check_requirements(snapshot, self.tables(snapshot))
 
     def round(self, meanwhile=lambda: None, tick=lambda: None):
-        """Checks that it ends as the source was for its view. Returns why each table was compared."""
+        """Checks that it ends as the source was in its snapshot. Returns why each table was compared."""
         expected = self._database.contents()
-        with self.view() as view, closing(Changes(self._folder, tick)) as self.changes:
+        with self.snapshot() as snapshot, closing(Changes(self._folder, tick)) as self.changes:
             meanwhile()
-            tables = self.tables(view)
-            reached = self.feed.read(view, tables, self.position, self.changes)
+            tables = self.tables(snapshot)
+            reached = self.feed.read(snapshot, tables, self.position, self.changes)
             self.read_again = 0
-            self._held = {table.name.name: self._applied(view, table) for table in tables}
+            self._held = {table.name.name: self._applied(snapshot, table) for table in tables}
         self.position = reached.position
         held = {name: self._database.counted(rows) for name, rows in self._held.items()}
         assert held == expected
@@ -64,15 +64,17 @@ class Mirror:
         [reason] = refused.value.reasons
         return reason.code
 
-    def _applied(self, view, table):
-        reader = view.reader(raw=False)
+    def _applied(self, snapshot, table):
+        reader = snapshot.reader(raw=False)
         if self.position is None or table.name in self.changes.compare:
             return _rows(reader.read(table, Span()))
         rows = self._held[table.name.name]
         places = [table.columns.index(table.column(name)) for name in table.key]
         for keys in self.changes.keys(table.name):
-            gone = set(_rows([view.parse_keys(table.identifying, keys)]))
-            found = _rows(reader.read(replace(table, where=view.key_filter(table, keys)), Span()))
+            gone = set(_rows([snapshot.parse_keys(table.identifying, keys)]))
+            found = _rows(
+                reader.read(replace(table, where=snapshot.key_filter(table, keys)), Span())
+            )
             rows = [row for row in rows if tuple(row[i] for i in places) not in gone] + found
             self.read_again += len(found)
         return rows

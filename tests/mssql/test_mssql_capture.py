@@ -92,17 +92,17 @@ def test_watermarks_keep_the_seventh_digit_and_wait_for_late_commits(transfer, m
     ]
 
 
-def test_a_rowversion_mark_is_below_what_its_view_cannot_see(mssql, mirror):
+def test_a_rowversion_mark_is_below_what_its_snapshot_cannot_see(mssql, mirror):
     """Even for a login that cannot see open transactions, and so cannot wait for them."""
     mssql.run("CREATE TABLE t (id int PRIMARY KEY, at rowversion)", "INSERT INTO t (id) VALUES (1)")
     copy = mirror(url=mssql.url_denied("VIEW SERVER STATE"))
     with mssql.connect() as late:
         late.execute("BEGIN TRANSACTION; INSERT INTO t (id) VALUES (2)")
         mssql.run("INSERT INTO t (id) VALUES (3)")
-        with copy.view() as view:
+        with copy.snapshot() as snapshot:
             late.execute("COMMIT TRANSACTION")
-            [table] = copy.tables(view)
-            where = view.from_mark(table, "at", view.highest(table, "at"))
+            [table] = copy.tables(snapshot)
+            where = snapshot.since_filter(table, "at", snapshot.max_value(table, "at"))
     assert mssql.run(f"SELECT id FROM t WHERE {where} ORDER BY id") == [(2,), (3,)]
 
 
@@ -142,9 +142,9 @@ def test_a_time_ahead_of_the_servers_clock_does_not_move_a_mark(mssql, mirror, h
         " (2, DATEADD(hour, 2, SYSDATETIME()))",
     )
     copy = mirror()
-    with copy.view() as view:
-        [table] = copy.tables(view)
-        mark = view.highest(table, "at")
+    with copy.snapshot() as snapshot:
+        [table] = copy.tables(snapshot)
+        mark = snapshot.max_value(table, "at")
     assert mark == mssql.one("SELECT CONVERT(nvarchar(30), at, 121) FROM t WHERE id = 1")
 
 

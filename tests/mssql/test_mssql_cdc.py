@@ -27,7 +27,7 @@ def test_a_round_waits_for_the_capture_job(mssql, job, mirror):
     copy = mirror()
     copy.round()
     mssql.run("UPDATE t SET id = 9 WHERE id = 1", "INSERT INTO u VALUES (9)")
-    # This one is in the change table by the time that is read, but not in the view.
+    # This one is in the change table by the time that is read, but not in the snapshot.
     assert copy.round(meanwhile=lambda: mssql.run("UPDATE t SET v = 0 WHERE id = 2")) == {}
     assert copy.round() == {}
     assert copy.changes.transactions == 2

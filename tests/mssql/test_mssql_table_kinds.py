@@ -34,8 +34,8 @@ def test_tables_in_memory_and_on_disk_are_read_at_one_moment(mssql, mirror):
     (thread := Thread(target=move_money)).start()
     try:
         while len(moved) < 5:
-            with copy.view() as view:
-                in_memory, on_disk = (copy.rows(view, t)[0][1] for t in copy.tables(view))
+            with copy.snapshot() as snapshot:
+                in_memory, on_disk = (copy.rows(snapshot, t)[0][1] for t in copy.tables(snapshot))
             assert in_memory + on_disk == 0
             moved.add(in_memory)
     finally:

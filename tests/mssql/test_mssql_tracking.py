@@ -46,11 +46,11 @@ def test_truncate_is_noticed_though_no_version_lies_between(tracked, mirror, tak
         tracked.run(change)
         assert "truncated" in copy.round()["t"]
     assert copy.round() == {}
-    with copy.view() as view:
-        tables = copy.tables(view)
+    with copy.snapshot() as snapshot:
+        tables = copy.tables(snapshot)
         tracked.run("TRUNCATE TABLE t")
         with pytest.raises(SnapshotLost):
-            copy.feed.read(view, tables, None, copy.changes)
+            copy.feed.read(snapshot, tables, None, copy.changes)
 
 
 @pytest.mark.parametrize("counts_anew", [False, True])

@@ -82,11 +82,11 @@ def test_half_a_surrogate_pair_in_a_key_is_neither_a_bound_nor_a_mark(mssql, mir
         "CREATE TABLE t (s nvarchar(9) PRIMARY KEY)",
         "INSERT INTO t VALUES (N'a'), (N'b'), (N'c' + NCHAR(55296))",
     )
-    with mirror(url=mssql.url_with(driver="FreeTDS")).view() as view:
-        table, size = view.describe(view.evidence.tables[0].name)
-        assert view.split(table, size, 1).bounds == (("b",),)
+    with mirror(url=mssql.url_with(driver="FreeTDS")).snapshot() as snapshot:
+        table, size = snapshot.describe(snapshot.evidence.tables[0].name)
+        assert snapshot.split(table, size, 1).bounds == (("b",),)
         with pytest.raises(Failed, match="not Unicode"):
-            view.max_value(table, "s")
+            snapshot.max_value(table, "s")
 
 
 def test_a_seventh_digit_that_comes_later_stops_the_run_by_name(transfer, mssql, duck):

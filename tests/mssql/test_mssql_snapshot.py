@@ -20,7 +20,7 @@ READ = r"^SELECT \[id\]"
 
 @pytest.fixture
 def frozen(transfer, mssql, duck):
-    """A runner that stands still in its view, with two chunks committed."""
+    """A runner that stands still in its snapshot, with two chunks committed."""
 
     def start(*arguments):
         shop.fill_dense(mssql)
@@ -80,7 +80,7 @@ def test_update_lock_gives_up_on_a_writer_that_stays(transfer, mssql, duck):
     ("change", "code"),
     [("TRUNCATE TABLE dense", "source-changed"), ("ALTER TABLE dense ADD x int", "schema-changed")],
 )
-def test_ddl_under_a_snapshot_loses_the_view(mssql, duck, frozen, change, code):
+def test_ddl_under_a_snapshot_ends_it(mssql, duck, frozen, change, code):
     runner = frozen()
     mssql.run(change)
     assert thaw(runner, expect=3).codes == [code]
@@ -98,7 +98,7 @@ def test_a_dropped_connection_is_not_replaced_unseen(mssql, duck, frozen):
 @pytest.mark.parametrize(
     ("error", "when"), [(None, "midway"), (601, "midway"), (1205, "midway"), (1222, "before")]
 )
-def test_a_read_that_breaks_off_is_made_again_under_a_new_view(transfer, mssql, duck, error, when):
+def test_a_read_that_breaks_off_is_made_again_in_a_new_snapshot(transfer, mssql, duck, error, when):
     shop.fill_dense(mssql)
     mssql.controls.fail(READ, error, when, skip=2)
     report = transfer.start(mssql, duck, *shop.CHUNKS, "--json").json
@@ -150,8 +150,8 @@ def test_batches_are_bounded_in_bytes_though_the_wide_rows_come_last(mssql, tmp_
         for n in range(20, 26):
             connection.execute("INSERT INTO t VALUES (?, ?)", n, "x" * (BATCH_BYTES // 3))
     source = MssqlSource(Endpoint("source", make_url(mssql.url)), Options(1, 5, tmp_path))
-    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as view:
-        table, _ = view.describe(TableName("dbo", "t"))
-        batches = list(view.reader(raw=False).read(table, Span()))
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as snapshot:
+        table, _ = snapshot.describe(TableName("dbo", "t"))
+        batches = list(snapshot.reader(raw=False).read(table, Span()))
     assert sum(map(len, batches)) == 26
     assert max(batch.nbytes for batch in batches) <= BATCH_BYTES
