@@ -62,7 +62,7 @@ class Login:
         if errors.DUPLICATE_KEY in said.numbers:
             return (
                 "SQL Server takes keys that differ only in trailing spaces for one key."
-                " Change one in the source, then:  transfer verify NAME --repair"
+                " Change one in the source, then:  transfer verify {job} --repair"
             )
         return None
 
