@@ -1,1 +1,1 @@
-"""The round: what a feed names, read again under a view and written in one transaction."""
+"""Change capture: the rows that a feed names are read under a snapshot and written in one round."""
