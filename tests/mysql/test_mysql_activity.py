@@ -161,7 +161,7 @@ def test_a_watermark_notices_another_table_under_the_same_name(transfer, source,
 
 
 def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
-    transfer, own_mysql_server, other_mysql, newer, tmp_path
+    transfer, own_mysql_server, other_mysql, duck, newer, tmp_path
 ):
     primary = Mysql(own_mysql_server)
     primary.run("CREATE TABLE t (id int PRIMARY KEY, at datetime(6), n int)")
@@ -184,6 +184,10 @@ def test_a_replica_misses_no_late_commit_and_is_cut_over_only_once_stopped(
                 pytest.raises(Hidden, match="whether it has caught up"),
             ):
                 snapshot.require_caught_up()
+            planned = transfer(
+                "plan", *start_line(url, duck, *BY_TIME, name="new")[1:], "--json"
+            ).json
+            assert any("GRANT SLAVE MONITOR" in warning for warning in planned["warnings"])
             replica.run(*re.findall("GRANT .*;", transfer(*CUTOVER, expect=1).json["remedy"]))
 
         # Its own row makes the replica fail on the primary's.

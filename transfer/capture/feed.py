@@ -10,7 +10,13 @@ from transfer.capture.hidden_watermark import HiddenWatermarkFeed
 from transfer.capture.watermark import WatermarkFeed
 from transfer.config import RunConfig
 from transfer.engines.changes import Changes
-from transfer.engines.contracts.feed import Feed, FeedPosition, HasLog, WatermarkColumn
+from transfer.engines.contracts.feed import (
+    Feed,
+    FeedPosition,
+    HasLog,
+    ListsWriters,
+    WatermarkColumn,
+)
 from transfer.engines.contracts.source import Snapshot
 from transfer.errors import BadUsage, Failed, Hidden
 from transfer.ledger.state import LedgerState
@@ -59,6 +65,7 @@ class FeedHandle:
         try:
             found = self.engine.check_requirements(snapshot, coverage.followed(plan.tables))
             plan.warnings += _hidden_transactions(snapshot, capture)
+            plan.warnings += _replica_behind(snapshot)
         except (Failed, BadUsage, Refused) as error:
             plan.problems.append(error)
             return
@@ -90,6 +97,15 @@ class FeedHandle:
         """The feed connects again when it is next used."""
         if "engine" in vars(self):
             self.engine.close()
+
+
+def _replica_behind(snapshot: Snapshot) -> list[str]:
+    try:
+        if isinstance(snapshot, ListsWriters):
+            snapshot.require_caught_up()
+    except Hidden as hidden:
+        return [f"A cutover would fail. {hidden.message}\n{hidden.remedy}"]
+    return []
 
 
 def _hidden_transactions(snapshot: Snapshot, capture: Capture) -> list[str]:
