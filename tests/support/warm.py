@@ -5,15 +5,16 @@ Nothing here may leave a thread running or a database open, since a fork would g
 
 import gc
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from importlib import import_module, metadata
 from pkgutil import walk_packages
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import URL
+from sqlalchemy import URL, create_engine
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 import transfer
-from trackingdb.database import now
+from trackingdb import database
 from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
@@ -48,14 +49,22 @@ def _find_engines_once():
                 entry.load()
 
 
+def _compile_statements_once():
+    """SQLAlchemy caches a statement for one engine and its dialect, and each command makes both."""
+    SQLiteDialect.__eq__ = lambda one, other: type(one) is type(other)
+    SQLiteDialect.__hash__ = lambda dialect: hash(type(dialect))
+    database.create_engine = partial(create_engine, execution_options={"compiled_cache": {}})
+
+
 def _track_a_run():
     job = define({"name": "warm", "from": "a.sqlite", "to": "b.sqlite", "map": {"t": {"to": "u"}}})
     with (
         TemporaryDirectory() as folder,
         closing(Store(URL.create("sqlite", database=f"{folder}/tracking"))) as store,
     ):
-        run = store.begin_run(job.name, "plan", State.RUNNING, now(), **job.described())
+        run = store.begin_run(job.name, "plan", State.RUNNING, database.now(), **job.described())
         recorder = AttemptRecorder(store, run, "start")
+        recorder.claimed(1, None, **job.described())
         recorder.begin_phase("load", of_run=True)
         recorder.end(State.COMPLETED, "")
         status(store, job.name)
@@ -63,6 +72,7 @@ def _track_a_run():
 
 _import_everything()
 _find_engines_once()
+_compile_statements_once()
 _track_a_run()
 analyse("md5(a)", [Column("a", TEXT, "text")])
 gc.freeze()
