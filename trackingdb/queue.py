@@ -73,13 +73,13 @@ class Queue:
         with self._locked() as db:
             db.execute(update(jobs).where(*never_fired).values(last_tick=at))
 
-    def place(self, entry: Entry, places: int, **values: Any) -> bool:
+    def take_slot(self, entry: Entry, slots: int, **values: Any) -> bool:
         """Give the entry a slot, if one is free and the entry has not changed since it was read."""
         with self._locked() as db:
-            if (db.scalar(select(func.count()).where(queue.c.placed)) or 0) >= places:
+            if (db.scalar(select(func.count()).where(queue.c.placed)) or 0) >= slots:
                 return False
             same = queue.c.id == entry.id, queue.c.ticket == entry.ticket, ~queue.c.placed
-            change = update(queue).where(*same).values(placed=True, places=places, **values)
+            change = update(queue).where(*same).values(placed=True, places=slots, **values)
             return bool(db.execute(change).rowcount)
 
     def amend(self, job: str, held_by: str | None, **values: Any) -> None:

@@ -156,13 +156,13 @@ class Store:
         self.write(update(runs).where(runs.c.id == run.id).values(described))
         return replace(run, **described)
 
-    def take_up(self, run: RunRecord, other: str, phase: str) -> RunRecord:
+    def adopt_run(self, run: RunRecord, other: str, phase: str) -> RunRecord:
         """Give a run that has done nothing the ID of a run that a target's ledger knows."""
         renamed = update(runs).where(runs.c.id == run.id).values(id=other, phase=phase)
         self.write(delete(attempts).where(attempts.c.run == run.id), renamed)
         return replace(run, id=other, phase=phase)
 
-    def hold_for_a_person(self, job: str, refusal: str | None) -> None:
+    def set_refusal(self, job: str, refusal: str | None) -> None:
         self.write(update(jobs).where(jobs.c.name == job).values(refusal=refusal))
 
     def last_reason(self, run: RunRecord) -> str | None:

@@ -108,7 +108,7 @@ class Jobs(RuleBasedStateMachine):
     @rule()
     def give_the_only_place(self):
         free = not self.placed
-        assert self.queue.place(self.queue.entry(self.line[-1]), 1, ticket="t") == free
+        assert self.queue.take_slot(self.queue.entry(self.line[-1]), 1, ticket="t") == free
         self.placed |= {self.line[-1]} if free else set()
 
     @rule(pick=st.integers(0, 1))

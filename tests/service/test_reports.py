@@ -296,7 +296,7 @@ def test_the_board_follows_changes_and_fits_its_terminal(transfer, small, copy):
     with closing(open_tracking(transfer)) as store:
         reason = {"code": "source-changed", "table": None, "summary": "it moved", "evidence": []}
         store.add_event("zz-held", "refused", {"reasons": [reason]})
-        store.hold_for_a_person("zz-held", "it moved")
+        store.set_refusal("zz-held", "it moved")
     assert "zz-held: refused, and needs attention: it moved" in transfer("list").out
     board = transfer.spawn("list", "--watch", env=ON_A_TERMINAL | {"LINES": "6"}, installed=True)
     shows(board, "more:")

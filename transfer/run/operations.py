@@ -120,7 +120,7 @@ def resume(
             request = Request("follow", mode, recreate_feed=repair, follow=True, scripts=scripts)
             return _run(runner, job, record, request)
         if record.settled == State.COMPLETED and not (repair or any_broken(store, job.name)):
-            store.hold_for_a_person(job.name, None)
+            store.set_refusal(job.name, None)
             control.notes.append(
                 f'"{job.name}" had already completed; nothing was checked or copied.'
             )
@@ -166,7 +166,7 @@ def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
             ScriptRecord(state.run, "after", name, Progress.BEGUN) for name in named(job, "after")
         )
         write_scripts(runner.store, job.name, *unknown)
-    return runner.store.take_up(record, state.run, state.phase)
+    return runner.store.adopt_run(record, state.run, state.phase)
 
 
 def check_resume(store: Store, job: Job, control: Control) -> float:

@@ -108,7 +108,7 @@ def end_entry(store: Store, job: str, control: Control, error: BaseException | N
         queue.put_back(job, control.ticket, crashes=0)
     elif isinstance(error, Refused):
         if not error.contended:
-            store.hold_for_a_person(job, error.public)
+            store.set_refusal(job, error.public)
             queue.leave(job, "refused")
     elif error is None or isinstance(error, Stopped):
         queue.leave(job, "there was nothing to do")

@@ -36,7 +36,7 @@ def wait_while_paused(resources: Resources) -> None:
         wait()
     queue.amend(job, control.ticket, paused=False)
     while (entry := queue.entry(job)) and not entry.placed:
-        if not queue.place(entry, entry.places or 1):
+        if not queue.take_slot(entry, entry.places or 1):
             recorder.attempt.set_state(State.WAITING, "woken while every place is taken")
             wait()
     recorder.attempt.wake(State.FOLLOWING if control.following else State.RUNNING)

@@ -145,7 +145,7 @@ class Service:
                 self._queue.mark_waiting(entry.job, "it is ready to run")
             ticket = entry.ticket or uuid4().hex
             mine = {} if entry.ticket else {"ticket": ticket, "service": self._name}
-            if free > 0 and self._queue.place(entry, self._max_jobs, **mine):
+            if free > 0 and self._queue.take_slot(entry, self._max_jobs, **mine):
                 free -= 1
                 if mine:
                     process = _PROCESSES.Process(target=work, args=(entry.job, ticket))
