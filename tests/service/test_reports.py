@@ -195,8 +195,10 @@ def test_the_sheet_is_utf_8_in_any_locale():
 
 def test_watermarks_and_a_cutover(transfer, small, copy):
     transfer.start(small, copy, "--capture", "watermark", "--watermark", "id")
-    small.run("INSERT INTO dense VALUES (21, 0, 'new')")
-    transfer("sync", "job")
+    small.run("INSERT INTO dense VALUES (21, 0, 'new')", "ALTER TABLE dense ADD size int DEFAULT 1")
+    shown = transfer("sync", "job").out
+    assert 'dense: 1 row added and 20 updated. The source gained the column "size"' in shown
+    assert "different" not in shown
     assert "lag " in transfer("list").out
     transfer("cutover", "job", "--quiet-seconds", 0)
 
