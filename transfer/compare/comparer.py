@@ -18,8 +18,8 @@ import pyarrow as pa
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.arrow.batches import Batches
-from transfer.compare.difference import EXAMPLES, Difference, example
-from transfer.compare.digests import COUNTS, SCRATCH_SPACE, Layout, open_scratch
+from transfer.compare.difference import EXAMPLES, Difference, examples
+from transfer.compare.digests import COUNTS, Layout, open_scratch, scratch_errors
 from transfer.compare.recheck import RepairedRows, record_repair
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.source import Reader, Readers
@@ -83,10 +83,7 @@ class Comparer:
         self._plan, self._layout = plan, Layout(plan)
         layout, results = self._layout, []
         empty = values.arrow_schema(plan.written).empty_table()
-        with (
-            local_duckdb.translate_errors(SCRATCH_SPACE),
-            local_duckdb.incoming(self._database, empty),
-        ):
+        with scratch_errors(), local_duckdb.incoming(self._database, empty):
             self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
 
         def read(reader: Reader, chunk: int) -> None:
@@ -124,7 +121,9 @@ class Comparer:
         self._sql(_WRONG.format(id=layout.stored_id, key=layout.and_key, any_key=any_key))
         [(missing, extra, different)] = self._sql(f"SELECT {COUNTS} FROM wrong")
         counts = missing + unrecorded, extra + stale, different
-        return Difference(plan.name, *counts, self._examples(plan, layout), rejected)
+        query = f"SELECT lacking, spare, {layout.key_texts} FROM wrong ORDER BY id LIMIT {EXAMPLES}"
+        shown = self._sql(query) if layout.key else []
+        return Difference(plan.name, *counts, examples(plan.fit.shaped.key, shown), rejected)
 
     def _digest(self, chunk: int, batches: Batches) -> None:
         with self._cursor() as cursor, closing(batches):
@@ -132,12 +131,6 @@ class Comparer:
                 with local_duckdb.incoming(cursor, piece):
                     cursor.execute(f"INSERT INTO seen {self._layout.digests(chunk)}")
                 self._tick(0 if chunk == _TARGET else len(piece))
-
-    def _examples(self, plan: TablePlan, layout: Layout) -> tuple[str, ...]:
-        if not layout.key:
-            return ()
-        query = f"SELECT lacking, spare, {layout.key_texts} FROM wrong ORDER BY id LIMIT {EXAMPLES}"
-        return tuple(example(plan.fit.shaped.key, *row) for row in self._sql(query))
 
     def repair(self) -> RepairedRows | None:
         """Write what `compare` has just found, within the target's open transaction.
@@ -230,13 +223,13 @@ class Comparer:
     @contextmanager
     def _cursor(self) -> Iterator[local_duckdb.Database]:
         with (
-            local_duckdb.translate_errors(SCRATCH_SPACE),
+            scratch_errors(),
             closing(self._database.cursor()) as cursor,
         ):
             yield cursor
 
     def _sql(self, statement: str) -> list[Any]:
-        with local_duckdb.translate_errors(SCRATCH_SPACE):
+        with scratch_errors():
             return self._database.execute(statement).fetchall()
 
 

@@ -26,12 +26,14 @@ class Difference:
         return f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different"
 
 
-def example(names: Sequence[str], lacking: int, spare: int, key: Sequence[str]) -> str:
-    """Describe a key that differs, given how many of its rows the target lacks or has spare."""
-    what = "extra" if spare else "missing"
-    if lacking and spare:
-        what = "different"
-    return f"{what}: " + ", ".join(f"{n} = {v}" for n, v in zip(names, key, strict=True))
+def examples(names: Sequence[str], keys: Sequence[tuple[int, int, list[str]]]) -> tuple[str, ...]:
+    """Each key comes after how many of its rows the target lacks, and how many it has spare."""
+    described = []
+    for lacking, spare, key in keys:
+        what = "extra" if spare else "missing"
+        values = ", ".join(f"{name} = {value}" for name, value in zip(names, key, strict=True))
+        described.append(f"{'different' if lacking and spare else what}: {values}")
+    return tuple(described)
 
 
 class Differs(TransferError):

@@ -1,6 +1,7 @@
 """The scratch database in which rows are matched, and the SQL that reduces them to digests."""
 
 from dataclasses import replace
+from functools import partial
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types
@@ -9,7 +10,7 @@ from transfer.engines.contracts.base import Options
 from transfer.model.plan import TablePlan
 from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens
 
-SCRATCH_SPACE = "the scratch space for comparing"
+scratch_errors = partial(local_duckdb.translate_errors, "the scratch space for comparing")
 COUNTS = """
     coalesce(sum(greatest(lacking - spare, 0)), 0), coalesce(sum(greatest(spare - lacking, 0)), 0),
     coalesce(sum(least(lacking, spare)), 0)"""
@@ -26,34 +27,27 @@ class Layout:
 
     def __init__(self, plan: TablePlan) -> None:
         written = plan.written
-        pairs = zip(written.columns, plan.target.columns, strict=True)
-        compared = tuple(
-            replace(ours, type=_compared_as(ours.type, held.type)) for ours, held in pairs
-        )
-        self.table = replace(written, columns=compared)
+        compared, columns = [], []
+        for index, ours in enumerate(written.columns):
+            kind = _compared_as(ours.type, plan.target.columns[index].type)
+            cast = "" if kind == ours.type else f"::{duckdb_types.exported(kind)}"
+            compared.append(replace(ours, type=kind))
+            columns.append((f"c{index}{cast}", compared[-1]))
+        self.table = replace(written, columns=tuple(compared))
         """The target table, with the types in which both sides are digested."""
-        columns = [
-            (_cast(index, column.type, written.columns[index].type), column)
-            for index, column in enumerate(compared)
-        ]
         names = [column.name for column in plan.target.columns]
         self.key = [names.index(name) for name in plan.target.key]
         self.key_texts = "[" + ", ".join(f"c{index}::VARCHAR" for index in self.key) + "]"
         self.and_key = "".join(f", c{index}" for index in self.key)
-        self._and_key_read = "".join(f", {columns[index][0]} AS c{index}" for index in self.key)
         self.digest = f"md5_number({local_duckdb.exact_bytes(columns)})"
+        key = [f"{columns[index][0]} AS c{index}" for index in self.key]
+        self._selected = ", ".join([f"{self.digest} AS digest", *key])
         key_bytes = local_duckdb.exact_bytes(columns[index] for index in self.key)
         self.stored_id = key_bytes if self.key else "digest"
         self.incoming_id = key_bytes if self.key else self.digest
 
     def digests(self, chunk: int) -> str:
-        return (
-            f"SELECT {chunk} AS chunk, {self.digest} AS digest{self._and_key_read} FROM {INCOMING}"
-        )
-
-
-def _cast(index: int, compared: DataType, carried: DataType) -> str:
-    return f"c{index}" if compared == carried else f"c{index}::{duckdb_types.exported(compared)}"
+        return f"SELECT {chunk} AS chunk, {self._selected} FROM {INCOMING}"
 
 
 def _compared_as(carried: DataType, held: DataType) -> DataType:

@@ -11,8 +11,8 @@ from uuid import uuid4
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow.duckdb import INCOMING
-from transfer.compare.difference import EXAMPLES, Difference, example
-from transfer.compare.digests import COUNTS, SCRATCH_SPACE, Layout, open_scratch
+from transfer.compare.difference import EXAMPLES, Difference, examples
+from transfer.compare.digests import COUNTS, Layout, open_scratch, scratch_errors
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.target import Session
 from transfer.engines.sql.dialect import Dialect
@@ -48,7 +48,7 @@ def record_repair(
     layout, file = Layout(plan), scratch / f"repaired-{uuid4().hex}.parquet"
     identity, key = _as_blob(layout, "id"), f"{layout.key_texts}::VARCHAR[]"
     kept = f"SELECT {identity} AS id, digest::VARCHAR AS digest, {key} AS key"
-    with local_duckdb.translate_errors(SCRATCH_SPACE):
+    with scratch_errors():
         database.execute(f"COPY ({kept} FROM {rows}) TO ? (FORMAT parquet)", [str(file)])
         return RepairedRows(plan, file, _key_filter(database, rows, plan, dialect))
 
@@ -84,7 +84,7 @@ def recheck(
     """Return the repaired tables that still differ, by number. The repair must have committed."""
     if not repairs:
         return {}
-    with local_duckdb.translate_errors(SCRATCH_SPACE), closing(open_scratch(options)) as database:
+    with scratch_errors(), closing(open_scratch(options)) as database:
         found = {each.plan.number: _recheck(database, each, target, tick) for each in repairs}
     return {number: difference for number, difference in found.items() if difference}
 
@@ -114,5 +114,4 @@ def _recheck(
     [(missing, extra, different)] = database.execute(f"SELECT {COUNTS} FROM unequal").fetchall()
     shown = database.execute(_EXAMPLES, file).fetchall() if layout.key else []
     written.file.unlink()
-    examples = tuple(example(plan.fit.shaped.key, *each) for each in shown)
-    return Difference(plan.name, missing, extra, different, examples)
+    return Difference(plan.name, missing, extra, different, examples(plan.fit.shaped.key, shown))

@@ -24,18 +24,15 @@ class MappedTable:
     source_names: tuple[str, ...]
 
 
-def apply_mapping(
-    source: Table, mapping: Mapping, policy: Policy, source_engine: str
-) -> MappedTable:
+def apply_mapping(source: Table, mapping: Mapping, policy: Policy, engine: str) -> MappedTable:
+    """`engine` is the source's."""
     try:
-        return _apply_mapping(source, mapping, policy, source_engine)
+        return _apply_mapping(source, mapping, policy, engine)
     except BadUsage as error:
         raise BadUsage(f"In the mapping of {source.name}, {error.message}.", error.remedy) from None
 
 
-def _apply_mapping(
-    source: Table, mapping: Mapping, policy: Policy, source_engine: str
-) -> MappedTable:
+def _apply_mapping(source: Table, mapping: Mapping, policy: Policy, engine: str) -> MappedTable:
     source_names = tuple(column.name for column in source.columns)
     keep = _names(mapping.columns, source.columns) or source_names
     dropped = {*_names(mapping.drop, source.columns), *source.skipped}
@@ -87,7 +84,7 @@ def _apply_mapping(
         columns[name] = replace(columns[name], nullable=True)
 
     inputs |= {n: source.column(n) for n in source.key if n not in columns or columns[n].expression}
-    where = _filter(mapping.where, source, source_engine)
+    where = _filter(mapping.where, source, engine)
     table = Table(source.name, tuple(columns.values()), key, where)
     policy = replace(policy, replace=replaced)
     return MappedTable(table, tuple(inputs.values()), rename, types, policy, source_names)
@@ -132,7 +129,7 @@ def _type(name: str) -> DataType:
         raise BadUsage(str(error)) from None
 
 
-def _filter(sql: str | None, source: Table, source_engine: str) -> str | None:
+def _filter(sql: str | None, source: Table, engine: str) -> str | None:
     """Put the filter in brackets that it cannot leave, since chunk bounds are added to it."""
     if sql is None:
         return None
@@ -140,5 +137,5 @@ def _filter(sql: str | None, source: Table, source_engine: str) -> str | None:
     from transfer.engines.sql.filters import beyond_the_row
 
     where = f"(\n{sql}\n)"
-    beyond_the_row(where, source_engine, source.columns)
+    beyond_the_row(where, engine, source.columns)
     return where
