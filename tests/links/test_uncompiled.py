@@ -1,5 +1,7 @@
 """The reader of an installation with no compiled loops."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -8,6 +10,7 @@ import pytest
 from tests.links.relay import IMPATIENT
 from tests.links.sessions import ROWS, fill, sessions
 from tests.links.test_poolers import left_in
+from tests.support.command import start_line
 from tests.support.servers import wait_for
 from transfer.engines.contracts.base import Options
 from transfer.engines.postgres import native
@@ -55,3 +58,17 @@ def test_it_leaves_nothing_in_a_pooler(postgres, pooler, read, locking):
     pool = pooler("transaction")
     assert read(pool.url(postgres), locking=locking) == ROWS
     assert left_in(pool, postgres) == []
+
+
+def test_a_command_says_once_that_it_is_slower(transfer, postgres, duck):
+    fill(postgres, 600)
+    program = (
+        "from transfer.engines.postgres import native; native.load = lambda: None;"
+        " from transfer.cli.main import main; main()"
+    )
+    line = [sys.executable, "-c", program, *start_line(postgres, duck, "--chunk-rows", "100")]
+    done = subprocess.run(
+        line, env=transfer.environment, capture_output=True, text=True, check=True
+    )
+    assert done.stderr.count(native.MISSING) == 1
+    assert duck.contents() == postgres.contents()
