@@ -96,7 +96,7 @@ def _run(session: Session, *steps: Step) -> None:
     for step in steps:
         if not (step.done and session.execute(*step.done)):
             number = int(session.execute(step.number)[0][0]) if step.number else None
-            for statement in step.spelled(number):
+            for statement in step.with_number(number):
                 session.execute(statement)
     failpoint("finalize")
 
@@ -114,7 +114,7 @@ def steps_for(session: Session, plan: TablePlan, has_feed: bool, cutover: bool) 
         if has_feed and plan.created:
             yield from _not_null_steps(session, plan)
     if cutover or not (has_feed or plan.finished):
-        yield from dialect.builder.links(table)
+        yield from dialect.builder.foreign_keys(table)
     for counter in table.structure.counters:
         yield from dialect.builder.counter(table, counter, plan.created and not plan.finished)
 
@@ -142,12 +142,12 @@ def drop_foreign_keys(session: Session, plans: Sequence[TablePlan]) -> None:
     builder = session.dialect.builder
     for table in (plan.target for plan in plans):
         for key in table.structure.foreign_keys:
-            if (query := builder.has(table, key)) and session.execute(*query):
+            if (query := builder.find_foreign_key(table, key)) and session.execute(*query):
                 session.execute(builder.drop(table, key))
 
 
 def drop_obsolete_parts(session: Session, before: TablePlan, after: TablePlan) -> None:
     """Drop what the job built and the source has since dropped or changed. It could refuse new rows."""
-    for exists, drop in session.dialect.builder.retire(before.target, after.target.structure):
+    for exists, drop in session.dialect.builder.drop_stale(before.target, after.target.structure):
         if not exists or session.execute(*exists):
             session.execute(drop)

@@ -111,7 +111,7 @@ def _table(job: Job, session: Session, table: TablePlan, ddl: bool) -> dict[str,
         create = [] if exists else session.dialect.definition(table.target)
         report["ddl"] = [
             *create,
-            *(statement for step in steps for statement in step.spelled("<next value>")),
+            *(statement for step in steps for statement in step.with_number("<next value>")),
         ]
     return report
 

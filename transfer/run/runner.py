@@ -99,7 +99,7 @@ class Runner:
                 yield resources
         finally:
             self._control.wait_while_paused = lambda: None
-            orphans.settle()
+            orphans.end_before_exit()
             shutil.rmtree(scratch, ignore_errors=True)
 
     def run(self, job: Job, record: RunRecord, request: Request) -> list[Difference]:

@@ -126,7 +126,7 @@ class Orphans:
             thread.start()
         return threads
 
-    def settle(self) -> None:
+    def end_before_exit(self) -> None:
         """Make one last, short try, for a process that may be about to exit."""
         while self._await_goodbyes(_GOODBYE_SECONDS):
             sleep(0.002)

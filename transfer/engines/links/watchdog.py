@@ -70,7 +70,7 @@ class Link:
                 return
             yield item
 
-    def apart(self, call: Callable[[], Result]) -> Result:
+    def in_thread(self, call: Callable[[], Result]) -> Result:
         """Wait for a driver that does not show its socket, by calling it in another thread.
 
         If the wait is ended, the call is left behind and the connection must not be touched again,
@@ -101,12 +101,12 @@ class Link:
         try:
             for _ in range(_MORE_TRIES):
                 try:
-                    return self.apart(call)
+                    return self.in_thread(call)
                 except TooManyConnections:
                     if not orphans.leaving(self.peer.address):
                         raise
                     sleep(_TICK_SECONDS)
-            return self.apart(call)
+            return self.in_thread(call)
         finally:
             self._connecting = False
 

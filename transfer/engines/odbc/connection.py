@@ -126,7 +126,7 @@ class Connection:
             on_error.pop_all()
 
     def call(self, work: Callable[[], Result]) -> Result:
-        return self._link.apart(lambda: self._server.translate_errors(work))
+        return self._link.in_thread(lambda: self._server.translate_errors(work))
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         return self.call(lambda: [*map(tuple, self.driver.execute(sql, *parameters).fetchall())])

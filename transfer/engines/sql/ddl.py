@@ -59,7 +59,7 @@ class Step:
     number: str | None = None
     """A query for a number that the statements need as a constant, wherever they have `NUMBER`."""
 
-    def spelled(self, number: object) -> list[str]:
+    def with_number(self, number: object) -> list[str]:
         return [statement.replace(NUMBER, str(number)) for statement in self.statements]
 
 
@@ -113,7 +113,7 @@ class DdlBuilder:
         for comment in structure.comments:
             yield Step(Stage.COLUMNS, "a comment", (self.comment(table, comment),))
 
-    def links(self, table: Table) -> Iterator[Step]:
+    def foreign_keys(self, table: Table) -> Iterator[Step]:
         for key in table.structure.foreign_keys:
             yield from self.foreign_key(table, key)
 
@@ -169,7 +169,9 @@ class DdlBuilder:
 
     def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
         add = self.add(table, key.name, self.references(key))
-        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
+        yield Step(
+            Stage.SERIAL, f"foreign key {key.name}", (add,), self.find_foreign_key(table, key)
+        )
 
     def references(self, key: ForeignKey) -> str:
         parent = self.dialect.qualified(TableName(key.parent_schema, key.parent))
@@ -177,14 +179,14 @@ class DdlBuilder:
         ours, theirs = self.dialect.names(key.columns), self.dialect.names(key.parent_columns)
         return f"FOREIGN KEY ({ours}) REFERENCES {parent} ({theirs}) {actions}"
 
-    def has(self, table: Table, key: ForeignKey) -> Query | None:
+    def find_foreign_key(self, table: Table, key: ForeignKey) -> Query | None:
         """Give a query that finds the key, or None if it never fires for the job's own writes."""
         return self.named(self.find_constraint, table, key.name)
 
     def drop(self, table: Table, key: ForeignKey) -> str:
         return self.drop_constraint(table, key.name)
 
-    def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
+    def drop_stale(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
         """For each part that is not in `now`, give a query that finds it and a statement to drop it."""
         then = table.structure
         for check in then.checks:

@@ -57,7 +57,7 @@ class SqliteBuilder(DdlBuilder):
             create = f"CREATE {kind} {self.quote(name)} ON {on} {tail}"
             yield Step(Stage.KEY, f"index {name}", (create,), (done, (name, table.name.name)))
 
-    def links(self, table: Table) -> Iterator[Step]:
+    def foreign_keys(self, table: Table) -> Iterator[Step]:
         """Foreign keys are part of the table, and fire only for a connection that asks for them."""
         return iter(())
 
@@ -76,11 +76,11 @@ class SqliteBuilder(DdlBuilder):
         sampled = "PRAGMA analysis_limit = 1000", f"ANALYZE {self.dialect.qualified(table.name)}"
         yield Step(Stage.SERIAL, "statistics", sampled)
 
-    def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
+    def drop_stale(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
         """The rest is part of the table, and changes only when --clear-target recreates that."""
         for index in table.structure.indexes:
             if index not in now.indexes:
                 yield None, f"DROP INDEX IF EXISTS {self.quote(unreserved(index.name))}"
 
-    def has(self, table: Table, key: ForeignKey) -> Query | None:
+    def find_foreign_key(self, table: Table, key: ForeignKey) -> Query | None:
         return None

@@ -71,7 +71,7 @@ class Connection:
             except (self.server.driver.library.Error, RuntimeError) as error:
                 raise self.server.explain(error) from None
 
-        return self._link.apart(translate_errors)
+        return self._link.in_thread(translate_errors)
 
     @contextmanager
     def cursor(self) -> Iterator[Any]:

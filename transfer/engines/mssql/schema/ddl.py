@@ -123,7 +123,9 @@ class MssqlBuilder(DdlBuilder):
         references = self.references(replace(key, on_delete=on_delete, on_update=on_update))
         name = self.quote(key.name)
         add = self.alter(table, f"WITH NOCHECK ADD CONSTRAINT {name} {references}")
-        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
+        yield Step(
+            Stage.SERIAL, f"foreign key {key.name}", (add,), self.find_foreign_key(table, key)
+        )
         # A key that the server rejected has nothing to check.
         trusted = (
             "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.foreign_keys"

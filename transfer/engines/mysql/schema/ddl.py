@@ -102,7 +102,7 @@ class MysqlBuilder(DdlBuilder):
                 return name
         return None
 
-    def retire(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
+    def drop_stale(self, table: Table, now: Structure) -> Iterator[tuple[Query | None, str]]:
         then = table.structure
         gone = {c: self._json_column(table, c) for c in then.checks if c not in now.checks}
         kept = replace(then, checks=tuple(c for c in then.checks if not gone.get(c)))
@@ -110,7 +110,7 @@ class MysqlBuilder(DdlBuilder):
             if column:
                 there = self.named(_HAS_CHECK, table, check.native or "")
                 yield there, self._modify(replace(table, structure=kept), column)
-        yield from super().retire(table, now)
+        yield from super().drop_stale(table, now)
 
     def index(self, table: Table, index: Index) -> str:
         kind, bracket, parts = (index.native or self._parts(table, index)).partition("(")
@@ -197,7 +197,7 @@ class MysqlBuilder(DdlBuilder):
         actions = "".join(f" ON {event} {rule}" for event, rule in rules if rule != implied)
         return super().references(key).rpartition(" ON DELETE ")[0] + actions
 
-    def has(self, table: Table, key: ForeignKey) -> Query:
+    def find_foreign_key(self, table: Table, key: ForeignKey) -> Query:
         return self.named(_HAS_FOREIGN_KEY, table, key.name)
 
     def drop_constraint(self, table: Table, name: str) -> str:

@@ -102,7 +102,9 @@ class PostgresBuilder(DdlBuilder):
             yield from super().foreign_key(table, key)
             return
         add = self.add(table, key.name, f"{self.references(key)} NOT VALID")
-        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), self.has(table, key))
+        yield Step(
+            Stage.SERIAL, f"foreign key {key.name}", (add,), self.find_foreign_key(table, key)
+        )
         validate = self.alter(table, f"VALIDATE CONSTRAINT {self.quote(key.name)}")
         yield Step(Stage.CLOSING, f"check of existing rows against {key.name}", (validate,))
 
