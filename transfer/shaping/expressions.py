@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types, values
+from transfer.arrow.duckdb import Database
 from transfer.engines.sql.dialect import quote
 from transfer.errors import BadUsage
 from transfer.model.mapping import matching
@@ -29,7 +30,7 @@ _NOT_PER_ROW = {
 }
 
 
-def sandbox() -> local_duckdb.Database:
+def sandbox() -> Database:
     """Open a database that can reach no file and no network, and cannot be told otherwise."""
     database = local_duckdb.open_database(
         ":memory:", False, threads=1, enable_external_access=False, preserve_insertion_order=True
@@ -76,20 +77,17 @@ def select(expressions: Sequence[str], inputs: Sequence[Column]) -> str:
     return f"SELECT {selected} FROM (SELECT {', '.join(names) or 1} FROM {local_duckdb.INCOMING})"
 
 
-def evaluate(
-    database: local_duckdb.Database, query: str, arrays: Sequence[pa.Array]
-) -> list[pa.Array]:
+def evaluate(database: Database, query: str, arrays: Sequence[pa.Array]) -> list[pa.Array]:
     rows = pa.Table.from_arrays(list(arrays), [f"c{index}" for index in range(len(arrays))])
     with local_duckdb.translate_errors("an expression"), local_duckdb.incoming(database, rows):
         return [column.combine_chunks() for column in database.sql(query).to_arrow_table().columns]
 
 
-def _parsed(database: local_duckdb.Database, sql: str) -> Any:
+def _parsed(database: Database, sql: str) -> Any:
     # Only a single whole expression parses both bare and in brackets.
     for text in (f"SELECT \n{sql}\n", f"SELECT (\n{sql}\n)"):
-        found = json.loads(
-            database.execute("SELECT json_serialize_sql(?)", [text]).fetchall()[0][0]
-        )
+        [(tree,)] = database.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
+        found = json.loads(tree)
         if found["error"]:
             raise BadUsage(found["error_message"])
     return found["statements"]

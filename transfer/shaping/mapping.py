@@ -84,8 +84,7 @@ def _apply_mapping(source: Table, mapping: Mapping, policy: Policy, engine: str)
         columns[name] = replace(columns[name], nullable=True)
 
     inputs |= {n: source.column(n) for n in source.key if n not in columns or columns[n].expression}
-    where = _filter(mapping.where, source, engine)
-    table = Table(source.name, tuple(columns.values()), key, where)
+    table = Table(source.name, tuple(columns.values()), key, _filter(mapping.where, source, engine))
     policy = replace(policy, replace=replaced)
     return MappedTable(table, tuple(inputs.values()), rename, types, policy, source_names)
 

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types, values
+from transfer.arrow.duckdb import INCOMING, Database
 from transfer.model.types import DataType, Kind
 from transfer.shaping.expressions import evaluate
 
@@ -11,9 +11,7 @@ _DATE = r"(\d{3}[1-9]|\d\d[1-9]\d|\d[1-9]\d\d|[1-9]\d{3,})-\d\d-\d\d"
 _UNDER_A_MICROSECOND = r"(?i)\.(\d{6}0*[1-9]|\d{3}0*[1-9]\d* *(ms|millis)|0*[1-9]\d* *(us|micro))"
 
 
-def parse(
-    database: local_duckdb.Database, text: pa.Array, own: DataType, wanted: DataType
-) -> pa.Array:
+def parse(database: Database, text: pa.Array, own: DataType, wanted: DataType) -> pa.Array:
     """The text was printed from a column of type `own`. What is not exactly `wanted` gives NULL."""
     fraction = rf"(\.\d{{0,{wanted.scale or 0}}}0*)?"
     time = rf"\d\d:\d\d(:\d\d{fraction})?"
@@ -49,5 +47,5 @@ def parse(
         value = f"CASE WHEN {fits} AND {exact} THEN {value} END"
     if wanted.kind is Kind.UUID:
         value = f"({value})::BLOB"
-    [parsed] = evaluate(database, f"SELECT {value} FROM {local_duckdb.INCOMING}", [text])
+    [parsed] = evaluate(database, f"SELECT {value} FROM {INCOMING}", [text])
     return values.cast(parsed, values.arrow_type(wanted))

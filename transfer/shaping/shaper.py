@@ -3,7 +3,7 @@
 import json
 import shlex
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial, reduce
@@ -40,6 +40,12 @@ class Shaper:
     ) -> None:
         self.plan, self._dialect, self._max_rejects = plan, dialect, max_rejects
         self._table, self._schema = plan.fit.shaped, values.arrow_schema(plan.written)
+        self._computed = {
+            index: f"(\n{column.expression}\n)::{duckdb_types.exported(plan.fit.fetched[index])}"
+            for index, column in enumerate(self._table.columns)
+            if column.expression
+        }
+        """The SQL for each computed column, by its position."""
         self.rejects: list[Reject] = []
         self._replaced = 0
         self.sampled = sampled
@@ -96,9 +102,8 @@ class Shaper:
                 array, found = self._convert(index, self._replace(index, text, found))
             arrays.append(array)
             faults.append(found)
-        computed = [index for index, column in enumerate(self._table.columns) if column.expression]
-        if computed:
-            faults[computed[0]] += self._undecodable_inputs(batch)
+        if self._computed:
+            faults[min(self._computed)] += self._undecodable_inputs(batch)
         shaped = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
         return shaped.filter(self._set_aside(fetched, strays, faults)) if any(faults) else shaped
 
@@ -125,36 +130,27 @@ class Shaper:
         return faults
 
     def _fetched(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        fit = self.plan.fit
-        pairs = zip(self._table.columns, fit.fetched, strict=True)
-        casts = [
-            f"(\n{column.expression}\n)::{duckdb_types.exported(kind)}"
-            for column, kind in pairs
-            if column.expression
-        ]
-        own = len(self._table.columns) - len(casts)
-        if not casts:
-            return list(batch.columns[:own])
+        own = len(self._table.columns) - len(self._computed)
+        arrays: list[pa.Array] = batch.columns[:own]
+        if not self._computed:
+            return arrays
         inputs = batch.columns[own:] or [pa.nulls(len(batch))]
         try:
-            results = iter(self._evaluate(casts, inputs))
+            results = self._evaluate(list(self._computed.values()), inputs)
         except Failed:
             if not self.plan.hidden:
                 raise
-            raise self._safe_failure(casts, inputs, batch) from None
-        read = iter(batch.columns)
-        return [
-            values.cast(next(results), values.arrow_type(kind)) if column.expression else next(read)
-            for column, kind in zip(self._table.columns, fit.fetched, strict=True)
-        ]
+            raise self._safe_failure(inputs, batch) from None
+        for index, array in zip(self._computed, results, strict=True):
+            wanted = values.arrow_type(self.plan.fit.fetched[index])
+            arrays.insert(index, values.cast(array, wanted))
+        return arrays
 
     def _evaluate(self, casts: list[str], inputs: list[pa.Array]) -> list[pa.Array]:
         query = expressions.select(casts, self.plan.fit.inputs)
         return expressions.evaluate(self._database, query, inputs)
 
-    def _safe_failure(
-        self, casts: list[str], inputs: list[pa.Array], batch: pa.RecordBatch
-    ) -> Failed:
+    def _safe_failure(self, inputs: list[pa.Array], batch: pa.RecordBatch) -> Failed:
         """Find which expression fails on which row. DuckDB's message could quote a value or a salt."""
 
         def fails(cast: str, rows: int) -> bool:
@@ -164,9 +160,9 @@ class Shaper:
                 return True
             return False
 
-        names = [column.name for column in self._table.columns if column.expression]
-        for name, cast in zip(names, casts, strict=True):
+        for index, cast in self._computed.items():
             if fails(cast, len(batch)):
+                name = self._table.columns[index].name
                 row = bisect_left(range(1, len(batch)), True, key=partial(fails, cast))
                 key = values.key_of(self.plan.read, batch.columns, row)
                 return Failed(
@@ -201,7 +197,8 @@ class Shaper:
         """Return the mask of the rows that stay."""
         table, reasons = self._table, dict[int, tuple[str, str]]()
         for column, found in zip(table.columns, faults, strict=True):
-            for row, why in _faulty_rows(found):
+            faulty = ((row.as_py(), why) for mask, why in found for row in pc.indices_nonzero(mask))
+            for row, why in faulty:
                 if not self.plan.fit.policy.set_aside:
                     raise values.bad_value(table, fetched, column, row, why)
                 reasons.setdefault(row, (column.name, why))
@@ -229,9 +226,7 @@ def copy_rows(
         for where, span in parts:
             with closing(reader.read_raw(read.within(where), span)) as blocks:
                 part = session.write_raw(into, blocks)
-            total = WriteResult(
-                total.totals + part.totals, total.bytes + part.bytes, part.transaction
-            )
+            total = replace(part, totals=total.totals + part.totals, bytes=total.bytes + part.bytes)
         return total
 
     def shaped() -> Batches:
@@ -247,14 +242,8 @@ def write(session: Session, plan: TablePlan, batches: Iterable[pa.RecordBatch]) 
     stored = plan.stored
     table = plan.written.only(stored)
     schema = values.arrow_schema(table)
-    kept = (
-        pa.RecordBatch.from_arrays(batch.select(stored).columns, schema=schema) for batch in batches
-    )
+    kept = (pa.record_batch(batch.select(stored).columns, schema=schema) for batch in batches)
     return session.write(table, kept)
-
-
-def _faulty_rows(faults: Faults) -> Iterator[tuple[int, str]]:
-    return ((row.as_py(), why) for mask, why in faults for row in pc.indices_nonzero(mask))
 
 
 def too_many_rejects(table: str, max_rejects: int) -> Failed:
