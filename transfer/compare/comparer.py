@@ -5,7 +5,7 @@ is ever filtered, so the two databases need not sort alike.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -18,14 +18,15 @@ import pyarrow as pa
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.arrow.batches import Batches
+from transfer.arrow.duckdb import Database
 from transfer.compare.difference import EXAMPLES, Difference, examples
-from transfer.compare.digests import COUNTS, Layout, open_scratch, scratch_errors
+from transfer.compare.digests import COUNTS, Layout, Tick, open_scratch, scratch_errors
 from transfer.compare.recheck import RepairedRows, record_repair
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.source import Reader, Readers
 from transfer.engines.contracts.target import Session
 from transfer.errors import Failed
-from transfer.ledger.rejects import Rejects
+from transfer.ledger.rejects import Reject, Rejects
 from transfer.model.plan import BadValueCounts, TablePlan
 from transfer.model.types import Kind
 from transfer.shaping.shaper import Shaper, too_many_rejects, write
@@ -68,20 +69,16 @@ class Comparer:
     """After `compare`, `source_rows` and `bad_values` describe that table's source rows."""
 
     def __init__(
-        self,
-        database: local_duckdb.Database,
-        pool: WorkerPool[Reader],
-        sides: Sides,
-        options: Options,
-        tick: Callable[[int], None],
+        self, database: Database, pool: WorkerPool[Reader], sides: Sides, scratch: Path, tick: Tick
     ) -> None:
         self._database, self._pool, self._sides = database, pool, sides
-        self._options, self._tick = options, tick
+        self._scratch, self._tick = scratch, tick
 
     def compare(self, plan: TablePlan, chunks: Sequence[int], in_target: bool = True) -> Difference:
         """Compare these source chunks with the whole target table, or with none if not `in_target`."""
         self._plan, self._layout = plan, Layout(plan)
-        layout, results = self._layout, []
+        self._rejects: list[Reject] = []
+        layout, bad_values = self._layout, []
         empty = values.arrow_schema(plan.written).empty_table()
         with scratch_errors(), local_duckdb.incoming(self._database, empty):
             self._sql(f"CREATE OR REPLACE TABLE seen AS {layout.digests(0)}")
@@ -90,15 +87,15 @@ class Comparer:
             if chunk != _TARGET:
                 shaper = self._shaper()
                 self._digest(chunk, shaper.read(reader, plan.split.span(chunk)))
-                results.append((shaper.rejects, shaper.bad_values))
-                if sum(len(rejects) for rejects, _ in results) > self._sides.max_rejects:
+                self._rejects.extend(shaper.rejects)
+                bad_values.append(shaper.bad_values)
+                if len(self._rejects) > self._sides.max_rejects:
                     raise too_many_rejects(plan.name, self._sides.max_rejects)
             elif in_target:
                 self._digest(chunk, self._sides.target.read(layout.table))
 
         self._pool.finish(read, [_TARGET, *chunks])
-        self._rejects = [reject for rejects, _ in results for reject in rejects]
-        self.bad_values = sum((bad_values for _, bad_values in results), BadValueCounts())
+        self.bad_values = sum(bad_values, BadValueCounts())
         [(self.source_rows,)] = self._sql(f"SELECT count(*) FROM seen WHERE chunk <> {_TARGET}")
         return self._difference()
 
@@ -162,7 +159,7 @@ class Comparer:
             return None
         self._insert(counts)
         written = f"(FROM redo WHERE chunk <> {_TARGET})"
-        return record_repair(self._database, written, plan, target.dialect, self._options.scratch)
+        return record_repair(self._database, written, plan, target.dialect, self._scratch)
 
     def _insert(self, counts: dict[int, int]) -> None:
         """`counts` says how many rows of each chunk are to be redone."""
@@ -179,7 +176,7 @@ class Comparer:
 
         def spool(reader: Reader, chunk: int) -> Path:
             # They wait on disk, since even a few rows may be very wide.
-            path = self._options.scratch / f"redo-{uuid4().hex}.arrow"
+            path = self._scratch / f"redo-{uuid4().hex}.arrow"
             with (
                 parquet_files.translate_errors(path),
                 pa.ipc.new_stream(str(path), values.arrow_schema(plan.written)) as file,
@@ -221,11 +218,8 @@ class Comparer:
                 yield from piece.take(local_duckdb.positions(cursor, piece, wanted)).to_batches()
 
     @contextmanager
-    def _cursor(self) -> Iterator[local_duckdb.Database]:
-        with (
-            scratch_errors(),
-            closing(self._database.cursor()) as cursor,
-        ):
+    def _cursor(self) -> Iterator[Database]:
+        with scratch_errors(), closing(self._database.cursor()) as cursor:
             yield cursor
 
     def _sql(self, statement: str) -> list[Any]:
@@ -241,8 +235,7 @@ def _read_spool(path: Path) -> Batches:
 
 
 @contextmanager
-def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> Iterator[Comparer]:
-    """`tick` is told how many source rows were just read, and may raise to end the comparison."""
+def comparing(sides: Sides, options: Options, tick: Tick) -> Iterator[Comparer]:
     database = open_scratch(options)
     if not options.budget.limit:
         # The buckets are then a plain array, which is faster but is not counted as its memory.
@@ -251,4 +244,4 @@ def comparing(sides: Sides, options: Options, tick: Callable[[int], None]) -> It
         closing(database),
         worker_pool(options.workers, lambda: closing(sides.readers(False))) as pool,
     ):
-        yield Comparer(database, pool, sides, options, tick)
+        yield Comparer(database, pool, sides, options.scratch, tick)

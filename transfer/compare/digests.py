@@ -1,5 +1,6 @@
 """The scratch database in which rows are matched, and the SQL that reduces them to digests."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,8 @@ from transfer.engines.contracts.base import Options
 from transfer.model.plan import TablePlan
 from transfer.model.types import MAX_DECIMAL_DIGITS, DataType, Kind, widens
 
+Tick = Callable[[int], None]
+"""It is told how many source rows were just read, and may raise to end the comparison."""
 scratch_errors = partial(local_duckdb.translate_errors, "the scratch space for comparing")
 COUNTS = """
     coalesce(sum(greatest(lacking - spare, 0)), 0), coalesce(sum(greatest(spare - lacking, 0)), 0),

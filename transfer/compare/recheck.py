@@ -3,16 +3,16 @@
 It is read after the commit: that is what every target can read, and what its users will see.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
 from transfer.arrow import duckdb as local_duckdb
-from transfer.arrow.duckdb import INCOMING
+from transfer.arrow.duckdb import INCOMING, Database
 from transfer.compare.difference import EXAMPLES, Difference, examples
-from transfer.compare.digests import COUNTS, Layout, open_scratch, scratch_errors
+from transfer.compare.digests import COUNTS, Layout, Tick, open_scratch, scratch_errors
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.target import Session
 from transfer.engines.sql.dialect import Dialect
@@ -42,7 +42,7 @@ class RepairedRows:
 
 
 def record_repair(
-    database: local_duckdb.Database, rows: str, plan: TablePlan, dialect: Dialect, scratch: Path
+    database: Database, rows: str, plan: TablePlan, dialect: Dialect, scratch: Path
 ) -> RepairedRows:
     """`rows` is a relation in `database` with the `id`, `digest` and key columns of `Layout`."""
     layout, file = Layout(plan), scratch / f"repaired-{uuid4().hex}.parquet"
@@ -58,9 +58,7 @@ def _as_blob(layout: Layout, identity: str) -> str:
     return identity if layout.key else f"encode({identity}::VARCHAR)"
 
 
-def _key_filter(
-    database: local_duckdb.Database, rows: str, plan: TablePlan, dialect: Dialect
-) -> str | None:
+def _key_filter(database: Database, rows: str, plan: TablePlan, dialect: Dialect) -> str | None:
     """Only whole numbers are spelled and ordered alike in every target."""
     for index in Layout(plan).key:
         column = plan.target.columns[index]
@@ -79,7 +77,7 @@ def _key_filter(
 
 
 def recheck(
-    repairs: Sequence[RepairedRows], target: Session, options: Options, tick: Callable[[int], None]
+    repairs: Sequence[RepairedRows], target: Session, options: Options, tick: Tick
 ) -> dict[int, Difference]:
     """Return the repaired tables that still differ, by number. The repair must have committed."""
     if not repairs:
@@ -89,12 +87,7 @@ def recheck(
     return {number: difference for number, difference in found.items() if difference}
 
 
-def _recheck(
-    database: local_duckdb.Database,
-    written: RepairedRows,
-    target: Session,
-    tick: Callable[[int], None],
-) -> Difference:
+def _recheck(database: Database, written: RepairedRows, target: Session, tick: Tick) -> Difference:
     plan, layout, file = written.plan, Layout(written.plan), [str(written.file)]
     database.execute(
         "CREATE OR REPLACE TABLE sides AS SELECT id, digest::UHUGEINT AS digest, 1 AS side"
