@@ -51,10 +51,8 @@ class Ledger:
         self._known_to_exist = self._holds_expressions = False
 
     def state(self) -> LedgerState | None:
-        if not self._exists():
-            return None
-        found = self._select("job, epoch, holder, phase, selection, evidence", RUNS)
-        if not found:
+        columns = "job, epoch, holder, phase, selection, evidence"
+        if not self._exists() or not (found := self._select(columns, RUNS)):
             return None
         job, epoch, runner_id, phase, selection, evidence = found[0]
         stored = _SELECTION.validate_json(selection)
@@ -184,9 +182,8 @@ class Ledger:
     def update_tables(self, tables: Sequence[TableState]) -> None:
         for batch in _batches(tables):
             numbers = ", ".join(str(table.plan.number) for table in batch)
-            self._sql(
-                f"DELETE FROM {TABLES} WHERE run = ? AND table_number IN ({numbers})", [self._run]
-            )
+            statement = f"DELETE FROM {TABLES} WHERE run = ? AND table_number IN ({numbers})"
+            self._sql(statement, [self._run])
         self._insert_tables(tables)
 
     def _insert_tables(self, tables: Sequence[TableState]) -> None:
@@ -252,9 +249,8 @@ class Ledger:
     def _update(self, table: str, change: str, *values: object, **where: int) -> None:
         """Change this run's rows that match `where`. `values` are the parameters of `change`."""
         condition = " AND ".join(f"{column} = ?" for column in ("run", *where))
-        self._sql(
-            f"UPDATE {table} SET {change} WHERE {condition}", [*values, self._run, *where.values()]
-        )
+        parameters = [*values, self._run, *where.values()]
+        self._sql(f"UPDATE {table} SET {change} WHERE {condition}", parameters)
 
 
 def _repair_sums(table: TableState) -> tuple[int, ...]:

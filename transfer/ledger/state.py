@@ -20,8 +20,6 @@ class ChunkRecord:
 
 @dataclass(frozen=True)
 class TableState:
-    """One table's part of the ledger."""
-
     plan: TablePlan
     chunks: tuple[ChunkRecord, ...]
     repaired: RowTotals
@@ -33,12 +31,8 @@ class TableState:
         return sum((chunk.bad_values for chunk in self.chunks), self.repair_bad_values)
 
     @property
-    def loaded(self) -> RowTotals:
-        return sum((chunk.written.totals for chunk in self.chunks), RowTotals())
-
-    @property
     def totals(self) -> RowTotals:
-        return self.loaded + self.repaired
+        return sum((chunk.written.totals for chunk in self.chunks), self.repaired)
 
     @property
     def committed(self) -> list[int]:

@@ -110,10 +110,8 @@ class TablePlan:
 
     @property
     def small(self) -> bool:
-        # A view's size is only a guess.
-        return (
-            self.split.chunks == 1 and self.size.bytes <= 256 << 10 and not self.source.name.is_view
-        )
+        size_is_guessed = self.source.name.is_view
+        return self.split.chunks == 1 and self.size.bytes <= 256 << 10 and not size_is_guessed
 
     @property
     def hidden(self) -> list[str]:
@@ -183,9 +181,6 @@ class BadValueCounts:
         return BadValueCounts(self.rejected - other.rejected, self.replaced - other.replaced)
 
 
-_CHECKSUMS = 2**63
-
-
 @dataclass(frozen=True)
 class RowTotals:
     """Some rows of a target table. Totals of disjoint rows add up."""
@@ -195,7 +190,8 @@ class RowTotals:
     """It changes when a row is rewritten. It is 0 on an engine that has no cheap way to tell."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "checksum", self.checksum % _CHECKSUMS)
+        # It wraps around, so that it fits the ledger's BIGINT.
+        object.__setattr__(self, "checksum", self.checksum % 2**63)
 
     def __add__(self, other: "RowTotals") -> "RowTotals":
         return RowTotals(self.rows + other.rows, self.checksum + other.checksum)
