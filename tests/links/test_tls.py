@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -83,6 +84,14 @@ def test_mysql_verifies_what_the_url_or_the_option_file_asks_for(
     monkeypatch.setenv("SSL_CERT_FILE", str(right.cert))
     assert outcome(tmp_path, f"{url}?ssl_verify_identity=true") == "encrypted"
     assert outcome(tmp_path, f"{misnamed}?ssl_verify_identity=true") == "refused"
+
+
+def test_mysql_reads_the_systems_certificates_at_most_once(mysql, tmp_path, monkeypatch):
+    loads = []
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *given: loads.append(given))
+    for _ in range(3):
+        assert outcome(tmp_path, mysql.url) in ("plain", "encrypted")
+    assert len(loads) <= 1
 
 
 def test_postgres_takes_the_systems_authorities_from_where_the_system_has_them(

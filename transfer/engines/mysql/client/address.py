@@ -3,6 +3,7 @@
 import configparser
 import ssl
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,26 @@ def parameters(endpoint: Endpoint) -> dict[str, Any]:
     if mode == "REQUIRED" and trusts and options.get("ssl_verify_cert", True):
         mode = "VERIFY_CA"
     return found if mode == "PREFERRED" else found | {"ssl": _context(role, mode, options)}
+
+
+@cache
+def sharing_default_context(driver_class: Any) -> Any:
+    """Subclass the driver's connection, so that the PREFERRED mode makes its TLS context once.
+
+    Making it reads all the system's certificates. To pass one in would make TLS required.
+    """
+
+    class DriverConnection(driver_class):  # type: ignore[misc]
+        _default_context = None
+
+        def _create_ssl_ctx(self, options: object) -> Any:
+            if options:
+                return super()._create_ssl_ctx(options)
+            if DriverConnection._default_context is None:
+                DriverConnection._default_context = super()._create_ssl_ctx(options)
+            return DriverConnection._default_context
+
+    return DriverConnection
 
 
 def _parse_options(

@@ -80,7 +80,7 @@ class Server:
         # The driver's connect_timeout does not cover the greeting or the login.
         seconds = self.parameters["connect_timeout"]
         try:
-            return self.driver.connect(
+            return address.sharing_default_context(self.driver.Connection)(
                 **self.parameters,
                 client_flag=flags,
                 database=self.database,
