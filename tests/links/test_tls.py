@@ -5,6 +5,7 @@ import shutil
 import ssl
 import subprocess
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -50,8 +51,12 @@ def test_mysql_verifies_what_the_url_or_the_option_file_asks_for(
     url = Mysql(server).url
     if "mariadb" in url:
         assert outcome(tmp_path, f"{url}?ssl_mode=REQUIRED") == "refused"
+    known = Server(resolve("source", url, tmp_path), Options(1, 1, tmp_path))
+    Connection(known).close()
     server.stop()
     server.start(f"--ssl-cert={own.cert}", f"--ssl-key={own.key}", f"--ssl-ca={right.cert}")
+    with closing(Connection(known)) as later:
+        assert later.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")[0][1]
     misnamed = url.replace("127.0.0.1", "localhost")
 
     def filed(*lines):

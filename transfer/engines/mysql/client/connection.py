@@ -50,7 +50,7 @@ _FLAVOUR_SETTINGS = {
     ),
 }
 
-_OFFERS_TLS, MULTI_STATEMENTS, TRACK_SESSION = 1 << 11, 1 << 16, 1 << 23
+MULTI_STATEMENTS, TRACK_SESSION = 1 << 16, 1 << 23
 _BUFFER_BYTES = 1 << 16
 BEGIN_SNAPSHOT = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 _UNLISTED_WARNING = "", 1265, "a warning that it did not keep"
@@ -112,9 +112,6 @@ class Connection:
             self._link.tap(connection._sock.fileno())
             # From here on the link decides how long a wait may last.
             connection._read_timeout = connection._write_timeout = None
-            if not connection.server_capabilities & _OFFERS_TLS:
-                # Getting ready for TLS is most of what a connection costs.
-                server.parameters["ssl_disabled"] = True
             self._set_up()
             self._link.established(None if probing else self._thread, self)
         except BaseException:
