@@ -2,14 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any
 
 from transfer.engines.mysql import types
+from transfer.engines.mysql.client import errors
 from transfer.engines.mysql.client.connection import Connection
-from transfer.engines.mysql.client.errors import DENIED, NO_SUCH_TABLE, ServerError, ignoring
+from transfer.engines.mysql.client.errors import ServerError, ignoring
 from transfer.engines.mysql.client.quoting import quote
 from transfer.engines.mysql.schema import definition
 from transfer.model.tables import Column, Size, Table, TableName
@@ -115,7 +117,7 @@ def _with_emoji(
     """Reread the generated columns, since MariaDB's catalog prints "?" for each byte of an emoji."""
     defined = {}
     # A table that may not be read cannot be copied, but must not stop the others.
-    with ignoring(*DENIED, NO_SUCH_TABLE):
+    with ignoring(*errors.DENIED, errors.NO_SUCH_TABLE):
         defined = definition.read(connection, name).columns
     clauses = {n: definition.take(terms, "GENERATED ALWAYS", 3) for n, terms in defined.items()}
     return tuple(
@@ -167,6 +169,29 @@ def identity(connection: Connection) -> str:
     """MariaDB keeps no identifier with its data, so there a server is known by where it runs."""
     server = "@@hostname, @@port, @@server_id" if connection.mariadb else "@@server_uuid"
     return "/".join(map(str, connection.execute(f"SELECT {server}, DATABASE()")[0]))
+
+
+def table_ids(connection: Connection, names: Iterable[TableName]) -> dict[TableName, str]:
+    """InnoDB's own numbers tell a table from another that has taken its name.
+
+    An ID also changes when another table is replaced whose name has the same plain prefix.
+    """
+    listing = "innodb_sys_tables" if connection.mariadb else "innodb_tables"
+    query = f"SELECT name, table_id FROM information_schema.{listing} WHERE LOWER(name) LIKE ?"
+    with ignoring(errors.NO_PRIVILEGE):
+        alike = defaultdict(list)
+        pattern = _plain_prefix(f"{connection.database}/") + "%"
+        for name, number in sorted(connection.execute(query, [pattern])):
+            alike[_plain_prefix(name)].append((name, number))
+        groups = {name: alike[_plain_prefix(f"{name.schema}/{name.name}")] for name in names}
+        return {name: sha256(repr(ids).encode()).hexdigest()[:16] for name, ids in groups.items()}
+    # This account cannot see open transactions either, so its watermark rounds compare anyway.
+    return {}
+
+
+def _plain_prefix(name: str) -> str:
+    """InnoDB encodes other characters, and adds a partition's name after a "#"."""
+    return str(re.findall(r"^\w*(?:/\w*)?", name, re.ASCII)[0]).lower()
 
 
 @dataclass(frozen=True)

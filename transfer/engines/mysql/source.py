@@ -9,23 +9,10 @@ from transfer.engines.contracts.source import Choose
 from transfer.engines.mysql import catalog
 from transfer.engines.mysql.binlog.feed import BinlogFeed
 from transfer.engines.mysql.catalog import Relation, SnapshotPosition
-from transfer.engines.mysql.client.connection import (
-    BEGIN_SNAPSHOT,
-    TRACK_SESSION,
-    Connection,
-    Server,
-)
-from transfer.engines.mysql.client.errors import (
-    DENIED,
-    NO_SUCH_TABLE,
-    TABLE_REBUILT,
-    ServerError,
-    ignoring,
-    raising,
-)
+from transfer.engines.mysql.client import errors, wire
+from transfer.engines.mysql.client.connection import BEGIN_SNAPSHOT, Connection, Server
 from transfer.engines.mysql.client.quoting import qualified, quote
 from transfer.engines.mysql.snapshot import MysqlSnapshot, visible_relations
-from transfer.engines.mysql.table_ids import table_ids
 from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import Failed, SnapshotLost
 from transfer.job.urls import Endpoint
@@ -51,7 +38,7 @@ class MysqlSource(HasLog):
             connection.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
             for _ in range(_TRIES):
                 relations = _chosen(connection, choose)
-                with ignoring(NO_SUCH_TABLE, TABLE_REBUILT):
+                with errors.ignoring(errors.NO_SUCH_TABLE, errors.TABLE_REBUILT):
                     _check_access(connection, relations)
                     position = _begin(connection, relations, locking)
                     # DDL could have slipped in before the locks.
@@ -61,7 +48,7 @@ class MysqlSource(HasLog):
                             position, self._first = catalog.with_gtids(connection, position), False
                         names = [relation.table.name for relation in relations]
                         # The log shows a rename by itself.
-                        ids = {} if self._has_feed else table_ids(connection, names)
+                        ids = {} if self._has_feed else catalog.table_ids(connection, names)
                         return MysqlSnapshot(connection, relations, position, ids, choose)
                 for statement in ("ROLLBACK", "UNLOCK TABLES", "SET autocommit = 1"):
                     connection.execute(statement)
@@ -78,15 +65,13 @@ def _chosen(connection: Connection, choose: Choose) -> list[Relation]:
 def _check_access(connection: Connection, relations: list[Relation]) -> None:
     denied = []
     for name in (relation.table.name for relation in relations):
-        try:
+        with errors.ignoring(*errors.DENIED):
             # The catalog hides the columns that were not granted, but these two fail over them.
             connection.execute(f"SELECT * FROM {qualified(name)} LIMIT 0")
             if not name.is_view:
                 connection.show_create(name)
-        except ServerError as error:
-            if error.code not in DENIED:
-                raise
-            denied.append(name)
+            continue
+        denied.append(name)
     if denied:
         account = connection.account
         raise Failed(
@@ -137,7 +122,7 @@ def _lock(connection: Connection, names: list[TableName]) -> None:
         f"Run:  GRANT LOCK TABLES ON {quote(connection.database)}.* TO {connection.account};",
     )
     if names:
-        with raising(denied, *DENIED):
+        with errors.raising(denied, *errors.DENIED):
             connection.execute("LOCK TABLES " + ", ".join(f"{qualified(n)} READ" for n in names))
 
 
@@ -147,7 +132,7 @@ def _outside_snapshot(server: Server, relations: list[Relation]) -> list[str]:
         f"{r.table.name} ({r.engine})" for r in relations if r.is_table and not r.transactional
     ]
     if views := [relation.table.name for relation in relations if not relation.is_table]:
-        with closing(Connection(server, flags=TRACK_SESSION)) as connection:
+        with closing(Connection(server, flags=wire.TRACK_SESSION)) as connection:
             connection.execute("SET session_track_transaction_info = 'STATE'")
             why = "it reads a table with no transactions, such as MyISAM"
             found += [f"{view} ({why})" for view in views if _reads_one(connection, view)]

@@ -13,21 +13,9 @@ from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import ChecksTables, Target, TargetTable, WriteResult
 from transfer.engines.errors import lock_timed_out, table_dropped
 from transfer.engines.mysql import catalog, chunks, generated_check, reading, writing
-from transfer.engines.mysql.client.connection import (
-    BEGIN_SNAPSHOT,
-    MULTI_STATEMENTS,
-    Connection,
-    Server,
-)
-from transfer.engines.mysql.client.errors import (
-    DENIED,
-    NO_PRIVILEGE,
-    NO_SUCH_TABLE,
-    READ_ONLY,
-    TARGET_GRANTS,
-    ServerError,
-    raising,
-)
+from transfer.engines.mysql.client import errors, wire
+from transfer.engines.mysql.client.connection import BEGIN_SNAPSHOT, Connection, Server
+from transfer.engines.mysql.client.errors import ServerError, raising
 from transfer.engines.mysql.client.quoting import literal, qualified, quote
 from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
@@ -47,10 +35,10 @@ _TO_LOAD = ("SELECT", "INSERT", "CREATE", "ALTER")
 # Any other error from adding a key, an index or the like means that the server rejects it.
 _NOT_DDL_REJECTIONS = {
     *(1022, 1048, 1062, 1138, 1169, 1586, 1859),  # a duplicate or a NULL in a key
-    *(*DENIED, NO_PRIVILEGE, NO_SUCH_TABLE, 1049),  # no privilege, or no table
+    *(*errors.DENIED, errors.NO_PRIVILEGE, errors.NO_SUCH_TABLE, 1049),  # no privilege, or no table
     *(3, 4, 5, 6, 7, 1024, 1025, 1026, 1030, 1034, 1036, 1037, 1038, 1041, 1878),  # disk or memory
     *(1194, 1195, 1712, 1799, 1877),  # a damaged table, or one that is too busy
-    *READ_ONLY,
+    *errors.READ_ONLY,
 }
 
 
@@ -65,7 +53,7 @@ class MysqlTarget(Target, RunsScripts):
 
     @contextmanager
     def console(self) -> Iterator[Callable[[str], None]]:
-        with closing(Connection(self._server, flags=MULTI_STATEMENTS)) as connection:
+        with closing(Connection(self._server, flags=wire.MULTI_STATEMENTS)) as connection:
             yield connection.script
 
     def evict(self, run: str) -> None:
@@ -178,7 +166,7 @@ class MysqlSession(SqlTables, ChecksTables):
         if lacking := [each for each in _TO_LOAD if not self._grants.has(each, table.name)]:
             raise Failed(
                 f"In the target, {account} lacks {', '.join(lacking)} on {schema}.",
-                f"Run:  GRANT {TARGET_GRANTS} ON {schema}.* TO {account};",
+                f"Run:  GRANT {errors.TARGET_GRANTS} ON {schema}.* TO {account};",
             )
         if self._connection.mariadb or not sizing.may_overflow_page(table.columns):
             return

@@ -14,13 +14,12 @@ from transfer.job.urls import Endpoint
 # These are MySQL's own names, from the weakest to the strongest.
 _MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 _TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_crl")
+_FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
 _MAX_CONNECT_SECONDS = 31_536_000
 
 
 def _flag(text: str) -> bool:
-    return {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}[
-        text.lower()
-    ]
+    return _FLAGS[text.lower()]
 
 
 def _mode(text: str) -> str:
@@ -126,7 +125,6 @@ def _tls_options_in(role: str, file: str) -> dict[str, Any]:
 
 
 def _strongest_mode(options: dict[str, Any]) -> str | None:
-    """The strongest mode that any of these options asks for."""
     asks = {
         "VERIFY_IDENTITY": options.get("ssl_verify_identity")
         or options.get("ssl_verify_server_cert"),

@@ -5,7 +5,8 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from io import BufferedReader, RawIOBase
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 from transfer.engines.contracts.base import Options
 from transfer.engines.errors import broke_off
@@ -13,7 +14,6 @@ from transfer.engines.links.watchdog import Link
 from transfer.engines.mysql.client import address, wire
 from transfer.engines.mysql.client.errors import ServerError, connect_error, translate
 from transfer.engines.mysql.client.quoting import literal, qualified
-from transfer.engines.mysql.client.server_thread import ServerThread
 from transfer.errors import BadUsage, Failed, TransferError, Transient
 from transfer.job.urls import Endpoint
 from transfer.model.tables import TableName
@@ -50,10 +50,18 @@ _FLAVOUR_SETTINGS = {
     ),
 }
 
-MULTI_STATEMENTS, TRACK_SESSION = 1 << 16, 1 << 23
+# The server has no codes for what a thread is doing.
+_IDLE_COMMANDS = ("Sleep", "Binlog Dump", "Binlog Dump GTID")
+_CLIENT_WAITS = ("Sending to client", "Receiving from client", "Writing to net", "Reading from net")
 _BUFFER_BYTES = 1 << 16
 BEGIN_SNAPSHOT = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 _UNLISTED_WARNING = "", 1265, "a warning that it did not keep"
+
+
+class ServerThread(NamedTuple):
+    number: int
+    database_id: str
+    opened_at: float
 
 
 class Server:
@@ -125,13 +133,13 @@ class Connection:
         )
         self.mariadb = "mariadb" in version.lower()
         self.version = tuple(map(int, re.findall(r"\d+", version)[:3]))
-        flavour = "MariaDB" if self.mariadb else "MySQL"
+        self.flavour = flavour = "MariaDB" if self.mariadb else "MySQL"
         if self.version < _OLDEST[flavour]:
             oldest = ".".join(map(str, _OLDEST[flavour]))
             raise Failed(f"The {self.server.role} is older than {flavour} {oldest}.")
         self.account = "@".join(map(literal, user.rsplit("@", 1)))
         self.database_id = "/".join(map(str, [*where, self.database]))
-        self._thread = ServerThread(thread, self.database_id)
+        self._thread = ServerThread(thread, self.database_id, monotonic())
         waits = ("lock_wait_timeout", "innodb_lock_wait_timeout")
         settings = _SETTINGS | dict.fromkeys(_FLAVOUR_SETTINGS[flavour], 0)
         settings |= dict.fromkeys(waits, self.server.options.lock_timeout)
@@ -243,11 +251,23 @@ class Connection:
         return bool(self._connection.open) and not self._streaming
 
     def works_for(self, session: ServerThread) -> bool:
-        return session.is_at_work(self.execute) and session.is_known_to(self._thread, self.execute)
+        # Without any privilege, it lists the threads of the same account.
+        for number, _, _, _, command, _, state, *_ in self.execute("SHOW PROCESSLIST"):
+            if number == session.number:
+                is_at_work = command not in _IDLE_COMMANDS and state not in _CLIENT_WAITS
+                return is_at_work and self._knows(session)
+        return False
+
+    def _knows(self, session: ServerThread) -> bool:
+        """Another server, or this one after a restart, gives the same numbers to other threads."""
+        age = monotonic() - session.opened_at
+        [(_, uptime)] = self.execute("SHOW GLOBAL STATUS LIKE 'Uptime'")
+        same_server = session.database_id == self.database_id and int(uptime) + 1 >= age
+        return same_server and session.number != self._thread.number
 
     def end(self, session: ServerThread) -> None:
         with suppress(ServerError):
-            if session.is_known_to(self._thread, self.execute):
+            if self._knows(session):
                 self.execute(f"KILL CONNECTION {session.number}")
 
     def close(self) -> None:

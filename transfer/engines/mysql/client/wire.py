@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 
 from transfer.arrow.batches import BATCH_BYTES
 
+MULTI_STATEMENTS, TRACK_SESSION = 1 << 16, 1 << 23
+"""A client may set these flags when it logs in."""
 _HEADER = Struct("<IB")
 _FULL_PACKET = 0xFFFFFF
 _NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF

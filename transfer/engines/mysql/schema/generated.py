@@ -53,7 +53,7 @@ _NAMES_DAY_OR_MONTH = r"%[abMW]"
 
 def guarantees(connection: Connection) -> set[str]:
     """The behaviours of a new table on this server that an expression may rely on."""
-    facts = {_flavour(connection), _division(connection)}
+    facts = {connection.flavour, _division(connection)}
     facts.add(_OLD_CASES if connection.mariadb else _NEW_CASES)
     if connection.mariadb or connection.version < (9, 6):
         facts.add(_OLD_DIGESTS)
@@ -97,10 +97,6 @@ def _words_in(sql: str) -> set[str]:
     return {word.lower() for word in re.findall(_TOKEN, sql) if word}
 
 
-def _flavour(connection: Connection) -> str:
-    return "MariaDB" if connection.mariadb else "MySQL"
-
-
 def _division(connection: Connection) -> str:
     return f"{connection.execute('SELECT @@div_precision_increment')[0][0]} more digits in division"
 
@@ -111,7 +107,7 @@ def _dependencies(connection: Connection, table: Table, column: Column) -> Itera
     if not _is_portable(sql, words, used, column):
         yield _NOT_PORTABLE
     if not (words <= _PLAIN | _CASES and all(map(_is_alike_in_both, [*used, column]))):
-        yield _flavour(connection)
+        yield connection.flavour
     if words & {"/", "div"}:
         yield _division(connection)
     if words & {"md5", "sha", "sha1"}:
@@ -163,7 +159,7 @@ def _case_rules(connection: Connection, used: list[Column]) -> Iterator[str]:
         elif column.type.kind in (Kind.TEXT, Kind.OTHER):
             yield _OLD_CASES if connection.mariadb else _NEW_CASES
         else:
-            yield _flavour(connection)
+            yield connection.flavour
 
 
 def _has_stale_values(connection: Connection, table: Table, column: Column) -> bool:
