@@ -36,9 +36,8 @@ def ambiguous(connection: Connection, charset: str) -> frozenset[str]:
         found = set()
         for bits in (0, 0x8F8080) if charset in _THREE_BYTES else (0,):
             code = f"CONVERT(CHAR({bits} | (n - 1)) USING {charset})"
-            asked = (
-                f"SELECT DISTINCT {_converted(code)} FROM {_CODES} WHERE CHAR_LENGTH({code}) = 1"
-            )
+            characters = f"{_CODES} WHERE CHAR_LENGTH({code}) = 1"
+            asked = f"SELECT DISTINCT {_converted(code)} FROM {characters}"
             rows = connection.execute(f"{asked} AND NOT {_round_trips(code, charset)}")
             found |= {text.decode(errors="replace") for (text,) in rows if text}
         _ambiguous[which] = frozenset(found - {"?", "\ufffd"})

@@ -140,8 +140,7 @@ class MysqlDialect(FlavouredDialect):
         return " ".join(filter(None, parts))
 
     def add_column(self, table: Table, column: Column) -> list[str] | None:
-        collated = replace(column, declared=altering.with_collation(column, self._exact))
-        return super().add_column(table, collated)
+        return super().add_column(table, altering.with_collation(column, self._exact))
 
     def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
         if (statements := altering.modify(self._connection, table, old, new, self._exact)) is None:
@@ -154,7 +153,7 @@ class MysqlDialect(FlavouredDialect):
     def regenerate(self, table: Table, old: Column, new: Column) -> tuple[Column, list[str]] | None:
         # It may hold NULL until the table has been compared.
         becomes = replace(old, generated=new.generated, nullable=old.name not in table.key)
-        collated = replace(becomes, declared=altering.with_collation(becomes, self._exact))
+        collated = altering.with_collation(becomes, self._exact)
         statement = altering.regenerate(self._connection, table, old, self.column(table, collated))
         return (becomes, [statement]) if statement else None
 

@@ -10,16 +10,11 @@ from transfer.engines.mysql import reading, writing
 from transfer.engines.mysql.client.connection import Connection
 from transfer.engines.mysql.client.quoting import quote
 from transfer.engines.mysql.dialect import MysqlDialect
-from transfer.errors import Failed
 from transfer.model.tables import Column, Table
 from transfer.model.types import BIGINT
 
 _TRIAL = "_transfer_trial"
 _POSITION = Column("_transfer_position", BIGINT, "bigint", nullable=False)
-
-
-def without_checked(table: Table) -> Table:
-    return replace(table, columns=tuple(c for c in table.columns if not c.generated))
 
 
 def checked(
@@ -46,14 +41,11 @@ def checked(
             same = f"{_bytes(column)} <=> {_bytes(given[index])}"
             query = f"SELECT MIN({quote(_POSITION.name)}) FROM {_TRIAL} WHERE NOT ({same})"
             if (row := connection.execute(query)[0][0]) is not None:
-                raise _mismatch(dialect, table, column, values.key_of(table, batch.columns, row))
+                key = values.key_of(table, batch.columns, row)
+                cure = dialect.regenerate(table, column, replace(column, generated=None))
+                raise values.miscomputed(table, [column], key, cure[1][0] if cure else None)
         connection.execute(f"DELETE FROM {_TRIAL}")
         yield batch.select(kept)
-
-
-def _mismatch(dialect: MysqlDialect, table: Table, column: Column, key: str) -> Failed:
-    statements = dialect.regenerate(table, column, replace(column, generated=None))
-    return values.miscomputed(table, [column], key, statements[1][0] if statements else None)
 
 
 def _bytes(column: Column) -> str:

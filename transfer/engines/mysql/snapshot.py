@@ -45,12 +45,8 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         ids: dict[TableName, str],
         choose: Choose,
     ) -> None:
-        self._choose = choose
-        self._connection, self.database_id, self.position = (
-            connection,
-            connection.database_id,
-            position,
-        )
+        self._connection, self._choose = connection, choose
+        self.database_id, self.position = connection.database_id, position
         self.relations = {relation.table.name: relation for relation in relations}
         self._spools: dict[tuple[TableName, tuple[str, ...]], Spool] = {}
         self._reader = OneReader(self._read)
@@ -59,26 +55,21 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         tables = tuple(
             TableEvidence.of(r.table, identifier=ids.get(r.table.name, "")) for r in relations
         )
-        identity = catalog.identity(connection)
-        others = structure.other_objects(connection, self.relations)
         self.evidence = SourceEvidence(
             uuid4().hex,
-            identity,
+            catalog.identity(connection),
             tables,
             transaction=str(position) or None,
-            left_behind=others,
+            left_behind=structure.other_objects(connection, self.relations),
             database=connection.database,
         )
 
     @cached_property
     def _may_miss_tables(self) -> bool:
-        connection = self._connection
-        if structure.sees_every_table(connection):
+        if structure.sees_every_table(self._connection):
             return False
-        visible = sorted(visible_relations(connection))
-        return hidden_tables.would_choose(
-            self._choose, visible, connection.database, is_default=True
-        )
+        visible, database = sorted(visible_relations(self._connection)), self._connection.database
+        return hidden_tables.would_choose(self._choose, visible, database, is_default=True)
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
         if self._may_miss_tables:
@@ -178,4 +169,4 @@ class MysqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
     def close(self) -> None:
         self._connection.close()
         for spool in self._spools.values():
-            spool.remove()
+            spool.close()

@@ -63,7 +63,7 @@ def _chosen(connection: Connection, choose: Choose) -> list[Relation]:
 
 
 def _check_access(connection: Connection, relations: list[Relation]) -> None:
-    denied = []
+    denied: list[TableName] = []
     for name in (relation.table.name for relation in relations):
         with errors.ignoring(*errors.DENIED):
             # The catalog hides the columns that were not granted, but these two fail over them.

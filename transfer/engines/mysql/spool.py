@@ -15,6 +15,7 @@ from tempfile import TemporaryFile
 import pyarrow as pa
 
 from transfer.engines.mysql.reading import Texts
+from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import Failed
 from transfer.model.tables import Span
 
@@ -27,18 +28,15 @@ class Spool:
             self._file = TemporaryFile(dir=folder)  # noqa: SIM115
         schema = pa.schema([(f"c{index}", pa.binary()) for index in range(columns)])
         options = pa.ipc.IpcWriteOptions(compression="lz4")
-        try:
-            with (
-                self._translate_errors(),
-                closing(scan),
-                pa.ipc.new_file(self._file, schema, options=options) as file,
-            ):
-                for texts in scan:
-                    file.write_batch(pa.RecordBatch.from_arrays(texts, schema=schema))
-                    self._starts.append(self._starts[-1] + len(texts[0]))
-        except BaseException:
-            self.remove()
-            raise
+        with (
+            closed_on_error(self),
+            self._translate_errors(),
+            closing(scan),
+            pa.ipc.new_file(self._file, schema, options=options) as file,
+        ):
+            for texts in scan:
+                file.write_batch(pa.RecordBatch.from_arrays(texts, schema=schema))
+                self._starts.append(self._starts[-1] + len(texts[0]))
 
     def read(self, span: Span) -> Texts:
         low = int(span.low[0]) if span.low else 0
@@ -63,7 +61,7 @@ class Spool:
                 "A table with no key is held there while it is read. Make room, then resume.",
             ) from None
 
-    def remove(self) -> None:
+    def close(self) -> None:
         # Closing writes what is buffered, which fails again on a full disk.
         with suppress(OSError):
             self._file.close()

@@ -203,7 +203,7 @@ class MysqlSession(SqlTables, ChecksTables):
             batches = generated_check.checked(
                 self._connection, self.dialect, present, table, batches
             )
-            table = generated_check.without_checked(table)
+            table = replace(table, columns=tuple(c for c in table.columns if not c.generated))
         rows, size = writing.insert(self._connection, qualified(table.name), table, batches)
         return WriteResult(RowTotals(rows), size, None)
 

@@ -60,9 +60,8 @@ def column(
     """Build a column from information_schema, spelled so that both flavours agree."""
     # Other display widths mean nothing, but tinyint(1) is how a boolean is written.
     column_type = re.sub(r"^(?!tinyint\(1\)$|year\(2\))(\w*int|year)\(\d+\)", r"\1", column_type)
-    column_type = re.sub(r" /\*[^']*\*/$", "", column_type).replace(
-        "geomcollection", "geometrycollection"
-    )
+    column_type = re.sub(r" /\*[^']*\*/$", "", column_type)
+    column_type = column_type.replace("geomcollection", "geometrycollection")
     if _has_byte_labels(column_type, collation):
         native = "varbinary(255)" if column_type.startswith("enum") else "blob"
         return Column(name, DataType(Kind.BINARY), column_type, nullable, native)

@@ -80,7 +80,6 @@ class Cascades:
                 yield child, True, frozenset()
             elif deleted and key.on_delete not in _NO_ACTION:
                 yield child, False, columns
-            if key.on_update not in _NO_ACTION and updated & set(
-                map(str.lower, key.parent_columns)
-            ):
+            is_updated = updated & set(map(str.lower, key.parent_columns))
+            if is_updated and key.on_update not in _NO_ACTION:
                 yield child, False, columns

@@ -22,7 +22,7 @@ from transfer.engines.mysql.snapshot import MysqlSnapshot
 from transfer.engines.sql.connections import LazyConnection
 from transfer.errors import Failed, SnapshotLost, TransferError
 from transfer.model.tables import Table
-from transfer.safety.reasons import log_gone, restored
+from transfer.safety.reasons import Refused, log_gone, restored
 
 
 class BinlogFeed(Feed):
@@ -110,7 +110,7 @@ class BinlogFeed(Feed):
         end = coordinates(at.file, at.offset)
         if saved and saved.server != log.server:
             if not (saved.gtids and gtids.has_applied(log.applied, saved.gtids)):
-                raise restored(*_missing_transactions(saved, log))
+                raise _lacks_transactions(saved, log)
             # MariaDB cannot show that a replica's log holds all that the replica applied.
             collector.compare_all("a replica has taken the source's place")
         if not saved or saved.server != log.server:
@@ -123,7 +123,7 @@ class BinlogFeed(Feed):
             raise reader.log_was_reset(saved, f"it now ends at {at.file}:{at.offset}")
         if not (stream := self._stream or self._reopen(saved, collector.tick)):
             if not gtids.has_applied(log.applied, saved.gtids):
-                raise restored(*_missing_transactions(saved, log))
+                raise _lacks_transactions(saved, log)
             oldest = status.log_files(self._connected())[0]
             if not saved.gtids or coordinates(oldest, FIRST_OFFSET) >= end:
                 raise reader.gap(saved, f"its oldest file is now {oldest}")
@@ -149,7 +149,7 @@ class BinlogFeed(Feed):
         start = saved or Position(log.server, at.gtids)
         known, end = GtidSet(start.gtids), coordinates(log.file, log.offset)
         if not GtidSet(at.gtids).covers(known):
-            raise restored(*_missing_transactions(start, log))
+            raise _lacks_transactions(start, log)
         if not known.covers(GtidSet(log.unlogged)):
             raise reader.gap(start, f"gtid_purged is now {log.unlogged}")
         by_offset = None
@@ -194,8 +194,8 @@ class BinlogFeed(Feed):
         self._connected.close()
 
 
-def _missing_transactions(saved: Position, log: LogStatus) -> tuple[str, ...]:
-    return (
+def _lacks_transactions(saved: Position, log: LogStatus) -> Refused:
+    return restored(
         f"the target has the transactions up to {saved.gtids or saved}",
         f"the source has only {log.applied.strip(',') or 'none'}",
         "RESET MASTER looks the same, as does a replica that was promoted before it had caught up",

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Self
 
 from transfer.engines.changes import Key
@@ -16,10 +15,6 @@ _MAX_KEYS = 5_000
 
 def coordinates(file: str, offset: int) -> Coordinates:
     return int(file.rpartition(".")[2]), offset
-
-
-def digest(event: bytes) -> str:
-    return sha256(event).hexdigest()[:16]
 
 
 class PendingXaKeys(dict[str, list[Key] | None]):

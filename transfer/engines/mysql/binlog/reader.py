@@ -1,20 +1,16 @@
 """Reading on from a saved position, after proving that the log is the same and has no gap."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 
 from transfer.engines.mysql.binlog import gtids
 from transfer.engines.mysql.binlog.collector import Collector
 from transfer.engines.mysql.binlog.gtids import GtidSet
-from transfer.engines.mysql.binlog.position import (
-    EVERY_TABLE,
-    Coordinates,
-    PendingXaKeys,
-    Position,
-    digest,
-)
+from transfer.engines.mysql.binlog.position import EVERY_TABLE, Coordinates, PendingXaKeys, Position
 from transfer.engines.mysql.binlog.stream import CANNOT_SEND_LOG, Event, Stream, Tick
-from transfer.engines.mysql.client.errors import ServerError
+from transfer.engines.mysql.client.errors import ignoring
 from transfer.errors import SnapshotLost
 from transfer.safety.reasons import Refused, log_gone, restored
 
@@ -41,18 +37,13 @@ def gap(saved: Position, evidence: str) -> Refused:
 
 def verify_position(stream: Stream, saved: Position, tick: Tick) -> None:
     """Check that a stream, opened at the last event that was read, still has that event there."""
-    try:
+    # These errors come when the offset is past the end, or in the middle of some other event.
+    with ignoring(CANNOT_SEND_LOG), suppress(Refused, ValueError):
         for _, event in stream.events(tick):
             if stream.file != saved.file or stream.offset >= saved.offset:
-                if (stream.offset, digest(event)) == (saved.offset, saved.last_digest):
+                if (stream.offset, _digest(event)) == (saved.offset, saved.last_digest):
                     return
                 break
-    except ServerError as error:
-        if error.code != CANNOT_SEND_LOG:
-            raise
-    except (Refused, ValueError):
-        # The offset falls in the middle of some other event.
-        pass
     raise log_was_reset(saved, "it now has other events at that place")
 
 
@@ -68,8 +59,12 @@ def _until(stream: Stream, end: Coordinates, tick: Tick) -> Iterator[tuple[int, 
             return
 
 
+def _digest(event: bytes) -> str:
+    return sha256(event).hexdigest()[:16]
+
+
 def _at(position: Position, file: str, offset: int, size: int, event: bytes) -> Position:
-    return replace(position, file=file, offset=offset, last_size=size, last_digest=digest(event))
+    return replace(position, file=file, offset=offset, last_size=size, last_digest=_digest(event))
 
 
 def read_mariadb(

@@ -9,7 +9,7 @@ from transfer.engines.changes import Key
 from transfer.engines.mysql import catalog
 from transfer.engines.mysql.binlog import keys, rows
 from transfer.engines.mysql.binlog.cascades import Cascades
-from transfer.engines.mysql.binlog.rows import Image, KeysUnknown, RowDecoder
+from transfer.engines.mysql.binlog.rows import Image, KeysUnknown, LoggedColumn, RowDecoder
 from transfer.engines.mysql.binlog.stream import read_packed
 from transfer.engines.mysql.catalog import Relation
 from transfer.engines.mysql.client.connection import Connection
@@ -106,7 +106,7 @@ class WatchedTables:
         )
         key = table.key if table and not table_map.why_no_keys else ()
         try:
-            self._add_decoders(table_map, name, rows.table_map_columns(body, at), key, referenced)
+            self._add_decoders(table_map, name, rows.table_map_columns(body, at), key)
         except KeysUnknown as error:
             table_map.why_no_keys = table_map.why_no_keys or str(error)
         return table_map
@@ -120,15 +120,10 @@ class WatchedTables:
         return [] if found and str(found[0].engine).lower() != "mrg_myisam" else alike
 
     def _add_decoders(
-        self,
-        table_map: TableMap,
-        name: TableName,
-        stored: list[rows.LoggedColumn],
-        key: Sequence[str],
-        referenced: set[str],
+        self, table_map: TableMap, name: TableName, stored: list[LoggedColumn], key: Sequence[str]
     ) -> None:
         """The catalog's present columns are used. If they differed, the DDL forces a comparison."""
-        table = self.cascades.tables.get(name)
+        table, referenced = self.cascades.tables.get(name), self.cascades.referenced(name)
         names = [column.name.lower() for column in table.columns] if table else []
         wanted = list(dict.fromkeys([*map(str.lower, key), *sorted(referenced)]))
         # The server's hidden columns come last, except for a primary key of its own making.

@@ -1,4 +1,4 @@
-"""Turning a URL, and the option file that it may name, into the driver's parameters."""
+"""The driver's parameters and TLS context, from a URL and the option file that it may name."""
 
 import configparser
 import ssl

@@ -1,6 +1,7 @@
 """Changing a target's column. MODIFY redefines it, so every attribute must be repeated."""
 
 import re
+from dataclasses import replace
 
 from transfer.engines.mysql import catalog, types
 from transfer.engines.mysql.client.connection import Connection
@@ -10,11 +11,11 @@ from transfer.engines.mysql.schema.definition import take
 from transfer.model.tables import Column, Table
 
 
-def with_collation(column: Column, collation: str) -> str:
-    """The column's type, spelled so that the table's own character set does not apply."""
+def with_collation(column: Column, collation: str) -> Column:
+    """Spell the column's type so that the table's own character set does not apply."""
     if _is_text(column) and " COLLATE " not in column.declared:
-        return column.declared + collation
-    return column.declared
+        return replace(column, declared=column.declared + collation)
+    return column
 
 
 def _is_text(column: Column) -> bool:
@@ -44,7 +45,7 @@ def modify(
     for words in ("unsigned", "zerofill", "NOT NULL", "DEFAULT NULL", "NULL"):
         take(rest, words)
     was_text = _is_text(old) or " COLLATE " in old.declared
-    kind = with_collation(new, own if was_text else exact)
+    kind = with_collation(new, own if was_text else exact).declared
     # MySQL requires CURRENT_TIMESTAMP to have exactly as many digits as its column.
     clock = f"CURRENT_TIMESTAMP({new.type.scale or 0})"
     rest = [re.sub(r"^CURRENT_TIMESTAMP(\(\d\))?$", clock, term) for term in rest]

@@ -28,7 +28,7 @@ def fit(columns: Sequence[Column], key: Sequence[str], reserved: int) -> list[Co
     """Shorten the key's strings and make others text or blob, leaving `reserved` bytes in a row."""
     sized = {column.name: column for column in columns}
     sized |= {column.name: column for column in _fit_key([sized[name] for name in key])}
-    strings = [c for c in columns if c.name not in key and _is_string(c) and not is_unbounded(c)]
+    strings = [c for c in columns if c.name not in key and types.name_of(c) in _BYTES_PER_UNIT]
     strings.sort(key=_bytes, reverse=True)
     for measure, limit in ((_bytes, types.MAX_ROW_BYTES), (_bytes_in_page, _MAX_IN_PAGE)):
         # Each column may also cost two bytes of length and a bit for NULL.
