@@ -38,7 +38,8 @@ def test_a_table_that_would_ignore_or_convert_rows_does_not(transfer, duck, sqli
 
 def test_a_full_disk_is_not_taken_for_a_damaged_file(sqlite):
     connection = Connection(sqlite.path, "rwc", 1, "target")
-    connection.script("CREATE TABLE t (a); PRAGMA max_page_count = 3")
+    connection.query("CREATE TABLE t (a)")
+    connection.query("PRAGMA max_page_count = 3")
     with pytest.raises(Failed, match="The disk is full under the target"):
         connection.query("INSERT INTO t VALUES (zeroblob(100000))")
     connection.close()

@@ -24,7 +24,7 @@ THREADS = min(os.cpu_count() or 1, 4)
 _PIECE_BYTES = 32 << 20
 
 
-def open_database(path: str, read_only: bool, **settings: Any) -> Database:
+def open_database(path: str = ":memory:", read_only: bool = False, **settings: Any) -> Database:
     import duckdb
 
     config = {

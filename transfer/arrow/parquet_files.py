@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -29,10 +30,7 @@ def write_file(
     path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], mode: int = 0o666
 ) -> DataFile:
     rows = 0
-    with (
-        translate_errors(path),
-        open(path, "xb", opener=lambda p, flags: os.open(p, flags, mode)) as file,
-    ):
+    with translate_errors(path), open(path, "xb", opener=partial(os.open, mode=mode)) as file:
         with pq.ParquetWriter(file, schema, compression="snappy") as writer:
             for piece in pieces(batches):
                 writer.write_table(pa.Table.from_arrays(piece.columns, schema=schema))

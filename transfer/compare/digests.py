@@ -22,7 +22,7 @@ COUNTS = """
 
 def open_scratch(options: Options) -> local_duckdb.Database:
     spill, limit = str(options.scratch / "compare"), f"{options.budget.comparing}B"
-    return local_duckdb.open_database(":memory:", False, temp_directory=spill, memory_limit=limit)
+    return local_duckdb.open_database(temp_directory=spill, memory_limit=limit)
 
 
 class Layout:

@@ -11,9 +11,9 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import undecodable
 from transfer.arrow.batches import slices
+from transfer.arrow.duckdb import INCOMING, Database, incoming, open_database, translate_errors
 from transfer.model.tables import TableName
 
 Key = tuple[str | bytes, ...]
@@ -49,7 +49,7 @@ class Changes:
         self._held: dict[TableName, list[Key]] = {}
         self._room = _HELD_KEYS
         self._folder = scratch / f"keys-{uuid4().hex}"
-        self._database: local_duckdb.Database | None = None
+        self._database: Database | None = None
         self._spilled: dict[TableName, str] = {}
 
     def add(self, table: TableName, keys: list[Key], gone: int | None = None) -> None:
@@ -106,29 +106,26 @@ class Changes:
 
     def _spill(self) -> None:
         self.tick()
-        with local_duckdb.translate_errors(_WHAT):
+        with translate_errors(_WHAT):
             if self._database is None:
                 self._folder.mkdir()
-                self._database = local_duckdb.open_database(
-                    ":memory:",
-                    False,
-                    temp_directory=str(self._folder / "sorting"),
-                    memory_limit="96MiB",
-                    threads=1,
+                sorting = str(self._folder / "sorting")
+                self._database = open_database(
+                    temp_directory=sorting, memory_limit="96MiB", threads=1
                 )
             for table, keys in self._held.items():
                 made = table in self._spilled
                 name = self._spilled.setdefault(table, f"t{len(self._spilled)}")
                 into = f"INSERT INTO {name}" if made else f"CREATE TABLE {name} AS"
-                with local_duckdb.incoming(self._database, _as_arrow(keys)):
-                    self._database.execute(f"{into} FROM {local_duckdb.INCOMING}")
+                with incoming(self._database, _as_arrow(keys)):
+                    self._database.execute(f"{into} FROM {INCOMING}")
         self._held, self._room = {}, _HELD_KEYS
 
     def _sort_to_files(self) -> None:
         """All are sorted at once, so that the memory is free again before any row is read."""
         self._spill()
         assert self._database
-        with local_duckdb.translate_errors(_WHAT), closing(self._database) as database:
+        with translate_errors(_WHAT), closing(self._database) as database:
             for name in self._spilled.values():
                 found = database.sql(f"SELECT DISTINCT * FROM {name} ORDER BY strlen(k0), k0")
                 batches = found.to_arrow_reader(_BATCH_KEYS)

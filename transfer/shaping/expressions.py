@@ -33,7 +33,7 @@ _NOT_PER_ROW = {
 def sandbox() -> Database:
     """Open a database that can reach no file and no network, and cannot be told otherwise."""
     database = local_duckdb.open_database(
-        ":memory:", False, threads=1, enable_external_access=False, preserve_insertion_order=True
+        threads=1, enable_external_access=False, preserve_insertion_order=True
     )
     database.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
     return database

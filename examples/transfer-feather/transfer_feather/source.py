@@ -142,7 +142,7 @@ class FeatherSnapshot(Snapshot):
 
     @cached_property
     def _duckdb(self) -> local_duckdb.Database:
-        return self._held.enter_context(closing(local_duckdb.open_database(":memory:", False)))
+        return self._held.enter_context(closing(local_duckdb.open_database()))
 
     def alive(self) -> bool:
         return True

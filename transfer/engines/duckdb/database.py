@@ -9,42 +9,38 @@ from uuid import uuid4
 
 import duckdb
 
-from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types, values
 from transfer.arrow.batches import BATCH_BYTES, Batches
+from transfer.arrow.duckdb import Database, open_database, translate_errors
 from transfer.engines.contracts.base import Options
+from transfer.engines.duckdb.dialect import DuckdbDialect
 from transfer.engines.duckdb.memory import Memory
 from transfer.engines.sql.connections import transaction
-from transfer.engines.sql.dialect import qualified, quote
+from transfer.engines.sql.dialect import quote
 from transfer.errors import Blocked, Failed
 from transfer.job.database_files import engine_of, held
 from transfer.model.tables import Column, Table, TableName
 from transfer.model.types import Kind
 
-NAMED = (
-    "database_name = current_database() AND lower(schema_name) = lower(?) AND lower({}) = lower(?)"
-)
+IN_FILE = "database_name = current_database()"
+OF_TABLE = f"{IN_FILE} AND lower(schema_name) = lower(?) AND lower(table_name) = lower(?)"
 # Listing every column is slow, so only these tables are asked for theirs.
-_MAY_GENERATE = """
+_MAY_GENERATE = f"""
     SELECT schema_name, table_name FROM duckdb_tables()
-    WHERE database_name = current_database() AND contains(sql, 'GENERATED ALWAYS')"""
+    WHERE {IN_FILE} AND contains(sql, 'GENERATED ALWAYS')"""
 _GENERATED = f"""
     SELECT column_name, 'AS (' || generation_expression || ')' FROM duckdb_columns()
-    WHERE is_generated AND {NAMED.format("table_name")}"""
-_KEYS = """
+    WHERE is_generated AND {OF_TABLE}"""
+_KEYS = f"""
     SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints()
-    WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"""
+    WHERE constraint_type = 'PRIMARY KEY' AND {IN_FILE}"""
 _OF_ROWS = ("SELECT", "INSERT", "UPDATE", "DELETE", "DESCRIBE", "FROM", "COMMIT")
 Listing = dict[tuple[str, str], list[list[Any]]]
 
 
 class Connection:
     def __init__(
-        self,
-        database: local_duckdb.Database,
-        what: str,
-        users: int = 1,
-        max_bytes: int | None = None,
+        self, database: Database, what: str, users: int = 1, max_bytes: int | None = None
     ) -> None:
         self.database, self.what, self._max_bytes = database, what, max_bytes
         self.memory = Memory(database, users, max_bytes)
@@ -53,6 +49,8 @@ class Connection:
         # Whatever is printed as text must not depend on this machine's zone.
         self.execute("SET TimeZone = 'UTC'")
         self.catalog: str = self.execute("SELECT current_database()")[0][0]
+        self.dialect = DuckdbDialect(self.catalog)
+        self.relation = self.dialect.qualified
 
     @classmethod
     def open(cls, role: str, path: Path, write: bool, options: Options, users: int) -> "Connection":
@@ -67,13 +65,13 @@ class Connection:
             "storage_compatibility_version": "v1.2.0",
         }
         what = f"the {role} {path}"
-        with local_duckdb.translate_errors(what), ExitStack() as on_error:
+        with translate_errors(what), ExitStack() as on_error:
             # DuckDB shares an open file only between connections that have the same settings.
             on_error.enter_context(held(path, (write, settings["temp_directory"])))
             if write and not path.exists():
                 _create(path, settings)
             try:
-                database = local_duckdb.open_database(str(path), not write, **settings)
+                database = open_database(str(path), not write, **settings)
             except duckdb.IOException as error:
                 if "lock" not in str(error).replace(str(path), ""):
                     raise
@@ -95,7 +93,7 @@ class Connection:
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if not sql.lstrip().startswith(_OF_ROWS):
             self._listings.clear()
-        with local_duckdb.translate_errors(self.what):
+        with translate_errors(self.what):
             # Rows that are already in the file must be read, whatever that takes.
             retries = (False, True) if sql.startswith("SELECT") else ()
             for past_the_budget in retries:
@@ -110,8 +108,7 @@ class Connection:
         return transaction(self.execute)
 
     def has_table(self, name: str) -> bool:
-        query = f"SELECT 1 FROM duckdb_tables() WHERE {NAMED.format('table_name')}"
-        return bool(self.execute(query, ["main", name]))
+        return bool(self.execute(f"SELECT 1 FROM duckdb_tables() WHERE {OF_TABLE}", ["main", name]))
 
     def listed(self, query: str) -> Listing:
         """Cache the rows by schema and name until any DDL, since DuckDB lists all to find one."""
@@ -121,10 +118,6 @@ class Connection:
                 listing.setdefault((schema.lower(), name.lower()), []).append(rest)
             self._listings[query] = listing
         return self._listings[query]
-
-    def relation(self, name: TableName) -> str:
-        # A schema may share its name with the file, which makes two-part names ambiguous.
-        return f"{quote(self.catalog)}.{qualified(name)}"
 
     def table(self, name: TableName) -> Table:
         lookup = name.schema.lower(), name.name.lower()
@@ -145,7 +138,7 @@ class Connection:
         key = self.listed(_KEYS).get(lookup)
         return Table(name, columns, tuple(key[0][0]) if key else ())
 
-    def read(self, table: Table, where: str = "true") -> Batches:
+    def read(self, table: Table, where: str) -> Batches:
         """This uses a connection of its own, so any thread may call it."""
         rows = f"FROM {self.relation(table.name)} WHERE {where}"
         selected = [f"{quote(c.name)}::{duckdb_types.exported(c.type)}" for c in table.columns]
@@ -161,7 +154,7 @@ class Connection:
             if column.type.kind is Kind.INTERVAL
         ]
         selected.append(f"CASE {' '.join(guards)} END" if guards else "NULL")
-        with local_duckdb.translate_errors(self.what), closing(self.database.cursor()) as cursor:
+        with translate_errors(self.what), closing(self.database.cursor()) as cursor:
             own = Connection(cursor, self.what, max_bytes=self._max_bytes)
             own.memory.fit_columns(table)
             widest = 8 * len(table.columns)
@@ -182,11 +175,11 @@ def _check_kind(role: str, path: Path, inode: int) -> None:
         raise Failed(f"The {role} {path} is not a DuckDB file.")
 
 
-def _create(path: Path, settings: dict[str, str]) -> None:
+def _create(path: Path, settings: dict[str, Any]) -> None:
     """It is made under another name, since a file with half a header could never be opened."""
     new = path.with_name(f".{uuid4().hex}.duckdb")
     try:
-        local_duckdb.open_database(str(new), False, **settings).close()
+        open_database(str(new), **settings).close()
         # Unlike a rename, a link cannot replace a file that another job has just made. Where there
         # are no links, DuckDB makes the file in place.
         with suppress(OSError):

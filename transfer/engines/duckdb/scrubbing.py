@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from transfer.arrow.parquet_files import sync_folder, translate_errors
-from transfer.engines.duckdb.database import Connection
+from transfer.engines.duckdb.database import IN_FILE, Connection
 from transfer.engines.sql.dialect import literal, quote
 from transfer.errors import Failed
 from transfer.failpoints import failpoint
@@ -21,9 +21,7 @@ _REMEDY = (
     "DuckDB cannot copy a table whose rows refer to each other by a foreign key."
     " Recreate it without that key, then resume."
 )
-_VERSION = """
-    SELECT rtrim(tags['storage_version'], '+') FROM duckdb_databases()
-    WHERE database_name = current_database()"""
+_VERSION = f"SELECT rtrim(tags['storage_version'], '+') FROM duckdb_databases() WHERE {IN_FILE}"
 
 
 def require(connection: Connection) -> None:

@@ -1,7 +1,7 @@
 """One connection to a DuckDB target."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
@@ -12,12 +12,12 @@ import pyarrow as pa
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types, values
 from transfer.arrow.batches import Batches
+from transfer.arrow.duckdb import INCOMING, incoming, translate_errors
 from transfer.engines.contracts.target import TargetTable, WriteResult
 from transfer.engines.duckdb import backlog, scrubbing
-from transfer.engines.duckdb.database import Connection
-from transfer.engines.duckdb.dialect import DuckdbDialect
+from transfer.engines.duckdb.database import IN_FILE, Connection
 from transfer.engines.duckdb.memory import HUGE_ROW_BYTES
-from transfer.engines.sql.dialect import Dialect, qualified, quote
+from transfer.engines.sql.dialect import qualified, quote
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed
 from transfer.model.plan import RowTotals
@@ -27,15 +27,14 @@ from transfer.model.types import ALIKE_IF_EQUAL
 _WIDE_ROW_BYTES, _ROOM_BYTES = 32 << 10, 64 << 20
 # A hash table takes many times the room of the keys in it.
 _DELETE_BYTES = 4 << 20
-_HERE = "WHERE database_name = current_database()"
 _OBJECTS = f"""
-    SELECT schema_name, table_name, NULL FROM duckdb_tables() {_HERE}
+    SELECT schema_name, table_name, NULL FROM duckdb_tables() WHERE {IN_FILE}
     UNION ALL SELECT schema_name, table_name, 'trigger ' || trigger_name
-    FROM duckdb_triggers() {_HERE}
+    FROM duckdb_triggers() WHERE {IN_FILE}
     UNION ALL SELECT schema_name, unnest([table_name, referenced_table]),
         'foreign key ' || constraint_name
-    FROM duckdb_constraints() {_HERE} AND constraint_type = 'FOREIGN KEY'"""
-_VIEWS = f"SELECT schema_name, view_name FROM duckdb_views() {_HERE}"
+    FROM duckdb_constraints() WHERE {IN_FILE} AND constraint_type = 'FOREIGN KEY'"""
+_VIEWS = f"SELECT schema_name, view_name FROM duckdb_views() WHERE {IN_FILE}"
 
 
 @dataclass
@@ -63,18 +62,14 @@ class DuckdbSession(SqlTables):
         """`scrubbed` is given for a job that hides values."""
         self._path, self._connection, self._scrubbed = path, connection, scrubbed
         self._wide_rows_lock, self._pending, self.closed = wide_rows_lock, _Pending(), False
-        self.database_id, self._what = str(path), connection.what
-        self.dialect: Dialect = DuckdbDialect(connection.catalog)
+        self.database_id, self._what, self.dialect = str(path), connection.what, connection.dialect
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, parameters)
 
     @contextmanager
     def _incoming(self, table: Table, rows: pa.Table) -> Iterator[None]:
-        with (
-            local_duckdb.translate_errors(self._what),
-            local_duckdb.incoming(self._connection.database, rows),
-        ):
+        with translate_errors(self._what), incoming(self._connection.database, rows):
             self._connection.memory.fit_columns(table)
             yield
 
@@ -105,16 +100,15 @@ class DuckdbSession(SqlTables):
         lookup, relation = (name.schema.lower(), name.name.lower()), self.dialect.qualified(name)
         if (found := self._connection.listed(_OBJECTS).get(lookup)) is None:
             # Listing the views is slow the first time, and the ledger is never one.
-            if not name.name.startswith(LEDGER_PREFIX) and lookup in self._connection.listed(
-                _VIEWS
-            ):
+            views = {} if name.name.startswith(LEDGER_PREFIX) else self._connection.listed(_VIEWS)
+            if lookup in views:
                 return TargetTable(Table(name, ()), relation, unfit="it is a view")
             return None
         rules = ", ".join(dict.fromkeys(rule for (rule,) in found if rule))
         return TargetTable(self._connection.table(name), relation, rules or None)
 
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
-        summed = f"SELECT sum({_row_hash(table)}), txid_current() FROM {local_duckdb.INCOMING}"
+        summed = f"SELECT sum({_row_hash(table)}), txid_current() FROM {INCOMING}"
         totals, size, transaction = RowTotals(), 0, None
         for piece in local_duckdb.pieces(batches):
             fits = self._make_room(piece)
@@ -142,7 +136,7 @@ class DuckdbSession(SqlTables):
             self._wide_rows_lock.acquire()
             pending.has_lock = True
         before, pending.wide_bytes = pending.wide_bytes, pending.wide_bytes + piece.nbytes
-        with local_duckdb.translate_errors(self._what):
+        with translate_errors(self._what):
             pending.raised_limit |= memory.fit_row(widest)
             if before and pending.wide_bytes > memory.for_wide_rows():
                 return False
@@ -156,11 +150,11 @@ class DuckdbSession(SqlTables):
         names = self.dialect.names(table.columns[index].name for index in stored)
         insert = (
             f"INSERT INTO {self.dialect.qualified(table.name)} ({names})"
-            f" SELECT {', '.join(f'c{index}' for index in stored)} FROM {local_duckdb.INCOMING}"
+            f" SELECT {', '.join(f'c{index}' for index in stored)} FROM {INCOMING}"
         )
         if len(stored) < len(table.columns):
-            every = self.dialect.names(column.name for column in table.columns)
-            hashes = [found for (found,) in self.execute(f"{insert} RETURNING hash({every})")]
+            returned = self.execute(f"{insert} RETURNING {_stored_hash(table)}")
+            hashes = [found for (found,) in returned]
             if RowTotals(len(hashes), sum(hashes)) != due:
                 raise self._miscomputed(table, piece, set(hashes))
         elif fits:
@@ -174,30 +168,20 @@ class DuckdbSession(SqlTables):
         return self._pending.backlog.get(table.name, RowTotals())
 
     def _miscomputed(self, table: Table, piece: pa.Table, hashes: set[int]) -> Failed:
-        scratch = local_duckdb.open_database(":memory:", False, threads=1)
-        with closing(scratch), local_duckdb.incoming(scratch, piece):
-            due = scratch.execute(
-                f"SELECT {_row_hash(table)} FROM {local_duckdb.INCOMING}"
-            ).fetchall()
+        with local_duckdb.open_database(threads=1) as scratch, incoming(scratch, piece):
+            due = scratch.execute(f"SELECT {_row_hash(table)} FROM {INCOMING}").fetchall()
         row = next((row for row, (found,) in enumerate(due) if found not in hashes), 0)
         generated = [column for column in table.columns if column.generated]
         return values.miscomputed(table, generated, values.key_of(table, piece.columns, row))
 
     def _raise_bad_value(self, table: Table, piece: pa.Table) -> None:
         """DuckDB's JSON, for one, is stricter than other engines', and its error names no row."""
-        with closing(local_duckdb.open_database(":memory:", False, threads=1)) as scratch:
+        with local_duckdb.open_database(threads=1) as scratch, translate_errors(self._what):
             for index, column in enumerate(table.columns):
                 lost = f"c{index} IS NOT NULL AND TRY_CAST(c{index} AS {column.declared}) IS NULL"
-                with (
-                    local_duckdb.translate_errors(self._what),
-                    local_duckdb.incoming(scratch, piece),
-                ):
-                    flags = scratch.execute(
-                        f"SELECT {lost} FROM {local_duckdb.INCOMING}"
-                    ).fetchall()
-                if (True,) in flags:
+                if rows := local_duckdb.positions(scratch, piece, lost).to_pylist():
                     why = f"DuckDB's {column.declared} cannot hold the value"
-                    raise values.bad_value(table, piece.columns, column, flags.index((True,)), why)
+                    raise values.bad_value(table, piece.columns, column, rows[0], why)
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         given = list(enumerate(table.identifying.columns))
@@ -212,13 +196,13 @@ class DuckdbSession(SqlTables):
         same = " AND ".join(f"{a} IS NOT DISTINCT FROM d.k{i}" for i, (a, _) in enumerate(pairs))
         rows = (
             f"FROM {self.dialect.qualified(table.name)} t WHERE EXISTS"
-            f" (FROM (SELECT {selected} FROM {local_duckdb.INCOMING}) d WHERE {same})"
+            f" (FROM (SELECT {selected} FROM {INCOMING}) d WHERE {same})"
         )
-        names, totals = self.dialect.names(column.name for column in table.columns), RowTotals()
-        pending = self._pending
+        count = f"SELECT count(*), sum({_stored_hash(table)}) {rows}"
+        totals, pending = RowTotals(), self._pending
         for piece in local_duckdb.pieces(batches, _DELETE_BYTES):
             with self._incoming(table, piece):
-                [(found, checksum)] = self.execute(f"SELECT count(*), sum(hash({names})) {rows}")
+                [(found, checksum)] = self.execute(count)
                 if found:
                     pending.deleted += found
                     pending.raised_limit |= self._connection.memory.fit_deleted(pending.deleted)
@@ -229,10 +213,9 @@ class DuckdbSession(SqlTables):
         return self._connection.read(table, table.where or "true")
 
     def totals(self, table: Table, checksum: bool) -> RowTotals:
-        names = self.dialect.names(column.name for column in table.columns)
-        total = f"coalesce(sum(hash({names})), 0)" if checksum else "0"
+        total = f"coalesce(sum({_stored_hash(table)}), 0)" if checksum else "0"
         relation = self.dialect.qualified(table.name)
-        with local_duckdb.translate_errors(self._what):
+        with translate_errors(self._what):
             self._connection.memory.fit_columns(table)
         waiting = self._in_backlog(table) if checksum else RowTotals(self._in_backlog(table).rows)
         return RowTotals(*self.execute(f"SELECT count(*), {total} FROM {relation}")[0]) + waiting
@@ -240,6 +223,10 @@ class DuckdbSession(SqlTables):
     def close(self) -> None:
         self.closed = True
         self._connection.close()
+
+
+def _stored_hash(table: Table) -> str:
+    return f"hash({', '.join(quote(column.name) for column in table.columns)})"
 
 
 def _row_hash(table: Table) -> str:

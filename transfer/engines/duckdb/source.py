@@ -8,7 +8,7 @@ from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.feed import WatermarkColumn
 from transfer.engines.contracts.source import Choose, Reader, ReflectsConstraints, Source
 from transfer.engines.duckdb import structure
-from transfer.engines.duckdb.database import Connection
+from transfer.engines.duckdb.database import IN_FILE, Connection
 from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.dialect import literal, quote
 from transfer.engines.sql.splitting import by_position, even_bounds, range_filter
@@ -21,11 +21,10 @@ from transfer.model.tables import Size, Span, Split, Table, TableName
 from transfer.model.types import Kind
 from transfer.safety.evidence import SourceEvidence, TableEvidence
 
-_TABLES = """
-    SELECT schema_name, table_name, schema_name = 'main', false FROM duckdb_tables()
-    WHERE database_name = current_database()
-    UNION ALL SELECT schema_name, view_name, schema_name = 'main', true FROM duckdb_views()
-    WHERE database_name = current_database()"""
+_TABLES = f"""
+    SELECT schema_name, table_name, schema_name = 'main', false FROM duckdb_tables() WHERE {IN_FILE}
+    UNION ALL
+    SELECT schema_name, view_name, schema_name = 'main', true FROM duckdb_views() WHERE {IN_FILE}"""
 
 
 class DuckdbSource(Source):
@@ -66,9 +65,8 @@ class DuckdbSnapshot(ReflectsConstraints, WatermarkColumn):
         return self._tables[name], Size(rows, round(rows * sum(widths[0])))
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
-        if table.name.is_view or any(
-            column.name.lower() == "rowid" for column in self._tables[table.name].columns
-        ):
+        names = [column.name.lower() for column in self._tables[table.name].columns]
+        if table.name.is_view or "rowid" in names:
             return Split()
         relation = self._connection.relation(table.name)
         # A range of a key is found quickly only if the rows are stored in about that order.

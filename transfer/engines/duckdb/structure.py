@@ -2,31 +2,27 @@
 
 import re
 
-from transfer.engines.duckdb.database import NAMED, Connection
+from transfer.engines.duckdb.database import IN_FILE, OF_TABLE, Connection
 from transfer.engines.sql import expressions
 from transfer.model.structure import Comment, Counter, ForeignKey, Index, Structure
 from transfer.model.tables import Table
 
-_OF_TABLE = NAMED.format("table_name")
-_OTHER_OBJECTS = """
+_OTHER_OBJECTS = f"""
     SELECT 'view ' || view_name, view_name FROM duckdb_views() WHERE NOT internal
-    UNION SELECT 'macro ' || function_name, '' FROM duckdb_functions()
-        WHERE database_name = current_database()
-    UNION SELECT 'type ' || type_name, '' FROM duckdb_types()
-        WHERE database_name = current_database() AND NOT internal
+    UNION SELECT 'macro ' || function_name, '' FROM duckdb_functions() WHERE {IN_FILE}
+    UNION SELECT 'type ' || type_name, '' FROM duckdb_types() WHERE {IN_FILE} AND NOT internal
     UNION SELECT 'sequence ' || sequence_name, '' FROM duckdb_sequences()
-        WHERE database_name = current_database() AND NOT EXISTS (FROM duckdb_tables() t
+        WHERE {IN_FILE} AND NOT EXISTS (FROM duckdb_tables() t
             WHERE contains(replace(t.sql, '"', ''), replace(sequence_name, '"', '') || ''')'))
     ORDER BY 1"""
 _CONSTRAINTS = f"""
     SELECT constraint_type, constraint_name, constraint_column_names, expression, referenced_table,
            referenced_column_names
-    FROM duckdb_constraints() WHERE {_OF_TABLE} ORDER BY constraint_index"""
-_SEQUENCE = """
+    FROM duckdb_constraints() WHERE {OF_TABLE} ORDER BY constraint_index"""
+_SEQUENCE = f"""
     SELECT coalesce(last_value + increment_by, start_value), increment_by,
            cycle OR (min_value, max_value) NOT IN ((1, 9223372036854775807), (-9223372036854775808, -1))
-    FROM duckdb_sequences()
-    WHERE database_name = current_database() AND lower(?) IN (replace(lower(sequence_name), '"', ''),
+    FROM duckdb_sequences() WHERE {IN_FILE} AND lower(?) IN (replace(lower(sequence_name), '"', ''),
         replace(lower(schema_name || '.' || sequence_name), '"', ''))"""
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _CLAUSES = {" COLLATE ": "collations", " USING COMPRESSION ": "the choice of compression"}
@@ -46,7 +42,7 @@ def structure(connection: Connection, table: Table) -> Structure:
             keys.append(ForeignKey(name, tuple(columns), table.name.schema, parent, tuple(theirs)))
         elif kind == "CHECK":
             checks.append(expressions.check(name, sql, names))
-    listed = f"SELECT index_name, is_unique, expressions::VARCHAR[] FROM duckdb_indexes() WHERE {_OF_TABLE}"
+    listed = f"SELECT index_name, is_unique, expressions::VARCHAR[] FROM duckdb_indexes() WHERE {OF_TABLE}"
     for name, unique, parts in connection.execute(listed, lookup):
         columns = tuple(part if part in names else part[1:-1].replace('""', '"') for part in parts)
         if set(columns) <= set(names):
@@ -54,16 +50,16 @@ def structure(connection: Connection, table: Table) -> Structure:
         else:
             left.append(f"index {name}")
 
-    described = f"SELECT comment, sql FROM duckdb_tables() WHERE {_OF_TABLE}"
+    described = f"SELECT comment, sql FROM duckdb_tables() WHERE {OF_TABLE}"
     comments = []
     for comment, sql in connection.execute(described, lookup):
         if comment:
             comments.append(Comment(None, comment))
         bare = re.sub(_QUOTED, "", sql)
         left += [label for clause, label in _CLAUSES.items() if clause in bare]
-    triggers = f"SELECT trigger_name FROM duckdb_triggers() WHERE {_OF_TABLE}"
+    triggers = f"SELECT trigger_name FROM duckdb_triggers() WHERE {OF_TABLE}"
     left += [f"trigger {name}" for (name,) in connection.execute(triggers, lookup)]
-    query = f"SELECT column_name, column_default, comment FROM duckdb_columns() WHERE {_OF_TABLE}"
+    query = f"SELECT column_name, column_default, comment FROM duckdb_columns() WHERE {OF_TABLE}"
     for name, sql, comment in connection.execute(query, lookup):
         if comment:
             comments.append(Comment(name, comment))

@@ -19,22 +19,19 @@ from transfer.job.urls import Endpoint
 
 class DuckdbTarget(Target, RunsScripts):
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
-        self._path, self._options = endpoint.path, options
+        self._path, self._role, self._options = endpoint.path, endpoint.role, options
         self._wide_rows_lock, self._opening = Lock(), Lock()
         self._sessions: list[DuckdbSession] = []
-        self._role = endpoint.role
 
     def connect(self, run: str, write: bool) -> DuckdbSession:
         if not self._path.parent.is_dir():
             raise Failed(f"The target's folder {self._path.parent} does not exist.")
         if not write and not self._path.exists():
             # It is named as the file would be, so that `plan` shows the real statements.
-            nothing, name = local_duckdb.open_database(":memory:", False), quote(self._path.stem)
+            nothing, name = local_duckdb.open_database(), quote(self._path.stem)
             with suppress(duckdb.Error):
                 nothing.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
-            return DuckdbSession(
-                self._path, Connection(nothing, "the target"), self._wide_rows_lock, None
-            )
+            return DuckdbSession(self._path, Connection(nothing, "the target"), Lock(), None)
         with self._opening:
             self._sessions = [session for session in self._sessions if not session.closed]
             if not self._sessions:

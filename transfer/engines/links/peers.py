@@ -81,15 +81,14 @@ class Orphans:
         """Whether the server may still count a connection that we have just closed."""
         return monotonic() - self._closed_at.get(address, float("-inf")) < _GOODBYE_SECONDS
 
-    def add(self, peer: Peer, session: object) -> None:
+    def add(self, peer: Peer, session: object, tap: Tap | None = None) -> None:
         with self._lock:
-            self._orphans.append(_Orphan(peer, session, None))
+            self._orphans.append(_Orphan(peer, session, tap))
 
     def expect_goodbye(self, peer: Peer, session: object, tap: Tap) -> None:
         tap.shut(socket.SHUT_WR)
         self._closed_at[peer.address] = monotonic()
-        with self._lock:
-            self._orphans.append(_Orphan(peer, session, tap))
+        self.add(peer, session, tap)
         self._await_goodbyes(float("inf"))
 
     def _await_goodbyes(self, seconds: float) -> bool:

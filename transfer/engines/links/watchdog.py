@@ -151,20 +151,18 @@ class Link:
         self._quiet += elapsed
         self._unexplained += elapsed
         self._unasked += elapsed
+        allowed = self._patience / 2 if self._suspect or self._probing else self._patience
         if self._quiet >= _STOP_SECONDS and self._told_to_stop():
             self._end(Stopped)
         elif self._connecting:
             return
-        elif self._unexplained >= self._allowed():
+        elif self._unexplained >= allowed:
             self._fall_silent()
         elif self._unasked >= interval / (_QUESTIONS if self._suspect else 1):
             self._unasked = 0
             if self._session is not None and not (self._asking or self._probing):
                 self._asking = True
                 Thread(target=self._ask, args=(self._session, seen), daemon=True).start()
-
-    def _allowed(self) -> float:
-        return self._patience / 2 if self._suspect or self._probing else self._patience
 
     def _told_to_stop(self) -> bool:
         try:

@@ -141,15 +141,13 @@ class Connection:
             with suppress(Failed):
                 self.execute(self._queries.end, session)
 
-    def release(self, cursor: pyodbc.Cursor) -> None:
+    def release(self, handle: pyodbc.Cursor | pyodbc.Connection) -> None:
         if not self._link.ended:
             with suppress(TransferError):
-                self.call(cursor.close)
+                self.call(handle.close)
 
     def close(self) -> None:
-        if not self._link.ended:
-            with suppress(TransferError):
-                self.call(self.driver.close)
+        self.release(self.driver)
         self._release_link()
 
     def _release_link(self) -> None:

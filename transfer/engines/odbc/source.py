@@ -98,9 +98,8 @@ class OdbcSnapshot(WatermarkColumn):
         # Some drivers list the tables of every database on the server.
         listed = [row for row in listed if row[0] == database] or listed
         self._catalog = listed[0][0] if listed else None
-        default = _default_schema(
-            {row[1] or "" for row in listed if row[3] == "TABLE"}, info(pyodbc.SQL_USER_NAME)
-        )
+        schemas = {row[1] or "" for row in listed if row[3] == "TABLE"}
+        default = _default_schema(schemas, info(pyodbc.SQL_USER_NAME))
         names = [
             TableName(row[1] or "", row[2], (row[1] or "") == default, row[3] == "VIEW")
             for row in listed

@@ -58,9 +58,8 @@ def _standard(code: int, name: str, size: int, scale: int) -> ColumnSql:
         return DataType(Kind.DECIMAL, size, scale) if fits else OTHER, "{}"
     found = _FIXED.get(code)
     # ODBC's structs have no zone, and Python's times end at the microsecond.
-    if found is None or (
-        found.kind in _TIMES and (scale > 6 or re.search("(?i)tz|with (local )?time", name))
-    ):
+    is_inexact = scale > 6 or re.search("(?i)tz|with (local )?time", name)
+    if found is None or (found.kind in _TIMES and is_inexact):
         return OTHER, AS_TEXT
     if found.kind is Kind.INTEGER and "unsigned" in name.lower():
         found = DataType(Kind.INTEGER, found.size, unsigned=True)

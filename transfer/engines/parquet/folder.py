@@ -18,9 +18,7 @@ from transfer.failpoints import failpoint
 
 # Readers of Parquet folders skip names that begin with an underscore.
 _LEDGER, _PENDING = "_transfer_ledger.sqlite", "_transfer_pending"
-_MOVES = (
-    "CREATE TABLE IF NOT EXISTS moves (n INTEGER PRIMARY KEY, pending TEXT, path TEXT NOT NULL)"
-)
+_MOVES = "moves (n INTEGER PRIMARY KEY, pending TEXT, path TEXT NOT NULL)"
 
 
 class Folder:
@@ -39,7 +37,7 @@ class Folder:
             )
         # Rows that were set aside, and bounds, are the user's values too.
         self._sql("PRAGMA secure_delete = ON")
-        self._sql(_MOVES)
+        self._sql(f"CREATE TABLE IF NOT EXISTS {_MOVES}")
         if write:
             self._publish()
 

@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.arrow.batches import Batches
-from transfer.arrow.duckdb import INCOMING
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
 from transfer.engines.parquet import types
@@ -128,11 +127,7 @@ class ParquetSession(Session):
                 self._add(name, schema, [], keep_empty=True)
 
     def _add(
-        self,
-        name: str,
-        schema: pa.Schema,
-        batches: Iterable[pa.RecordBatch],
-        keep_empty: bool = False,
+        self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], keep_empty: bool
     ) -> WriteResult:
         pending = self._folder.new_file()
         file = parquet_files.write_file(pending, schema, batches)
@@ -147,7 +142,7 @@ class ParquetSession(Session):
         name = table.name.name
         schema = self._schemas[name] = self._schemas.get(name) or self._schema(name)
         if schema is None:
-            raise Failed(f"The target's folder {self._path(table.name.name)} has been emptied.")
+            raise Failed(f"The target's folder {self._path(name)} has been emptied.")
         positions = {column.name: index for index, column in enumerate(table.columns)}
 
         def stored(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -159,26 +154,22 @@ class ParquetSession(Session):
             ]
             return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
-        return self._add(table.name.name, schema, map(stored, batches))
+        return self._add(name, schema, map(stored, batches), keep_empty=False)
 
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         """Each file that loses rows is replaced under its own name, so that no row is seen twice."""
         table, deleted = table.identifying, RowTotals()
         row = local_duckdb.exact_bytes((f"c{index}", c) for index, c in enumerate(table.columns))
-        with (
-            local_duckdb.translate_errors("the target"),
-            closing(local_duckdb.open_database(":memory:", False)) as db,
-        ):
+        is_kept = f"{row} NOT IN (FROM to_delete)"
+        with local_duckdb.translate_errors("the target"), local_duckdb.open_database() as db:
             db.execute("CREATE TABLE to_delete (id BLOB)")
             for piece in local_duckdb.pieces(batches):
                 with local_duckdb.incoming(db, piece):
-                    db.execute(f"INSERT INTO to_delete SELECT {row} FROM {INCOMING}")
+                    db.execute(f"INSERT INTO to_delete SELECT {row} FROM {local_duckdb.INCOMING}")
 
             def kept(path: Path, batch: pa.RecordBatch) -> pa.RecordBatch:
                 ours = _conformed(table, path, batch)
-                return batch.take(
-                    local_duckdb.positions(db, ours, f"{row} NOT IN (FROM to_delete)")
-                )
+                return batch.take(local_duckdb.positions(db, ours, is_kept))
 
             for path, held in self._files(table.name.name).items():
                 if lost := sum(len(b) - len(kept(path, b)) for b in parquet_files.read_file(held)):

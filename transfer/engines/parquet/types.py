@@ -10,11 +10,8 @@ _PLAIN = [
     *(DataType(kind) for kind in (Kind.BOOLEAN, Kind.BINARY, Kind.DATE, Kind.UUID)),
     *(DataType(kind, scale=6) for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)),
     *(DataType(Kind.FLOAT, bits) for bits in (32, 64)),
-    *(
-        DataType(Kind.INTEGER, bits, unsigned=sign)
-        for bits in (8, 16, 32, 64)
-        for sign in (False, True)
-    ),
+    *(DataType(Kind.INTEGER, bits) for bits in (8, 16, 32, 64)),
+    *(DataType(Kind.INTEGER, bits, unsigned=True) for bits in (8, 16, 32, 64)),
 ]
 _BY_ARROW = {str(arrow_type(each)): each for each in _PLAIN}
 

@@ -131,9 +131,8 @@ class DdlBuilder:
         if index.constraint:
             return self.add(table, index.name, f"UNIQUE ({self.dialect.names(index.columns)})")
         kind, on = "UNIQUE INDEX" if index.unique else "INDEX", self.dialect.qualified(table.name)
-        return (
-            f"CREATE {kind} {self.quote(index.name)} ON {on} {index.native or self.ordering(index)}"
-        )
+        tail = index.native or self.ordering(index)
+        return f"CREATE {kind} {self.quote(index.name)} ON {on} {tail}"
 
     def ordering(self, index: Index) -> str:
         parts = (
@@ -161,17 +160,15 @@ class DdlBuilder:
         return check.native or " AND ".join(tests)
 
     def comment(self, table: Table, comment: Comment) -> str:
-        on = self.dialect.qualified(table.name)
-        what = (
-            f"TABLE {on}" if comment.column is None else f"COLUMN {on}.{self.quote(comment.column)}"
-        )
-        return f"COMMENT ON {what} IS {self.literal(comment.text)}"
+        on, text = self.dialect.qualified(table.name), self.literal(comment.text)
+        if comment.column is None:
+            return f"COMMENT ON TABLE {on} IS {text}"
+        return f"COMMENT ON COLUMN {on}.{self.quote(comment.column)} IS {text}"
 
     def foreign_key(self, table: Table, key: ForeignKey) -> Iterator[Step]:
         add = self.add(table, key.name, self.references(key))
-        yield Step(
-            Stage.SERIAL, f"foreign key {key.name}", (add,), self.find_foreign_key(table, key)
-        )
+        done = self.find_foreign_key(table, key)
+        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), done)
 
     def references(self, key: ForeignKey) -> str:
         parent = self.dialect.qualified(TableName(key.parent_schema, key.parent))

@@ -173,6 +173,4 @@ class Dialect(ABC):
         return [f"DELETE FROM {relation}" for relation in relations]
 
     def add_key(self, table: Table) -> list[str]:
-        return [
-            f"ALTER TABLE {self.qualified(table.name)} ADD PRIMARY KEY ({self.names(table.key)})"
-        ]
+        return [self.builder.alter(table, f"ADD PRIMARY KEY ({self.names(table.key)})")]

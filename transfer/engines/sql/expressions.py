@@ -14,7 +14,9 @@ _TODAY = r"(?i)(current_date|curdate)(\(\))?"
 
 def default(column: str, sql: str) -> Default:
     """`sql` is as the catalog prints it. A string with a backslash is left alone: engines differ."""
-    bare = _unwrapped(sql)
+    bare = sql.strip()
+    while bare.startswith("(") and bare.endswith(")"):
+        bare = bare[1:-1].strip()
     if found := re.fullmatch(rf"(?s)N?'((?:[^'\\]|'')*)'(?:{_CAST})?", bare):
         return Default(column, sql, constant=found[1].replace("''", "'"))
     if re.fullmatch(rf"(?i){_NUMBER}|true|false", bare):
@@ -49,10 +51,3 @@ def mentioned(sql: str, columns: Sequence[str]) -> tuple[str, ...]:
         for name in columns
         if re.search(r"""["`\]']""", name) or re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", sql)
     )
-
-
-def _unwrapped(sql: str) -> str:
-    sql = sql.strip()
-    while sql.startswith("(") and sql.endswith(")"):
-        sql = sql[1:-1].strip()
-    return sql

@@ -10,9 +10,7 @@ from transfer.model.tables import Table, TableName
 class SqlTables(Session, ABC):
     def create(self, table: Table) -> None:
         schema = table.name.schema
-        if not table.name.in_default_schema and not self.execute(
-            self.dialect.find_schema, [schema]
-        ):
+        if not (table.name.in_default_schema or self.execute(self.dialect.find_schema, [schema])):
             self.execute(self.dialect.create_schema(schema))
         self.execute(self.dialect.create_table(table))
 

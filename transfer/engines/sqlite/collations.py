@@ -4,8 +4,6 @@ SQLite will not even scan such a table without it. So in a private copy of the f
 for the collation, its rows are put in an ordinary table. A scan never compares two keys.
 """
 
-from pathlib import Path
-
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sqlite import definition
 from transfer.engines.sqlite.database import Connection, definition_of
@@ -32,8 +30,8 @@ def unknown(connection: Connection) -> dict[str, list[str]]:
     return found
 
 
-def add_stand_ins(copy: Connection, path: Path, names: list[TableName]) -> None:
-    """`copy` is open on `path`, and in no transaction."""
+def add_stand_ins(copy: Connection, names: list[TableName]) -> None:
+    """`copy` must be in no transaction."""
     statements, collations, needs = [], [], unknown(copy)
     for name in (name for name in names if name.name in needs):
         items, columns = definition.items(definition_of(copy, name)), []
@@ -48,4 +46,4 @@ def add_stand_ins(copy: Connection, path: Path, names: list[TableName]) -> None:
         ]
         collations += needs[name.name]
     lacking = [each for each in collations if each.upper() not in ("BINARY", "NOCASE", "RTRIM")]
-    in_child(file_tasks.run_sqlite_script, str(path), ";".join(statements), 0, lacking)
+    in_child(file_tasks.run_sqlite_script, str(copy.path), ";".join(statements), 0, lacking)

@@ -1,7 +1,8 @@
 """A SQLite file through ADBC, as a source or as a target."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,20 +63,13 @@ def translate_errors(path: Path, role: str = "source") -> Iterator[None]:
 
 class Connection:
     def __init__(self, path: Path, mode: str, lock_timeout: int, role: str = "source") -> None:
-        self.path, self._role = path, role
+        self.path, self._translate_errors = path, partial(translate_errors, path, role)
         with ExitStack() as on_error, self._translate_errors():
             on_error.enter_context(held(path, "adbc"))
             self._connection = dbapi.connect(f"{path.as_uri()}?mode={mode}", autocommit=True)
             on_error.callback(self._connection.close)
-            self.script(f"PRAGMA busy_timeout = {lock_timeout * 1000}")
+            self.query(f"PRAGMA busy_timeout = {lock_timeout * 1000}")
             self._cleanup = on_error.pop_all()
-
-    def _translate_errors(self) -> AbstractContextManager[None]:
-        return translate_errors(self.path, self._role)
-
-    def script(self, sql: str) -> None:
-        for statement in sql.split(";"):
-            self.query(statement)
 
     def query(self, sql: str, parameters: Sequence[object] | pa.RecordBatch = ()) -> list[Any]:
         with self._translate_errors(), self._connection.cursor() as cursor:

@@ -1,7 +1,7 @@
 """SQLite as a source: one connection, in one transaction, feeds every worker."""
 
 import re
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -47,10 +47,16 @@ class SqliteSource(Source):
             raise Failed(f"The source file {self._path} does not exist.")
         with ExitStack() as cleanup, translate_errors(self._path):
             connection = self._connect(locking, cleanup)
-            _begin(connection, locking)
-            names = choose(_names(connection))
+            if locking is not Locking.NO_LOCK:
+                connection.query("BEGIN IMMEDIATE" if locking is Locking.UPDATE_LOCK else "BEGIN")
+            listed = connection.query(_TABLES)
+            names = choose([TableName("main", name, True, bool(view)) for name, _, view in listed])
             if collations.unknown(connection).keys() & {name.name for name in names}:
-                connection = self._with_stand_ins(connection, locking, names, cleanup)
+                if locking is Locking.SNAPSHOT:
+                    connection.query("ROLLBACK")
+                if connection.path == self._path:
+                    connection = self._copy(cleanup)
+                collations.add_stand_ins(connection, names)
             snapshot = SqliteSnapshot(
                 self._path, connection, names, locking, self._options.same_engine
             )
@@ -70,9 +76,7 @@ class SqliteSource(Source):
         return self._copy(cleanup)
 
     def _open(self, path: Path, mode: str, cleanup: ExitStack) -> Connection:
-        connection = Connection(path, mode, self._options.lock_timeout)
-        cleanup.callback(connection.close)
-        return connection
+        return cleanup.enter_context(closing(Connection(path, mode, self._options.lock_timeout)))
 
     def _copy(self, cleanup: ExitStack) -> Connection:
         copy = self._options.scratch / f"snapshot-{uuid4().hex}.sqlite"
@@ -80,26 +84,6 @@ class SqliteSource(Source):
         uri = f"{self._path.as_uri()}?mode=ro"
         in_child(file_tasks.copy_sqlite, uri, str(copy), self._options.lock_timeout)
         return self._open(copy, "ro", cleanup)
-
-    def _with_stand_ins(
-        self, connection: Connection, locking: Locking, names: list[TableName], cleanup: ExitStack
-    ) -> Connection:
-        if locking is Locking.SNAPSHOT:
-            connection.script("ROLLBACK")
-        copy = self._copy(cleanup) if connection.path == self._path else connection
-        collations.add_stand_ins(copy, copy.path, names)
-        return copy
-
-
-def _begin(connection: Connection, locking: Locking) -> None:
-    if locking is not Locking.NO_LOCK:
-        connection.script("BEGIN IMMEDIATE" if locking is Locking.UPDATE_LOCK else "BEGIN")
-
-
-def _names(connection: Connection) -> list[TableName]:
-    return [
-        TableName("main", name, True, bool(view)) for name, _, view in connection.query(_TABLES)
-    ]
 
 
 class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
@@ -190,9 +174,8 @@ class SqliteSnapshot(ReflectsConstraints, WatermarkColumn, ListsWriters):
         return self._connection.read_noted(table, rows, parameters, keep_bytes=self._same_engine)
 
     def max_value(self, table: Table, column: str) -> str | None:
-        rows = self._relation(table.name)
         try:
-            value = watermark.max_value(self._connection, rows, table.column(column))
+            value = watermark.max_value(self._connection, self._relation(table.name), column)
         except NotUtf8:
             return None
         return None if value is None else _text(value)

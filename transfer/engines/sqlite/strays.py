@@ -17,12 +17,11 @@ _TERMS = 100
 
 def note(columns: Sequence[tuple[str, str]]) -> str:
     """SQL for "POSITION:HEX " of each stray, or NULL. Each column is a name and its `fits`."""
-    tests = [f"{name} IS NOT NULL AND NOT ({fits})" for name, fits in columns]
-    texts = [f"hex(iif(typeof({name}) = 'text', {name}, quote({name})))" for name, _ in columns]
-    terms = [
-        f"iif({test}, '{index}:' || {text} || ' ', '')"
-        for index, (test, text) in enumerate(zip(tests, texts, strict=True))
-    ]
+    tests, terms = [], []
+    for index, (name, fits) in enumerate(columns):
+        tests.append(f"{name} IS NOT NULL AND NOT ({fits})")
+        text = f"hex(iif(typeof({name}) = 'text', {name}, quote({name})))"
+        terms.append(f"iif({tests[-1]}, '{index}:' || {text} || ' ', '')")
     parts = (" || ".join(terms[start : start + _TERMS]) for start in range(0, len(terms), _TERMS))
     has_any = " ".join(f"WHEN {test} THEN 1" for test in tests)
     return f"CASE WHEN CASE {has_any} END THEN ({') || ('.join(parts)}) END"
@@ -38,7 +37,7 @@ def _separate(noted: pa.RecordBatch) -> tuple[pa.RecordBatch, Strays]:
                 index, _, text = entry.partition(":")
                 found.setdefault(int(index), {})[row] = bytes.fromhex(text)
     return noted.remove_column(last), {
-        index: undecodable.as_text(pa.array(map(texts.get, range(len(notes))), pa.binary()), False)
+        index: undecodable.as_text(pa.array(map(texts.get, range(len(notes))), pa.binary()))
         for index, texts in found.items()
     }
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from transfer.engines.sql import expressions
 from transfer.engines.sql.dialect import literal, quote
@@ -18,6 +19,9 @@ _CLAUSES = {
     ("ON", "CONFLICT"): "ON CONFLICT clauses",
 }
 _CONSTANT = re.compile("(?i)true|false|null|current_(date|time|timestamp)")
+_OBJECTS = """
+    SELECT type, name, coalesce(sql, '') FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"""
+_DEFAULTS = "SELECT name, dflt_value FROM pragma_table_xinfo(?) WHERE upper(dflt_value) <> 'NULL'"
 _DESCENDING_KEY = """
     SELECT 1 FROM pragma_index_list(?) i, pragma_index_xinfo(i.name) c
     WHERE i.origin = 'pk' AND c.key AND c."desc\""""
@@ -43,10 +47,7 @@ def other_objects(connection: Connection, copied: set[str]) -> tuple[str, ...]:
 
 def structure(connection: Connection, table: Table, same_engine: bool) -> Structure:
     name, names = table.name.name, [column.name for column in table.columns]
-    objects = connection.query(
-        "SELECT type, name, coalesce(sql, '') FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE",
-        [name],
-    )
+    objects = connection.query(_OBJECTS, [name])
     sql = "" if table.name.is_view else definition_of(connection, table.name)
     left = [f"trigger {each}" for kind, each, _ in objects if kind == "trigger"]
     left += [label for keywords, label in _CLAUSES.items() if definition.has(sql, *keywords)]
@@ -55,20 +56,12 @@ def structure(connection: Connection, table: Table, same_engine: bool) -> Struct
         expressions.check(f"{name}_check{number or ''}", condition, names)
         for number, condition in enumerate(definition.bracketed(sql, "CHECK"))
     )
-    columns = connection.query(
-        "SELECT name, dflt_value FROM pragma_table_xinfo(?) WHERE upper(dflt_value) <> 'NULL'",
-        [name],
-    )
+    defaults = tuple(_default(*each) for each in connection.query(_DEFAULTS, [name]))
     definitions = {each: text for kind, each, text in objects if kind == "index"}
-    found = Structure(
-        tuple(_indexes(connection, table, definitions)),
-        _foreign_keys(connection, table),
-        checks,
-        tuple(_default(*each) for each in columns),
-        _counters(connection, table, definition.has(sql, "AUTOINCREMENT")),
-        (),
-        tuple(left),
-    )
+    indexes = tuple(_indexes(connection, table, definitions))
+    keys = tuple(_foreign_keys(connection, table))
+    counters = _counters(connection, table, definition.has(sql, "AUTOINCREMENT"))
+    found = Structure(indexes, keys, checks, defaults, counters, left_behind=tuple(left))
     return _portable(found, table) if same_engine else found
 
 
@@ -143,18 +136,13 @@ def _indexes(connection: Connection, table: Table, definitions: dict[str, str]) 
         yield Index(name, columns, bool(unique), origin == "u", plain, descending, native)
 
 
-def _foreign_keys(connection: Connection, table: Table) -> tuple[ForeignKey, ...]:
+def _foreign_keys(connection: Connection, table: Table) -> Iterator[ForeignKey]:
     by_lower_name = {column.name.lower(): column.name for column in table.columns}
-    keys: dict[int, list[tuple[str, ...]]] = {}
-    for number, *part in connection.query(_FOREIGN_KEYS, [table.name.name]):
-        keys.setdefault(number, []).append(tuple(part))
-    found = []
-    for parts in keys.values():
-        parents, ours, theirs, on_delete, on_update = zip(*parts, strict=True)
+    for _, parts in groupby(connection.query(_FOREIGN_KEYS, [table.name.name]), lambda row: row[0]):
+        _, parents, ours, theirs, on_delete, on_update = zip(*parts, strict=True)
         ours = tuple(by_lower_name[name.lower()] for name in ours)
         name = f"{table.name.name}_{'_'.join(ours)}_fkey"
-        found.append(ForeignKey(name, ours, "main", parents[0], theirs, on_delete[0], on_update[0]))
-    return tuple(found)
+        yield ForeignKey(name, ours, "main", parents[0], theirs, on_delete[0], on_update[0])
 
 
 def _counters(connection: Connection, table: Table, never_reused: bool) -> tuple[Counter, ...]:

@@ -9,13 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from transfer.arrow import duckdb as local_duckdb
+from transfer.arrow import undecodable, values
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import Target, TargetTable, WriteResult
 from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.dialect import Dialect, quote
 from transfer.engines.sql.tables import SqlTables
-from transfer.engines.sqlite import types, writing
+from transfer.engines.sqlite import literals, types
 from transfer.engines.sqlite.database import Connection, translate_errors
 from transfer.engines.sqlite.dialect import SqliteDialect, stored_as
 from transfer.engines.sqlite.strays import refuse_strays
@@ -48,7 +49,8 @@ class SqliteTarget(Target, RunsScripts):
             if write:
                 session.scrub()
             else:
-                connection.script("PRAGMA query_only = ON; BEGIN")
+                connection.query("PRAGMA query_only = ON")
+                connection.query("BEGIN")
             return session
 
     @contextmanager
@@ -71,11 +73,8 @@ class SqliteSession(SqlTables):
     def __init__(self, connection: Connection, write_lock: Lock, options: Options) -> None:
         self.dialect: Dialect = SqliteDialect(self.execute)
         self._options, self._cleared = options, False
-        self._connection, self._write_lock, self.database_id = (
-            connection,
-            write_lock,
-            str(connection.path),
-        )
+        self._connection, self._write_lock = connection, write_lock
+        self.database_id = str(connection.path)
         self._open: ExitStack | None = None
         self._begun = False
 
@@ -88,7 +87,7 @@ class SqliteSession(SqlTables):
             except BaseException:
                 if self._begun:
                     with suppress(TransferError):
-                        self._connection.script("ROLLBACK")
+                        self._connection.query("ROLLBACK")
                 raise
             finally:
                 self._open, self._begun = None, False
@@ -121,7 +120,7 @@ class SqliteSession(SqlTables):
         if self._open and not self._begun:
             # Workers queue here. In SQLite's own lock they would poll, and one could starve.
             self._open.enter_context(self._write_lock)
-            self._connection.script("BEGIN IMMEDIATE")
+            self._connection.query("BEGIN IMMEDIATE")
             self._begun = True
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
@@ -138,20 +137,19 @@ class SqliteSession(SqlTables):
             return None
         table, relation = self._connection.table(name), self.dialect.qualified(name)
         columns = tuple(_as_target(c, self._options.same_engine) for c in table.columns)
+        table = replace(table, columns=columns)
         # Foreign keys are off unless a connection asks for them. Triggers cannot be turned off.
         rules = ", ".join(f"trigger {trigger}" for kind, trigger in objects if kind == "trigger")
         unfit = "it is a view" if any(kind == "view" for kind, _ in objects) else None
         needed = 'SELECT name FROM pragma_table_info(?) WHERE "notnull" AND dflt_value IS NULL AND NOT pk'
         required = tuple(column for (column,) in self.execute(needed, [name.name]))
-        return TargetTable(
-            replace(table, columns=columns), relation, rules or None, unfit, required=required
-        )
+        return TargetTable(table, relation, rules or None, unfit, required=required)
 
     def _insert(self, into: str, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         rows = size = 0
         for piece in local_duckdb.pieces(filter(len, batches)):
             self._begin()
-            writing.insert(self._connection, into, table, piece)
+            _insert_piece(self._connection, into, table, piece)
             rows, size = rows + len(piece), size + piece.get_total_buffer_size()
         return WriteResult(RowTotals(rows), size, None)
 
@@ -161,17 +159,16 @@ class SqliteSession(SqlTables):
     def delete(self, table: Table, batches: Iterable[pa.RecordBatch]) -> RowTotals:
         table = table.identifying
         relation, names = self.dialect.qualified(table.name), [quote(c.name) for c in table.columns]
-        self.execute(
-            f"CREATE TEMP TABLE to_delete AS SELECT {', '.join(names)} FROM {relation} LIMIT 0"
-        )
+        listed = ", ".join(names)
+        self.execute(f"CREATE TEMP TABLE to_delete AS SELECT {listed} FROM {relation} LIMIT 0")
         plain = tuple(replace(column, generated=None) for column in table.columns)
         self._insert("temp.to_delete", replace(table, columns=plain), batches)
-        self.execute(f"CREATE INDEX temp.to_delete_rows ON to_delete ({', '.join(names)})")
+        self.execute(f"CREATE INDEX temp.to_delete_rows ON to_delete ({listed})")
         same = " AND ".join(f"d.{name} IS t.{name} COLLATE BINARY" for name in names)
         rows = f"EXISTS (SELECT 1 FROM temp.to_delete d WHERE {same})"
         if table.key and not any(column.nullable for column in table.columns):
             # Only this form goes by the key's index, and does not scan the table.
-            rows = f"({', '.join(names)}) IN (SELECT * FROM temp.to_delete) AND {rows}"
+            rows = f"({listed}) IN (SELECT * FROM temp.to_delete) AND {rows}"
         self.execute(f"DELETE FROM {relation} AS t WHERE {rows}")
         deleted: int = self.execute("SELECT changes()")[0][0]
         self.execute("DROP TABLE temp.to_delete")
@@ -193,6 +190,40 @@ class SqliteSession(SqlTables):
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _insert_piece(connection: Connection, into: str, table: Table, rows: pa.Table) -> None:
+    """The target computes its generated columns, and must come to the values that are given."""
+    bound: list[pa.Array] = []
+    stored, checks = {}, []
+    for index, (column, array) in enumerate(zip(table.columns, rows.columns, strict=True)):
+        parts = _parameters(types.is_mixed(column), array.combine_chunks())
+        marks = ", ".join(f"?{len(bound) + number + 1}" for number in range(len(parts)))
+        value = marks if len(parts) == 1 else f"coalesce({marks})"
+        bound += parts
+        if column.generated:
+            checks.append(f"WHEN {quote(column.name)} IS NOT {value} COLLATE BINARY THEN {index}")
+        else:
+            stored[quote(column.name)] = value
+    # OR ABORT overrides a table's own ON CONFLICT IGNORE or REPLACE, which would lose rows.
+    sql = f"INSERT OR ABORT INTO {into} ({', '.join(stored)}) VALUES ({', '.join(stored.values())})"
+    parameters = pa.record_batch(bound, [f"p{number}" for number in range(len(bound))])
+    if not checks:
+        connection.insert(sql, parameters)
+        return
+    found = connection.query(f"{sql} RETURNING CASE {' '.join(checks)} END", parameters)
+    for row, (index,) in enumerate(found):
+        if index is not None:
+            key = values.key_of(table, rows.columns, row)
+            raise values.miscomputed(table, [table.columns[index]], key)
+
+
+def _parameters(is_mixed: bool, array: pa.Array) -> list[pa.Array]:
+    if is_mixed:
+        return literals.by_class(array)
+    if pa.types.is_decimal(array.type):
+        return [array.cast(pa.string())]
+    return [undecodable.restored(array) if array.type == pa.string() else array]
 
 
 def _as_target(column: Column, same_engine: bool) -> Column:

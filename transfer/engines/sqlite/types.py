@@ -11,6 +11,7 @@ from transfer.model.types import BIGINT, DOUBLE, MAX_DECIMAL_DIGITS, OTHER, TEXT
 _BINARY = DataType(Kind.BINARY)
 _DATE = DataType(Kind.DATE)
 _TIMESTAMP = DataType(Kind.TIMESTAMP, scale=6)
+_AFFINITIES = {"INT": "numeric", "CHAR|CLOB|TEXT": "text", "BLOB|^ANY$|^$": "none"}
 _DECIMAL = re.compile(r"(?:DECIMAL|NUMERIC) *\( *(\d+) *(?:, *(\d+) *)?\)")
 
 NO_TYPE = "(none)"
@@ -22,11 +23,7 @@ TEXT_OR_BLOB = DataType(Kind.OTHER, scale=2)
 
 def affinity(declared: str) -> str:
     """The three numeric ones are not told apart. ANY has none in a STRICT table, where it is used."""
-    for pattern, found in (
-        ("INT", "numeric"),
-        ("CHAR|CLOB|TEXT", "text"),
-        ("BLOB|^ANY$|^$", "none"),
-    ):
+    for pattern, found in _AFFINITIES.items():
         if re.search(pattern, declared.upper()):
             return found
     return "numeric"
@@ -73,9 +70,8 @@ class ColumnSql:
 
 def column_sql(column: Column, in_key: bool) -> ColumnSql:
     name, wanted = quote(column.name), column.type
-    integer, real, text, blob = (
-        f"typeof({name}) = '{t}'" for t in ("integer", "real", "text", "blob")
-    )
+    classes = "integer", "real", "text", "blob"
+    integer, real, text, blob = (f"typeof({name}) = '{each}'" for each in classes)
     if is_mixed(column):
         return ColumnSql("1", literals.literal(name), "''")
     # The column's own collation may be one that only its application has.

@@ -6,15 +6,14 @@ from typing import Any
 from transfer.engines.sql.dialect import quote
 from transfer.engines.sql.watermark import earliest_now
 from transfer.engines.sqlite.database import Connection
-from transfer.model.tables import Column
 
 _ISO = "'[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
 _UNIX_2001, _JULIAN_1970, _DAY = 1_000_000_000, 2_440_587.5, 86_400
 
 
-def max_value(connection: Connection, rows: str, column: Column) -> Any:
+def max_value(connection: Connection, rows: str, column: str) -> Any:
     """Numbers sort below all text, so the lowest class counts: a stray word must not be the mark."""
-    name = f"{quote(column.name)} COLLATE BINARY"
+    name = f"{quote(column)} COLLATE BINARY"
 
     def highest(condition: str) -> Any:
         return connection.query(f"SELECT max({name}) FROM {rows} WHERE {condition}")[0][0]
