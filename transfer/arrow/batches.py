@@ -13,7 +13,7 @@ Batches = Generator[pa.RecordBatch, None, None]
 
 
 def rows_within(rows: pa.RecordBatch | pa.Table, max_bytes: int = BATCH_BYTES) -> int:
-    """How many rows of this average width fit in `max_bytes`. It is at least one."""
+    """Count the rows of this average width that fit in `max_bytes`. It is at least one."""
     return max(1, len(rows) * max_bytes // max(int(rows.nbytes), 1))
 
 

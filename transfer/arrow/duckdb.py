@@ -106,7 +106,7 @@ def widest_row(rows: pa.Table) -> int:
 
 
 def exact_bytes(columns: Iterable[tuple[str, Column]]) -> str:
-    """SQL for a blob that is equal for two rows only if these expressions are identical in both."""
+    """Give SQL for a blob that two rows share only if these expressions are identical in both."""
     # The empty blob keeps the result a blob: a short sort key would come back as an integer.
     parts = ["''::BLOB"]
     for name, column in columns:

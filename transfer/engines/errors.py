@@ -44,7 +44,7 @@ def disk_full(role: str, said: str) -> Failed:
 
 
 def reports(role: str, code: object) -> str:
-    """The summary of an error that has no words of ours."""
+    """Summarise an error that has no words of ours."""
     return f"The {role} reports error {code}" if code else f"The {role} reports an error"
 
 

@@ -91,11 +91,11 @@ class RetainsLog(Feed, Capability):
 
     @abstractmethod
     def held_bytes(self) -> int | None:
-        """None if the feed has been lost."""
+        """This is None if the feed has been lost."""
 
     @abstractmethod
     def manual_cleanup_sql(self) -> str:
-        """The statements that `release` stands for."""
+        """Give the statements that `release` stands for."""
 
 
 class KeyLookup(Snapshot, Capability):
@@ -103,11 +103,11 @@ class KeyLookup(Snapshot, Capability):
 
     @abstractmethod
     def key_filter(self, table: Table, keys: Keys) -> str:
-        """A condition for `Table.where`: the key is exactly one of these, whatever its collation."""
+        """Give a `Table.where`: the key is exactly one of these, whatever its collation."""
 
     @abstractmethod
     def parse_keys(self, table: Table, keys: Keys) -> pa.RecordBatch:
-        """The keys as a reader would give `table`, which has only the key's columns."""
+        """Give the keys as a reader would give `table`, which has only the key's columns."""
 
 
 class HasLog(Source, Capability):
@@ -133,7 +133,7 @@ class WatermarkColumn(Snapshot, Capability):
 
     @abstractmethod
     def since_filter(self, table: Table, column: str, mark: str) -> str:
-        """A condition for `Table.where`: the column is at or past the mark, or NULL."""
+        """Give a `Table.where`: the column is at or past the mark, or NULL."""
 
     @abstractmethod
     def open_transactions(self) -> frozenset[str] | None:

@@ -61,7 +61,7 @@ class Memory:
         return size > HUGE_ROW_BYTES
 
     def for_wide_rows(self) -> float:
-        """How many bytes of wide rows one transaction may hold. Only a job's limit may split one."""
+        """Say how many bytes of wide rows a transaction may hold. Only a job's limit may split one."""
         return self._max_bytes // _COPIES if self._max_bytes else inf
 
     def lift(self, past_the_budget: bool = False) -> bool:

@@ -230,6 +230,6 @@ def _stored_hash(table: Table) -> str:
 
 
 def _row_hash(table: Table) -> str:
-    """SQL for the hash that an incoming row will have once it is stored."""
+    """Give SQL for the hash that an incoming row will have once it is stored."""
     stored = ", ".join(f"c{i}::{column.declared}" for i, column in enumerate(table.columns))
     return f"hash({stored})"

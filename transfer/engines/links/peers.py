@@ -17,7 +17,7 @@ _GOODBYE_SECONDS, _LAST_TRY_SECONDS, _FORGET_SECONDS = 1, 3, 3600
 
 
 def patience() -> int:
-    """How long a wait may last with no data moving and no word that the server is at work."""
+    """This is how long a wait may last with no data moving and no word that the server is at work."""
     try:
         return silence_seconds()
     except TrackingError as error:
@@ -25,7 +25,7 @@ def patience() -> int:
 
 
 def connect_seconds() -> int:
-    """The deadline for connecting and logging in, unless the URL gives one."""
+    """This is the deadline for connecting and logging in, unless the URL gives one."""
     return to_connect(patience())
 
 

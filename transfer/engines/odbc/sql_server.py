@@ -7,7 +7,7 @@ __all__ = ["IS_AT_WORK", "WHO", "as_text", "is_inexact_vector"]
 
 
 def as_text(type_name: str, scale: int) -> str:
-    """SQL, with {} for a column's name, that fetches a type which ODBC lacks.
+    """Give SQL, with {} for a column's name, that fetches a type which ODBC lacks.
 
     CAST would keep six digits of a variant's float, no seconds of its time, and only one code page.
     """

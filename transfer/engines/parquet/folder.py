@@ -60,7 +60,7 @@ class Folder:
             return self._ledger.execute(sql, parameters).fetchall()
 
     def files(self, folder: Path) -> dict[Path, Path]:
-        """Each file's published path, and where its bytes are while its move is outstanding."""
+        """Map each file's published path to where its bytes are while its move is outstanding."""
         found = {path: path for path in sorted(folder.glob("[!._]*.parquet"))}
         committed = self._sql("SELECT pending, path FROM moves ORDER BY n")
         for pending, name in [*committed, *self._moves]:

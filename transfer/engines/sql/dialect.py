@@ -79,15 +79,15 @@ class Dialect(ABC):
         return [self.create_table(table)]
 
     def fit_together(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
-        """A new table's columns, retyped where together they would outgrow a row or a key."""
+        """Retype a new table's columns where together they would outgrow a row or a key."""
         return list(columns)
 
     def generation(self, column: Column) -> str | None:
-        """The clause that gives another server's generated column the same values here, if any."""
+        """Find a clause that gives another server's generated column the same values here."""
         return column.generated
 
     def placed(self, column: Column) -> Column:
-        """Another server's column, with its `definitions` named as they are to be made here."""
+        """Name the `definitions` of another server's column as they are to be made here."""
         return column
 
     def differences(self, ours: Table, theirs: Table, same_engine: bool) -> Iterable[str]:
@@ -104,7 +104,7 @@ class Dialect(ABC):
         return "".join(ascii(each)[1:-1] if each in lacking else each for each in text)
 
     def usable(self, name: str) -> str:
-        """The name, or one near it that the target can hold, whatever its length."""
+        """Give the name, or one near it that the target can hold, whatever its length."""
         return name
 
     def usable_table(self, name: str) -> str:
@@ -118,11 +118,11 @@ class Dialect(ABC):
         return len(name.encode())
 
     def closed_to_tables(self) -> Iterable[TableName]:
-        """Names that a new table cannot have, because something that is no table or view has them."""
+        """List the names that a new table cannot have, being held by what is no table or view."""
         return ()
 
     def names_in_use(self) -> Iterable[tuple[TableName, str]]:
-        """Each name that no index in the same schema can have, after the table that holds it."""
+        """Give each name that no index in the same schema can have, after the table that holds it."""
         return ()
 
     def quote(self, name: str) -> str:

@@ -47,7 +47,7 @@ _NOT_ONE_CONDITION = "the filter must be one condition, with its brackets and qu
 
 @cache
 def beyond_the_row(where: str, engine: str, columns: tuple[Column, ...]) -> str | None:
-    """Why a row can enter or leave the filter with no write to it. `where` is in brackets.
+    """Say why a row can enter or leave the filter with no write to it. `where` is in brackets.
 
     Raises `BadUsage` for a filter that leaves those brackets, or that is known to vary.
     """
@@ -64,7 +64,7 @@ def beyond_the_row(where: str, engine: str, columns: tuple[Column, ...]) -> str 
 
 
 def columns_in(sql: str, engine: str, names: Sequence[str]) -> list[str]:
-    """Those of `names` that an expression reads, or all of them if it cannot be parsed."""
+    """Give those of `names` that an expression reads, or all of them if it cannot be parsed."""
     if (tree := _parsed(f"({sql})", Dialect.get_or_raise(_DIALECTS.get(engine, "")))) is None:
         return list(names)
     read = {node.name.lower() for node in tree.find_all(exp.Column)}
@@ -169,7 +169,7 @@ def _is_day_word(node: exp.Expr) -> bool:
 
 
 def _taken_for_time(text: exp.Expr, columns: dict[str, Column]) -> Iterator[bool | None]:
-    """For each thing that could give the text its type, whether that is a time. None is unknown."""
+    """Say of each thing that could give the text its type whether it is a time. None is unknown."""
     around = text.find_ancestor(exp.Predicate, exp.Cast)
     if isinstance(around, exp.Cast):
         if around.to.is_type(*exp.DataType.TEMPORAL_TYPES):

@@ -16,7 +16,7 @@ from transfer.model.types import DataType, Kind
 def misfits(
     ours: DataType, theirs: Column, dialect: Dialect, array: pa.Array
 ) -> Iterator[tuple[Any, str]]:
-    """Masks of the values that the target would trim, or reject without naming their row."""
+    """Give masks of the values that the target would trim, or reject without naming their row."""
     if not theirs.nullable and array.null_count:
         yield array.is_null(), "the target's column does not allow NULL"
     too_large = f"the value does not fit the target's {theirs.declared}"
@@ -48,7 +48,7 @@ def misfits(
 
 
 def _range(numeric: DataType) -> tuple[int | Decimal, int | Decimal]:
-    """The nearest values, below and above, that it cannot hold."""
+    """Give the nearest values, below and above, that it cannot hold."""
     if numeric.kind is Kind.INTEGER:
         low, high = numeric.integer_range
         return low - 1, high + 1

@@ -14,7 +14,7 @@ def key_bounds(
     walk: Callable[[], Bounds],
     prefix: str = "",
 ) -> Bounds:
-    """Bounds along a unique key. `walk` reads its index, and is called only if it must be.
+    """Find bounds along a unique key. `walk` reads its index, and is called only if it must be.
 
     `min_max` is given for a key of one integer, which may allow `even_bounds`. Those are then
     written after `prefix`.
@@ -27,7 +27,7 @@ def key_bounds(
 
 
 def even_bounds(low: int, high: int, rows: int, chunk_rows: int) -> Bounds | None:
-    """Bounds for a unique integer, with no need to read it. None if it is too sparse for that.
+    """Cut a unique integer with no need to read it, or give None if it is too sparse for that.
 
     No chunk can be oversized, however the gaps fall, since none spans more than `chunk_rows` values.
     """
@@ -50,11 +50,11 @@ def by_position(rows: int, chunk_rows: int) -> Split:
 
 
 def sides(span: Span) -> list[tuple[str, Bound]]:
-    """Each end that the span has, after the operator that compares a row's key with it."""
+    """Give each end that the span has, after the operator that compares a row's key with it."""
     return [(op, bound) for op, bound in ((">=", span.low), ("<", span.high)) if bound]
 
 
 def range_filter(span: Span, compare: Callable[[str, Bound], str], *others: str | None) -> str:
-    """A condition for the span's rows that meet `others`. `compare` writes one of its `sides`."""
+    """Select the span's rows that meet `others`. `compare` writes one of its `sides`."""
     conditions = [*(compare(op, bound) for op, bound in sides(span)), *filter(None, others)]
     return " AND ".join(conditions) or "1 = 1"

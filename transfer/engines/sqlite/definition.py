@@ -27,19 +27,19 @@ def unquoted(token: str) -> str:
 
 
 def from_bracket(sql: str) -> str | None:
-    """All from the first bracket on, such as an index's columns and condition."""
+    """Give all from the first bracket on, such as an index's columns and condition."""
     return next((sql[token.start() :] for token in tokens(sql) if token[0] == "("), None)
 
 
 def bracketed(sql: str, keyword: str) -> Iterator[str]:
-    """What is inside the brackets after each use of the keyword."""
+    """Give what is inside the brackets after each use of the keyword."""
     for token, bracket in pairwise(tokens(sql)):
         if token[0].upper() == keyword and bracket[0] == "(":
             yield ",".join(items(sql[bracket.start() :]))
 
 
 def items(sql: str) -> list[str]:
-    """The list inside the first brackets. In a table's, the columns come first and in order."""
+    """Split the list inside the first brackets. In a table's, the columns come first and in order."""
     found, depth, start = [], 0, 0
     for token in tokens(sql):
         if depth == 1 and token[0] in (",", ")"):
@@ -53,7 +53,7 @@ def items(sql: str) -> list[str]:
 
 
 def _after(column: str, keyword: str) -> re.Match[str] | None:
-    """The token after the last use of the keyword that is in no brackets."""
+    """Find the token after the last use of the keyword that is in no brackets."""
     found, depth = None, 0
     for token, following in pairwise(tokens(column)):
         depth += (token[0] == "(") - (token[0] == ")")

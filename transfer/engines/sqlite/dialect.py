@@ -26,7 +26,7 @@ _PLAIN = {Kind.BOOLEAN: "BOOLEAN", Kind.FLOAT: "REAL", Kind.BINARY: "BLOB"}
 
 
 def stored_as(declared: str) -> DataType:
-    """What a column keeps unaltered, given the affinity that its declared type implies."""
+    """Say what a column keeps unaltered, given the affinity that its declared type implies."""
     declared = declared.upper()
     if decimal := re.fullmatch(r"(?:DECIMAL|NUMERIC) *\( *(\d+) *, *(\d+) *\)", declared):
         digits, scale = map(int, decimal.groups())

@@ -13,7 +13,7 @@ _TEXT = re.compile(rb"'(.*)'", re.S)
 
 
 def literal(name: str) -> str:
-    """SQL for the literal. `quote` alone would cut text at a NUL, and lose the sign of a zero."""
+    """SQLite's `quote` alone would cut text at a NUL, and lose the sign of a zero."""
     return (
         f"CASE WHEN typeof({name}) = 'text' THEN '''' || replace({name}, '''', '''''') || ''''"
         f" WHEN {is_minus_zero(name)} THEN '-0.0' ELSE quote({name}) END"
@@ -25,7 +25,7 @@ def is_minus_zero(name: str) -> str:
 
 
 def by_class(literals: pa.Array) -> list[pa.Array]:
-    """The values as integers, reals, blobs and text. Each is NULL in all but one of the four."""
+    """Give the values as integers, reals, blobs and text. Each is NULL in all but one of the four."""
     values = [_value(each) for each in undecodable.restored(literals).view(pa.binary()).to_pylist()]
     kinds = (pa.int64(), pa.float64(), pa.binary(), pa.binary())
     *others, texts = (

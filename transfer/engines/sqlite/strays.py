@@ -16,7 +16,7 @@ _TERMS = 100
 
 
 def note(columns: Sequence[tuple[str, str]]) -> str:
-    """SQL for "POSITION:HEX " of each stray, or NULL. Each column is a name and its `fits`."""
+    """Give SQL for "POSITION:HEX " of each stray, or NULL. Each column is a name and its `fits`."""
     tests, terms = [], []
     for index, (name, fits) in enumerate(columns):
         tests.append(f"{name} IS NOT NULL AND NOT ({fits})")

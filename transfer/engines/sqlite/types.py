@@ -37,7 +37,7 @@ def is_mixed(column: Column) -> bool:
 
 
 def candidates(declared: str) -> list[DataType]:
-    """The types to try, best first. The last is SQL literals, which can spell any mixture."""
+    """List the types to try, best first. The last is SQL literals, which can spell any mixture."""
     declared = declared.upper()
     numbers = [BIGINT, DOUBLE, TEXT, _BINARY, OTHER]
     if decimal := _DECIMAL.fullmatch(declared):
