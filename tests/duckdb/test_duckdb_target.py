@@ -3,10 +3,12 @@ import sys
 from contextlib import closing
 
 import pyarrow as pa
+import pytest
 
 from tests.support import shop
 from transfer.engines.contracts.base import Options
 from transfer.engines.duckdb.target import DuckdbTarget
+from transfer.errors import BadValue
 from transfer.job.urls import resolve
 from transfer.model.tables import TableName
 
@@ -110,3 +112,13 @@ def test_a_file_that_cannot_be_scrubbed_stops_the_job_until_it_can(transfer, sql
     transfer("resume", job)
     assert duck.contents() == {"t": {(1,): 1}, "plain": {(1, None): 1, (2, 1): 1}}
     assert b"a@secret" not in duck.path.read_bytes()
+
+
+def test_a_value_that_duckdb_cannot_hold_is_named_by_its_key(tmp_path, duck):
+    duck.run("CREATE TABLE t (id INTEGER PRIMARY KEY, doc JSON)")
+    target = DuckdbTarget(resolve("target", duck.url, tmp_path), Options(1, 1, tmp_path))
+    rows = pa.record_batch({"c0": pa.array([7, 8, 9], pa.int32()), "c1": [None, "{", "["]})
+    with closing(target.connect("", write=True)) as session:
+        table = session.inspect(TableName("main", "t")).table
+        with pytest.raises(BadValue, match="id = 8"), session.transaction():
+            session.write(table, [rows])
