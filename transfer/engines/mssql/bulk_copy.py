@@ -15,7 +15,7 @@ from transfer.engines.mssql import catalog
 from transfer.engines.mssql.database import describe_database
 from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import qualified
-from transfer.engines.sql.connections import closed_on_error
+from transfer.engines.sql.connections import LazyConnection, closed_on_error
 from transfer.errors import TransferError, Transient
 from transfer.model.tables import LEDGER_PREFIX, TableName
 
@@ -34,10 +34,13 @@ def _copy(cursor: Any, table: str, rows: pa.Table) -> None:
 
 class StagingTables:
     def __init__(self, server: Server, schema: str, run: str, set_tag: str) -> None:
+        def connect() -> Connection:
+            with closed_on_error(Connection(server)) as connection:
+                connection.execute(set_tag)
+                return connection
+
         # On the session's connection, bulk copy would wait for the CREATE TABLE to commit.
-        self._connection = Connection(server)
-        with closed_on_error(self._connection):
-            self._connection.execute(set_tag)
+        self._connection = LazyConnection(connect)
         self._schema, self._run = schema, run
         self._tables: list[str] = []
 
@@ -46,18 +49,19 @@ class StagingTables:
         table = qualified(TableName(self._schema, _prefix(self._run) + uuid4().hex))
         names = [f"c{i}" for i in range(width)]
         columns = ", ".join(f"{name} nvarchar(max) NULL" for name in names)
-        self._connection.execute(f"CREATE TABLE {table} ({columns})")
+        connection = self._connection()
+        connection.execute(f"CREATE TABLE {table} ({columns})")
         self._tables.append(table)
         for piece in pieces:
-            with self._connection.cursor() as cursor:
-                self._connection.call(partial(_copy, cursor, table, pa.table(piece, names)))
+            with connection.cursor() as cursor:
+                connection.call(partial(_copy, cursor, table, pa.table(piece, names)))
         return table
 
     def clear(self) -> None:
         """Call this once the session's transaction has ended. `sweep` drops what a failure leaves."""
         with suppress(TransferError):
             while self._tables:
-                self._connection.execute(f"DROP TABLE IF EXISTS {self._tables.pop()}")
+                self._connection().execute(f"DROP TABLE IF EXISTS {self._tables.pop()}")
 
     def close(self) -> None:
         self._connection.close()

@@ -28,12 +28,6 @@ _SIZE = """
 _UPDATES = """
     SELECT object_id, CONVERT(nvarchar(23), MAX(last_user_update), 121)
     FROM sys.dm_db_index_usage_stats WHERE database_id = DB_ID() GROUP BY object_id"""
-_TRIGGERS = "SELECT name FROM sys.triggers WHERE parent_id = ? AND is_disabled = 0 ORDER BY name"
-_FOREIGN_KEYS = """
-    SELECT k.name, s.name, t.name FROM sys.foreign_keys k
-    JOIN sys.tables t ON t.object_id = k.parent_object_id
-    JOIN sys.schemas s ON s.schema_id = t.schema_id
-    WHERE k.is_disabled = 0 AND ? IN (k.parent_object_id, k.referenced_object_id) ORDER BY k.name"""
 
 
 def names(connection: Connection, default_schema: str, of_views: bool = False) -> list[TableName]:
@@ -75,13 +69,3 @@ def has_permission(connection: Connection, permission: str, kind: str = "", name
     on = f"?, '{kind}'" if kind else "QUOTENAME(DB_NAME()), 'DATABASE'"
     query = f"SELECT HAS_PERMS_BY_NAME({on}, '{permission}')"
     return bool(connection.scalar(query, [name] if kind else []))
-
-
-def enabled_triggers(connection: Connection, table: Relation) -> list[str]:
-    return [name for (name,) in connection.execute(_TRIGGERS, [table.id])]
-
-
-def enabled_foreign_keys(connection: Connection, table: Relation) -> list[tuple[str, TableName]]:
-    """Return those from or to the table, each with the table that it belongs to."""
-    rows = connection.execute(_FOREIGN_KEYS, [table.id])
-    return [(name, TableName(schema, child)) for name, schema, child in rows]

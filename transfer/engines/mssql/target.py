@@ -14,7 +14,8 @@ from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
 from transfer.engines.errors import table_dropped
-from transfer.engines.mssql import bulk_copy, catalog, encoding, reading, types, writing
+from transfer.engines.mssql import catalog, encoding, reading, types, writing
+from transfer.engines.mssql.bulk_copy import StagingTables, sweep
 from transfer.engines.mssql.chunks import Rows
 from transfer.engines.mssql.database import OPENJSON_LEVEL, describe_database
 from transfer.engines.mssql.dialect import MssqlDialect
@@ -33,6 +34,12 @@ _TRANSACTION = ("BEGIN TRANSACTION", "COMMIT TRANSACTION", "ROLLBACK TRANSACTION
 _TAGGED = """
     SELECT session_id FROM sys.dm_exec_sessions
     WHERE SUBSTRING(context_info, 1, 32) = {} AND session_id <> @@SPID"""
+_TRIGGERS = "SELECT name FROM sys.triggers WHERE parent_id = ? AND is_disabled = 0 ORDER BY name"
+_FOREIGN_KEYS = """
+    SELECT k.name, s.name, t.name FROM sys.foreign_keys k
+    JOIN sys.tables t ON t.object_id = k.parent_object_id
+    JOIN sys.schemas s ON s.schema_id = t.schema_id
+    WHERE k.is_disabled = 0 AND ? IN (k.parent_object_id, k.referenced_object_id) ORDER BY k.name"""
 
 
 class MssqlTarget(Target, RunsScripts):
@@ -62,24 +69,21 @@ class MssqlTarget(Target, RunsScripts):
 
     def evict(self, run: str) -> None:
         deadline = time.monotonic() + self._options.lock_timeout
+        tagged = _TAGGED.format(_tag(run))
         with closing(self._connection()) as connection:
             # The login may not be allowed to see or end them; the epoch still keeps them out.
             with suppress(Failed):
-                while time.monotonic() < deadline and (found := _writers(connection, run)):
-                    _kill(connection, found[0], run)
-            bulk_copy.sweep(connection, run)
+                while time.monotonic() < deadline and (found := connection.execute(tagged)):
+                    _kill(connection, found[0][0], tagged)
+            sweep(connection, run)
 
 
-def _writers(connection: Connection, run: str) -> list[int]:
-    return [session for (session,) in connection.execute(_TAGGED.format(_tag(run)))]
-
-
-def _kill(connection: Connection, session: int, run: str) -> None:
+def _kill(connection: Connection, session: int, tagged: str) -> None:
     try:
         connection.execute(f"KILL {session}")
     except Failed:
         # It may just have gone by itself.
-        if session in _writers(connection, run):
+        if (session,) in connection.execute(tagged):
             raise
     time.sleep(_POLL_SECONDS)
 
@@ -96,10 +100,8 @@ def _declared(column: Column) -> str:
 
 class MssqlSession(SqlTables):
     def __init__(self, connection: Connection, run: str, write: bool) -> None:
-        self._connection, self._run = connection, run
-        self._set_tag = f"SET CONTEXT_INFO {_tag(run)}"
+        self._connection = connection
         self._relations: dict[TableName, Relation] = {}
-        self._staging: bulk_copy.StagingTables | None = None
         self._database = database = describe_database(connection)
         self.dialect = MssqlDialect(connection, database.collation)
         self.default_schema, self.database_id = database.default_schema, database.database_id
@@ -110,9 +112,11 @@ class MssqlSession(SqlTables):
                 f"ALTER DATABASE {quote(database.name)}"
                 f" SET COMPATIBILITY_LEVEL = {OPENJSON_LEVEL};",
             )
+        set_tag = f"SET CONTEXT_INFO {_tag(run)}"
+        self._staging = StagingTables(connection.server, self.default_schema, run, set_tag)
         self._hints = ""
         if write:
-            self.execute(f"SET XACT_ABORT ON; {self._set_tag}")
+            self.execute(f"SET XACT_ABORT ON; {set_tag}")
             return
         if database.allows_snapshots:
             self.execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")
@@ -130,8 +134,7 @@ class MssqlSession(SqlTables):
             with transaction(self.execute, *_TRANSACTION):
                 yield
         finally:
-            if self._staging:
-                self._staging.clear()
+            self._staging.clear()
 
     def inspect(self, name: TableName) -> TargetTable | None:
         relation = find_relation(self._connection, name)
@@ -159,7 +162,7 @@ class MssqlSession(SqlTables):
         # Disabling triggers for a chunk would lock the other workers out.
         disabling = [
             f"ALTER TABLE {relation.sql} DISABLE TRIGGER {quote(trigger)};"
-            for trigger in catalog.enabled_triggers(self._connection, relation)
+            for (trigger,) in self.execute(_TRIGGERS, [relation.id])
         ]
         rules = f"to hold them off:  {' '.join(disabling)}" if disabling else None
         alterable = catalog.has_permission(self._connection, "ALTER", "OBJECT", relation.sql)
@@ -167,9 +170,9 @@ class MssqlSession(SqlTables):
         if relation.identity and not alterable:
             grant = f"GRANT ALTER ON {relation.sql} TO {quote(self._database.user)};"
             unfit = f"keeping the values of its identity column needs:  {grant}"
-        keys = catalog.enabled_foreign_keys(self._connection, relation)
-        fold, own = self.dialect.fold, relation.sql
-        children = {child for _, child in keys if fold(qualified(child)) != fold(own)}
+        keys = self.execute(_FOREIGN_KEYS, [relation.id])
+        fold, owners = self.dialect.fold, {TableName(schema, name) for _, schema, name in keys}
+        children = sorted(each for each in owners if fold(qualified(each)) != fold(relation.sql))
         return TargetTable(
             table,
             relation.sql,
@@ -177,8 +180,8 @@ class MssqlSession(SqlTables):
             unfit,
             alterable,
             relation.required,
-            foreign_keys=tuple(key for key, _ in keys),
-            referenced_by=tuple(sorted(children)),
+            foreign_keys=tuple(key for key, *_ in keys),
+            referenced_by=tuple(children),
         )
 
     def _relation(self, table: Table) -> Relation:
@@ -195,9 +198,6 @@ class MssqlSession(SqlTables):
         )
         return replace(table, columns=tuple(columns))
 
-    def _rows(self, table: Table) -> Rows:
-        return Rows(self._connection, self._relation(table), self._hints)
-
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:
         rows = size = 0
         table, trimmed = self._as_stored(table), self._relation(table).trimmed
@@ -213,21 +213,13 @@ class MssqlSession(SqlTables):
 
         with self._keeping_identity(table):
             if self._connection.server.driver.bulk_copy:
-                staged = self._open_staging().fill(len(table.columns), encoded())
+                staged = self._staging.fill(len(table.columns), encoded())
                 writing.insert(self._connection, table, staged, [])
             else:
                 for columns in encoded():
                     writing.insert(self._connection, table, *writing.as_json(columns))
         transaction_id = self._connection.scalar("SELECT CURRENT_TRANSACTION_ID()")
         return WriteResult(RowTotals(rows), size, str(transaction_id))
-
-    def _open_staging(self) -> bulk_copy.StagingTables:
-        if self._staging is None:
-            server = self._connection.server
-            self._staging = bulk_copy.StagingTables(
-                server, self.default_schema, self._run, self._set_tag
-            )
-        return self._staging
 
     def _keeping_identity(self, table: Table) -> AbstractContextManager[None]:
         relation = self._relation(table)
@@ -248,12 +240,12 @@ class MssqlSession(SqlTables):
         return RowTotals(deleted)
 
     def read(self, table: Table) -> Batches:
-        yield from reading.read(table, self._rows(table).within(Span(), table.where))
+        rows = Rows(self._connection, self._relation(table), self._hints)
+        yield from reading.read(table, rows.within(Span(), table.where))
 
     def totals(self, table: Table, checksum: bool) -> RowTotals:
-        return RowTotals(self._rows(table).count())
+        return RowTotals(Rows(self._connection, self._relation(table), self._hints).count())
 
     def close(self) -> None:
         self._connection.close()
-        if self._staging:
-            self._staging.close()
+        self._staging.close()

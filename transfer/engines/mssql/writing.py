@@ -16,7 +16,7 @@ from transfer.arrow.batches import BATCH_BYTES, Batches, slices
 from transfer.engines.mssql import encoding, types
 from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import qualified, quote
-from transfer.model.tables import Column, Table
+from transfer.model.tables import Table
 
 
 def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -72,14 +72,15 @@ def check_code_pages(connection: Connection, table: Table, batch: pa.RecordBatch
 def delete(
     connection: Connection, table: Table, indexed: tuple[str, ...], batch: pa.RecordBatch
 ) -> int:
-    def digest(columns: list[tuple[Column, str]]) -> str:
-        return types.digest([types.to_text(types.of(c), value) for c, value in columns])
-
-    ours = [(column, f"t.{quote(column.name)}") for column in table.columns]
-    theirs = list(zip(table.columns, _typed_values(table), strict=True))
-    # = only serves the index, since it ignores trailing spaces and often case, and some types lack it.
-    same = [f"t.{quote(c.name)} = {value}" for c, value in theirs if c.name in indexed]
-    same.append(f"{digest(ours)} = {digest(theirs)}")
+    same, ours, theirs = [], [], []
+    for column, given in zip(table.columns, _typed_values(table), strict=True):
+        stored, sql = f"t.{quote(column.name)}", types.of(column)
+        # = only serves the index, since it ignores trailing spaces and often case, and some types lack it.
+        if column.name in indexed:
+            same.append(f"{stored} = {given}")
+        ours.append(types.to_text(sql, stored))
+        theirs.append(types.to_text(sql, given))
+    same.append(f"{types.digest(ours)} = {types.digest(theirs)}")
     rows, parameters = as_json(encoding.encode(table, batch))
     statement = (
         f"DELETE t FROM {qualified(table.name)} AS t"
