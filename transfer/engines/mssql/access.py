@@ -13,7 +13,7 @@ from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import dependencies
-from transfer.engines.mssql.schema.dependencies import ColumnUse, Reference, SchemaObject
+from transfer.engines.mssql.schema.dependencies import ColumnUse, Reference
 from transfer.engines.sql import hidden_tables
 from transfer.errors import BadUsage, Failed, Hidden, SnapshotLost, in_table
 
@@ -126,7 +126,10 @@ class Access:
             raise Hidden(f"{which} may hide rows of {name}.", remedy if policy else grant)
 
         for _ in range(_COUNT_ATTEMPTS):
-            shown, fewest, most = self._count(relation)
+            before = catalog.size(self._connection, relation).rows
+            # The server's count takes in rows that have not committed, so this one must too.
+            shown = Rows(self._connection, relation, "NOLOCK").count()
+            fewest, most = sorted((before, catalog.size(self._connection, relation).rows))
             if shown >= most:
                 return
         counts = f"This user sees {shown:,} of the {most:,} rows that the server counts in {name}"
@@ -167,7 +170,12 @@ class Access:
         if not found or (here, found.id) in path:
             return
         if found.kind == "U":
-            self._check_table(found, use)
+            if table := find_relation(self._connection, found.name):
+                # A column that is computed from a masked one is masked too.
+                any_column = use.unknown or use.columns & table.generated
+                masked = tuple(name for name in table.masked if any_column or name in use.columns)
+                self.check_columns(replace(table, masked=masked, encrypted=()))
+                self.check_rows(table)
             return
         if policy := self.policies.get(found.id):
             raise Hidden(
@@ -176,20 +184,3 @@ class Access:
             )
         for inner, used in dependencies.references(self._connection, found).items():
             self._check_dependencies(inner, used, found.name.schema, {*path, (here, found.id)})
-
-    def _check_table(self, found: SchemaObject, use: ColumnUse) -> None:
-        if not (table := find_relation(self._connection, found.name)):
-            return
-        # A column that is computed from a masked one is masked too.
-        any_column = use.unknown or use.columns & table.generated
-        masked = tuple(column for column in table.masked if any_column or column in use.columns)
-        self.check_columns(replace(table, masked=masked, encrypted=()))
-        self.check_rows(table)
-
-    def _count(self, relation: Relation) -> tuple[int, int, int]:
-        """Return the rows shown, and the lower and the higher of the server's counts around that."""
-        before = catalog.size(self._connection, relation).rows
-        # The server's count takes in rows that have not committed, so this one must too.
-        shown = Rows(self._connection, relation, "NOLOCK").count()
-        after = catalog.size(self._connection, relation).rows
-        return shown, min(before, after), max(before, after)

@@ -1,22 +1,12 @@
 """Short questions to the system views about a database's tables."""
 
-from collections import defaultdict
-
 from transfer.engines.mssql.driver.connection import Connection
-from transfer.engines.mssql.quoting import qualified
 from transfer.engines.mssql.relations import Relation
 from transfer.model.tables import Size, TableName
 
 _TABLES = """
     SELECT s.name, t.name FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id
     WHERE t.is_ms_shipped = 0 AND t.is_external = 0"""
-_STORAGE = """
-    SELECT s.name, t.name, p.hobt_id
-    FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id
-    JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2"""
-_STORAGE_OF_ONE = """
-    SELECT o.id, p.hobt_id FROM (VALUES (OBJECT_ID(?))) AS o (id)
-    LEFT JOIN sys.partitions p ON p.object_id = o.id AND p.index_id < 2"""
 _VIEWS = """
     SELECT s.name, v.name FROM sys.views v JOIN sys.schemas s ON s.schema_id = v.schema_id
     WHERE v.is_ms_shipped = 0"""
@@ -38,19 +28,6 @@ def names(connection: Connection, default_schema: str, of_views: bool = False) -
 def in_memory_tables(connection: Connection) -> set[TableName]:
     rows = connection.execute(f"{_TABLES} AND t.is_memory_optimized = 1")
     return {TableName(schema, name) for schema, name in rows}
-
-
-def storage(connection: Connection) -> dict[TableName, set[int]]:
-    """Return the IDs of each table's partitions, which SWITCH moves with the rows."""
-    found: dict[TableName, set[int]] = defaultdict(set)
-    for schema, name, partition in connection.execute(_STORAGE):
-        found[TableName(schema, name)].add(partition)
-    return dict(found)
-
-
-def id_and_storage(connection: Connection, name: TableName) -> tuple[int | None, set[int]]:
-    rows = connection.execute(_STORAGE_OF_ONE, [qualified(name)])
-    return rows[0][0], {partition for _, partition in rows}
 
 
 def size(connection: Connection, table: Relation) -> Size:

@@ -90,7 +90,9 @@ class _ColumnRow(NamedTuple):
         base = own or self.system_type or "clr"
         sql = types.from_catalog(base, self.size, self.digits, self.scale, self.collation)
         native = (sql.varying if self.trimmed else sql).native
-        return Column(self.name, types.to_model(sql), str(sql), bool(self.nullable), native)
+        # What the catalog says of a view's columns dates from when the view was made.
+        nullable = bool(self.nullable) or self.object_type.strip() != "U"
+        return Column(self.name, types.to_model(sql), str(sql), nullable, native)
 
     @property
     def trimmed(self) -> bool:
@@ -121,21 +123,22 @@ def find_relation(connection: Connection, name: TableName) -> Relation | None:
         found = _with_current_types(connection, name, found)
     internal = [row for row in found if row.name is not None and row.internal]
     rows = [row for row in found if row.name is not None and not row.internal]
-    key = sorted((row.key_position, row.name) for row in rows if row.key_position)
-    if any(row.key_position for row in internal):
-        key = []
-    table = Table(name, tuple(row.column for row in rows), tuple(part for _, part in key))
-    if object_type != "U":
-        # What the catalog says of a view's columns dates from when the view was made.
-        table = replace(table, columns=tuple(replace(c, nullable=True) for c in table.columns))
-    elif any(row.computed for row in rows):
-        table = _with_expressions(connection, object_id, table)
-    if vectors := {row.name: row.size for row in rows if row.user_type == "vector"}:
-        table = _with_dimensions(connection, object_id, table, vectors)
+    positions = sorted((row.key_position, row.name) for row in rows if row.key_position)
+    key = () if any(row.key_position for row in internal) else tuple(part for _, part in positions)
+    columns = {row.name: row.column for row in rows}
+    if object_type == "U" and any(row.computed for row in rows):
+        _add_expressions(connection, object_id, columns, key)
+    if sizes := {row.name: row.size for row in rows if row.user_type == "vector"}:
+        for vector, count in connection.execute(_DIMENSIONS, [object_id]):
+            if vector in sizes:
+                # Eight of a vector's bytes are a header.
+                arguments = (count, 16) if sizes[vector] == 8 + 2 * count else (count,)
+                native = types.SqlType("vector", arguments).name
+                columns[vector] = replace(columns[vector], native=native)
     return Relation(
         id=object_id,
         is_table=object_type == "U",
-        table=table,
+        table=Table(name, tuple(columns.values()), key),
         identity=next((row.name for row in rows if row.identity), None),
         generated=frozenset(row.name for row in rows if row.generated),
         required=tuple(row.name for row in rows if row.required),
@@ -161,29 +164,15 @@ def _with_current_types(
     return list(rows.values())
 
 
-def _with_dimensions(
-    connection: Connection, object_id: int, table: Table, sizes: dict[str, int]
-) -> Table:
-    """`sizes` has each vector's bytes, of which eight are a header."""
-    columns = {column.name: column for column in table.columns}
-    for name, count in connection.execute(_DIMENSIONS, [object_id]):
-        if name in sizes:
-            arguments = (count, 16) if sizes[name] == 8 + 2 * count else (count,)
-            columns[name] = replace(columns[name], native=types.SqlType("vector", arguments).name)
-    return replace(table, columns=tuple(columns.values()))
-
-
-def _with_expressions(connection: Connection, object_id: int, table: Table) -> Table:
+def _add_expressions(
+    connection: Connection, object_id: int, columns: dict[str, Column], key: tuple[str, ...]
+) -> None:
     """A column that another database might compute differently passes for a plain one."""
-    columns = {column.name: column for column in table.columns}
     for name, sql, persisted in connection.execute(_COMPUTED, [object_id]):
-        if not sql or name in table.key or not expressions.is_self_contained(sql):
+        if not sql or name in key or re.fullmatch(_GRAPH_ID, name):
             continue
-        if re.fullmatch(_GRAPH_ID, name):
-            continue
-        if expressions.keeps_type(sql, column := columns[name], table.columns):
+        if expressions.is_self_contained(sql) and expressions.keeps_type(sql, name, columns):
             clause = f"AS {sql}"
             if persisted:
-                clause += " PERSISTED" if column.nullable else " PERSISTED NOT NULL"
-            columns[name] = replace(column, generated=clause)
-    return replace(table, columns=tuple(columns.values()))
+                clause += " PERSISTED" if columns[name].nullable else " PERSISTED NOT NULL"
+            columns[name] = replace(columns[name], generated=clause)

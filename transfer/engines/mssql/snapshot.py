@@ -122,13 +122,11 @@ class MssqlSnapshot(ReflectsConstraints, KeyLookup, WatermarkColumn, ListsWriter
         with self.checked_connection():
             self._access.check_tables()
             self._access.check_rows(relation)
-            return self._with_narrowed_times(relation), self._size(relation)
-
-    def _size(self, relation: Relation) -> Size:
-        if not relation.in_memory:
-            return catalog.size(self._connection, relation)
-        rows = self._transactions.rows(relation).count()
-        return Size(rows, rows * 16 * len(relation.table.columns))
+            table = self._with_narrowed_times(relation)
+            if not relation.in_memory:
+                return table, catalog.size(self._connection, relation)
+            rows = self._transactions.rows(relation).count()
+            return table, Size(rows, rows * 16 * len(table.columns))
 
     def _with_narrowed_times(self, relation: Relation) -> Table:
         """Most seven-digit columns never use the seventh, and are more use as times than as text."""

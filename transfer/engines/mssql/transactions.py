@@ -21,6 +21,14 @@ _HINTS = {Locking.SNAPSHOT: "", Locking.UPDATE_LOCK: "TABLOCK, HOLDLOCK", Lockin
 # Writers queue behind a lock that is waited for, so each wait is short.
 _LOCK_WAIT_MILLISECONDS = 500
 _PAUSE_SECONDS = 0.5
+# These give the IDs of a table's partitions, which SWITCH moves with the rows.
+_STORAGE = """
+    SELECT s.name, t.name, p.hobt_id
+    FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id
+    JOIN sys.partitions p ON p.object_id = t.object_id AND p.index_id < 2"""
+_STORAGE_OF_ONE = """
+    SELECT o.id, p.hobt_id FROM (VALUES (OBJECT_ID(?))) AS o (id)
+    LEFT JOIN sys.partitions p ON p.object_id = o.id AND p.index_id < 2"""
 
 
 class Transactions:
@@ -45,7 +53,9 @@ class Transactions:
             for name in (*on_disk, *sorted(self._in_memory)):
                 with in_table(str(name)):
                     self.touch(name)
-        self._storage = catalog.storage(main) if is_snapshot else {}
+        if is_snapshot:
+            for schema, table, partition in main.execute(_STORAGE):
+                self._storage.setdefault(TableName(schema, table), set()).add(partition)
 
     def rows(self, relation: Relation) -> Rows:
         connection, hints = self._connection_and_hints(relation.table.name)
@@ -63,7 +73,8 @@ class Transactions:
     def check_same(self, relation: Relation) -> None:
         """Names and storage have no versions, and not every change to them ends a snapshot."""
         name = relation.table.name
-        object_id, storage = catalog.id_and_storage(self.rows(relation).connection, name)
+        found = self.rows(relation).connection.execute(_STORAGE_OF_ONE, [relation.sql])
+        object_id, storage = found[0][0], {partition for _, partition in found}
         if object_id != relation.id or storage != self._storage.get(name, storage):
             raise SnapshotLost(f"The source's table {name} was replaced while it was being read.")
 

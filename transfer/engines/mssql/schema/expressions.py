@@ -1,7 +1,7 @@
 """Whether an expression from the catalog would mean the same in another database."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from transfer.engines.mssql import types
 from transfer.model.tables import Column
@@ -37,9 +37,9 @@ def only_skips_nulls(condition: str, columns: Sequence[str]) -> bool:
     return bool(re.fullmatch(f"{test}( AND {test})*", bare)) and {*names(condition)} <= {*columns}
 
 
-def keeps_type(sql: str, result: Column, columns: Sequence[Column]) -> bool:
+def keeps_type(sql: str, computed: str, columns: Mapping[str, Column]) -> bool:
     """A computed column's type is inferred, so it must follow from columns that keep theirs."""
-    used = [column for column in columns if column.name in names(sql)]
+    result, used = columns[computed], [columns[name] for name in names(sql) if name in columns]
     if any(column.native != column.declared for column in (result, *used)):
         return False
     if not (collation := types.of(result).collation):
