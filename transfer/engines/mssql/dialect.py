@@ -8,7 +8,7 @@ from transfer.engines.mssql.driver.connection import Connection
 from transfer.engines.mssql.driver.errors import APPLICATION_LOCK_TIMED_OUT
 from transfer.engines.mssql.quoting import quote
 from transfer.engines.mssql.schema import altering
-from transfer.engines.mssql.schema.ddl import MssqlBuilder, identity_of
+from transfer.engines.mssql.schema.ddl import MssqlBuilder, identity_clause
 from transfer.engines.sql.dialect import Dialect
 from transfer.model.tables import Column, Table
 from transfer.model.types import TEXT, DataType
@@ -21,6 +21,7 @@ class MssqlDialect(Dialect):
     floats_are_ieee = False
     keeps_schemas = True
     builder_class = MssqlBuilder
+    quote = staticmethod(quote)
     exact_only_as_text = pads_fractions = frozenset(types.TIMES.values())
 
     find_schema = "SELECT 1 FROM sys.schemas WHERE name = ?"
@@ -61,20 +62,15 @@ class MssqlDialect(Dialect):
         # It would be a temporary table, whatever its schema.
         return f"_{name}" if name.startswith("#") else name
 
-    def quote(self, name: str) -> str:
-        return quote(name)
-
     def create_schema(self, schema: str) -> str:
         return f"CREATE SCHEMA {quote(schema)}"
 
     def column(self, table: Table, column: Column) -> str:
-        name, identity = quote(column.name), identity_of(table)
         if column.generated:
-            return f"{name} {column.generated}"
-        numbering = f" {identity[1]}" if identity and identity[0] == column.name else ""
+            return f"{quote(column.name)} {column.generated}"
         # This is spelled out, since what a bare column allows depends on the session's settings.
         nulls = "NULL" if column.nullable and column.name not in table.key else "NOT NULL"
-        return f"{name} {column.declared}{numbering} {nulls}"
+        return f"{quote(column.name)} {column.declared}{identity_clause(table, column)} {nulls}"
 
     def alter_column(self, table: Table, old: Column, new: Column) -> list[str] | None:
         return altering.alter_column(self._connection, self.builder, table, old, new)

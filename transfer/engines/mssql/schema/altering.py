@@ -1,6 +1,5 @@
 """Altering a column. The server refuses while anything depends on it, so that is dropped and remade."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from transfer.engines.mssql import types
@@ -9,7 +8,7 @@ from transfer.engines.mssql.quoting import ordered, quote
 from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.mssql.schema import expressions, structure
 from transfer.engines.sql.ddl import DdlBuilder
-from transfer.model.structure import Structure
+from transfer.model.structure import Index, Structure
 from transfer.model.tables import Column, Table
 
 _KEY = "SELECT name, type FROM sys.indexes WHERE object_id = ? AND is_primary_key = 1"
@@ -39,7 +38,8 @@ def alter_column(
     if not relation or old.generated or new.generated or recollated:
         return None
     present = structure.structure(connection, relation)
-    indexed = list(_indexes(builder, table, present, old.name))
+    indexes = _indexes(table, present, old.name)
+    indexed = [(builder.drop_index(table, each), builder.index(table, each)) for each in indexes]
     others: list[DropAndCreate] = []
     if was != will_be:
         computed = (expressions.names(c.generated or "") for c in relation.table.columns)
@@ -51,7 +51,10 @@ def alter_column(
             indexed.append(_key(connection, builder, replace(table, columns=columns), relation))
         if indexed and will_be.width is None:
             return None
-        others += _checks(builder, table, present, old.name)
+        for check in present.checks:
+            if old.name in check.columns:
+                rule = builder.add(table, check.name, f"CHECK ({builder.condition(check)})")
+                others.append((builder.drop_constraint(table, check.name), rule))
         for name, sql in connection.execute(_DEFAULT, [relation.id, old.name]):
             default = builder.add(table, name, f"DEFAULT {sql} FOR {quote(old.name)}")
             others.append((builder.drop_constraint(table, name), default))
@@ -64,25 +67,12 @@ def alter_column(
     return [*(drop for drop, _ in remade), alter, *(make for _, make in reversed(remade))]
 
 
-def _indexes(
-    builder: DdlBuilder, table: Table, present: Structure, column: str
-) -> Iterator[DropAndCreate]:
+def _indexes(table: Table, present: Structure, column: str) -> list[Index]:
     # The server will have rejected an index on a (max) column.
     bounded = {c.name for c in table.columns if types.of(c).width}
     planned = (index for index in table.structure.indexes if bounded.issuperset(index.columns))
-    indexes = {index.name: index for index in (*planned, *present.indexes)}
-    for index in indexes.values():
-        if column in (*index.columns, *expressions.names(index.native or "")):
-            yield builder.drop_index(table, index), builder.index(table, index)
-
-
-def _checks(
-    builder: DdlBuilder, table: Table, present: Structure, column: str
-) -> Iterator[DropAndCreate]:
-    for check in present.checks:
-        if column in check.columns:
-            make = builder.add(table, check.name, f"CHECK ({builder.condition(check)})")
-            yield builder.drop_constraint(table, check.name), make
+    indexes = {index.name: index for index in (*planned, *present.indexes)}.values()
+    return [i for i in indexes if column in (*i.columns, *expressions.names(i.native or ""))]
 
 
 def _key(

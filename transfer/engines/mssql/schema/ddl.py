@@ -12,7 +12,7 @@ from transfer.engines.mssql.schema import expressions
 from transfer.engines.mssql.schema.structure import STEP, TO_NEXT
 from transfer.engines.sql.ddl import NUMBER, DdlBuilder, Part, Query, Stage, Step
 from transfer.model.structure import Clock, Comment, Counter, Default, ForeignKey, Index
-from transfer.model.tables import Table
+from transfer.model.tables import Column, Table
 from transfer.model.types import Kind
 
 _FIND_DEFAULT = (
@@ -27,15 +27,14 @@ _FIND_COMMENT = (
 )
 
 
-def identity_of(table: Table) -> tuple[str, str] | None:
-    """Return a column and its IDENTITY clause. A table can have one, and only from its creation."""
+def identity_clause(table: Table, column: Column) -> str:
+    """A table can have one identity column, and only from its creation. The others get no clause."""
     counters = sorted(table.structure.counters, key=lambda each: each.column not in table.key)
-    if not counters:
-        return None
-    counter = counters[0]
+    if not counters or (counter := counters[0]).column != column.name:
+        return ""
     low, high = types.integer_range(types.of(table.column(counter.column)))
     seed = min(max(1 if counter.next is None else counter.next, low), high)
-    return counter.column, f"IDENTITY({seed}, {counter.step})"
+    return f" IDENTITY({seed}, {counter.step})"
 
 
 def _default_name(table: Table, default: Default) -> str:
@@ -46,6 +45,7 @@ def _default_name(table: Table, default: Default) -> str:
 
 class MssqlBuilder(DdlBuilder):
     carries = frozenset(Part)
+    literal = staticmethod(literal)
     clocks: ClassVar[dict[Clock, str]] = {
         Clock.NOW: "SYSDATETIME()",
         Clock.UTC_NOW: "SYSUTCDATETIME()",
@@ -171,9 +171,6 @@ class MssqlBuilder(DdlBuilder):
     def statistics(self, table: Table) -> Iterator[Step]:
         update = f"UPDATE STATISTICS {self.dialect.qualified(table.name)}"
         yield Step(Stage.CLOSING, "statistics", (update,))
-
-    def literal(self, text: str) -> str:
-        return literal(text)
 
     def truth(self, value: bool) -> str:
         return "1" if value else "0"

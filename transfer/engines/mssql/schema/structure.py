@@ -101,15 +101,8 @@ _OTHER_OBJECTS = f"""
 _HIDDEN = "which needs VIEW DEFINITION"
 
 
-class _IndexRow(NamedTuple):
+class _IndexColumn(NamedTuple):
     name: str
-    kind: int
-    unique: bool
-    constraint: bool
-    disabled: bool
-    filtered: bool
-    condition: str | None
-    column: str
     position: int
     descending: bool
     included: bool
@@ -147,19 +140,18 @@ class _StructureReader:
         )
 
     def _indexes(self) -> Iterator[Index]:
-        found = (_IndexRow(*row) for row in self._execute(_INDEXES, self._id))
-        for name, group in groupby(found, lambda row: row.name):
-            rows = list(group)
-            first = rows[0]
-            is_internal = any(row.column in self._relation.internal for row in rows)
-            if first.disabled or is_internal or first.kind not in (_CLUSTERED, _NONCLUSTERED):
+        for head, group in groupby(self._execute(_INDEXES, self._id), lambda row: row[:-4]):
+            name, kind, unique, constraint, disabled, filtered, condition = head
+            parts = [_IndexColumn(*row[-4:]) for row in group]
+            is_internal = any(part.name in self._relation.internal for part in parts)
+            if disabled or is_internal or kind not in (_CLUSTERED, _NONCLUSTERED):
                 self._left_behind.append(f"index {name}")
-            elif first.filtered and not first.condition:
+            elif filtered and not condition:
                 self._left_behind.append(f"index {name}, {_HIDDEN}")
             else:
-                if first.kind == _CLUSTERED:
+                if kind == _CLUSTERED:
                     self._left_behind.append(f"clustering on {name}")
-                yield _index(rows)
+                yield _index(name, bool(unique), bool(constraint), condition, parts)
 
     def _foreign_keys(self) -> Iterator[ForeignKey]:
         for head, group in groupby(self._execute(_FOREIGN_KEYS, self._id), lambda row: row[:-2]):
@@ -216,9 +208,8 @@ class _StructureReader:
             yield "memory optimization"
         yield from (f"mask of {column}" for column in relation.masked)
         yield from (f"trigger {name}" for (name,) in self._execute(_TRIGGERS, self._id))
-        yield from sorted(
-            {f"extended property {n}" for (n,) in self._execute(_PROPERTIES, self._id)}
-        )
+        properties = {name for (name,) in self._execute(_PROPERTIES, self._id)}
+        yield from (f"extended property {name}" for name in sorted(properties))
         if self._execute(_FULL_TEXT, self._id):
             yield "full-text index"
         for temporal, partitions, grants in self._execute(_EXTRAS, self._id):
@@ -230,19 +221,18 @@ class _StructureReader:
                 yield "grants"
 
 
-def _index(rows: list[_IndexRow]) -> Index:
-    first, keys = rows[0], [row for row in rows if row.position]
-    columns = tuple(row.column for row in keys)
-    included = [row.column for row in rows if row.included]
-    descending = tuple(row.column for row in keys if row.descending)
+def _index(
+    name: str, unique: bool, constraint: bool, condition: str | None, parts: list[_IndexColumn]
+) -> Index:
+    columns = tuple(part.name for part in parts if part.position)
+    descending = tuple(part.name for part in parts if part.position and part.descending)
     native = f"({ordered(columns, descending)})"
-    if included:
-        native += f" INCLUDE ({', '.join(map(quote, included))})"
-    if first.condition:
-        native += f" WHERE {first.condition}"
+    if included := [quote(part.name) for part in parts if part.included]:
+        native += f" INCLUDE ({', '.join(included)})"
+    if condition:
+        native += f" WHERE {condition}"
     # Skipping NULLs is how T-SQL spells what a unique index means everywhere else.
-    plain = not first.condition or expressions.only_skips_nulls(first.condition, columns)
+    plain = not condition or expressions.only_skips_nulls(condition, columns)
     if not plain:
         columns, descending = tuple(dict.fromkeys(expressions.names(native))), ()
-    unique, constraint = bool(first.unique), bool(first.constraint)
-    return Index(first.name, columns, unique, constraint, plain, descending, native)
+    return Index(name, columns, unique, constraint, plain, descending, native)
