@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.1
 _AZURE_SCAN_SECONDS = 30
 # Catching up can take three scans, and each may be seen to begin and to end.
 _MAX_EXTENSIONS = 6
-_ENABLED = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
+# These may fail, since Azure SQL Database has no sys.database_mirroring.
 _REPLICATION_CHECKS = (
     "SELECT 1 FROM sys.databases"
     " WHERE name = DB_NAME() AND (replica_id IS NOT NULL OR is_sync_with_backup = 1)",
@@ -75,10 +75,6 @@ class Instance:
         return f"{self.name} {self.created}"
 
 
-def is_enabled(connection: Connection) -> bool:
-    return bool(connection.scalar(_ENABLED))
-
-
 def instances(connection: Connection) -> dict[int, list[Instance]]:
     """Return the capture instances by the object ID of their table."""
     found: dict[int, dict[str, Instance]] = defaultdict(dict)
@@ -98,15 +94,12 @@ def last_commit(connection: Connection, at: int | None = None) -> Commit:
 
 def check_history(connection: Connection, saved: Commit, lsn: int) -> bool:
     """Return False if the saved commit is not there to show that this is still the same log."""
+    was = shown(saved.number)
     if lsn < saved.number:
-        raise restored(
-            f"its last captured LSN went back from {shown(saved.number)} to {shown(lsn)}"
-        )
+        raise restored(f"its last captured LSN went back from {was} to {shown(lsn)}")
     when = last_commit(connection, saved.number).time
     if when not in (None, saved.time):
-        raise restored(
-            f"LSN {shown(saved.number)} was committed at {saved.time}, but now at {when}"
-        )
+        raise restored(f"LSN {was} was committed at {saved.time}, but now at {when}")
     return when == saved.time
 
 
@@ -119,12 +112,6 @@ def log_end(connection: Connection) -> int | None:
 def scans(connection: Connection) -> list[tuple[int, int, int, int]] | None:
     """Return the capture job's recent scans, or None if the user may not see them."""
     return connection.try_execute(_SCANS)
-
-
-def _may_be_held_back(connection: Connection) -> bool:
-    """The job reads only what a replica, mirror or backup has, and its scans then find nothing."""
-    # Azure SQL Database has no sys.database_mirroring.
-    return any(map(connection.try_execute, _REPLICATION_CHECKS))
 
 
 def wait_for_capture(
@@ -143,7 +130,8 @@ def wait_for_capture(
         return "this user cannot see how far the CDC capture job has got"
     # Empty scans in a row share one session. The next to be counted may have begun already.
     session, empty_scans, *_ = before[-1] if before else (0, 0)
-    trusts_scans = not _may_be_held_back(connection)
+    # The job reads only what a replica, mirror or backup has, and its scans then find nothing.
+    trusts_scans = not any(map(connection.try_execute, _REPLICATION_CHECKS))
     while end is None or last_commit(connection).number < end:
         latest = (scans(connection) or []) if trusts_scans else []
         # The job has the whole time for each scan, since it pauses between them.

@@ -12,9 +12,6 @@ from transfer.engines.mssql.relations import Relation
 from transfer.model.tables import Table
 from transfer.safety.reasons import Refused, log_gone, restored
 
-_TABLES = """
-    SELECT object_id, begin_version, CHANGE_TRACKING_MIN_VALID_VERSION(object_id)
-    FROM sys.change_tracking_tables"""
 _COMMIT_TIME = """
     SELECT CONVERT(nvarchar(23), commit_time, 121) FROM sys.dm_tran_commit_table
     WHERE commit_ts = {}"""
@@ -24,12 +21,6 @@ def current_version(connection: Connection) -> int | None:
     """Return None if Change Tracking is off."""
     version: int | None = connection.scalar("SELECT CHANGE_TRACKING_CURRENT_VERSION()")
     return version
-
-
-def tracked_tables(connection: Connection) -> dict[int, int | None]:
-    """Map each object ID to the version at which tracking began, or None if the user cannot read it."""
-    rows = connection.execute(_TABLES)
-    return {table: None if lowest is None else (begin or 0) for table, begin, lowest in rows}
 
 
 def commit(connection: Connection, version: int) -> Commit:

@@ -15,6 +15,10 @@ from transfer.engines.mssql.snapshot import MssqlSnapshot
 from transfer.errors import BadUsage, Failed
 from transfer.model.tables import Table
 
+_HAS_CDC = "SELECT is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()"
+_TRACKED = """
+    SELECT object_id, begin_version, CHANGE_TRACKING_MIN_VALID_VERSION(object_id)
+    FROM sys.change_tracking_tables"""
 # Any ALTER moves the date. SWITCH is an ALTER of only one of its tables, but moves the storage of both.
 _DEFINITIONS = """
     SELECT t.object_id, CONVERT(nvarchar(23), t.modify_date, 121), p.hobt_id
@@ -33,8 +37,12 @@ class Coverage:
     def __init__(self, snapshot: MssqlSnapshot, connection: Connection) -> None:
         self._snapshot, self._connection = snapshot, connection
         self.version = change_tracking.current_version(connection)
-        self._begins = change_tracking.tracked_tables(connection)
-        self._has_cdc = cdc.is_enabled(connection)
+        self._begins: dict[int, int | None] = {
+            table: None if lowest is None else (begin or 0)
+            for table, begin, lowest in connection.execute(_TRACKED)
+        }
+        """This has the version at which each table's tracking began, or None if it cannot be read."""
+        self._has_cdc = connection.scalar(_HAS_CDC)
         self._instances: dict[int, list[cdc.Instance]] | None = None
         if self._has_cdc:
             with suppress(Failed):

@@ -144,10 +144,9 @@ class _ChangeReader:
     @cached_property
     def _maybe_restored(self) -> bool:
         """A disk image that is put back gives out the same versions again, after a restart."""
-        saved = self._saved
-        if saved.started == self._snapshot.evidence.started or not saved.version.number:
+        number, when = self._saved.version.number, self._saved.version.time
+        if self._saved.started == self._snapshot.evidence.started or not number:
             return False
-        number, when = saved.version.number, saved.version.time
         return not (when and change_tracking.commit(self._outside, number).time)
 
     def _from_tracking(
@@ -156,9 +155,8 @@ class _ChangeReader:
         """Return why the table must be compared, if it must, and its `key_sum`, if that is known."""
         since, versions = self._since_version, set[str]()
         if since < self._version:
-            versions = method.collect_changes(
-                since, self._changes, self._snapshot.database.has_json
-            )
+            has_json = self._snapshot.database.has_json
+            versions = method.collect_changes(since, self._changes, has_json)
             self._versions.update(map(int, versions))
         doubt = None
         if method.maybe_truncated(since):

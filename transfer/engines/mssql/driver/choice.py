@@ -36,7 +36,7 @@ class Driver:
 
     @property
     def connection_string(self) -> str:
-        return _connection_string(self.settings)
+        return "".join(f"{key}={_escaped(value)};" for key, value in self.settings.items() if value)
 
     @property
     def has_arrow(self) -> bool:
@@ -47,9 +47,8 @@ class Driver:
         """Microsoft's driver sends long text as ntext when pyodbc binds it, unless told otherwise."""
         return not self.has_arrow and "tds_version" not in self.settings
 
-    def connect(self, to_master: bool = False) -> Any:
-        settings = {**self.settings, "database": "master"} if to_master else self.settings
-        text = _connection_string(settings)
+    def connect(self) -> Any:
+        text = self.connection_string
         return self.library.connect(text, autocommit=True, timeout=self.login_seconds)
 
 
@@ -101,10 +100,6 @@ def _pop_login_seconds(options: dict[str, str], role: str) -> int:
             raise BadUsage(f"In the {role} URL, {key} must be a number of seconds up to 9999.")
         seconds = int(given)
     return seconds
-
-
-def _connection_string(settings: Mapping[str, str | None]) -> str:
-    return "".join(f"{key}={_escaped(value)};" for key, value in settings.items() if value)
 
 
 def _escaped(value: str) -> str:

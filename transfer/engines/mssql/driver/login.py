@@ -1,6 +1,7 @@
 """How to reach one database, and its errors in the product's terms."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from transfer.engines.contracts.base import Options
@@ -94,8 +95,9 @@ class Login:
 
     def _password_may_be_right(self) -> bool:
         """Most drivers show only the "login failed" that follows "cannot open database"."""
+        master = replace(self.driver, settings={**self.driver.settings, "database": "master"})
         try:
-            self.driver.connect(to_master=True).close()
+            master.connect().close()
         except self.driver.library.Error as error:
             return not DriverError(error, self._url.password).login_refused
         return True
