@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 
 from transfer.arrow.batches import Batches
+from transfer.capture.feed import FeedHandle
 from transfer.compare.comparer import Comparer, comparing
 from transfer.compare.difference import Difference
 from transfer.compare.proof import is_unchanged
@@ -64,18 +65,27 @@ def unproved_tables(
     return found
 
 
+def differences(
+    target: TargetHandle, readers: Readers, session: Session, tables: Sequence[TableToCompare]
+) -> list[Difference]:
+    """Compare the tables without repairing them, and list those that differ."""
+    if not tables:
+        return []
+    with target.comparer(readers, session) as comparer:
+        return [found for each in tables if (found := comparer.compare(each.plan, each.chunks))]
+
+
 class RowUpdater:
     def __init__(
         self,
         target: TargetHandle,
+        feed: FeedHandle,
         readers: Readers,
         session: Session,
         tables: Iterable[TableState],
-        unreliable: set[TableName],
     ) -> None:
-        """A table whose keys do not find their rows is added to `unreliable`."""
         self._sides, self._options = target.sides(readers, session), target.options
-        self._tick, self._unreliable = target.count_compared, unreliable
+        self._tick, self._unreliable = target.count_compared, feed.unreliable
         self.tables = {table.plan.number: table for table in tables}
         """Their totals are kept in step with what is written."""
         self.differences: dict[int, Difference] = {}
@@ -136,13 +146,13 @@ class RowUpdater:
     ) -> None:
         plan, target, rejects = table.plan, self._sides.target, self._sides.rejects
         shaper = Shaper(plan, target.dialect, self._sides.max_rejects)
-        deleted, unrejected, name = RowTotals(), 0, plan.source.name
+        deleted, unrejected, name = RowTotals(), BadValueCounts(), plan.source.name
         if name not in changes.appended:
             held = rejects.keys(plan.name) if table.bad_values.rejected else set()
             met: set[str] = set()
             with closing(self._keys(snapshot, reader, plan, changes)) as keys:
                 deleted = target.delete(plan.written, shaper.keys(keys, held, met))
-            unrejected = rejects.remove(plan.name, met)
+            unrejected = BadValueCounts(rejects.remove(plan.name, met))
         failpoint("round")
         spans = plan.split.spans(table.committed) if table.pending else [Span()]
         parts = ((where, span) for where in self._rows(snapshot, plan, changes) for span in spans)
@@ -151,9 +161,7 @@ class RowUpdater:
         if not (plan.fit.shaped.where or table.pending):
             self._require_found(plan, changes, written.totals.rows + len(shaper.rejects))
         rejects.add(plan.name, shaper.rejects)
-        self._add_totals(
-            table, written.totals - deleted, shaper.bad_values - BadValueCounts(unrejected)
-        )
+        self._add_totals(table, written.totals - deleted, shaper.bad_values - unrejected)
         rejected = sum(each.bad_values.rejected for each in self.tables.values())
         if shaper.rejects and rejected > self._sides.max_rejects:
             raise too_many_rejects(plan.name, self._sides.max_rejects)
@@ -196,8 +204,5 @@ class RowUpdater:
             yield snapshot.key_filter(replace(plan.source, key=plan.fit.shaped.key), keys)
 
     def _add_totals(self, table: TableState, rows: RowTotals, bad_values: BadValueCounts) -> None:
-        self.tables[table.plan.number] = replace(
-            table,
-            repaired=table.repaired + rows,
-            repair_bad_values=table.repair_bad_values + bad_values,
-        )
+        rows, bad_values = table.repaired + rows, table.repair_bad_values + bad_values
+        self.tables[table.plan.number] = replace(table, repaired=rows, repair_bad_values=bad_values)

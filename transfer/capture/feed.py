@@ -1,13 +1,11 @@
 """The change feed of a running job: choosing it, setting it up and reading it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from transfer.capture import coverage
-from transfer.capture.hidden_watermark import HiddenWatermarkFeed
-from transfer.capture.watermark import WatermarkFeed
+from transfer.capture.watermark import HiddenWatermarkFeed, WatermarkFeed
 from transfer.config import RunConfig
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.feed import (
@@ -21,7 +19,7 @@ from transfer.engines.contracts.source import Snapshot
 from transfer.errors import BadUsage, Failed, Hidden
 from transfer.ledger.state import LedgerState
 from transfer.model.plan import Capture, TablePlan
-from transfer.model.tables import TableName
+from transfer.model.tables import Table, TableName
 from transfer.planning.plan import Plan
 from transfer.runtime.recorder import Recorder
 from transfer.runtime.source import SourceHandle, tables_of
@@ -63,16 +61,15 @@ class FeedHandle:
         if not (capture := self._config.selection.capture):
             return
         try:
-            found = self.engine.check_requirements(snapshot, coverage.followed(plan.tables))
-            plan.warnings += _hidden_transactions(snapshot, capture)
-            plan.warnings += _replica_behind(snapshot)
+            found = self.engine.check_requirements(snapshot, followed(plan.tables))
+            plan.warnings += _warnings(snapshot, capture)
         except (Failed, BadUsage, Refused) as error:
             plan.problems.append(error)
             return
         plan.problems += found.unmet
         for table in plan.tables:
             note = found.notes.get(table.source.name)
-            if cost := coverage.cost(table, note, self._config.job.source.engine):
+            if cost := _cost(table, note, self._config.job.source.engine):
                 plan.costs[table.name] = cost
 
     def prepare(self, state: LedgerState, new_feed: bool) -> None:
@@ -86,9 +83,9 @@ class FeedHandle:
     def read(self, snapshot: Snapshot, plans: Sequence[TablePlan], since: str | None) -> FeedBatch:
         changes = Changes(self._config.options.scratch, self._config.options.checkpoint)
         self._source.on_release(changes.close)
-        reached = self.engine.read(snapshot, coverage.followed(plans), since, changes)
+        reached = self.engine.read(snapshot, followed(plans), since, changes)
         for plan in plans:
-            if why := coverage.beyond_feeds(plan, self._config.job.source.engine):
+            if why := _beyond_feeds(plan, self._config.job.source.engine):
                 changes.compare[plan.source.name] = why
         changes.compare |= dict.fromkeys(self.unreliable, "its keys did not find its rows")
         return FeedBatch(snapshot, changes, reached, self._source.opened_at)
@@ -99,16 +96,33 @@ class FeedHandle:
             self.engine.close()
 
 
-def _replica_behind(snapshot: Snapshot) -> list[str]:
-    try:
-        if isinstance(snapshot, ListsWriters):
-            snapshot.require_caught_up()
-    except Hidden as hidden:
-        return [f"A cutover would fail. {hidden.message}\n{hidden.remedy}"]
-    return []
+def followed(plans: Iterable[TablePlan]) -> list[Table]:
+    """List the tables as a feed is given them, each with the key that names its rows."""
+    return [replace(p.source, key=p.fit.shaped.key) for p in plans if not p.source.name.is_view]
 
 
-def _hidden_transactions(snapshot: Snapshot, capture: Capture) -> list[str]:
+def _beyond_feeds(plan: TablePlan, source_engine: str) -> str | None:
+    """Say why the table's rows can change although it is not written to."""
+    if plan.source.name.is_view:
+        return "it is a view"
+    if not (where := plan.fit.shaped.where):
+        return None
+    # This is imported here, since the parser takes long to load.
+    from transfer.engines.sql.filters import beyond_the_row
+
+    return beyond_the_row(where, source_engine, plan.source.columns)
+
+
+def _cost(plan: TablePlan, from_feed: str | None, source_engine: str) -> str | None:
+    """Say what the table costs in each round, for `plan` to show."""
+    if why := _beyond_feeds(plan, source_engine):
+        return f"is compared in every round, since {why}"
+    if from_feed or not plan.fit.shaped.key:
+        return f"{from_feed or 'has no key'}, so its changes are found by scanning it"
+    return None
+
+
+def _warnings(snapshot: Snapshot, capture: Capture) -> Iterator[str]:
     try:
         # A cutover asks for the writers. They are hidden in the same cases, but cost more to list.
         if isinstance(snapshot, WatermarkColumn):
@@ -117,5 +131,9 @@ def _hidden_transactions(snapshot: Snapshot, capture: Capture) -> list[str]:
         effect = "A cutover would fail."
         if capture is Capture.WATERMARK:
             effect = "Every round will compare the tables, and a cutover would fail."
-        return ["\n".join(filter(None, [f"{effect} {hidden.message}", hidden.remedy]))]
-    return []
+        yield "\n".join(filter(None, [f"{effect} {hidden.message}", hidden.remedy]))
+    try:
+        if isinstance(snapshot, ListsWriters):
+            snapshot.require_caught_up()
+    except Hidden as hidden:
+        yield f"A cutover would fail. {hidden.message}\n{hidden.remedy}"

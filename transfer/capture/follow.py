@@ -1,5 +1,6 @@
 """Rounds that read only what the feed names. Anything unusual is left to a whole attempt."""
 
+from dataclasses import dataclass
 from time import monotonic
 
 from trackingdb.database import now
@@ -28,28 +29,26 @@ class SchemaChanged(Exception):
     """The source's tables, or the target's, are not as the ledger knows them."""
 
 
+@dataclass
 class Follower:
     """It starts from where an attempt has just left the ledger."""
 
-    def __init__(
-        self,
-        config: RunConfig,
-        recorder: Recorder,
-        source: SourceHandle,
-        feed: FeedHandle,
-        target: TargetHandle,
-    ) -> None:
-        assert recorder.state and recorder.state.feed
-        self._config, self._recorder = config, recorder
-        self._source, self._feed, self._target = source, feed, target
-        self._state = recorder.state
-        self._position = self._stored_position = recorder.state.feed.position
+    config: RunConfig
+    recorder: Recorder
+    source: SourceHandle
+    feed: FeedHandle
+    target: TargetHandle
+
+    def __post_init__(self) -> None:
+        assert self.recorder.state and self.recorder.state.feed
+        self._state = self.recorder.state
+        self._position = self._stored_position = self.recorder.state.feed.position
         self._stored_at = self._heartbeat_at = monotonic()
         self._needs_preparing, self._compare_seconds = False, 0.0
 
     def follow(self) -> None:
         """Run rounds until every table needs to be checked again."""
-        settings, control = self._config.settings, self._recorder.control
+        settings, control = self.config.settings, self.recorder.control
         by_watermark = settings.capture is Capture.WATERMARK
         compare_at = monotonic() + (settings.compare_seconds if by_watermark else float("inf"))
         try:
@@ -57,7 +56,7 @@ class Follower:
                 # However short the interval is, at most half of the time goes on comparing.
                 pause = max(settings.round_interval, self._compare_seconds)
                 if pause > _IDLE_SECONDS:
-                    self._feed.close()
+                    self.feed.close()
                 control.idle(pause)
                 control.wait_while_paused()
                 self.run_round()
@@ -66,48 +65,46 @@ class Follower:
         except (SchemaChanged, Failed) as error:
             # The cause may be an index that the source has dropped. If not, the attempt fails too.
             why = error.public if isinstance(error, Failed) else str(error)
-            self._recorder.log(Level.BASIC, f"checking every table. {why}")
-            self._feed.close()
+            self.recorder.log(Level.BASIC, f"checking every table. {why}")
+            self.feed.close()
             # This cannot wait, since the source may refuse updates of a table until it leaves the feed.
-            self._feed.prepare(self._state, new_feed=False)
+            self.feed.prepare(self._state, new_feed=False)
 
     def run_round(self) -> bool:
         """Return whether the source had changed."""
         as_of, changed, self._compare_seconds = now(), False, 0
         store_position = monotonic() - self._stored_at > _IDLE_SECONDS
         moved = self._position != self._stored_position
-        if (moved and store_position) or self._feed.engine.has_changes():
-            with self._source.new_snapshot(self._state) as snapshot:
+        if (moved and store_position) or self.feed.engine.has_changes():
+            with self.source.new_snapshot(self._state) as snapshot:
                 changed = self._round(snapshot, store_position)
-        self._recorder.control.as_of = as_of
+        self.recorder.control.as_of = as_of
         if monotonic() - self._heartbeat_at >= _HEARTBEAT_SECONDS:
             self._heartbeat_at = monotonic()
-            self._recorder.attempt.in_step(as_of)
+            self.recorder.attempt.in_step(as_of)
         return changed
 
     def _round(self, snapshot: Snapshot, store_position: bool) -> bool:
         state = self._state
         if snapshot.evidence.outline != state.evidence.outline:
             raise SchemaChanged("The source's tables have changed.")
-        batch = self._feed.read(snapshot, state.plans, self._position)
+        batch = self.feed.read(snapshot, state.plans, self._position)
         changes, self._position = batch.changes, batch.reached.position
         self._needs_preparing = changes.unprepared
         if not (changes.tables or (store_position and self._position != self._stored_position)):
             return False
-        with self._target.session(write=True) as (session, ledger):
+        with self.target.session(write=True) as (session, ledger):
             _require_no_rules(session, state, changes.tables)
             began = monotonic()
-            to_compare = unproved_tables(self._config, snapshot, session, state, changes.compare)
+            to_compare = unproved_tables(self.config, snapshot, session, state, changes.compare)
             proving_seconds = monotonic() - began
-            rows = RowUpdater(
-                self._target, snapshot.reader, session, state.tables, self._feed.unreliable
-            )
-            round_ = Round(self._recorder, state, rows, snapshot, batch, to_compare, resuming=False)
+            rows = RowUpdater(self.target, self.feed, snapshot.reader, session, state.tables)
+            round_ = Round(self.recorder, state, rows, snapshot, batch, to_compare, resuming=False)
             round_.commit(ledger)
-        round_.finish(self._feed)
+        round_.finish(self.feed)
         self._state, self._compare_seconds = round_.state, proving_seconds + rows.repair_seconds
         self._stored_position, self._stored_at = self._position, monotonic()
-        self._recorder.show(self._state)
+        self.recorder.show(self._state)
         return bool(changes.transactions or rows.written or rows.deleted)
 
 

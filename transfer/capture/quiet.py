@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from transfer.capture import coverage
-from transfer.capture.apply import unproved_tables
-from transfer.capture.feed import FeedHandle
+from transfer.capture.apply import differences, unproved_tables
+from transfer.capture.feed import FeedHandle, followed
 from transfer.capture.watermark import WatermarkFeed
 from transfer.config import RunConfig
 from transfer.engines.contracts.feed import ListsWriters
@@ -53,11 +52,11 @@ class QuietCheck:
             self._require_equal(snapshot, state, changes.compare)
 
     def require_unchanged_since(self, earlier: Snapshot, state: LedgerState) -> None:
-        """This is for a job with no log. The evidence in `state` must be that of `earlier`.
+        """This is for a job with no log, whose target was found equal to `earlier`.
 
         Only another look at every table shows a delete. That takes time, so a quick look comes last.
         """
-        then = self._newest_rows(earlier, state)
+        then, state = self._newest_rows(earlier, state), replace(state, evidence=earlier.evidence)
         with self._new_snapshot(state) as snapshot:
             self._require_equal(snapshot, state, {plan.source.name for plan in state.plans})
         self.require_no_writers(state)
@@ -68,7 +67,7 @@ class QuietCheck:
 
     def _newest_rows(self, snapshot: Snapshot, state: LedgerState) -> dict[TableName, object]:
         assert isinstance(self.feed.engine, WatermarkFeed)
-        return self.feed.engine.newest_rows(snapshot, coverage.followed(state.plans))
+        return self.feed.engine.newest_rows(snapshot, followed(state.plans))
 
     def _require_equal(
         self, snapshot: Snapshot, state: LedgerState, names: Collection[TableName]
@@ -76,13 +75,9 @@ class QuietCheck:
         if not names:
             return
         with self.target.session(write=False) as (session, _):
-            to_compare = unproved_tables(
-                self.config, snapshot, session, state, dict.fromkeys(names)
-            )
-            with self.target.comparer(snapshot.reader, session) as comparer:
-                found = [comparer.compare(each.plan, each.chunks) for each in to_compare]
-        if any(found):
-            raise still_writing([f"{each.name}: {each}" for each in found if each])
+            tables = unproved_tables(self.config, snapshot, session, state, dict.fromkeys(names))
+            if found := differences(self.target, snapshot.reader, session, tables):
+                raise still_writing([f"{each.name}: {each}" for each in found])
 
     @contextmanager
     def _new_snapshot(self, state: LedgerState) -> Iterator[Snapshot]:

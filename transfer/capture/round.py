@@ -51,9 +51,8 @@ class Round:
                 ledger.set_evidence(unconfirmed)
             if self.batch:
                 feed = ledger.advance(feed, self.batch.reached.position)
-        self.state = replace(
-            state, tables=tuple(rows.tables.values()), evidence=evidence, feed=feed
-        )
+        tables = tuple(rows.tables.values())
+        self.state = replace(state, tables=tables, evidence=evidence, feed=feed)
         if self.resuming:
             self._record_repairs()
         if rows.repairs:
@@ -88,18 +87,15 @@ class Round:
 
     def _evidence(self) -> SourceEvidence:
         """Choose the evidence against which the next resume proves the rows."""
-        stored, tables = self.state.evidence, self.rows.tables
+        stored, found = self.state.evidence, self.rows.differences
         if not self.snapshot:
             return stored
         if self.resuming or not self.batch:
             return self.snapshot.evidence
         # The source can return to the stored evidence, as when two names are swapped back. A log
         # would show the way back too, but nothing does for rows that were found by other means.
-        changes = self.batch.changes
-        repaired = {
-            tables[n].plan.source.name for n, found in self.rows.differences.items() if found
-        }
-        if not (rewritten := {*repaired, *changes.rewritten}):
+        repaired = (t.plan.source.name for t in self.to_compare if found[t.plan.number])
+        if not (rewritten := {*repaired, *self.batch.changes.rewritten}):
             return stored
         if self.state.selection.capture is Capture.LOG or self._compared_all(self.batch):
             return self.snapshot.evidence
@@ -117,18 +113,15 @@ class Round:
             ledger.set_evidence(self.state.evidence)
             for table in (self.rows.tables[number] for number in wrong):
                 # A checksum that cannot match makes the next attempt compare these rows.
-                ledger.set_repair_totals(
-                    replace(table, repaired=table.repaired + RowTotals(checksum=1))
-                )
+                spoiled = table.repaired + RowTotals(checksum=1)
+                ledger.set_repair_totals(replace(table, repaired=spoiled))
         self._still_different = list(wrong.values())
 
     def _record_repairs(self) -> None:
         for table in self.to_compare:
-            found = self.rows.differences[table.plan.number]
+            number, found = table.plan.number, self.rows.differences[table.plan.number]
             counts = found.missing, found.extra, found.different
-            self.recorder.attempt.add_repair(
-                table.plan.number, *counts, table.reason, table.new_columns
-            )
+            self.recorder.attempt.add_repair(number, *counts, table.reason, table.new_columns)
 
     def _record_round(self, batch: FeedBatch) -> None:
         assert self.state.feed
@@ -137,10 +130,8 @@ class Round:
         control.rounds += 1
         control.last_transaction = changes.last_transaction or control.last_transaction
         compared = {t.plan.name: t.reason or "it may have changed" for t in self.to_compare}
-        summary = f"{rows.written:,} rows written, {rows.deleted:,} deleted"
-        self.recorder.log(
-            Level.DETAILED, f"round {number}: {summary}, {len(compared)} tables compared"
-        )
+        summary = f"round {number}: {rows.written:,} rows written, {rows.deleted:,} deleted"
+        self.recorder.log(Level.DETAILED, f"{summary}, {len(compared)} tables compared")
         row = {
             "number": number,
             "as_of": batch.as_of,
@@ -164,9 +155,6 @@ class Round:
             feed["last_transaction"] = changes.last_transaction
         if self._compared_all(batch):
             feed["compared_at"] = batch.as_of
-        repaired = (
-            sum(d.missing + d.different for d in rows.differences.values()) if self.resuming else 0
-        )
-        self.recorder.attempt.add_round(
-            row, totals, feed, self.recorder.settings.keep_rounds, repaired
-        )
+        repaired = sum(found.missing + found.different for found in rows.differences.values())
+        keep = self.recorder.settings.keep_rounds
+        self.recorder.attempt.add_round(row, totals, feed, keep, repaired if self.resuming else 0)

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from secrets import token_bytes
+from uuid import uuid4
 
 from pydantic import TypeAdapter
 
@@ -15,8 +16,10 @@ from transfer.engines.changes import Changes
 from transfer.engines.contracts.feed import Feed, FeedPosition, Requirements, WatermarkColumn
 from transfer.engines.contracts.source import Choose, Snapshot
 from transfer.errors import BadUsage, BadValue, Hidden
-from transfer.job.patterns import watermark_for
+from transfer.job.definition import Job
+from transfer.job.patterns import entry_for, watermark_for
 from transfer.job.settings import Settings
+from transfer.model.mapping import matching
 from transfer.model.tables import Column, Span, Table, TableName
 from transfer.model.types import OTHER, Kind
 
@@ -24,6 +27,7 @@ from transfer.model.types import OTHER, Kind
 # compared within one process.
 _DIGEST_KEY = token_bytes(16)
 _UNORDERED = (Kind.BOOLEAN, Kind.UUID, Kind.JSON)
+_TICKET = "withheld "
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,8 @@ class WatermarkFeed(Feed):
 
     def check_requirements(self, snapshot: Snapshot, tables: Sequence[Table]) -> Requirements:
         if not isinstance(snapshot, WatermarkColumn):
-            return Requirements(
-                [BadUsage("This kind of source cannot be followed by a watermark.")]
-            )
+            message = "This kind of source cannot be followed by a watermark."
+            return Requirements([BadUsage(message)])
         result, used = Requirements(), set()
         for table in tables:
             try:
@@ -105,9 +108,8 @@ class WatermarkFeed(Feed):
         self._compare_all = False
         shown = [f"{name}.{m.column} = {m.settled}" for name, m in marks.items() if m.settled]
         more = f" and {len(shown) - 3} more" if len(shown) > 3 else ""
-        return FeedPosition(
-            _MARKS.dump_json(marks).decode(), ", ".join(shown[:3]) + more or "none yet"
-        )
+        summary = ", ".join(shown[:3]) + more
+        return FeedPosition(_MARKS.dump_json(marks).decode(), summary or "none yet")
 
     def _column(self, table: Table) -> str | None:
         column = watermark_for(self._settings, table)[0]
@@ -127,6 +129,44 @@ class WatermarkFeed(Feed):
 
     def close(self) -> None:
         """It reads only through the snapshot."""
+
+
+class HiddenWatermarkFeed(WatermarkFeed):
+    """The marks of a column that the job masks or drops stay in memory. The ledger gets a ticket.
+
+    Another process cannot redeem it and has no need to, since it begins by comparing every table.
+    """
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.settings)
+        self._job, self._stored = job, ""
+        self._marks: dict[str, str] = {}
+
+    def read(
+        self, snapshot: Snapshot, tables: Sequence[Table], since: str | None, changes: Changes
+    ) -> FeedPosition:
+        marks = self._marks.get(since) if since and since.startswith(_TICKET) else since
+        reached = super().read(snapshot, tables, marks, changes)
+        if not any(map(self._is_hidden, tables)):
+            return reached
+        same = since in self._marks and reached.position == marks
+        ticket = since if since and same else _TICKET + uuid4().hex
+        self._marks = {key: each for key, each in self._marks.items() if key == self._stored}
+        self._marks[ticket] = reached.position
+        return FeedPosition(ticket, "a hidden value")
+
+    def acknowledge(self, position: str) -> None:
+        self._stored = position
+
+    def _is_hidden(self, table: Table) -> bool:
+        if not (column := watermark_for(self._job.settings, table)[0]):
+            return False
+        mapping, names = entry_for(self._job, table.name)[0], [c.name for c in table.columns]
+        kept, hidden = (
+            {found for name in written for found in matching(name, names)}
+            for written in (mapping.columns or names, (*mapping.drop, *mapping.compute))
+        )
+        return column not in kept - hidden or column in table.skipped
 
 
 def _can_mark(column: Column) -> bool:
@@ -151,11 +191,8 @@ def _name_changes(
     if mark.settled is None and highest is not None:
         changes.compare[table.name] = "its watermark is not settled yet"
         return ""
-    where = (
-        "(1 = 1)"
-        if mark.settled is None
-        else snapshot.since_filter(table, mark.column, mark.settled)
-    )
+    since = mark.settled
+    where = "(1 = 1)" if since is None else snapshot.since_filter(table, mark.column, since)
     digest = _digest(snapshot, replace(table, where=where))
     if not digest or digest != mark.digest:
         if table.key:

@@ -16,6 +16,8 @@ from transfer.shaping.mapping import MappedTable, apply_mapping
 # Readers stop at invalid values of these kinds, such as zero dates. As text, every value arrives.
 _MAY_BE_ODD = (Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 _TEXTS = (Kind.TEXT, Kind.OTHER, Kind.JSON)
+# This is a column of the target, with the type in which values are carried to it.
+Pair = tuple[Column, DataType]
 
 
 class IncompatibleTable(Exception):
@@ -44,9 +46,8 @@ class ColumnMapper:
             raise IncompatibleTable(existing.unfit)
         names = column_names(source.columns, mapped.rename, self._snake_case, self.dialect)
         pairs = [self._new_column(mapped, column, names) for column in source.columns]
-        ideal = self.dialect.fit_together(
-            [c for c, _ in pairs], [names[part] for part in source.key]
-        )
+        key = [names[part] for part in source.key]
+        ideal = self.dialect.fit_together([column for column, _ in pairs], key)
         pairs = [(column, carried) for column, (_, carried) in zip(ideal, pairs, strict=True)]
         if existing:
             pairs = self._fit_existing(existing, mapped, names, pairs)
@@ -55,9 +56,8 @@ class ColumnMapper:
         fetched = tuple(
             _fetched(mapped, *each) for each in zip(source.columns, carried, strict=True)
         )
-        untouched = not (
-            mapped.types or mapped.inputs or mapped.policy.replace or mapped.policy.set_aside
-        )
+        policy = mapped.policy
+        untouched = not (mapped.types or mapped.inputs or policy.replace or policy.set_aside)
         # Text must be checked on its way if the target's character set might not hold it.
         if self.dialect.limited_charset and any(c.type.kind in _TEXTS for c in source.columns):
             untouched = False
@@ -66,9 +66,7 @@ class ColumnMapper:
             for column, ours, theirs in zip(source.columns, ideal, columns, strict=True)
         )  # fmt: skip
         shape = (existing.table if existing else target).shape
-        return ColumnPlan(
-            source, mapped.inputs, fetched, carried, target, shape, mapped.policy, raw
-        )
+        return ColumnPlan(source, mapped.inputs, fetched, carried, target, shape, policy, raw)
 
     def _odd_as_text(self, mapped: MappedTable, existing: TargetTable | None) -> MappedTable:
         """Carry columns with invalid values as text, unless the target's column has another type."""
@@ -84,15 +82,9 @@ class ColumnMapper:
         )
         return replace(mapped, table=replace(mapped.table, columns=columns))
 
-    def _new_column(
-        self, mapped: MappedTable, column: Column, names: dict[str, str]
-    ) -> tuple[Column, DataType]:
+    def _new_column(self, mapped: MappedTable, column: Column, names: dict[str, str]) -> Pair:
         name, wanted = names[column.name], mapped.types.get(column.name)
-        if (
-            wanted
-            and Kind.BINARY in (wanted.kind, column.type.kind)
-            and wanted.kind != column.type.kind
-        ):
+        if wanted and (wanted.kind is Kind.BINARY) != (column.type.kind is Kind.BINARY):
             raise IncompatibleTable(
                 f'"{column.name}" cannot be converted to or from binary; compute it instead'
             )
@@ -107,9 +99,8 @@ class ColumnMapper:
                 if own:
                     return self.dialect.placed(kept), carried
                 return replace(kept, declared=column.native or "", definitions=()), carried
-        declared, chosen = self.dialect.choose(
-            wanted or column.type, column.name in mapped.table.key or (column.keyed and not wanted)
-        )
+        indexed = column.name in mapped.table.key or (column.keyed and not wanted)
+        declared, chosen = self.dialect.choose(wanted or column.type, indexed)
         carried = carried_as(column.type, wanted) or wanted if wanted else column.type
         if chosen.kind is Kind.TEXT and carried.kind not in (Kind.TEXT, Kind.OTHER):
             carried = TEXT
@@ -117,9 +108,8 @@ class ColumnMapper:
             raise IncompatibleTable(
                 f'"{column.name}" is in the key, and two of its values could become one'
             )
-        return Column(
-            name, chosen, declared, column.nullable, declared, generated=generated
-        ), carried
+        new = Column(name, chosen, declared, column.nullable, declared, generated=generated)
+        return new, carried
 
     def _has_own_type(self, column: Column) -> bool:
         """Whether the column has a user-defined type that the target has, or can be given."""
@@ -136,25 +126,17 @@ class ColumnMapper:
 
     def _keeps_inputs(self, mapped: MappedTable, column: Column, names: dict[str, str]) -> bool:
         """Whether the mapping leaves a generated column's expression with the same inputs."""
-        if not (
-            column.generated and self.same_engine and Part.GENERATED in self.dialect.builder.carries
-        ):
+        can_generate = self.same_engine and Part.GENERATED in self.dialect.builder.carries
+        if not (column.generated and can_generate):
             return False
         used = (column.name, *mentioned(column.generated, mapped.source_names))
-        changed = {
-            *mapped.types,
-            *mapped.policy.replace,
-            *(c.name for c in mapped.table.columns if c.expression),
-        }
+        computed = (each.name for each in mapped.table.columns if each.expression)
+        changed = {*mapped.types, *mapped.policy.replace, *computed}
         return all(names.get(name) == name and name not in changed for name in used)
 
     def _fit_existing(
-        self,
-        existing: TargetTable,
-        mapped: MappedTable,
-        names: dict[str, str],
-        pairs: list[tuple[Column, DataType]],
-    ) -> list[tuple[Column, DataType]]:
+        self, existing: TargetTable, mapped: MappedTable, names: dict[str, str], pairs: list[Pair]
+    ) -> list[Pair]:
         present = {self.dialect.fold(column.name): column for column in existing.table.columns}
         fitted = []
         for source, (wanted, carried) in zip(mapped.table.columns, pairs, strict=True):
@@ -231,11 +213,6 @@ def _fetched(mapped: MappedTable, column: Column, carried: DataType) -> DataType
     """Choose the type that the reader is asked for. Text is parsed into the `carried` type later."""
     if carried.kind in _TEXTS:
         return carried if column.type.kind in _TEXTS else TEXT
-    odd = (
-        mapped.policy.set_aside
-        and column.type.kind in _MAY_BE_ODD
-        and column.name not in mapped.table.key
-    )
-    return (
-        TEXT if odd or carried != column.type or column.name in mapped.policy.replace else carried
-    )
+    may_be_odd = column.type.kind in _MAY_BE_ODD and column.name not in mapped.table.key
+    checked = (mapped.policy.set_aside and may_be_odd) or column.name in mapped.policy.replace
+    return TEXT if checked or carried != column.type else carried

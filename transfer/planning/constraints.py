@@ -1,13 +1,13 @@
 """Which of a table's indexes, constraints and defaults still hold in the target, under its names."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from transfer.config import RunConfig
 from transfer.engines.sql.ddl import Part
-from transfer.engines.sql.dialect import Dialect
 from transfer.engines.sql.expressions import mentioned
 from transfer.model.plan import TablePlan
 from transfer.model.structure import (
@@ -20,13 +20,14 @@ from transfer.model.structure import (
     Index,
     Structure,
 )
-from transfer.model.tables import Column, Table, TableName, unqualified
+from transfer.model.tables import Column, TableName, unqualified
 from transfer.model.types import Kind
 from transfer.planning.naming import snake
 from transfer.planning.object_names import Namespace
+from transfer.planning.source_tables import SourceTables
 
 Item = TypeVar("Item", Index, ForeignKey, Check, Default, Counter, Comment)
-OfColumn = TypeVar("OfColumn", Default, Counter)
+OfColumn = TypeVar("OfColumn", Default, Counter, Comment)
 
 _NUMBERS = (Kind.INTEGER, Kind.DECIMAL)
 _DATE = r"(?!0000)\d{4}-(?!00)\d\d-(?!00)\d\d"
@@ -45,19 +46,11 @@ _CONSTANTS = {
 
 
 def translate_constraints(
-    config: RunConfig,
-    plans: Sequence[TablePlan],
-    structures: dict[int, Structure],
-    claimed: Iterable[Table],
-    dialect: Dialect,
+    config: RunConfig, plans: Sequence[TablePlan], source: SourceTables, namespace: Namespace
 ) -> list[TablePlan]:
-    """Put each source table's structure, given by plan number, on its target table.
-
-    `claimed` holds the target's tables of every job, as the ledger has them.
-    """
-    namespace = Namespace(plans, claimed, dialect)
+    """Put each source table's structure on its target table."""
     tables = {
-        plan.source.name: _Translator(config, plan, structures[plan.number], dialect, namespace)
+        plan.source.name: _Translator(config, plan, source.structure(plan.source.name), namespace)
         for plan in plans
     }
     return [table.with_structure(tables) for table in tables.values()]
@@ -79,22 +72,17 @@ def _text(item: Item) -> str:
 
 class _Translator:
     def __init__(
-        self,
-        config: RunConfig,
-        plan: TablePlan,
-        source: Structure,
-        dialect: Dialect,
-        namespace: Namespace,
+        self, config: RunConfig, plan: TablePlan, source: Structure, namespace: Namespace
     ) -> None:
-        self.plan, self._source, self._dialect, self._namespace = plan, source, dialect, namespace
+        self.plan, self._source = plan, source
+        self._dialect, self._namespace = namespace.dialect, namespace
         self._same_engine, self._snake_case = config.options.same_engine, config.settings.snake_case
         self._left_behind = list(source.left_behind)
         pairs = list(zip(plan.fit.shaped.columns, plan.target.columns, strict=True))
-        replaced = plan.fit.policy.replace
         # Kept columns are not computed. Unchanged ones have no replaced values either,
         # and identical ones also keep their name and type.
         self.kept = {ours.name: theirs for ours, theirs in pairs if not ours.expression}
-        self._unchanged = set(self.kept) - set(replaced)
+        self._unchanged = set(self.kept) - set(plan.fit.policy.replace)
         self._identical = {
             ours.name
             for ours, theirs in pairs
@@ -102,7 +90,7 @@ class _Translator:
             and _same_type(ours, theirs)
         }  # fmt: skip
         self._key = self._primary(source.key) if source.key and plan.created else None
-        self.indexes = tuple(self._translated(Part.INDEX, source.indexes, self._index))
+        self.indexes = self._translated(Part.INDEX, source.indexes, self._index)
 
     def with_structure(self, tables: dict[TableName, "_Translator"]) -> TablePlan:
         source, plan = self._source, self.plan
@@ -112,24 +100,14 @@ class _Translator:
         self._left_behind += self._dialect.differences(
             plan.fit.shaped, plan.target, self._same_engine
         )
-        comments = [c for c in source.comments if c.column is None or c.column in self.kept]
+        foreign_key = partial(self._foreign_key, tables=tables)
         structure = Structure(
             self.indexes,
-            tuple(
-                self._translated(
-                    Part.FOREIGN_KEY, source.foreign_keys, lambda k: self._foreign_key(k, tables)
-                )
-            ),
-            tuple(self._translated(Part.CHECK, source.checks, self._check)),
-            tuple(self._translated(Part.DEFAULT, self._of_kept(source.defaults), self._default)),
-            tuple(self._translated(Part.COUNTER, self._of_kept(source.counters), self._counter)),
-            tuple(
-                self._translated(
-                    Part.COMMENT,
-                    comments,
-                    lambda c: replace(c, column=c.column and self.kept[c.column].name),
-                )
-            ),
+            self._translated(Part.FOREIGN_KEY, source.foreign_keys, foreign_key),
+            self._translated(Part.CHECK, source.checks, self._check),
+            self._translated(Part.DEFAULT, self._of_kept(source.defaults), self._default),
+            self._translated(Part.COUNTER, self._of_kept(source.counters), self._counter),
+            self._translated(Part.COMMENT, self._of_kept(source.comments), self._comment),
             key=self._key,
             search_path=source.search_path if self._same_engine else (),
         )
@@ -142,76 +120,55 @@ class _Translator:
 
     def _translated(
         self, part: Part, items: Sequence[Item], convert: Callable[[Item], Item | None]
-    ) -> Iterator[Item]:
+    ) -> tuple[Item, ...]:
         """A table that the user made gets nothing, except that its counters are advanced."""
-        allowed = part in self._dialect.builder.carries and (
-            self.plan.created or part is Part.COUNTER
-        )
+        wanted, carried = self.plan.created or part is Part.COUNTER, []
         for item in items:
-            if (
-                allowed
-                and (converted := convert(item))
-                and not self._dialect.lacking(_text(converted))
-            ):
-                yield converted
+            converted = convert(item) if wanted and part in self._dialect.builder.carries else None
+            if converted and not self._dialect.lacking(_text(converted)):
+                carried.append(converted)
             elif isinstance(item, Default | Counter):
                 self._left_behind.append(f"{part} of {item.column}")
             else:
-                self._left_behind.append(
-                    "comments" if isinstance(item, Comment) else f"{part} {item.name}"
-                )
+                name = "comments" if isinstance(item, Comment) else f"{part} {item.name}"
+                self._left_behind.append(name)
+        return tuple(carried)
 
     def _of_kept(self, items: Sequence[OfColumn]) -> list[OfColumn]:
-        return [item for item in items if item.column in self.kept]
+        return [item for item in items if item.column is None or item.column in self.kept]
 
     def _names(self, columns: Sequence[str]) -> tuple[str, ...]:
         return tuple(self.kept[column].name for column in columns)
 
-    @property
-    def _renamed(self) -> bool:
-        return self.plan.source.name.name != self.plan.target.name.name
+    def _still_holds(self, native: str | None, *columns: str) -> bool:
+        """Whether the source's own SQL, and these columns, mean the same in the target."""
+        used = mentioned(native or "", [column.name for column in self.plan.source.columns])
+        return self._same_engine and self._identical.issuperset([*columns, *used])
 
     def _name(self, part: Part, name: str) -> str:
         wanted = snake(name) if self._snake_case else name
         given = self._namespace.give(self.plan, part, wanted)
-        if self._same_engine and given != wanted and not self._renamed:
+        renamed = self.plan.source.name.name != self.plan.target.name.name
+        if self._same_engine and given != wanted and not renamed:
             self._left_behind.append(f"the name of {part} {name} (it is {given})")
         return given
 
     def _primary(self, key: Index) -> Index | None:
         """If the key cannot keep its definition, the table gets a plain key on the same columns."""
-        columns = [column.name for column in self.plan.source.columns]
-        same_key = self.plan.fit.shaped.key == self.plan.source.key
-        if (
-            self._same_engine
-            and same_key
-            and self._identical.issuperset(mentioned(key.native or "", columns))
-        ):
+        if self.plan.fit.shaped.key == self.plan.source.key and self._still_holds(key.native):
             return replace(key, name=self._name(Part.INDEX, key.name))
         if not key.plain:
             self._left_behind.append(f"the definition of primary key {key.name}")
         return None
 
     def _index(self, index: Index) -> Index | None:
-        involved = mentioned(
-            index.native or "", [column.name for column in self.plan.source.columns]
-        )
-        native = (
-            index.native
-            if self._same_engine and self._identical.issuperset([*index.columns, *involved])
-            else None
-        )
+        native = index.native if self._still_holds(index.native, *index.columns) else None
         usable = self._unchanged if index.unique else self.kept.keys()
         if not (native or index.plain) or not set(index.columns) <= usable:
             return None
         columns, descending = self._names(index.columns), self._names(index.descending)
-        return replace(
-            index,
-            name=self._name(Part.INDEX, index.name),
-            columns=columns,
-            descending=descending,
-            native=native,
-        )
+        name = self._name(Part.INDEX, index.name)
+        return replace(index, name=name, columns=columns, descending=descending, native=native)
 
     def _foreign_key(
         self, key: ForeignKey, tables: dict[TableName, "_Translator"]
@@ -220,22 +177,14 @@ class _Translator:
         if not parent or parent.plan.fit.shaped.where:
             return None
         as_it_is = self._same_engine and self._identical.issuperset(key.columns)
-        if not (key.plain or as_it_is):
-            return None
-        if not (
-            self._unchanged.issuperset(key.columns)
-            and parent._unchanged.issuperset(key.parent_columns)
-        ):
+        sides = (self, key.columns), (parent, key.parent_columns)
+        unchanged = all(side._unchanged.issuperset(names) for side, names in sides)
+        if not (unchanged and (key.plain or as_it_is)):
             return None
         theirs = parent._names(key.parent_columns)
-        unique = [
-            parent.plan.target.key,
-            *(i.columns for i in parent.indexes if i.unique and i.plain),
-        ]
-        kinds = [
-            [side.kept[n].type.kind for n in names]
-            for side, names in ((self, key.columns), (parent, key.parent_columns))
-        ]
+        unique = [parent.plan.target.key]
+        unique += [index.columns for index in parent.indexes if index.unique and index.plain]
+        kinds = [[side.kept[name].type.kind for name in names] for side, names in sides]
         if key.period:
             unique += [index.columns for index in parent.indexes if index.unique]
         order = next((columns for columns in unique if set(columns) == set(theirs)), None)
@@ -272,24 +221,20 @@ class _Translator:
         column, own = self.kept[default.column], self.plan.source.column(default.column)
         if self._same_engine and default.native and _same_type(own, column):
             return Default(column.name, default.native)
-        clock, kind = default.clock, own.type.kind
-        if clock is Clock.UTC_NOW and kind is Kind.TIMESTAMPTZ:
-            clock = Clock.NOW
-        if (
-            clock is Clock.NOW
-            and kind is Kind.TIMESTAMPTZ
-            and Clock.NOW not in self._dialect.builder.clocks
-        ):
-            clock = Clock.UTC_NOW
+        clock, kind, clocks = default.clock, own.type.kind, self._dialect.builder.clocks
+        if clock in (Clock.NOW, Clock.UTC_NOW) and kind is Kind.TIMESTAMPTZ:
+            clock = Clock.NOW if Clock.NOW in clocks else Clock.UTC_NOW
         suits = (Kind.DATE,) if clock is Clock.TODAY else (Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
-        if clock in self._dialect.builder.clocks and kind in suits:
+        if clock in clocks and kind in suits:
             return Default(column.name, clock=clock)
         patterns = (_CONSTANTS.get(each, "(?!)") for each in (kind, column.type.kind))
-        if default.constant is not None and all(
-            re.fullmatch(p, default.constant) for p in patterns
-        ):
-            return Default(column.name, constant=default.constant)
+        constant = default.constant
+        if constant is not None and all(re.fullmatch(pattern, constant) for pattern in patterns):
+            return Default(column.name, constant=constant)
         return None
+
+    def _comment(self, comment: Comment) -> Comment:
+        return replace(comment, column=comment.column and self.kept[comment.column].name)
 
     def _counter(self, counter: Counter) -> Counter | None:
         column = self.kept[counter.column]

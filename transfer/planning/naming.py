@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from transfer.engines.sql.dialect import Dialect
 from transfer.errors import BadUsage
 from transfer.model.mapping import Mapping
-from transfer.model.plan import TablePlan
 from transfer.model.tables import LEDGER_PREFIX, Column, TableName
 
 
@@ -32,8 +31,7 @@ def column_names(
             )
     chosen = {old: _asked_for(new, taken, dialect, dialect.usable) for old, new in rename.items()}
     return {
-        name: chosen.get(name) or take_name(spell(name), name, taken, dialect)
-        for name in (column.name for column in columns)
+        name: chosen.get(name) or take_name(spell(name), name, taken, dialect) for name in wanted
     }
 
 
@@ -60,25 +58,12 @@ def table_names(
         elif schema != default_schema:
             schema = take_name(schema, schema, set(), dialect, dialect.usable_schema)
         others = taken.setdefault(dialect.fold(schema), set())
-        own = (
-            _asked_for(own, others, dialect, dialect.usable_table)
-            if mapping.to
-            else take_name(own, str(name), others, dialect, dialect.usable_table)
-        )
+        if mapping.to:
+            own = _asked_for(own, others, dialect, dialect.usable_table)
+        else:
+            own = take_name(own, str(name), others, dialect, dialect.usable_table)
         chosen[name] = TableName(schema, own, schema == default_schema)
     return chosen
-
-
-def moved_to_default(
-    earlier: Iterable[TablePlan], mappings: dict[TableName, Mapping], default_schema: str
-) -> bool:
-    """Whether the job has put the source's default schema in the target's, of another name."""
-    return any(
-        plan.source.name.in_default_schema
-        and plan.source.name.schema != plan.target.name.schema == default_schema
-        and not mappings[plan.source.name].schema
-        for plan in earlier
-    )
 
 
 def take_name(

@@ -38,9 +38,8 @@ class NewObjects:
         job = self._job
         if not (job.settings.hides or job.settings.on_new == "skip"):
             return
-        runs = {
-            owner.run for owner in Ledger(session, "").owners().values() if owner.job == job.name
-        }
+        owners = Ledger(session, "").owners().values()
+        runs = {owner.run for owner in owners if owner.job == job.name}
         state = Ledger(session, min(runs)).state() if runs else None
         if state and (job.settings.on_new == "skip" or any(plan.hidden for plan in state.plans)):
             self.recall(state)
@@ -127,21 +126,15 @@ class NewObjects:
 
     def ignoring_skipped(self, then: SourceEvidence, now: SourceEvidence) -> SourceEvidence:
         """Return `now` as if no table had gained or lost a column that is skipped."""
-        tables = []
-        for table in now.tables:
-            old = then.table(table.name)
-            if old and self.only_skips(old, table):
-                for column in (column for column in table.shape if column not in old.shape):
-                    self._report_column(table.name, f"({column})")
-                generated = tuple(
-                    each for each in table.generated if each[0] in dict(old.generated)
-                )
-                tables.append(
-                    replace(table, shape=old.shape, details=old.details, generated=generated)
-                )
-            else:
-                tables.append(table)
-        return replace(now, tables=tuple(tables))
+        return replace(now, tables=tuple(self._as_known(then.table(t.name), t) for t in now.tables))
+
+    def _as_known(self, then: TableEvidence | None, now: TableEvidence) -> TableEvidence:
+        if not (then and self.only_skips(then, now)):
+            return now
+        for column in (column for column in now.shape if column not in then.shape):
+            self._report_column(now.name, f"({column})")
+        generated = tuple(each for each in now.generated if each[0] in dict(then.generated))
+        return replace(now, shape=then.shape, details=then.details, generated=generated)
 
     def _report_column(self, table: TableName, column: str, name: str = "NAME") -> None:
         texts = str(table), name, own_name(name)

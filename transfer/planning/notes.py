@@ -10,7 +10,7 @@ from transfer.planning.naming import snake
 
 def all_notes(plan: TablePlan, asked_for: set[str]) -> list[str]:
     texts = [
-        f'column "{ours.name}" ({ours.declared or "no type"}) arrives as text'
+        f'column "{ours.name}" ({_declared(ours)}) arrives as text'
         for ours, theirs in _pairs(plan)
         if theirs.type.kind is Kind.TEXT and (ours.widened or not _is_text(ours))
     ]
@@ -41,11 +41,7 @@ def renamed(plan: TablePlan, asked_for: set[str]) -> list[str]:
 def retyped(plan: TablePlan) -> list[tuple[str, str, str]]:
     """List the name and both types of each column that does not get the obvious type."""
     return [
-        (
-            theirs.name,
-            "computed" if ours.expression else ours.declared or "no type",
-            theirs.declared,
-        )
+        (theirs.name, "computed" if ours.expression else _declared(ours), theirs.declared)
         for ours, theirs in _pairs(plan)
         if ours.expression or ours.widened or ours.type.kind != theirs.type.kind
     ]
@@ -53,6 +49,10 @@ def retyped(plan: TablePlan) -> list[tuple[str, str, str]]:
 
 def _pairs(plan: TablePlan) -> Iterator[tuple[Column, Column]]:
     return zip(plan.fit.shaped.columns, plan.target.columns, strict=True)
+
+
+def _declared(column: Column) -> str:
+    return column.declared or "no type"
 
 
 def _is_text(column: Column) -> bool:

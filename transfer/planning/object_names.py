@@ -10,10 +10,12 @@ from transfer.planning.naming import suffixed, take_name
 
 
 class Namespace:
+    """`claimed` holds the target's tables of every job, as the ledger has them."""
+
     def __init__(
         self, plans: Sequence[TablePlan], claimed: Iterable[Table], dialect: Dialect
     ) -> None:
-        self._dialect, tables = dialect, [plan.target.name for plan in plans]
+        self.dialect, tables = dialect, [plan.target.name for plan in plans]
         self._anywhere = {dialect.fold(table.name) for table in tables}
         self._in_scope: set[tuple[str, ...]] = {self._folded(t, t.name) for t in tables}
         self._given: dict[TableName, set[tuple[Part, str]]] = {table: set() for table in tables}
@@ -34,54 +36,53 @@ class Namespace:
 
     def give(self, plan: TablePlan, part: Part, name: str) -> str:
         """Give the source's own name if it is free, but keep a name that the job has already given."""
-        table, given = plan.target.name, self._given[plan.target.name]
-        per_table = part in self._dialect.named_per_table
+        table = plan.target.name
+        per_table = part in self.dialect.named_per_table
         chosen = self._unique(plan, part, name)
 
         def scoped(name: str) -> tuple[str, ...]:
-            return (
-                (*self._folded(table, name), table.name) if per_table else self._folded(table, name)
-            )
+            in_schema = self._folded(table, name)
+            return (*in_schema, table.name) if per_table else in_schema
 
-        settled = (part, chosen) in given and (part, name) not in given
-        reserved = part is Part.INDEX and name.lower() in self._dialect.reserved_indexes
+        settled = self._was_given_instead(table, part, chosen, name)
         if (
-            not (settled or reserved or self._is_taken(table, part, name))
+            not (settled or self._is_reserved(part, name) or self._is_taken(table, part, name))
             and (per_table or not _outlives_its_table(plan, name))
             and scoped(name) not in self._in_scope
-            and take_name(name, name, set(), self._dialect) == name
+            and take_name(name, name, set(), self.dialect) == name
         ):
             chosen = name
-        self._anywhere.add(self._dialect.fold(chosen))
+        self._anywhere.add(self.dialect.fold(chosen))
         self._in_scope.add(scoped(chosen))
         return chosen
 
     def _unique(self, plan: TablePlan, part: Part, name: str) -> str:
         """Find a name that nothing else in the job has, in any table or schema."""
         table = plan.target.name
-        if (
-            self._dialect.fold(name) in self._anywhere
-            or _outlives_its_table(plan, name)
-            or (part is Part.INDEX and name.lower() in self._dialect.reserved_indexes)
-        ):
+        used = self.dialect.fold(name) in self._anywhere
+        if used or _outlives_its_table(plan, name) or self._is_reserved(part, name):
             name = f"{table.name}_{name}"
-        whole, given = f"{plan.name} {name}", self._given[table]
-        spare = suffixed(name, whole, self._dialect)
-        if self._is_taken(table, part, name) or (
-            (part, spare) in given and (part, name) not in given
-        ):
+        whole = f"{plan.name} {name}"
+        spare = suffixed(name, whole, self.dialect)
+        if self._is_taken(table, part, name) or self._was_given_instead(table, part, spare, name):
             name = spare
-        return take_name(name, whole, self._anywhere, self._dialect)
+        return take_name(name, whole, self._anywhere, self.dialect)
+
+    def _was_given_instead(self, table: TableName, part: Part, other: str, name: str) -> bool:
+        return (part, other) in self._given[table] and (part, name) not in self._given[table]
+
+    def _is_reserved(self, part: Part, name: str) -> bool:
+        return part is Part.INDEX and name.lower() in self.dialect.reserved_indexes
 
     def _is_taken(self, table: TableName, part: Part, name: str) -> bool:
         """A name that the job gave to another of the run's tables is free, since it is given again."""
         owner = self.owner(table, name)
-        if not owner or part in self._dialect.named_per_table:
+        if not owner or part in self.dialect.named_per_table:
             return False
         return (part, name) not in self._given.get(owner, ())
 
     def _folded(self, table: TableName, name: str) -> tuple[str, str]:
-        return self._dialect.fold(table.schema), self._dialect.fold(name)
+        return self.dialect.fold(table.schema), self.dialect.fold(name)
 
 
 def _outlives_its_table(plan: TablePlan, name: str) -> bool:

@@ -17,7 +17,8 @@ from transfer.model.tables import Span, TableName
 from transfer.planning.columns import ColumnMapper, IncompatibleTable
 from transfer.planning.constraints import translate_constraints
 from transfer.planning.existing_tables import must_be_recreated, rules_that_fire
-from transfer.planning.naming import moved_to_default, table_names
+from transfer.planning.naming import table_names
+from transfer.planning.object_names import Namespace
 from transfer.planning.source_tables import SourceTables
 from transfer.safety.evidence import TargetState
 from transfer.safety.reasons import Code, Reason, Refused, reload
@@ -61,34 +62,33 @@ class Planner:
         self._config, self._job, self._source, self._session = config, config.job, source, session
         self._ledger, self._mapper = Ledger(session, config.run), ColumnMapper(config, session)
         self._owners = self._ledger.owners()
+        self._own = [owner.plan for owner in self._owners.values() if owner.job == self._job.name]
+        # A run never uses a number twice, since the tracking database keeps chunks by it.
+        used = (owner.plan.number for owner in self._owners.values() if owner.run == config.run)
+        self._first_number = max(used, default=-1) + 1
 
     def plan(self, planned: Sequence[TablePlan] = (), clear: Collection[TableName] = ()) -> Plan:
         """Plan the tables that are not yet `planned`. The copies of those in `clear` may be emptied."""
         known, result = {table.source.name for table in planned}, Plan()
         if not (names := [name for name in self._source.names if name not in known]):
             return result
-        own = [owner.plan for owner in self._owners.values() if owner.job == self._job.name]
         taken = [table.target.name for table in planned]
-        targets = self._target_names(names, taken, own)
+        targets = self._target_names(names, taken)
         in_job = {*targets.values(), *taken}
-        # A run never uses a number twice, since the tracking database keeps chunks by it.
-        used = (o.plan.number for o in self._owners.values() if o.run == self._config.run)
-        first = max(used, default=-1) + 1
         for name in names:
             self._config.options.checkpoint()
             present = self._session.inspect(targets[name])
-            found = self._target_state(targets[name], present, own, in_job)
+            found = self._target_state(targets[name], present, in_job)
             for reason in judge_start(self._job.name, [found], name in clear):
                 if planned and reason.code is Code.TARGET_NOT_EMPTY:
                     reason = replace(reason, remedy=reload([str(name)]), reloads=(str(name),))
                 result.reasons.append(reason)
             try:
-                self._add_table(result, first + len(result.tables), name, found, present)
+                self._add_table(result, name, found, present)
             except IncompatibleTable as why:
                 remedy = "Alter such tables, map them otherwise, or leave them out with --exclude."
-                result.problems.append(
-                    Failed(f"{found.name} cannot be filled exactly: {why}.", remedy)
-                )
+                message = f"{found.name} cannot be filled exactly: {why}."
+                result.problems.append(Failed(message, remedy))
             except (BadUsage, Failed) as error:
                 # A missing grant gives the same error for every table.
                 if error.message not in (problem.message for problem in result.problems):
@@ -98,12 +98,12 @@ class Planner:
         return result
 
     def with_constraints(self, plans: Sequence[TablePlan]) -> list[TablePlan]:
-        structures = {plan.number: self._source.structure(plan.source.name) for plan in plans}
         dialect, claimed = self._session.dialect, [o.plan.target for o in self._owners.values()]
         # Text that its own server never validated cannot go as raw bytes to a server that does.
         if self._source.snapshot.any_bytes and not dialect.text_holds_any_bytes:
             plans = [replace(plan, fit=replace(plan.fit, raw=False)) for plan in plans]
-        return translate_constraints(self._config, plans, structures, claimed, dialect)
+        namespace = Namespace(plans, claimed, dialect)
+        return translate_constraints(self._config, plans, self._source, namespace)
 
     def clear_old_copies(self, new: Plan, of_dropped_tables: bool) -> None:
         """Have `new` also clear the job's copies that loading again would leave behind."""
@@ -114,11 +114,8 @@ class Planner:
             name, copy = owner.plan.source.name, owner.plan.target.name
             if owner.job != self._job.name or key in taken:
                 continue
-            dropped = (
-                of_dropped_tables
-                and not self._source.snapshot.evidence.table(name)
-                and select([name], self._config.selection)
-            )
+            gone = not self._source.snapshot.evidence.table(name)
+            dropped = of_dropped_tables and gone and select([name], self._config.selection)
             if not ((dropped or name in hiding) and (present := self._session.inspect(copy))):
                 continue
             if owner.run != self._config.run:
@@ -129,25 +126,23 @@ class Planner:
                 new.empty.append(present.relation)
 
     def _target_names(
-        self, names: Sequence[TableName], taken: Sequence[TableName], own: Sequence[TablePlan]
+        self, names: Sequence[TableName], taken: Sequence[TableName]
     ) -> dict[TableName, TableName]:
         dialect, schema = self._session.dialect, self._session.default_schema
         mappings = {name: entry_for(self._job, name)[0] for name in names}
-        earlier = {plan.source.name: entry_for(self._job, plan.source.name)[0] for plan in own}
-        keep_schemas = (
-            self._mapper.same_engine
-            and dialect.keeps_schemas
-            and not moved_to_default(own, earlier, schema)
-        )
+        moved = any(self._is_moved_to_default(plan) for plan in self._own)
+        keep_schemas = self._mapper.same_engine and dialect.keeps_schemas and not moved
         snake_case = self._config.settings.snake_case
         return table_names(mappings, snake_case, schema, dialect, taken, keep_schemas)
 
+    def _is_moved_to_default(self, plan: TablePlan) -> bool:
+        """Whether the job has put the source's default schema in the target's, of another name."""
+        name, mapping = plan.source.name, entry_for(self._job, plan.source.name)[0]
+        moved = name.schema != plan.target.name.schema == self._session.default_schema
+        return moved and name.in_default_schema and not mapping.schema
+
     def _target_state(
-        self,
-        name: TableName,
-        present: TargetTable | None,
-        own: Sequence[TablePlan],
-        in_job: set[TableName],
+        self, name: TableName, present: TargetTable | None, in_job: set[TableName]
     ) -> TargetState:
         owner = self._owners.get(self._ledger.table_id(name))
         state = TargetState(name, None, RowTotals(), owner=owner.job if owner else None)
@@ -157,18 +152,13 @@ class Planner:
             totals = self._session.totals(present.table, checksum=False)
             state = replace(state, shape=present.table.shape, totals=totals)
         if state.totals.rows and (outside := set(present.referenced_by) - in_job):
-            return replace(
-                state, rules=f"{min(outside)}, which is not in the job, refers to its rows"
-            )
-        return replace(state, rules=rules_that_fire(present, own), lifted_by=present.lifted_by)
+            rules = f"{min(outside)}, which is not in the job, refers to its rows"
+            return replace(state, rules=rules)
+        rules_fired = rules_that_fire(present, self._own)
+        return replace(state, rules=rules_fired, lifted_by=present.lifted_by)
 
     def _add_table(
-        self,
-        result: Plan,
-        number: int,
-        name: TableName,
-        found: TargetState,
-        present: TargetTable | None,
+        self, result: Plan, name: TableName, found: TargetState, present: TargetTable | None
     ) -> None:
         source, size = self._source.describe(name)
         owner = self._owners.get(self._ledger.table_id(found.name))
@@ -176,11 +166,8 @@ class Planner:
         if owner and owner.run != self._config.run:
             result.supersedes.append(owner)
         digest = blueprint(self._source.structure(name))
-        if (
-            present
-            and owner
-            and must_be_recreated(self._mapper, source, digest, present, owner.plan)
-        ):
+        before = owner.plan if owner else None
+        if present and before and must_be_recreated(self._mapper, source, digest, present, before):
             result.drop.append(found.name)
             present = None
         fit = self._mapper.fit(source, found.name, present)
@@ -190,6 +177,7 @@ class Planner:
         visible = {column.name for column in fit.shaped.columns if not column.expression}
         to_split = source if visible.issuperset(source.key) else replace(source, key=())
         split = self._source.snapshot.split(to_split, size, self._config.chunk_rows(size))
+        number = self._first_number + len(result.tables)
         table = TablePlan(number, source, fit, split, size, created, blueprint=digest)
         if fit.shaped.where:
             self._try_filter(table)

@@ -11,7 +11,6 @@ from transfer.model.plan import ColumnPlan, TablePlan
 from transfer.model.tables import Column, Table, TableName, unqualified
 from transfer.model.types import widens
 from transfer.planning.columns import ColumnMapper, IncompatibleTable
-from transfer.planning.new_objects import NewObjects
 from transfer.planning.source_tables import SourceTables
 from transfer.safety.reasons import Reason, schema_changed
 
@@ -28,17 +27,13 @@ class Alteration:
 
 
 def schema_changes(
-    config: RunConfig,
-    source: SourceTables,
-    new_objects: NewObjects,
-    session: Session,
-    state: LedgerState,
+    config: RunConfig, source: SourceTables, session: Session, state: LedgerState
 ) -> dict[TableName, Alteration | Reason]:
     """A job with a feed takes up any change that loses nothing.
 
     Other jobs only skip new columns, and follow a generated column's new expression.
     """
-    mapper = ColumnMapper(config, session)
+    mapper, new_objects = ColumnMapper(config, session), source.new_objects
     found: dict[TableName, Alteration | Reason] = {}
     for table in state.tables:
         plan, name = table.plan, table.plan.source.name
@@ -58,9 +53,8 @@ def _alteration(
 ) -> Alteration | Reason:
     old = table.plan
     if not tables.snapshot.evidence.table(old.source.name):
-        return schema_changed(
-            old.name, "was dropped or renamed", "the source has no such table", gone=True
-        )
+        evidence = "the source has no such table"
+        return schema_changed(old.name, "was dropped or renamed", evidence, gone=True)
     try:
         source = _with_earlier_types(old.source, tables.describe(old.source.name)[0])
         ideal = mapper.fit(source, old.target.name, None)
@@ -138,9 +132,8 @@ def _check_nothing_is_lost(
         # Chunk bounds would be compared in another order.
         reordered = column.name in old.source.key and column.type.kind != new.type.kind
         if reordered or not widens(column.type, new.type):
-            raise IncompatibleTable(
-                f'column "{column.name}" went from {column.declared} to {new.declared}'
-            )
+            change = f"from {column.declared} to {new.declared}"
+            raise IncompatibleTable(f'column "{column.name}" went {change}')
 
 
 def _altered(
@@ -171,9 +164,8 @@ def _altered(
             if then and then.srid != ours.srid and found.srid not in (None, wanted.srid):
                 # The rows that the target holds are in the old reference system.
                 if wanted.srid is not None:
-                    raise IncompatibleTable(
-                        f'column "{ours.name}" went from SRID {found.srid} to {ours.srid}'
-                    )
+                    change = f"from SRID {found.srid} to {ours.srid}"
+                    raise IncompatibleTable(f'column "{ours.name}" went {change}')
                 retyped = True
             was_same = then and found.native and then.native == found.native
             roomy = not was_same and found.type != wanted.type and widens(wanted.type, found.type)

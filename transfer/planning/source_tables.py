@@ -11,7 +11,7 @@ from transfer.planning.new_objects import NewObjects
 
 class SourceTables:
     def __init__(self, snapshot: Snapshot, new_objects: NewObjects, same_engine: bool) -> None:
-        self.snapshot, self._new_objects, self._same_engine = snapshot, new_objects, same_engine
+        self.snapshot, self.new_objects, self._same_engine = snapshot, new_objects, same_engine
         self._structures: dict[TableName, Structure] = {}
 
     @property
@@ -21,7 +21,7 @@ class SourceTables:
     def describe(self, name: TableName) -> tuple[Table, Size]:
         table, size = self.snapshot.describe(name)
         structure = self.structure(name)
-        table = self._new_objects.with_skipped_columns(table)
+        table = self.new_objects.with_skipped_columns(table)
         return table if self._same_engine else _with_keyed_text(table, structure), size
 
     def structure(self, name: TableName) -> Structure:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from transfer.capture.apply import TableToCompare, table_to_compare
+from transfer.capture.apply import TableToCompare, differences, table_to_compare
 from transfer.capture.feed import FeedBatch, FeedHandle
 from transfer.compare.difference import Difference
 from transfer.compare.proof import is_unchanged
@@ -61,9 +61,8 @@ class ResumeCheck:
         self.source.new_objects.recall(state, self.request.reload)
         state = state.without(reloaded)
         kept = [plan.source.name for plan in state.plans]
-        state = replace(
-            state, selection=with_other_sections(kept, state.selection, self.config.selection)
-        )
+        selection = with_other_sections(kept, state.selection, self.config.selection)
+        state = replace(state, selection=selection)
         try:
             return replace(self._check(state, reloaded, state.needs_new_feed), dropped=dropped)
         except Refused as refusal:
@@ -104,7 +103,8 @@ class ResumeCheck:
         to_compare = self._unproved(source, state, plan, work)
         if plan.repair:
             return replace(work, to_compare=to_compare)
-        self._require_equal(state, to_compare, staged=source is None)
+        if found := differences(self.target, self.source.readers(state), self.session, to_compare):
+            raise Refused([_refusal(each, staged=source is None) for each in found])
         return work
 
     def _open_source(self, evidence: Evidence) -> SourceTables | None:
@@ -112,22 +112,17 @@ class ResumeCheck:
         staged = state.loading_from_files or cut_off_in_extract(evidence)
         if staged or not needs_rows(request.mode, evidence):
             return None
-        if (
-            state.selection.capture
-            and state.selection == evidence.selection
-            and not request.dry_run
-        ):
+        same_job = state.selection == evidence.selection
+        if state.selection.capture and same_job and not request.dry_run:
             self.feed.prepare(state, evidence.new_feed)
         return self.source.open(tables_of(state), self.session)
 
     def _observe_source(
         self, source: SourceTables, evidence: Evidence
     ) -> tuple[Evidence, list[Alteration]]:
-        state, new_objects = evidence.state, self.source.new_objects
-        changes = schema_changes(self.config, source, new_objects, self.session, state)
-        now = new_objects.ignoring_skipped(
-            state.without(changes).evidence, source.snapshot.evidence
-        )
+        changes = schema_changes(self.config, source, self.session, evidence.state)
+        then = evidence.state.without(changes).evidence
+        now = source.new_objects.ignoring_skipped(then, source.snapshot.evidence)
         altered = {name: c if isinstance(c, Reason) else None for name, c in changes.items()}
         alterations = [change for change in changes.values() if isinstance(change, Alteration)]
         return replace(evidence, source=now, altered=altered), alterations
@@ -149,6 +144,7 @@ class ResumeCheck:
     ) -> list[TableToCompare]:
         assert plan.actions is not None
         snapshot, to_compare = source.snapshot if source else None, []
+        dialect = self.session.dialect
         beyond_feed = work.batch.changes.compare if work.batch else {}
         new_columns = {each.table.plan.number: each.added for each in work.alterations}
         for table in work.tables:
@@ -157,23 +153,11 @@ class ResumeCheck:
             action = plan.actions[number]
             if action is Action.APPLY_FEED and name not in beyond_feed:
                 continue
-            if action is Action.COMPARE or not is_unchanged(
-                table, state, snapshot, self.session.dialect
-            ):
+            if action is Action.COMPARE or not is_unchanged(table, state, snapshot, dialect):
                 cause = plan.causes.get(number) or beyond_feed.get(name)
                 found = table_to_compare(self.config, snapshot, table, cause)
                 to_compare.append(replace(found, new_columns=new_columns.get(number, ())))
         return to_compare
-
-    def _require_equal(
-        self, state: LedgerState, tables: Sequence[TableToCompare], staged: bool
-    ) -> None:
-        if not tables:
-            return
-        with self.target.comparer(self.source.readers(state), self.session) as comparer:
-            differences = [comparer.compare(table.plan, table.chunks) for table in tables]
-        if any(differences):
-            raise Refused([_refusal(each, staged) for each in differences if each])
 
 
 def _refusal(difference: Difference, staged: bool) -> Reason:

@@ -6,7 +6,7 @@ from transfer.config import RunConfig
 from transfer.engines.contracts.target import Session
 from transfer.errors import BadUsage
 from transfer.ledger.state import LedgerState, TableState
-from transfer.model.plan import RowTotals, TablePlan
+from transfer.model.plan import DataFile, RowTotals, TablePlan
 from transfer.planning.columns import ColumnMapper, IncompatibleTable
 from transfer.planning.existing_tables import rules_that_fire
 from transfer.resuming.decide import Evidence
@@ -17,25 +17,19 @@ def observe_target(
     config: RunConfig, session: Session, state: LedgerState, runner_id: str, checksum: bool
 ) -> tuple[Evidence, list[TableState]]:
     """Also return the ledger's tables, with their plans fitted to the target as it is now."""
-    found, tables = [], []
+    found, tables, files = [], [], list[DataFile]()
+    is_retry = state.runner_id == runner_id
     for table in state.tables:
         config.options.checkpoint()
         now, plan = _observe(config, session, state, table.plan, checksum)
-        if state.loading_from_files and plan.fit.carried != table.plan.fit.carried:
-            now = replace(now, unfit="its types no longer suit the staged files")
+        if state.loading_from_files:
+            files += plan.files
+            if plan.fit.carried != table.plan.fit.carried:
+                now = replace(now, unfit="its types no longer suit the staged files")
         found.append(now)
         tables.append(replace(table, plan=plan))
-    files = (
-        [file for plan in state.plans for file in plan.files] if state.loading_from_files else []
-    )
-    evidence = Evidence(
-        state,
-        config.selection,
-        tuple(found),
-        staging_problems=tuple(config.staging.problems(files)),
-        is_retry=state.runner_id == runner_id,
-    )
-    return evidence, tables
+    evidence = Evidence(state, config.selection, tuple(found), is_retry=is_retry)
+    return replace(evidence, staging_problems=tuple(config.staging.problems(files))), tables
 
 
 def _observe(
@@ -53,11 +47,9 @@ def _observe(
     # Staged files hold the values in the types in which they were fetched then.
     fetched = plan.fit.fetched if state.loading_from_files else fit.fetched
     plan = replace(plan, fit=replace(fit, target=target, fetched=fetched))
+    now = TargetState(name, None, RowTotals(), policy=fit.policy)
     if not present:
-        missing = TargetState(name, None, RowTotals(), policy=fit.policy)
-        return missing, replace(plan, created=True, finished=False)
+        return now, replace(plan, created=True, finished=False)
     totals, rules = session.totals(fit.target, checksum), rules_that_fire(present, state.plans)
-    now = TargetState(
-        name, fit.shape, totals, rules=rules, policy=fit.policy, lifted_by=present.lifted_by
-    )
+    now = replace(now, shape=fit.shape, totals=totals, rules=rules, lifted_by=present.lifted_by)
     return now, plan

@@ -1,7 +1,6 @@
 """The end of a migration. The feed is released last, so until then a cutover can be run again."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from transfer.capture.follow import Follower, SchemaChanged
 from transfer.capture.quiet import QuietCheck
@@ -36,10 +35,8 @@ def _prove_and_mark(resources: Resources, quiet_seconds: float) -> None:
     """No row is written from here on, since the foreign keys that are built would fire."""
     config, recorder, source, feed, target = resources
     assert recorder.state
-    has_log, quiet = (
-        config.selection.capture is Capture.LOG,
-        QuietCheck(config, source, feed, target),
-    )
+    has_log = config.selection.capture is Capture.LOG
+    quiet = QuietCheck(config, source, feed, target)
     recorder.enter("quiet")
     recorder.control.wait(quiet_seconds)
     if has_log:
@@ -65,8 +62,6 @@ def _prove_and_mark(resources: Resources, quiet_seconds: float) -> None:
         # The attempt has just compared every table, so these are new writes.
         raise still_writing([f"{each.name}: {each}" for each in differences if each])
     else:
-        quiet.require_unchanged_since(
-            source.snapshot, replace(state, evidence=source.snapshot.evidence)
-        )
+        quiet.require_unchanged_since(source.snapshot, state)
     with target.session(write=True) as (_, ledger), ledger.fenced(state.epoch):
         ledger.release()

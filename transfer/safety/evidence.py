@@ -47,17 +47,9 @@ class TableEvidence:
         details = repr([(c.nullable, c.parts, c.definitions) for c in table.columns])
         digest = sha256(details.encode()).hexdigest()[:16]
         generated = tuple((c.name, c.generated) for c in table.columns if c.generated)
-        return cls(
-            table.name,
-            table.shape,
-            table.key,
-            layout,
-            updated,
-            digest,
-            identifier,
-            generated=generated,
-            srids=tuple((c.name, c.srid) for c in table.columns if c.srid is not None),
-        )
+        srids = tuple((c.name, c.srid) for c in table.columns if c.srid is not None)
+        seen = cls(table.name, table.shape, table.key, layout, updated, digest, identifier)
+        return replace(seen, generated=generated, srids=srids)
 
 
 @dataclass(frozen=True)

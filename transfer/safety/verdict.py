@@ -33,11 +33,8 @@ def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
     has_feed = recorded.selection.capture is not None
     if observed.source is not None and observed.source.view != recorded.source.view:
         then, now = recorded.source, observed.source
-        if (
-            recorded.selection.capture is Capture.LOG
-            and now.database
-            and then.database == now.database
-        ):
+        same_database = now.database and then.database == now.database
+        if recorded.selection.capture is Capture.LOG and same_database:
             then = replace(then, identity=now.identity)
         reasons += _source(then, now, recorded.loading, has_feed)
     # Under another mapping the tables are bound to look wrong, which would only confuse.
@@ -174,23 +171,20 @@ def _changes(then: tuple[str, ...], now: tuple[str, ...]) -> tuple[str, ...]:
 def judge_target(left: TargetState, found: TargetState) -> Iterator[Reason]:
     yield from _rules(found)
     evidence: tuple[str, ...]
+    in_ledger = f"rows in the ledger   {left.totals.rows:,}"
     if found.shape is None and left.shape is not None:
-        what, evidence = "was dropped", (f"rows in the ledger   {left.totals.rows:,}",)
+        what, evidence = "was dropped", (in_ledger,)
     elif found.unfit:
         what, evidence = "can no longer take the rows", (found.unfit,)
     elif left.shape is not None and found.shape is not None and left.columns != found.columns:
         what, evidence = "has other columns", _changes(left.shape, found.shape)
     elif left.totals.rows != found.totals.rows:
         what = "has gained or lost rows"
-        evidence = (
-            f"rows in the ledger   {left.totals.rows:,}",
-            f"rows in the table    {found.totals.rows:,}",
-        )
+        evidence = in_ledger, f"rows in the table    {found.totals.rows:,}"
     elif left.totals != found.totals:
         what = "was written to by something else"
-        evidence = then_and_now(
-            "checksum", f"{left.totals.checksum:x}", f"{found.totals.checksum:x}"
-        )
+        then, now = left.totals.checksum, found.totals.checksum
+        evidence = then_and_now("checksum", f"{then:x}", f"{now:x}")
     else:
         return
     table, summary = str(found.name), f"{found.name} in the target {what}"
