@@ -8,7 +8,7 @@ import pytest
 from tests.support import shop
 from transfer.engines.contracts.base import Options
 from transfer.job.validation import validate
-from transfer.phases import tuning
+from transfer.phases import load
 
 
 def test_too_many_tables_or_columns_are_refused_before_anything_is_written(
@@ -58,11 +58,11 @@ def test_a_slow_link_gets_more_workers_unless_the_job_says(
     monkeypatch, tmp_path, trip, asked, factor
 ):
     clock = [0.0]
-    monkeypatch.setattr(tuning, "perf_counter", lambda: clock[-1])
+    monkeypatch.setattr(load, "perf_counter", lambda: clock[-1])
     settings = validate({"name": "j", "from": "a", "to": "b", "workers": asked}, "")
     options = Options(settings.worker_count, 1, tmp_path)
     config = SimpleNamespace(settings=settings, options=options)
     target = SimpleNamespace(workers=options.workers, was_full=False)
     session = SimpleNamespace(execute=lambda _: clock.append(clock[-1] + trip))
-    tuning.tune_workers(config, target, session, None)
+    load.tune_workers(config, target, session, None)
     assert target.workers == factor * settings.worker_count

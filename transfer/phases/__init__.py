@@ -1,1 +1,1 @@
-"""The phases of a run, one module each: prepare, extract, load, finalize and verify."""
+"""The phases of a run, one module each: plan, prepare, extract, load, finalize and verify."""

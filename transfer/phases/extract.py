@@ -32,7 +32,6 @@ def extract(
     staging.begin()
     chunks = [chunk for table in state.tables for chunk in pending(table, state.epoch)]
     files: dict[tuple[int, int], list[DataFile]] = {}
-
     throttle, turn = Throttle(config.settings.max_rows_per_second), Lock()
 
     def write(reader: Reader, chunk: Chunk) -> None:
@@ -52,9 +51,8 @@ def extract(
         max_rows = config.chunk_rows(plan.size) * (1 if plan.split.chunks == 1 else 2)
         with closing(reader.read(plan.read, chunk.span)) as batches:
             stem = f"{plan.number}-{chunk.number}"
-            files[plan.number, chunk.number] = staging.write(
-                stem, plan.read, counted(batches), max_rows
-            )
+            written = staging.write(stem, plan.read, counted(batches), max_rows)
+        files[plan.number, chunk.number] = written
         progress.chunks_left -= 1
         failpoint("extract")
 

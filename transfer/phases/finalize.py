@@ -21,22 +21,15 @@ Task = list[tuple[TablePlan, Step]]
 
 @contextmanager
 def finalizing(
-    target: TargetHandle,
-    session: Session,
-    ledger: Ledger,
-    state: LedgerState,
-    cutover: bool = False,
+    target: TargetHandle, session: Session, ledger: Ledger, state: LedgerState, cutover: bool
 ) -> Iterator[None]:
     """Everything is built on entry except the last stage, which runs beside the body.
 
     A job with a feed gets its foreign keys only at its cutover.
     """
     failpoint("finalize")
-    plans, checkpoint = (
-        sorted(state.plans, key=lambda plan: -plan.size.rows),
-        target.options.checkpoint,
-    )
-    has_feed = state.selection.capture is not None
+    plans = sorted(state.plans, key=lambda plan: -plan.size.rows)
+    has_feed, checkpoint = state.selection.capture is not None, target.options.checkpoint
     steps = [(plan, step) for plan in plans for step in steps_for(session, plan, has_feed, cutover)]
     declined = {plan.number: list(plan.declined) if plan.finished else [] for plan in plans}
 

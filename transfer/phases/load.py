@@ -1,13 +1,16 @@
-"""The load phase: hand out the chunks, and record each as it commits."""
+"""The load phase: choose the number of workers, hand out the chunks, and record each as it commits."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import astuple
 from functools import partial
 from threading import Lock
+from time import perf_counter
 
 from trackingdb.logs import Level
 from transfer.config import RunConfig
+from transfer.engines.contracts.source import Snapshot
+from transfer.engines.contracts.target import Session
 from transfer.errors import Stopped
 from transfer.failpoints import failpoint
 from transfer.ledger.rejects import Rejects
@@ -21,6 +24,7 @@ from transfer.shaping.shaper import too_many_rejects
 from transfer.workers import WorkerPool, group_small, worker_pool
 
 _LOGGED_ROWS = 1000
+_FAR_SECONDS = 0.003
 
 Task = list[Chunk]
 Copier = Callable[[Task], list[Copied]]
@@ -37,6 +41,26 @@ class LocalAllowance:
             if rows and self._used + rows > self.limit:
                 raise too_many_rejects(table, self.limit)
             self._used += rows
+
+
+def tune_workers(
+    config: RunConfig, target: TargetHandle, session: Session, snapshot: Snapshot | None
+) -> None:
+    """Over a slow link each worker spends much of its time waiting, so there are twice as many."""
+    if config.settings.workers or target.was_full:
+        return
+    if _is_far(lambda: session.execute("SELECT 1")) or (snapshot and _is_far(snapshot.alive)):
+        target.workers = config.options.budget.workers(2 * config.settings.worker_count)
+
+
+def _is_far(round_trip: Callable[[], object]) -> bool:
+    """It takes three slow trips in a row, since a busy machine can hold up any one."""
+    for _ in range(3):
+        began = perf_counter()
+        round_trip()
+        if perf_counter() - began < _FAR_SECONDS:
+            return False
+    return True
 
 
 def load(
@@ -64,9 +88,8 @@ def load(
 
     with copiers(tasks) as pool:
         throttle = Throttle(settings.max_rows_per_second)
-        for task, done in pool.run(
-            lambda copy, t: (t, copy(t)), tasks, admit, control.wait_while_paused
-        ):
+        results = pool.run(lambda copy, t: (t, copy(t)), tasks, admit, control.wait_while_paused)
+        for task, done in results:
             throttle.correct(_expected_rows(task), sum(c.record.written.totals.rows for c in done))
             _record(recorder, task, done)
 

@@ -10,10 +10,9 @@ from transfer.ledger.state import LedgerState
 from transfer.model.plan import Capture, Phase
 from transfer.phases.extract import extract
 from transfer.phases.finalize import finalizing
-from transfer.phases.load import load, local_copiers
+from transfer.phases.load import load, local_copiers, tune_workers
 from transfer.phases.plan import plan_run
 from transfer.phases.prepare import create_tables, open_ledger
-from transfer.phases.tuning import tune_workers
 from transfer.phases.verify import verify_counts
 from transfer.resuming.catch_up import catch_up
 from transfer.resuming.check import CatchUp, ResumeCheck
@@ -124,7 +123,7 @@ def _run_phases(resources: Resources, session: Session, ledger: Ledger) -> None:
 
     state = target.current_state(ledger)
     enter(Phase.FINALIZE)
-    with finalizing(target, session, ledger, state):
+    with finalizing(target, session, ledger, state, cutover=False):
         enter(Phase.VERIFY)
         # A round accounts for each row that it writes, and the rest were counted just before it.
         if loading or not state.feed or state.selection.staged:

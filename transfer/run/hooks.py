@@ -27,23 +27,7 @@ def tell(job: Job, event: str, facts: Report) -> str | None:
         elif hook.startswith(("http://", "https://")):
             _post(job.variables.text(hook), body)
         else:
-            # The line is split first, so that a variable's value stays one argument.
-            words = [job.variables.text(word, secrets=False) for word in shlex.split(hook)]
-            environment = (
-                os.environ
-                | job.variables.environment
-                | {"TRANSFER_JOB": job.name, "TRANSFER_EVENT": event}
-            )
-            folder = job.path(_KEYS[event], ".")
-            subprocess.run(
-                words,
-                input=body,
-                stdout=2,
-                env=environment,
-                cwd=folder,
-                timeout=_SECONDS,
-                check=True,
-            )
+            _run(job, event, hook, body)
     except subprocess.CalledProcessError as error:
         why = f"it exited {error.returncode}"
     except (subprocess.TimeoutExpired, TimeoutError):
@@ -57,6 +41,14 @@ def tell(job: Job, event: str, facts: Report) -> str | None:
     else:
         return None
     return f"The {_KEYS[event]} hook failed: {why}."
+
+
+def _run(job: Job, event: str, command: str, body: bytes) -> None:
+    # The line is split first, so that a variable's value stays one argument.
+    words = [job.variables.text(word, secrets=False) for word in shlex.split(command)]
+    ours = {"TRANSFER_JOB": job.name, "TRANSFER_EVENT": event}
+    env, folder = os.environ | job.variables.environment | ours, job.path(_KEYS[event], ".")
+    subprocess.run(words, input=body, stdout=2, env=env, cwd=folder, timeout=_SECONDS, check=True)
 
 
 def _post(url: str, body: bytes) -> None:

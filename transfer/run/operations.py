@@ -84,15 +84,11 @@ def _has_ledger(runner: Runner, job: Job, record: RunRecord) -> bool:
 
 def _refuse_another_job(earlier: RunRecord, job: Job) -> None:
     """Reusing a name by mistake would orphan what the first job has copied."""
-    evidence = [
-        line
-        for label, then, now in (
-            ("from", earlier.source, str(job.source)),
-            ("to", earlier.target, str(job.target)),
-        )
-        if then != now
-        for line in then_and_now(label, then, now)
-    ]
+    evidence: list[str] = []
+    if earlier.source != str(job.source):
+        evidence += then_and_now("from", earlier.source, str(job.source))
+    if earlier.target != str(job.target):
+        evidence += then_and_now("to", earlier.target, str(job.target))
     before = validate(earlier.definition["settings"], earlier.job).selection
     for reason in judge_selection(before, job.settings.selection):
         evidence += reason.evidence
@@ -162,9 +158,8 @@ def _taken_up(runner: Runner, job: Job, record: RunRecord) -> RunRecord:
         return record
     if state.phase is Phase.VERIFY:
         # The after scripts may have run, and no record is left that could say.
-        unknown = (
-            ScriptRecord(state.run, "after", name, Progress.BEGUN) for name in named(job, "after")
-        )
+        names = named(job, "after")
+        unknown = (ScriptRecord(state.run, "after", name, Progress.BEGUN) for name in names)
         write_scripts(runner.store, job.name, *unknown)
     return runner.store.adopt_run(record, state.run, state.phase)
 

@@ -42,9 +42,8 @@ def finish(
     if not recorder.has_attempt:
         return
     attempt, root = recorder.attempt, config.job.results
-    certain = (
-        state is State.COMPLETED or not recorder.state or (not goes_on and _read_again(resources))
-    )
+    nothing_in_flight = state is State.COMPLETED or not recorder.state
+    certain = nothing_in_flight or (not goes_on and _read_again(resources))
     attempt.end(state, why, error, goes_on)
     if goes_on and not target.has_lease:
         return
@@ -83,10 +82,9 @@ def withdraw(job: Job, recorder: Recorder, error: TransferError, state: State) -
     _log(recorder, error)
     attempt, reasons = recorder.attempt, error.reasons if isinstance(error, Refused) else ()
     lines = [line for r in reasons for line in (f"{r.summary} [{r.code}]", *r.evidence)]
+    lines = lines or [stored(recorder, error)]
     with _writing_results(recorder.control):
-        write_refusal(
-            attempt.record, job.results, attempt.number, lines or [stored(recorder, error)]
-        )
+        write_refusal(attempt.record, job.results, attempt.number, lines)
     # Under a service, a bad setting would otherwise look as if nothing had happened.
     failed = recorder.control.ticket and not reasons
     why = f"its latest command was refused: {_public(error)}" if reasons else _public(error)

@@ -85,7 +85,7 @@ def preview(
 
 def _table(job: Job, session: Session, table: TablePlan, ddl: bool) -> dict[str, Any]:
     exists = session.inspect(table.target.name) is not None
-    report = {
+    report: dict[str, Any] = {
         "name": table.name,
         "target": str(table.target.name),
         "exists": exists,
@@ -105,14 +105,10 @@ def _table(job: Job, session: Session, table: TablePlan, ddl: bool) -> dict[str,
         "left_behind": list(table.target.structure.left_behind),
     }
     if ddl:
-        steps = sorted(
-            steps_for(session, table, has_feed=False, cutover=False), key=lambda step: step.stage
-        )
-        create = [] if exists else session.dialect.definition(table.target)
-        report["ddl"] = [
-            *create,
-            *(statement for step in steps for statement in step.with_number("<next value>")),
-        ]
+        report["ddl"] = [] if exists else list(session.dialect.definition(table.target))
+        steps = steps_for(session, table, has_feed=False, cutover=False)
+        for step in sorted(steps, key=lambda step: step.stage):
+            report["ddl"] += step.with_number("<next value>")
     return report
 
 

@@ -27,13 +27,10 @@ def stop(store: Store, jobs: Sequence[str], finish_tables: bool = False) -> list
                 continue
             with store.hold(job) as held:
                 # A sync that had not begun leaves the job as complete as it was.
-                done = (
-                    store.state(job) == State.WAITING
-                    and find_run(store, job).settled == State.COMPLETED
-                )
-                if held and Queue(store).leave(
-                    job, "stopped in the queue", None if done else State.STOPPED
-                ):
+                waiting = store.state(job) == State.WAITING
+                done = waiting and find_run(store, job).settled == State.COMPLETED
+                state = None if done else State.STOPPED
+                if held and Queue(store).leave(job, "stopped in the queue", state):
                     idle.discard(job)
                     if (run := current_run(store, job)).number > 1 and run.phase == Phase.PLAN:
                         store.discard_run(run)

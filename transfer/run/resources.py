@@ -53,10 +53,9 @@ def open_resources(
     new_objects = NewObjects(job, lambda line: recorder.report_skip(line))
     recorder: Recorder = Recorder(settings, store, control, new_objects)
     source = SourceHandle(config, recorder, source_engine, new_objects)
+    target = TargetHandle(config, recorder, target_engine)
     with closing(FeedHandle(config, recorder, source)) as feed:
         try:
-            yield Resources(
-                config, recorder, source, feed, TargetHandle(config, recorder, target_engine)
-            )
+            yield Resources(config, recorder, source, feed, target)
         finally:
             source.release()

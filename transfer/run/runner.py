@@ -138,10 +138,8 @@ class Runner:
                 if isinstance(error, TooManyConnections):
                     target.workers, target.was_full = max(1, target.workers // 2), True
                 # Every retry of a load begins with a round, which brings its end no nearer.
-                latest = (
-                    [t.rows for t in control.tables],
-                    control.rounds if control.following else 0,
-                )
+                rounds = control.rounds if control.following else 0
+                latest = [table.rows for table in control.tables], rounds
                 if latest != progress:
                     progress, pause = latest, 0.25
                     give_up_at = monotonic() + resources.config.settings.retry_seconds
@@ -173,13 +171,9 @@ class Runner:
         epoch, target.has_lease, self._control.following = target.epoch, False, False
         attempt = recorder.begin_attempt(record, command)
         self._control.abandon = lambda: attempt.end(State.STOPPED, "abandoned")
-        work = (
-            cut_over
-            if request.command == "cutover"
-            else follow
-            if request.follow
-            else run_with_scripts
-        )
+        work = follow if request.follow else run_with_scripts
+        if request.command == "cutover":
+            work = cut_over
         try:
             try:
                 wait_while_paused(resources)
@@ -220,7 +214,7 @@ class Runner:
     def _park(self, resources: Resources, parked: Parked) -> None:
         """A service's runner ends, and keeps its entry in the queue. Any other runner waits here."""
         config, recorder, source, feed, _ = resources
-        settings, control = config.settings, self._control
+        settings, control, seconds = config.settings, self._control, config.settings.park_seconds
         source.release()
         feed.close()
         if (parks := recorder.attempt.parked(settings.park_limit)) is None:
@@ -232,14 +226,12 @@ class Runner:
             raise error
         outcome.finish(resources, State.PARKED, parked.why)
         if control.ticket:
-            parked.until = now() + timedelta(seconds=settings.park_seconds)
+            parked.until = now() + timedelta(seconds=seconds)
             raise parked
         control.phase = "parked"
-        control.notes.append(
-            f"Parked: {parked.why}. Retry {parks} is in {settings.park_seconds:g} s."
-        )
+        control.notes.append(f"Parked: {parked.why}. Retry {parks} is in {seconds:g} s.")
         try:
-            control.idle(settings.park_seconds)
+            control.idle(seconds)
         except Stopped:
             recorder.attempt.set_state(State.STOPPED, "on request")
             raise
@@ -261,8 +253,7 @@ class Runner:
             raise Failed(outcome.message(error)) from None
         self._control.notes.append(f"{outcome.message(error)}\nTrying again in {pause:g} s.")
         if self._control.stop.wait(pause * random.uniform(0.8, 1)):
+            stored = outcome.stored(recorder, error)
             with suppress(TrackingError):
-                outcome.finish(
-                    resources, State.STOPPED, "on request", outcome.stored(recorder, error)
-                )
+                outcome.finish(resources, State.STOPPED, "on request", stored)
             raise Stopped

@@ -115,10 +115,8 @@ class Scripts:
 
     def run(self, stage: str, every: bool, syncing: bool) -> None:
         pending = self._pending(stage, every, syncing)
-        self._write(
-            *(r for r in self._records() if r.stage == stage and r.progress == Progress.DUE),
-            forget=True,
-        )
+        due = (r for r in self._records() if r.stage == stage and r.progress == Progress.DUE)
+        self._write(*due, forget=True)
         self._write(*pending)
         for record, script in pending.items():
             self._recorder.enter("script")
@@ -138,9 +136,8 @@ class Scripts:
                     raise failed from None
             failpoint("script")
             self._write(replace(record, progress=Progress.FINISHED))
-            self._recorder.log(
-                Level.BASIC, f"{stage} script {record.name}: {monotonic() - began:.1f} s"
-            )
+            seconds = monotonic() - began
+            self._recorder.log(Level.BASIC, f"{stage} script {record.name}: {seconds:.1f} s")
 
     def _engine(self, script: Script) -> RunsScripts:
         endpoint = self._job.source if script.on == "source" else self._job.target

@@ -43,13 +43,10 @@ class SourceHandle:
             self.release()
         if not self._tables:
             self.opened_at = now()
-            snapshot = self.engine.open_snapshot(
-                self.new_objects.without_skipped(choose), locking or self._config.settings.locking
-            )
+            choose, config = self.new_objects.without_skipped(choose), self._config
+            snapshot = self.engine.open_snapshot(choose, locking or config.settings.locking)
             self._with_snapshot.callback(snapshot.close)
-            self._tables = SourceTables(
-                snapshot, self.new_objects, self._config.options.same_engine
-            )
+            self._tables = SourceTables(snapshot, self.new_objects, config.options.same_engine)
             position = snapshot.evidence.transaction or "its latest commit"
             self._recorder.log(Level.DEBUG, f"snapshot opened at {position}")
         if target:

@@ -33,13 +33,8 @@ class Cluster:
     ) -> None:
         job, settings = config.job, config.settings
         self._source, self._scheduler = source, scheduler
-        self._access = worker.Access(
-            str(job.source),
-            str(job.target),
-            config.run,
-            settings.lock_timeout,
-            settings.max_rejects,
-        )
+        urls = str(job.source), str(job.target)
+        self._access = worker.Access(*urls, config.run, settings.lock_timeout, settings.max_rejects)
         self._databases = worker.database_ids(source.engine, target)
         threads = scheduler.threads()
         self.size = settings.workers or min(sum(threads.values()), MAX_WORKERS)
@@ -59,14 +54,12 @@ class Cluster:
         return [self._copy(chunk) for chunk in chunks]
 
     def _copy(self, chunk: Chunk) -> Copied:
-        exported = cast(ExportsSnapshot, self._source.snapshot).export_snapshot(
-            chunk.plan.source.name
-        )
+        snapshot = cast(ExportsSnapshot, self._source.snapshot)
+        exported = snapshot.export_snapshot(chunk.plan.source.name)
         # A chunk has its own span, and has no use for the thousands of other bounds.
         light = replace(chunk, plan=replace(chunk.plan, split=Split()))
-        return self._scheduler.run(
-            partial(worker.copy, self._access, self._databases, exported, light)
-        )
+        work = partial(worker.copy, self._access, self._databases, exported, light)
+        return self._scheduler.run(work)
 
 
 @contextmanager

@@ -80,9 +80,8 @@ def copy(access: Access, expected: DatabaseIds, exported: str, chunk: Chunk) -> 
         rejects = Rejects(session, access.run)
         allowance = LedgerAllowance(access.max_rejects, ledger)
         try:
-            with closing(
-                cast(SharesSnapshot, source).import_snapshot(exported, chunk.raw)
-            ) as reader:
+            reader = cast(SharesSnapshot, source).import_snapshot(exported, chunk.raw)
+            with closing(reader):
                 connections = Connections(reader, session, ledger, rejects, allowance)
                 return copy_chunks(connections, [chunk])[0]
         except TransferError:
