@@ -4,16 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
-from sqlalchemy import URL, Connection, Executable, delete, func, insert, select, update
+from sqlalchemy import URL, Connection, Executable, Select, delete, func, insert, select, update
 
 from trackingdb.database import Rows, fetch, now, open_database, transaction
 from trackingdb.locks import job_lock
 from trackingdb.logs import Level, add_lines
 from trackingdb.schema import attempts, events, jobs, queue, requests, runs, transitions
 from trackingdb.states import LIVE, QUEUED, State, change_state
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class Store:
         with transaction(self.engine, write=False) as db:
             return fetch(db, query)
 
+    def _scalar(self, query: Select[Value]) -> Value | None:
+        with transaction(self.engine, write=False) as db:
+            return db.scalar(query)
+
     def write(self, *statements: Executable) -> None:
         """Run the statements in one transaction."""
         with transaction(self.engine) as db:
@@ -96,9 +102,8 @@ class Store:
 
     def last_command(self, run: str) -> str | None:
         """What the user last asked of the run."""
-        asked = select(attempts).where(attempts.c.run == run, attempts.c.command != "retry")
-        rows = self.read(asked.order_by(attempts.c.number.desc()).limit(1))
-        return rows[0]["command"] if rows else None
+        asked = select(attempts.c.command).where(attempts.c.command != "retry")
+        return self._scalar(asked.filter_by(run=run).order_by(attempts.c.number.desc()).limit(1))
 
     @contextmanager
     def hold(self, job: str) -> Iterator[bool]:
@@ -167,14 +172,16 @@ class Store:
 
     def last_reason(self, run: RunRecord) -> str | None:
         """Why the run is in its present state."""
-        mine = transitions.c.job == run.job, transitions.c.run_number == run.number
-        rows = self.read(
-            select(transitions).where(*mine).order_by(transitions.c.id.desc()).limit(1)
-        )
-        return rows[0]["why"] if rows else None
+        reasons = select(transitions.c.why).filter_by(job=run.job, run_number=run.number)
+        return self._scalar(reasons.order_by(transitions.c.id.desc()).limit(1))
+
+    def next_began(self, job: str, after: datetime) -> datetime | None:
+        """When the job next began to run, even if that attempt was refused and so forgotten."""
+        began = select(transitions.c.at).filter_by(job=job, new=State.RUNNING)
+        return self._scalar(began.where(transitions.c.at > after).order_by("at").limit(1))
 
     def last_transition(self) -> int:
-        return self.read(select(func.max(transitions.c.id).label("id")))[0]["id"] or 0
+        return self._scalar(select(func.max(transitions.c.id))) or 0
 
     def transitions_after(self, last: int) -> Rows:
         return self.read(select(transitions).where(transitions.c.id > last).order_by("id"))

@@ -16,8 +16,10 @@ from tests.support.command import KILLED, start_line
 from trackingdb.recorder import AttemptRecorder
 from trackingdb.states import State
 from trackingdb.store import Store
+from transfer.reports.common import ATTEMPT_FAILED, pick
 from transfer.reports.csv_export import write_csv
 from transfer.reports.formatting import short
+from transfer.safety.reasons import Code, ledger_gone, repairable
 
 ON_A_TERMINAL = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "80"}
 
@@ -129,6 +131,24 @@ def test_repairs_read_as_rows_added_updated_and_removed_with_their_reasons(trans
             "1 row added. The table was compared because it has no key.",
             "2 rows added, 4 updated and 3 removed.",
         ]
+
+
+@pytest.mark.parametrize(
+    ("refused", "passed"), [("the attempt", False), ("a later resume", True), ("verify", True)]
+)
+def test_a_refusal_fails_only_the_count_check_that_it_ended(transfer, small, copy, refused, passed):
+    transfer.start(small, copy)
+    with closing(open_tracking(transfer)) as store:
+        recorder = AttemptRecorder(store, store.latest_run("job"), "sync")
+        recorder.begin_phase("verify", of_run=True)
+        recorder.end(State.FAILED, ATTEMPT_FAILED, "other words")
+        if refused == "a later resume":
+            AttemptRecorder(store, store.latest_run("job"), "resume").withdraw(State.FAILED, "no")
+        mismatch = repairable(Code.TARGET_CHANGED, "dense has lost rows", (), "dense")
+        reason = ledger_gone().reasons[0] if refused == "verify" else mismatch
+        stored = pick(vars(reason), "code", "table", "summary", "evidence")
+        store.add_event("job", "refused", {"reasons": [stored]})
+    assert transfer("stats", "job", "--json").json["verification"]["counts"]["passed"] is passed
 
 
 def test_names_stay_text(transfer, postgres, duck):

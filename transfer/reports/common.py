@@ -7,7 +7,7 @@ from typing import Any
 
 Report = dict[str, Any]
 ATTEMPT_FAILED = "an error"
-"""Marks a change to the failed state whose error is recorded with an attempt. It is stored."""
+"""A stored code, which must never be reworded: the error is recorded with the latest attempt."""
 
 
 def failed_before_work(report: Report) -> bool:

@@ -18,8 +18,7 @@ def stats_report(store: Store, run: RunDetails) -> Report:
     latest = attempts[-1] if attempts else NO_ATTEMPT
     earlier = [each for each in store.all_runs(record.job) if each.number < record.number]
     runs = [_run(each, read_history(store, each.id)) for each in earlier]
-    repairs, refused = repairs_report(store, record, run.history), refusals(store, record.job)
-    total = _total(run)
+    repairs, total = repairs_report(store, record, run.history), _total(run)
     return {
         **overview(store, record),
         "rows": latest["rows"],
@@ -31,8 +30,8 @@ def stats_report(store: Store, run: RunDetails) -> Report:
         "runs": [*runs, _run(record, run.history) | pick(total, "rows")],
         "rounds": [round_report(row) for row in run.rounds],
         "repairs": repairs,
-        "verification": verification(store, run, repairs, refused),
-        "refusals": refused,
+        "verification": verification(store, run, repairs),
+        "refusals": refusals(store, record.job),
     }
 
 

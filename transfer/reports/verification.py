@@ -8,34 +8,40 @@ from trackingdb.store import Store
 from transfer.model.plan import Phase
 from transfer.reports.common import Report, pick, timestamp
 from transfer.reports.repairs import KINDS
-from transfer.reports.run_details import RunDetails
+from transfer.reports.run_details import Attempt, RunDetails
 from transfer.safety.reasons import Code
 
 
-def verification(
-    store: Store, run: RunDetails, repairs: list[Report], refusals: list[Report]
-) -> Report:
+def verification(store: Store, run: RunDetails, repairs: list[Report]) -> Report:
     return {
-        "counts": _counts(run, refusals),
+        "counts": _counts(store, run),
         "comparison": _comparison(store, run, repairs),
         "repaired": {kind: sum(each[kind] for each in repairs) for kind in KINDS},
     }
 
 
-def _counts(run: RunDetails, refusals: list[Report]) -> Report | None:
+def _counts(store: Store, run: RunDetails) -> Report | None:
     """The result of the latest verify phase that came to one."""
-    reasons = [reason for refusal in refusals for reason in refusal["reasons"]]
-    mismatches = {reason["summary"] for reason in reasons if reason["code"] == Code.TARGET_CHANGED}
     for attempt in reversed(run.attempts):
         phases, row = attempt.history.phases, attempt.row
         for phase in (each for each in reversed(phases) if each["name"] == Phase.VERIFY):
             at = timestamp(phase["ended_at"] or attempt.end)
             if phase is not phases[-1] or row["state"] == State.COMPLETED:
                 return {"passed": True, "at": at}
-            # A refusal's event does not name its attempt, but that attempt's error quotes it.
-            if any(summary in (row["error"] or "") for summary in mismatches):
+            if row["state"] == State.FAILED and _found_mismatch(store, run.record.job, attempt):
                 return {"passed": False, "at": at}
     return None
+
+
+def _found_mismatch(store: Store, job: str, attempt: Attempt) -> bool:
+    """A refusal's event does not name its attempt, but comes between its end and the next start."""
+    ended = attempt.row["ended_at"]
+    starts = [later["started_at"] for later in attempt.history.attempts[1:]]
+    until = min([*starts, store.next_began(job, ended) or datetime.max])
+    events = [each for each in read_events(store, job, "refused") if ended <= each["at"] < until]
+    reasons = (reason for event in events for reason in event["detail"]["reasons"])
+    # `verify` makes no attempt, so its refusal for a lost ledger can be here too. That names no table.
+    return any(reason["code"] == Code.TARGET_CHANGED and reason["table"] for reason in reasons)
 
 
 def _comparison(store: Store, run: RunDetails, repairs: list[Report]) -> Report | None:
