@@ -38,17 +38,21 @@ _SOURCE_TIMEOUT_SECONDS = 5
 @dataclass
 class Invocation:
     store: Store
+    command: str
     argument: str
     name: str
     as_json: bool
+    flags: Mapping[str, Any]
+    """The settings from the command line, under the job file's keys."""
     placeholders: dict[str, str]
     """The values of {job}, {start} and {to} in the remedy of a refusal."""
 
-    def job(self, flags: Mapping[str, Any], new: bool = False) -> "Job":
+    def job(self, new: bool = False) -> "Job":
         """With `new`, a file or two URLs define the job afresh. Otherwise the stored job is used."""
         # This is imported here so that `status` and `stop` do not wait for pydantic.
         from transfer.job.definition import define, recall
 
+        flags = self.flags
         file = Path(self.argument) if is_job_file(self.argument) else None
         if new:
             command = ["transfer", "start", self.argument, *_as_arguments(flags)]
@@ -67,6 +71,24 @@ class Invocation:
     def names(self, arguments: Sequence[str]) -> list[str]:
         """Look up every job first, so that a typo in one name changes none of them."""
         return [find_run(self.store, job_name(argument)).job for argument in arguments]
+
+    def for_each_job(self, arguments: Sequence[str], act: Callable[["Invocation"], None]) -> None:
+        """Only a stop skips the remaining jobs. The first that does not succeed sets the exit code."""
+        # Each job opens the tracking database for itself.
+        self.store.close()
+        codes = []
+        with json_array() if self.as_json and len(arguments) > 1 else nullcontext():
+            for number, argument in enumerate(arguments):
+                if number and not self.as_json:
+                    say()
+                try:
+                    with invoked(self.command, argument, self.as_json, self.flags) as call:
+                        act(call)
+                except typer.Exit as ended:
+                    codes.append(ended.exit_code)
+                    if ended.exit_code == Exit.STOPPED:
+                        break
+        raise typer.Exit(next(filter(None, codes), Exit.DONE))
 
     def submit(self, job: "Job", action: str, **options: object) -> None:
         from transfer.service.submit import submit
@@ -134,14 +156,16 @@ def _as_arguments(flags: Mapping[str, Any]) -> Iterator[str]:
 
 
 @contextmanager
-def invoked(command: str, argument: str, as_json: bool) -> Iterator[Invocation]:
+def invoked(
+    command: str, argument: str, as_json: bool, flags: Mapping[str, Any]
+) -> Iterator[Invocation]:
     placeholders = {"job": argument}
     try:
         with _translate_errors():
             name = job_name(argument)
             placeholders |= {"job": name, "start": f"transfer start {name}"}
             with closing(open_store()) as store:
-                call = Invocation(store, argument, name, as_json, placeholders)
+                call = Invocation(store, command, argument, name, as_json, flags, placeholders)
                 try:
                     yield call
                 except Stopped as stopped:
@@ -156,25 +180,6 @@ def invoked(command: str, argument: str, as_json: bool) -> Iterator[Invocation]:
             error.remedy = error.remedy and error.remedy.replace("{job}", placeholders["job"])
             print_error(error, as_json)
         raise typer.Exit(error.exit_code) from None
-
-
-def for_each_job(
-    command: str, arguments: Sequence[str], as_json: bool, act: Callable[[Invocation], None]
-) -> None:
-    """Only a stop skips the remaining jobs. The first job that does not succeed sets the exit code."""
-    codes = []
-    with json_array() if as_json and len(arguments) > 1 else nullcontext():
-        for number, argument in enumerate(arguments):
-            if number and not as_json:
-                say()
-            try:
-                with invoked(command, argument, as_json) as call:
-                    act(call)
-            except typer.Exit as ended:
-                codes.append(ended.exit_code)
-                if ended.exit_code == Exit.STOPPED:
-                    break
-    raise typer.Exit(next(filter(None, codes), Exit.DONE))
 
 
 @contextmanager

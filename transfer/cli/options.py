@@ -1,15 +1,12 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options that several commands share, and the decorator that adds them."""
 
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from functools import wraps
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
-
-Flags = dict[str, Any]
-"""Settings from the command line, under the job file's keys."""
 
 Name = Annotated[str, Argument(metavar="NAME", help="The job's name, or its .toml file.")]
 Names = Annotated[list[str], Argument(metavar="NAME...", help="The jobs' names or .toml files.")]
@@ -96,37 +93,43 @@ ROUNDS = ("round_seconds", "compare_seconds", "keep_rounds")
 Command = Callable[..., None]
 
 
-def with_settings(keys: Iterable[str]) -> Callable[[Command], Command]:
-    """Give a command an option for each of these settings. It receives those that are set as `flags`."""
-    wanted = set(keys)
-    added = [
-        inspect.Parameter(
-            f"{key}_",
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                kind,
-                Option(
-                    "--" + key.replace("_", "-"), metavar=value, help=text, rich_help_panel=panel
-                ),
-            ],
-        )
-        for panel, options in _PANELS.items()
-        for key, (kind, value, text) in options.items()
-        if key in wanted
+def command(settings: Collection[str] = (), on_job: bool = True) -> Callable[[Command], Command]:
+    """Make a command of a function whose first parameter is its `Invocation`.
+
+    The command gains --json, an option for each of the `settings` and, with `on_job`, a job's NAME.
+    """
+    options = [
+        _option(key, panel, *described)
+        for panel, members in _PANELS.items()
+        for key, described in members.items()
+        if key in settings
     ]
 
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def with_flags(**arguments: Any) -> None:
-            given = {each.name[:-1]: arguments.pop(each.name) for each in added}
-            command(flags={k: v for k, v in given.items() if v is not None}, **arguments)
+    def decorate(function: Command) -> Command:
+        @wraps(function)
+        def invoke(job: str = "", as_json: bool = False, **arguments: Any) -> None:
+            from transfer.cli.invocation import invoked
 
-        own = inspect.signature(command).parameters.values()
-        kept = [each.replace(kind=each.KEYWORD_ONLY) for each in own if each.name != "flags"]
-        parameters = [*kept[:1], *added, *kept[1:]]
-        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
-        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
-        return with_flags
+            given = {each.name[:-1]: arguments.pop(each.name) for each in options}
+            flags = {key: value for key, value in given.items() if value is not None}
+            with invoked(function.__name__, job, as_json, flags) as call:
+                function(call, **arguments)
+
+        _, *own = signature(function).parameters.values()
+        parameters = [_parameter("job", Name)] if on_job else []
+        parameters += [*options, *(each.replace(kind=each.KEYWORD_ONLY) for each in own)]
+        parameters.append(_parameter("as_json", Json, default=False))
+        vars(invoke)["__signature__"] = Signature(parameters)
+        invoke.__annotations__ = {each.name: each.annotation for each in parameters}
+        return invoke
 
     return decorate
+
+
+def _option(key: str, panel: str | None, kind: Any, value: str | None, text: str) -> Parameter:
+    option = Option("--" + key.replace("_", "-"), metavar=value, help=text, rich_help_panel=panel)
+    return _parameter(f"{key}_", Annotated[kind, option], default=None)
+
+
+def _parameter(name: str, annotation: object, default: object = Parameter.empty) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

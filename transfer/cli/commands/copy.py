@@ -1,7 +1,7 @@
 """The commands that read a source or write a target."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,55 +9,49 @@ from transfer.cli import options as o
 from transfer.cli.terminal import say, warn
 from transfer.errors import BadUsage, Exit
 
+if TYPE_CHECKING:
+    from transfer.cli.invocation import Invocation
 
-@o.with_settings(o.ALL)
+
+@o.command(o.ALL)
 def plan(
-    name: o.Name,
-    flags: o.Flags,
+    call: "Invocation",
     clear_target: o.Clear = False,
     ddl: Annotated[bool, typer.Option("--ddl", help="Show the CREATE statements too.")] = False,
-    as_json: o.Json = False,
 ) -> None:
     """Show what start would do, and anything that would prevent it. Nothing is written."""
-    from transfer.cli.invocation import invoked
     from transfer.cli.render.errors import plan_failures
     from transfer.cli.render.preview import print_plan
     from transfer.run.preview import preview
 
-    with invoked("plan", name, as_json) as call:
-        report, found = call.run(call.job(flags, new=True), preview, clear_target, ddl)
-        failures = plan_failures(found.reasons, found.problems, call.placeholders)
-        call.show({**report, "failures": failures}, print_plan)
-        code = Exit.REFUSED if found.reasons else Exit.DONE
-        raise typer.Exit(max([code, *(problem.exit_code for problem in found.problems)]))
+    report, found = call.run(call.job(new=True), preview, clear_target, ddl)
+    failures = plan_failures(found.reasons, found.problems, call.placeholders)
+    call.show({**report, "failures": failures}, print_plan)
+    code = Exit.REFUSED if found.reasons else Exit.DONE
+    raise typer.Exit(max([code, *(problem.exit_code for problem in found.problems)]))
 
 
-@o.with_settings(o.ALL)
+@o.command(o.ALL)
 def start(
-    name: o.Name,
-    flags: o.Flags,
+    call: "Invocation",
     clear_target: o.Clear = False,
     queue: o.Queued = False,
     script: o.Script = None,
-    as_json: o.Json = False,
 ) -> None:
     """Copy the source's tables to the target, from the beginning."""
-    from transfer.cli.invocation import invoked
+    job = call.job(new=True)
+    if queue:
+        return call.submit(job, "start", clear=clear_target, scripts=script)
+    from transfer.run import operations
 
-    with invoked("start", name, as_json) as call:
-        job = call.job(flags, new=True)
-        if queue:
-            return call.submit(job, "start", clear=clear_target, scripts=script)
-        from transfer.run import operations
-
-        call.run(job, operations.start, clear_target, script)
-        return call.summarise()
+    call.run(job, operations.start, clear_target, script)
+    return call.summarise()
 
 
-@o.with_settings(o.CHANGEABLE)
+@o.command(o.CHANGEABLE, on_job=False)
 def resume(
+    call: "Invocation",
     names: o.Names,
-    flags: o.Flags,
     check: Annotated[
         bool, typer.Option("--check", help="Only say whether it is safe, and change nothing.")
     ] = False,
@@ -66,24 +60,21 @@ def resume(
     ] = False,
     queue: o.Queued = False,
     script: o.Script = None,
-    as_json: o.Json = False,
 ) -> None:
     """Continue a job that was paused, stopped, failed or crashed, if that is safe."""
-    from transfer.cli.invocation import Invocation, for_each_job, invoked
     from transfer.run.remote_control import wake
 
-    with invoked("resume", "", as_json) as call:
-        if check and (repair or queue):
-            raise BadUsage(f"Give --check or --{'repair' if repair else 'queue'}, not both.")
-        # Paused jobs are woken first, since each of the others runs to its end in this process.
-        woken = [job for job in call.names(names) if not check and wake(call.store, job)]
+    if check and (repair or queue):
+        raise BadUsage(f"Give --check or --{'repair' if repair else 'queue'}, not both.")
+    # Paused jobs are woken first, since each of the others runs to its end in this process.
+    woken = [job for job in call.names(names) if not check and wake(call.store, job)]
 
-    def resume_one(call: Invocation) -> None:
+    def resume_one(call: "Invocation") -> None:
         if call.name in woken:
-            if flags or repair:
+            if call.flags or repair:
                 warn("A paused job keeps its options. To change them, stop it first.", "yellow")
             return call.summarise()
-        job = call.job(flags)
+        job = call.job()
         if queue:
             return call.submit(job, "resume", repair=repair, scripts=script)
         from transfer.run import operations
@@ -94,103 +85,80 @@ def resume(
             return call.show(verdict, lambda _: say(f'"{call.name}" is safe to resume.', "green"))
         return call.summarise(call.run(job, operations.resume, repair, scripts=script))
 
-    for_each_job("resume", names, as_json, resume_one)
+    call.for_each_job(names, resume_one)
 
 
-@o.with_settings(["workers", "memory_limit"])
+@o.command(["workers", "memory_limit"])
 def verify(
-    name: o.Name,
-    flags: o.Flags,
+    call: "Invocation",
     repair: Annotated[
         bool, typer.Option("--repair", help="Add, update and remove rows to match the source.")
     ] = False,
-    as_json: o.Json = False,
 ) -> None:
     """Compare every row of the target with the source as it is now."""
-    from transfer.cli.invocation import invoked
     from transfer.cli.render.comparison import print_verification
     from transfer.reports.status import find_run, has_loaded
 
-    with invoked("verify", name, as_json) as call:
-        job = call.job(flags)
-        from transfer.run import operations
+    job = call.job()
+    from transfer.run import operations
 
-        found = call.run(job, operations.repair_all if repair else operations.verify)
-        loaded = has_loaded(call.store, find_run(call.store, call.name))
-        equal, tables = repair or not any(found), [asdict(difference) for difference in found]
-        report = {"equal": equal, "repaired": repair and any(found), "tables": tables}
-        call.show(report, lambda _: print_verification(call.name, report, loaded))
-        raise typer.Exit(Exit.DONE if equal else Exit.DIFFERENT)
+    found = call.run(job, operations.repair_all if repair else operations.verify)
+    loaded = has_loaded(call.store, find_run(call.store, call.name))
+    equal, tables = repair or not any(found), [asdict(difference) for difference in found]
+    report = {"equal": equal, "repaired": repair and any(found), "tables": tables}
+    call.show(report, lambda _: print_verification(call.name, report, loaded))
+    raise typer.Exit(Exit.DONE if equal else Exit.DIFFERENT)
 
 
-@o.with_settings(o.SYNCING)
+@o.command(o.SYNCING)
 def sync(
-    name: o.Name,
-    flags: o.Flags,
+    call: "Invocation",
     repair: o.RecreateFeed = False,
     reload: Annotated[
         list[str] | None,
         typer.Option(metavar="TABLE", help="Empty this table and load it again. Repeatable."),
     ] = None,
     queue: o.Queued = False,
-    as_json: o.Json = False,
 ) -> None:
     """Bring a completed job's target up to date, once."""
-    from transfer.cli.invocation import invoked
+    job, tables = call.job(), reload or []
+    if queue:
+        return call.submit(job, "sync", repair=repair, reload=tables)
+    from transfer.run import operations
 
-    with invoked("sync", name, as_json) as call:
-        job, tables = call.job(flags), reload or []
-        if queue:
-            return call.submit(job, "sync", repair=repair, reload=tables)
-        from transfer.run import operations
-
-        repaired = call.run(job, operations.sync, repair, tables)
-        if not (as_json or any(repaired) or job.settings.capture or tables):
-            say("No copied row had changed.\n")
-        return call.summarise(repaired)
+    repaired = call.run(job, operations.sync, repair, tables)
+    if not (call.as_json or any(repaired) or job.settings.capture or tables):
+        say("No copied row had changed.\n")
+    return call.summarise(repaired)
 
 
-@o.with_settings([*o.CHANGEABLE, *o.ROUNDS])
-def follow(
-    name: o.Name,
-    flags: o.Flags,
-    repair: o.RecreateFeed = False,
-    queue: o.Queued = False,
-    as_json: o.Json = False,
-) -> None:
+@o.command([*o.CHANGEABLE, *o.ROUNDS])
+def follow(call: "Invocation", repair: o.RecreateFeed = False, queue: o.Queued = False) -> None:
     """Finish the load if need be, then keep the target up to date until stopped."""
-    from transfer.cli.invocation import invoked
+    job = call.job()
+    if queue:
+        return call.submit(job, "resume", repair=repair, follow=True)
+    from transfer.run import operations
 
-    with invoked("follow", name, as_json) as call:
-        job = call.job(flags)
-        if queue:
-            return call.submit(job, "resume", repair=repair, follow=True)
-        from transfer.run import operations
-
-        call.run(job, operations.resume, repair, follow=True)
-        return call.summarise()
+    call.run(job, operations.resume, repair, follow=True)
+    return call.summarise()
 
 
-@o.with_settings(o.SYNCING)
+@o.command(o.SYNCING)
 def cutover(
-    name: o.Name,
-    flags: o.Flags,
+    call: "Invocation",
     quiet_seconds: Annotated[
         float,
         typer.Option(min=0, metavar="SECONDS", help="How long the source must see no writes."),
     ] = 3,
-    as_json: o.Json = False,
 ) -> None:
     """End a migration, so that the application can move to the target.
 
     It applies the last changes, adds foreign keys, sets sequences,
     verifies every row and releases the change feed.
     """
-    from transfer.cli.invocation import invoked
+    job = call.job()
+    from transfer.run import operations
 
-    with invoked("cutover", name, as_json) as call:
-        job = call.job(flags)
-        from transfer.run import operations
-
-        call.run(job, operations.cutover, quiet_seconds)
-        call.summarise()
+    call.run(job, operations.cutover, quiet_seconds)
+    call.summarise()

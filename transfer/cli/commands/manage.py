@@ -3,72 +3,69 @@
 import signal
 from pathlib import Path
 from threading import Event
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from transfer.cli import options as o
 from transfer.cli.terminal import log_line, say, warn
 
+if TYPE_CHECKING:
+    from transfer.cli.invocation import Invocation
 
-@o.with_settings(["from", "to"])
+
+@o.command(["from", "to"], on_job=False)
 def init(
-    flags: o.Flags,
+    call: "Invocation",
     name: Annotated[str, typer.Argument(metavar="NAME", help="Write NAME.toml.")] = "job",
-    as_json: o.Json = False,
 ) -> None:
     """Write a commented job file to start from."""
-    from transfer.cli.invocation import invoked
     from transfer.job.template import write_template
 
-    with invoked("init", "", as_json) as call:
-        path = write_template(name, flags.get("from"), flags.get("to"))
-        call.show({"file": str(path)}, lambda _: say(f"Wrote {path}. Next:  transfer plan {path}"))
+    path = write_template(name, call.flags.get("from"), call.flags.get("to"))
+    call.show({"file": str(path)}, lambda _: say(f"Wrote {path}. Next:  transfer plan {path}"))
 
 
-@o.with_settings(o.ALL)
-def create(name: o.Name, flags: o.Flags, as_json: o.Json = False) -> None:
+@o.command(o.ALL)
+def create(call: "Invocation") -> None:
     """Register a job without running it."""
-    from transfer.cli.invocation import invoked
     from transfer.service import submit
 
-    with invoked("create", name, as_json) as call:
-        job = call.job(flags, new=True)
-        submit.create(call.store, job)
-        call.warn_of_passwords(job)
-        call.summarise()
+    job = call.job(new=True)
+    submit.create(call.store, job)
+    call.warn_of_passwords(job)
+    call.summarise()
 
 
+@o.command(on_job=False)
 def stop(
+    call: "Invocation",
     names: o.Names,
     finish_tables: Annotated[
         bool, typer.Option("--finish-tables", help="First finish the tables that have begun.")
     ] = False,
-    as_json: o.Json = False,
 ) -> None:
     """Stop a job once its current chunks have committed, and wait for that."""
-    from transfer.cli.invocation import Invocation, for_each_job, invoked
     from transfer.run import remote_control
 
-    with invoked("stop", "", as_json) as call:
-        for job in remote_control.stop(call.store, call.names(names), finish_tables):
-            warn(f'"{job}" was not running.')
-    for_each_job("stop", names, as_json, Invocation.summarise)
+    for job in remote_control.stop(call.store, call.names(names), finish_tables):
+        warn(f'"{job}" was not running.')
+    call.for_each_job(names, lambda each: each.summarise())
 
 
-def pause(names: o.Names, as_json: o.Json = False) -> None:
+@o.command(on_job=False)
+def pause(call: "Invocation", names: o.Names) -> None:
     """Pause a job between chunks, and wait for that. The job keeps its snapshot."""
-    from transfer.cli.invocation import Invocation, for_each_job, invoked
     from transfer.cli.pausing import PauseNotice
     from transfer.run import remote_control
 
-    with invoked("pause", "", as_json) as call:
-        remote_control.pause(call.store, call.names(names), PauseNotice(call.store).show)
-    for_each_job("pause", names, as_json, Invocation.summarise)
+    remote_control.pause(call.store, call.names(names), PauseNotice(call.store).show)
+    call.for_each_job(names, lambda each: each.summarise())
 
 
+@o.command()
 def remove(
-    name: o.Name,
+    call: "Invocation",
     force: Annotated[
         bool, typer.Option("--force", help="Remove the job even if a database is unreachable.")
     ] = False,
@@ -76,18 +73,14 @@ def remove(
         str | None,
         typer.Option("--to", metavar="URL", help="Release the job's tables in this target."),
     ] = None,
-    as_json: o.Json = False,
 ) -> None:
     """Remove a job, and release its tables and its change feed. The copied rows stay."""
-    from transfer.cli.invocation import invoked
+    from transfer.run import removal
 
-    with invoked("remove", name, as_json) as call:
-        from transfer.run import removal
-
-        for note in removal.remove(call.store, call.name, target, force):
-            warn(note, "yellow")
-        done = f'Removed "{call.name}". The rows that it copied stay in the target.'
-        call.show({"name": call.name, "removed": True}, lambda _: say(done))
+    for note in removal.remove(call.store, call.name, target, force):
+        warn(note, "yellow")
+    done = f'Removed "{call.name}". The rows that it copied stay in the target.'
+    call.show({"name": call.name, "removed": True}, lambda _: say(done))
 
 
 def serve(
@@ -105,7 +98,7 @@ def serve(
     stopping = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    with invoked("serve", "", as_json) as call:
+    with invoked("serve", "", as_json, {}) as call:
         if metrics:
             from transfer.service.metrics import expose
 

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from time import sleep
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,71 +13,71 @@ from transfer.cli import options as o
 from transfer.cli.terminal import print_json, say, warn
 from transfer.errors import BadUsage
 
+if TYPE_CHECKING:
+    from transfer.cli.invocation import Invocation
+
 _POLL_SECONDS = 0.3
 
 
-def status(name: o.Name, as_json: o.Json = False) -> None:
+@o.command()
+def status(call: "Invocation") -> None:
     """Show a job's state, and how many rows it has copied."""
-    from transfer.cli.invocation import invoked
     from transfer.cli.render.job_status import print_status
 
-    with invoked("status", name, as_json) as call:
-        call.show(call.live_status(), print_status)
+    call.show(call.live_status(), print_status)
 
 
+@o.command(on_job=False)
 def list_jobs(
+    call: "Invocation",
     watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing, until Ctrl-C.")] = False,
-    as_json: o.Json = False,
 ) -> None:
     """Show every job."""
     from transfer.cli import job_list
-    from transfer.cli.invocation import invoked
     from transfer.reports.status import all_jobs
 
-    with invoked("list", "", as_json) as call:
-        if watch and as_json:
-            raise BadUsage("--json prints one document, so it cannot go with --watch.")
-        if watch:
-            with suppress(KeyboardInterrupt):
-                job_list.watch(lambda: all_jobs(call.store))
-        else:
-            call.show(all_jobs(call.store), job_list.print_jobs)
+    if watch and call.as_json:
+        raise BadUsage("--json prints one document, so it cannot go with --watch.")
+    if watch:
+        with suppress(KeyboardInterrupt):
+            job_list.watch(lambda: all_jobs(call.store))
+    else:
+        call.show(all_jobs(call.store), job_list.print_jobs)
 
 
+@o.command()
 def stats(
-    name: o.Name,
+    call: "Invocation",
     as_csv: Annotated[bool, typer.Option("--csv", help="Print one CSV table.")] = False,
     html: Annotated[
         Path | None,
         typer.Option(metavar="FILE", dir_okay=False, help="Write a report as one HTML file."),
     ] = None,
-    as_json: o.Json = False,
 ) -> None:
     """Show rows, bytes, rate and time, since the last resume and in total."""
-    from transfer.cli.invocation import invoked
     from transfer.cli.render.statistics import print_stats
     from transfer.reports.csv_export import write_csv
     from transfer.reports.run_details import read_run_details
     from transfer.reports.stats import stats_report
 
-    with invoked("stats", name, as_json) as call:
-        if as_csv and as_json:
-            raise BadUsage("Give only one of --csv and --json.")
-        run = read_run_details(call.store, call.name)
-        report = stats_report(call.store, run)
-        if html:
-            from transfer.reports.html_report import html_report
+    if as_csv and call.as_json:
+        raise BadUsage("Give only one of --csv and --json.")
+    run = read_run_details(call.store, call.name)
+    report = stats_report(call.store, run)
+    if html:
+        from transfer.reports.html_report import html_report
 
-            html.write_text(html_report(report, run), "utf-8", "backslashreplace")
-            warn(f"Wrote {html}")
-        if as_csv:
-            write_csv(report, sys.stdout)
-        elif as_json or not html:
-            call.show(report, print_stats)
+        html.write_text(html_report(report, run), "utf-8", "backslashreplace")
+        warn(f"Wrote {html}")
+    if as_csv:
+        write_csv(report, sys.stdout)
+    elif call.as_json or not html:
+        call.show(report, print_stats)
 
 
+@o.command()
 def logs(
-    name: o.Name,
+    call: "Invocation",
     level: Annotated[
         str, typer.Option(metavar="LEVEL", help="Leave out lines more detailed than this level.")
     ] = "row",
@@ -88,23 +88,21 @@ def logs(
     json_lines: Annotated[
         bool, typer.Option("--json-lines", help="Print each line as a JSON object.")
     ] = False,
-    as_json: o.Json = False,
 ) -> None:
     """Show a job's log."""
     from trackingdb.logs import Level, read_lines
-    from transfer.cli.invocation import invoked
     from transfer.reports.status import current_run
 
-    with invoked("logs", name, as_json) as call, suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt):
         if level.lower() not in list(Level):
             raise BadUsage(f"--level must be one of {', '.join(Level)}.")
-        if as_json and (follow or json_lines):
+        if call.as_json and (follow or json_lines):
             raise BadUsage("--json prints one document. For lines as they come, use --json-lines.")
         current_run(call.store, call.name)
         finest = Level(level.lower())
         rows = read_lines(call.store.engine, call.name, finest, limit=tail)
         last = 0
-        if as_json:
+        if call.as_json:
             return print_json([_log_entry(row) for row in rows])
         while True:
             for line in map(_log_entry, rows):
