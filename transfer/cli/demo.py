@@ -2,18 +2,39 @@
 
 import os
 import shlex
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from transfer.cli.terminal import err, out, plain, print_json, warn
-from transfer.demo.shop import change_prices, make_shop
 from transfer.errors import Exit, Failed
 
 _START = "start {0} --from shop.sqlite --to {0}.duckdb --workers 1 --max-rows-per-second 60000"
 # The kill comes after a number of chunks and not of seconds, so the output is alike on any machine.
 _KILL = "after-commit:6"
+
+# The shop has an integer key, a text key, and a table with no key.
+_ROWS = {"customers": 10_000, "products": 500, "orders": 200_000, "page_views": 30_000}
+_SHOP = """
+    CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL, joined DATE);
+    CREATE TABLE products (sku TEXT PRIMARY KEY, title TEXT, in_stock BOOLEAN) WITHOUT ROWID;
+    CREATE TABLE orders (
+        id INTEGER PRIMARY KEY, customer INTEGER, sku TEXT, price DECIMAL(10,2), placed DATETIME);
+    CREATE TABLE page_views (path TEXT, seconds REAL);
+    CREATE TEMP TABLE n AS
+        WITH RECURSIVE up (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM up LIMIT {orders}) SELECT i FROM up;
+    INSERT INTO customers
+        SELECT i, 'Customer ' || i, date('2020-01-01', (i % 1500) || ' days') FROM n LIMIT {customers};
+    INSERT INTO products SELECT 'SKU-' || i, 'Product ' || i, i % 7 > 0 FROM n LIMIT {products};
+    INSERT INTO orders
+        SELECT i, i * 7919 % {customers} + 1, 'SKU-' || (i % {products} + 1), i * 31 % 20000 / 100.0,
+               datetime('2024-01-01', (i * 97) || ' seconds') FROM n;
+    INSERT INTO page_views SELECT '/product/' || (i % 50), i % 40 / 4.0 FROM n LIMIT {page_views};
+"""
+_CHANGE_PRICES = "UPDATE orders SET price = 9.99 WHERE id IN (7, 42, 1001)"
 
 
 class _Demo:
@@ -28,6 +49,10 @@ class _Demo:
 
     def echo(self, command: str) -> None:
         self._console.print(plain(f"$ {command}", "bold"))
+
+    def run_in_shop(self, sql: str) -> None:
+        with closing(sqlite3.connect(self.folder / "shop.sqlite")) as shop:
+            shop.executescript(sql)
 
     def _run(self, command: str, failpoint: str = "") -> int:
         setting = {"TRANSFER_FAILPOINT": failpoint} if failpoint else {}
@@ -66,8 +91,8 @@ def show_demo(as_json: bool) -> Exit:
 
 
 def _story(demo: _Demo) -> None:
-    shop = demo.folder / "shop.sqlite"
-    rows = make_shop(shop)
+    demo.run_in_shop(_SHOP.format(**_ROWS))
+    rows = sum(_ROWS.values())
     demo.narrate(f"1. Copy a SQLite shop of {rows:,} rows to DuckDB, slowly, and kill -9 the copy.")
     demo.run_and_kill(_START.format("shop"))
     demo.run("status shop")
@@ -77,7 +102,8 @@ def _story(demo: _Demo) -> None:
     demo.run("verify shop")
     demo.narrate("4. Start again and kill it again. This time the shop changes before the resume.")
     demo.run_and_kill(_START.format("again"))
-    demo.echo(f"sqlite3 shop.sqlite {shlex.quote(change_prices(shop))}")
+    demo.echo(f"sqlite3 shop.sqlite {shlex.quote(_CHANGE_PRICES)}")
+    demo.run_in_shop(_CHANGE_PRICES)
     demo.run("resume again", Exit.REFUSED)
     demo.narrate(
         "5. That would have left 3 rows out of date. --repair copies them, then continues."
