@@ -27,6 +27,5 @@ def translate_errors(url: URL) -> Iterator[None]:
         dropped = not on_file and (isinstance(error, OperationalError) or read_only)
         host = url.host or url.query.get("host") or "this machine"
         where = url.database if on_file else f"{url.database} on {host}"
-        raise TrackingError(
-            f"Cannot use the tracking database {where}: {cause}", dropped
-        ) from error
+        message = f"Cannot use the tracking database {where}: {cause}"
+        raise TrackingError(message, dropped) from error

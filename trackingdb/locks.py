@@ -80,9 +80,8 @@ def _advisory_lock(engine: Engine, key: int, shared: bool) -> Iterator[bool]:
         finally:
             # The unlock is explicit, since a disconnect that is lost would leave the lock held.
             with suppress(DBAPIError):
-                connection.execute(
-                    text("ROLLBACK" if pooled else "SELECT pg_advisory_unlock_all()")
-                )
+                unlock = "ROLLBACK" if pooled else "SELECT pg_advisory_unlock_all()"
+                connection.execute(text(unlock))
     finally:
         # The connection must not return to the pool with the lock still on it.
         connection.invalidate()

@@ -40,12 +40,12 @@ class AttemptRecorder:
             crashed = attempts.c.run == run, attempts.c.state == State.CRASHED
             self.crashed_before = list(db.scalars(select(attempts.c.number).where(*crashed)))
             prune(db, record.job)
-            if command != "retry" and record.parks and record.settled == record.state:
-                self._update_run(db, parks=0)
             if command == "retry":
                 # Through a long outage, only the latest of the retries that got nowhere is kept.
                 idle = attempts.c.command == "retry", attempts.c.epoch.is_(None)
                 db.execute(delete(attempts).where(attempts.c.run == run, *idle))
+            elif record.parks and record.settled == record.state:
+                self._update_run(db, parks=0)
             row = insert(attempts).values(
                 run=run,
                 number=self.number,

@@ -31,6 +31,15 @@ def _of_job(name: str, *columns: Column[Any], unique: bool = False) -> Table:
     return Table(name, metadata, Column("id", Integer, primary_key=True), job, *columns)
 
 
+def _timed(name: str, *columns: Column[Any]) -> Table:
+    return _of_job(name, *columns, Column("at", DateTime, nullable=False))
+
+
+def _of_run(name: str, *columns: Column[Any]) -> Table:
+    run = Column("run", Text, _child_of("runs.id"), primary_key=True)
+    return Table(name, metadata, run, *columns)
+
+
 def _periods(name: str, *columns: Column[Any]) -> Table:
     attempt = Column("attempt", Integer, _child_of("attempts.id"), nullable=False, index=True)
     times = Column("started_at", DateTime, nullable=False), Column("ended_at", DateTime)
@@ -65,10 +74,8 @@ runs = Table(
     UniqueConstraint("job", "number"),
 )
 
-run_tables = Table(
+run_tables = _of_run(
     "run_tables",
-    metadata,
-    Column("run", Text, _child_of("runs.id"), primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("name", Text, nullable=False),
     Column("chunks", Integer, nullable=False),
@@ -104,10 +111,8 @@ attempts = Table(
 phases = _periods("phases", Column("name", Text, nullable=False))
 pauses = _periods("pauses")
 
-chunks = Table(
+chunks = _of_run(
     "chunks",
-    metadata,
-    Column("run", Text, _child_of("runs.id"), primary_key=True),
     Column("table_number", Integer, primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("epoch", Integer, nullable=False),
@@ -130,10 +135,8 @@ repairs = Table(
     Column("different", BigInteger, nullable=False),
 )
 
-feeds = Table(
+feeds = _of_run(
     "feeds",
-    metadata,
-    Column("run", Text, _child_of("runs.id"), primary_key=True),
     Column("position", Text),
     Column("last_transaction", Text),
     # This is the latest moment of the source that the target is known to hold.
@@ -144,10 +147,8 @@ feeds = Table(
     Column("released", Boolean, nullable=False),
 )
 
-rounds = Table(
+rounds = _of_run(
     "rounds",
-    metadata,
-    Column("run", Text, _child_of("runs.id"), primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("as_of", DateTime, nullable=False),
     Column("seconds", Float, nullable=False),
@@ -161,44 +162,34 @@ rounds = Table(
     Column("compared", JSON, nullable=False),
 )
 
-requests = _of_job(
-    "requests",
-    Column("action", Text, nullable=False),
-    Column("at", DateTime, nullable=False),
+requests = _timed("requests", Column("action", Text, nullable=False))
+
+events = _timed(
+    "events", Column("kind", Text, nullable=False), Column("detail", JSON, nullable=False)
 )
 
-events = _of_job(
-    "events",
-    Column("kind", Text, nullable=False),
-    Column("detail", JSON, nullable=False),
-    Column("at", DateTime, nullable=False),
-)
-
-transitions = _of_job(
+transitions = _timed(
     "transitions",
     Column("run_number", Integer, nullable=False),
     Column("old", Text, nullable=False),
     Column("new", Text, nullable=False),
     Column("why", Text, nullable=False),
-    Column("at", DateTime, nullable=False),
 )
 
-logs = _of_job(
+logs = _timed(
     "logs",
     Column("run_number", Integer, nullable=False),
     Column("level", Text, nullable=False),
     Column("message", Text, nullable=False),
     Column("data", JSON),
-    Column("at", DateTime, nullable=False),
 )
 
-scripts = _of_job(
+scripts = _timed(
     "scripts",
     Column("run", Text, nullable=False),
     Column("stage", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("progress", Text, nullable=False),
-    Column("at", DateTime, nullable=False),
 )
 
 queue = _of_job(

@@ -1,6 +1,6 @@
 """Named sets of variables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from sqlalchemy import delete, insert, select
 
@@ -18,9 +18,7 @@ def read_sets(store: Store) -> dict[str, Stored]:
     return sets
 
 
-def change_set(
-    store: Store, group: str, put: Mapping[str, tuple[str, str]], drop: Iterable[str] = ()
-) -> None:
+def change_set(store: Store, group: str, put: Stored, drop: Iterable[str] = ()) -> None:
     mine = variables.c.variable_set == group
     inserts = [
         insert(variables).values(variable_set=group, name=name, kind=kind, value=value)
