@@ -44,13 +44,13 @@ def start(job: JobSpec, *, clear_target: bool = False, stop: Event | None = None
     """Setting `stop` lets the current chunks commit, and then raises `Stopped`."""
     with _opened(job, new=True) as (store, found):
         operations.start(store, found, Control(stop or Event()), clear_target)
-        return _outcome(store, found.name, [])
+        return _outcome(store, found.name)
 
 
 def resume(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Outcome:
     with _opened(job) as (store, found):
         if wake(store, found.name):
-            return _outcome(store, found.name, [])
+            return _outcome(store, found.name)
         repaired = operations.resume(store, found, Control(stop or Event()), repair)
         return _outcome(store, found.name, repaired)
 
@@ -68,13 +68,13 @@ def follow(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> 
     """Returns when `stop` is set, or the job is stopped from elsewhere."""
     with _opened(job) as (store, found):
         operations.resume(store, found, Control(stop or Event()), repair, follow=True)
-        return _outcome(store, found.name, [])
+        return _outcome(store, found.name)
 
 
 def cutover(job: JobSpec, *, quiet_seconds: float = 3, stop: Event | None = None) -> Outcome:
     with _opened(job) as (store, found):
         operations.cutover(store, found, Control(stop or Event()), quiet_seconds)
-        return _outcome(store, found.name, [])
+        return _outcome(store, found.name)
 
 
 def verify(job: JobSpec, *, repair: bool = False, stop: Event | None = None) -> Verification:
@@ -112,7 +112,7 @@ def _opened(job: JobSpec, new: bool = False) -> Iterator[tuple[Store, definition
         raise Failed(str(error)) from None
 
 
-def _outcome(store: Store, name: str, repaired: list[Difference]) -> Outcome:
+def _outcome(store: Store, name: str, repaired: Sequence[Difference] = ()) -> Outcome:
     report = status(store, name)
     tables = {table["name"]: table["rows"] for table in report["tables"]}
     return Outcome(name, report["rows"], tables, report["rejected"], [d for d in repaired if d])

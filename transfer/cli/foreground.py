@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from getpass import getpass
 from pathlib import Path
@@ -47,8 +47,9 @@ def _with_progress(job: Job, as_json: bool, operation: Callable[[Job, Control], 
     signals = (signal.SIGINT, signal.SIGTERM)
     handlers = [signal.signal(number, on_signal) for number in signals]
     try:
+        display = ProgressDisplay(job.name, control, quiet)
         # The work gets a thread, because no signal handler runs while the main one waits in a driver.
-        with ThreadPoolExecutor(1) as pool, ProgressDisplay(job.name, control, quiet) as display:
+        with ThreadPoolExecutor(1) as pool, closing(display):
             future = pool.submit(operation, job, control)
             while not wait([future], 0.1).done:
                 if signal.SIGINT in interrupts[1:]:

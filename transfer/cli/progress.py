@@ -24,14 +24,8 @@ class ProgressDisplay:
         self._phase, self._line_at = control.phase, monotonic()
         animated = err.is_interactive and not quiet
         self._live = Live(console=err, auto_refresh=False, transient=True) if animated else None
-
-    def __enter__(self) -> "ProgressDisplay":
         if self._live:
             self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         if self._live:

@@ -20,18 +20,19 @@ from transfer.model.plan import Selection
 
 _WITH_PATHS = ("from", "to", "before", "after", "results", *HOOKS)
 _ENDPOINT_KEYS = ("name", "from", "to", "variable_set")
+Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    flags: Mapping[str, Any] = field(repr=False)
+    flags: Values = field(repr=False)
     """Settings from the command line, which override the file's."""
     file: Path | None
     folders: Mapping[str, Path]
     """Where each key's relative paths start. For other keys that is the file's folder."""
     variables: Variables = field(repr=False)
-    unfilled: Mapping[str, Any] = field(repr=False)
+    unfilled: Values = field(repr=False)
     """The settings that have variables, as they were written."""
     passwords: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The passwords that were typed at a prompt, by role."""
@@ -107,11 +108,7 @@ class Job:
 
 
 def _job(
-    values: Mapping[str, Any],
-    flags: Mapping[str, Any],
-    file: Path | None,
-    folders: dict[str, Path],
-    origin: str,
+    values: Values, flags: Values, file: Path | None, folders: dict[str, Path], origin: str
 ) -> Job:
     written = {**values, **flags}
     variables = Variables.load(written.get("variable_set"))
@@ -120,7 +117,7 @@ def _job(
     return Job(validate(filled, origin), flags, file, folders, variables, unfilled)
 
 
-def define(flags: Mapping[str, Any], file: Path | None = None) -> Job:
+def define(flags: Values, file: Path | None = None) -> Job:
     values, origin = (read_job_file(file), str(file)) if file else ({}, "Options")
     file = file.resolve() if file else None
     folders = dict.fromkeys(("from", "to"), file.parent if file else Path.cwd())
@@ -129,10 +126,7 @@ def define(flags: Mapping[str, Any], file: Path | None = None) -> Job:
 
 
 def recall(
-    stored: Mapping[str, Any],
-    flags: Mapping[str, Any],
-    file: Path | None = None,
-    only: Collection[str] | None = None,
+    stored: Values, flags: Values, file: Path | None = None, only: Collection[str] | None = None
 ) -> Job:
     """Load a stored job, with new flags. Its file is read again while it still describes this job.
 
@@ -153,12 +147,12 @@ def recall(
     return _job(values, all_flags, file, folders, origin)
 
 
-def stored_schedule(stored: Mapping[str, Any]) -> Schedule:
+def stored_schedule(stored: Values) -> Schedule:
     """The schedule with which the job was last run or created, whatever its file says by now."""
     return validate(stored["settings"], "The stored job").timing
 
 
-def endpoint_of(role: str, stored: Mapping[str, Any], shown: str) -> Endpoint:
+def endpoint_of(role: str, stored: Values, shown: str) -> Endpoint:
     """The job's file may hold the password, but may also be broken or name another database."""
     for definition in (stored, {**stored, "file": None}):
         try:

@@ -15,11 +15,11 @@ from transfer.model.tables import LEDGER_PREFIX, Table, TableName
 
 
 def select(names: Sequence[TableName], selection: Selection) -> list[TableName]:
-    chosen = {name for pattern in selection.tables for name in _matches(names, pattern)}
+    chosen = set(named(names, selection.tables))
     if not selection.tables:
         # The pattern * would not do, since it could be one table's exact name.
         chosen = {n for n in names if not (n.is_view or n.name.startswith(LEDGER_PREFIX))}
-    chosen -= {name for pattern in selection.exclude for name in _matches(names, pattern)}
+    chosen -= set(named(names, selection.exclude))
     if len(chosen) > MAX_TABLES:
         raise BadUsage(
             f"The job selects {len(chosen):,} tables, and may have {MAX_TABLES:,}.",

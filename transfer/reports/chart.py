@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from math import floor, log10
 
-from transfer.reports.common import Report, timestamp
-from transfer.reports.formatting import duration
+from transfer.reports.common import Report
 from transfer.reports.run_details import RunDetails
 from transfer.reports.timeline import LEFT, RIGHT, Segment, lay_out
 
@@ -21,18 +20,15 @@ def chart(run: RunDetails) -> Report:
         "Rows loaded a second": [_rates(s, list(_loads(s))) for s in segments],
         "Rows changed a second": [_rates(s, list(_changes(s, run))) for s in segments],
     }
+    drawn = {title: rates for title, rates in panels.items() if any(map(any, rates))}
     return {
         "left": LEFT,
         "right": RIGHT,
         "height": _HEIGHT,
         "segments": segments,
-        "panels": [
-            _panel(title, segments, rates)
-            for title, rates in panels.items()
-            if any(map(any, rates))
-        ],
+        "panels": [_panel(title, segments, rates) for title, rates in drawn.items()],
         "marks": list(_marks(segments)),
-        "labels": list(_labels(segments)),
+        "labelled": list(_labelled(segments)),
         "lanes": _lanes(segments),
     }
 
@@ -100,19 +96,15 @@ def _marks(segments: list[Segment]) -> Iterator[Report]:
             (segment.closing, segment.end, segment.left + segment.width),
         ):
             if kind:
-                yield {"kind": kind, "x": x, "at": timestamp(at), "attempt": attempt}
+                yield {"kind": kind, "x": x, "at": at, "attempt": attempt}
 
 
-def _labels(segments: list[Segment]) -> Iterator[Report]:
+def _labelled(segments: list[Segment]) -> Iterator[Segment]:
     free_from = 0.0
     for segment in segments:
         if free_from <= segment.left <= RIGHT - _LABEL_WIDTH * 0.8:
             free_from = segment.left + _LABEL_WIDTH
-            yield {
-                "x": segment.left,
-                "at": timestamp(segment.start),
-                "lasted": duration(segment.seconds),
-            }
+            yield segment
 
 
 def _lanes(segments: list[Segment]) -> dict[str, list[tuple[float, float]]]:

@@ -1,29 +1,25 @@
 """How far behind the source a job with a feed is, and what that costs the source."""
 
-from typing import Any
-
 from trackingdb.database import now
 from trackingdb.rounds import read_feed, read_rounds
 from trackingdb.store import RunRecord, Store
 from transfer.reports.common import Report, timestamp
 
 _MUCH_BYTES, _GROWTH_BYTES = 1 << 30, 16 << 20
+_TIMES = ("as_of", "compared_at", "cut_over_at")
 
 
 def feed_report(store: Store, record: RunRecord) -> Report | None:
     if not (capture := record.definition["settings"].get("capture")):
         return None
-    state: dict[str, Any] = read_feed(store, record.id) or {}
+    state = read_feed(store, record.id) or {}
     as_of, last = state.get("as_of"), read_rounds(store, record.id, 1)
     lag = max((now() - as_of).total_seconds(), 0) if as_of and not state["cut_over_at"] else None
     report = {
         "capture": capture,
         "lag_seconds": lag and round(lag, 3),
         **{key: state.get(key) for key in ("position", "last_transaction", "held_bytes")},
-        **{
-            key: state.get(key) and timestamp(state[key])
-            for key in ("as_of", "compared_at", "cut_over_at")
-        },
+        **{key: state.get(key) and timestamp(state[key]) for key in _TIMES},
         "released": state.get("released", False),
         "last_round": round_report(last[0]) if last else None,
     }
@@ -42,6 +38,6 @@ def with_held(job: str, report: Report, held: int | None) -> Report:
     return report | {"held_bytes": held, "held_is_old": False, "warning": warning}
 
 
-def round_report(row: dict[str, Any]) -> Report:
+def round_report(row: Report) -> Report:
     own = {key: value for key, value in row.items() if key != "run"}
     return own | {"as_of": timestamp(row["as_of"]), "seconds": round(row["seconds"], 3)}

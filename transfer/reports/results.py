@@ -28,9 +28,7 @@ def write_results(
     chunks = grouped(read_chunks(store, record.id), "table_number")
     for attempt in (each for each in history.attempts if each["number"] in numbers):
         folder = _fresh(folder_of(root, record, attempt["number"]))
-        epoch = max(
-            (a["epoch"] or 0 for a in history.attempts if a["id"] <= attempt["id"]), default=0
-        )
+        epoch = max(each["epoch"] or 0 for each in history.attempts if each["id"] <= attempt["id"])
         lines = _heading(record, attempt_report(history, attempt))
         if not sure:
             lines.append("The target's ledger could not be read, so more chunks may be committed.")
@@ -49,8 +47,7 @@ def write_results(
 
 
 def write_refusal(record: RunRecord, root: Path, attempt: int, lines: list[str]) -> None:
-    folder = folder_of(root, record, attempt)
-    folder = _fresh(folder.with_name(f"{folder.name}-refused"))
+    folder = _fresh(Path(f"{folder_of(root, record, attempt)}-refused"))
     text = "\n".join([f"{record.job}: refused. Nothing was changed.", *lines])
     (folder / f"{record.job}.rpt").write_text(text + "\n", "utf-8")
 

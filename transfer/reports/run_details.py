@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from trackingdb.database import Rows
-from trackingdb.history import History, read_timed_chunks
+from trackingdb.history import History, read_history, read_timed_chunks
 from trackingdb.rounds import read_rounds
 from trackingdb.store import RunRecord, Store
 from transfer.reports.common import Report, grouped
-from transfer.reports.status import attempt_report, look_up
+from transfer.reports.status import attempt_report, current_run
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class RunDetails:
 
 
 def read_run_details(store: Store, job: str) -> RunDetails:
-    record, history = look_up(store, job)
+    record = current_run(store, job)
+    history = read_history(store, record.id)
     rounds, chunks = read_rounds(store, record.id), read_timed_chunks(store, record.id)
     timed, loads = grouped(chunks, "epoch"), grouped(history.loads, "epoch")
     phases, repairs, pauses = (

@@ -47,6 +47,7 @@ def _attempt(attempt: Attempt) -> Report:
 
 def _total(run: RunDetails) -> Report:
     history, loaded = run.history, totals(run.history.loads)
+    measures = by_table(run.attempts, history.tables)
     tables = [
         measured
         | {
@@ -57,9 +58,7 @@ def _total(run: RunDetails) -> Report:
             "types": [dict(zip(("column", "from", "to"), t, strict=True)) for t in table["types"]],
             **pick(table, *TABLE_NOTES),
         }
-        for table, measured in zip(
-            history.tables, by_table(run.attempts, history.tables), strict=True
-        )
+        for table, measured in zip(history.tables, measures, strict=True)
     ]
     sums = {
         key: round(sum(attempt.report[key] for attempt in run.attempts), 3)

@@ -4,9 +4,8 @@ from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Any
 
-from trackingdb.database import now
+from trackingdb.database import Rows, now
 from trackingdb.history import History, read_history
 from trackingdb.states import AT_REST, State
 from trackingdb.store import RunRecord, Store
@@ -36,11 +35,6 @@ def current_run(store: Store, job: str) -> RunRecord:
     return find_run(store, job)
 
 
-def look_up(store: Store, job: str) -> tuple[RunRecord, History]:
-    record = current_run(store, job)
-    return record, read_history(store, record.id)
-
-
 def all_jobs(store: Store) -> list[Report]:
     reports = []
     for job in store.job_names():
@@ -58,7 +52,8 @@ def has_loaded(store: Store, record: RunRecord) -> bool:
 
 
 def status(store: Store, job: str) -> Report:
-    record, history = look_up(store, job)
+    record = current_run(store, job)
+    history = read_history(store, record.id)
     loaded = totals(history.loads)
     tables = [
         {
@@ -114,7 +109,7 @@ def run_times(record: RunRecord, history: History) -> Report:
     }
 
 
-def totals(loads: list[dict[str, Any]]) -> dict[str, Counter[int]]:
+def totals(loads: Rows) -> dict[str, Counter[int]]:
     """Sum each measure by table number."""
     sums: dict[str, Counter[int]] = {name: Counter() for name in ("rows", "bytes", "chunks")}
     for load in loads:
@@ -123,7 +118,7 @@ def totals(loads: list[dict[str, Any]]) -> dict[str, Counter[int]]:
     return sums
 
 
-def written_by(history: History, attempt: dict[str, Any]) -> dict[str, Counter[int]]:
+def written_by(history: History, attempt: Report) -> dict[str, Counter[int]]:
     sums = totals([load for load in history.loads if load["epoch"] == attempt["epoch"]])
     for repair in history.repairs:
         if repair["attempt"] == attempt["id"]:
@@ -131,7 +126,7 @@ def written_by(history: History, attempt: dict[str, Any]) -> dict[str, Counter[i
     return sums
 
 
-def attempt_report(history: History, attempt: dict[str, Any]) -> Report:
+def attempt_report(history: History, attempt: Report) -> Report:
     written = written_by(history, attempt)
     return {
         **pick(attempt, "number", "command", "state", "runner", "error", "source_transaction"),
@@ -141,7 +136,7 @@ def attempt_report(history: History, attempt: dict[str, Any]) -> Report:
     }
 
 
-def _times(history: History, attempt: dict[str, Any]) -> Report:
+def _times(history: History, attempt: Report) -> Report:
     end = _end_of(history, attempt)
     seconds = _seconds(attempt["started_at"], end)
     pauses = (pause for pause in history.pauses if pause["attempt"] == attempt["id"])
@@ -155,7 +150,7 @@ def _times(history: History, attempt: dict[str, Any]) -> Report:
     }
 
 
-def phase_times(history: History, attempts: list[dict[str, Any]]) -> list[Report]:
+def phase_times(history: History, attempts: Rows) -> list[Report]:
     ends = {attempt["id"]: _end_of(history, attempt) for attempt in attempts}
     seconds: dict[str, float] = {}
     for phase in history.phases:
@@ -165,7 +160,7 @@ def phase_times(history: History, attempts: list[dict[str, Any]]) -> list[Report
     return [{"name": name, "seconds": took} for name, took in seconds.items()]
 
 
-def _end_of(history: History, attempt: dict[str, Any]) -> datetime:
+def _end_of(history: History, attempt: Report) -> datetime:
     """A crashed attempt ended, as far as anyone knows, with the last thing that it recorded."""
     if attempt["ended_at"] or attempt["state"] == State.RUNNING:
         ended: datetime = attempt["ended_at"] or now()

@@ -92,9 +92,8 @@ class Service:
         ended = {ticket for ticket, child in self._children.items() if not child.process.is_alive()}
         for entry in self._queue.entries():
             if entry.ticket:
-                busy |= self._supervise(
-                    entry, ended, stopping or not self._may_go_on(entry, moment)
-                )
+                halt = stopping or not self._may_go_on(entry, moment)
+                busy |= self._supervise(entry, ended, halt)
         self._children = {t: child for t, child in self._children.items() if t not in ended}
         if not (stopping or self._draining):
             self._fill_slots(moment)

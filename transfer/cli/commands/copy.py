@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @o.command(o.ALL)
 def plan(
     call: "Invocation",
-    clear_target: o.Clear = False,
+    clear: o.Clear = False,
     ddl: Annotated[bool, typer.Option("--ddl", help="Show the CREATE statements too.")] = False,
 ) -> None:
     """Show what start would do, and anything that would prevent it. Nothing is written."""
@@ -24,7 +24,7 @@ def plan(
     from transfer.cli.render.preview import print_plan
     from transfer.run.preview import preview
 
-    report, found = call.run(call.job(new=True), preview, clear_target, ddl)
+    report, found = call.run(call.job(new=True), preview, clear, ddl)
     failures = plan_failures(found.reasons, found.problems, call.placeholders)
     call.show({**report, "failures": failures}, print_plan)
     code = Exit.REFUSED if found.reasons else Exit.DONE
@@ -33,18 +33,15 @@ def plan(
 
 @o.command(o.ALL)
 def start(
-    call: "Invocation",
-    clear_target: o.Clear = False,
-    queue: o.Queued = False,
-    script: o.Script = None,
+    call: "Invocation", clear: o.Clear = False, queue: o.Queued = False, script: o.Script = None
 ) -> None:
     """Copy the source's tables to the target, from the beginning."""
     job = call.job(new=True)
     if queue:
-        return call.submit(job, "start", clear=clear_target, scripts=script)
+        return call.submit(job, "start", clear=clear, scripts=script)
     from transfer.run import operations
 
-    call.run(job, operations.start, clear_target, script)
+    call.run(job, operations.start, clear, script)
     return call.summarise()
 
 

@@ -93,11 +93,11 @@ def logs(
     from trackingdb.logs import Level, read_lines
     from transfer.reports.status import current_run
 
+    if level.lower() not in list(Level):
+        raise BadUsage(f"--level must be one of {', '.join(Level)}.")
+    if call.as_json and (follow or json_lines):
+        raise BadUsage("--json prints one document. For lines as they come, use --json-lines.")
     with suppress(KeyboardInterrupt):
-        if level.lower() not in list(Level):
-            raise BadUsage(f"--level must be one of {', '.join(Level)}.")
-        if call.as_json and (follow or json_lines):
-            raise BadUsage("--json prints one document. For lines as they come, use --json-lines.")
         current_run(call.store, call.name)
         finest = Level(level.lower())
         rows = read_lines(call.store.engine, call.name, finest, limit=tail)

@@ -23,9 +23,8 @@ def print_stats(report: Report) -> None:
     say(f"{title}; attempt {attempt['number']} wrote {count(attempt['rows'])}", style)
     ended = f", ended {date_time(total['ended_at'])}" if total["ended_at"] else ""
     say(f"  started {date_time(total['started_at'])}{ended} (all times UTC)")
-    say(
-        f"  working {duration(total['working_seconds'])}, paused {duration(total['paused_seconds'])}"
-    )
+    working, paused = duration(total["working_seconds"]), duration(total["paused_seconds"])
+    say(f"  working {working}, paused {paused}")
     if len(report["attempts"]) > 1:
         _print_measures(f"Since the last resume (attempt {attempt['number']})", attempt, report)
     _print_measures("In total", total, total)
@@ -52,16 +51,15 @@ def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 9]}…{text[-8:]}"
 
 
+def _rate(measured: Report) -> str:
+    return short(rate) if (rate := measured["rows_per_second"]) else ""
+
+
 def _print_measures(title: str, whole: Report, parts: Report) -> None:
     def line(name: str, each: Report, seconds: float) -> tuple[str, ...]:
-        size, rate = each["bytes"], each["rows_per_second"]
-        return (
-            _cut(name, 26),
-            f"{each['rows']:,}",
-            decimal(size) if size else "",
-            duration(seconds) if seconds else "",
-            short(rate) if rate else "",
-        )
+        size = decimal(each["bytes"]) if each["bytes"] else ""
+        time = duration(seconds) if seconds else ""
+        return _cut(name, 26), f"{each['rows']:,}", size, time, _rate(each)
 
     tables = sorted(parts["tables"], key=lambda table: -table["rows"])
     header = ("rows", "size", "time", "rows/s")
@@ -84,12 +82,8 @@ def _latest(title: str, items: Sequence[Report], option: str = "--csv") -> Seque
 
 
 def _attempt_row(attempt: Report) -> tuple[str, ...]:
-    started, rate = date_time(attempt["started_at"])[5:-3], attempt["rows_per_second"]
-    measures = (
-        duration(attempt["working_seconds"]),
-        short(attempt["rows"]),
-        short(rate) if rate else "",
-    )
+    started = date_time(attempt["started_at"])[5:-3]
+    measures = duration(attempt["working_seconds"]), short(attempt["rows"]), _rate(attempt)
     return str(attempt["number"]), attempt["command"], started, attempt["state"], *measures
 
 
@@ -101,11 +95,5 @@ def _run_row(run: Report) -> tuple[str, ...]:
 def _round_row(row: Report) -> tuple[str, ...]:
     as_of, position = date_time(row["as_of"])[5:], _cut(row["position"], 19)
     compared = count(len(row["compared"]), "table") if row["compared"] else ""
-    return (
-        str(row["number"]),
-        as_of,
-        position,
-        short(row["written"]),
-        short(row["deleted"]),
-        compared,
-    )
+    written, deleted = short(row["written"]), short(row["deleted"])
+    return str(row["number"]), as_of, position, written, deleted, compared
