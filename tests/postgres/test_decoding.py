@@ -68,7 +68,7 @@ def test_every_type_reads_the_same_without_them(postgres, server, monkeypatch):
         assert as_bytes(ours) == as_bytes(theirs)
 
 
-def test_decimals_of_every_precision_and_scale_keep_their_digits(postgres, server):
+def test_decimals_of_every_precision_and_scale_keep_their_digits(postgres, server, either):
     chance, exact = random.Random(7), Context(prec=38)
     kinds = [(digits, scale) for digits in range(1, 39) for scale in range(digits + 1)]
 
@@ -140,6 +140,21 @@ def test_a_connection_serves_again_after_a_copy_was_given_up(server, either):
         with closing(copy_out(connection, rows.format(9000))) as blocks:
             next(blocks)
         assert b"".join(copy_out(connection, rows.format(2))) == (b"x" * 999 + b"\n") * 2
+
+
+def test_narrow_rows_do_not_pile_up_without_the_compiled_loops(postgres, server, monkeypatch):
+    monkeypatch.setattr(native, "load", lambda: None)
+    monkeypatch.setattr(arrow_reader, "BLOCK_BYTES", 64_000)
+    postgres.run("CREATE TABLE t AS SELECT generate_series(1, 5000) i")
+    sizes = [len(batch) for batch in read(server)]
+    assert sum(sizes) == 5000
+    assert max(sizes) <= 1000
+
+
+@pytest.mark.parametrize("value", ["'170000000 years'::interval", "repeat('9', 5000)::json"])
+def test_an_answer_that_python_cannot_hold_is_an_ordinary_failure(server, value):
+    with closing(Connection(server)) as connection, pytest.raises(Failed, match="cannot be read"):
+        connection.execute(f"SELECT {value}")
 
 
 def field(value):

@@ -13,6 +13,8 @@ from transfer.engines.postgres.driver.connection import Connection
 _BLOCK_BYTES = 1 << 20
 # libpq moves all that it has not yet sent after each write, so it is given little at a time.
 _SEND_BYTES = 256 << 10
+# Python keeps each row as an object, which for a narrow row is many times its own size.
+_BYTES_PER_OBJECT = 64
 
 
 def copy_in(connection: Connection, statement: str, blocks: Iterable[bytes]) -> tuple[int, int]:
@@ -78,7 +80,7 @@ def row_lists(
                 size, row = connection.pgconn.get_copy_data(1)
                 if size > 0:
                     rows.append(bytes(row))
-                    used += size
+                    used += size + _BYTES_PER_OBJECT
                 elif size == 0:
                     connection.receive()
         if rows:

@@ -198,4 +198,7 @@ def _rows(result: PGresult, loaders: AdaptersMap) -> list[tuple[Any, ...]]:
         return []
     transformer = Transformer(loaders)
     transformer.set_pgresult(result)
-    return transformer.load_rows(0, result.ntuples, tuple)
+    try:
+        return transformer.load_rows(0, result.ntuples, tuple)
+    except (psycopg.DataError, ValueError) as error:
+        raise Failed("A query answered with a value that cannot be read", said=str(error)) from None
