@@ -7,8 +7,7 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from threading import Event, Thread
 from typing import Any, Self, TypeVar
 
@@ -29,6 +28,8 @@ _WHO = f"""
     SELECT pg_backend_pid(), format(
         'pid = %s AND extract(epoch FROM backend_start) <= %s AND {_STARTED} = %s',
         pg_backend_pid(), extract(epoch FROM now()), {_STARTED})"""
+_AT_WORK = "SELECT pid FROM pg_stat_activity WHERE {} AND wait_event_type IS DISTINCT FROM 'Client'"
+_END = "SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity WHERE "
 
 # By connection string: sessions that went silent, and may still hold a job's lock or its rows.
 _orphans: set[tuple[str, str]] = set()
@@ -108,9 +109,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
         self.pooled = process != self.info.backend_pid
         self._session = "" if self.pooled or asking else session
         for orphan in [each for each in _orphans.copy() if each[0] == dsn]:
-            self._rows(
-                f"SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity WHERE {orphan[1]}"
-            )
+            self._rows(_END + orphan[1])
             _orphans.discard(orphan)
         self.autocommit = False
         return self
@@ -120,11 +119,6 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
     def wait(self, *arguments: Any, **options: Any) -> Any:
         """psycopg makes every exchange with the server through this."""
-        with self._watched():
-            return super().wait(*arguments, **options)
-
-    @contextmanager
-    def _watched(self) -> Iterator[None]:
         done = Event()
         # A duplicate, since the driver may close its own and the number be used again.
         own = socket.socket(fileno=socket.dup(self.fileno()))
@@ -138,7 +132,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
         Thread(target=watch, daemon=True).start()
         try:
-            yield
+            return super().wait(*arguments, **options)
         finally:
             done.set()
 
@@ -146,14 +140,13 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
         """If it is not at work, the session is ended: now, or when the server can be reached."""
         if not self._session:
             return False
-        ours = f"FROM pg_stat_activity WHERE {self._session}"
         with (
             suppress(psycopg.Error),
             closing(_Connection.open(self._dsn, self._seconds / 4, asking=True)) as other,
         ):
-            if other._rows(f"SELECT pid {ours} AND wait_event_type IS DISTINCT FROM 'Client'"):
+            if other._rows(_AT_WORK.format(self._session)):
                 return True
-            other._rows(f"SELECT pg_terminate_backend(pid, 2000) {ours}")
+            other._rows(_END + self._session)
             return False
         _orphans.add((self._dsn, self._session))
         return False

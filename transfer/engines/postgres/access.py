@@ -23,17 +23,14 @@ def check_access(connection: Connection, relations: list[Relation], locking: Loc
     problems: list[str] = []
     remedies: list[str] = []
     rows = connection.execute(_ACCESS, [[relation.oid for relation in relations]])
-    for relation, (readable, lockable, filtered, foreign, unlogged, user) in zip(
-        relations, rows, strict=True
-    ):
-        name, role = relation.table.name, quote(user)
+    for relation, row in zip(relations, rows, strict=True):
+        readable, lockable, filtered, foreign, unlogged, user = row
+        name, schema, role = relation.table.name, quote(relation.table.name.schema), quote(user)
         if not readable:
             problems.append(f"{user} may not read {name}")
-            remedies.append(f"GRANT USAGE ON SCHEMA {quote(name.schema)} TO {role};")
+            remedies.append(f"GRANT USAGE ON SCHEMA {schema} TO {role};")
             remedies.append(f"GRANT SELECT ON {qualified(name)} TO {role};")
-            remedies.append(
-                f"GRANT SELECT ON ALL SEQUENCES IN SCHEMA {quote(name.schema)} TO {role};"
-            )
+            remedies.append(f"GRANT SELECT ON ALL SEQUENCES IN SCHEMA {schema} TO {role};")
         elif locking is Locking.UPDATE_LOCK and not lockable:
             problems.append(f"{user} may not lock {name} against writers")
             remedies.append(f"GRANT UPDATE ON {qualified(name)} TO {role};")
@@ -46,8 +43,6 @@ def check_access(connection: Connection, relations: list[Relation], locking: Loc
             problems.append(f"{name} is unlogged, so only the primary has its rows")
     if problems:
         statements = "".join(f"\n  {remedy}" for remedy in dict.fromkeys(remedies))
-        raise Failed(
-            f"In the source, {'; '.join(problems)}.",
-            "Leave such tables out with --exclude"
-            + (f", or run:{statements}" if remedies else "."),
-        )
+        ending = f", or run:{statements}" if remedies else "."
+        remedy = f"Leave such tables out with --exclude{ending}"
+        raise Failed(f"In the source, {'; '.join(problems)}.", remedy)

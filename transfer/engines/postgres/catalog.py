@@ -89,16 +89,8 @@ def relations(connection: Connection, names: Sequence[TableName]) -> dict[TableN
         return user_types.parts(connection, oid), *user_types.definitions(connection, oid)
 
     columns: dict[int, list[Column]] = {row[1]: [] for row in found}
-    for (
-        oid,
-        name,
-        declared,
-        nullable,
-        base,
-        type_oid,
-        computed,
-        portable,
-    ) in connection.execute_repeated(_COLUMNS, [[*columns]]):
+    rows = connection.execute_repeated(_COLUMNS, [[*columns]])
+    for oid, name, declared, nullable, base, type_oid, computed, portable in rows:
         data_type, native = (to_model(base), base) if portable else (OTHER, None)
         if base == "money":
             # It is stored as a count of the server's smallest coin, so it crosses as its amount.

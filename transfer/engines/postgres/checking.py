@@ -43,7 +43,7 @@ def copy_checked(
         f" AS SELECT {_names(columns)} FROM {relation.sql} LIMIT 0"
     )
     sent = copy_in(connection, f"COPY {incoming} FROM STDIN (FORMAT {form})", blocks)
-    addresses = _insert(connection, relation, table, columns, incoming, deferrable)
+    addresses = _insert(connection, table, columns, incoming, deferrable)
     connection.execute(f"TRUNCATE {incoming}")
     if addresses:
         _check_deferrable(connection, relation, addresses)
@@ -51,12 +51,7 @@ def copy_checked(
 
 
 def _insert(
-    connection: Connection,
-    relation: Relation,
-    table: Table,
-    columns: list[Column],
-    incoming: str,
-    deferrable: bool,
+    connection: Connection, table: Table, columns: list[Column], incoming: str, deferrable: bool
 ) -> str | None:
     """Returns the rows' addresses, if the table has `deferrable` keys."""
     computed = [column for column in columns if column.generated]
@@ -95,9 +90,8 @@ def _check_deferrable(connection: Connection, relation: Relation, addresses: str
     connection.execute(
         f"SELECT pg_advisory_xact_lock(hashtext('_transfer_keys'), {relation.oid}::oid::int)"
     )
-    for name, leaf, where, nulls_clash, parts in connection.execute(
-        _DEFERRABLE, [[*relation.leaves]]
-    ):
+    constraints = connection.execute(_DEFERRABLE, [[*relation.leaves]])
+    for name, leaf, where, nulls_clash, parts in constraints:
         keys = ", ".join(f"{sql} AS _transfer_{n}" for n, (sql, _) in enumerate(parts))
         clashes = []
         for n, (sql, operator) in enumerate(parts):

@@ -24,11 +24,8 @@ def delete(
     columns = [relation.table.column(column.name) for column in table.identifying.columns]
     plain = [c for c in columns if c.type.kind in ALIKE_IF_EQUAL and not c.nullable]
     # A key's own equality lets its index be used. As text, every type has one, and it is exact.
-    same = [
-        f"t.{quote(c.name)} = d.{quote(c.name)}"
-        for c in columns
-        if c in plain or c.name in relation.table.key
-    ]
+    direct = [quote(c.name) for c in columns if c in plain or c.name in relation.table.key]
+    same = [f"t.{name} = d.{name}" for name in direct]
     if others := [quote(c.name) for c in columns if c not in plain]:
         ours, theirs = (", ".join(f"{side}.{name}" for name in others) for side in "td")
         same.append(f'ROW({ours})::text COLLATE "C" = ROW({theirs})::text COLLATE "C"')

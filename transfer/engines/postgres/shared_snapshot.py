@@ -22,7 +22,7 @@ from transfer.model.tables import Span, Table, TableName
 from transfer.model.types import Kind
 
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-SAVEPOINT, ROLLBACK_TO_SAVEPOINT = "SAVEPOINT joined", "ROLLBACK TO joined"
+SAVEPOINT = "SAVEPOINT joined"
 # Past this many tables, workers that each locked them all could fill the server's lock table.
 _MAX_LOCKS_PER_WORKER = 200
 
@@ -36,7 +36,7 @@ def lock(relations: Sequence[Relation], mode: str) -> str:
 
 
 @cache
-def export_format() -> TypeAdapter[tuple[str, Relation]]:
+def _export_format() -> TypeAdapter[tuple[str, Relation]]:
     """Another process is given the snapshot's name, and the table that it is to read."""
     return TypeAdapter(tuple[str, Relation])
 
@@ -53,6 +53,20 @@ class SharedSnapshot:
     def is_snapshot(self) -> bool:
         """It is False with no-lock, where each statement stands alone."""
         return self._exported is not None
+
+    def export_snapshot(self, name: TableName) -> str:
+        assert self._exported
+        return _export_format().dump_json((self._exported, self.relations[name])).decode()
+
+    @staticmethod
+    def imported(server: Server, exported: str) -> "SharedSnapshot":
+        name, relation = _export_format().validate_json(exported)
+        return SharedSnapshot(server, name, {relation.table.name: relation})
+
+    def roll_back(self, connection: Connection) -> None:
+        """Undoes an error, and lets go of the locks that were taken since the connection joined."""
+        if self.is_snapshot:
+            connection.execute("ROLLBACK TO joined")
 
     def join(self, connection: Connection) -> bool:
         """Puts a connection under this snapshot. Returns whether it must let go of locks as it reads."""
@@ -107,8 +121,8 @@ class PostgresReader(RawReader):
         return self._read(table, span, copy)
 
     def _read(
-        self, table: Table, span: Span, fetch: Callable[[str], Generator[Piece, None, None]]
-    ) -> Generator[Piece, None, None]:
+        self, table: Table, span: Span, fetch: Callable[[str], Generator[Piece]]
+    ) -> Generator[Piece]:
         relation, begun = self._snapshot.relations[table.name], False
         while True:
             rows = chunks.rows_of(relation, [span], table.where, self._new_names.get(table.name))
@@ -124,12 +138,11 @@ class PostgresReader(RawReader):
         if self._snapshot.is_snapshot:
             renames.require_same_catalog(self._connection, relation, table)
         if self._releases_locks:
-            self._connection.execute(ROLLBACK_TO_SAVEPOINT)
+            self._snapshot.roll_back(self._connection)
 
     def _renamed(self, relation: Relation) -> bool:
         """Whether the table's schema has another name than at the last read, which is then noted."""
-        if self._snapshot.is_snapshot:
-            self._connection.execute(ROLLBACK_TO_SAVEPOINT)
+        self._snapshot.roll_back(self._connection)
         name = relation.table.name
         now = renames.current_name(self._connection, relation)
         if now is None or now == self._new_names.get(name):

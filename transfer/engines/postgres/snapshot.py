@@ -21,14 +21,8 @@ from transfer.engines.postgres.driver.connection import IDENTITY, Connection
 from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.keys import as_rows, key_filter
 from transfer.engines.postgres.schema import structure
-from transfer.engines.postgres.schema.left_behind import other_objects
-from transfer.engines.postgres.shared_snapshot import (
-    ROLLBACK_TO_SAVEPOINT,
-    SAVEPOINT,
-    PostgresReader,
-    SharedSnapshot,
-    export_format,
-)
+from transfer.engines.postgres.schema.left_behind import OTHER_OBJECTS
+from transfer.engines.postgres.shared_snapshot import SAVEPOINT, PostgresReader, SharedSnapshot
 from transfer.engines.postgres.survey import mark_unusual_columns
 from transfer.engines.sql.connections import LazyConnection, answers
 from transfer.engines.sql.dialect import quote
@@ -116,7 +110,7 @@ class PostgresSnapshot(
             TableEvidence.of(relation.table, layout, identifier=str(relation.oid))
             for relation, layout in zip(relations.values(), layouts, strict=True)
         )
-        others = other_objects(connection, oids)
+        others = tuple(connection.column(OTHER_OBJECTS, [oids]))
         self.evidence = SourceEvidence(
             uuid4().hex, identity, tables, position, snapshot, None, others
         )
@@ -142,8 +136,7 @@ class PostgresSnapshot(
         try:
             yield
         except Failed:
-            if self.is_snapshot:
-                self.connection.execute(ROLLBACK_TO_SAVEPOINT)
+            self.roll_back(self.connection)
             raise
 
     @cached_property
@@ -171,10 +164,6 @@ class PostgresSnapshot(
     def reader(self, raw: bool) -> PostgresReader:
         return PostgresReader(self)
 
-    def export_snapshot(self, name: TableName) -> str:
-        assert self._exported
-        return export_format().dump_json((self._exported, self.relations[name])).decode()
-
     def unchanged(self, table: Table, spans: list[Span], rows: int, since: SourceEvidence) -> bool:
         then, now = since.table(table.name), self.evidence.table(table.name)
         if not (then and now and since.transaction and self.evidence.transaction):
@@ -191,9 +180,8 @@ class PostgresSnapshot(
         recent = f"age(xmin) BETWEEN 0 AND (SELECT age('{xmin % 2**32}'::xid))"
         query = f"SELECT count(*), count(*) FILTER (WHERE {recent})"
         query += f" FROM {chunks.rows_of(relation, spans)} AND "
-        first, *others = chunks.page_slices(
-            relation, self._storage[table.name], self.server.options.workers
-        )
+        stored = self._storage[table.name]
+        first, *others = chunks.page_slices(relation, stored, self.server.options.workers)
         with ThreadPoolExecutor(len(others) or 1) as pool:
             counts = pool.map(self._count_on_new_connection, [query + pages for pages in others])
             found = [self.connection.execute(query + first)[0]]

@@ -9,13 +9,7 @@ from transfer.engines.postgres import catalog, native
 from transfer.engines.postgres.access import check_access
 from transfer.engines.postgres.catalog import Relation
 from transfer.engines.postgres.driver.connection import Connection, Server
-from transfer.engines.postgres.shared_snapshot import (
-    BEGIN,
-    PostgresReader,
-    SharedSnapshot,
-    export_format,
-    lock,
-)
+from transfer.engines.postgres.shared_snapshot import BEGIN, PostgresReader, SharedSnapshot, lock
 from transfer.engines.postgres.snapshot import PostgresSnapshot
 from transfer.engines.sql.connections import closed_on_error
 from transfer.errors import SnapshotLost
@@ -35,9 +29,7 @@ class PostgresSource(HasLog, SharesSnapshot):
         return PostgresFeed(self._server, job, run)
 
     def import_snapshot(self, exported: str, raw: bool) -> PostgresReader:
-        name, relation = export_format().validate_json(exported)
-        snapshot = SharedSnapshot(self._server, name, {relation.table.name: relation})
-        return PostgresReader(snapshot)
+        return PostgresReader(SharedSnapshot.imported(self._server, exported))
 
     def open_snapshot(self, choose: Choose, locking: Locking) -> PostgresSnapshot:
         if not native.load():

@@ -25,7 +25,7 @@ from transfer.engines.postgres.copy.stream import copy_in
 from transfer.engines.postgres.dialect import DISABLE_TRIGGERS, ENABLE_TRIGGERS, PostgresDialect
 from transfer.engines.postgres.driver.connection import IDENTITY, Connection, Server
 from transfer.engines.postgres.schema import user_types
-from transfer.engines.sql.connections import LazyConnection, transaction
+from transfer.engines.sql.connections import LazyConnection, closed_on_error, transaction
 from transfer.engines.sql.dialect import qualified
 from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed
@@ -132,23 +132,20 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
             return TargetTable(relation.table, relation.sql, unfit="it is not a table")
         oids = [relation.oid, *relation.leaves]
         rules = self._connection.execute_repeated(_RULES, [oids, oids])
-        firing = [
-            rule for rule, when in rules if when != ("O" if self._may_disable_triggers else "R")
-        ]
+        silent = "O" if self._may_disable_triggers else "R"
+        firing = [rule for rule, when in rules if when != silent]
         keys = tuple(dict.fromkeys(rule[len(_KEY) :] for rule in firing if rule.startswith(_KEY)))
         others = ", ".join(rule for rule in firing if not rule.startswith(_KEY))
         [(owned, required)] = self._connection.execute_repeated(_WRITING, [relation.oid])
         referring = self._connection.execute_repeated(_REFERRING, [relation.oid])
-        alterable = owned and relation.kind == "r"
         return TargetTable(
             relation.table,
             relation.sql,
-            others or None,
-            None,
-            alterable,
-            tuple(required),
-            keys,
-            tuple(TableName(*row) for row in referring),
+            rules=others or None,
+            alterable=owned and relation.kind == "r",
+            required=tuple(required),
+            foreign_keys=keys,
+            referenced_by=tuple(TableName(*row) for row in referring),
             lifted_by=self._grant if firing and all(when == "O" for _, when in rules) else None,
         )
 
@@ -200,8 +197,8 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
 
     def create(self, table: Table) -> None:
         self._define(table)
-        for column in (column for column in table.columns if column.definitions):
-            if not self.can_define(column):
+        for column in table.columns:
+            if column.definitions and not self.can_define(column):
                 raise Failed(f"The target's type {column.declared} is not made as the source's is.")
         super().create(table)
 
@@ -215,9 +212,8 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
 
         Returns the transaction's ID, and whether that leaves deferrable keys unchecked.
         """
-        [(xid, ruled, defers)] = self._connection.execute_repeated(
-            _BEFORE_WRITING, [qualified(table.name)]
-        )
+        name = qualified(table.name)
+        [(xid, ruled, defers)] = self._connection.execute_repeated(_BEFORE_WRITING, [name])
         if not (ruled or defers):
             return xid, False
         [(role,)] = self.execute(f"{DISABLE_TRIGGERS if ruled else ENABLE_TRIGGERS}; {_ROLE}")
@@ -248,13 +244,9 @@ class PostgresSession(SqlTables, DefinesTypes, RawWriter):
     def read(self, table: Table) -> Batches:
         relation = self._relation(table)
         columns = tuple(replace(relation.table.column(c.name), type=c.type) for c in table.columns)
-        try:
-            yield from self._reader().read(
-                replace(table, columns=columns), chunks.rows_of(relation, [Span()], table.where)
-            )
-        except BaseException:
-            self._reader.close()
-            raise
+        rows = chunks.rows_of(relation, [Span()], table.where)
+        with closed_on_error(self._reader):
+            yield from self._reader().read(replace(table, columns=columns), rows)
 
     def totals(self, table: Table, checksum: bool) -> RowTotals:
         relation = self._relation(table).sql

@@ -29,7 +29,7 @@ _MAX_VARCHAR = 10_485_760
 
 
 def to_model(type_name: str) -> DataType:
-    """`spelled` is what format_type() prints for a built-in type."""
+    """`type_name` is what format_type() prints for a built-in type."""
     numbers = [int(number) for number in re.findall(r"(?<=[(,])-?\d+", type_name)]
     name = re.sub(r"\(.*?\)", "", type_name)
     if type_name in _FIXED:

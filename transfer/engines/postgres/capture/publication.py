@@ -97,18 +97,10 @@ def published_tables(
         unsafe = None if all(each and None not in each for each in identities) else _NO_IDENTITY
         if not all(logged for logged, _, _ in leaves.values()):
             unsafe = "is unlogged"
-        result.append(
-            PublishedTable(
-                relation,
-                owned,
-                listed,
-                None if unsafe else member,
-                types,
-                frozenset(own).intersection(*identities),
-                {oid: mark for oid, (_, _, mark) in leaves.items()},
-                unsafe,
-            )
-        )
+        member = None if unsafe else member
+        common = frozenset(own).intersection(*identities)
+        marks = {oid: mark for oid, (_, _, mark) in leaves.items()}
+        result.append(PublishedTable(relation, owned, listed, member, types, common, marks, unsafe))
     return result
 
 

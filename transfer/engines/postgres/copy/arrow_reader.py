@@ -63,9 +63,9 @@ class ArrowReader:
         if guards:
             selected.append(f"CASE {' '.join(guards)} END::bigint")
             sent.append(_BIGINT)
-        query = f"SELECT {', '.join(selected)} FROM {rows}"
+        statement = f"COPY (SELECT {', '.join(selected)} FROM {rows}) TO STDOUT (FORMAT binary)"
         try:
-            with closing(self._fetch(query, sent)) as blocks:
+            with closing(self._fetch(statement, sent)) as blocks:
                 for arrays in blocks:
                     _bytes_to_text(arrays, unchecked)
                     if guards:
@@ -77,8 +77,7 @@ class ArrowReader:
             why = f"NaN does not fit a decimal of {column.type.size} digits"
             raise values.bad_value(table, found.arrays, column, found.row, why) from None
 
-    def _fetch(self, query: str, sent: list[DataType]) -> Generator[list[pa.Array], None, None]:
-        statement = f"COPY ({query}) TO STDOUT (FORMAT binary)"
+    def _fetch(self, statement: str, sent: list[DataType]) -> Generator[list[pa.Array]]:
         if not self._library:
             yield from self._fetch_uncompiled(statement, sent)
             return

@@ -50,9 +50,7 @@ def _moments(array: pa.Array) -> pa.Array:
     if least is None or low <= least <= most < high:
         return array
     if is_time:
-        return pc.if_else(
-            pc.equal(numbers, MICROSECONDS_A_DAY), "24:00:00", array.cast(pa.string())
-        )
+        return pc.if_else(pc.equal(numbers, high), "24:00:00", array.cast(pa.string()))
     infinite = INFINITE_DAYS if is_date else INFINITE_MICROSECONDS
     return pa.array([None if n is None else _moment(n, day, infinite) for n in numbers.to_pylist()])
 

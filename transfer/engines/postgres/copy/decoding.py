@@ -27,12 +27,9 @@ def _described(sent: DataType) -> native.Column:
     match sent.kind:
         case Kind.BOOLEAN:
             return native.Column(Form.BOOLEAN, 1)
-        case Kind.INTEGER | Kind.FLOAT:
-            return native.Column(Form.NUMBER, (sent.size or 64) // 8)
-        case Kind.DATE:
-            return native.Column(Form.NUMBER, 4, EPOCH_SHIFTS[Kind.DATE])
-        case Kind.TIME | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            return native.Column(Form.NUMBER, 8, EPOCH_SHIFTS.get(sent.kind, 0))
+        case Kind.INTEGER | Kind.FLOAT | Kind.DATE | Kind.TIME | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+            width = values.arrow_type(sent).byte_width
+            return native.Column(Form.NUMBER, width, EPOCH_SHIFTS.get(sent.kind, 0))
         case Kind.UUID:
             return native.Column(Form.UUID, 16)
         case Kind.INTERVAL:

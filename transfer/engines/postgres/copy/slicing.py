@@ -12,8 +12,6 @@ from transfer.arrow import values
 from transfer.engines.postgres.copy.binary_format import EPOCH_SHIFTS, unexpected_rows
 from transfer.model.types import DataType, Kind
 
-_INTEGERS = {16: pa.int16(), 32: pa.int32(), 64: pa.int64()}
-
 
 def decode(rows: list[bytes], sent: Sequence[DataType]) -> list[pa.Array]:
     """It takes no decimals, which must be asked for as text."""
@@ -59,7 +57,7 @@ def _typed(fields: pa.Array, sent: DataType) -> pa.Array:
         halves = pa.Array.from_buffers(pa.int64(), 2 * len(fields), [None, data])
         scaled = pc.multiply(halves, pa.array([1, 1000] * len(fields)))
         return pa.Array.from_buffers(wanted, len(fields), [validity, scaled.buffers()[1]])
-    integer = _INTEGERS[wanted.bit_width]
+    integer = pa.type_for_alias(f"int{wanted.bit_width}")
     shift = pa.scalar(EPOCH_SHIFTS.get(sent.kind, 0), integer)
     return pc.add(_byte_swapped(fields, integer), shift).view(wanted)
 

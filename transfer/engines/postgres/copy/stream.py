@@ -46,7 +46,7 @@ def copy_out(connection: Connection, statement: str) -> Blocks:
 
 def row_blocks(
     library: native.Library, connection: Connection, statement: str, block: pa.Buffer
-) -> Generator[pa.Buffer, None, None]:
+) -> Generator[pa.Buffer]:
     """Yields whole rows, in `block` unless one is too wide for it. Each lot overwrites the last."""
     connection.begin_copy(statement)
     stream = library.stream()
@@ -66,9 +66,7 @@ def row_blocks(
     connection.end_copy()
 
 
-def row_lists(
-    connection: Connection, statement: str, max_bytes: int
-) -> Generator[list[bytes], None, None]:
+def row_lists(connection: Connection, statement: str, max_bytes: int) -> Generator[list[bytes]]:
     """Yields the rows without the compiled loops, in lists of about `max_bytes`."""
     connection.begin_copy(statement)
     size = used = 0

@@ -57,12 +57,8 @@ class PostgresBuilder(DdlBuilder):
         keyed = f"SELECT 1 FROM pg_constraint WHERE conrelid {_OF_TABLE} AND contype = 'p'"
         done = keyed, (table.name.schema, table.name.name)
         if key := table.structure.key:
-            yield Step(
-                Stage.KEY,
-                f"primary key {key.name}",
-                (MORE_SORT_MEMORY, self.index(table, key)),
-                done,
-            )
+            statements = MORE_SORT_MEMORY, self.index(table, key)
+            yield Step(Stage.KEY, f"primary key {key.name}", statements, done)
         if not (key and key.plain):
             yield Step(Stage.KEY, "primary key", tuple(self.dialect.add_key(table)), done)
 
@@ -102,9 +98,8 @@ class PostgresBuilder(DdlBuilder):
             yield from super().foreign_key(table, key)
             return
         add = self.add(table, key.name, f"{self.references(key)} NOT VALID")
-        yield Step(
-            Stage.SERIAL, f"foreign key {key.name}", (add,), self.find_foreign_key(table, key)
-        )
+        done = self.find_foreign_key(table, key)
+        yield Step(Stage.SERIAL, f"foreign key {key.name}", (add,), done)
         validate = self.alter(table, f"VALIDATE CONSTRAINT {self.quote(key.name)}")
         yield Step(Stage.CLOSING, f"check of existing rows against {key.name}", (validate,))
 
@@ -185,6 +180,5 @@ class PostgresBuilder(DdlBuilder):
         return TableName(table.name.schema, f"{name}_seq")
 
     def statistics(self, table: Table) -> Iterator[Step]:
-        yield Step(
-            Stage.BACKGROUND, "statistics", (f"ANALYZE {self.dialect.qualified(table.name)}",)
-        )
+        analyze = f"ANALYZE {self.dialect.qualified(table.name)}"
+        yield Step(Stage.BACKGROUND, "statistics", (analyze,))

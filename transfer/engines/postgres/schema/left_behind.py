@@ -3,7 +3,6 @@
 Objects are listed unless they are known to be carried, so a kind that a newer server adds is listed too.
 """
 
-from transfer.engines.postgres.driver.connection import Connection
 from transfer.engines.postgres.schema.user_types import SELF_CONTAINED_DOMAIN
 
 # This finds the sequence behind an identity column, or behind a default that is just its nextval().
@@ -85,7 +84,7 @@ OF_TABLES = f"""
     ) parts (what) WHERE c.oid = ANY(?::oid[])"""
 
 # Whatever is in a schema depends on it. Types count as carried if a copied column is made of them.
-_OTHER_OBJECTS = f"""
+OTHER_OBJECTS = f"""
     WITH RECURSIVE copied AS (
         SELECT * FROM pg_attribute WHERE attrelid = ANY(?::oid[]) AND attnum > 0 AND NOT attisdropped),
     used (oid) AS (
@@ -149,7 +148,3 @@ _OTHER_OBJECTS = f"""
     LEFT JOIN pg_namespace ON quote_ident(nspname) = i.schema
     UNION SELECT 'large objects' WHERE EXISTS (SELECT FROM pg_largeobject_metadata)
     ORDER BY 1"""
-
-
-def other_objects(connection: Connection, copied: list[int]) -> tuple[str, ...]:
-    return tuple(connection.column(_OTHER_OBJECTS, [copied]))
