@@ -110,12 +110,10 @@ class PostgresReader(RawReader):
         casts = {Kind.DECIMAL: "::numeric", Kind.OTHER: "::text"}
         found = self._snapshot.relations[table.name]
         columns = [found.table.column(column.name) for column in table.columns]
-        selected = ", ".join(
-            quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns
-        )
+        selected = [quote(c.name) + ("" if c.native else casts[c.type.kind]) for c in columns]
 
         def copy(rows: str) -> Blocks:
-            query = f"SELECT {selected} FROM {rows}"
+            query = f"SELECT {', '.join(selected)} FROM {rows}"
             return copy_out(self._connection, f"COPY ({query}) TO STDOUT (FORMAT binary)")
 
         return self._read(table, span, copy)

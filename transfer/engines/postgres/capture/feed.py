@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from transfer.engines.changes import Changes
 from transfer.engines.contracts.feed import FeedPosition, Requirements, RetainsLog
@@ -21,7 +22,7 @@ from transfer.engines.postgres.snapshot import PostgresSnapshot
 from transfer.engines.sql.connections import LazyConnection
 from transfer.engines.sql.dialect import qualified, quote
 from transfer.errors import Failed, TransferError
-from transfer.model.tables import Table, TableName
+from transfer.model.tables import Table
 from transfer.safety.reasons import log_gone
 
 _ACTIVITY = "SELECT pg_current_snapshot()::text, (pg_current_wal_insert_lsn() - '0/0')::int8"
@@ -39,7 +40,7 @@ class PostgresFeed(RetainsLog):
         self._reader: SlotReader | None = None
         self._last: FeedPosition | None = None
         self._activity: tuple[object, ...] = ()
-        self._acknowledged = self._horizon = 0
+        self._acknowledged = 0
 
     def _connect(self) -> Connection:
         connection = Connection(self._server)
@@ -99,7 +100,7 @@ class PostgresFeed(RetainsLog):
         continues = self._last and self._last.position == since
         if self._reader and (self._reader.must_reopen or not continues):
             self._close_reader()
-        self._horizon = slot.next_transaction(self._connection())
+        horizon = slot.next_transaction(self._connection())
         end = slot.flushed_end(self._connection(), changes.tick)
         if not self._reader:
             self._reader = SlotReader(self._server, then, end)
@@ -114,52 +115,16 @@ class PostgresFeed(RetainsLog):
         }
         lsn = self._reader.drain(end, visibility, wanted, changes)
         now = Position(lsn, self._reader.timeline, self._reader.last_commit)
+        unlogged = _UnloggedChanges(snapshot, visibility, horizon, then, now, changes)
         for table, state in zip(tables, states, strict=True):
             changes.tick()
-            names = renames.names_digest(snapshot.connection, table)
-            if why := self._unlogged_change(snapshot, table, state, names, then, now, changes):
-                changes.compare[table.name] = why
-            if not (table.key and state.membership):
-                _avoid_comparing(snapshot, table.name, names, then, now, changes)
+            unlogged.find(table, state)
             own = name == self._name and state.owned
             # `prepare` adds a table that is safe and not listed, and drops one that is the reverse.
             changes.unprepared |= own and state.listed == bool(state.unsafe)
         self._activity = snapshot.evidence.transaction, end
         self._last = FeedPosition(now.dump(), format_lsn(lsn), self.held_bytes())
         return self._last
-
-    def _unlogged_change(
-        self,
-        snapshot: PostgresSnapshot,
-        table: Table,
-        state: PublishedTable,
-        names: str,
-        then: Position | None,
-        now: Position,
-        changes: Changes,
-    ) -> str | None:
-        """Says why the table may have changed with no word in the log. Its state is noted in `now`."""
-        if not state.membership:
-            return "it is not published"
-        entry, horizon, why = qualified(table.name), 0, None
-        before = then and then.tables.get(entry)
-        if then and not (before and before.membership == state.membership):
-            horizon, why = self._horizon, "it is new or was altered"
-        elif before and before.horizon:
-            horizon, why = before.horizon, "it was published only lately"
-        elif before and before.names != names:
-            why = "an object that its values could name was made, dropped or renamed"
-        elif before and not before.leaves.items() <= state.leaves.items():
-            why = "it was rewritten, or lost a partition"
-        elif before and not all(
-            _add_partition_keys(snapshot, table, leaf, changes)
-            for leaf in state.leaves.keys() - before.leaves.keys()
-        ):
-            why = "it gained a partition"
-        waiting = horizon > Visibility.of(snapshot.evidence.transaction or "").xmin
-        horizon = horizon if waiting else 0
-        now.tables[entry] = TablePosition(state.membership, state.leaves, horizon, names)
-        return why
 
     def has_changes(self) -> bool:
         if self._reader:
@@ -207,38 +172,68 @@ def _published_tables(
     return publication.published_tables(snapshot.connection, relations, name)
 
 
-def _add_partition_keys(
-    snapshot: PostgresSnapshot, table: Table, leaf: str, changes: Changes
-) -> bool:
-    """A partition may have had rows before it was attached. Returns whether all were named."""
-    relation = snapshot.connection.scalar("SELECT ?::oid::regclass::text", [leaf])
-    key = ", ".join(f"concat({quote(part)})" for part in table.key) or "1"
-    keys = snapshot.connection.execute(f"SELECT {key} FROM {relation} LIMIT {_MAX_LISTED_KEYS}")
-    if table.key:
-        changes.add(table.name, [*keys])
-    return len(keys) < (_MAX_LISTED_KEYS if table.key else 1)
+@dataclass(frozen=True)
+class _UnloggedChanges:
+    """One round's search for changes of which the log has no word. Tables are noted in `now`."""
 
+    snapshot: PostgresSnapshot
+    visibility: Visibility
+    horizon: int
+    then: Position | None
+    now: Position
+    changes: Changes
 
-def _avoid_comparing(
-    snapshot: PostgresSnapshot,
-    name: TableName,
-    names: str,
-    then: Position | None,
-    now: Position,
-    changes: Changes,
-) -> None:
-    """A table that has only gained rows, as a log or a history does, need not be compared."""
-    entry, evidence = qualified(name), snapshot.evidence.table(name)
-    mark = then.marks.get(entry) if then else None
-    if evidence and snapshot.evidence.transaction and (name in changes.compare or not then):
-        relation, visible = snapshot.relations[name], snapshot.evidence.transaction
-        found = append_only.measure(
-            snapshot.connection, relation, evidence.layout + names, visible, mark
-        )
-        mark = found.mark
-        if found.proved:
-            del changes.compare[name]
-        if found.proved and found.gained:
-            changes.appended[name] = found.gained
-    if mark:
-        now.marks[entry] = mark
+    def find(self, table: Table, state: PublishedTable) -> None:
+        names = renames.names_digest(self.snapshot.connection, table)
+        if why := self._why_compare(table, state, names):
+            self.changes.compare[table.name] = why
+        if not (table.key and state.membership):
+            self._avoid_comparing(table, names)
+
+    def _why_compare(self, table: Table, state: PublishedTable, names: str) -> str | None:
+        if not state.membership:
+            return "it is not published"
+        entry, horizon, why = qualified(table.name), 0, None
+        before = self.then and self.then.tables.get(entry)
+        if self.then and not (before and before.membership == state.membership):
+            horizon, why = self.horizon, "it is new or was altered"
+        elif before and before.horizon:
+            horizon, why = before.horizon, "it was published only lately"
+        elif before and before.names != names:
+            why = "an object that its values could name was made, dropped or renamed"
+        elif before and not before.leaves.items() <= state.leaves.items():
+            why = "it was rewritten, or lost a partition"
+        elif before:
+            attached = state.leaves.keys() - before.leaves.keys()
+            if not all(self._add_partition_keys(table, leaf) for leaf in attached):
+                why = "it gained a partition"
+        horizon = horizon if horizon > self.visibility.xmin else 0
+        self.now.tables[entry] = TablePosition(state.membership, state.leaves, horizon, names)
+        return why
+
+    def _add_partition_keys(self, table: Table, leaf: str) -> bool:
+        """A partition may have had rows before it was attached. Returns whether all were named."""
+        connection = self.snapshot.connection
+        relation = connection.scalar("SELECT ?::oid::regclass::text", [leaf])
+        key = ", ".join(f"concat({quote(part)})" for part in table.key) or "1"
+        keys = connection.execute(f"SELECT {key} FROM {relation} LIMIT {_MAX_LISTED_KEYS}")
+        if table.key:
+            self.changes.add(table.name, [*keys])
+        return len(keys) < (_MAX_LISTED_KEYS if table.key else 1)
+
+    def _avoid_comparing(self, table: Table, names: str) -> None:
+        """A table that has only gained rows, as a log or a history does, need not be compared."""
+        snapshot, changes, name = self.snapshot, self.changes, table.name
+        entry, evidence = qualified(name), snapshot.evidence.table(name)
+        mark = self.then.marks.get(entry) if self.then else None
+        visible = snapshot.evidence.transaction
+        if evidence and visible and (name in changes.compare or not self.then):
+            relation, layout = snapshot.relations[name], evidence.layout + names
+            found = append_only.measure(snapshot.connection, relation, layout, visible, mark)
+            mark = found.mark
+            if found.proved:
+                del changes.compare[name]
+            if found.proved and found.gained:
+                changes.appended[name] = found.gained
+        if mark:
+            self.now.marks[entry] = mark

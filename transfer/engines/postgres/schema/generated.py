@@ -85,11 +85,9 @@ def described(
         subjects.add("path")
     if not nodes <= _OLD_NODES:
         subjects.add("version")
-    searches = {f"search {name}" for name in re.findall(r"'([^']*)'::regconfig", sql)}
-    facts = _facts(connection) if subjects or searches else {}
-    relies_on = (
-        [_NEVER] if unmatched else [facts.get(s, _NEVER) for s in sorted(subjects | searches)]
-    )
+    subjects |= {f"search {name}" for name in re.findall(r"'([^']*)'::regconfig", sql)}
+    facts = _facts(connection) if subjects else {}
+    relies_on = [_NEVER] if unmatched else [facts.get(each, _NEVER) for each in sorted(subjects)]
     relies_on += [f"function {signature}" for signature in sorted(functions.keys() - by_character)]
     return replace(
         column,

@@ -143,9 +143,8 @@ def _structure(connection: Connection, relation: Relation, answers: _RowsByQuery
 
 def _index(names: list[str], name: str, kind: str | None, row: list[Any]) -> Index:
     columns, unique, deferrable, options, plain, sql, constraint = row
-    descending = tuple(
-        c for c, option in zip(columns, options, strict=False) if plain and option & 1
-    )
+    pairs = zip(columns, options, strict=False)
+    descending = tuple(column for column, option in pairs if plain and option & 1)
     involved = tuple(columns) if plain else expressions.mentioned(sql, names)
     # Nowhere else can its check be put off, so elsewhere it could refuse what the source allows.
     plain = plain and kind != "x" and not deferrable and "NULLS NOT DISTINCT" not in sql

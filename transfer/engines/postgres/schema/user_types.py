@@ -148,9 +148,8 @@ def match_checks(connection: Connection, name: str, definition: str) -> None:
     present = {unqualified(f"{own} {sql}"): own for own, sql in connection.execute(_CHECKS, [name])}
     due = {unqualified(check): check for check in wanted}
     changes = [f"DROP CONSTRAINT {own}" for check, own in present.items() if check not in due]
-    changes += [
-        f"ADD CONSTRAINT {sql} NOT VALID" for check, sql in due.items() if check not in present
-    ]
+    missing = [sql for check, sql in due.items() if check not in present]
+    changes += [f"ADD CONSTRAINT {sql} NOT VALID" for sql in missing]
     if not head.endswith(" NOT NULL"):
         changes.append("DROP NOT NULL")
     for change in changes:
