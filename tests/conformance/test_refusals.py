@@ -101,10 +101,16 @@ def test_update_lock_resumes(transfer, source, target):
 @pytest.mark.parametrize("change", ["ALTER TABLE dense ADD extra integer", "DROP TABLE dense"])
 @pytest.mark.bare
 @pytest.mark.per_source
-def test_a_schema_change_is_refused_with_or_without_repair(source, halted, refused, change):
+def test_a_schema_change_is_refused_with_or_without_repair(
+    transfer, source, target, halted, refused, change
+):
     source.run(change)
     refused("schema-changed")
-    assert "--clear-target" in refused("schema-changed", "resume", "job", "--repair").err
+    remedies = refused("schema-changed", "resume", "job", "--repair").err
+    assert remedies.index("transfer sync job --reload dense") < remedies.index("--clear-target")
+    kept = target.contents()
+    transfer("sync", "job", "--reload", "dense")
+    assert target.contents() == kept | source.contents()
 
 
 @pytest.mark.bare

@@ -1,5 +1,7 @@
 """What a command does around its attempts: the job's condition, its scripts, and following."""
 
+from dataclasses import replace
+
 from trackingdb.states import State
 from transfer.capture.follow import Follower
 from transfer.compare.difference import Difference
@@ -42,7 +44,7 @@ def follow(resources: Resources, request: Request, reached: Phase) -> list[Diffe
     run_with_scripts(resources, request, reached)
     if not resources.target.has_lease:
         # Only the after scripts were left, so no attempt has checked the tables yet.
-        attempt(resources, sync, reached)
+        attempt(resources, replace(sync, recreate_feed=request.recreate_feed), reached)
     while True:
         recorder.enter(Phase.CATCH_UP)
         recorder.control.following = True

@@ -114,8 +114,12 @@ def with_one_reload(reasons: Sequence[Reason], asked: Sequence[str]) -> list[Rea
     ]
 
 
+def reload_one(table: str, gone: bool) -> str:
+    return reload([table], "To let go of it, and keep its rows") if gone else reload([table])
+
+
 def schema_changed(table: str, what: str, evidence: str, gone: bool = False) -> Reason:
-    remedy = reload([table], "To let go of it, and keep its rows") if gone else reload([table])
+    remedy = reload_one(table, gone)
     return Reason(Code.SCHEMA_CHANGED, f"{table} {what}", (evidence,), remedy, table, (table,))
 
 

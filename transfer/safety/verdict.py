@@ -11,6 +11,7 @@ from transfer.safety.reasons import (
     Code,
     Reason,
     reload,
+    reload_one,
     repairable,
     restored,
     staging_gone,
@@ -131,7 +132,6 @@ def _source(
     then: SourceEvidence, now: SourceEvidence, loading: bool, has_feed: bool
 ) -> Iterator[Reason]:
     loading &= not has_feed
-    remedy = "To take up the change:  transfer sync {job}" if has_feed else START_OVER
     if not now.continues(then.identity, then.database):
         evidence = then_and_now("source", then.identity, now.identity)
         yield Reason(Code.SOURCE_REPLACED, "the source is another database", evidence, START_OVER)
@@ -146,16 +146,19 @@ def _source(
         yield repairable(Code.SOURCE_RESTARTED, summary, evidence)
     for old in then.tables:
         table, new = str(old.name), now.table(old.name)
+        remedy, reloads = "To take up the change:  transfer sync {job}", tuple[str, ...]()
+        if not has_feed:
+            remedy, reloads = f"{reload_one(table, gone=new is None)}\n{START_OVER}", (table,)
         if new is None:
             summary, gone = f"{table} was dropped or renamed", ("the source has no such table",)
-            yield Reason(Code.SCHEMA_CHANGED, summary, gone, remedy, table)
+            yield Reason(Code.SCHEMA_CHANGED, summary, gone, remedy, table, reloads)
         elif old.shape != new.shape:
             summary, changes = f"the columns of {table} changed", _changes(old.shape, new.shape)
-            yield Reason(Code.SCHEMA_CHANGED, summary, changes, remedy, table)
+            yield Reason(Code.SCHEMA_CHANGED, summary, changes, remedy, table, reloads)
         elif old.key != new.key:
             evidence = then_and_now("key", _setting(old.key), _setting(new.key))
             summary = f"the key of {table} changed"
-            yield Reason(Code.SCHEMA_CHANGED, summary, evidence, remedy, table)
+            yield Reason(Code.SCHEMA_CHANGED, summary, evidence, remedy, table, reloads)
         elif loading and not restarted and old.updated != new.updated:
             summary = f"{table} was written to after the transfer stopped"
             evidence = then_and_now("last update", old.updated, new.updated)
