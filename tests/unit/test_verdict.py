@@ -2,21 +2,18 @@ from dataclasses import replace
 
 import pytest
 
-from transfer.model.plan import Locking, RowTotals, Selection
 from transfer.model.tables import TableName
-from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TableEvidence, TargetState
-from transfer.safety.verdict import judge
+from transfer.safety.evidence import SourceEvidence, TableEvidence
+from transfer.safety.verdict import judge_source
 
 NAME = TableName("dbo", "orders")
 TABLE = TableEvidence(NAME, ("id int",), ("id",), updated="14:05")
 THEN = SourceEvidence("view 1", "server", (TABLE,), position=100, started="Monday")
-TARGETS = (TargetState(NAME, ("id int",), RowTotals(5, 9)),)
-SELECTION = Selection((), (), Locking.SNAPSHOT)
 
 
 def verdict(loading=True, **changes):
     now = replace(THEN, **{"view": "view 2", **changes})
-    reasons = judge(Recorded(SELECTION, THEN, TARGETS, loading), Observed(SELECTION, now, TARGETS))
+    reasons = judge_source(THEN, now, loading, None)
     return [(reason.code, reason.repairable) for reason in reasons]
 
 

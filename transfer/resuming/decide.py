@@ -6,12 +6,12 @@ from enum import Enum, auto
 
 from transfer.ledger.state import LedgerState, TableState
 from transfer.model.mapping import Policy
-from transfer.model.plan import BadValueCounts, Phase, Selection
+from transfer.model.plan import BadValueCounts, Locking, Phase, Selection
 from transfer.model.tables import TableName
 from transfer.runtime.request import Mode
-from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
-from transfer.safety.reasons import Code, Reason, already_cut_over
-from transfer.safety.verdict import judge
+from transfer.safety.evidence import SourceEvidence, TargetState
+from transfer.safety.reasons import START_OVER, Code, Reason, already_cut_over, staging_gone
+from transfer.safety.verdict import judge_policy, judge_selection, judge_source, judge_target
 
 
 @dataclass(frozen=True)
@@ -105,19 +105,27 @@ def cut_off_in_extract(evidence: Evidence) -> bool:
 
 def reasons_against(evidence: Evidence) -> list[Reason]:
     """List all that speaks against going on. Altered tables are judged only by their alteration."""
-    pairs = [
-        (_as_left(evidence.state, table, found), found)
-        for table, found in zip(evidence.state.tables, evidence.targets, strict=True)
-        if table.plan.source.name not in evidence.altered
-    ]
-    left, found = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
     state = evidence.state.without(evidence.altered)
     begun = state.phase is not Phase.PREPARE or state.has_chunks
-    from_source = begun and state.loading and not (state.to_extract or state.loading_from_files)
-    reasons = judge(
-        Recorded(state.selection, state.evidence, left, from_source, cut_off_in_extract(evidence)),
-        Observed(evidence.selection, evidence.source, found, evidence.staging_problems),
-    )
+    loading = begun and state.loading and not (state.to_extract or state.loading_from_files)
+    reasons = list(judge_selection(state.selection, evidence.selection))
+    if cut_off_in_extract(evidence):
+        summary = "it ended during extract, and a staged job resumes only from load on"
+        why = ("the files hold part of a snapshot that no longer exists",)
+        reasons.append(Reason(Code.WRONG_PHASE, summary, why, "To extract again:  {start}"))
+    if evidence.staging_problems:
+        reasons.append(staging_gone(evidence.staging_problems))
+    if loading and state.selection.locking is Locking.NO_LOCK:
+        summary = "rows were read with no-lock, so changes to them could not be tracked"
+        reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
+    if evidence.source:
+        reasons += judge_source(state.evidence, evidence.source, loading, state.selection.capture)
+    # Under another mapping the tables are bound to look wrong, which would only confuse.
+    if state.selection == evidence.selection:
+        for table, found in zip(evidence.state.tables, evidence.targets, strict=True):
+            if table.plan.source.name not in evidence.altered:
+                left = _as_left(evidence.state, table, found)
+                reasons += [*judge_policy(left, found), *judge_target(left, found)]
     # In another database or under another mapping, tables are bound to look altered.
     if not any(reason.code in (Code.SOURCE_REPLACED, Code.JOB_CHANGED) for reason in reasons):
         reasons += filter(None, evidence.altered.values())

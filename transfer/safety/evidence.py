@@ -6,7 +6,7 @@ from functools import cached_property
 from hashlib import sha256
 
 from transfer.model.mapping import Policy
-from transfer.model.plan import RowTotals, Selection
+from transfer.model.plan import RowTotals
 from transfer.model.tables import Table, TableName, unqualified
 
 
@@ -124,24 +124,3 @@ class TargetState:
     def columns(self) -> tuple[str, ...] | None:
         """This is the shape without the schemas that a server prints or omits as its search path has it."""
         return None if self.shape is None else tuple(map(unqualified, self.shape))
-
-
-@dataclass(frozen=True)
-class Recorded:
-    """What the ledger says was left behind."""
-
-    selection: Selection
-    source: SourceEvidence
-    targets: tuple[TargetState, ...]
-    loading: bool
-    """Some chunks are still to be read from the source."""
-    extracting: bool = False
-
-
-@dataclass(frozen=True)
-class Observed:
-    selection: Selection
-    source: SourceEvidence | None
-    """This is None where the source's rows are no longer needed."""
-    targets: tuple[TargetState, ...]
-    staging_problems: tuple[str, ...] = ()

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
-from transfer.model.plan import Capture, Locking, Selection
-from transfer.safety.evidence import Observed, Recorded, SourceEvidence, TargetState
+from transfer.model.plan import Capture, Selection
+from transfer.safety.evidence import SourceEvidence, TargetState
 from transfer.safety.reasons import (
     PUT_BACK,
     START_OVER,
@@ -14,35 +14,8 @@ from transfer.safety.reasons import (
     reload_one,
     repairable,
     restored,
-    staging_gone,
     then_and_now,
 )
-
-
-def judge(recorded: Recorded, observed: Observed) -> list[Reason]:
-    """List every reason against going on with a run."""
-    reasons = list(judge_selection(recorded.selection, observed.selection))
-    if recorded.extracting:
-        summary = "it ended during extract, and a staged job resumes only from load on"
-        evidence = ("the files hold part of a snapshot that no longer exists",)
-        reasons.append(Reason(Code.WRONG_PHASE, summary, evidence, "To extract again:  {start}"))
-    if observed.staging_problems:
-        reasons.append(staging_gone(observed.staging_problems))
-    if recorded.loading and recorded.selection.locking is Locking.NO_LOCK:
-        summary = "rows were read with no-lock, so changes to them could not be tracked"
-        reasons.append(Reason(Code.NO_LOCK, summary, ("locking = no-lock",), START_OVER))
-    has_feed = recorded.selection.capture is not None
-    if observed.source is not None and observed.source.view != recorded.source.view:
-        then, now = recorded.source, observed.source
-        same_database = now.database and then.database == now.database
-        if recorded.selection.capture is Capture.LOG and same_database:
-            then = replace(then, identity=now.identity)
-        reasons += _source(then, now, recorded.loading, has_feed)
-    # Under another mapping the tables are bound to look wrong, which would only confuse.
-    if recorded.selection == observed.selection:
-        for left, found in zip(recorded.targets, observed.targets, strict=True):
-            reasons += [*_policy(left, found), *judge_target(left, found)]
-    return reasons
 
 
 def judge_start(job: str, targets: Sequence[TargetState], clear: bool) -> list[Reason]:
@@ -108,7 +81,7 @@ def _flat(selection: Selection, masks: set[tuple[str, str]]) -> dict[str, object
     return settings
 
 
-def _policy(left: TargetState, found: TargetState) -> Iterator[Reason]:
+def judge_policy(left: TargetState, found: TargetState) -> Iterator[Reason]:
     """A job may come to say more about bad values, but not take back what it has acted on."""
     then, now = left.policy, found.policy
     changes = [
@@ -128,10 +101,15 @@ def _setting(value: object) -> str:
     return str(value)
 
 
-def _source(
-    then: SourceEvidence, now: SourceEvidence, loading: bool, has_feed: bool
+def judge_source(
+    then: SourceEvidence, now: SourceEvidence, loading: bool, capture: Capture | None
 ) -> Iterator[Reason]:
-    loading &= not has_feed
+    """`loading` says that some chunks are still to be read from the source."""
+    if now.view == then.view:
+        return
+    if capture is Capture.LOG and now.database and then.database == now.database:
+        then = replace(then, identity=now.identity)
+    loading &= not capture
     if not now.continues(then.identity, then.database):
         evidence = then_and_now("source", then.identity, now.identity)
         yield Reason(Code.SOURCE_REPLACED, "the source is another database", evidence, START_OVER)
@@ -147,7 +125,7 @@ def _source(
     for old in then.tables:
         table, new = str(old.name), now.table(old.name)
         remedy, reloads = "To take up the change:  transfer sync {job}", tuple[str, ...]()
-        if not has_feed:
+        if not capture:
             remedy, reloads = f"{reload_one(table, gone=new is None)}\n{START_OVER}", (table,)
         if new is None:
             summary, gone = f"{table} was dropped or renamed", ("the source has no such table",)

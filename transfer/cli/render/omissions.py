@@ -15,6 +15,7 @@ _COUNTED = ("primary key", "index", "foreign key")
 _AFFECTS_ROWS = {
     "row security": "tables with row security",
     "policy": "policies",
+    "security policy": "security policies",
     "large objects": "sets of large objects",
     "primary key": "primary keys",
     "the definition of primary key": "definitions of primary keys",

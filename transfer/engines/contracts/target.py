@@ -65,13 +65,19 @@ class Session(Contract):
     @abstractmethod
     def inspect(self, name: TableName) -> TargetTable | None: ...
 
-    @abstractmethod
     def create(self, table: Table) -> None:
-        """Make the table, and its schema if that is missing. `SqlTables` has this and `clear`."""
+        """Make the table, and its schema if that is missing."""
+        schema = table.name.schema
+        if not (table.name.in_default_schema or self.execute(self.dialect.find_schema, [schema])):
+            self.execute(self.dialect.create_schema(schema))
+        self.execute(self.dialect.create_table(table))
 
-    @abstractmethod
     def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:
         """`empty` holds the `relation` of each table that is to be kept, without its rows."""
+        for name in drop:
+            self.execute(f"DROP TABLE {self.dialect.qualified(name)}")
+        for statement in self.dialect.empty(empty) if empty else ():
+            self.execute(statement)
 
     @abstractmethod
     def write(self, table: Table, batches: Iterable[pa.RecordBatch]) -> WriteResult:

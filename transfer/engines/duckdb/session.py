@@ -13,12 +13,11 @@ from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import duckdb_types, values
 from transfer.arrow.batches import Batches
 from transfer.arrow.duckdb import INCOMING, incoming, translate_errors
-from transfer.engines.contracts.target import TargetTable, WriteResult
+from transfer.engines.contracts.target import Session, TargetTable, WriteResult
 from transfer.engines.duckdb import backlog, scrubbing
 from transfer.engines.duckdb.database import IN_FILE, Connection
 from transfer.engines.duckdb.memory import HUGE_ROW_BYTES
 from transfer.engines.sql.dialect import qualified, quote
-from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed
 from transfer.model.plan import RowTotals
 from transfer.model.tables import LEDGER_PREFIX, Table, TableName
@@ -49,7 +48,7 @@ class _Pending:
     backlog: dict[TableName, RowTotals] = field(default_factory=dict)
 
 
-class DuckdbSession(SqlTables):
+class DuckdbSession(Session):
     default_schema = "main"
 
     def __init__(

@@ -23,7 +23,6 @@ from transfer.engines.mssql.driver.connection import Connection, Server
 from transfer.engines.mssql.quoting import qualified, quote
 from transfer.engines.mssql.relations import Relation, find_relation
 from transfer.engines.sql.connections import closed_on_error, transaction
-from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import RowTotals
@@ -98,7 +97,7 @@ def _declared(column: Column) -> str:
     return (column.native or "") if column.declared == "vector" else column.declared
 
 
-class MssqlSession(SqlTables):
+class MssqlSession(Session):
     def __init__(self, connection: Connection, run: str, write: bool) -> None:
         self._connection = connection
         self._relations: dict[TableName, Relation] = {}

@@ -10,7 +10,13 @@ import pyarrow as pa
 
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
-from transfer.engines.contracts.target import ChecksTables, Target, TargetTable, WriteResult
+from transfer.engines.contracts.target import (
+    ChecksTables,
+    Session,
+    Target,
+    TargetTable,
+    WriteResult,
+)
 from transfer.engines.errors import lock_timed_out, table_dropped
 from transfer.engines.mysql import catalog, chunks, generated_check, reading, writing
 from transfer.engines.mysql.client import errors, wire
@@ -21,7 +27,6 @@ from transfer.engines.mysql.dialect import SPARE_KEY, MysqlDialect
 from transfer.engines.mysql.grants import Grants
 from transfer.engines.mysql.schema import generated, sizing
 from transfer.engines.mysql.types import DeclaredType
-from transfer.engines.sql.tables import SqlTables
 from transfer.errors import DdlRejected, Failed, TransferError
 from transfer.job.urls import Endpoint
 from transfer.model.plan import RowTotals
@@ -77,7 +82,7 @@ def _lock_names(run: str) -> list[str]:
     return [literal(f"transfer {run} {number}") for number in range(_MAX_WRITERS)]
 
 
-class MysqlSession(SqlTables, ChecksTables):
+class MysqlSession(Session, ChecksTables):
     dialect: MysqlDialect
 
     def __init__(self, server: Server, run: str, write: bool) -> None:

@@ -12,6 +12,7 @@ from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import (
     DefinesTypes,
     RawWriter,
+    Session,
     Target,
     TargetTable,
     WriteResult,
@@ -27,7 +28,6 @@ from transfer.engines.postgres.driver.connection import IDENTITY, Connection, Se
 from transfer.engines.postgres.schema import user_types
 from transfer.engines.sql.connections import LazyConnection, closed_on_error, transaction
 from transfer.engines.sql.dialect import qualified
-from transfer.engines.sql.tables import SqlTables
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import RowTotals
@@ -99,7 +99,7 @@ def _tag(run: str) -> str:
     return f"transfer {run}"
 
 
-class PostgresSession(SqlTables, DefinesTypes, RawWriter):
+class PostgresSession(Session, DefinesTypes, RawWriter):
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         # It has its own connection, since this session may be writing what is read.

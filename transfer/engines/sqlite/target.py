@@ -12,10 +12,9 @@ from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import undecodable, values
 from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
-from transfer.engines.contracts.target import Target, TargetTable, WriteResult
+from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
 from transfer.engines.sql.connections import closed_on_error
 from transfer.engines.sql.dialect import Dialect, quote
-from transfer.engines.sql.tables import SqlTables
 from transfer.engines.sqlite import literals, types
 from transfer.engines.sqlite.database import Connection, translate_errors
 from transfer.engines.sqlite.dialect import SqliteDialect, stored_as
@@ -67,7 +66,7 @@ class SqliteTarget(Target, RunsScripts):
         """A runner frozen in mid-transaction keeps the file's lock, and so cannot be replaced."""
 
 
-class SqliteSession(SqlTables):
+class SqliteSession(Session):
     default_schema = "main"
 
     def __init__(self, connection: Connection, write_lock: Lock, options: Options) -> None:
