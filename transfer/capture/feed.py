@@ -53,7 +53,7 @@ class FeedHandle:
             return self._source.engine.feed(job.name, self._config.run)
         raise BadUsage(
             f"A {job.source.engine} source has no log to follow.",
-            "Use --capture watermark, or leave it out and run:  transfer sync {job}",
+            f"Use --capture watermark, or leave it out and run:  transfer sync {job.name}",
         )
 
     def check_requirements(self, snapshot: Snapshot, plan: Plan) -> None:

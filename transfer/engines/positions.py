@@ -2,9 +2,11 @@
 
 import json
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 from pydantic import TypeAdapter
+
+_adapter = cache(TypeAdapter)
 
 
 class StoredPosition:
@@ -19,8 +21,3 @@ class StoredPosition:
         kind: type = cls
         position: Self = _adapter(kind).validate_python(json.loads(document))
         return position
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

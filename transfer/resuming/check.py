@@ -56,6 +56,9 @@ class ResumeCheck:
 
     def run(self, state: LedgerState) -> CatchUp:
         """Raise `Refused` unless the run can go on."""
+        if state.is_cut_over:
+            # No more evidence is gathered, since that would set the feed up again.
+            raise Refused(decide(self.request.mode, Evidence(state, state.selection)).refusals)
         reloaded = named([plan.source.name for plan in state.plans], self.request.reload)
         dropped = [table for table in state.tables if table.plan.source.name in reloaded]
         self.source.new_objects.recall(state, self.request.reload)
@@ -73,16 +76,11 @@ class ResumeCheck:
         return replace(self._check(state, reloaded, new_feed=True), dropped=dropped)
 
     def _check(self, state: LedgerState, reloaded: Sequence[TableName], new_feed: bool) -> CatchUp:
-        evidence, tables = Evidence(state, self.config.selection), list[TableState]()
-        source, alterations = None, list[Alteration]()
-        # After a cutover the target is the user's, and the feed must not be set up again.
-        if not state.is_cut_over:
-            evidence, tables = observe_target(
-                self.config, self.session, state, self.target.runner_id, checksum=True
-            )
-            evidence = replace(evidence, new_feed=new_feed)
-            source = self._open_source(evidence)
-            check_named([*reloaded, *(source.names if source else ())], self.request.reload)
+        config, runner_id, alterations = self.config, self.target.runner_id, list[Alteration]()
+        evidence, tables = observe_target(config, self.session, state, runner_id, checksum=True)
+        evidence = replace(evidence, new_feed=new_feed)
+        source = self._open_source(evidence)
+        check_named([*reloaded, *(source.names if source else ())], self.request.reload)
         if source:
             evidence, alterations = self._observe_source(source, evidence)
 

@@ -12,7 +12,6 @@ from transfer.arrow.batches import Batches
 from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import (
     ChecksTables,
-    Session,
     Target,
     TargetTable,
     WriteResult,
@@ -82,7 +81,7 @@ def _lock_names(run: str) -> list[str]:
     return [literal(f"transfer {run} {number}") for number in range(_MAX_WRITERS)]
 
 
-class MysqlSession(Session, ChecksTables):
+class MysqlSession(ChecksTables):
     dialect: MysqlDialect
 
     def __init__(self, server: Server, run: str, write: bool) -> None:

@@ -1,10 +1,11 @@
 """The SQL that the shared code sends to a PostgreSQL target, and what that target can hold."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
-from transfer.engines.postgres import charset, types
-from transfer.engines.postgres.driver.connection import Connection
+from transfer.engines.postgres import types
+from transfer.engines.postgres.driver.connection import Connection, Server
 from transfer.engines.postgres.driver.literals import literal
 from transfer.engines.postgres.schema import generated, user_types
 from transfer.engines.postgres.schema.ddl import MORE_SORT_MEMORY, PostgresBuilder
@@ -51,6 +52,8 @@ _DEFAULT = """
     SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
     JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
     WHERE adrelid = to_regclass(?) AND attname = ?"""
+_SUPPORTED: dict[str, dict[str, bool]] = {}
+"""Whether a character can be stored, by encoding and then character."""
 
 
 class PostgresDialect(Dialect):
@@ -169,7 +172,7 @@ class PostgresDialect(Dialect):
     def lacking(self, characters: Iterable[str]) -> set[str]:
         if not self.limited_charset:
             return set()
-        return charset.lacking(self._connection.server, self.limited_charset, characters)
+        return _unsupported(self._connection.server, self.limited_charset, characters)
 
     def usable(self, name: str) -> str:
         lacking = self.lacking(name) | {"\0"}
@@ -184,3 +187,28 @@ class PostgresDialect(Dialect):
     def names_in_use(self) -> list[tuple[TableName, str]]:
         found = self._connection.execute(_NAMES_IN_USE)
         return [(TableName(schema, owner), name) for schema, owner, name in found]
+
+
+def _unsupported(server: Server, encoding: str, characters: Iterable[str]) -> set[str]:
+    """The server is asked, since Python's codecs of the same names have other repertoires."""
+    supported = _SUPPORTED.setdefault(encoding, {})
+    unusual = {each for each in set(characters) if not each.isascii()}
+    if unknown := "".join(each for each in unusual if each not in supported):
+        # The session that asks may be in the middle of a COPY, and so cannot be used.
+        with closing(Connection(server)) as connection:
+            _learn(connection, unknown, supported)
+    return {each for each in unusual if not supported[each]}
+
+
+def _learn(connection: Connection, characters: str, supported: dict[str, bool]) -> None:
+    try:
+        # Some characters are taken, but come back as others.
+        kept = connection.execute("SELECT ?::text", [characters]) == [(characters,)]
+    except Failed:
+        kept = False
+    if kept or len(characters) == 1:
+        supported.update(dict.fromkeys(characters, kept))
+    else:
+        half = len(characters) // 2
+        _learn(connection, characters[:half], supported)
+        _learn(connection, characters[half:], supported)

@@ -12,7 +12,6 @@ from transfer.engines.contracts.base import Options, RunsScripts
 from transfer.engines.contracts.target import (
     DefinesTypes,
     RawWriter,
-    Session,
     Target,
     TargetTable,
     WriteResult,
@@ -99,7 +98,7 @@ def _tag(run: str) -> str:
     return f"transfer {run}"
 
 
-class PostgresSession(Session, DefinesTypes, RawWriter):
+class PostgresSession(DefinesTypes, RawWriter):
     def __init__(self, server: Server, write: bool) -> None:
         self._connection = Connection(server)
         # It has its own connection, since this session may be writing what is read.
