@@ -1,9 +1,8 @@
 """A chunk's rows commit together with its record in the ledger, in a thread or on a cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Protocol
 
 from transfer.engines.contracts.source import Reader
 from transfer.engines.contracts.target import Session
@@ -14,7 +13,7 @@ from transfer.ledger.rejects import Rejects
 from transfer.ledger.state import ChunkRecord, TableState
 from transfer.model.plan import TablePlan
 from transfer.model.tables import Span
-from transfer.shaping.shaper import Sample, Shaper, copy_rows
+from transfer.shaping.shaper import Sample, Shaper, copy_rows, too_many_rejects
 
 
 @dataclass(frozen=True)
@@ -40,23 +39,15 @@ class Copied:
     sample: Sample
 
 
-class Allowance(Protocol):
-    """How many rows the whole run may set aside."""
-
-    @property
-    def limit(self) -> int: ...
-
-    def take(self, table: str, rows: int) -> None:
-        """Call this within the chunk's transaction. It raises if the rows are too many."""
-
-
 @dataclass(frozen=True)
 class Connections:
     reader: Reader
     session: Session
     ledger: Ledger
     rejects: Rejects
-    allowance: Allowance
+    max_rejects: int
+    count_rejects: Callable[[int], int]
+    """Given the rows that a chunk sets aside, it returns how many the whole run has set aside."""
 
 
 def pending(table: TableState, epoch: int, sampled: int = 0) -> list[Chunk]:
@@ -75,11 +66,12 @@ def copy_chunks(connections: Connections, chunks: Sequence[Chunk]) -> list[Copie
 
 
 def _copy(connections: Connections, chunk: Chunk) -> tuple[ChunkRecord, Sample]:
-    plan, session = chunk.plan, connections.session
-    shaper = Shaper(plan, session.dialect, connections.allowance.limit, chunk.sampled)
+    plan, session, limit = chunk.plan, connections.session, connections.max_rejects
+    shaper = Shaper(plan, session.dialect, limit, chunk.sampled)
     with in_table(plan.name):
         written = copy_rows(connections.reader, session, shaper, [(None, chunk.span)])
-        connections.allowance.take(plan.name, len(shaper.rejects))
+        if shaper.rejects and connections.count_rejects(len(shaper.rejects)) > limit:
+            raise too_many_rejects(plan.name, limit)
         connections.rejects.add(plan.name, shaper.rejects)
     record = ChunkRecord(plan.number, chunk.number, chunk.epoch, written, shaper.bad_values)
     return record, shaper.sample

@@ -20,7 +20,6 @@ from transfer.phases.throttle import Throttle
 from transfer.runtime.recorder import Recorder, chunk_row
 from transfer.runtime.source import SourceHandle
 from transfer.runtime.target import TargetHandle
-from transfer.shaping.shaper import too_many_rejects
 from transfer.workers import WorkerPool, group_small, worker_pool
 
 _LOGGED_ROWS = 1000
@@ -28,19 +27,6 @@ _FAR_SECONDS = 0.003
 
 Task = list[Chunk]
 Copier = Callable[[Task], list[Copied]]
-
-
-class LocalAllowance:
-    """The threads of one process share it."""
-
-    def __init__(self, limit: int, used: int) -> None:
-        self.limit, self._used, self._lock = limit, used, Lock()
-
-    def take(self, table: str, rows: int) -> None:
-        with self._lock:
-            if rows and self._used + rows > self.limit:
-                raise too_many_rejects(table, self.limit)
-            self._used += rows
 
 
 def tune_workers(
@@ -117,14 +103,19 @@ def local_copiers(
     tasks: list[Task],
 ) -> Iterator[WorkerPool[Copier]]:
     readers, raw = source.readers(state), all(chunk.raw for task in tasks for chunk in task)
-    rejected = sum(table.bad_values.rejected for table in state.tables)
-    allowance = LocalAllowance(config.settings.max_rejects, rejected)
+    rejected, lock = sum(table.bad_values.rejected for table in state.tables), Lock()
+
+    def count(rows: int) -> int:
+        nonlocal rejected
+        with lock:
+            rejected += rows
+            return rejected
 
     @contextmanager
     def connect() -> Iterator[Copier]:
         with closing(readers(raw)) as reader, target.session(write=True) as (session, ledger):
-            rejects = Rejects(session, config.run)
-            yield partial(copy_chunks, Connections(reader, session, ledger, rejects, allowance))
+            rejects, limit = Rejects(session, config.run), config.settings.max_rejects
+            yield partial(copy_chunks, Connections(reader, session, ledger, rejects, limit, count))
 
     with worker_pool(min(target.workers, len(tasks)), connect) as pool:
         yield pool

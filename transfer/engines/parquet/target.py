@@ -12,19 +12,39 @@ import pyarrow.parquet as pq
 from transfer.arrow import duckdb as local_duckdb
 from transfer.arrow import parquet_files, values
 from transfer.arrow.batches import Batches
+from transfer.arrow.values import arrow_type
 from transfer.engines.contracts.base import Options
 from transfer.engines.contracts.target import Session, Target, TargetTable, WriteResult
-from transfer.engines.parquet import types
 from transfer.engines.parquet.folder import Folder
 from transfer.engines.sql.dialect import Dialect
 from transfer.errors import Failed
 from transfer.job.urls import Endpoint
 from transfer.model.plan import RowTotals
 from transfer.model.tables import LEDGER_PREFIX, Column, Table, TableName
-from transfer.model.types import DataType
+from transfer.model.types import OTHER, TEXT, DataType, Kind
 
 # A file system, a glob or a reader of partitions would take these for more than a name.
 _UNSAFE = set('/\\:*?"<>|[]=%')
+_PLAIN = [
+    TEXT,
+    *(DataType(kind) for kind in (Kind.BOOLEAN, Kind.BINARY, Kind.DATE, Kind.UUID)),
+    *(DataType(kind, scale=6) for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)),
+    *(DataType(Kind.FLOAT, bits) for bits in (32, 64)),
+    *(DataType(Kind.INTEGER, bits) for bits in (8, 16, 32, 64)),
+    *(DataType(Kind.INTEGER, bits, unsigned=True) for bits in (8, 16, 32, 64)),
+]
+_BY_ARROW = {str(arrow_type(each)): each for each in _PLAIN}
+
+
+def _to_model(stored: pa.DataType) -> DataType:
+    if pa.types.is_decimal128(stored):
+        return DataType(Kind.DECIMAL, stored.precision, stored.scale)
+    return _BY_ARROW.get(str(stored), OTHER)
+
+
+def _from_model(wanted: DataType) -> pa.DataType:
+    # Parquet's own interval is unsigned, and stops at the millisecond.
+    return pa.string() if wanted.kind is Kind.INTERVAL else arrow_type(wanted)
 
 
 class ParquetDialect(Dialect):
@@ -38,8 +58,8 @@ class ParquetDialect(Dialect):
         return []
 
     def choose(self, wanted: DataType, in_key: bool) -> tuple[str, DataType]:
-        stored = types.from_model(wanted)
-        return str(stored), types.to_model(stored)
+        stored = _from_model(wanted)
+        return str(stored), _to_model(stored)
 
     def add_column(self, table: Table, column: Column) -> list[str] | None:
         return None
@@ -106,15 +126,13 @@ class ParquetSession(Session):
             return TargetTable(Table(name, ()), name.name) if found else None
         if (schema := self._schema(name.name)) is None:
             return None
-        columns = tuple(
-            Column(f.name, types.to_model(f.type), str(f.type), f.nullable) for f in schema
-        )
+        columns = tuple(Column(f.name, _to_model(f.type), str(f.type), f.nullable) for f in schema)
         required = tuple(column.name for column in columns if not column.nullable)
         return TargetTable(Table(name, columns), name.name, required=required)
 
     def create(self, table: Table) -> None:
         """A file with no rows holds the columns, so that a table without any can be read too."""
-        fields = [(c.name, types.from_model(c.type), c.nullable) for c in table.columns]
+        fields = [(c.name, _from_model(c.type), c.nullable) for c in table.columns]
         self._add(table.name.name, pa.schema(fields), [], keep_empty=True)
 
     def clear(self, drop: Sequence[TableName], empty: Sequence[str]) -> None:

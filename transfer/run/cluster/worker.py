@@ -18,7 +18,6 @@ from transfer.ledger.ledger import Ledger
 from transfer.ledger.rejects import Rejects
 from transfer.model.plan import Locking
 from transfer.phases.chunk import Chunk, Connections, Copied, copy_chunks
-from transfer.shaping.shaper import too_many_rejects
 
 
 @dataclass(frozen=True)
@@ -38,18 +37,6 @@ class DatabaseIds:
 
     source: str
     target: str
-
-
-@dataclass(frozen=True)
-class LedgerAllowance:
-    """Workers share no memory, so they count the rows set aside in the ledger."""
-
-    limit: int
-    ledger: Ledger
-
-    def take(self, table: str, rows: int) -> None:
-        if rows and self.ledger.lock_rejects() + rows > self.limit:
-            raise too_many_rejects(table, self.limit)
 
 
 def database_ids(source: Source, target: Target) -> DatabaseIds:
@@ -77,12 +64,16 @@ def copy(access: Access, expected: DatabaseIds, exported: str, chunk: Chunk) -> 
         ledger = Ledger(session, access.run)
         if copied := _committed(ledger, chunk):
             return copied
-        rejects = Rejects(session, access.run)
-        allowance = LedgerAllowance(access.max_rejects, ledger)
+        rejects, limit = Rejects(session, access.run), access.max_rejects
+
+        def count(rows: int) -> int:
+            """Workers share no memory, so they count the rows set aside in the ledger."""
+            return ledger.lock_rejects() + rows
+
         try:
             reader = cast(SharesSnapshot, source).import_snapshot(exported, chunk.raw)
             with closing(reader):
-                connections = Connections(reader, session, ledger, rejects, allowance)
+                connections = Connections(reader, session, ledger, rejects, limit, count)
                 return copy_chunks(connections, [chunk])[0]
         except TransferError:
             with suppress(TransferError):
