@@ -8,6 +8,7 @@ from tests.support import shop
 from tests.support.databases import Postgres
 from transfer.engines.contracts.base import Options
 from transfer.engines.postgres.source import PostgresSource
+from transfer.errors import SnapshotLost
 from transfer.job.urls import resolve
 from transfer.model.plan import Locking
 from transfer.model.tables import Size, Span
@@ -155,3 +156,32 @@ def test_a_source_restored_to_an_earlier_point_is_refused(transfer, own_postgres
     server.restore()
     assert transfer("resume", "job", "--repair", "--json", expect=3).codes == ["source-replaced"]
     assert duck.everything() == before
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_a_schema_renamed_under_the_snapshot_is_retried_at_every_query(
+    postgres, tmp_path, replaced
+):
+    shop.fill_dense(postgres)
+    source = PostgresSource(resolve("source", postgres.url, tmp_path), Options(2, 5, tmp_path))
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as snapshot:
+        then = snapshot.evidence
+    postgres.run("UPDATE dense SET n = 0 WHERE id = 500")
+    with closing(source.open_snapshot(list, Locking.SNAPSHOT)) as snapshot:
+        table, size = snapshot.describe(then.tables[0].name)
+        postgres.run("ALTER SCHEMA public RENAME TO old")
+        queries = [
+            lambda: snapshot.unchanged(table, [Span()], size.rows, then),
+            lambda: snapshot.max_value(table, "id"),
+        ]
+        if replaced:
+            # Estimates and chunk bounds may then come from the new table, which harms no row.
+            postgres.run("CREATE SCHEMA public; CREATE TABLE public.dense (LIKE old.dense)")
+        else:
+            queries += [
+                lambda: snapshot.describe(table.name),
+                lambda: snapshot.split(table, size, 10),
+            ]
+        for query in queries:
+            with pytest.raises(SnapshotLost, match="The schema public was renamed"):
+                query()

@@ -89,8 +89,12 @@ def require_same_catalog(connection: Connection, relation: Relation, table: Tabl
     if own and (altered := connection.scalar(_ALTERED_TYPES, [relation.oid, own])):
         raise SnapshotLost(f"What the type {altered} prints has changed in the source.")
     # A filter finds other tables and functions by name, so it may have found others.
-    if table.where and (renamed := connection.column(_RENAMED_SCHEMAS)):
-        searched = f"{table.where} {connection.scalar(_SEARCH_PATH)}".lower()
-        for schema in renamed:
-            if schema.lower() in searched:
-                raise SnapshotLost(f"The schema {schema} was renamed in the source.")
+    if table.where:
+        require_same_schemas(connection, table.where)
+
+
+def require_same_schemas(connection: Connection, used_by: str | None = None) -> None:
+    """With `used_by`, only the schemas count that this SQL names or has on its search path."""
+    for schema in connection.column(_RENAMED_SCHEMAS):
+        if not used_by or schema.lower() in f"{used_by} {connection.scalar(_SEARCH_PATH)}".lower():
+            raise SnapshotLost(f"The schema {schema} was renamed in the source.")

@@ -124,19 +124,22 @@ class PostgresSnapshot(
         """Hosted servers withhold some functions. A restore then still shows, as a restart."""
         if query not in self._refused:
             try:
-                with self._recovering():
+                with self.recovering():
                     return int(self.connection.scalar(query))
             except Failed:
                 self._refused.add(query)
         return None
 
     @contextmanager
-    def _recovering(self) -> Iterator[None]:
+    def recovering(self) -> Iterator[None]:
         """After an error the transaction would otherwise refuse every later statement."""
         try:
             yield
         except Failed:
             self.roll_back(self.connection)
+            # No lock holds off the renaming of a schema, which makes its tables' names fail.
+            if self.is_snapshot:
+                renames.require_same_schemas(self.connection)
             raise
 
     @cached_property
@@ -148,7 +151,7 @@ class PostgresSnapshot(
         return structure.structures(self.connection, self.relations.values())
 
     def describe(self, name: TableName) -> tuple[Table, Size]:
-        with in_table(str(name)), self._recovering():
+        with in_table(str(name)), self.recovering():
             size = chunks.estimate(self.connection, self.relations[name], self._storage[name])
             return mark_unusual_columns(self.connection, self.relations[name], size), size
 
@@ -157,7 +160,7 @@ class PostgresSnapshot(
 
     def split(self, table: Table, size: Size, chunk_rows: int) -> Split:
         relation = replace(self.relations[table.name], table=table)
-        with in_table(str(table.name)), self._recovering():
+        with in_table(str(table.name)), self.recovering():
             stored = self._storage[table.name]
             return chunks.split(self.connection, relation, stored, size, chunk_rows)
 
@@ -182,7 +185,7 @@ class PostgresSnapshot(
         query += f" FROM {chunks.rows_of(relation, spans)} AND "
         stored = self._storage[table.name]
         first, *others = chunks.page_slices(relation, stored, self.server.options.workers)
-        with ThreadPoolExecutor(len(others) or 1) as pool:
+        with self.recovering(), ThreadPoolExecutor(len(others) or 1) as pool:
             counts = pool.map(self._count_on_new_connection, [query + pages for pages in others])
             found = [self.connection.execute(query + first)[0]]
             for pages, count in zip(others, counts, strict=True):
@@ -207,7 +210,10 @@ class PostgresSnapshot(
     def max_value(self, table: Table, column: str) -> str | None:
         sane = not_future(quote(column), _NOW.get(table.column(column).type.kind))
         rows = chunks.rows_of(self.relations[table.name], [Span()], sane)
-        mark: str | None = self.connection.scalar(f"SELECT max({quote(column)})::text FROM {rows}")
+        with self.recovering():
+            mark: str | None = self.connection.scalar(
+                f"SELECT max({quote(column)})::text FROM {rows}"
+            )
         return mark
 
     def since_filter(self, table: Table, column: str, mark: str) -> str:

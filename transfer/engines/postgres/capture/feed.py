@@ -229,7 +229,8 @@ class _UnloggedChanges:
         visible = snapshot.evidence.transaction
         if evidence and visible and (name in changes.compare or not self.then):
             relation, layout = snapshot.relations[name], evidence.layout + names
-            found = append_only.measure(snapshot.connection, relation, layout, visible, mark)
+            with snapshot.recovering():
+                found = append_only.measure(snapshot.connection, relation, layout, visible, mark)
             mark = found.mark
             if found.proved:
                 del changes.compare[name]
