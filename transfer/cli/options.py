@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Name = Annotated[str, Argument(metavar="NAME", help="The job's name, or its .toml file.")]
-Names = Annotated[list[str], Argument(metavar="NAME...", help="The jobs' names or .toml files.")]
+Names = Annotated[list[str], Argument(metavar="NAME", help="The jobs' names or .toml files.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
 Clear = Annotated[
     bool, Option("--clear-target", help="Empty the job's tables in the target first.")

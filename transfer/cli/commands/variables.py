@@ -26,7 +26,7 @@ def _all(context: typer.Context, as_json: o.Json = False) -> None:
 def put(
     call: "Invocation",
     group: _Set,
-    values: Annotated[list[str] | None, typer.Argument(metavar="NAME=VALUE...")] = None,
+    values: Annotated[list[str] | None, typer.Argument(metavar="NAME=VALUE")] = None,
     env: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VARIABLE", help="Read this secret from the environment."),
@@ -73,7 +73,7 @@ def show(
 def remove(
     call: "Invocation",
     group: _Set,
-    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME")] = None,
 ) -> None:
     """Remove these variables, or the whole set."""
     from trackingdb.variables import change_set, read_sets
